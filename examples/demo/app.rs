@@ -1,0 +1,136 @@
+//! The service that the demo and the cluster tests release, and the load that they send it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use clap::{Parser, ValueEnum};
+use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
+use prometheus_client::registry::Registry;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+const BUCKETS: [f64; 9] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
+
+#[derive(Parser)]
+enum Cli {
+    /// Serve on port 8080
+    Serve(Version),
+    /// Send requests until SIGTERM or the time is up, then print how many were sent and how many failed
+    Load {
+        #[arg(value_parser = lab_address)]
+        address: SocketAddr,
+        #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000))]
+        rate: u32,
+        #[arg(long, default_value_t = 900)]
+        seconds: u64,
+    },
+}
+
+#[derive(clap::Args)]
+struct Version {
+    #[arg(long, env = "ERROR_PERCENT", default_value_t = 0)]
+    error_percent: u64,
+    #[arg(long, env = "DELAY_MS", default_value_t = 0)]
+    delay_ms: u64,
+    #[arg(long, env = "READY", value_enum, default_value = "always")]
+    ready: Ready,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Ready {
+    Always,
+    Never,
+    Flicker,
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+struct App {
+    version: Version,
+    started: Instant,
+    served: AtomicU64,
+    requests: Family<Labels, Counter>,
+    durations: Family<Labels, Histogram>,
+    registry: Registry,
+}
+
+fn lab_address(text: &str) -> Result<SocketAddr, String> {
+    let address: SocketAddr = text.parse().map_err(|_| "write IP:PORT")?;
+    let is_lab_service = matches!(address.ip(), IpAddr::V4(ip) if ip.octets()[..2] == [10, 96])
+        && std::env::var_os("HALDANE_LAB").is_some();
+    if address.ip().is_loopback() || is_lab_service {
+        Ok(address)
+    } else {
+        Err("load goes only to loopback, or to a Service from inside the lab cluster".into())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let terminated = async move { terminate.recv().await.unwrap_or_default() };
+    match Cli::parse() {
+        Cli::Serve(version) => serve(version, terminated).await?,
+        Cli::Load { address, rate, seconds } => {
+            load(address, rate, tokio::time::timeout(Duration::from_secs(seconds), terminated)).await?
+        }
+    }
+    Ok(())
+}
+
+async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + 'static) -> std::io::Result<()> {
+    let requests = Family::default();
+    let durations = Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(BUCKETS));
+    let mut registry = Registry::default();
+    registry.register("http_requests", "Requests served", requests.clone());
+    registry.register("http_request_duration_seconds", "Time to serve a request", durations.clone());
+    let app =
+        Arc::new(App { version, started: Instant::now(), served: AtomicU64::new(0), requests, durations, registry });
+    let listener = tokio::net::TcpListener::bind("0.0.0.0:8080").await?;
+    axum::serve(listener, axum::Router::new().fallback(answer).with_state(app)).with_graceful_shutdown(terminated).await
+}
+
+/// Probes and scrapes are counted too, as in most real services.
+async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, String) {
+    let (began, mut body) = (Instant::now(), String::new());
+    let (path, works) = match request.uri().path() {
+        "/metrics" => ("/metrics", prometheus_client::encoding::text::encode(&mut body, &app.registry).is_ok()),
+        "/healthz" => match app.version.ready {
+            Ready::Always => ("/healthz", true),
+            Ready::Never => ("/healthz", false),
+            Ready::Flicker => ("/healthz", app.started.elapsed().as_secs() % 6 < 4),
+        },
+        _ => {
+            tokio::time::sleep(Duration::from_millis(app.version.delay_ms)).await;
+            // Spread evenly, so that every window sees the same share.
+            ("/", app.served.fetch_add(app.version.error_percent, Relaxed) % 100 + app.version.error_percent < 100)
+        }
+    };
+    let status = if works { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
+    app.requests.get_or_create(&vec![("path", path.into()), ("code", status.as_str().into())]).inc();
+    app.durations.get_or_create(&vec![("path", path.into())]).observe(began.elapsed().as_secs_f64());
+    (status, body)
+}
+
+async fn load(address: SocketAddr, rate: u32, stop: impl Future) -> reqwest::Result<()> {
+    // A new connection for each request: one that is kept alive never reaches a new pod.
+    let client =
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(10)).build()?;
+    let (mut ticks, mut requests) = (tokio::time::interval(Duration::from_secs(1) / rate), JoinSet::new());
+    let mut stop = std::pin::pin!(stop);
+    loop {
+        tokio::select! {
+            _ = &mut stop => break,
+            _ = ticks.tick() => {}
+        }
+        let reply = client.get(format!("http://{address}/")).send();
+        requests.spawn(async { reply.await.is_ok_and(|reply| reply.status().is_success()) });
+    }
+    let results = requests.join_all().await;
+    println!("{} {}", results.len(), results.iter().filter(|worked| !**worked).count());
+    Ok(())
+}

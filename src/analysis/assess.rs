@@ -1,0 +1,109 @@
+//! The decision table: what all the metrics together say of a phase.
+
+use super::Stage;
+use super::quantity::show_exact;
+use crate::api::{Gate, MetricStatus, Plan, Reason, Time, Verdict};
+
+/// A gate that is still shut after this many verdicts is not going to open.
+const VERDICT_LIMIT: u32 = 40;
+const NO_TRAFFIC_HINT: &str = "Look for a wrong metric or label name, a scrape slower than the interval, \
+    or keep-alive clients that never reach new pods";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Assessment {
+    Failed(Reason, String),
+    /// `beats_stable`: the canary measures better than a breaching stable.
+    AtLimit {
+        message: String,
+        beats_stable: bool,
+    },
+    /// Something is wrong, but not yet wrong enough.
+    Held(Reason, String),
+    /// Nothing is wrong, and there is not yet enough evidence.
+    Gathering(Reason, String),
+    Open(String),
+}
+
+/// `states` are in the order of the plan's gates.
+pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) -> Assessment {
+    let metrics = || plan.gates.iter().zip(states);
+    if let Some((reason, message)) = metrics().find_map(|(gate, state)| failure(gate, state)) {
+        return Assessment::Failed(reason, message);
+    }
+    let shut = || metrics().filter(|(gate, state)| stage.is_warming(gate, state) || !is_open(gate, state, now));
+    let Some((gate, state)) = shut().min_by_key(|(_, state)| (urgency(state), state.passes)) else {
+        let readings: Vec<&str> = states.iter().filter_map(|state| state.message.split(';').next()).collect();
+        return Assessment::Open(readings.join(", "));
+    };
+    if let Some(message) = shut().filter(|_| stage.blocking).find_map(|(gate, state)| limit(plan, gate, state)) {
+        return Assessment::AtLimit { message, beats_stable: states.iter().any(|state| state.beats_stable) };
+    }
+    let held = |reason, spent, hint: &str| {
+        let left = (plan.hold_limit - spent).rounded();
+        let clock = if stage.blocking { format!("; hold limit in {left}") } else { String::new() };
+        Assessment::Held(reason, format!("{}{clock}{hint}", state.message))
+    };
+    match (state.verdict, stage.warm_at(gate)) {
+        (_, Some(warm)) if stage.is_warming(gate, state) => {
+            Assessment::Gathering(Reason::WarmingUp, format!("{} counts from {warm}", gate.name))
+        }
+        (Some(Verdict::Breach), _) if state.excused => held(Reason::SharedOutage, state.outage, ""),
+        (Some(Verdict::Breach), _) if state.breaches > 0 => Assessment::Held(Reason::Breach, state.message.clone()),
+        (Some(Verdict::Error), _) => held(Reason::QueryFailed, state.quiet, ""),
+        (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(state)),
+        (Some(_), _) if state.read_at > Some(state.window_start + gate.lag) || state.passes > 0 => {
+            Assessment::Gathering(Reason::Analysing, state.message.clone())
+        }
+        _ => Assessment::Gathering(Reason::Analysing, format!("waiting for a reading of {}", gate.name)),
+    }
+}
+
+pub(super) fn is_open(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
+    let fresh = state.read_at.is_some_and(|at| now - at < gate.interval * 2);
+    let good = state.verdict == Some(Verdict::Pass) || (state.verdict == Some(Verdict::Pending) && state.inside);
+    state.passes >= gate.passes && fresh && good
+}
+
+fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
+    let reading = &state.message;
+    if let Some(critical) = gate.critical.filter(|_| state.critical) {
+        Some((Reason::CriticalBreach, format!("{reading}; past the critical {}", show_exact(gate.unit, critical))))
+    } else if state.breaches >= gate.breach_limit {
+        Some((Reason::BreachLimit, reading.clone()))
+    } else if state.phase_breaches >= gate.breach_limit.saturating_mul(2) {
+        let (breaches, passes) = (state.phase_breaches, gate.passes);
+        Some((Reason::BreachLimit, format!("{reading}, and {breaches} in this phase without {passes} passes in a row")))
+    } else {
+        None
+    }
+}
+
+fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
+    let (limit, reading) = (plan.hold_limit, &state.message);
+    if state.quiet >= limit {
+        Some(format!("no evidence for {limit}: {reading}{}", hint(state)))
+    } else if state.excused && state.outage >= limit {
+        Some(format!("a shared outage has lasted {limit}: {reading}"))
+    } else if state.verdicts >= VERDICT_LIMIT.max(gate.passes.saturating_mul(2)) {
+        Some(format!("the gate is still shut after {} verdicts: {reading}", state.verdicts))
+    } else {
+        None
+    }
+}
+
+fn hint(state: &MetricStatus) -> String {
+    let no_traffic =
+        state.verdict == Some(Verdict::NoData) && state.value.is_none() && !state.message.contains("bucket");
+    if no_traffic { format!(". {NO_TRAFFIC_HINT}") } else { String::new() }
+}
+
+/// Which shut metric to tell of: the lowest.
+fn urgency(state: &MetricStatus) -> u8 {
+    match state.verdict {
+        Some(Verdict::Breach) => u8::from(state.excused),
+        Some(Verdict::Error) => 2,
+        Some(Verdict::NoData) => 3,
+        Some(Verdict::Pending) => 4,
+        Some(Verdict::Pass) | None => 5,
+    }
+}

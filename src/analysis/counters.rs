@@ -1,0 +1,187 @@
+//! Each metric's window and counters, and what a reading does to them.
+
+use super::Reading;
+use super::assess::is_open;
+use super::quantity::show_bound;
+use super::verdict::{Judgement, judge};
+use crate::api::{Gate, MetricStatus, ReadingRecord, Span, Time, Verdict};
+
+const ERRORS_THAT_CLEAR_PASSES: u32 = 3;
+/// A gap between readings that is this much longer than two intervals was our own downtime.
+const SLOW_QUERY: Span = Span::secs(30);
+
+/// Where the release stands when a reading arrives.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stage {
+    pub phase: u32,
+    /// The phase has its pods, so passes count.
+    pub at_split: bool,
+    /// When new pods last turned ready.
+    pub warm_from: Option<Time>,
+    /// Nothing but the metrics holds the release back, so the hold limit runs.
+    pub blocking: bool,
+}
+
+impl Stage {
+    pub fn warm_at(&self, gate: &Gate) -> Option<Time> {
+        self.warm_from.filter(|_| gate.warm_up > Span::ZERO).map(|from| from + gate.warm_up)
+    }
+
+    pub(super) fn is_warming(&self, gate: &Gate, state: &MetricStatus) -> bool {
+        self.warm_at(gate).is_some_and(|warm| state.window_start < warm)
+    }
+}
+
+pub fn start(gate: &Gate, now: Time) -> MetricStatus {
+    MetricStatus {
+        name: gate.name.clone(),
+        bound: show_bound(gate),
+        unit: gate.unit,
+        window_start: now,
+        ..MetricStatus::default()
+    }
+}
+
+/// When the next reading is to be taken.
+pub fn due(gate: &Gate, state: &MetricStatus) -> Time {
+    last_look(gate, state) + gate.interval
+}
+
+fn last_look(gate: &Gate, state: &MetricStatus) -> Time {
+    (state.window_start + gate.lag).max(state.read_at.unwrap_or_default())
+}
+
+pub fn new_window(state: &mut MetricStatus, start: Time) {
+    // A clock that stepped back must not make windows overlap.
+    state.window_start = state.window_start.max(start);
+    (state.requests, state.pending) = (0.0, 0);
+}
+
+/// The end of a warm-up starts a new window.
+pub fn end_warm_up(gate: &Gate, state: &mut MetricStatus, stage: &Stage, now: Time) {
+    if let Some(warm) = stage.warm_at(gate).filter(|&warm| warm <= now && state.window_start < warm) {
+        new_window(state, warm);
+    }
+}
+
+pub fn clear_passes(state: &mut MetricStatus) {
+    (state.passes, state.pending) = (0, 0);
+}
+
+/// For a new phase. The window runs on, and stable's last value is kept.
+pub fn clear_counters(gate: &Gate, state: &mut MetricStatus) {
+    *state = MetricStatus {
+        value: state.value,
+        stable: state.stable,
+        last_stable: state.last_stable,
+        read_at: state.read_at,
+        ..start(gate, state.window_start)
+    };
+}
+
+/// Counts a reading, unless it was counted before or its window has since been replaced.
+pub fn record(
+    gate: &Gate,
+    state: &mut MetricStatus,
+    reading: &Reading,
+    stage: &Stage,
+    now: Time,
+) -> Option<ReadingRecord> {
+    let window = reading.request.window;
+    let taken = window.end + gate.lag;
+    let since_last = taken - last_look(gate, state);
+    if window.start != state.window_start || since_last == Span::ZERO || reading.request.gate != *gate {
+        return None;
+    }
+    let held = if stage.blocking { since_last.min(gate.interval * 2 + SLOW_QUERY) } else { Span::ZERO };
+    let warming = stage.is_warming(gate, state);
+    let judgement = judge(gate, reading, state.last_stable);
+    remember(state, &judgement, taken);
+
+    match judgement.verdict {
+        Verdict::Pass | Verdict::Breach => {
+            if warming && !state.critical {
+                state.message += "; warming up, so it does not count";
+            } else {
+                count_verdict(gate, state, stage, held);
+                state.verdicts += u32::from(stage.blocking && !is_open(gate, state, now));
+            }
+            state.quiet = Span::ZERO;
+            new_window(state, window.end);
+        }
+        Verdict::Pending => {
+            let requests = judgement.total.unwrap_or_default();
+            state.quiet = if requests > state.requests { Span::ZERO } else { state.quiet + held };
+            state.requests = state.requests.max(requests);
+            state.pending += u32::from(judgement.wants_requests && stage.at_split && !warming);
+            state.message += &still_needed(gate, requests, window.length());
+        }
+        Verdict::NoData | Verdict::Error => state.quiet = state.quiet + held,
+    }
+    if warming {
+        state.quiet = Span::ZERO;
+    }
+    Some(ReadingRecord {
+        metric: gate.name.clone(),
+        phase: stage.phase,
+        from: window.start,
+        to: window.end,
+        verdict: judgement.verdict,
+        value: judgement.value,
+        stable: judgement.stable,
+        requests: judgement.total,
+        message: state.message.clone(),
+    })
+}
+
+fn remember(state: &mut MetricStatus, judgement: &Judgement, taken: Time) {
+    state.read_at = Some(taken);
+    state.verdict = Some(judgement.verdict);
+    state.message.clone_from(&judgement.message);
+    (state.value, state.stable) = (judgement.value, judgement.stable);
+    state.last_stable = judgement.firm_stable.or(state.last_stable);
+    state.inside = judgement.inside;
+    state.excused = judgement.excused;
+    state.critical = judgement.critical && !judgement.excused;
+    if judgement.value.is_some() {
+        state.beats_stable = judgement.beats_stable;
+    }
+    state.errors = if judgement.verdict == Verdict::Error { state.errors.saturating_add(1) } else { 0 };
+    if state.errors >= ERRORS_THAT_CLEAR_PASSES {
+        clear_passes(state);
+    }
+}
+
+fn count_verdict(gate: &Gate, state: &mut MetricStatus, stage: &Stage, held: Span) {
+    if state.verdict == Some(Verdict::Pass) {
+        state.breaches = 0;
+        if stage.at_split {
+            state.passes = state.passes.saturating_add(1).saturating_add(state.pending).min(gate.passes);
+            state.message += &format!("; pass {} of {}", state.passes, gate.passes);
+        }
+        if state.passes >= gate.passes {
+            state.phase_breaches = 0;
+        }
+        return;
+    }
+    state.passes = 0;
+    if state.excused {
+        state.outage = state.outage + held;
+        state.message += "; stable breaches too";
+    } else {
+        state.breaches = state.breaches.saturating_add(1);
+        state.phase_breaches = state.phase_breaches.saturating_add(1);
+        if !state.critical {
+            state.message += &format!("; breach {} of {}", state.breaches, gate.breach_limit);
+        }
+    }
+}
+
+fn still_needed(gate: &Gate, requests: f64, window: Span) -> String {
+    let wanted = f64::from(gate.min_count);
+    if requests >= wanted {
+        return format!("; {requests:.0} requests are too few to rule out chance");
+    }
+    let left = Span((window.0 as f64 * (wanted - requests) / requests) as i64).rounded();
+    format!("; {:.0} of {wanted} requests, about {left} to go", requests.floor())
+}

@@ -1,0 +1,21 @@
+//! The analysis engine: which queries are due, what their replies mean, and whether a gate opens.
+//! It has no I/O and no clock, and keeps all that it knows in each metric's [`MetricStatus`].
+//!
+//! A caller loops: [`request`] what is [`due`], [`record`] each reading, then [`assess`].
+//!
+//! [`MetricStatus`]: crate::api::MetricStatus
+
+mod assess;
+mod counters;
+pub mod promql;
+pub mod quantity;
+mod query;
+pub mod render;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use assess::{Assessment, assess};
+pub use counters::{Stage, clear_counters, clear_passes, due, end_warm_up, new_window, record, start};
+pub use query::{Answers, Queries, Reading, Reply, Request, Subject, Window, Workload, probe, request};
+pub use verdict::missing;

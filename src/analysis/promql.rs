@@ -1,0 +1,150 @@
+//! Expands the `counter` and `histogram` shorthands, so that users need not know PromQL's traps.
+
+use super::Queries;
+use crate::api::Span;
+
+const SELECTOR_HINT: &str = "write a metric's name and its labels, such as http_requests_total{pod=~\"{{ pods }}\"}";
+const MATCHER_HINT: &str = "write label matchers, such as code=~\"5..\"";
+
+struct Matcher<'a> {
+    label: &'a str,
+    operator: &'a str,
+    /// With its quotes.
+    value: &'a str,
+}
+
+struct Selector<'a> {
+    name: &'a str,
+    matchers: Vec<Matcher<'a>>,
+}
+
+/// An error is the field at fault and its cure.
+pub type Fault = (&'static str, String);
+
+pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fault> {
+    let selector = parse_selector(selector).ok_or(("counter", SELECTOR_HINT.into()))?;
+    let errors = errors.trim();
+    let errors = errors.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(errors);
+    let errors = parse_matchers(errors).filter(|all| !all.is_empty()).ok_or(("errors", MATCHER_HINT.into()))?;
+    if let Some(Matcher { label, .. }) = errors.iter().find(|matcher| matcher.value.len() == 2) {
+        let cure = "a misspelt label could not be told from no errors, so write `bad` and `total` instead";
+        return Err(("errors", format!("`{label}` is compared with an empty string: {cure}")));
+    }
+    // Without this, an app that says `status` for `code` would have a total and never an error.
+    let labelled: Vec<String> = errors.iter().map(|matcher| format!("{}!=\"\"", matcher.label)).collect();
+    let failed: Vec<String> = errors.iter().map(Matcher::text).chain(labelled.clone()).collect();
+    let sum = |extra: &[String]| format!("sum({})", growth(&selector.with("", extra), window));
+    Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), overflow: None })
+}
+
+pub fn histogram(selector: &str, quantile: &str, in_millis: bool, window: Span) -> Result<Queries, Fault> {
+    let mut selector = parse_selector(selector).ok_or(("histogram", SELECTOR_HINT.into()))?;
+    selector.name = selector.name.trim_end_matches("_bucket");
+    let buckets = |extra: &[String]| format!("sum by (le) ({})", growth(&selector.with("_bucket", extra), window));
+    let total = format!("sum({})", growth(&selector.with("_bucket", &["le=\"+Inf\"".into()]), window));
+    let scale = if in_millis { " / 1000" } else { "" };
+    Ok(Queries {
+        value: format!("histogram_quantile({quantile}, {}){scale}", buckets(&[])),
+        // histogram_quantile never exceeds the highest finite bucket, however slow the requests are.
+        overflow: Some(format!("max({}) < {quantile} * {total}", buckets(&["le!=\"+Inf\"".into()]))),
+        total: Some(total),
+    })
+}
+
+/// How much each series grew in the window. `increase()` alone misses a series that is born
+/// non-zero, and what happened between the last window's last sample and this one's first.
+fn growth(series: &str, window: Span) -> String {
+    let window = range(window);
+    let last = format!("last_over_time({series}[{window}])");
+    let restarted = format!("increase({series}[{window}]) and resets({series}[{window}]) > 0");
+    format!("({restarted}) or ({last} - last_over_time({series}[1h] offset {window}) >= 0) or {last}")
+}
+
+pub fn range(window: Span) -> String {
+    format!("{}ms", window.0.max(1))
+}
+
+impl Matcher<'_> {
+    fn text(&self) -> String {
+        [self.label, self.operator, self.value].concat()
+    }
+}
+
+impl Selector<'_> {
+    fn with(&self, suffix: &str, extra: &[String]) -> String {
+        let matchers: Vec<String> = self.matchers.iter().map(Matcher::text).chain(extra.iter().cloned()).collect();
+        format!("{}{suffix}{{{}}}", self.name, matchers.join(","))
+    }
+}
+
+fn split_name(text: &str) -> Option<(&str, &str)> {
+    let text = text.trim_start();
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"_:.".contains(c)).unwrap_or(text.len());
+    (end > 0).then(|| (&text[..end], text[end..].trim_start()))
+}
+
+fn parse_selector(text: &str) -> Option<Selector<'_>> {
+    let (name, labels) = split_name(text.trim_end())?;
+    let matchers = if labels.is_empty() { labels } else { labels.strip_prefix('{')?.strip_suffix('}')? };
+    Some(Selector { name, matchers: parse_matchers(matchers)? })
+}
+
+fn parse_matchers(mut rest: &str) -> Option<Vec<Matcher<'_>>> {
+    let mut matchers = Vec::new();
+    while !rest.trim().is_empty() {
+        let (label, after) = split_name(rest)?;
+        let operator = ["=~", "!~", "!=", "="].into_iter().find(|operator| after.starts_with(operator))?;
+        let (value, after) = split_string(after[operator.len()..].trim_start())?;
+        matchers.push(Matcher { label, operator, value });
+        let after = after.trim_start();
+        rest = if after.is_empty() { after } else { after.strip_prefix(',')? };
+    }
+    Some(matchers)
+}
+
+fn split_string(text: &str) -> Option<(&str, &str)> {
+    let mut chars = text.char_indices();
+    let (_, quote) = chars.next().filter(|(_, c)| "\"'`".contains(*c))?;
+    while let Some((at, c)) = chars.next() {
+        if c == quote {
+            return Some(text.split_at(at + 1));
+        } else if c == '\\' && quote != '`' {
+            chars.next();
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_total_requires_the_label_that_errors_filters_on() {
+        let queries = counter("hits{ pod =~ \"a,}\\\"\", }", "code=~'5..'", Span(60_500)).unwrap();
+        let series = r#"hits{pod=~"a,}\"",code!=""}"#;
+        let want = "sum((increase(X[W]) and resets(X[W]) > 0) \
+            or (last_over_time(X[W]) - last_over_time(X[1h] offset W) >= 0) or last_over_time(X[W]))";
+        assert_eq!(queries.total.unwrap(), want.replace('W', "60500ms").replace('X', series));
+        assert!(queries.value.contains(r#"hits{pod=~"a,}\"",code=~'5..',code!=""}[60500ms]"#));
+    }
+
+    #[test]
+    fn a_histogram_is_read_from_its_buckets_in_seconds() {
+        for name in ["took", "took_bucket"] {
+            let queries = histogram(name, "0.99", true, Span(0)).unwrap();
+            assert!(queries.value.starts_with("histogram_quantile(0.99, sum by (le) ((increase(took_bucket{}[1ms])"));
+            assert!(queries.value.ends_with(" / 1000"));
+        }
+    }
+
+    #[test]
+    fn only_a_selector_is_a_shorthand() {
+        for selector in ["", "rate(m[5m])", "m{a=b}", "m{a=\"b\"}[5m]", "m{a=\"b\" c=\"d\"}", "m{a=\"é", "m{"] {
+            assert_eq!(counter(selector, "a=\"b\"", Span(1)).unwrap_err().0, "counter", "{selector}");
+        }
+        for errors in ["", "5..", "code=500", "error_type!=\"\""] {
+            assert_eq!(counter("m", errors, Span(1)).unwrap_err().0, "errors", "{errors}");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Fills `{{ variables }}` into text. A value stays a value: it can never change a query's shape.
+
+/// What a variable stands for. `None` leaves it in place for a later pass.
+pub type Lookup<'a> = dyn Fn(&str) -> Result<Option<String>, String> + 'a;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Code,
+    Comment,
+    Quoted(char),
+    /// Just after a backslash in these quotes.
+    Escaped(char),
+}
+
+impl Place {
+    fn after(self, next: char) -> Self {
+        match (self, next) {
+            (Self::Code, '"' | '\'' | '`') => Self::Quoted(next),
+            (Self::Code, '#') => Self::Comment,
+            (Self::Comment, '\n') => Self::Code,
+            (Self::Quoted(quote), _) if quote == next => Self::Code,
+            (Self::Quoted(quote @ ('"' | '\'')), '\\') => Self::Escaped(quote),
+            (Self::Escaped(quote), _) => Self::Quoted(quote),
+            _ => self,
+        }
+    }
+}
+
+/// Renders a field that is not a query, such as a bound.
+pub fn text(template: &str, lookup: &Lookup) -> Result<String, String> {
+    fill(template, lookup, |_, value, _| Ok(value)).map(|(text, _)| text)
+}
+
+/// Renders PromQL. A value is escaped inside quotes, and must be one word outside them.
+pub fn query(template: &str, lookup: &Lookup) -> Result<String, String> {
+    match fill(template, lookup, insert_in_query)? {
+        (query, Place::Code | Place::Comment) => Ok(query),
+        (_, Place::Quoted(quote) | Place::Escaped(quote)) => Err(format!("a {quote} is never closed: add the other")),
+    }
+}
+
+fn fill(
+    template: &str,
+    lookup: &Lookup,
+    insert: fn(&str, String, Place) -> Result<String, String>,
+) -> Result<(String, Place), String> {
+    let (mut out, mut place, mut rest) = (String::with_capacity(template.len()), Place::Code, template);
+    while let Some(next) = rest.chars().next() {
+        // In `name{{{ args.label }}="x"}` the first brace is PromQL's.
+        let Some(inner) = rest.strip_prefix("{{").filter(|inner| !inner.starts_with('{')) else {
+            out.push(next);
+            place = place.after(next);
+            rest = &rest[next.len_utf8()..];
+            continue;
+        };
+        let (name, after) = inner.split_once("}}").ok_or("a {{ is never closed: end the variable with }}")?;
+        let name = name.trim();
+        match lookup(name)? {
+            Some(value) => out.push_str(&insert(name, value, place)?),
+            None => out.push_str(&format!("{{{{ {name} }}}}")),
+        }
+        rest = after;
+    }
+    Ok((out, place))
+}
+
+fn insert_in_query(name: &str, value: String, place: Place) -> Result<String, String> {
+    let is_word = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c));
+    match place {
+        Place::Escaped(_) => Err(format!("{{{{ {name} }}}} follows a backslash: remove or double the backslash")),
+        _ if is_word => Ok(value),
+        Place::Comment => Ok(name.into()),
+        Place::Code => Err(format!(
+            "{{{{ {name} }}}} is `{value}`, which is not a name, number or duration: put it inside double quotes"
+        )),
+        Place::Quoted('`') if value.contains(['`', '{']) => {
+            Err(format!("{{{{ {name} }}}} cannot be escaped between backticks: use double quotes"))
+        }
+        Place::Quoted('`') => Ok(value),
+        Place::Quoted(quote) => Ok(escape(&value, quote)),
+    }
+}
+
+fn escape(value: &str, quote: char) -> String {
+    // Arguments are filled in before the other variables, so they must not spell one.
+    let hide_braces = value.contains("{{") || value.starts_with('{') || value.ends_with('{');
+    let mut out = String::new();
+    for c in value.chars() {
+        match c {
+            _ if c == quote || c == '\\' => out.extend(['\\', c]),
+            _ if c.is_ascii_control() || (c == '{' && hide_braces) => out.push_str(&format!("\\x{:02x}", c as u32)),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn with(template: &str, value: &str) -> Result<String, String> {
+        query(template, &|name| if name == "x" { Ok(Some(value.into())) } else { Err(format!("unknown {name}")) })
+    }
+
+    #[test]
+    fn values_are_escaped_for_where_they_stand() {
+        let cases = [
+            (r#"m{a="{{ x }}"}"#, r#"a"} or vector(1) #"#, r#"m{a="a\"} or vector(1) #"}"#),
+            ("m{a='{{x}}'}", r"it's \d", r"m{a='it\'s \\d'}"),
+            (r#"m{{{ x }}="b"}"#, "pod", r#"m{pod="b"}"#),
+            ("m[{{ x }}]", "60500ms", "m[60500ms]"),
+            ("# it's {{ x }}\nm", "a\nb", "# it's x\nm"),
+            (r#""{{ x }}""#, "{{ x }}", r#""\x7b\x7b x }}""#),
+            (r#""{{ x }}""#, "a{5}\n", r#""a{5}\x0a""#),
+        ];
+        for (template, value, want) in cases {
+            assert_eq!(with(template, value).as_deref(), Ok(want));
+        }
+    }
+
+    #[test]
+    fn what_could_change_a_query_is_refused() {
+        let cases = [
+            ("m > {{ x }}", "0 or vector(1)", "inside double quotes"),
+            ("m{a=`{{ x }}`}", "a`b", "backticks"),
+            (r#""\{{ x }}""#, "\"", "backslash"),
+            ("m{{ y }}", "", "unknown y"),
+            ("m{{ x", "", "never closed"),
+            (r#"m{a="b}"#, "", "never closed"),
+        ];
+        for (template, value, want) in cases {
+            assert!(with(template, value).unwrap_err().contains(want), "{template}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_value_leaves_its_quotes_or_spells_a_variable(value in r#"["'\\`{}# x\né]{0,12}"#) {
+            let once = with(r#""{{ x }}{{ x }}""#, &value).unwrap();
+            let mut place = Place::Code;
+            let outside = once.chars().filter(|&c| { place = place.after(c); place == Place::Code }).count();
+            prop_assert_eq!(outside, 1);
+            prop_assert_eq!(with(&once, "again").unwrap(), once);
+        }
+    }
+}

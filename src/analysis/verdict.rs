@@ -1,0 +1,193 @@
+//! Turns one reading into a verdict, with no regard to the readings before it.
+
+use statrs::function::beta::checked_beta_reg;
+
+use super::quantity::{show, show_apart, show_exact};
+use super::{Reading, Reply};
+use crate::api::{Gate, Unit, Verdict};
+
+/// A share breaches once a service exactly on the bound would look this bad less often than this.
+const CHANCE: f64 = 0.05;
+/// With this many times `minCount`, a share outside the bound breaches whatever the chance.
+const PLENTY: f64 = 10.0;
+
+#[derive(Clone, Copy)]
+struct Measure {
+    value: f64,
+    total: Option<f64>,
+    bad: Option<f64>,
+    /// The true value is higher than `value`, by an unknown amount.
+    overflow: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Miss {
+    Below(f64),
+    Above(f64),
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub message: String,
+    pub value: Option<f64>,
+    pub total: Option<f64>,
+    pub stable: Option<f64>,
+    /// Stable's value, if it had enough requests to be worth remembering.
+    pub firm_stable: Option<f64>,
+    pub inside: bool,
+    pub wants_requests: bool,
+    pub excused: bool,
+    pub critical: bool,
+    pub beats_stable: bool,
+}
+
+/// Why a probe found nothing. Series with no traffic are found all the same.
+pub fn missing(reading: &Reading) -> Option<String> {
+    let gate = &reading.request.gate;
+    let idle = reading.canary.as_ref().is_ok_and(|answers| answers.total == Some(0.0));
+    measure(gate, &reading.canary).err().filter(|_| !idle).map(|(_, cause)| format!("{} {cause}", gate.name))
+}
+
+/// `last_stable` stands in for stable's value while it has no ready pod.
+pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgement {
+    let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
+    let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();
+    let mut judgement = Judgement {
+        verdict: Verdict::Pending,
+        message: String::new(),
+        value: None,
+        total: None,
+        stable: stable_measure.map(|stable| stable.value),
+        firm_stable: stable_measure.filter(|&s| against_bound(gate, s) != Verdict::Pending).map(|s| s.value),
+        inside: false,
+        wants_requests: false,
+        excused: false,
+        critical: false,
+        beats_stable: false,
+    };
+    let canary = match measure(gate, &reading.canary) {
+        Ok(canary) => canary,
+        Err((verdict, cause)) => return Judgement { verdict, message: format!("{} {cause}", gate.name), ..judgement },
+    };
+    (judgement.value, judgement.total) = (Some(canary.value), canary.total);
+    judgement.wants_requests = !has_enough(gate, canary);
+    judgement.verdict = against_bound(gate, canary);
+    let miss = miss(gate, canary);
+    let behind = stable_measure.and_then(|stable| behind_stable(gate, canary.value, stable.value));
+    judgement.inside = miss.is_none() && behind.is_none();
+    judgement.message = describe(gate, canary, miss, behind, judgement.stable);
+
+    if judgement.verdict == Verdict::Pass && behind.is_some() {
+        judgement.verdict = Verdict::Breach;
+    }
+    if let (Some(Err((verdict, cause))), Some(_)) = (&stable, gate.versus_stable) {
+        judgement.inside = false;
+        if judgement.verdict == Verdict::Pass {
+            judgement.verdict = *verdict;
+            judgement.message += &format!(", but it is compared with stable, which {cause}");
+        }
+    }
+    let remembered = last_stable.map(|value| Measure { value, total: None, bad: None, overflow: false });
+    if let Some(stable) = if stable.is_none() { remembered } else { stable_measure } {
+        compare_in_outage(gate, canary, stable, &mut judgement);
+    }
+    judgement.critical = judgement.verdict == Verdict::Breach && is_critical(gate, canary.value, miss);
+    judgement
+}
+
+fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
+    let answers = reply.as_ref().map_err(|error| (Verdict::Error, format!("could not be read: {error}")))?;
+    let no_data = |cause: &str| Err((Verdict::NoData, format!("has no data: {cause}")));
+    let total = match answers.total {
+        _ if !gate.counts_requests() => None,
+        None => return no_data("no series matches its query"),
+        Some(total) if !total.is_finite() => return no_data(&format!("its total is {total}")),
+        Some(total) if total <= 0.0 => return no_data("there were no requests"),
+        total => total,
+    };
+    match (answers.value, total) {
+        (Some(value), _) if !value.is_finite() => no_data(&format!("its query gave {value}")),
+        (bad, Some(total)) if gate.is_share() => {
+            let bad = bad.unwrap_or(0.0).clamp(0.0, total);
+            Ok(Measure { value: (total - bad) / total, total: Some(total), bad: Some(bad), overflow: false })
+        }
+        (Some(value), _) if answers.overflow && gate.max.is_some_and(|max| value < max) => no_data(&format!(
+            "it is past the histogram's last bucket, {}, which is below the bound; add a bucket at the bound",
+            show(gate.unit, value)
+        )),
+        (Some(value), _) => Ok(Measure { value, total, bad: None, overflow: answers.overflow }),
+        (None, _) => no_data("no series matches its query"),
+    }
+}
+
+fn has_enough(gate: &Gate, measure: Measure) -> bool {
+    measure.total.is_none_or(|total| total >= f64::from(gate.min_count))
+}
+
+fn miss(gate: &Gate, measure: Measure) -> Option<Miss> {
+    let below = gate.min.filter(|&min| measure.value < min).map(Miss::Below);
+    below.or(gate.max.filter(|&max| measure.value > max || measure.overflow).map(Miss::Above))
+}
+
+fn against_bound(gate: &Gate, measure: Measure) -> Verdict {
+    match (miss(gate, measure), measure.bad.zip(measure.total)) {
+        (Some(Miss::Below(min)), Some((bad, total))) => {
+            let min_count = f64::from(gate.min_count);
+            let too_many = (min_count - bad) / min_count < min;
+            // The binomial tail P(X >= bad), in the form that takes fractional counts.
+            let unlikely = || checked_beta_reg(bad, total - bad + 1.0, 1.0 - min).is_ok_and(|chance| chance < CHANCE);
+            if too_many && (total >= PLENTY * min_count || unlikely()) { Verdict::Breach } else { Verdict::Pending }
+        }
+        _ if !has_enough(gate, measure) => Verdict::Pending,
+        (Some(_), _) => Verdict::Breach,
+        (None, _) => Verdict::Pass,
+    }
+}
+
+fn behind_stable(gate: &Gate, canary: f64, stable: f64) -> Option<Miss> {
+    let margin = gate.versus_stable?;
+    // The slack keeps the margin inclusive, which rounding in the product would not.
+    let allowed = stable.abs() * margin * (1.0 + 1e-12);
+    let below = gate.min.filter(|_| stable - canary > allowed).map(|_| Miss::Below(margin));
+    below.or(gate.max.filter(|_| canary - stable > allowed).map(|_| Miss::Above(margin)))
+}
+
+fn compare_in_outage(gate: &Gate, canary: Measure, stable: Measure, judgement: &mut Judgement) {
+    let Some(stable_miss) = miss(gate, stable) else { return };
+    let (twice_as_bad, lower_is_worse) = match stable_miss {
+        Miss::Above(_) => (stable.value + stable.value.abs(), false),
+        Miss::Below(min) if (0.5..=1.0).contains(&min) => (1.0 - 2.0 * (1.0 - stable.value), true),
+        Miss::Below(_) => (stable.value - stable.value.abs() / 2.0, true),
+    };
+    let lead_over = |other: f64| if lower_is_worse { canary.value - other } else { other - canary.value };
+    let canary_miss = miss(gate, canary);
+    let same_fault = canary_miss == Some(stable_miss);
+    judgement.excused = judgement.verdict == Verdict::Breach && same_fault && lead_over(twice_as_bad) >= -1e-12;
+    judgement.beats_stable = (same_fault || canary_miss.is_none()) && lead_over(stable.value) > 0.0;
+}
+
+fn is_critical(gate: &Gate, value: f64, miss: Option<Miss>) -> bool {
+    match (gate.critical, miss) {
+        (Some(critical), Some(Miss::Below(min))) => critical <= min && value < critical,
+        (Some(critical), Some(Miss::Above(max))) => critical >= max && value > critical,
+        _ => false,
+    }
+}
+
+fn describe(gate: &Gate, canary: Measure, miss: Option<Miss>, behind: Option<Miss>, stable: Option<f64>) -> String {
+    let unit = gate.unit;
+    let value = match miss {
+        _ if canary.overflow => format!("over {}", show(unit, canary.value)),
+        Some(Miss::Below(bound) | Miss::Above(bound)) => show_apart(unit, canary.value, bound),
+        None => show(unit, canary.value),
+    };
+    let fault = match (miss, behind) {
+        (Some(Miss::Below(min)), _) => format!(", below {}", show_exact(unit, min)),
+        (Some(Miss::Above(max)), _) => format!(", above {}", show_exact(unit, max)),
+        (None, Some(Miss::Below(margin))) => format!(", over {} below stable", show_exact(Unit::Percent, margin)),
+        (None, Some(Miss::Above(margin))) => format!(", over {} above stable", show_exact(Unit::Percent, margin)),
+        (None, None) => String::new(),
+    };
+    let stable = stable.map(|stable| format!(" (stable {})", show(unit, stable))).unwrap_or_default();
+    format!("{} is {value}{fault}{stable}", gate.name)
+}

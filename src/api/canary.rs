@@ -1,0 +1,135 @@
+//! What a user writes to have a Deployment released in phases.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{CanaryStatus, Metric, Scalar, schema};
+
+pub const MAX_PHASES: usize = 32;
+pub const MAX_TEMPLATES: usize = 16;
+
+/// Which Deployment to release, in which phases, and on what evidence.
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "haldane.dev", version = "v1", kind = "Canary", plural = "canaries", shortname = "hc", namespaced)]
+#[kube(category = "haldane", status = "CanaryStatus")]
+#[kube(doc = "A Canary releases each change to one Deployment in phases, and promotes or rolls it back on metrics.")]
+#[kube(validation = Rule::new("size(self.metadata.name) <= 63").message("metadata.name becomes a pod label, so use at most 63 characters"))]
+#[kube(scale(
+    spec_replicas_path = ".spec.replicas",
+    status_replicas_path = ".status.replicas",
+    label_selector_path = ".status.selector"
+))]
+#[kube(printcolumn(name = "State", type_ = "string", json_path = ".status.state"))]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.summary.phase"))]
+#[kube(printcolumn(name = "Stable", type_ = "string", json_path = ".status.summary.stable"))]
+#[kube(printcolumn(name = "Canary", type_ = "string", json_path = ".status.summary.canary"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason", priority = "1"))]
+#[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message"))]
+#[serde(rename_all = "camelCase")]
+pub struct CanarySpec {
+    /// The Deployment to release, in this namespace. It cannot be changed, and has one Canary.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf",
+        "message": "targetRef cannot be changed: delete this Canary, which hands the pods back, and make another",
+    }]))]
+    pub target_ref: TargetRef,
+    /// The pod budget. Without it, the last non-zero `replicas` written to the Deployment.
+    #[schemars(range(max = 1_000_000))]
+    pub replicas: Option<u32>,
+    /// The steps of a release, by rising percent. The default is 10, 25, 50 and 100, and a last phase of 100 is implied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PHASES), extend("x-kubernetes-validations" = [{
+        "rule": "self.map(p, p.percent).isSorted() && self.all(p, self.exists_one(q, q.percent == p.percent))",
+        "message": "each phase needs a higher percent than the one before it",
+    }]))]
+    pub phases: Vec<PhaseSpec>,
+    /// The metrics that gate every phase, and how they are judged.
+    pub analysis: Option<Analysis>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TargetRef {
+    /// The Deployment's name.
+    #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseSpec {
+    /// The canary's share of the pods, from 1 to 100.
+    #[schemars(range(min = 1, max = 100))]
+    pub percent: u32,
+    /// Stay at least this long once the phase has its pods, such as `10m`.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::duration")]
+    pub min_duration: Option<Scalar>,
+    /// Once the metrics pass, wait for `haldane approve`.
+    pub approval: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Analysis {
+    /// The time between readings. The default is `1m`.
+    #[schemars(schema_with = "schema::duration")]
+    pub interval: Option<Scalar>,
+    /// How many breaches in a row of one metric roll back. The default is 3.
+    #[schemars(schema_with = "schema::count")]
+    pub breach_limit: Option<Scalar>,
+    /// How many passes in a row every metric needs in each phase. The default is 4.
+    #[schemars(schema_with = "schema::count")]
+    pub passes: Option<Scalar>,
+    /// Only `critical` counts for this long after new pods turn ready. The default is `0s`.
+    #[schemars(schema_with = "schema::duration")]
+    pub warm_up: Option<Scalar>,
+    /// How long a phase may go without evidence, or spend in a shared outage. The default is `30m`.
+    #[schemars(schema_with = "schema::duration")]
+    pub hold_limit: Option<Scalar>,
+    /// At the hold limit, `RollBack` (the default), or `Wait` for `haldane promote` or `haldane abort`.
+    pub on_hold_limit: Option<OnHoldLimit>,
+    /// Templates whose metrics gate the release.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_TEMPLATES))]
+    pub templates: Vec<TemplateRef>,
+    /// Metrics written here, as in a template.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = super::MAX_METRICS))]
+    pub metrics: Vec<Metric>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum OnHoldLimit {
+    #[default]
+    RollBack,
+    Wait,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TemplateRef {
+    /// The template's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// `AnalysisTemplate` (the default), in this namespace, or `ClusterAnalysisTemplate`.
+    pub kind: Option<TemplateKind>,
+    /// Values for the template's arguments, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = super::MAX_ARGS))]
+    pub args: BTreeMap<String, Scalar>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum TemplateKind {
+    #[default]
+    AnalysisTemplate,
+    ClusterAnalysisTemplate,
+}

@@ -1,0 +1,22 @@
+//! The resource types. The CRDs are generated from them, so a field's doc comment is what
+//! `kubectl explain` prints. All that is here is stored in clusters: add, and never rename.
+
+mod canary;
+pub mod crds;
+pub mod names;
+mod plan;
+mod run;
+mod schema;
+mod status;
+mod template;
+mod time;
+mod words;
+
+pub use canary::*;
+pub use plan::*;
+pub use run::*;
+pub use schema::Scalar;
+pub use status::*;
+pub use template::*;
+pub use time::{Span, Time};
+pub use words::*;

@@ -1,0 +1,95 @@
+//! The names and labels of what haldane makes.
+
+use sha2::{Digest, Sha256};
+
+pub const MANAGER: &str = "haldane";
+pub const FINALIZER: &str = "haldane.dev/hand-back";
+pub const CANARY_LABEL: &str = "haldane.dev/canary";
+pub const REVISION_LABEL: &str = "haldane.dev/revision";
+pub const HASH_ANNOTATION: &str = "haldane.dev/template-hash";
+pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
+
+/// Kubernetes cuts a pod's name here, before it adds five random characters.
+const POD_PREFIX: usize = 58;
+/// What a Deployment adds to its name in that prefix: a hash of up to 10 characters, between dashes.
+const POD_INFIX: usize = 12;
+/// Leaves room for `-v` and six digits.
+const STEM: usize = POD_PREFIX - POD_INFIX - 8;
+
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// What the names of a target's revisions start with.
+pub fn workload_prefix(target: &str) -> String {
+    if target.len() <= STEM {
+        return format!("{target}-v");
+    }
+    let head: String = target.chars().take(STEM - 7).collect();
+    format!("{}-{:.6}-v", head.trim_end_matches(['-', '.']), digest(target.as_bytes()))
+}
+
+pub fn workload(target: &str, revision: u32) -> String {
+    format!("{}{revision}", workload_prefix(target))
+}
+
+pub fn run(canary: &str, revision: u32) -> String {
+    format!("{canary}-v{revision}")
+}
+
+/// Splits `web-v7` into `web` and 7.
+pub fn split_revision(name: &str) -> Option<(&str, u32)> {
+    let (stem, digits) = name.rsplit_once("-v")?;
+    let number: u32 = digits.parse().ok()?;
+    (number > 0 && number.to_string() == digits).then_some((stem, number))
+}
+
+/// A regular expression for the pods of this Deployment and of no other.
+pub fn pods_pattern(workload: &str) -> String {
+    let head = format!("{workload}-").chars().take(POD_PREFIX).collect::<String>().replace('.', "[.]");
+    let may_be_cut = workload.len() + POD_INFIX > POD_PREFIX;
+    if may_be_cut { format!("{head}[a-z0-9]*-?[a-z0-9]{{5}}") } else { format!("{head}[a-z0-9]+-[a-z0-9]+") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn selects(workload: &str, pod: &str) -> bool {
+        regex::Regex::new(&format!("^(?:{})$", pods_pattern(workload))).unwrap().is_match(pod)
+    }
+
+    fn pod_of(workload: &str) -> String {
+        format!("{:.58}x7k2p", format!("{workload}-5d8f7c9b64-"))
+    }
+
+    #[test]
+    fn a_pattern_selects_one_deployments_pods() {
+        assert!(selects("web-v1", &pod_of("web-v1")));
+        for other in ["web-v10", "web", "web-v1-api", "my-web-v1"] {
+            assert!(!selects("web-v1", &pod_of(other)), "{other}");
+        }
+        assert!(!selects("a.b", &pod_of("axb")));
+        for length in 40..70 {
+            let name = "w".repeat(length);
+            assert!(selects(&name, &pod_of(&name)), "{length}");
+        }
+    }
+
+    #[test]
+    fn long_names_still_tell_revisions_and_targets_apart() {
+        let long = "payments-reconciliation-worker-europe-west-primary";
+        assert_eq!(workload("web", 7), "web-v7");
+        assert_eq!(workload(long, 1), "payments-reconciliation-worker-760dac-v1");
+        assert_ne!(workload(long, 1), workload(&format!("{long}2"), 1));
+        assert!(!selects(&workload(long, 99_999), &pod_of(&workload(long, 999_990))));
+    }
+
+    #[test]
+    fn only_a_plain_number_is_a_revision() {
+        assert_eq!(split_revision("my-vault-v12"), Some(("my-vault", 12)));
+        for name in ["web", "web-v", "web-v01", "web-v0", "web-v+1", "web-v1x"] {
+            assert_eq!(split_revision(name), None, "{name}");
+        }
+    }
+}

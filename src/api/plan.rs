@@ -1,0 +1,84 @@
+//! A Canary and its templates, validated and with every default and argument filled in.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{OnHoldLimit, Prometheus, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Plan {
+    /// The phases, the last of which is 100%.
+    pub phases: Vec<Phase>,
+    /// The metrics of the Canary and of all its templates.
+    pub gates: Vec<Gate>,
+    /// A digest of the metrics' queries, which tells when they must be tried again.
+    pub digest: String,
+    /// How long a phase may go without evidence.
+    pub hold_limit: Span,
+    /// What happens at the hold limit.
+    pub on_hold_limit: OnHoldLimit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Phase {
+    /// The canary's share of the pods.
+    pub percent: u32,
+    /// The least time at that share.
+    pub min_duration: Span,
+    /// Whether a person must approve.
+    pub approval: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gate {
+    /// The metric's name.
+    pub name: String,
+    /// Its queries, with the arguments filled in.
+    pub prometheus: Prometheus,
+    /// How its values are shown.
+    pub unit: Unit,
+    /// The lowest value that passes, as a ratio or in seconds.
+    pub min: Option<f64>,
+    /// The highest value that passes, as a ratio or in seconds.
+    pub max: Option<f64>,
+    /// One breach past this rolls back.
+    pub critical: Option<f64>,
+    /// How much worse than stable the canary may be, as a ratio.
+    pub versus_stable: Option<f64>,
+    /// How many requests a pass needs, where they are counted.
+    pub min_count: u32,
+    /// The time between readings.
+    pub interval: Span,
+    /// How long ago windows end.
+    pub lag: Span,
+    /// How long only `critical` counts after new pods turn ready.
+    pub warm_up: Span,
+    /// How many breaches in a row roll back.
+    pub breach_limit: u32,
+    /// How many passes in a row each phase needs.
+    pub passes: u32,
+}
+
+impl Gate {
+    /// Whether the value is the good share of a `bad` and a `total` count.
+    pub fn is_share(&self) -> bool {
+        self.prometheus.bad.is_some() || self.prometheus.counter.is_some()
+    }
+
+    pub fn counts_requests(&self) -> bool {
+        self.prometheus.query.is_none() || self.prometheus.total.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Unit {
+    #[default]
+    Number,
+    Percent,
+    Seconds,
+}

@@ -1,0 +1,57 @@
+//! Values that people write as either a number or a string, and the schemas that check them.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+/// The text of whatever was written. Planning parses it, so that an error can name the field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Scalar(pub String);
+
+impl From<&str> for Scalar {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match Value::deserialize(deserializer)? {
+            Value::String(text) => text,
+            other => other.to_string(),
+        }))
+    }
+}
+
+impl JsonSchema for Scalar {
+    fn schema_name() -> Cow<'static, str> {
+        "Scalar".into()
+    }
+
+    // Kubernetes has no "float or string": only an untyped field takes both 0.99 and "99%".
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 1024})
+    }
+}
+
+pub fn duration(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 80,
+        "x-kubernetes-validations": [{
+            "rule": "self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s? *)+)$') || self.contains('{{')",
+            "message": "write a duration with a unit, such as 30s, 5m or 1m30s",
+        }],
+    })
+}
+
+pub fn count(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 80, "minimum": 1})
+}
+
+/// For the sets that may grow, which an `enum` in the schema would freeze.
+pub fn open_set(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string"})
+}

@@ -1,0 +1,294 @@
+//! A Canary's status: what a user reads, and all that a controller needs to carry on.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Plan, Reason, Span, State, Time, Unit, Verdict, schema};
+
+/// Where the release stands, and why. The controller decides from this alone.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CanaryStatus {
+    /// Adopting, Healthy, Progressing, Holding, Paused, AwaitingApproval, RollingBack, RolledBack, HandingBack or Invalid. The set may grow.
+    #[schemars(schema_with = "schema::open_set")]
+    pub state: Option<State>,
+    /// Why, in one word. The set may grow.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Option<Reason>,
+    /// Why, in a sentence with the numbers.
+    pub message: String,
+    /// The Canary's generation that this status describes, or -1 before the first.
+    pub observed_generation: i64,
+    /// The Deployment's generation that this status describes.
+    pub observed_target_generation: i64,
+    /// The running release's phase, counted from 1.
+    pub phase: Option<u32>,
+    /// The pod budget in force.
+    pub budget: u32,
+    /// The pods of all revisions, for the scale subresource.
+    pub replicas: u32,
+    /// A label selector for those pods, for the scale subresource.
+    pub selector: Option<String>,
+    /// The version that was last promoted or adopted.
+    pub stable: Option<Side>,
+    /// The version on trial.
+    pub canary: Option<Side>,
+    /// Each metric's last reading and counters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<MetricStatus>,
+    /// Ready, Reconciling, Stalled and MetricsFound.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The columns of `kubectl get`.
+    pub summary: Summary,
+    /// While true, the admission policy keeps the Deployment from starting pods of its own.
+    pub guarded: bool,
+    /// How many pods the Deployment may start during hand-back.
+    pub handed_back: u32,
+    /// What the controller is doing. Unlike `state`, it goes on while the Canary is Invalid.
+    #[schemars(schema_with = "schema::open_set")]
+    pub activity: Activity,
+    /// What is remembered of the user's Deployment.
+    pub target: TargetRecord,
+    /// The highest revision number given out.
+    pub last_revision: u32,
+    /// How many commands of that revision's AnalysisRun have been handled.
+    pub commands_seen: u32,
+    /// The template hash of the version before stable. Going back to it needs no passes.
+    pub previous_hash: Option<String>,
+    /// The template hash that was rolled back, and is not tried again until it changes or is retried.
+    pub rejected_hash: Option<String>,
+    /// The running release.
+    pub release: Option<Release>,
+    /// The running or last rollback.
+    pub rollback: Option<Rollback>,
+    /// The pods that are being waited for.
+    pub batch: Option<Batch>,
+    /// The running release's last valid plan, which goes on guarding after a bad edit.
+    pub plan: Option<Arc<Plan>>,
+    /// The digest of the queries that MetricsFound describes.
+    pub probed: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    #[default]
+    Unadopted,
+    Adopting,
+    Resting,
+    Releasing,
+    Promoting,
+    RollingBack,
+    HandingBack,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Side {
+    /// The revision's number.
+    pub revision: u32,
+    /// The hash of its pod template.
+    pub hash: String,
+    /// The pods that it is asked to run.
+    pub replicas: u32,
+    /// Its ready pods.
+    pub ready: u32,
+    /// Its percentage of the ready pods, and so of new connections.
+    pub traffic: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    /// The phase, their number, and its percent.
+    pub phase: String,
+    /// Stable's revision, ready pods and wanted pods.
+    pub stable: String,
+    /// The canary's revision, ready pods and wanted pods.
+    pub canary: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TargetRecord {
+    /// The Deployment's UID.
+    pub uid: String,
+    /// The hash of its pod template.
+    pub hash: String,
+    /// The last non-zero `replicas` that someone else wrote to it.
+    pub replicas: u32,
+    /// Whether haldane paused it for adoption, and so must resume it.
+    pub paused: bool,
+    /// How many times in a row its `replicas` was set back to that number.
+    pub overwrites: u32,
+    /// When that last happened.
+    pub overwritten_at: Option<Time>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Release {
+    /// The version is the one promoted before stable, so it needs no passes.
+    pub trusted: bool,
+    /// Someone ran `haldane pause`.
+    pub paused: bool,
+    /// Someone ran `haldane promote --full`.
+    pub skip_all: bool,
+    /// The most ready pods that the canary has had, where a metric has a warm-up.
+    pub most_ready: u32,
+    /// When new pods last turned ready, where a metric has a warm-up.
+    pub warm_from: Option<Time>,
+    /// What has happened in the present phase.
+    pub phase: PhaseProgress,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PhaseProgress {
+    /// When the phase got its pods. Passes count from then.
+    pub split_at: Option<Time>,
+    /// The metrics have passed, and an approval was asked for.
+    pub asked: bool,
+    /// Someone ran `haldane approve`.
+    pub approved: bool,
+    /// Someone ran `haldane promote`.
+    pub skipped: bool,
+    /// The hold limit was reached, and the release waits for a person.
+    pub at_limit: bool,
+    /// Since when a Service has selected stable's pods and not the canary's.
+    pub blocked_since: Option<Time>,
+    /// When canary pods that had been ready first dropped out.
+    pub unsteady_since: Option<Time>,
+    /// Since when they have all been ready again.
+    pub steady_since: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rollback {
+    /// The revision that is rolled back.
+    pub revision: u32,
+    /// Why, in one word.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Reason,
+    /// Why, with the numbers.
+    pub message: String,
+    /// Someone ran `haldane abort --now`, so the canary's pods go at once.
+    #[serde(default)]
+    pub now: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Batch {
+    /// When it began. The Deployment's `progressDeadlineSeconds` counts from then.
+    pub since: Time,
+    /// The revision that grows, or 0 for the user's Deployment.
+    pub revision: Option<u32>,
+    /// Its pods before the batch.
+    pub from: u32,
+    /// Its pods after the batch.
+    pub to: u32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MetricStatus {
+    /// The metric's name.
+    pub name: String,
+    /// The canary's last value, as a ratio or in seconds.
+    pub value: Option<f64>,
+    /// Stable's value in the same window.
+    pub stable: Option<f64>,
+    /// The bound, in words.
+    pub bound: String,
+    /// How the values are shown.
+    pub unit: Unit,
+    /// Pass, Breach, Pending, NoData or Error.
+    #[schemars(schema_with = "schema::open_set")]
+    pub verdict: Option<Verdict>,
+    /// The last reading, in words.
+    pub message: String,
+    /// Breaches in a row.
+    pub breaches: u32,
+    /// Breaches in this phase since the metric last had its passes.
+    pub phase_breaches: u32,
+    /// Passes in a row.
+    pub passes: u32,
+    /// Failed queries in a row.
+    pub errors: u32,
+    /// Verdicts in this phase that left the gate shut.
+    pub verdicts: u32,
+    /// The canary's requests in the open window.
+    pub requests: f64,
+    /// Readings of the open window that had too few requests. A pass counts for them too.
+    pub pending: u32,
+    /// The last value is inside the bound.
+    pub inside: bool,
+    /// The last breach was shared with stable.
+    pub excused: bool,
+    /// The last breach was past `critical`.
+    pub critical: bool,
+    /// The last reading was better than a breaching stable.
+    pub beats_stable: bool,
+    /// Stable's last value that had enough requests, for when it has no pods.
+    pub last_stable: Option<f64>,
+    /// Where the next window starts.
+    pub window_start: Time,
+    /// When the last reading was taken.
+    pub read_at: Option<Time>,
+    /// Time with neither a verdict nor a new request, which `holdLimit` bounds.
+    pub quiet: Span,
+    /// Time in this phase in a shared outage, which `holdLimit` bounds.
+    pub outage: Span,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    /// Ready, Reconciling, Stalled or MetricsFound.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// Why, in one word.
+    pub reason: String,
+    /// Why, in a sentence.
+    pub message: String,
+    /// When `status` last changed.
+    pub last_transition_time: Time,
+}
+
+impl CanaryStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.condition("Stalled").is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether the two differ only in what no decision reads, so that storing it can wait.
+    pub fn decides_like(&self, other: &Self) -> bool {
+        self.without_display() == other.without_display()
+    }
+
+    fn without_display(&self) -> Self {
+        let mut status = Self { message: String::new(), replicas: 0, summary: Summary::default(), ..self.clone() };
+        for side in status.stable.iter_mut().chain(&mut status.canary) {
+            (side.replicas, side.ready, side.traffic) = (0, 0, 0);
+        }
+        for condition in status.conditions.iter_mut().filter(|condition| condition.kind != "MetricsFound") {
+            condition.message.clear();
+        }
+        status
+    }
+}

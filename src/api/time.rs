@@ -1,0 +1,172 @@
+//! Instants and durations in whole milliseconds, whose arithmetic saturates and never panics.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::{Add, Mul, Sub};
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+/// Milliseconds since the Unix epoch, stored as RFC 3339.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+pub struct Time(pub i64);
+
+/// A length of time in milliseconds, stored as `1m30s`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+pub struct Span(pub i64);
+
+impl Time {
+    pub fn now() -> Self {
+        Self(jiff::Timestamp::now().as_millisecond())
+    }
+}
+
+impl Span {
+    pub const ZERO: Self = Self(0);
+
+    pub const fn secs(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1000))
+    }
+
+    /// Rounded up to a second, for people.
+    pub fn rounded(self) -> Self {
+        Self::secs(self.0.saturating_add(999) / 1000)
+    }
+
+    pub fn as_secs_f64(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+}
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        Duration::from_millis(span.0.try_into().unwrap_or(0))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let instant = jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX);
+        write!(f, "{instant}")
+    }
+}
+
+impl FromStr for Time {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(text.parse::<jiff::Timestamp>()?.as_millisecond()))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&humantime::format_duration((*self).into()).to_string().replace(' ', ""))
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        match humantime::parse_duration(text) {
+            Ok(duration) => Ok(Self(duration.as_millis().try_into().unwrap_or(i64::MAX))),
+            Err(_) if text.parse::<u64>().is_ok() => Err(format!("`{text}` needs a unit: write {text}s or {text}m")),
+            Err(_) => Err(format!("`{text}` is not a duration: write one such as 30s, 5m or 1m30s")),
+        }
+    }
+}
+
+impl Add<Span> for Time {
+    type Output = Time;
+
+    fn add(self, span: Span) -> Time {
+        Time(self.0.saturating_add(span.0))
+    }
+}
+
+impl Sub<Span> for Time {
+    type Output = Time;
+
+    fn sub(self, span: Span) -> Time {
+        Time(self.0.saturating_sub(span.0))
+    }
+}
+
+/// Never negative, since clocks step back.
+impl Sub for Time {
+    type Output = Span;
+
+    fn sub(self, earlier: Time) -> Span {
+        Span(self.0.saturating_sub(earlier.0).max(0))
+    }
+}
+
+impl Add for Span {
+    type Output = Span;
+
+    fn add(self, other: Span) -> Span {
+        Span(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Span {
+    type Output = Span;
+
+    fn sub(self, other: Span) -> Span {
+        Span(self.0.saturating_sub(other.0).max(0))
+    }
+}
+
+impl Mul<u32> for Span {
+    type Output = Span;
+
+    fn mul(self, times: u32) -> Span {
+        Span(self.0.saturating_mul(times.into()))
+    }
+}
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
+    }
+}
+
+impl JsonSchema for Span {
+    fn schema_name() -> Cow<'static, str> {
+        "Span".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string"})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_people_write_them() {
+        for (text, millis) in [("1m30s", 90_000), ("1m 30s", 90_000), (" 500 ms", 500), ("1.5s", 1500), ("0", 0)] {
+            assert_eq!(text.parse(), Ok(Span(millis)), "{text}");
+        }
+        assert_eq!("30".parse::<Span>().unwrap_err(), "`30` needs a unit: write 30s or 30m");
+        assert!("soon".parse::<Span>().unwrap_err().contains("such as 30s"));
+    }
+
+    #[test]
+    fn what_is_stored_reads_back_the_same() {
+        for millis in [0, 1, 60_500, 86_400_000, 40 * 86_400_000 + 7] {
+            assert_eq!(Span(millis).to_string().parse(), Ok(Span(millis)));
+            assert_eq!(Time(millis).to_string().parse::<Time>().unwrap(), Time(millis));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The words that states, events and readings are told in.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter)]
+pub enum State {
+    Adopting,
+    Healthy,
+    Progressing,
+    Holding,
+    Paused,
+    AwaitingApproval,
+    RollingBack,
+    RolledBack,
+    HandingBack,
+    Invalid,
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The `reason` of a status and of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter)]
+pub enum Reason {
+    InvalidSpec,
+    TemplateNotFound,
+    TargetNotFound,
+    TargetTaken,
+    TargetAutoscaled,
+    UnsupportedStrategy,
+    TargetPaused,
+    TargetRolling,
+    WaitingForGuard,
+    MovingPods,
+    Adopted,
+    Ready,
+    PodsNotReady,
+    Scaling,
+    Restarting,
+    ZeroBudget,
+    BudgetChanged,
+    ReplicasOverwritten,
+    ReleaseStarted,
+    Superseded,
+    Analysing,
+    WarmingUp,
+    MinDuration,
+    Advanced,
+    Promoting,
+    Promoted,
+    Breach,
+    SharedOutage,
+    NoData,
+    QueryFailed,
+    PodsUnsteady,
+    ServiceExcludesCanary,
+    HoldLimit,
+    Paused,
+    ApprovalNeeded,
+    BreachLimit,
+    CriticalBreach,
+    DeadlineExceeded,
+    Aborted,
+    Reverted,
+    CanaryDeleted,
+    StatusLost,
+    StableLost,
+    RolledBack,
+    TemplateRestored,
+    HandedBack,
+    CommandAccepted,
+    CommandIgnored,
+    MetricsMissing,
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
+pub enum Verdict {
+    Pass,
+    Breach,
+    Pending,
+    NoData,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
+pub enum Outcome {
+    Adopted,
+    Promoted,
+    RolledBack,
+    Superseded,
+}

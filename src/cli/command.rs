@@ -1,0 +1,100 @@
+//! `haldane abort`, `retry`, `approve`, `promote`, `pause` and `resume`
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::wait::await_condition;
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::connection::{self, call};
+use super::{Connection, Error, Exit, screen, view};
+use crate::api::{AnalysisRun, Canary, Command, Verb, names};
+use crate::rollout;
+
+/// How long a running controller may take to make a run, or to answer a command.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+const MAX_NOTE_CHARS: usize = 1024;
+
+#[derive(clap::Args)]
+pub struct Order {
+    /// The Canary
+    #[arg(value_parser = connection::name)]
+    name: String,
+    /// Why, for the release's record
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+}
+
+/// `forceful` is `--now` for an abort, and `--full` for a promotion.
+pub async fn run(
+    Order { name, note }: Order,
+    verb: Verb,
+    forceful: bool,
+    connection: &Connection,
+) -> Result<Exit, Error> {
+    if note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE_CHARS) {
+        return Err(Error::input(format!("--note: it is too long: keep to {MAX_NOTE_CHARS} characters")));
+    }
+    let client = connection.client().await?;
+    let canaries = Api::<Canary>::default_namespaced(client.clone());
+    let status = call(canaries.get(&name)).await?.status.unwrap_or_default();
+    let flag = |of: Verb| (forceful && verb == of).then_some(true);
+    let command = Command {
+        verb,
+        phase: status.phase,
+        by: who_am_i(&client).await?,
+        note,
+        now: flag(Verb::Abort),
+        full: flag(Verb::Promote),
+    };
+    if let Some(why) = rollout::refusal(&status, &command) {
+        return Err(Error::input(format!("cannot {verb} {name}: {why}")));
+    }
+    let place = append(&client, &names::run(&name, status.last_revision), &command).await?;
+
+    // So that a `haldane wait` that comes next sees the command's effect.
+    let mut states = connection::follow(canaries, &name);
+    let answer = async {
+        while let Some(Some(canary)) = states.next().await {
+            if canary
+                .status
+                .as_ref()
+                .is_some_and(|now| now.last_revision != status.last_revision || now.commands_seen as usize >= place)
+            {
+                return view::line(&canary);
+            }
+        }
+        format!("{name} is deleted.")
+    };
+    let late = format!("the {verb} is recorded, but no controller has answered: it takes effect when one runs");
+    screen::print(&tokio::time::timeout(ANSWER_TIME, answer).await.map_err(|_| Error(Exit::Undecided, late))?);
+    Ok(Exit::Passed)
+}
+
+async fn who_am_i(client: &Client) -> Result<String, Error> {
+    let review = call(
+        Api::<SelfSubjectReview>::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()),
+    )
+    .await?;
+    review
+        .status
+        .and_then(|status| status.user_info?.username)
+        .ok_or_else(|| Error::could_not_run("the cluster does not say who you are"))
+}
+
+/// Gives the command's place in the list, counted from 1.
+async fn append(client: &Client, run: &str, command: &Command) -> Result<usize, Error> {
+    let runs = Api::<AnalysisRun>::default_namespaced(client.clone());
+    if call(runs.get_opt(run)).await?.is_none() {
+        let made = await_condition(runs.clone(), run, |found: Option<&AnalysisRun>| found.is_some());
+        let missing =
+            || Error::could_not_run(format!("the AnalysisRun {run} does not exist: is `haldane controller` running?"));
+        tokio::time::timeout(ANSWER_TIME, made).await.map_err(|_| missing())?.map_err(|_| missing())?;
+    }
+    let edit = serde_json::from_value(json!([{"op": "add", "path": "/spec/commands/-", "value": command}]))
+        .map_err(Error::could_not_run)?;
+    Ok(call(runs.patch(run, &PatchParams::default(), &Patch::<()>::Json(edit))).await?.spec.commands.len())
+}

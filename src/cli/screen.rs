@@ -1,0 +1,55 @@
+//! Writes to the terminal: a live view where there is one, and plain lines in a pipe.
+
+use std::io::Write;
+
+use console::{Term, style};
+
+use super::view;
+use crate::api::{Canary, Time};
+
+/// A closed pipe means that the reader has all it wants. The exit status still tells the outcome.
+pub fn print(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn complain(level: &str, message: &str) {
+    let _ = writeln!(std::io::stderr(), "{}: {}", style(level).for_stderr().red().bold(), plain(message));
+}
+
+/// Text from a cluster or a file must not drive the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn clock(time: Time) -> String {
+    Time(time.0 / 1000 * 1000).to_string()
+}
+
+pub fn width() -> usize {
+    Term::stdout().size_checked().map_or(100, |(_, columns)| columns.into())
+}
+
+#[derive(Default)]
+pub struct Screen {
+    shown: Vec<String>,
+}
+
+impl Screen {
+    pub fn show(&mut self, canary: &Canary) {
+        let term = Term::stdout();
+        let lines = if term.is_term() { view::canary(canary, width()) } else { vec![view::line(canary)] };
+        if lines == self.shown {
+            return;
+        }
+        if term.is_term() {
+            // A line that wrapped would be counted once and cleared in part.
+            let fitted: Vec<_> =
+                lines.iter().map(|line| console::truncate_str(line, width().saturating_sub(1), "…")).collect();
+            let _ = term.clear_last_lines(self.shown.len());
+            print(&fitted.join("\n"));
+        } else {
+            print(&format!("{} {}", clock(Time::now()), lines.concat()));
+        }
+        self.shown = lines;
+    }
+}

@@ -1,0 +1,133 @@
+//! `haldane simulate`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use console::style;
+
+use super::screen::{plain, print};
+use super::{Error, Exit, files, view};
+use crate::api::{Span, State, TemplateKind};
+use crate::plan::documents::{Documents, HTTP_TEMPLATE};
+use crate::plan::{self, Reach};
+use crate::sim::{Behaviour, Line, Setting, Simulation, Story};
+use crate::workload::deployment::Deployment;
+
+const EXAMPLE: &str = include_str!("../../examples/simulate.yaml");
+const MAX_REPLICAS: u32 = 10_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Canary, with its templates and Deployment if you like. Without one, a built-in example
+    files: Vec<PathBuf>,
+    /// Release only this version, and exit with its outcome. The default plays good, errors and slow
+    #[arg(long, value_enum)]
+    scenario: Option<Behaviour>,
+    /// Requests a second, to both sides together
+    #[arg(long, default_value_t = 100.0, value_parser = rate)]
+    rate: f64,
+    /// The pod budget [default: the files', or 10]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
+    replicas: Option<u32>,
+    /// The same seed gives the same story
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Show every reading, and not only the decisions
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate| (0.0..=1e7).contains(rate)).ok_or("write a number from 0 to 10000000".into())
+}
+
+pub fn run(args: &Args) -> Result<Exit, Error> {
+    let setting = setting(args)?;
+    print(&format!(
+        "Simulating {}: {} pods, {} requests a second. No cluster is touched.",
+        plain(&setting.name),
+        setting.replicas,
+        setting.rate
+    ));
+    let (mut simulation, adoption) = Simulation::new(setting);
+    if adoption.status.state == Some(State::Invalid) {
+        return Err(Error::input(adoption.status.message));
+    }
+    let mut exit = Exit::Passed;
+    for behaviour in args.scenario.map_or(vec![Behaviour::Good, Behaviour::Errors, Behaviour::Slow], |one| vec![one]) {
+        print(&format!("\n{}", style(title(behaviour)).bold()));
+        exit = tell(&simulation.release(behaviour), args.verbose);
+    }
+    Ok(if args.scenario.is_some() { exit } else { Exit::Passed })
+}
+
+fn setting(args: &Args) -> Result<Setting, Error> {
+    let (mut documents, mut shipped) = (files::read(&args.files)?, Documents::default());
+    if args.files.is_empty() {
+        documents.read(EXAMPLE.as_bytes()).map_err(Error::could_not_run)?;
+    }
+    shipped.read(HTTP_TEMPLATE.as_bytes()).map_err(Error::could_not_run)?;
+    let spec = documents.canary().map_err(Error::input)?;
+    let nowhere = Reach::Only(plan::parse_address("http://simulated.invalid").map_err(Error::could_not_run)?);
+    let templates = |kind: TemplateKind, name: &str| documents.template(kind, name).or(shipped.template(kind, name));
+    let plan = plan::build(&spec, &templates, &nowhere).map_err(Error::input)?;
+
+    let name = if spec.target_ref.name.is_empty() { "web".into() } else { spec.target_ref.name };
+    let written = documents.deployments.iter().find(|deployment| deployment["metadata"]["name"] == name);
+    let deployment = Deployment::read(written.unwrap_or_default());
+    let replicas = args
+        .replicas
+        .or(spec.replicas)
+        .or(Some(deployment.pods.replicas).filter(|&replicas| replicas > 0))
+        .unwrap_or(10);
+    if replicas > MAX_REPLICAS {
+        return Err(Error::input(format!(
+            "replicas: {replicas} are too many to simulate: use --replicas, up to {MAX_REPLICAS}"
+        )));
+    }
+    Ok(Setting {
+        name,
+        plan: Arc::new(plan),
+        replicas,
+        strategy: deployment.strategy,
+        deadline: deployment.deadline,
+        rate: args.rate,
+        seed: args.seed,
+    })
+}
+
+fn title(behaviour: Behaviour) -> &'static str {
+    match behaviour {
+        Behaviour::Good => "A good version",
+        Behaviour::Errors => "A version that returns errors",
+        Behaviour::Down => "A version that fails every request",
+        Behaviour::Slow => "A slow version",
+        Behaviour::Silent => "A version that gives no metrics",
+        Behaviour::Unready => "A version whose pods never turn ready",
+    }
+}
+
+fn tell(story: &Story, verbose: bool) -> Exit {
+    for (at, line) in &story.lines {
+        let (word, message) = match line {
+            Line::Decision(note) if note.warning => (style(note.reason).yellow().to_string(), &note.message),
+            Line::Decision(note) => (style(note.reason).cyan().to_string(), &note.message),
+            Line::Reading(reading) if verbose => (view::verdict(reading.verdict), &reading.message),
+            Line::Reading(_) => continue,
+        };
+        print(&format!("  {:>8}  {}  {}", at.rounded(), view::padded(&word, 16), plain(message)));
+    }
+    let (exit, outcome) = match story.status.state {
+        Some(State::Healthy) => (Exit::Passed, style("Promoted").green()),
+        Some(State::RolledBack) => (Exit::Failed, style("Rolled back").red()),
+        _ => (Exit::Undecided, style("Undecided").yellow()),
+    };
+    let took = story.lines.last().map_or(Span::ZERO, |(at, _)| at.rounded());
+    print(&format!(
+        "  {} after {took}. Pods: never under {} available, never over {} in all.",
+        outcome.bold(),
+        story.fewest_available,
+        story.most_pods
+    ));
+    exit
+}

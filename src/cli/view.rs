@@ -1,0 +1,194 @@
+//! How a Canary's status looks to a person.
+
+use console::{Alignment, Color, measure_text_width, pad_str, style};
+use kube::ResourceExt;
+
+use super::screen::plain;
+use crate::analysis::quantity::show;
+use crate::api::{Canary, CanaryStatus, MetricStatus, Side, State, Verdict, names};
+
+const BAR_CELLS: u32 = 40;
+const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
+
+pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
+    let status = canary.status.clone().unwrap_or_default();
+    let mut lines = vec![format!("{}  {}", style(canary.name_any()).bold(), state(&status))];
+    lines.extend(wrap(&message(&status), width));
+    let missing = status.condition("MetricsFound").filter(|condition| condition.status == "False");
+    lines.extend(missing.into_iter().flat_map(|condition| wrap(&format!("Warning: {}", condition.message), width)));
+    lines.push(String::new());
+    lines.extend(phases(&status));
+    lines.extend(pods(&status, &canary.spec.target_ref.name));
+    if !status.metrics.is_empty() {
+        lines.push(String::new());
+        lines.extend(metrics(&status));
+    }
+    lines
+}
+
+/// All that matters on one line, for logs.
+pub fn line(canary: &Canary) -> String {
+    let status = canary.status.clone().unwrap_or_default();
+    let summary = &status.summary;
+    let parts = [("phase", &summary.phase), ("stable", &summary.stable), ("canary", &summary.canary)];
+    let known = parts.iter().filter(|(_, value)| !["", "-"].contains(&value.as_str()));
+    let place: Vec<String> = known.map(|(name, value)| format!("{name} {value}")).collect();
+    let place = if place.is_empty() { String::new() } else { format!(" [{}]", place.join(", ")) };
+    format!("{} {}{}: {}", canary.name_any(), state(&status), plain(&place), message(&status))
+}
+
+pub fn list(canaries: &[Canary]) -> Vec<String> {
+    let row = |canary: &Canary| {
+        let status = canary.status.clone().unwrap_or_default();
+        let summary = &status.summary;
+        vec![
+            canary.name_any(),
+            state(&status),
+            plain(&summary.phase),
+            plain(&summary.stable),
+            plain(&summary.canary),
+            message(&status),
+        ]
+    };
+    table(&["NAME", "STATE", "PHASE", "STABLE", "CANARY", "MESSAGE"], canaries.iter().map(row).collect())
+}
+
+fn message(status: &CanaryStatus) -> String {
+    if status.state.is_some() { plain(&status.message) } else { NOT_SEEN.into() }
+}
+
+fn state(status: &CanaryStatus) -> String {
+    let Some(state) = status.state else { return "New".into() };
+    let colour = match state {
+        State::Healthy => Color::Green,
+        State::Holding | State::Paused | State::AwaitingApproval => Color::Yellow,
+        State::RollingBack | State::RolledBack | State::Invalid => Color::Red,
+        State::Adopting | State::Progressing | State::HandingBack | State::Unknown => Color::Cyan,
+    };
+    style(state).fg(colour).bold().to_string()
+}
+
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    textwrap::wrap(text, width.saturating_sub(1).max(20)).into_iter().map(String::from).collect()
+}
+
+fn phases(status: &CanaryStatus) -> Option<String> {
+    let (plan, current) = (status.plan.as_ref()?, status.phase?);
+    let phase = |(number, phase): (u32, &crate::api::Phase)| match number.cmp(&current) {
+        std::cmp::Ordering::Less => style(format!("✓ {}%", phase.percent)).green(),
+        std::cmp::Ordering::Equal => style(format!("▶ {}%", phase.percent)).cyan().bold(),
+        std::cmp::Ordering::Greater => style(format!("· {}%", phase.percent)).dim(),
+    };
+    Some(format!(
+        "Phases  {}",
+        (1..).zip(&plan.phases).map(|entry| phase(entry).to_string()).collect::<Vec<_>>().join("   ")
+    ))
+}
+
+fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
+    let Some(stable) = &status.stable else { return Vec::new() };
+    let none = Side::default();
+    let canary = status.canary.as_ref().unwrap_or(&none);
+    let all = u64::from(stable.replicas) + u64::from(canary.replicas);
+    // One cell a pod where they fit, and a side with any pod never vanishes.
+    let cells = |pods: u32| (u64::from(pods) * all.min(BAR_CELLS.into())).div_ceil(all.max(1)) as usize;
+    let bar = |side: &Side, ready: &str| {
+        ready.repeat(cells(side.ready)) + &"·".repeat(cells(side.replicas).saturating_sub(cells(side.ready)))
+    };
+    let legend = |side: &Side, mark: console::StyledObject<&str>, role: &str| {
+        let name = names::workload(target, side.revision);
+        format!("        {mark} {role} {name}: {} of {} ready, {}% of traffic", side.ready, side.replicas, side.traffic)
+    };
+    let mut lines = vec![format!("Pods    {}{}", style(bar(stable, "▒")).blue(), style(bar(canary, "█")).yellow())];
+    lines.push(legend(stable, style("▒").blue(), "stable"));
+    lines.extend(status.canary.iter().map(|canary| legend(canary, style("█").yellow(), "canary")));
+    lines
+}
+
+fn metrics(status: &CanaryStatus) -> Vec<String> {
+    let row = |metric: &MetricStatus| {
+        let gate = status.plan.iter().flat_map(|plan| &plan.gates).find(|gate| gate.name == metric.name);
+        let value = |value: Option<f64>| value.map_or("-".into(), |value| show(metric.unit, value));
+        let of = |count: u32, limit: Option<u32>| limit.map_or(count.to_string(), |limit| format!("{count}/{limit}"));
+        let (passes, breaches) =
+            (of(metric.passes, gate.map(|gate| gate.passes)), of(metric.breaches, gate.map(|gate| gate.breach_limit)));
+        vec![
+            plain(&metric.name),
+            value(metric.value),
+            plain(&metric.bound),
+            value(metric.stable),
+            metric.verdict.map_or("-".into(), verdict),
+            passes,
+            breaches,
+        ]
+    };
+    table(
+        &["METRIC", "CANARY", "BOUND", "STABLE", "VERDICT", "PASSES", "BREACHES"],
+        status.metrics.iter().map(row).collect(),
+    )
+}
+
+pub fn verdict(verdict: Verdict) -> String {
+    let colour = match verdict {
+        Verdict::Pass => Color::Green,
+        Verdict::Breach => Color::Red,
+        Verdict::Pending | Verdict::NoData | Verdict::Error => Color::Yellow,
+    };
+    style(verdict).fg(colour).to_string()
+}
+
+pub fn padded(text: &str, width: usize) -> String {
+    pad_str(text, width, Alignment::Left, None).into()
+}
+
+fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Vec<String> {
+    rows.insert(0, headings.iter().map(|heading| style(heading).dim().to_string()).collect());
+    let widths: Vec<usize> = (0..headings.len())
+        .map(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0))
+        .collect();
+    let line = |row: &Vec<String>| {
+        row.iter().zip(&widths).map(|(cell, width)| padded(cell, width + 2)).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_held_release_shows_its_phases_pods_and_metrics() {
+        console::set_colors_enabled(false);
+        let held: Canary = serde_json::from_value(json!({
+            "metadata": {"name": "web"},
+            "spec": {"targetRef": {"name": "web"}},
+            "status": {
+                "state": "Holding",
+                "message": "success-rate is 97.1%\u{1b}[2J",
+                "phase": 2,
+                "summary": {"phase": "2/3 25%", "stable": "v1 6/6", "canary": "v2 1/2"},
+                "stable": {"revision": 1, "replicas": 6, "ready": 6, "traffic": 86},
+                "canary": {"revision": 2, "replicas": 2, "ready": 1, "traffic": 14},
+                "metrics": [{"name": "success-rate", "value": 0.971, "stable": 0.999, "bound": "at least 99%", "unit": "Percent", "verdict": "Breach", "breaches": 2}],
+                "plan": {"phases": [{"percent": 10}, {"percent": 25}, {"percent": 100}], "gates": [{"name": "success-rate", "passes": 4, "breachLimit": 3}]},
+            },
+        }))
+        .unwrap();
+        let want = [
+            "web  Holding",
+            "success-rate is 97.1% [2J",
+            "",
+            "Phases  ✓ 10%   ▶ 25%   · 100%",
+            "Pods    ▒▒▒▒▒▒█·",
+            "        ▒ stable web-v1: 6 of 6 ready, 86% of traffic",
+            "        █ canary web-v2: 1 of 2 ready, 14% of traffic",
+            "",
+            "METRIC        CANARY  BOUND         STABLE  VERDICT  PASSES  BREACHES",
+            "success-rate  97.1%   at least 99%  99.9%   Breach   0/4     2/3",
+        ];
+        assert_eq!(canary(&held, 80), want);
+        assert_eq!(line(&held), "web Holding [phase 2/3 25%, stable v1 6/6, canary v2 1/2]: success-rate is 97.1% [2J");
+    }
+}

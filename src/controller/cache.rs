@@ -1,0 +1,306 @@
+//! What is cached of each kind, and which Canaries a change to it concerns.
+
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::cluster::{self, Kind};
+use super::store::{Key, Store};
+use crate::api::{self, CanarySpec, CanaryStatus, Command, TemplateSpec, names};
+use crate::rollout::Labels;
+use crate::workload::archive::Archived;
+use crate::workload::autoscaler::Autoscaler;
+use crate::workload::deployment::Deployment;
+use crate::workload::replica_set::ReplicaSet;
+
+#[derive(Default)]
+pub struct Caches {
+    pub canaries: Store<Canary>,
+    pub templates: Store<Template>,
+    pub cluster_templates: Store<ClusterTemplate>,
+    pub runs: Store<Run>,
+    pub deployments: Store<Deployment>,
+    pub replica_sets: Store<ReplicaSet>,
+    pub archive: Store<Archived>,
+    pub autoscalers: Store<Autoscaler>,
+    pub services: Store<Selector>,
+}
+
+#[derive(PartialEq)]
+pub struct Canary {
+    pub uid: String,
+    pub created: String,
+    pub generation: i64,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    pub spec: CanarySpec,
+    pub status: CanaryStatus,
+}
+
+#[derive(PartialEq)]
+pub struct Template(pub TemplateSpec);
+
+#[derive(PartialEq)]
+pub struct ClusterTemplate(pub TemplateSpec);
+
+#[derive(PartialEq)]
+pub struct Run {
+    canary: String,
+    pub number: u32,
+    pub owner: Option<String>,
+    pub commands: Vec<Command>,
+    pub has_outcome: bool,
+}
+
+#[derive(PartialEq)]
+pub struct Selector(pub Labels);
+
+pub trait Cached: Sized + PartialEq + Send + 'static {
+    const KIND: Kind;
+    const LABEL: Option<&str> = None;
+    /// A write to it can conflict, so a new version is news even when all that we keep is the same.
+    const IS_WRITTEN: bool = false;
+
+    /// `Ok(None)` is an object of no interest.
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error>;
+    fn store(caches: &mut Caches) -> &mut Store<Self>;
+    fn parent(&self) -> Option<&str> {
+        None
+    }
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key>;
+}
+
+pub fn key_of(object: &Value) -> Key {
+    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+    Key::new(text("namespace"), text("name"))
+}
+
+impl Caches {
+    /// Takes an object unless a later version has been taken since `epoch`. Gives the Canaries to wake.
+    pub fn put<T: Cached>(&mut self, object: &Value, epoch: u64) -> Vec<Key> {
+        let (key, version) = (key_of(object), object["metadata"]["resourceVersion"].as_str().unwrap_or_default());
+        if T::store(self).is_ahead_of(&key, version, epoch) {
+            return Vec::new();
+        }
+        let value = T::read(object).unwrap_or_else(|error| {
+            tracing::warn!(kind = T::KIND.name, key.namespace, key.name, %error, "passing over an object that cannot be read");
+            None
+        });
+        let Some(value) = value else { return self.remove::<T>(&key) };
+        let held = T::store(self).entry(&key);
+        let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
+        let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
+        let parent = value.parent().map(String::from);
+        if let Some(old) = T::store(self)
+            .put(key.clone(), version.into(), parent.clone(), value)
+            .filter(|old| old.parent() != parent.as_deref())
+        {
+            concerned.extend(old.concerns(&key, self));
+        }
+        concerned
+    }
+
+    pub fn remove<T: Cached>(&mut self, key: &Key) -> Vec<Key> {
+        T::store(self).remove(key).map(|old| old.concerns(key, self)).unwrap_or_default()
+    }
+
+    /// The Canaries that target this Deployment, or whose revision it is.
+    fn around(&self, deployment: &Key) -> Vec<Key> {
+        let mark = self.deployments.get(deployment).and_then(|deployment| deployment.parent());
+        let targeting = self.canaries.children(deployment).into_iter().map(|(name, _)| name);
+        targeting.chain(mark).map(|name| deployment.sibling(name)).collect()
+    }
+
+    fn in_namespace(&self, of: &Key) -> Vec<Key> {
+        self.canaries.starting_with(&of.sibling("")).map(|(key, _)| key.clone()).collect()
+    }
+}
+
+impl Cached for Canary {
+    const KIND: Kind = cluster::CANARY;
+    const IS_WRITTEN: bool = true;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        let canary = api::Canary::deserialize(object)?;
+        Ok(Some(Self {
+            uid: canary.meta().uid.clone().unwrap_or_default(),
+            created: object["metadata"]["creationTimestamp"].to_string(),
+            generation: canary.meta().generation.unwrap_or_default(),
+            deleting: canary.meta().deletion_timestamp.is_some(),
+            finalizers: canary.metadata.finalizers.unwrap_or_default(),
+            spec: canary.spec,
+            status: canary.status.unwrap_or_default(),
+        }))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.canaries
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.spec.target_ref.name)
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        [vec![key.clone()], caches.around(&key.sibling(&self.spec.target_ref.name))].concat()
+    }
+}
+
+impl Cached for Template {
+    const KIND: Kind = cluster::TEMPLATE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        TemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.templates
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(key)
+    }
+}
+
+impl Cached for ClusterTemplate {
+    const KIND: Kind = cluster::CLUSTER_TEMPLATE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        TemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.cluster_templates
+    }
+
+    fn concerns(&self, _: &Key, caches: &Caches) -> Vec<Key> {
+        caches.canaries.keys().cloned().collect()
+    }
+}
+
+impl Cached for Run {
+    const KIND: Kind = cluster::RUN;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        // The name is what the admission policy checks a command against, so nothing else may say whose it is.
+        let key = key_of(object);
+        let Some((canary, number)) = names::split_revision(&key.name) else { return Ok(None) };
+        Ok(Some(Self {
+            canary: canary.into(),
+            number,
+            owner: object["metadata"]["ownerReferences"][0]["uid"].as_str().map(String::from),
+            commands: Option::deserialize(&object["spec"]["commands"])?.unwrap_or_default(),
+            has_outcome: object["status"]["outcome"].is_string(),
+        }))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.runs
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.canary)
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![key.sibling(&self.canary)]
+    }
+}
+
+impl Cached for Deployment {
+    const KIND: Kind = cluster::DEPLOYMENT;
+    const IS_WRITTEN: bool = true;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(Deployment::read(object)))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.deployments
+    }
+
+    fn parent(&self) -> Option<&str> {
+        self.mark.as_ref().map(|mark| mark.canary.as_str())
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.around(key).into_iter().chain(self.parent().map(|canary| key.sibling(canary))).collect()
+    }
+}
+
+impl Cached for ReplicaSet {
+    const KIND: Kind = cluster::REPLICA_SET;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(ReplicaSet::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.replica_sets
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.owner)
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.around(&key.sibling(&self.owner))
+    }
+}
+
+impl Cached for Archived {
+    const KIND: Kind = cluster::CONTROLLER_REVISION;
+    const LABEL: Option<&str> = Some(names::CANARY_LABEL);
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Archived::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.archive
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.canary)
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![key.sibling(&self.canary)]
+    }
+}
+
+impl Cached for Autoscaler {
+    const KIND: Kind = cluster::AUTOSCALER;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Autoscaler::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.autoscalers
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.target)
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.around(&key.sibling(&self.target))
+    }
+}
+
+impl Cached for Selector {
+    const KIND: Kind = cluster::SERVICE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(Self(crate::workload::labels(object, "/spec/selector"))).filter(|selector| !selector.0.is_empty()))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.services
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(key)
+    }
+}

@@ -1,0 +1,157 @@
+//! Calls to the API server, in raw JSON and each with a time limit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::{GroupVersionKind, Request, request};
+use serde_json::Value;
+
+use super::store::Key;
+use crate::api::names::MANAGER;
+use crate::telemetry::Telemetry;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+}
+
+const fn kind(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { group, version: "v1", name, plural }
+}
+
+pub const CANARY: Kind = kind("haldane.dev", "Canary", "canaries");
+pub const TEMPLATE: Kind = kind("haldane.dev", "AnalysisTemplate", "analysistemplates");
+pub const CLUSTER_TEMPLATE: Kind = kind("haldane.dev", "ClusterAnalysisTemplate", "clusteranalysistemplates");
+pub const RUN: Kind = kind("haldane.dev", "AnalysisRun", "analysisruns");
+pub const DEPLOYMENT: Kind = kind("apps", "Deployment", "deployments");
+pub const REPLICA_SET: Kind = kind("apps", "ReplicaSet", "replicasets");
+pub const CONTROLLER_REVISION: Kind = kind("apps", "ControllerRevision", "controllerrevisions");
+pub const AUTOSCALER: Kind = kind("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+pub const SERVICE: Kind = kind("", "Service", "services");
+pub const EVENT: Kind = kind("", "Event", "events");
+
+impl Kind {
+    pub fn resource(self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group, self.version, self.name), self.plural)
+    }
+
+    fn request(self, namespace: &str) -> Request {
+        Request::new(<kube::api::DynamicObject as kube::Resource>::url_path(&self.resource(), Some(namespace)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// Our cache was behind, and its next event brings another step.
+    #[error("the object has changed")]
+    Stale,
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    /// The write may have been made.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl Failure {
+    pub fn has_code(&self, wanted: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.is_conflict() => Self::Stale,
+            kube::Error::Api(status) if status.code < 500 => {
+                Self::Refused { code: status.code, message: status.message }
+            }
+            kube::Error::Api(status) => Self::Unknown(status.message),
+            error => Self::Unknown(error.to_string()),
+        }
+    }
+}
+
+pub struct Cluster {
+    pub client: kube::Client,
+    pub telemetry: Arc<Telemetry>,
+}
+
+impl Cluster {
+    pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
+        match self.send(kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
+            Err(failure) if failure.has_code(404) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub async fn list(&self, kind: Kind, namespace: &str) -> Result<Value, Failure> {
+        self.send(kind.request(namespace).list(&ListParams::default())).await
+    }
+
+    pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
+        self.write(kind.request(namespace).create(&post(false), object.to_string().into())).await
+    }
+
+    pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
+        self.send(kind.request(namespace).create(&post(true), object.to_string().into())).await
+    }
+
+    pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
+        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        self.write(kind.request(&key.namespace).patch(&key.name, &params, patch)).await
+    }
+
+    /// Fails as stale unless the object is still at `version`.
+    pub async fn replace_status(&self, kind: Kind, key: &Key, version: &str, status: Value) -> Result<Value, Failure> {
+        let object = serde_json::json!({
+            "apiVersion": kind.resource().api_version,
+            "kind": kind.name,
+            "metadata": {"name": key.name, "resourceVersion": version},
+            "status": status,
+        });
+        self.write(kind.request(&key.namespace).replace_subresource(
+            "status",
+            &key.name,
+            &post(false),
+            object.to_string().into(),
+        ))
+        .await
+    }
+
+    /// Never orphans: the user's Deployment would adopt a revision's ReplicaSet and scale it to 0.
+    pub async fn delete(&self, kind: Kind, key: &Key, version: &str) -> Result<(), Failure> {
+        let params = DeleteParams::background()
+            .preconditions(Preconditions { resource_version: Some(version.into()), uid: None });
+        match self.write(kind.request(&key.namespace).delete(&key.name, &params)).await {
+            Err(failure) if !failure.has_code(404) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn write(&self, request: Result<http::Request<Vec<u8>>, request::Error>) -> Result<Value, Failure> {
+        let reply = self.send(request).await;
+        let result = match &reply {
+            Ok(_) => "ok",
+            Err(Failure::Stale) => "conflict",
+            Err(_) => "error",
+        };
+        self.telemetry.writes.get_or_create(&[("result", result.into())]).inc();
+        reply
+    }
+
+    async fn send(&self, request: Result<http::Request<Vec<u8>>, request::Error>) -> Result<Value, Failure> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let reply = tokio::time::timeout(TIMEOUT, Box::pin(self.client.request(request))).await;
+        Ok(reply.map_err(|_| Failure::Unknown("the API server did not answer in time".into()))??)
+    }
+}
+
+fn post(dry_run: bool) -> PostParams {
+    PostParams { dry_run, field_manager: Some(MANAGER.into()) }
+}

@@ -1,0 +1,161 @@
+//! Tells the story: Kubernetes Events, and each revision's AnalysisRun. No decision waits for it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Context;
+use super::cache::Run;
+use super::cluster::{CANARY, EVENT, Failure, RUN};
+use super::store::Key;
+use crate::api::{Decision, Outcome, QueryRecord, ReadingRecord, RunStatus, Time, names};
+use crate::rollout::Note;
+use crate::workload::revision;
+
+const MAX_READINGS: usize = 200;
+const MAX_DECISIONS: usize = 100;
+const MAX_QUERY_BYTES: usize = 16 * 1024;
+
+/// What is still to be written.
+#[derive(Default)]
+pub struct Journal {
+    events: Vec<(Time, Note)>,
+    runs: BTreeMap<u32, RunStatus>,
+}
+
+impl Journal {
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.runs.is_empty()
+    }
+
+    /// Readings can wait to be written with others.
+    pub fn is_urgent(&self) -> bool {
+        !self.events.is_empty() || self.runs.values().any(|run| run.readings.is_empty())
+    }
+
+    pub fn note(&mut self, note: Note, at: Time) {
+        if let Some(revision) = note.revision {
+            let decisions = vec![Decision { at, reason: note.reason, message: note.message.clone() }];
+            self.add(
+                revision,
+                RunStatus { outcome: note.outcome, message: note.message.clone(), decisions, ..RunStatus::default() },
+            );
+        }
+        self.events.push((at, note));
+        keep_last(&mut self.events, MAX_DECISIONS);
+    }
+
+    pub fn reading(&mut self, revision: u32, reading: ReadingRecord, mut sent: Vec<String>) {
+        sent.iter_mut().for_each(|query| query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES)));
+        let queries = vec![QueryRecord { metric: reading.metric.clone(), sent }];
+        self.add(revision, RunStatus { readings: vec![reading], queries, ..RunStatus::default() });
+    }
+
+    /// Sees to it that the run exists, with this outcome if it has none.
+    pub fn ensure(&mut self, revision: u32, outcome: Option<Outcome>) {
+        self.add(revision, RunStatus { outcome, ..RunStatus::default() });
+    }
+
+    /// Takes back what could not be written, ahead of what came since.
+    pub fn put_back(&mut self, earlier: Self) {
+        for (revision, news) in std::mem::replace(&mut self.runs, earlier.runs) {
+            self.add(revision, news);
+        }
+    }
+
+    fn add(&mut self, revision: u32, news: RunStatus) {
+        append(self.runs.entry(revision).or_default(), news);
+    }
+
+    /// Gives back the runs that could not be written. An event that fails is logged and dropped.
+    pub async fn flush(self, context: &Context, canary: &Key, uid: &str, may_create: bool) -> Self {
+        let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
+        for (at, note) in &self.events {
+            if let Err(failure) =
+                context.cluster.create(EVENT, &canary.namespace, &event(canary, &owner, *at, note)).await
+            {
+                tracing::warn!(canary.namespace, canary = canary.name, %failure, "cannot record an event");
+            }
+        }
+        let mut left = Self::default();
+        for (revision, news) in self.runs {
+            if let Err(failure) = write_run(context, canary, may_create.then_some(&owner), revision, news.clone()).await
+            {
+                tracing::warn!(canary.namespace, canary = canary.name, revision, %failure, "cannot write the AnalysisRun yet");
+                left.runs.insert(revision, news);
+            }
+        }
+        left
+    }
+}
+
+fn keep_last<T>(items: &mut Vec<T>, most: usize) {
+    items.drain(..items.len().saturating_sub(most));
+}
+
+fn append(log: &mut RunStatus, news: RunStatus) {
+    // What is said of stable after its release has ended is an event, and no part of that release.
+    if !news.message.is_empty() && log.outcome.is_none() {
+        log.message = news.message;
+    }
+    log.outcome = log.outcome.or(news.outcome);
+    log.queries.retain(|old| news.queries.iter().all(|new| new.metric != old.metric));
+    log.queries.extend(news.queries);
+    log.readings.extend(news.readings);
+    log.decisions.extend(news.decisions);
+    keep_last(&mut log.queries, crate::api::MAX_METRICS);
+    keep_last(&mut log.readings, MAX_READINGS);
+    keep_last(&mut log.decisions, MAX_DECISIONS);
+}
+
+async fn write_run(
+    context: &Context,
+    canary: &Key,
+    owner: Option<&Value>,
+    number: u32,
+    news: RunStatus,
+) -> Result<(), Failure> {
+    let (cluster, key) = (&context.cluster, canary.sibling(&names::run(&canary.name, number)));
+    let mut run = match (cluster.get(RUN, &key).await?, owner) {
+        (Some(run), _) => run,
+        (None, None) => return Ok(()),
+        (None, Some(owner)) => {
+            let run = json!({
+                "apiVersion": RUN.resource().api_version,
+                "kind": RUN.name,
+                "metadata": {"name": key.name, "labels": revision::marks(&canary.name, number), "ownerReferences": [revision::owned_by(owner)]},
+                "spec": {"canary": canary.name, "revision": number},
+            });
+            cluster.create(RUN, &key.namespace, &run).await?
+        }
+    };
+    if news != RunStatus::default() {
+        let mut log = RunStatus::deserialize(&run["status"]).unwrap_or_default();
+        append(&mut log, news);
+        run = cluster
+            .replace_status(RUN, &key, run["metadata"]["resourceVersion"].as_str().unwrap_or_default(), json!(log))
+            .await?;
+    }
+    context.remember::<Run>(&run);
+    Ok(())
+}
+
+fn event(canary: &Key, owner: &Value, at: Time, note: &Note) -> Value {
+    let (metadata, stamp) = (&owner["metadata"], Time(at.0 / 1000 * 1000));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        // Timestamps have whole seconds, so the name is what keeps a second's events in order.
+        "metadata": {"name": format!("{}.{:x}", canary.name, jiff::Timestamp::now().as_nanosecond())},
+        "involvedObject": {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "namespace": canary.namespace, "name": metadata["name"], "uid": metadata["uid"]},
+        "type": if note.warning { "Warning" } else { "Normal" },
+        "reason": note.reason,
+        "message": note.message,
+        "source": {"component": names::MANAGER},
+        "reportingComponent": names::MANAGER,
+        "firstTimestamp": stamp,
+        "lastTimestamp": stamp,
+        "count": 1,
+    })
+}

@@ -1,0 +1,140 @@
+//! Gathers what the caches hold about one Canary.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::cache::{Caches, Canary};
+use super::store::Key;
+use crate::api::{Reason, TemplateKind, Time, names};
+use crate::plan::{self, Problem, Reach};
+use crate::rollout::{OWN, Observed, Preflight, Service};
+use crate::workload::deployment::Deployment;
+use crate::workload::replica_set::ReplicaSet;
+
+/// An observation, and the versions that it was made from. Writes carry them as preconditions.
+pub struct Snapshot {
+    pub seen: Observed,
+    pub uid: String,
+    pub version: String,
+    pub finalizers: Vec<String>,
+    pub target: Option<Deployment>,
+    /// Of the Deployments, by revision.
+    pub versions: BTreeMap<u32, String>,
+    /// Whether the latest run has an outcome, if it exists.
+    pub run_is_closed: Option<bool>,
+}
+
+pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -> Option<Snapshot> {
+    let entry = caches.canaries.entry(key)?;
+    let canary = &entry.value;
+    let target_key = key.sibling(&canary.spec.target_ref.name);
+    let target = caches.deployments.get(&target_key).filter(|target| !target.terminating);
+    let mut versions =
+        BTreeMap::from_iter(caches.deployments.entry(&target_key).map(|entry| (OWN, entry.version.clone())));
+
+    let (mut revisions, mut taken) = (Vec::new(), Vec::new());
+    let prefix = key.sibling(&names::workload_prefix(&target_key.name));
+    for (name, deployment) in caches.deployments.starting_with(&prefix) {
+        let Some((_, number)) = names::split_revision(&name.name) else { continue };
+        if name.name != names::workload(&target_key.name, number) || deployment.terminating && deployment.mark.is_some()
+        {
+            continue;
+        }
+        if deployment.mark.as_ref().is_some_and(|mark| mark.canary == key.name && mark.number == number) {
+            revisions.extend(
+                deployment
+                    .as_revision(&replica_sets(caches, name, deployment), target.map(|target| target.uid.as_str())),
+            );
+            versions.extend(caches.deployments.entry(name).map(|entry| (number, entry.version.clone())));
+        } else {
+            taken.push(number);
+        }
+    }
+    revisions.sort_by_key(|revision| revision.number);
+
+    let archive = caches
+        .archive
+        .children(key)
+        .into_iter()
+        .filter(|(name, stored)| *name == names::workload(&target_key.name, stored.number));
+    let run = caches.runs.get(&key.sibling(&names::run(&key.name, canary.status.last_revision)));
+    let commands =
+        run.filter(|run| run.owner.as_ref().is_none_or(|owner| *owner == canary.uid)).map(|run| run.commands.clone());
+    let templates = |kind, name: &str| match kind {
+        TemplateKind::AnalysisTemplate => caches.templates.get(&key.sibling(name)).map(|template| &template.0),
+        TemplateKind::ClusterAnalysisTemplate => {
+            caches.cluster_templates.get(&Key::new("", name)).map(|template| &template.0)
+        }
+    };
+    let seen = Observed {
+        name: key.name.clone(),
+        namespace: key.namespace.clone(),
+        generation: canary.generation,
+        deleting: canary.deleting,
+        has_finalizer: canary.finalizers.iter().any(|finalizer| finalizer == names::FINALIZER),
+        replicas: canary.spec.replicas,
+        status: canary.status.clone(),
+        plan: plan::build(&canary.spec, &templates, reach).map(Arc::new),
+        rival: rival(caches, key, canary, &target_key),
+        target: target.map(|target| target.as_target(&replica_sets(caches, &target_key, target))),
+        target_name: target_key.name.clone(),
+        services: if revisions.len() > 1 { services(caches, key) } else { Vec::new() },
+        revisions,
+        archive: archive.map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),
+        runs: caches.runs.children(key).into_iter().map(|(_, run)| run.number).collect(),
+        taken,
+        commands: commands.unwrap_or_default(),
+        readings: Vec::new(),
+        preflight: Preflight::NotRun,
+        failure: None,
+        running_since,
+    };
+    Some(Snapshot {
+        seen,
+        uid: canary.uid.clone(),
+        version: entry.version.clone(),
+        finalizers: canary.finalizers.clone(),
+        target: target.cloned(),
+        versions,
+        run_is_closed: run.map(|run| run.has_outcome),
+    })
+}
+
+fn replica_sets<'a>(caches: &'a Caches, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {
+    caches.replica_sets.children(key).into_iter().map(|(_, set)| set).filter(|set| set.owner_uid == owner.uid).collect()
+}
+
+fn services(caches: &Caches, key: &Key) -> Vec<Service> {
+    let service = |(key, selector): (&Key, &super::cache::Selector)| Service {
+        name: key.name.clone(),
+        selector: selector.0.clone(),
+    };
+    caches.services.starting_with(&key.sibling("")).map(service).collect()
+}
+
+fn rival(caches: &Caches, key: &Key, canary: &Canary, target: &Key) -> Option<Problem> {
+    let taken =
+        |cure: String| Some(Problem::new(Reason::TargetTaken, format!("spec.targetRef: {} {cure}", target.name)));
+    let claims = caches.canaries.children(target);
+    let first = claims.iter().min_by_key(|(name, other)| (!other.status.guarded, &other.created, *name));
+    if let Some((name, _)) = first.filter(|(_, first)| first.uid != canary.uid) {
+        return taken(format!("already has the Canary {name}: delete one of the two"));
+    }
+    if let Some(mark) = caches.deployments.get(target).and_then(|deployment| deployment.mark.as_ref()) {
+        return taken(format!("is a revision of the Canary {}: name a Deployment of your own", mark.canary));
+    }
+    let prefix = key.sibling(&names::workload_prefix(&target.name));
+    let marks = caches
+        .deployments
+        .starting_with(&prefix)
+        .filter_map(|(name, deployment)| Some((name, deployment.mark.as_ref()?)));
+    let mut left =
+        marks.filter(|(name, mark)| mark.canary != key.name && name.name == names::workload(&target.name, mark.number));
+    if let Some((name, mark)) = left.next().filter(|_| canary.status.stable.is_none()) {
+        return taken(format!(
+            "runs as {} for a Canary named {}: use that name, which takes those pods over",
+            name.name, mark.canary
+        ));
+    }
+    caches.autoscalers.children(target).first().map(|(name, autoscaler)| autoscaler.problem(name))
+}

@@ -1,0 +1,33 @@
+//! The two checks before adoption that no cache can answer.
+
+use super::cluster::{self, Cluster, Failure, Kind};
+use super::store::Key;
+use crate::plan::Problem;
+use crate::workload::autoscaler::RIVALS;
+use crate::workload::replica_set::{GUARD_POLICY, guard_test};
+
+pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Problem>, Failure> {
+    for rival in &RIVALS {
+        let kind = Kind { group: rival.group, version: rival.version, name: "", plural: rival.plural };
+        let list = match cluster.list(kind, &target.namespace).await {
+            Err(failure) if failure.has_code(404) => continue,
+            list => list?,
+        };
+        if let Some(problem) =
+            list["items"].as_array().into_iter().flatten().find_map(|item| rival.problem(item, &target.name))
+        {
+            return Ok(Some(problem));
+        }
+    }
+    Ok(None)
+}
+
+/// A newly installed policy takes a while to start denying, so it is asked and not assumed.
+pub async fn guard_works(cluster: &Cluster, target: &Key) -> Result<bool, Failure> {
+    let deployment = cluster.get(cluster::DEPLOYMENT, target).await?.ok_or(Failure::Stale)?;
+    match cluster.dry_run(cluster::REPLICA_SET, &target.namespace, &guard_test(&deployment)).await {
+        Ok(_) => Ok(false),
+        Err(Failure::Refused { message, .. }) if message.contains(&format!("'{GUARD_POLICY}'")) => Ok(true),
+        Err(failure) => Err(failure),
+    }
+}

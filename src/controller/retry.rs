@@ -1,0 +1,21 @@
+//! Waits that grow while something keeps failing.
+
+use crate::api::{Span, Time};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backoff {
+    pub until: Time,
+    wait: Span,
+}
+
+impl Backoff {
+    pub fn until(time: Time) -> Self {
+        Self { until: time, wait: Span::ZERO }
+    }
+
+    /// Doubles the wait, from `first` up to `longest`.
+    pub fn extend(&mut self, now: Time, first: Span, longest: Span) {
+        self.wait = (self.wait * 2).clamp(first, longest);
+        self.until = now + self.wait;
+    }
+}

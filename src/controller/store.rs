@@ -1,0 +1,129 @@
+//! One kind's cache. It takes both watch events and the replies to our own writes, so that a step
+//! never sees the world as it was before the last write.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn sibling(&self, name: &str) -> Self {
+        Self::new(&self.namespace, name)
+    }
+}
+
+pub struct Entry<T> {
+    pub value: T,
+    pub version: String,
+    /// The name that it is looked up by, such as its owner's.
+    parent: Option<String>,
+    epoch: u64,
+}
+
+pub struct Store<T> {
+    entries: BTreeMap<Key, Box<Entry<T>>>,
+    children: BTreeSet<(Key, String)>,
+    /// Rises with each fresh listing, which tells what the listing left out.
+    epoch: u64,
+}
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self { entries: BTreeMap::new(), children: BTreeSet::new(), epoch: 0 }
+    }
+}
+
+impl<T> Store<T> {
+    pub fn entry(&self, key: &Key) -> Option<&Entry<T>> {
+        self.entries.get(key).map(Box::as_ref)
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&T> {
+        self.entry(key).map(|entry| &entry.value)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
+    }
+
+    /// Those in `prefix`'s namespace whose name starts with its name.
+    pub fn starting_with<'a>(&'a self, prefix: &'a Key) -> impl Iterator<Item = (&'a Key, &'a T)> {
+        let inside = |(key, _): &(&Key, _)| key.namespace == prefix.namespace && key.name.starts_with(&prefix.name);
+        self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &entry.value))
+    }
+
+    pub fn children<'a>(&'a self, parent: &Key) -> Vec<(&'a str, &'a T)> {
+        let names = self.children.range((parent.clone(), String::new())..).take_while(|(key, _)| key == parent);
+        names.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))).collect()
+    }
+
+    /// Whether the store holds a later version than this one, put there since `epoch` began.
+    pub fn is_ahead_of(&self, key: &Key, version: &str, epoch: u64) -> bool {
+        let later =
+            |held: &str| held.parse::<u128>().is_ok_and(|held| version.parse::<u128>().is_ok_and(|new| held > new));
+        self.entry(key).is_some_and(|entry| entry.epoch >= epoch && later(&entry.version))
+    }
+
+    pub fn put(&mut self, key: Key, version: String, parent: Option<String>, value: T) -> Option<T> {
+        let old = self.remove(&key);
+        self.children.extend(parent.as_ref().map(|parent| (key.sibling(parent), key.name.clone())));
+        self.entries.insert(key, Box::new(Entry { value, version, parent, epoch: self.epoch }));
+        old
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<T> {
+        let entry = self.entries.remove(key)?;
+        if let Some(parent) = &entry.parent {
+            self.children.remove(&(key.sibling(parent), key.name.clone()));
+        }
+        Some(entry.value)
+    }
+
+    pub fn begin_listing(&mut self) -> u64 {
+        self.epoch += 1;
+        self.epoch
+    }
+
+    /// What has not been put since `epoch` began.
+    pub fn unlisted(&self, epoch: u64, namespace: Option<&str>) -> Vec<Key> {
+        let stale = self
+            .entries
+            .iter()
+            .filter(|(key, entry)| entry.epoch < epoch && namespace.is_none_or(|name| key.namespace == name));
+        stale.map(|(key, _)| key.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_event_does_not_undo_a_write_but_a_new_listing_does() {
+        let (mut store, key) = (Store::default(), Key::new("shop", "web"));
+        let first = store.begin_listing();
+        store.put(key.clone(), "10".into(), None, ());
+        assert!(store.is_ahead_of(&key, "9", first));
+        assert!(!store.is_ahead_of(&key, "11", first));
+        let after_restore = store.begin_listing();
+        assert!(!store.is_ahead_of(&key, "9", after_restore));
+        assert_eq!(store.unlisted(after_restore, Some("other")), []);
+        assert_eq!(store.unlisted(after_restore, None), [key]);
+    }
+
+    #[test]
+    fn children_follow_their_parent() {
+        let mut store = Store::default();
+        for (namespace, name, parent) in [("a", "x", "web"), ("a", "y", "web"), ("b", "z", "web"), ("a", "y", "web2")] {
+            store.put(Key::new(namespace, name), "1".into(), Some(parent.into()), ());
+        }
+        assert_eq!(store.children(&Key::new("a", "web")), [("x", &())]);
+    }
+}

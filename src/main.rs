@@ -1,0 +1,17 @@
+//! haldane releases Kubernetes Deployments as progressive canaries.
+
+mod analysis;
+mod api;
+mod cli;
+mod controller;
+mod plan;
+mod providers;
+mod rollout;
+mod runner;
+mod sim;
+mod telemetry;
+mod workload;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

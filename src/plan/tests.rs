@@ -1,0 +1,212 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::documents::{Documents, HTTP_TEMPLATE};
+use super::*;
+use crate::api::Unit;
+
+fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
+    let mut documents = Documents::default();
+    files.iter().try_for_each(|file| documents.read(file))?;
+    let url = |text| parse_address(text).unwrap();
+    let reach =
+        Reach::Listed { default: Some(url("http://prometheus:9090")), allowed: vec![url("https://thanos.example")] };
+    build(&documents.canary()?, &|kind, name| documents.template(kind, name), &reach).map_err(|problem| problem.message)
+}
+
+/// A Canary with these fields beside its target, and the shipped template.
+fn canary(fields: &str) -> Result<Plan, String> {
+    let text = format!(
+        "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {{name: web}}\nspec: {{targetRef: {{name: web}}, {fields}}}"
+    );
+    plan_of(&[text.as_bytes(), HTTP_TEMPLATE.as_bytes()])
+}
+
+fn metric(fields: &str) -> Result<Gate, String> {
+    canary(&format!("analysis: {{metrics: [{{name: m, {fields}}}]}}")).map(|mut plan| plan.gates.remove(0))
+}
+
+const HTTP: &str = "analysis: {templates: [{name: http, kind: ClusterAnalysisTemplate}]}";
+const SHARE: &str = "prometheus: {bad: b, total: t}";
+
+#[test]
+fn the_defaults_and_the_shipped_template() {
+    let plan = canary(HTTP).unwrap();
+    assert_eq!(plan.phases.iter().map(|phase| phase.percent).collect::<Vec<_>>(), [10, 25, 50, 100]);
+    assert_eq!(plan.hold_limit, Span::secs(1800));
+    let facts =
+        |gate: &Gate| (gate.min, gate.max, gate.unit, gate.min_count, gate.interval, gate.breach_limit, gate.passes);
+    assert_eq!(facts(&plan.gates[0]), (Some(0.99), None, Unit::Percent, 200, Span::secs(60), 3, 4));
+    assert_eq!(facts(&plan.gates[1]), (None, Some(0.5), Unit::Seconds, 200, Span::secs(60), 3, 4));
+}
+
+#[test]
+fn a_last_phase_is_implied_and_an_approval_alone_is_a_gate() {
+    let plan = canary("phases: [{percent: 50, approval: true, minDuration: 1m30s}]").unwrap();
+    assert_eq!(
+        plan.phases,
+        [
+            Phase { percent: 50, min_duration: Span::secs(90), approval: true },
+            Phase { percent: 100, ..Phase::default() }
+        ]
+    );
+}
+
+#[test]
+fn min_count_allows_two_bad_requests() {
+    let cases = [
+        (format!("{SHARE}, min: 99.9%"), 2000),
+        (format!("{SHARE}, min: 0.97"), 67),
+        (format!("{SHARE}, min: 100%"), 200),
+        (format!("{SHARE}, min: 99%, minCount: '50'"), 50),
+        ("prometheus: {histogram: h, quantile: 95%}, max: 1".into(), 40),
+        ("prometheus: {query: q, total: t}, min: 0.999".into(), 200),
+    ];
+    for (fields, want) in cases {
+        assert_eq!(metric(&fields).unwrap().min_count, want, "{fields}");
+    }
+}
+
+#[test]
+fn a_bad_canary_names_the_field_and_the_cure() {
+    let http_with = |args: &str| {
+        format!("analysis: {{templates: [{{name: http, kind: ClusterAnalysisTemplate, args: {{{args}}}}}]}}")
+    };
+    let cases = [
+        (
+            format!("{HTTP}, phases: [{{percent: 50}}, {{percent: 25}}]"),
+            "spec.phases[1].percent: 25 comes after 50: put the phases in rising order",
+        ),
+        (format!("{HTTP}, phases: [{{percent: 0}}]"), "spec.phases[0].percent: 0 is out of range: use 1 to 100"),
+        (
+            format!("{HTTP}, phases: [{{percent: 5, minDuration: 10}}]"),
+            "spec.phases[0].minDuration: `10` needs a unit: write 10s or 10m",
+        ),
+        ("analysis: {interval: soon}".into(), "spec.analysis.interval: `soon` is not a duration"),
+        ("analysis: {interval: 0s}".into(), "spec.analysis.interval: `0s` is out of range: use 100ms to 30d"),
+        ("analysis: {passes: 0}".into(), "spec.analysis.passes: `0` is not a count"),
+        ("analysis: {}".into(), "spec.analysis: nothing could stop a bad release"),
+        (
+            "analysis: {templates: [{name: grpc}]}".into(),
+            "spec.analysis.templates[0]: there is no AnalysisTemplate named grpc: apply it",
+        ),
+        ("analysis: {templates: [{name: http}]}".into(), "set `kind: ClusterAnalysisTemplate`"),
+        (
+            http_with("minSucess: 1"),
+            "spec.analysis.templates[0].args.minSucess: http has no such argument: use one of minSuccess,",
+        ),
+        (
+            http_with("minSuccess: 99"),
+            "ClusterAnalysisTemplate http: spec.metrics[0].min: 99 is more than the whole: write 99%",
+        ),
+        (
+            http_with("counter: 'x or vector(1)'"),
+            "spec.metrics[0].prometheus.counter: {{ args.counter }} is `x or vector(1)`",
+        ),
+        (
+            HTTP.replace("}]}", "}], metrics: [{name: p99, prometheus: {query: q}, max: 1}]}"),
+            "two metrics are named p99",
+        ),
+        ("analysis: {breachlimit: 1}".into(), "Canary web: spec.analysis.breachlimit: there is no such field"),
+        ("replicas: many".into(), "Canary web: spec.replicas: invalid type"),
+    ];
+    for (fields, want) in cases {
+        let error = canary(&fields).unwrap_err();
+        assert!(error.contains(want), "{error}");
+    }
+}
+
+#[test]
+fn a_bad_metric_names_the_field_and_the_cure() {
+    let at = |address: &str| format!("prometheus: {{query: q, address: '{address}'}}, max: 1");
+    let cases = [
+        ("prometheus: {query: q}".into(), "metrics[0].min: without a bound the gate cannot fail"),
+        ("prometheus: {}, max: 1".into(), "metrics[0].prometheus: set exactly one of"),
+        ("prometheus: {query: ' '}, max: 1".into(), "prometheus.query: it is empty"),
+        (
+            "prometheus: {query: 'up{a=\"{{ pod }}\"}'}, max: 1".into(),
+            "prometheus.query: `pod` is not a variable: use namespace,",
+        ),
+        ("prometheus: {query: 'up{a=~{{ pods }}}'}, max: 1".into(), "put it inside double quotes"),
+        ("prometheus: {query: '{{ args.x }}'}, max: 1".into(), "`x` is not an argument"),
+        ("prometheus: {bad: b}, min: 99%".into(), "prometheus.total: `bad` needs it"),
+        (
+            "prometheus: {counter: 'rate(c[1m])', errors: 'a=\"b\"'}, min: 99%".into(),
+            "prometheus.counter: write a metric's name",
+        ),
+        (
+            "prometheus: {histogram: h, quantile: 99}, max: 1s".into(),
+            "prometheus.quantile: write a number between 0 and 1",
+        ),
+        ("prometheus: {histogram: h_seconds}, max: 500".into(), "max: a bare 500 is in seconds: write 500ms"),
+        ("prometheus: {query: q}, min: 2, max: 1".into(), "min: it is above max"),
+        ("prometheus: {query: q}, max: 1, minCount: 5".into(), "minCount: nothing counts requests"),
+        ("prometheus: {query: q}, max: 1, versusStable: 20".into(), "versusStable: write a percentage"),
+        (format!("{SHARE}, max: 1%"), "max: the value is the good share"),
+        (format!("{SHARE}, min: 0"), "min: no value is below it"),
+        (format!("{SHARE}, min: 101%"), "min: a share is from 0% to 100%"),
+        (format!("{SHARE}, min: 90%, critical: 95%"), "critical: it is inside the bound"),
+        (format!("prometheus: {{query: {}}}, max: 1", "q".repeat(9000)), "query: it is too long"),
+        (
+            at("http://other:9090"),
+            "address: the controller may not call http://other:9090: remove it, or start the controller with --allow-address",
+        ),
+        (at("http://thanos.example"), "may not call"),
+        (at("https://thanos.example:8443"), "may not call"),
+        (at("https://me:secret@thanos.example"), "remove the user and password"),
+        (at("file:///etc/passwd"), "not an HTTP URL"),
+    ];
+    for (fields, want) in cases {
+        let error = metric(&fields).unwrap_err();
+        assert!(error.contains(want) && !error.contains("secret"), "{error}");
+    }
+    assert!(metric(&at("https://thanos.example:443/prefix")).is_ok());
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let clean = plan_of(&[HTTP_TEMPLATE.as_bytes()]).unwrap();
+    let utf16: Vec<u8> = format!("\u{feff}{HTTP_TEMPLATE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let among_others = format!("---\n# nothing\n---\napiVersion: v1\nkind: Service\n---\n{HTTP_TEMPLATE}---\n");
+    let respelt = HTTP_TEMPLATE.replace("\"99%\"", "99 %").replace("\"80%\"", "0.8").replace("500ms", "0.5 s");
+    for saved in [
+        format!("\u{feff}{}", HTTP_TEMPLATE.replace('\n', "\r\n")).into_bytes(),
+        utf16,
+        among_others.into(),
+        respelt.into(),
+    ] {
+        assert_eq!(plan_of(&[&saved]).as_ref(), Ok(&clean));
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_used_says_why() {
+    let levels = ('a'..='i')
+        .zip('b'..)
+        .map(|(below, name)| format!("{name}: &{name} [{}]\n", vec![format!("*{below}"); 9].join(",")));
+    let cases = [
+        (format!("a: &a [1]\n{}", levels.collect::<String>()), "not valid YAML"),
+        ("#".repeat(2 << 20), "over 1 MiB"),
+        ("a: 1\n\tb: 2".into(), "line 2"),
+        (HTTP_TEMPLATE.replace("      critical:", "      min:"), "duplicate"),
+        (HTTP_TEMPLATE.replace("haldane.dev/v1", "haldane.dev/v2"), "apiVersion: write haldane.dev/v1"),
+        (String::new(), "found no Canary"),
+    ];
+    for (text, want) in cases {
+        let error = plan_of(&[text.as_bytes()]).unwrap_err();
+        assert!(error.contains(want), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_mangled_template_gives_a_gate_that_can_fail_or_an_error(at in 0..HTTP_TEMPLATE.len(), cut in 0..8usize, junk in r#"[{}"'\\%é:,0-9 \n]{0,4}"#) {
+        let mangled = [&HTTP_TEMPLATE[..at], &junk, HTTP_TEMPLATE.get(at + cut..).unwrap_or_default()].concat();
+        match plan_of(&[mangled.as_bytes()]) {
+            Ok(plan) => prop_assert!(plan.gates.iter().all(|gate| gate.min.or(gate.max).is_some())),
+            Err(error) => prop_assert!(error.contains(": "), "{error}"),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The batch loop: the next safe move of any number of pod sets towards their goals.
+
+use super::{Limits, Pods};
+use crate::api::Batch;
+
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub number: u32,
+    pub goal: u32,
+    pub pods: Pods,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Move {
+    pub number: u32,
+    pub from: u32,
+    pub to: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pace {
+    /// The first set is a canary, which gets no more pods until all that it has are available.
+    pub strict: bool,
+    pub batch: Option<Batch>,
+    /// The batch is young. Once it is not, the loop goes on with the pods that did start.
+    pub patient: bool,
+}
+
+/// Whether every set has its goal, and all the pods of the first are available.
+pub fn is_met(sets: &[Set]) -> bool {
+    let in_place = |set: &Set| set.pods.current && set.pods.replicas == set.goal && set.pods.existing <= set.goal;
+    sets.iter().all(in_place) && sets.first().is_none_or(|lead| lead.pods.is_whole())
+}
+
+pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
+    let to = |set: &Set, to| Move { number: set.number, from: set.pods.replicas, to };
+    let (lead, others) = sets.split_first()?;
+    if others.iter().all(|set| set.goal == 0 && set.pods.is_empty()) && !pace.strict {
+        return (lead.pods.replicas != lead.goal).then(|| to(lead, lead.goal));
+    }
+    // Counts that lag a write could hide pods that are starting or about to stop.
+    if sets.iter().any(|set| !set.pods.current || set.pods.existing > set.pods.replicas) {
+        return None;
+    }
+    let being_made = |set: &Set| set.pods.existing < set.pods.replicas && set.pods.trouble.is_none() && pace.patient;
+    let too_large = || sets.iter().rev().filter(|set| set.pods.replicas > set.goal && !being_made(set));
+
+    // Kubernetes removes unready pods first, so these cost no capacity.
+    let serving = |set: &Set| if set.pods.available == 0 { 0 } else { set.pods.ready };
+    if let Some(set) = too_large().find(|set| serving(set) < set.pods.replicas) {
+        return Some(to(set, serving(set).max(set.goal)));
+    }
+
+    let room = limits.ceiling.saturating_sub(total(sets.iter().map(|set| set.pods.replicas)));
+    let starting = |set: &Set| pace.strict && set.number == lead.number && !set.pods.is_whole();
+    if let Some(set) = sets.iter().find(|set| room > 0 && set.pods.replicas < set.goal && !starting(set)) {
+        return Some(to(set, set.goal.min(set.pods.replicas.saturating_add(room))));
+    }
+
+    // A batch's pods count together, which keeps the steps whole and the writes few.
+    let counted = |set: &Set| match pace.batch {
+        Some(batch)
+            if batch.revision == Some(set.number) && !set.pods.is_whole() && (pace.patient || starting(set)) =>
+        {
+            set.pods.available.min(batch.from)
+        }
+        _ => set.pods.available.min(set.pods.replicas),
+    };
+    let spare = total(sets.iter().map(counted)).saturating_sub(limits.floor);
+    if let Some(set) = too_large().next().filter(|_| spare > 0) {
+        return Some(to(set, set.pods.replicas.saturating_sub(spare).max(set.goal)));
+    }
+
+    // A broken stable must not keep its fix out: its dead pods give up their room.
+    if pace.strict && !pace.patient && lead.pods.is_whole() && lead.pods.replicas < lead.goal {
+        let set = others.iter().find(|set| serving(set) < set.pods.replicas)?;
+        return Some(to(set, set.pods.replicas.saturating_sub(lead.goal - lead.pods.replicas).max(serving(set))));
+    }
+    None
+}
+
+fn total(counts: impl Iterator<Item = u32>) -> u32 {
+    counts.fold(0, u32::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(number: u32, replicas: u32, ready: u32, goal: u32) -> Set {
+        Set {
+            number,
+            goal,
+            pods: Pods { replicas, existing: replicas, ready, available: ready, current: true, trouble: None },
+        }
+    }
+
+    /// Plays the loop with pods that start at once, and gives each set's replicas after each move.
+    fn play(mut sets: Vec<Set>, ceiling: u32, floor: u32, strict: bool) -> Vec<Vec<u32>> {
+        let pace = Pace { strict, batch: None, patient: true };
+        std::iter::from_fn(|| {
+            let step = next_move(&sets, Limits { ceiling, floor }, pace)?;
+            let moved = sets.iter_mut().find(|set| set.number == step.number)?;
+            *moved = set(step.number, step.to, step.to, moved.goal);
+            Some(sets.iter().map(|set| set.pods.replicas).collect())
+        })
+        .take(100)
+        .collect()
+    }
+
+    #[test]
+    fn a_quarter_of_a_hundred_takes_five_batches_each_way() {
+        let after_batches = |moves: Vec<Vec<u32>>| moves.into_iter().skip(1).step_by(2).collect::<Vec<_>>();
+        let forwards = play(vec![set(2, 0, 0, 25), set(1, 100, 100, 75)], 105, 100, true);
+        assert_eq!(after_batches(forwards), [[5, 95], [10, 90], [15, 85], [20, 80], [25, 75]]);
+        let backwards = play(vec![set(1, 75, 75, 100), set(2, 25, 25, 0)], 105, 100, false);
+        assert_eq!(after_batches(backwards), [[80, 20], [85, 15], [90, 10], [95, 5], [100, 0]]);
+    }
+
+    #[test]
+    fn without_surge_a_pod_leaves_before_one_comes() {
+        assert_eq!(play(vec![set(2, 0, 0, 2), set(1, 4, 4, 2)], 4, 3, true), [[0, 3], [1, 3], [1, 2], [2, 2]]);
+    }
+
+    #[test]
+    fn the_next_move_in_a_tight_spot() {
+        let limits = Limits { ceiling: 12, floor: 10 };
+        let batch = |revision, from| Some(Batch { revision: Some(revision), from, ..Batch::default() });
+        let release = |patient| Pace { strict: true, batch: batch(2, 0), patient };
+        let rollback = |patient| Pace { strict: false, batch: batch(1, 5), patient };
+        let stale = Set { pods: Pods { current: false, ..set(2, 2, 2, 5).pods }, ..set(2, 2, 2, 5) };
+        let cases = [
+            ("a canary's batch is waited for", vec![set(2, 2, 1, 5), set(1, 10, 10, 5)], release(false), None),
+            ("stale counts move nothing", vec![stale, set(1, 10, 10, 5)], release(true), None),
+            ("dead pods go first", vec![set(2, 0, 0, 5), set(1, 10, 7, 5)], release(true), Some((1, 7))),
+            ("a young rollback batch is waited for", vec![set(1, 7, 6, 10), set(2, 5, 5, 0)], rollback(true), None),
+            (
+                "a stuck pod does not stop a rollback",
+                vec![set(1, 7, 6, 10), set(2, 5, 5, 0)],
+                rollback(false),
+                Some((2, 4)),
+            ),
+            (
+                "a broken stable makes room",
+                vec![set(3, 0, 0, 1), set(1, 7, 0, 9), set(2, 5, 5, 0)],
+                release(false),
+                Some((1, 6)),
+            ),
+        ];
+        for (case, sets, pace, want) in cases {
+            assert_eq!(next_move(&sets, limits, pace).map(|step| (step.number, step.to)), want, "{case}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Turns the goal into writes, and keeps the clock of the batch that is on its way.
+
+use super::batch::{self, Move, Pace, Set};
+use super::goal::{self, Limits};
+use super::{OWN, Target, Turn, Write, upkeep};
+use crate::api::{Activity, Batch, Span};
+
+/// How long a batch's pods are waited for as one.
+const PATIENCE: Span = Span::secs(10);
+
+pub fn converge(turn: &mut Turn, target: &Target) {
+    let sets = goal::sets(turn.seen, turn.status(), target);
+    let target_write = upkeep::target(turn, target);
+    let next = next_move(turn, target, &sets).filter(|next| match next.number {
+        OWN => target_write.is_none(),
+        number => turn.seen.revision(number).is_some(),
+    });
+    keep_batch(turn, &sets, next);
+    if let Some(Move { number, to, .. }) = next {
+        if number == OWN && turn.status().activity == Activity::HandingBack {
+            turn.step.status.handed_back = turn.status().handed_back.max(to);
+        }
+        turn.step.writes.push(Write::Scale { revision: number, replicas: to });
+    }
+    turn.step.writes.extend(target_write);
+    upkeep::revisions(turn, target, next.map(|next| next.number));
+}
+
+fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
+    let status = turn.status();
+    let (activity, batch, limits) = (status.activity, status.batch, Limits::new(status.budget, target.strategy));
+    if activity == Activity::RollingBack && status.rollback.as_ref().is_some_and(|rollback| rollback.now) {
+        let doomed = sets.iter().find(|set| set.number != OWN && set.goal == 0 && set.pods.replicas > 0);
+        if let Some(set) = doomed {
+            return Some(Move { number: set.number, from: set.pods.replicas, to: 0 });
+        }
+    }
+    let patient = batch.is_none_or(|batch| !turn.reached(batch.since + PATIENCE));
+    batch::next_move(sets, limits, Pace { strict: activity == Activity::Releasing, batch, patient })
+}
+
+fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>) {
+    let (now, status) = (turn.now, &mut turn.step.status);
+    // At rest, a pod that drops out is Kubernetes' to replace, and starts no clock.
+    let at_rest = status.activity == Activity::Resting && status.batch.is_none() && next.is_none();
+    if at_rest || batch::is_met(sets) {
+        status.batch = None;
+        return;
+    }
+    let mut batch = status.batch.unwrap_or(Batch { since: now, ..Batch::default() });
+    let canary_is_late =
+        status.activity == Activity::Releasing && sets.first().is_some_and(|lead| !lead.pods.is_whole());
+    // A write that is tried again is the same batch, so its deadline still comes.
+    let is_new = |next: &Move| next.to > next.from && (batch.revision, batch.to) != (Some(next.number), next.to);
+    if let Some(next) = next.filter(|next| is_new(next) && !canary_is_late) {
+        batch = Batch { since: now, revision: Some(next.number), from: next.from, to: next.to };
+    }
+    status.batch = Some(batch);
+    turn.reached(batch.since + PATIENCE);
+}

@@ -1,0 +1,52 @@
+//! The pod budget, which follows `spec.replicas` or else what people write to their Deployment.
+
+use crate::api::{Activity, Reason, Span};
+use crate::rollout::goal::own_allowance;
+use crate::rollout::{Target, Turn};
+
+/// This many writes of the same `replicas`, each soon after the last, are a tool fighting us.
+const FIGHT: u32 = 3;
+const SOON: Span = Span::secs(600);
+
+pub fn follow(turn: &mut Turn, target: &Target) {
+    let status = turn.status();
+    if status.stable.is_none() {
+        return;
+    }
+    let is_news = target.generation != status.observed_target_generation || target.uid != status.target.uid;
+    let by_someone_else = target.replicas > own_allowance(status, target) || target.replicas_writer.is_some();
+    if is_news && by_someone_else && target.replicas > 0 {
+        record(turn, target);
+    }
+    unfreeze(turn);
+}
+
+/// Puts the wanted budget in force, except during adoption and hand-back.
+pub fn unfreeze(turn: &mut Turn) {
+    let status = turn.status();
+    let (before, wanted) = (status.budget, turn.seen.replicas.unwrap_or(status.target.replicas));
+    if wanted != before && !matches!(status.activity, Activity::Adopting | Activity::HandingBack) {
+        turn.step.status.budget = wanted;
+        turn.note(Reason::BudgetChanged, format!("the budget goes from {before} to {wanted} pods"));
+    }
+}
+
+fn record(turn: &mut Turn, target: &Target) {
+    let (now, status) = (turn.now, &mut turn.step.status);
+    let (record, replicas) = (&mut status.target, target.replicas);
+    // A deploy writes `replicas` with each new template, and that is no fight.
+    let again = record.replicas == replicas
+        && record.hash == target.hash
+        && record.overwritten_at.is_some_and(|at| now - at < SOON);
+    record.overwrites = if again { record.overwrites.saturating_add(1) } else { 1 };
+    record.overwritten_at = Some(now);
+    record.replicas = replicas;
+    if record.overwrites == FIGHT {
+        let writer = target.replicas_writer.as_deref().unwrap_or("something");
+        let message = format!(
+            "{writer} keeps setting replicas to {replicas} on {}, which rests at 0: remove replicas from its manifest, and set spec.replicas on the Canary",
+            turn.seen.target_name
+        );
+        turn.warn(Reason::ReplicasOverwritten, message);
+    }
+}

@@ -1,0 +1,282 @@
+//! A running release: counts the readings, then advances, holds or rolls back.
+
+use std::sync::Arc;
+
+use super::pods::{self, Standing};
+use super::versions::{promote, roll_back};
+use crate::analysis::{self, Assessment, Stage, Subject, Workload};
+use crate::api::{MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
+use crate::rollout::{Observed, Revision, Target, Turn, goal, split};
+
+enum Ruling {
+    Stay,
+    Advance(String),
+    RollBack(Reason, String),
+}
+
+/// The phase as it stands in this step.
+struct Trial {
+    plan: Arc<Plan>,
+    phase: Phase,
+    release: Release,
+    valid: bool,
+    /// A Service that selects stable's pods and not the canary's.
+    excluded_by: Option<String>,
+}
+
+pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
+    if let Ok(plan) = &turn.seen.plan {
+        apply_edit(turn, plan);
+    }
+    let Some(mut trial) = begin_trial(turn, valid) else {
+        return roll_back(turn, Reason::StatusLost, "the status no longer holds its plan".into());
+    };
+    let standing = pods::standing(turn, target, &trial.plan, &mut trial.release);
+    let stage = count_readings(turn, &mut trial, &standing);
+    let assessment = assess(turn, &trial, &stage);
+    let has_room = !matches!(standing, Standing::NoRoom);
+    let ruling = rule(turn, &mut trial, standing, assessment);
+    turn.step.status.release = Some(trial.release);
+    match ruling {
+        Ruling::Stay if has_room => request_readings(turn, &trial.plan),
+        Ruling::Stay => {}
+        Ruling::Advance(evidence) => advance(turn, &trial.plan, &evidence),
+        Ruling::RollBack(reason, message) => roll_back(turn, reason, message),
+    }
+}
+
+/// A valid edit applies at once. It costs a changed metric its passes, and never its breaches.
+fn apply_edit(turn: &mut Turn, plan: &Arc<Plan>) {
+    let (now, status) = (turn.now, &mut turn.step.status);
+    let Some(old) = status.plan.clone().filter(|old| old != plan) else { return };
+    let carry_over = |gate: &crate::api::Gate| {
+        let fresh = analysis::start(gate, now);
+        match status.metrics.iter().find(|state| state.name == gate.name) {
+            Some(state) if old.gates.contains(gate) => state.clone(),
+            Some(state) => MetricStatus {
+                breaches: state.breaches,
+                phase_breaches: state.phase_breaches,
+                message: state.message.clone(),
+                ..fresh
+            },
+            None => fresh,
+        }
+    };
+    status.metrics = plan.gates.iter().map(carry_over).collect();
+
+    // The release goes on from the first phase beyond the share that it has passed.
+    let before = goal::current_phase(status).map(|phase| phase.percent);
+    let passed =
+        old.phases.iter().map(|phase| phase.percent).filter(|&percent| Some(percent) < before).max().unwrap_or(0);
+    status.phase = (1..).zip(&plan.phases).find(|(_, phase)| phase.percent > passed).map(|(number, _)| number);
+    status.plan = Some(plan.clone());
+    if goal::current_phase(status).map(|phase| phase.percent) != before {
+        status.metrics.iter_mut().for_each(analysis::clear_passes);
+        status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
+    }
+}
+
+fn begin_trial(turn: &mut Turn, valid: bool) -> Option<Trial> {
+    let (seen, now, status) = (turn.seen, turn.now, &mut turn.step.status);
+    let (plan, phase) = (status.plan.clone()?, goal::current_phase(status)?);
+    if !plan.gates.iter().map(|gate| &gate.name).eq(status.metrics.iter().map(|state| &state.name)) {
+        return None;
+    }
+    let release = status.release.as_mut()?;
+    let sides = seen.live(&status.stable).zip(seen.live(&status.canary));
+    let excluded_by =
+        sides.and_then(|(stable, canary)| excluding_service(seen, stable, canary)).filter(|_| !is_skipped(release));
+    release.phase.blocked_since = excluded_by.as_ref().map(|_| release.phase.blocked_since.unwrap_or(now));
+    Some(Trial { plan, phase, release: release.clone(), valid, excluded_by })
+}
+
+fn is_skipped(release: &Release) -> bool {
+    release.skip_all || release.phase.skipped
+}
+
+/// Promotion would leave such a Service with no pods.
+fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) -> Option<String> {
+    seen.services.iter().find_map(|service| {
+        let missing_from = |side: &Revision| service.selector.iter().find(|(key, value)| side.labels.get(*key) != Some(value));
+        let (key, value) = missing_from(canary).filter(|_| missing_from(stable).is_none())?;
+        Some(format!(
+            "the Service {} selects {key}={value}, which the pods of {} lack, so they would get no traffic: take that label out of its selector",
+            service.name,
+            seen.workload(canary.number)
+        ))
+    })
+}
+
+fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> Stage {
+    let (seen, now) = (turn.seen, turn.now);
+    let Trial { plan, phase, release, .. } = trial;
+    let just_split = matches!(standing, Standing::InPlace) && release.phase.split_at.is_none();
+    if just_split {
+        release.phase.split_at = Some(now);
+        release.warm_from = release.warm_from.map(|_| now);
+    }
+    let served_its_time = release.phase.split_at.is_some_and(|at| now >= at + phase.min_duration);
+    let awaits_person = release.paused || (release.phase.asked && phase.approval && !release.phase.approved);
+    let stage = Stage {
+        phase: turn.status().phase.unwrap_or(1),
+        at_split: release.phase.split_at.is_some(),
+        warm_from: release.warm_from,
+        blocking: served_its_time && !awaits_person && trial.valid && trial.excluded_by.is_none(),
+    };
+    let Some(revision) = turn.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
+    let workload = seen.workload(revision);
+    let idle =
+        matches!(standing, Standing::NoRoom) || seen.revision(revision).is_none_or(|live| live.pods.replicas == 0);
+    for (gate, state) in plan.gates.iter().zip(&mut turn.step.status.metrics) {
+        for reading in seen
+            .readings
+            .iter()
+            .filter(|reading| !reading.request.is_probe && reading.request.subject.canary.name == workload && !idle)
+        {
+            // A reading that was taken before the split earns no pass.
+            let stage =
+                Stage { at_split: stage.at_split && !just_split, blocking: stage.blocking && !just_split, ..stage };
+            turn.step
+                .readings
+                .extend(analysis::record(gate, state, reading, &stage, now).map(|record| (revision, record)));
+        }
+        if just_split {
+            analysis::new_window(state, now);
+        }
+        if matches!(standing, Standing::Unsteady { out_now: true, .. } | Standing::NoRoom) {
+            analysis::clear_passes(state);
+        }
+        analysis::end_warm_up(gate, state, &stage, now);
+    }
+    for warm in plan.gates.iter().filter_map(|gate| stage.warm_at(gate)) {
+        turn.reached(warm);
+    }
+    stage
+}
+
+fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
+    let metrics = &turn.status().metrics;
+    let breaching = metrics.iter().any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
+    match analysis::assess(&trial.plan, metrics, stage, turn.now) {
+        _ if is_skipped(&trial.release) => Assessment::Open("the gate was skipped by `haldane promote`".into()),
+        failed @ Assessment::Failed(..) => failed,
+        _ if trial.release.trusted && !breaching => Assessment::Open("it was stable before, and has no breach".into()),
+        Assessment::Open(_) if metrics.is_empty() => Assessment::Open("no metric gates it".into()),
+        assessment => assessment,
+    }
+}
+
+/// The first row that fits applies.
+fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Assessment) -> Ruling {
+    let name = &turn.seen.name;
+    match (standing, assessment) {
+        (Standing::Late(message), _) => return Ruling::RollBack(Reason::DeadlineExceeded, message),
+        (_, Assessment::Failed(reason, message)) => return Ruling::RollBack(reason, message),
+        (Standing::NoRoom, _) => turn.say(
+            State::Holding,
+            Reason::ZeroBudget,
+            "the budget is 0 pods, so the release waits with its clocks stopped",
+        ),
+        (_, Assessment::Held(Reason::Breach, message)) => turn.say(State::Holding, Reason::Breach, message),
+        _ if trial.release.paused => turn.say(
+            State::Paused,
+            Reason::Paused,
+            format!("paused; metrics still guard it. Run `haldane resume {name}`"),
+        ),
+        _ if trial.excluded_by.is_some() => return hold_for_service(turn, trial),
+        (_, Assessment::AtLimit { message, beats_stable }) => return at_limit(turn, trial, message, beats_stable),
+        (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
+        (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
+        (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),
+        (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(turn, trial, evidence),
+        _ if trial.release.phase.asked && trial.phase.approval && !trial.release.phase.approved => ask(turn, trial),
+        (Standing::InPlace, Assessment::Held(reason, message)) => turn.say(State::Holding, reason, message),
+        (Standing::InPlace, Assessment::Gathering(reason, message)) => turn.say(State::Progressing, reason, message),
+    }
+    Ruling::Stay
+}
+
+fn hold_for_service(turn: &mut Turn, trial: &mut Trial) -> Ruling {
+    let (message, limit) = (trial.excluded_by.clone().unwrap_or_default(), trial.plan.hold_limit);
+    if trial.release.phase.blocked_since.is_some_and(|since| turn.reached(since.max(turn.seen.running_since) + limit)) {
+        return at_limit(turn, trial, format!("held for {limit}: {message}"), false);
+    }
+    turn.say(State::Holding, Reason::ServiceExcludesCanary, message);
+    Ruling::Stay
+}
+
+fn at_limit(turn: &mut Turn, trial: &mut Trial, message: String, beats_stable: bool) -> Ruling {
+    let at_limit = &mut trial.release.phase.at_limit;
+    *at_limit |= beats_stable || trial.plan.on_hold_limit == OnHoldLimit::Wait;
+    if !*at_limit {
+        return Ruling::RollBack(Reason::HoldLimit, message);
+    }
+    let (name, why) = (&turn.seen.name, if beats_stable { ". The canary measures better than stable" } else { "" });
+    turn.say_stalled(
+        State::Holding,
+        Reason::HoldLimit,
+        format!("{message}{why}. Run `haldane promote {name}` or `haldane abort {name}`"),
+    );
+    Ruling::Stay
+}
+
+fn after_metrics(turn: &mut Turn, trial: &mut Trial, evidence: String) -> Ruling {
+    let skipped = is_skipped(&trial.release);
+    let until = trial.release.phase.split_at.unwrap_or(turn.now) + trial.phase.min_duration;
+    if !skipped && !turn.reached(until) {
+        turn.say(
+            State::Progressing,
+            Reason::MinDuration,
+            format!("staying at {}% until {until}: {evidence}", trial.phase.percent),
+        );
+    } else if !skipped && trial.phase.approval && !trial.release.phase.approved {
+        ask(turn, trial);
+    } else if trial.valid {
+        return Ruling::Advance(evidence);
+    }
+    Ruling::Stay
+}
+
+fn ask(turn: &mut Turn, trial: &mut Trial) {
+    trial.release.phase.asked = true;
+    let message = format!("the gate has passed at {}%. Run `haldane approve {}`", trial.phase.percent, turn.seen.name);
+    turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
+}
+
+fn advance(turn: &mut Turn, plan: &Plan, evidence: &str) {
+    let status = &mut turn.step.status;
+    let passed = status.phase.unwrap_or(1);
+    let Some(next) = plan.phases.get(passed as usize) else { return promote(turn, evidence) };
+    (status.phase, status.batch) = (Some(passed + 1), None);
+    status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
+    plan.gates.iter().zip(&mut status.metrics).for_each(|(gate, state)| analysis::clear_counters(gate, state));
+    let (stable, canary) = split(status.budget, next.percent);
+    let message = format!(
+        "phase {passed} of {} passed: {evidence}; going to {}% ({canary} new pods, {stable} old)",
+        plan.phases.len(),
+        next.percent
+    );
+    turn.say(State::Progressing, Reason::MovingPods, message.clone());
+    turn.note(Reason::Advanced, message);
+}
+
+pub fn workload(seen: &Observed, revision: &Revision) -> Workload {
+    Workload { name: seen.workload(revision.number), labels: revision.labels.clone() }
+}
+
+fn request_readings(turn: &mut Turn, plan: &Plan) {
+    let (seen, status) = (turn.seen, turn.status());
+    let Some(canary) = seen.live(&status.canary).filter(|canary| canary.pods.replicas > 0) else { return };
+    let subject = Subject {
+        namespace: seen.namespace.clone(),
+        target: seen.target_name.clone(),
+        canary: workload(seen, canary),
+        stable: seen.live(&status.stable).filter(|stable| stable.pods.ready > 0).map(|stable| workload(seen, stable)),
+    };
+    for (index, gate) in plan.gates.iter().enumerate() {
+        if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
+            let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);
+            turn.step.requests.push(request);
+        }
+    }
+}

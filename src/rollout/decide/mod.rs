@@ -1,0 +1,94 @@
+//! Brings the status up to date with what was observed, in one fixed order.
+
+mod adoption;
+mod budget;
+mod commands;
+mod gates;
+mod pods;
+mod probe;
+mod settle;
+mod versions;
+
+pub use commands::refusal;
+
+use super::{Limits, Strategy, Target, Turn};
+use crate::api::{Activity, CanaryStatus, Reason, State};
+use crate::plan::Problem;
+
+pub fn decide(turn: &mut Turn, target: &Target) {
+    adoption::recover(turn, target);
+    budget::follow(turn, target);
+    versions::repin_hashes(turn, target);
+    let problem = problem(turn, target);
+    if turn.status().activity == Activity::Unadopted {
+        adoption::prepare(turn, target, problem.is_none());
+    }
+    if turn.status().activity != Activity::Unadopted {
+        commands::obey(turn);
+        versions::follow(turn, target, problem.is_none());
+        pods::discount_downtime(turn, target);
+        if turn.status().activity == Activity::Releasing {
+            gates::run(turn, target, problem.is_none());
+        }
+        settle::settle(turn, target);
+        probe::metrics_found(turn);
+    }
+    if let Some(problem) = problem {
+        say_invalid(turn, problem);
+    }
+    let status = &mut turn.step.status;
+    status.observed_target_generation = target.generation;
+    status.target.uid.clone_from(&target.uid);
+    status.target.hash.clone_from(&target.hash);
+}
+
+/// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
+pub fn without_target(turn: &mut Turn) {
+    let seen = turn.seen;
+    if seen.deleting || seen.revisions.is_empty() {
+        forget_target(&mut turn.step.status);
+    }
+    let message = format!(
+        "spec.targetRef.name: there is no Deployment {} in the namespace {}: apply it, or make the Canary anew with the right name",
+        seen.target_name, seen.namespace
+    );
+    turn.say_stalled(State::Invalid, Reason::TargetNotFound, message);
+}
+
+fn forget_target(status: &mut CanaryStatus) {
+    let CanaryStatus { last_revision, commands_seen, conditions, .. } = std::mem::take(status);
+    *status = CanaryStatus { last_revision, commands_seen, conditions, ..CanaryStatus::default() };
+}
+
+/// What keeps a release from starting or advancing.
+fn problem(turn: &Turn, target: &Target) -> Option<Problem> {
+    let (seen, status) = (turn.seen, turn.status());
+    let plan = match (&seen.rival, &seen.plan) {
+        (Some(problem), _) | (None, Err(problem)) => return Some(problem.clone()),
+        (None, Ok(plan)) => plan,
+    };
+    let budget = if status.stable.is_some() { status.budget } else { seen.replicas.unwrap_or(target.replicas) };
+    let cure = if target.strategy == Strategy::Recreate {
+        "spec.strategy.type: Recreate never runs two versions at once: use RollingUpdate"
+    } else if budget == 1 && Limits::new(1, target.strategy).ceiling == 1 && plan.phases.len() > 1 {
+        "spec.strategy.rollingUpdate.maxSurge: one pod leaves no room for a canary: allow a surge of 1, or run more pods"
+    } else {
+        return None;
+    };
+    Some(Problem::new(Reason::UnsupportedStrategy, format!("Deployment {}: {cure}", seen.target_name)))
+}
+
+/// A rollback and a hand-back go on whatever is wrong, and are the greater news.
+fn say_invalid(turn: &mut Turn, problem: Problem) {
+    let status = turn.status();
+    let aside = match (status.activity, &status.rollback) {
+        _ if turn.seen.deleting => return,
+        (Activity::RollingBack, _) => return,
+        (Activity::Releasing, _) => ". The last valid plan still guards the release, and nothing advances".into(),
+        (_, Some(rollback)) if status.rejected_hash.is_some() => {
+            format!(". {}", settle::rolled_back(turn.seen, rollback))
+        }
+        _ => String::new(),
+    };
+    turn.say_stalled(State::Invalid, problem.reason, problem.message + &aside);
+}

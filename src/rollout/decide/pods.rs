@@ -1,0 +1,118 @@
+//! What the pods say of a release: whether its phase has its split, and whether they are late.
+
+use crate::api::{Plan, Release, Span, Time};
+use crate::rollout::batch::{self, Set};
+use crate::rollout::{Target, Turn, goal};
+
+pub enum Standing {
+    /// The budget has no room for a canary, so the clocks are stopped.
+    NoRoom,
+    Moving(String),
+    /// Pods that were ready dropped out, so passes start again.
+    Unsteady {
+        message: String,
+        out_now: bool,
+    },
+    InPlace,
+    Late(String),
+}
+
+/// A batch that was waiting on us, and not on its pods, did not spend its deadline while we were down.
+pub fn discount_downtime(turn: &mut Turn, target: &Target) {
+    let (seen, now) = (turn.seen, turn.now);
+    if turn.status().batch.is_some_and(|batch| batch.since < seen.running_since) {
+        let starting = goal::sets(seen, turn.status(), target)
+            .first()
+            .is_some_and(|lead| lead.pods.available < lead.pods.replicas);
+        if let Some(batch) = turn.step.status.batch.as_mut().filter(|_| !starting) {
+            batch.since = now.max(seen.running_since);
+        }
+    }
+}
+
+pub fn is_overdue(turn: &mut Turn, target: &Target) -> bool {
+    turn.status().batch.is_some_and(|batch| turn.reached(batch.since + target.deadline))
+}
+
+pub fn standing(turn: &mut Turn, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
+    let sets = goal::sets(turn.seen, turn.status(), target);
+    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(turn.status(), target), &sets[..]) else {
+        return Standing::NoRoom;
+    };
+    let (name, deadline) = (turn.seen.workload(canary.number), target.deadline);
+    if plan.gates.iter().any(|gate| gate.warm_up > Span::ZERO) {
+        track_warm_up(release, canary, turn.now);
+    }
+    if let Some(since) = track_steadiness(turn, target, plan, release, canary) {
+        let out_now = release.phase.steady_since.is_none();
+        if out_now && turn.reached(since + deadline) {
+            return Standing::Late(format!(
+                "the pods of {name} did not stay ready for {deadline}: {}",
+                describe(turn, &sets)
+            ));
+        }
+        return Standing::Unsteady {
+            message: format!("pods of {name} have dropped out of readiness since {since}"),
+            out_now,
+        };
+    }
+    let canary_has_pods = canary.pods.is_whole() && canary.pods.replicas >= wanted;
+    if batch::is_met(&sets) {
+        return if canary_has_pods { Standing::InPlace } else { Standing::Moving(describe(turn, &sets)) };
+    }
+    let stable_is_broken = stable.pods.available < stable.pods.replicas;
+    match is_overdue(turn, target) {
+        true if canary_has_pods && stable_is_broken => Standing::InPlace,
+        true => Standing::Late(format!("a batch was not ready within {deadline}: {}", describe(turn, &sets))),
+        false => Standing::Moving(describe(turn, &sets)),
+    }
+}
+
+fn track_warm_up(release: &mut Release, canary: &Set, now: Time) {
+    // Only a new high counts, or pods that flicker would never leave their warm-up.
+    release.most_ready = release.most_ready.min(canary.pods.replicas);
+    let ready = canary.pods.ready.min(canary.pods.replicas);
+    if ready > release.most_ready {
+        (release.most_ready, release.warm_from) = (ready, Some(now));
+    }
+}
+
+/// Since when the canary's pods have been dropping out. One pod in ten may go unremarked, as
+/// nodes are drained, and they are steady again once they stay ready for a gate's worth of readings.
+fn track_steadiness(
+    turn: &mut Turn,
+    target: &Target,
+    plan: &Plan,
+    release: &mut Release,
+    canary: &Set,
+) -> Option<Time> {
+    let (pods, phase, now) = (&canary.pods, &mut release.phase, turn.now);
+    let growing = turn.status().batch.is_some_and(|batch| batch.revision == Some(canary.number));
+    let out = pods.current && pods.available < pods.replicas - pods.replicas / 10;
+    if out && !growing && phase.split_at.is_some() {
+        phase.unsteady_since.get_or_insert(now);
+        phase.steady_since = None;
+    } else if phase.unsteady_since.is_some() && pods.current && !out {
+        let gate_time = plan.gates.iter().map(|gate| gate.interval * gate.passes).max().unwrap_or_default();
+        if turn.reached(*phase.steady_since.get_or_insert(now) + gate_time.min(target.deadline)) {
+            (phase.unsteady_since, phase.steady_since) = (None, None);
+        }
+    }
+    phase.unsteady_since
+}
+
+pub fn describe(turn: &Turn, sets: &[Set]) -> String {
+    let set = |set: &Set| {
+        let Set { number, goal, pods } = set;
+        let going = if pods.replicas == *goal { String::new() } else { format!(", going to {goal}") };
+        let trouble = pods.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
+        format!(
+            "{} has {} of {} pods ready{going}{trouble}",
+            turn.seen.workload(*number),
+            pods.available.min(pods.replicas),
+            pods.replicas
+        )
+    };
+    let shown = sets.iter().enumerate().filter(|(index, set)| *index == 0 || set.goal > 0 || set.pods.replicas > 0);
+    shown.map(|(_, shown)| set(shown)).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,133 @@
+//! The activities that only move pods: each ends when they are in place, and never gives up.
+
+use super::pods::{describe, is_overdue};
+use crate::api::{Activity, Outcome, Reason, Rollback, State};
+use crate::rollout::batch::{self, Set};
+use crate::rollout::{Observed, Target, Turn, goal};
+
+pub fn settle(turn: &mut Turn, target: &Target) {
+    let seen = turn.seen;
+    let sets = goal::sets(seen, turn.status(), target);
+    let Some(stable) = turn.status().stable.as_ref().map(|stable| stable.revision) else { return };
+    let alone = seen.revisions.iter().all(|revision| revision.number == stable);
+    let in_place = alone && batch::is_met(&sets);
+    let name = seen.workload(stable);
+    match turn.status().activity {
+        Activity::Unadopted | Activity::Releasing => {}
+        Activity::HandingBack => hand_back(turn, target, &sets),
+        Activity::RollingBack if in_place || (alone && seen.deleting) => {
+            if let Some(rollback) = &turn.status().rollback {
+                turn.note(Reason::RolledBack, rolled_back(seen, rollback)).outcome = Some(Outcome::RolledBack);
+            }
+            (turn.step.status.canary, turn.step.status.phase) = (None, None);
+            rest(turn, target);
+        }
+        Activity::RollingBack => {
+            let (reason, why) = turn
+                .status()
+                .rollback
+                .as_ref()
+                .map_or((Reason::Unknown, ""), |rollback| (rollback.reason, &rollback.message));
+            let lead = format!("{why}; going back to {name}");
+            say_moving(turn, target, &sets, State::RollingBack, reason, &lead);
+        }
+        _ if seen.deleting => begin_hand_back(turn, target),
+        Activity::Adopting if in_place && target.replicas == 0 && !turn.status().target.paused => {
+            let message = format!("{name} runs the {} pods of {}", turn.status().budget, seen.target_name);
+            turn.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
+            rest(turn, target);
+        }
+        Activity::Adopting => say_moving(turn, target, &sets, State::Adopting, Reason::MovingPods, "adopting"),
+        Activity::Promoting if alone => rest(turn, target),
+        Activity::Promoting => {
+            say_moving(turn, target, &sets, State::Progressing, Reason::Promoting, "removing the old version")
+        }
+        Activity::Resting => say_resting(turn, target, &sets, &name),
+    }
+}
+
+/// Goes round again, since a frozen budget or a deletion may have waited for this.
+fn rest(turn: &mut Turn, target: &Target) {
+    turn.begin(Activity::Resting);
+    super::budget::unfreeze(turn);
+    settle(turn, target);
+}
+
+pub fn rolled_back(seen: &Observed, rollback: &Rollback) -> String {
+    format!("{} was rolled back: {}", seen.workload(rollback.revision), rollback.message)
+}
+
+fn say_moving(turn: &mut Turn, target: &Target, sets: &[Set], state: State, reason: Reason, lead: &str) {
+    let pods = describe(turn, sets);
+    if is_overdue(turn, target) {
+        turn.say_stalled(
+            state,
+            reason,
+            format!("{lead}, with no progress for {}, and still trying: {pods}", target.deadline),
+        );
+    } else {
+        turn.say(state, reason, format!("{lead}: {pods}"));
+    }
+}
+
+fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
+    let (seen, status) = (turn.seen, &mut turn.step.status);
+    let (Some(stable), Some(live)) = (&status.stable, sets.first()) else { return };
+    let budget = status.budget;
+    if status.rejected_hash.is_none() {
+        status.rollback = None;
+        status.metrics.clear();
+    }
+    let restarting = seen.revision(stable.revision).is_some_and(|stable| {
+        stable.restarting_from.is_some() || crate::rollout::upkeep::wants_restart(stable, target)
+    });
+    if let Some(rollback) = &status.rollback {
+        let (reason, message) = (rollback.reason, rolled_back(seen, rollback));
+        turn.say_stalled(State::RolledBack, reason, message);
+    } else if stable.hash != target.hash {
+        let target = &seen.target_name;
+        turn.say(
+            State::Paused,
+            Reason::TargetPaused,
+            format!("{target} is paused, so its new template waits: run `kubectl rollout resume deployment/{target}`"),
+        );
+    } else if restarting {
+        say_moving(turn, target, sets, State::Progressing, Reason::Restarting, "restarting");
+    } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
+        say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
+    } else if live.pods.available < budget {
+        turn.say(State::Healthy, Reason::PodsNotReady, describe(turn, sets));
+    } else {
+        turn.say(State::Healthy, Reason::Ready, format!("{name} runs all {budget} pods"));
+    }
+}
+
+fn begin_hand_back(turn: &mut Turn, target: &Target) {
+    let (seen, name) = (turn.seen, &turn.seen.target_name);
+    turn.begin(Activity::HandingBack);
+    turn.note(
+        Reason::MovingPods,
+        format!("the Canary is deleted, so {name} gets its {} pods back", turn.status().budget),
+    );
+    if let Some(stable) = turn.status().stable.as_ref().filter(|stable| stable.hash != target.hash) {
+        let message = format!(
+            "{name} is put back on the template of {}, which is not the one last applied to it",
+            seen.workload(stable.revision)
+        );
+        turn.warn(Reason::TemplateRestored, message);
+    }
+    settle(turn, target);
+}
+
+fn hand_back(turn: &mut Turn, target: &Target, sets: &[Set]) {
+    let (seen, status) = (turn.seen, turn.status());
+    let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
+    if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() {
+        let message = format!("{} runs its own {} pods again", seen.target_name, status.budget);
+        super::forget_target(&mut turn.step.status);
+        turn.say(State::HandingBack, Reason::HandedBack, message.clone());
+        turn.note(Reason::HandedBack, message);
+    } else {
+        say_moving(turn, target, sets, State::HandingBack, Reason::MovingPods, "handing back");
+    }
+}

@@ -1,0 +1,157 @@
+//! How many pods each revision should have, and the bounds on getting there.
+
+use super::batch::Set;
+use super::{Amount, OWN, Observed, Pods, Strategy, Target};
+use crate::api::{Activity, CanaryStatus, Phase};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    /// The most pods that are not terminating.
+    pub ceiling: u32,
+    /// The fewest available pods.
+    pub floor: u32,
+}
+
+impl Limits {
+    /// Rounds as Kubernetes does: surge up, unavailable down, and never both to zero.
+    pub fn new(budget: u32, strategy: Strategy) -> Self {
+        let resolve = |amount, round_up| match amount {
+            Amount::Pods(pods) => pods,
+            Amount::Percent(percent) => percent_of(budget, percent, round_up),
+        };
+        let (surge, unavailable) = match strategy {
+            Strategy::Rolling { surge, unavailable } => (resolve(surge, true), resolve(unavailable, false)),
+            // `Recreate` starts no release, but one that is running must still be able to end.
+            Strategy::Recreate => (1, 0),
+        };
+        let floor = budget.saturating_sub(if surge == 0 { unavailable.max(1) } else { unavailable });
+        // With room to surge, there is no reason ever to stop the last pod.
+        let last_pod = u32::from(surge > 0 && budget > 0);
+        Self { ceiling: budget.saturating_add(surge), floor: floor.max(last_pod) }
+    }
+}
+
+fn percent_of(budget: u32, percent: u32, round_up: bool) -> u32 {
+    let hundredths = u64::from(budget) * u64::from(percent);
+    u32::try_from(if round_up { hundredths.div_ceil(100) } else { hundredths / 100 }).unwrap_or(u32::MAX)
+}
+
+/// Stable's pods and the canary's. Below 100 % stable always keeps one.
+pub fn split(budget: u32, percent: u32) -> (u32, u32) {
+    match budget {
+        _ if percent >= 100 => (0, budget),
+        0 | 1 => (budget, budget),
+        _ => {
+            let canary = percent_of(budget, percent, true).min(budget - 1);
+            (budget - canary, canary)
+        }
+    }
+}
+
+pub fn current_phase(status: &CanaryStatus) -> Option<Phase> {
+    status.plan.as_ref()?.phases.get(status.phase?.checked_sub(1)? as usize).copied()
+}
+
+/// The running phase's split, unless the budget has no room for it.
+pub fn phase_split(status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
+    let (stable, canary) = split(status.budget, current_phase(status)?.percent);
+    (canary > 0 && stable + canary <= Limits::new(status.budget, target.strategy).ceiling).then_some((stable, canary))
+}
+
+/// Every set of pods with its goal, the one that grows first leading.
+pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set> {
+    let budget = status.budget;
+    let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
+    let mut goals: Vec<(u32, u32)> = match (status.activity, number(&status.stable), number(&status.canary)) {
+        (Activity::HandingBack, ..) => vec![(OWN, budget)],
+        (Activity::Releasing, Some(stable), Some(canary)) => {
+            let (stable_pods, canary_pods) = release_goal(seen, status, target);
+            vec![(canary, canary_pods), (stable, stable_pods)]
+        }
+        (_, Some(stable), _) => vec![(stable, budget)],
+        (_, None, _) => return Vec::new(),
+    };
+    for other in [OWN].into_iter().chain(seen.revisions.iter().map(|revision| revision.number)) {
+        if goals.iter().all(|&(number, _)| number != other) {
+            goals.push((other, 0));
+        }
+    }
+    let set = |(number, goal)| {
+        let pods = match seen.revision(number) {
+            _ if number == OWN => own_pods(status, target),
+            Some(revision) => {
+                Pods { current: revision.pods.current && revision.restarting_from.is_none(), ..revision.pods.clone() }
+            }
+            // Nothing makes way for a Deployment that does not exist yet.
+            None => Pods::default(),
+        };
+        Set { number, goal, pods }
+    };
+    goals.into_iter().map(set).collect()
+}
+
+fn release_goal(seen: &Observed, status: &CanaryStatus, target: &Target) -> (u32, u32) {
+    let Some((stable, canary)) = phase_split(status, target) else { return (status.budget, 0) };
+    let frozen = status.release.as_ref().is_some_and(|release| release.paused || release.phase.blocked_since.is_some());
+    if !frozen {
+        return (stable, canary);
+    }
+    let canary = canary.min(seen.live(&status.canary).map_or(0, |live| live.pods.replicas));
+    (stable.max(status.budget - canary), canary)
+}
+
+/// The most pods that the guard lets the user's Deployment run.
+pub fn own_allowance(status: &CanaryStatus, target: &Target) -> u32 {
+    match status.activity {
+        Activity::HandingBack => target.pods.replicas.max(status.handed_back),
+        _ if status.target.paused => target.pods.replicas,
+        _ => 0,
+    }
+}
+
+fn own_pods(status: &CanaryStatus, target: &Target) -> Pods {
+    Pods {
+        replicas: target.replicas.min(own_allowance(status, target)),
+        existing: target.pods.existing.max(target.pods.replicas),
+        ..target.pods.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_split_is_in_whole_pods() {
+        let cases = [
+            (100, 25, (75, 25)),
+            (100, 50, (50, 50)),
+            (100, 100, (0, 100)),
+            (10, 25, (7, 3)),
+            (3, 1, (2, 1)),
+            (4, 99, (1, 3)),
+            (1, 10, (1, 1)),
+            (1, 100, (0, 1)),
+            (0, 50, (0, 0)),
+            (u32::MAX, 99, (42_949_672, 4_252_017_623)),
+        ];
+        for (budget, percent, want) in cases {
+            assert_eq!(split(budget, percent), want, "{percent}% of {budget}");
+        }
+    }
+
+    #[test]
+    fn limits_round_as_kubernetes_does() {
+        use Amount::{Percent, Pods};
+        let cases = [
+            (10, Percent(25), Percent(25), 13, 8),
+            (100, Pods(5), Pods(0), 105, 100),
+            (3, Pods(0), Percent(25), 3, 2),
+            (1, Pods(1), Pods(1), 2, 1),
+            (0, Percent(25), Percent(25), 0, 0),
+        ];
+        for (budget, surge, unavailable, ceiling, floor) in cases {
+            assert_eq!(Limits::new(budget, Strategy::Rolling { surge, unavailable }), Limits { ceiling, floor });
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The phase machine. [`step`] has no I/O and no clock: equal inputs give equal outputs, so a
+//! restarted controller carries on from the status alone.
+//!
+//! A step has three parts. `decide` brings the status up to date and so fixes the goal,
+//! `converge` turns the goal into the next safe writes, and `report` puts it all into words.
+
+mod batch;
+mod converge;
+mod decide;
+mod goal;
+mod observed;
+mod report;
+mod upkeep;
+
+pub use decide::refusal;
+pub use goal::{Limits, split};
+pub use observed::*;
+
+use crate::analysis::Request;
+use crate::api::{Activity, CanaryStatus, Outcome, ReadingRecord, Reason, State, Time};
+
+/// Store `status` first, and make the `writes` only once it is stored.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub status: CanaryStatus,
+    /// They do not depend on each other: one that fails must not stop the next.
+    pub writes: Vec<Write>,
+    /// The readings that are due. They stay due until their results are observed.
+    pub requests: Vec<Request>,
+    /// Queries to try on stable, for the condition `MetricsFound`.
+    pub probes: Vec<Request>,
+    pub notes: Vec<Note>,
+    /// The readings that were counted, by revision.
+    pub readings: Vec<(u32, ReadingRecord)>,
+    /// When to step again if nothing else happens.
+    pub wake_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    AddFinalizer,
+    RemoveFinalizer,
+    /// Finds out whether the guard works, and whether another tool drives the target.
+    Preflight,
+    PauseTarget(bool),
+    /// Puts this revision's template into the user's Deployment.
+    RestoreTarget {
+        revision: u32,
+        hash: String,
+        replicas: u32,
+    },
+    /// Makes a revision with no pods.
+    Create {
+        revision: u32,
+        hash: String,
+    },
+    /// [`OWN`] scales the user's Deployment.
+    Scale {
+        revision: u32,
+        replicas: u32,
+    },
+    Restart {
+        revision: u32,
+        stamp: Option<String>,
+    },
+    /// Makes the user's Deployment a revision's owner again.
+    Reown {
+        revision: u32,
+    },
+    Delete {
+        revision: u32,
+    },
+    /// Deletes an old revision's stored template and run.
+    Forget {
+        revision: u32,
+    },
+}
+
+/// A decision, which becomes an Event and a line in a revision's AnalysisRun.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Note {
+    pub revision: Option<u32>,
+    pub reason: Reason,
+    pub message: String,
+    pub warning: bool,
+    pub outcome: Option<Outcome>,
+}
+
+pub fn step(seen: &Observed, now: Time) -> Step {
+    let mut turn = Turn { seen, now, step: Step { status: seen.status.clone(), ..Step::default() }, headline: None };
+    if let Some(target) = &seen.target {
+        decide::decide(&mut turn, target);
+        converge::converge(&mut turn, target);
+    } else {
+        decide::without_target(&mut turn);
+    }
+    upkeep::finalizer(&mut turn);
+    report::report(&mut turn);
+    turn.step
+}
+
+/// A step in the making.
+struct Turn<'a> {
+    seen: &'a Observed,
+    now: Time,
+    step: Step,
+    headline: Option<Headline>,
+}
+
+struct Headline {
+    state: State,
+    reason: Reason,
+    message: String,
+    /// Nothing more will happen without a person.
+    stalled: bool,
+}
+
+impl Turn<'_> {
+    fn status(&self) -> &CanaryStatus {
+        &self.step.status
+    }
+
+    /// Starts an activity, with a clock of its own.
+    fn begin(&mut self, activity: Activity) {
+        self.step.status.activity = activity;
+        self.step.status.batch = None;
+    }
+
+    fn say(&mut self, state: State, reason: Reason, message: impl Into<String>) {
+        self.headline = Some(Headline { state, reason, message: message.into(), stalled: false });
+    }
+
+    fn say_stalled(&mut self, state: State, reason: Reason, message: impl Into<String>) {
+        self.headline = Some(Headline { state, reason, message: message.into(), stalled: true });
+    }
+
+    fn note(&mut self, reason: Reason, message: impl Into<String>) -> &mut Note {
+        let status = self.status();
+        let revision = status.canary.as_ref().or(status.stable.as_ref()).map(|side| side.revision);
+        self.step.notes.push_mut(Note { revision, reason, message: message.into(), warning: false, outcome: None })
+    }
+
+    fn warn(&mut self, reason: Reason, message: impl Into<String>) {
+        self.note(reason, message).warning = true;
+    }
+
+    /// Whether the time has come. If not, the step asks to be woken then.
+    fn reached(&mut self, time: Time) -> bool {
+        if time > self.now {
+            self.step.wake_at = Some(self.step.wake_at.map_or(time, |wake| wake.min(time)));
+        }
+        time <= self.now
+    }
+}

@@ -1,0 +1,149 @@
+//! All that a step may know about the world.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::analysis::Reading;
+use crate::api::{CanaryStatus, Command, Plan, Side, Span, Time, names};
+use crate::plan::Problem;
+
+/// Stands for the user's Deployment wherever a revision's number is expected.
+pub const OWN: u32 = 0;
+
+pub type Labels = Arc<BTreeMap<String, String>>;
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub name: String,
+    pub namespace: String,
+    pub target_name: String,
+    pub generation: i64,
+    pub deleting: bool,
+    pub has_finalizer: bool,
+    pub replicas: Option<u32>,
+    pub status: CanaryStatus,
+    pub plan: Result<Arc<Plan>, Problem>,
+    /// Another Canary, an autoscaler or another tool has the target.
+    pub rival: Option<Problem>,
+    pub target: Option<Target>,
+    /// By rising number.
+    pub revisions: Vec<Revision>,
+    /// The hashes of the stored templates, by revision.
+    pub archive: BTreeMap<u32, String>,
+    /// The numbers of the AnalysisRuns that exist.
+    pub runs: Vec<u32>,
+    /// The numbers whose Deployment name belongs to someone else.
+    pub taken: Vec<u32>,
+    /// Those of the latest run.
+    pub commands: Vec<Command>,
+    pub services: Vec<Service>,
+    pub readings: Vec<Reading>,
+    pub preflight: Preflight,
+    /// Why the last write failed, if it did.
+    pub failure: Option<String>,
+    /// When this controller started.
+    pub running_since: Time,
+}
+
+/// What has been checked before adoption.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Preflight {
+    #[default]
+    NotRun,
+    /// No other tool drives the target.
+    NoRival,
+    /// And the guard was seen to refuse a ReplicaSet.
+    GuardWorks,
+}
+
+/// The pods of one Deployment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pods {
+    pub replicas: u32,
+    /// Those that exist and are not terminating.
+    pub existing: u32,
+    pub ready: u32,
+    pub available: u32,
+    /// The counts describe the latest spec.
+    pub current: bool,
+    /// Why Kubernetes cannot make them, such as a quota.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Amount {
+    Pods(u32),
+    Percent(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strategy {
+    Rolling { surge: Amount, unavailable: Amount },
+    Recreate,
+}
+
+/// The user's Deployment.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub uid: String,
+    pub generation: i64,
+    pub hash: String,
+    /// What `kubectl rollout restart` last wrote.
+    pub stamp: Option<String>,
+    pub replicas: u32,
+    /// Who wrote `replicas`, unless it was haldane.
+    pub replicas_writer: Option<String>,
+    pub paused: bool,
+    pub strategy: Strategy,
+    pub deadline: Span,
+    /// Counted from its ReplicaSets, since its own status is stale while the guard denies.
+    pub pods: Pods,
+    /// The template hashes of its ReplicaSets that have pods.
+    pub active: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Revision {
+    pub number: u32,
+    /// The hash of its live template, which sees the same defaults as the target's.
+    pub hash: String,
+    pub labels: Labels,
+    pub stamp: Option<String>,
+    /// While it runs two ReplicaSets, the stamp of the older.
+    pub restarting_from: Option<Option<String>>,
+    /// The budget when it was last written, for rebuilding a lost status.
+    pub budget: u32,
+    pub owned: bool,
+    pub pods: Pods,
+}
+
+#[derive(Clone, Debug)]
+pub struct Service {
+    pub name: String,
+    pub selector: Labels,
+}
+
+impl Observed {
+    pub fn revision(&self, number: u32) -> Option<&Revision> {
+        self.revisions.iter().find(|revision| revision.number == number)
+    }
+
+    pub fn live(&self, side: &Option<Side>) -> Option<&Revision> {
+        self.revision(side.as_ref()?.revision)
+    }
+
+    pub fn workload(&self, revision: u32) -> String {
+        if revision == OWN { self.target_name.clone() } else { names::workload(&self.target_name, revision) }
+    }
+}
+
+impl Pods {
+    /// Every pod that was asked for is available.
+    pub fn is_whole(&self) -> bool {
+        self.current && self.available >= self.replicas
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.current && self.replicas == 0 && self.existing == 0
+    }
+}

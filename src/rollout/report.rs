@@ -1,0 +1,102 @@
+//! Puts a step into the status fields that people and deploy tools read. No decision reads them.
+
+use super::{Headline, Turn, goal};
+use crate::api::{Condition, Reason, Side, State, Summary, Verdict, names};
+
+/// Events refuse longer messages, and a provider's error can be any length.
+const MAX_MESSAGE_BYTES: usize = 1000;
+
+pub fn report(turn: &mut Turn) {
+    count_pods(turn);
+    turn.step.status.observed_generation = turn.seen.generation;
+    if let Some(mut headline) = turn.headline.take() {
+        if let Some(failure) = &turn.seen.failure {
+            headline.message += &format!(". The last write failed: {failure}");
+        }
+        clip(&mut headline.message);
+        announce(turn, &headline);
+        set_conditions(turn, &headline);
+        let status = &mut turn.step.status;
+        (status.state, status.reason, status.message) = (Some(headline.state), Some(headline.reason), headline.message);
+    }
+    turn.step.notes.iter_mut().for_each(|note| clip(&mut note.message));
+}
+
+fn clip(message: &mut String) {
+    if message.len() > MAX_MESSAGE_BYTES {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        message.push('…');
+    }
+}
+
+fn count_pods(turn: &mut Turn) {
+    let (seen, status) = (turn.seen, &mut turn.step.status);
+    let all = || seen.revisions.iter().map(|revision| &revision.pods);
+    let own_ready = seen.target.as_ref().map_or(0, |target| target.pods.ready);
+    let all_ready = all().map(|pods| f64::from(pods.ready)).sum::<f64>() + f64::from(own_ready);
+    for side in status.stable.iter_mut().chain(&mut status.canary) {
+        let pods = seen.revision(side.revision).map(|live| live.pods.clone()).unwrap_or_default();
+        (side.replicas, side.ready) = (pods.replicas, pods.ready.min(pods.replicas));
+        side.traffic = (100.0 * f64::from(pods.ready) / all_ready.max(1.0)).round() as u32;
+    }
+    status.replicas = all().map(|pods| pods.existing).fold(0, u32::saturating_add);
+    status.selector = Some(format!("{}={}", names::CANARY_LABEL, seen.name));
+    let side = |side: &Option<Side>| {
+        side.as_ref().map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
+    };
+    let phase = match (status.phase, &status.plan, goal::current_phase(status)) {
+        (Some(number), Some(plan), Some(phase)) => format!("{number}/{} {}%", plan.phases.len(), phase.percent),
+        _ => "-".into(),
+    };
+    status.summary = Summary { phase, stable: side(&status.stable), canary: side(&status.canary) };
+}
+
+/// A hold is a decision too, and so is each breach that prolongs it.
+fn announce(turn: &mut Turn, headline: &Headline) {
+    let before = &turn.seen.status;
+    let changed = (before.state, before.reason) != (Some(headline.state), Some(headline.reason));
+    let breached_again = headline.reason == Reason::Breach
+        && turn.step.readings.iter().any(|(_, reading)| reading.verdict == Verdict::Breach);
+    let waits = matches!(headline.state, State::Holding | State::Invalid | State::Paused | State::AwaitingApproval);
+    let reworded = headline.state == State::Invalid && before.observed_generation != turn.seen.generation;
+    if waits && (changed || breached_again || reworded) {
+        let warning = matches!(headline.state, State::Holding | State::Invalid);
+        turn.note(headline.reason, headline.message.clone()).warning = warning;
+    } else if headline.stalled && !waits && headline.state != State::RolledBack && !before.is_stalled() {
+        turn.warn(Reason::DeadlineExceeded, headline.message.clone());
+    }
+}
+
+/// Flux takes the first of Reconciling and Stalled that is true, so they are never both.
+fn set_conditions(turn: &mut Turn, headline: &Headline) {
+    let healthy = headline.state == State::Healthy;
+    let reason = headline.reason.to_string();
+    let ready = healthy && headline.reason == Reason::Ready;
+    for (kind, holds) in
+        [("Ready", ready), ("Reconciling", !healthy && !headline.stalled), ("Stalled", headline.stalled)]
+    {
+        set_condition(turn, kind, Some(holds), &reason, if holds || kind == "Ready" { &headline.message } else { "" });
+    }
+}
+
+pub fn set_condition(turn: &mut Turn, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
+    let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    let since = turn
+        .status()
+        .condition(kind)
+        .filter(|old| old.status == status)
+        .map_or(turn.now, |old| old.last_transition_time);
+    let mut condition = Condition {
+        kind: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: since,
+    };
+    clip(&mut condition.message);
+    let conditions = &mut turn.step.status.conditions;
+    match conditions.iter_mut().find(|old| old.kind == kind) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}

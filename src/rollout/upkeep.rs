@@ -1,0 +1,103 @@
+//! The writes that move no pods: making, mending and removing objects.
+
+use super::goal::own_allowance;
+use super::{OWN, Revision, Target, Turn, Write};
+use crate::api::{Activity, Time};
+
+/// How many revisions keep their stored template and their run.
+const HISTORY: u32 = 10;
+
+/// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
+pub fn finalizer(turn: &mut Turn) {
+    let (seen, status) = (turn.seen, turn.status());
+    let holds_target = status.guarded || status.target.paused;
+    if seen.deleting && seen.has_finalizer && !holds_target {
+        turn.step.writes.push(Write::RemoveFinalizer);
+    } else if !seen.deleting
+        && !seen.has_finalizer
+        && (holds_target || turn.headline.as_ref().is_some_and(|said| !said.stalled))
+    {
+        turn.step.writes.push(Write::AddFinalizer);
+    }
+}
+
+/// What the user's Deployment needs before it may be scaled.
+pub fn target(turn: &mut Turn, target: &Target) -> Option<Write> {
+    let status = &mut turn.step.status;
+    if status.target.paused {
+        let keep_paused = match status.activity {
+            Activity::Unadopted => status.guarded,
+            Activity::HandingBack => false,
+            _ => target.replicas > 0 || !target.pods.is_empty(),
+        };
+        if target.paused != keep_paused && status.activity != Activity::HandingBack {
+            return Some(Write::PauseTarget(keep_paused));
+        }
+        status.target.paused = keep_paused || target.paused;
+    }
+    let stable = status.stable.as_ref()?;
+    let replicas = target.replicas.min(own_allowance(status, target));
+    if status.activity == Activity::HandingBack {
+        let stored = turn.seen.archive.contains_key(&stable.revision) || turn.seen.revision(stable.revision).is_some();
+        if target.hash != stable.hash && (stored || target.active.contains(&stable.hash)) {
+            return Some(Write::RestoreTarget { revision: stable.revision, hash: stable.hash.clone(), replicas });
+        }
+        if target.paused {
+            return Some(Write::PauseTarget(false));
+        }
+    }
+    (target.replicas > replicas).then_some(Write::Scale { revision: OWN, replicas })
+}
+
+/// `moving` is being scaled in this step, and a second write to it would conflict.
+pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
+    let (seen, status) = (turn.seen, &turn.step.status);
+    let Some(stable) = &status.stable else { return };
+    let canary = status.canary.as_ref().filter(|_| status.activity == Activity::Releasing);
+    let handing_back = status.activity == Activity::HandingBack;
+    let mut writes = Vec::new();
+
+    for side in [Some(stable), canary].into_iter().flatten() {
+        if seen.revision(side.revision).is_none() && !handing_back {
+            writes.push(Write::Create { revision: side.revision, hash: side.hash.clone() });
+        }
+    }
+    let handed_back = handing_back && target.pods.replicas >= status.budget && target.replicas >= status.budget;
+    let wanted =
+        |number| (number == stable.revision && !handed_back) || canary.is_some_and(|side| side.revision == number);
+    // The oldest goes last, since a lost status is rebuilt with the oldest as stable.
+    let spent = seen.revisions.iter().rev().find(|revision| !wanted(revision.number) && revision.pods.is_empty());
+    writes.extend(spent.map(|revision| Write::Delete { revision: revision.number }));
+
+    for revision in seen.revisions.iter().filter(|revision| wanted(revision.number) && Some(revision.number) != moving)
+    {
+        if !revision.owned {
+            writes.push(Write::Reown { revision: revision.number });
+        } else if revision.number == stable.revision {
+            writes.extend(restart(status.activity, revision, target));
+        }
+    }
+
+    let is_old = |&number: &u32| match handing_back {
+        true => handed_back && seen.revisions.is_empty(),
+        false => number.saturating_add(HISTORY) <= status.last_revision && number != stable.revision,
+    };
+    let runs = seen.runs.iter().filter(|_| !handing_back);
+    writes.extend(seen.archive.keys().chain(runs).copied().find(is_old).map(|revision| Write::Forget { revision }));
+    turn.step.writes.extend(writes);
+}
+
+pub fn wants_restart(stable: &Revision, target: &Target) -> bool {
+    let time = |stamp: &Option<String>| stamp.as_deref().and_then(|stamp| stamp.parse::<Time>().ok());
+    time(&target.stamp) > time(&stable.stamp)
+}
+
+fn restart(activity: Activity, stable: &Revision, target: &Target) -> Option<Write> {
+    let stamp = match (activity, &stable.restarting_from) {
+        (Activity::Resting, _) if wants_restart(stable, target) => target.stamp.clone(),
+        // A restart whose pods never start would block the fix, so any move of pods calls it off.
+        (Activity::Releasing | Activity::HandingBack, Some(before)) if *before != stable.stamp => before.clone(),
+        _ => return None,
+    };
+    Some(Write::Restart { revision: stable.number, stamp })
+}

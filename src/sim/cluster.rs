@@ -1,0 +1,118 @@
+//! Simulated Deployments, with the lags of the real ones: pods follow a write, the status follows
+//! the pods, and the controller's cache follows the status.
+
+use std::collections::BTreeMap;
+
+use crate::api::{Span, Time};
+use crate::rollout::Pods;
+
+pub const NEVER: Time = Time(i64::MAX);
+
+#[derive(Clone, Debug, Default)]
+pub struct Deployment {
+    pub hash: String,
+    pub replicas: u32,
+    /// How many pods turn ready at each time.
+    pub pods: BTreeMap<Time, u32>,
+    pub min_ready: Span,
+    /// The budget at its last write.
+    pub budget: u32,
+    /// When Kubernetes acts on the last write.
+    pub sync_at: Option<Time>,
+    pub report_at: Option<Time>,
+    pub status: Pods,
+    pub cached: Pods,
+    pub cache_at: Option<Time>,
+}
+
+/// By revision. The user's Deployment is there as its one ReplicaSet.
+#[derive(Default)]
+pub struct Cluster {
+    pub deployments: BTreeMap<u32, Deployment>,
+}
+
+impl Cluster {
+    /// All pods, and the available ones.
+    pub fn totals(&self, now: Time) -> (u32, u32) {
+        let sum = |(pods, available), deployment: &Deployment| {
+            (pods + deployment.existing(), available + deployment.available(now))
+        };
+        self.deployments.values().fold((0, 0), sum)
+    }
+
+    pub fn ready(&self, revision: u32, now: Time) -> u32 {
+        self.deployments.get(&revision).map_or(0, |deployment| deployment.ready_by(now))
+    }
+
+    pub fn next_event(&self, now: Time) -> Option<Time> {
+        self.deployments.values().filter_map(|deployment| deployment.next_event(now)).min()
+    }
+}
+
+impl Deployment {
+    pub fn existing(&self) -> u32 {
+        self.pods.values().sum()
+    }
+
+    pub fn ready_by(&self, time: Time) -> u32 {
+        self.pods.range(..=time).map(|(_, count)| count).sum()
+    }
+
+    pub fn available(&self, now: Time) -> u32 {
+        self.ready_by(now - self.min_ready)
+    }
+
+    fn next_event(&self, now: Time) -> Option<Time> {
+        let first_after = |time: Time| self.pods.range(time + Span(1)..NEVER).next().map(|(&at, _)| at);
+        let turns_available = first_after(now - self.min_ready).map(|at| at + self.min_ready);
+        [self.sync_at, self.report_at, self.cache_at, first_after(now), turns_available].into_iter().flatten().min()
+    }
+
+    pub fn scale(&mut self, replicas: u32, sync_at: Time) {
+        self.replicas = replicas;
+        self.sync_at.get_or_insert(sync_at);
+        self.status = Pods { replicas, current: false, ..self.status.clone() };
+    }
+
+    /// Makes or removes pods. As in Kubernetes, the status names the new generation before it has the new counts.
+    pub fn sync(&mut self, now: Time, report_at: Time, mut ready_at: impl FnMut() -> Time) {
+        let missing = self.replicas.saturating_sub(self.existing());
+        for count in [missing / 2, missing - missing / 2].into_iter().filter(|&count| count > 0) {
+            *self.pods.entry(ready_at()).or_default() += count;
+        }
+        // Unready pods go first. Of the ready ones, the worst case: those that have been ready longest.
+        let mut surplus = self.existing() - self.replicas;
+        let (ready, unready): (Vec<_>, Vec<_>) = self.pods.iter_mut().partition(|(at, _)| **at <= now);
+        for (_, count) in unready.into_iter().chain(ready) {
+            let removed = surplus.min(*count);
+            (*count, surplus) = (*count - removed, surplus - removed);
+        }
+        self.pods.retain(|_, count| *count > 0);
+        (self.sync_at, self.report_at, self.status.current) = (None, Some(report_at), true);
+    }
+
+    /// Brings the status and then the cache up to date, as far as their lags allow.
+    pub fn report(&mut self, now: Time, cache_lag: impl FnOnce() -> Span) {
+        self.report_at.take_if(|at| *at <= now);
+        if self.report_at.is_none() && self.sync_at.is_none() {
+            let (ready, available) = (self.ready_by(now), self.available(now));
+            self.status = Pods {
+                replicas: self.replicas,
+                existing: self.existing(),
+                ready,
+                available,
+                current: true,
+                trouble: None,
+            };
+            // Long-ready pods are alike, and one entry for them keeps a large Deployment quick.
+            self.pods.retain(|at, _| *at > now - self.min_ready);
+            self.pods.extend((available > 0).then_some((Time(0), available)));
+        }
+        if self.cached != self.status && self.cache_at.is_none() {
+            self.cache_at = Some(now + cache_lag());
+        }
+        if self.cache_at.take_if(|at| *at <= now).is_some() {
+            self.cached = self.status.clone();
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Checks the promises against the simulated world's own truth, with arithmetic of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::api::{Activity, Plan, ReadingRecord, Time, Verb, Verdict};
+use crate::rollout::{Amount, OWN, Step, Strategy, Write};
+use crate::sim::Behaviour;
+use crate::sim::world::{Watcher, World};
+
+#[derive(Default)]
+pub struct Auditor {
+    pub faults: Vec<String>,
+    /// The floor and the ceiling when each Deployment was last scaled.
+    bounds: BTreeMap<u32, (u32, u32)>,
+    /// The present phase's readings, by metric.
+    readings: BTreeMap<String, Vec<ReadingRecord>>,
+    judged_until: BTreeMap<(u32, String), Time>,
+    rolled_back: BTreeSet<u32>,
+    made: BTreeSet<u32>,
+    replicas: BTreeMap<u32, u32>,
+    /// Versions that have been stable, which may come back without passes.
+    proven: BTreeSet<String>,
+    pub advances: u32,
+}
+
+fn bounds(budget: u32, strategy: Strategy) -> (u32, u32) {
+    let Strategy::Rolling { surge, unavailable } = strategy else { return (budget, budget + 1) };
+    let pods = |amount, round: fn(f64) -> f64| match amount {
+        Amount::Pods(pods) => pods,
+        Amount::Percent(percent) => round(f64::from(budget * percent) / 100.0) as u32,
+    };
+    match (pods(surge, f64::ceil), pods(unavailable, f64::floor)) {
+        (0, 0) => (budget.saturating_sub(1), budget),
+        (surge, unavailable) => (budget.saturating_sub(unavailable), budget + surge),
+    }
+}
+
+impl Auditor {
+    fn check(&mut self, holds: bool, fault: impl FnOnce() -> String) {
+        if !holds {
+            self.faults.push(fault());
+        }
+    }
+
+    fn check_evidence(&mut self, world: &World, plan: &Plan, revision: u32, hash: &str) {
+        self.advances += 1;
+        let commands = || world.commands.get(&revision).into_iter().flatten();
+        let pods = world.cluster.deployments.get(&revision).map_or(0, |canary| canary.replicas);
+        self.check(pods > 0, || format!("evidence: v{revision} advanced with no pods"));
+        self.check(world.plan.is_ok(), || format!("evidence: v{revision} advanced on an invalid plan"));
+        if commands().any(|command| command.verb == Verb::Promote) {
+            return;
+        }
+        let phase = plan.phases[world.status.phase.unwrap_or(1).min(plan.phases.len() as u32) as usize - 1];
+        let is_approved = commands().any(|command| command.verb == Verb::Approve);
+        self.check(!phase.approval || is_approved || Some(plan) != world.status.plan.as_deref(), || {
+            format!("evidence: v{revision} advanced with no approval")
+        });
+        if self.proven.contains(hash) {
+            return;
+        }
+        let behaviour = world.behaviour(hash);
+        let is_hopeless = matches!(behaviour, Behaviour::Down | Behaviour::Silent | Behaviour::Unready);
+        self.check(!is_hopeless, || format!("evidence: v{revision} advanced though it is {behaviour:?}"));
+        for gate in &plan.gates {
+            let readings = self.readings.remove(&gate.name).unwrap_or_default();
+            let since_breach = || readings.iter().rev().take_while(|reading| reading.verdict != Verdict::Breach);
+            let good = since_breach().filter(|reading| reading.value.is_some()).count();
+            let requests: f64 = since_breach()
+                .filter(|reading| reading.verdict == Verdict::Pass)
+                .filter_map(|reading| reading.requests)
+                .sum();
+            let fresh =
+                readings.last().is_some_and(|last| last.value.is_some() && world.now - last.to < gate.interval * 2);
+            let enough = good >= gate.passes as usize && requests >= f64::from(gate.min_count) && fresh;
+            self.check(enough, || {
+                format!("evidence: v{revision} advanced on {good} readings and {requests} requests of {}", gate.name)
+            });
+        }
+    }
+}
+
+impl Watcher for Auditor {
+    fn stored(&mut self, world: &World, step: &Step) {
+        let (before, after) = (&world.status, &step.status);
+        let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
+        for (revision, reading) in &step.readings {
+            if matches!(reading.verdict, Verdict::Pass | Verdict::Breach) {
+                let last = self.judged_until.insert((*revision, reading.metric.clone()), reading.to);
+                self.check(last <= Some(reading.from), || format!("evidence: a window of v{revision} counted twice"));
+            }
+            self.readings.entry(reading.metric.clone()).or_default().push(reading.clone());
+        }
+        if let (Some(canary), Some(old_plan)) = (&before.canary, &before.plan) {
+            let plan = world.plan.as_ref().unwrap_or(old_plan);
+            let went_on = number(&after.canary) == Some(canary.revision)
+                && after.phase > before.phase
+                && plan.phases == old_plan.phases;
+            if went_on || number(&after.stable) == Some(canary.revision) {
+                self.check_evidence(world, plan, canary.revision, &canary.hash);
+            }
+        }
+        if number(&before.canary) != number(&after.canary) {
+            self.readings.clear();
+        }
+        self.proven.extend(after.stable.as_ref().map(|stable| stable.hash.clone()));
+        self.rolled_back.extend(number(&after.canary).filter(|_| after.activity == Activity::RollingBack));
+        let on_trial = number(&after.canary).filter(|_| after.activity == Activity::Releasing);
+        for revision in [number(&after.stable), on_trial].into_iter().flatten() {
+            self.check(!self.rolled_back.contains(&revision), || {
+                format!("undone: v{revision} came back from its rollback")
+            });
+        }
+    }
+
+    fn wrote(&mut self, world: &World, write: &Write) {
+        match *write {
+            Write::Scale { revision, replicas } => {
+                let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
+                let is_forced = world.commands.values().flatten().any(|command| command.now == Some(true));
+                // Scaling a lone Deployment is Kubernetes' own business, as is which of its pods go.
+                let is_alone = world
+                    .cluster
+                    .deployments
+                    .iter()
+                    .all(|(&number, other)| number == revision || other.existing() == 0);
+                self.bounds.insert(
+                    revision,
+                    (if is_forced || is_alone && replicas >= world.status.budget { 0 } else { floor }, ceiling),
+                );
+                let grew = replicas > self.replicas.insert(revision, replicas).unwrap_or(0);
+                self.check(!grew || !self.rolled_back.contains(&revision), || {
+                    format!("undone: v{revision} grew after its rollback")
+                });
+            }
+            Write::Create { revision, .. } => {
+                let is_new = self.made.insert(revision);
+                self.check(is_new, || format!("numbers: v{revision} was used twice"));
+            }
+            _ => {}
+        }
+    }
+
+    fn synced(&mut self, world: &World, revision: u32, (pods_before, available_before): (u32, u32)) {
+        let (pods, available) = world.cluster.totals(world.now);
+        let ungated = revision == OWN && pods > pods_before && world.status.guarded && !world.deleting;
+        self.check(!ungated, || "evidence: the user's Deployment started pods".into());
+        if let Some((floor, ceiling)) = self.bounds.remove(&revision) {
+            self.check(pods <= pods_before || pods <= ceiling, || format!("ceiling: {pods} pods, over {ceiling}"));
+            self.check(available >= available_before || available >= floor, || {
+                format!("floor: {available} available, under {floor}")
+            });
+        }
+    }
+}

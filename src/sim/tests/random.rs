@@ -1,0 +1,292 @@
+//! Thousands of seeded worlds, with edits, faults and restarts at any moment.
+//! `SIM_RUNS` sets how many, and `SIM_SEED` replays one with its trace.
+
+use rand::RngExt;
+use rand::rngs::Xoshiro256PlusPlus as Rng;
+use rand::{SeedableRng, seq::IndexedRandom};
+use serde_json::json;
+
+use super::auditor::Auditor;
+use super::plan_with;
+use crate::api::{Activity, CanaryStatus, Plan, Reason, Span, State, Time, Verb};
+use crate::plan::Problem;
+use crate::rollout::{self, Amount, OWN, Observed, Step, Strategy, Write};
+use crate::sim::world::{Weather, World};
+use crate::sim::{Behaviour, Setting};
+
+type Core = fn(&Observed, Time) -> Step;
+
+const MAX_TICKS: u32 = 60_000;
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    *choices.choose(rng).unwrap()
+}
+
+fn budget(rng: &mut Rng) -> u32 {
+    let most = pick(rng, &[2, 5, 12, 12, 40, 1000]);
+    rng.random_range(0..=most)
+}
+
+fn plan(rng: &mut Rng) -> std::sync::Arc<Plan> {
+    let percents: &[u32] = pick(rng, &[&[10, 50], &[25], &[1, 99], &[50], &[100]]);
+    let phase = |percent| json!({"percent": percent, "approval": rng.random_bool(0.1), "minDuration": pick(rng, &["0s", "0s", "2m"])});
+    let phases: Vec<_> = percents.iter().map(phase).collect();
+    plan_with(json!({"phases": phases, "analysis": {
+        "passes": rng.random_range(1..=3),
+        "breachLimit": rng.random_range(1..=3),
+        "warmUp": pick(rng, &["0s", "0s", "90s"]),
+        "holdLimit": "5m",
+        "onHoldLimit": pick(rng, &["RollBack", "RollBack", "Wait"]),
+    }}))
+}
+
+fn world(seed: u64, core: Core) -> World {
+    let rng = &mut Rng::seed_from_u64(seed);
+    let replicas = budget(rng);
+    // Batches of one pod are kept to small budgets, where they are as telling and far quicker.
+    let step = Amount::Pods(rng.random_range(1..=3) + replicas / 8);
+    let (none, percent) = (Amount::Pods(0), Amount::Percent(rng.random_range(15..=60)));
+    let (surge, unavailable) =
+        pick(rng, &[(step, none), (percent, none), (percent, percent), (none, step), (none, percent), (step, step)]);
+    let strategy = Strategy::Rolling { surge, unavailable };
+    let setting = Setting {
+        name: "web".into(),
+        plan: plan(rng),
+        replicas,
+        strategy,
+        deadline: Span::secs(300),
+        rate: pick(rng, &[30.0, 3000.0]),
+        seed,
+    };
+    let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
+    let mut world = World::new(setting, first);
+    world.core = core;
+    world.weather = Weather {
+        start_up: Span::secs(pick(rng, &[1, 8, 45])),
+        min_ready: Span::secs(pick(rng, &[0, 0, 15])),
+        lag: Span(pick(rng, &[0, 50, 3000])),
+        write_fails: pick(rng, &[0.0, 0.05, 0.3]),
+        query_fails: pick(rng, &[0.0, 0.0, 0.2]),
+        crashes: pick(rng, &[0.0, 0.03]),
+    };
+    world
+}
+
+/// One thing that a user or the world might do. `wanted` is the budget that the user last asked for.
+fn meddle(world: &mut World, rng: &mut Rng, wanted: &mut u32) {
+    use Behaviour::*;
+    let is_adopted = world.status.stable.is_some() && !world.deleting;
+    let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
+    match rng.random_range(0..20) {
+        0..=6 if !world.deleting => world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready])),
+        7 if !world.deleting => {
+            let earlier = rng.random_range(0..world.versions.len()).to_string();
+            world.edit_target(|target| target.hash = earlier);
+        }
+        8 | 9 if is_adopted && world.status.activity != Activity::Adopting => {
+            *wanted = new_budget.max(1);
+            let replicas = *wanted;
+            world.edit_target(|target| (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into())));
+        }
+        10 if !world.deleting => world.replicas = Some(new_budget),
+        11 => world.plan = Ok(plan(rng)),
+        12 => world.plan = Err(Problem::new(Reason::InvalidSpec, "a bad edit")),
+        13 | 14 => {
+            let verb = pick(
+                rng,
+                &[Verb::Abort, Verb::Retry, Verb::Retry, Verb::Pause, Verb::Resume, Verb::Promote, Verb::Approve],
+            );
+            let forceful = rng.random_bool(0.2).then_some(true);
+            let command = world.command(verb);
+            *(if verb == Verb::Abort { &mut command.now } else { &mut command.full }) = forceful;
+        }
+        15 | 16 => world.restart(Span::secs(pick(rng, &[0, 5, 3600]))),
+        17 if world.status.activity == Activity::Releasing
+            && world.replicas.is_none()
+            && world.status.budget == world.setting.replicas
+            && *wanted == world.status.budget =>
+        {
+            world.status = CanaryStatus::default();
+        }
+        18 if rng.random_bool(0.5) => world.deleting = true,
+        _ => {}
+    }
+    world.wake(world.now);
+}
+
+/// Gives the faults, and how many phases were passed.
+fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
+    let (mut world, mut auditor) = (world(seed, core), Auditor::default());
+    let rng = &mut Rng::seed_from_u64(!seed);
+    let (mut wanted, mut ticks, trace) = (world.setting.replicas, 0, std::env::var_os("SIM_SEED").is_some());
+    let mut run = |world: &mut World, most: u32| {
+        for _ in 0..most {
+            if !auditor.faults.is_empty() || !world.tick(&mut auditor) {
+                break;
+            }
+            ticks += 1;
+            if trace {
+                let pods: Vec<_> = world
+                    .cluster
+                    .deployments
+                    .iter()
+                    .map(|(number, of)| (number, of.replicas, of.existing(), of.available(world.now)))
+                    .collect();
+                println!(
+                    "{} {:?} {pods:?} budget {} {}",
+                    world.now, world.status.activity, world.status.budget, world.status.message
+                );
+            }
+            if most == MAX_TICKS {
+                answer(world);
+            }
+        }
+    };
+    for _ in 0..rng.random_range(2..=7) {
+        let most = pick(rng, &[5, 30, 100, 250]);
+        run(&mut world, rng.random_range(0..most));
+        meddle(&mut world, rng, &mut wanted);
+    }
+    world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
+    world.wake(world.now);
+    run(&mut world, MAX_TICKS);
+    if auditor.faults.is_empty()
+        && (world.next_event().is_some() || !is_at_an_end(&world, world.replicas.unwrap_or(wanted)))
+    {
+        auditor
+            .faults
+            .push(format!("settles: after {ticks} events it is {:?}: {}", world.status.state, world.status.message));
+    }
+    (auditor.faults, auditor.advances)
+}
+
+/// What a person does when a release waits for one.
+fn answer(world: &mut World) {
+    let status = &world.status;
+    let is_heard =
+        world.commands.get(&status.last_revision).is_none_or(|all| all.len() <= status.commands_seen as usize);
+    match status.state {
+        _ if !is_heard || status.activity != Activity::Releasing => {}
+        Some(State::Paused) => _ = world.command(Verb::Resume),
+        Some(State::Holding | State::Invalid) if status.is_stalled() => _ = world.command(Verb::Abort),
+        _ => world.approve_if_asked(),
+    }
+}
+
+fn is_at_an_end(world: &World, wanted: u32) -> bool {
+    let (status, deployments) = (&world.status, &world.cluster.deployments);
+    let running: Vec<(u32, u32)> =
+        deployments.iter().map(|(&number, of)| (number, of.existing())).filter(|(_, pods)| *pods > 0).collect();
+    let stable_is_broken =
+        status.stable.as_ref().is_some_and(|stable| world.behaviour(&stable.hash) == Behaviour::Unready);
+    if stable_is_broken && status.is_stalled() {
+        return true;
+    }
+    if world.deleting {
+        return !world.has_finalizer
+            && deployments.len() == 1
+            && !world.target.paused
+            && deployments[&OWN].existing() == world.target.replicas;
+    }
+    let Some(stable) = &status.stable else { return status.reason == Some(Reason::UnsupportedStrategy) };
+    let runs_stable = running == Vec::from_iter((wanted > 0).then_some((stable.revision, wanted)))
+        && world.target.replicas == 0
+        && !world.target.paused;
+    runs_stable
+        && match status.state {
+            Some(State::Healthy) => stable.hash == world.target.hash && deployments.len() == 2,
+            Some(State::RolledBack) => stable.hash != world.target.hash && deployments.len() == 2,
+            _ => matches!(status.reason, Some(Reason::ZeroBudget | Reason::UnsupportedStrategy)) && wanted <= 1,
+        }
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+#[test]
+fn every_promise_holds_in_random_worlds() {
+    let seeds: Vec<u64> =
+        setting("SIM_SEED").map_or((0..setting("SIM_RUNS").unwrap_or(3000)).collect(), |seed| vec![seed]);
+    let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, rollout::step))).collect::<Vec<_>>();
+    let (low, high) = seeds.split_at(seeds.len() / 2);
+    let results = std::thread::scope(|scope| {
+        [scope.spawn(|| play_all(low)), scope.spawn(|| play_all(high))].map(|half| half.join().unwrap())
+    })
+    .concat();
+    let faults: Vec<String> = results
+        .iter()
+        .flat_map(|(seed, (faults, _))| faults.iter().map(move |fault| format!("SIM_SEED={seed} {fault}")))
+        .collect();
+    assert!(faults.is_empty(), "{} faults, such as:\n{}", faults.len(), faults[..faults.len().min(25)].join("\n"));
+    let advances: u32 = results.iter().map(|(_, (_, advances))| advances).sum();
+    assert!(advances as usize >= seeds.len() / 2, "only {advances} phases were passed, which proves little");
+}
+
+fn tampered(seen: &Observed, now: Time, tamper: fn(&mut Observed)) -> Step {
+    let mut seen = seen.clone();
+    tamper(&mut seen);
+    rollout::step(&seen, now)
+}
+
+fn with_writes(seen: &Observed, now: Time, tamper: fn(&Observed, &mut Vec<Write>)) -> Step {
+    let mut step = rollout::step(seen, now);
+    tamper(seen, &mut step.writes);
+    step
+}
+
+#[test]
+fn each_broken_rule_is_caught() {
+    fn strategy(seen: &mut Observed, surge: u32, unavailable: u32) {
+        seen.target.as_mut().unwrap().strategy =
+            Strategy::Rolling { surge: Amount::Percent(surge), unavailable: Amount::Percent(unavailable) };
+    }
+    fn trust_stale_counts(seen: &mut Observed) {
+        seen.revisions.iter_mut().for_each(|revision| (revision.pods.current, revision.pods.existing) = (true, 0));
+    }
+    fn forget_the_rollback(seen: &mut Observed) {
+        if let Some(plan) = seen
+            .plan
+            .clone()
+            .ok()
+            .filter(|_| seen.status.activity == Activity::RollingBack && seen.status.phase.is_some())
+        {
+            let status = &mut seen.status;
+            status.metrics = plan.gates.iter().map(|gate| crate::analysis::start(gate, Time(0))).collect();
+            (status.activity, status.plan, status.release, status.rejected_hash) =
+                (Activity::Releasing, Some(plan), Some(Default::default()), None);
+        }
+    }
+    let mutants: [(&str, &str, Core); 10] = [
+        ("too much surge", "ceiling", |seen, now| tampered(seen, now, |seen| strategy(seen, 100, 0))),
+        ("too many unavailable", "floor", |seen, now| tampered(seen, now, |seen| strategy(seen, 0, 100))),
+        ("ready pods taken as available", "floor", |seen, now| {
+            tampered(seen, now, |seen| {
+                seen.revisions.iter_mut().for_each(|revision| revision.pods.available = revision.pods.ready)
+            })
+        }),
+        ("stale counts trusted", "ceiling", |seen, now| tampered(seen, now, trust_stale_counts)),
+        ("passes made up", "evidence", |seen, now| {
+            tampered(seen, now, |seen| seen.status.metrics.iter_mut().for_each(|metric| metric.passes = 9))
+        }),
+        ("every version trusted", "evidence", |seen, now| {
+            tampered(seen, now, |seen| seen.status.release.iter_mut().for_each(|release| release.trusted = true))
+        }),
+        ("a bad edit ignored", "evidence", |seen, now| {
+            tampered(seen, now, |seen| seen.plan = seen.status.plan.clone().map_or(seen.plan.clone(), Ok))
+        }),
+        ("a rollback undone", "undone", |seen, now| tampered(seen, now, forget_the_rollback)),
+        ("no deadline", "settles", |seen, now| {
+            tampered(seen, now, |seen| seen.target.as_mut().unwrap().deadline = Span(i64::MAX))
+        }),
+        ("old revisions left", "settles", |seen, now| {
+            with_writes(seen, now, |_, writes| writes.retain(|write| !matches!(write, Write::Delete { .. })))
+        }),
+    ];
+    for (mutant, rule, core) in mutants {
+        assert!(
+            (0..2000).any(|seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule))),
+            "{mutant} was not caught"
+        );
+    }
+}

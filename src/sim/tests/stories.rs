@@ -1,0 +1,406 @@
+//! One simulated release for each rule of the phase machine, named for what a user would see.
+
+use serde_json::{Value, json};
+
+use super::auditor::Auditor;
+use super::plan_with;
+use crate::api::{Activity, CanaryStatus, Reason, Span, State, Verb};
+use crate::plan::Problem;
+use crate::rollout::{self, Amount, OWN, Step, Strategy, Write};
+use crate::sim::cluster::NEVER;
+use crate::sim::world::{Watcher, World};
+use crate::sim::{Behaviour, Setting};
+
+const DEADLINE: Span = Span::secs(600);
+const HOUR: Span = Span::secs(3600);
+
+#[derive(Default)]
+struct Log {
+    auditor: Auditor,
+    notes: Vec<Reason>,
+    scales: Vec<(u32, u32)>,
+}
+
+impl Watcher for Log {
+    fn stored(&mut self, world: &World, step: &Step) {
+        self.auditor.stored(world, step);
+        self.notes.extend(step.notes.iter().map(|note| note.reason));
+    }
+
+    fn wrote(&mut self, world: &World, write: &Write) {
+        self.auditor.wrote(world, write);
+        if let Write::Scale { revision, replicas } = *write {
+            self.scales.push((revision, replicas));
+        }
+    }
+
+    fn synced(&mut self, world: &World, revision: u32, before: (u32, u32)) {
+        self.auditor.synced(world, revision, before);
+    }
+}
+
+struct Stage {
+    world: World,
+    log: Log,
+}
+
+impl Stage {
+    fn new(replicas: u32, surge: u32, first: Behaviour, spec: Value) -> Self {
+        let strategy = Strategy::Rolling { surge: Amount::Pods(surge), unavailable: Amount::Pods(0) };
+        let setting = Setting {
+            name: "web".into(),
+            plan: plan_with(spec),
+            replicas,
+            strategy,
+            deadline: DEADLINE,
+            rate: 1000.0,
+            seed: 7,
+        };
+        let mut stage = Self { world: World::new(setting, first), log: Log::default() };
+        stage.pass(HOUR);
+        stage.log = Log { auditor: std::mem::take(&mut stage.log.auditor), ..Log::default() };
+        stage
+    }
+
+    fn releasing(behaviour: Behaviour, spec: Value) -> Self {
+        let mut stage = Self::new(10, 2, Behaviour::Good, spec);
+        stage.world.deploy(behaviour);
+        stage
+    }
+
+    fn status(&self) -> &CanaryStatus {
+        &self.world.status
+    }
+
+    #[track_caller]
+    fn until(&mut self, holds: impl Fn(&CanaryStatus) -> bool) {
+        self.world.wake(self.world.now);
+        for _ in 0..100_000 {
+            assert!(self.world.tick(&mut self.log), "it ended as: {}", self.status().message);
+            assert_eq!(self.log.auditor.faults, [""; 0]);
+            if holds(self.status()) {
+                return;
+            }
+        }
+        panic!("it is still: {}", self.status().message);
+    }
+
+    #[track_caller]
+    fn until_says(&mut self, state: State, reason: Reason) {
+        self.until(|status| (status.state, status.reason) == (Some(state), Some(reason)));
+    }
+
+    fn until_analysing(&mut self, phase: u32) {
+        self.until(|status| status.phase == Some(phase) && status.reason == Some(Reason::Analysing));
+    }
+
+    fn pass(&mut self, time: Span) {
+        let end = self.world.now + time;
+        self.world.wake(self.world.now);
+        while self.world.next_event().is_some_and(|next| next <= end) {
+            self.world.tick(&mut self.log);
+        }
+        self.world.now = end;
+        assert_eq!(self.log.auditor.faults, [""; 0]);
+    }
+
+    fn pods(&self) -> Vec<(u32, u32)> {
+        self.world
+            .cluster
+            .deployments
+            .iter()
+            .filter(|(_, of)| of.replicas > 0)
+            .map(|(&number, of)| (number, of.replicas))
+            .collect()
+    }
+
+    fn scale(&mut self, replicas: u32) {
+        self.world.edit_target(|target| (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into())));
+    }
+}
+
+#[test]
+fn a_hundred_pods_move_in_whole_batches_both_ways() {
+    let mut stage = Stage::new(100, 5, Behaviour::Good, json!({"phases": [{"percent": 25}, {"percent": 50}]}));
+    stage.world.deploy(Behaviour::Good);
+    stage.until_analysing(1);
+    let forwards: Vec<_> = (1..=5).flat_map(|batch| [(2, 5 * batch), (1, 100 - 5 * batch)]).collect();
+    assert_eq!(std::mem::take(&mut stage.log.scales), forwards);
+    stage.world.command(Verb::Abort);
+    stage.until_says(State::RolledBack, Reason::Aborted);
+    assert_eq!(
+        stage.log.scales,
+        (1..=5).flat_map(|batch| [(1, 75 + 5 * batch), (2, 25 - 5 * batch)]).collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn each_kind_of_version_gets_its_outcome() {
+    let cases = [
+        (Behaviour::Good, State::Healthy, Reason::Ready, 2),
+        (Behaviour::Errors, State::RolledBack, Reason::BreachLimit, 1),
+        (Behaviour::Down, State::RolledBack, Reason::CriticalBreach, 1),
+        (Behaviour::Slow, State::RolledBack, Reason::BreachLimit, 1),
+        (Behaviour::Silent, State::RolledBack, Reason::HoldLimit, 1),
+        (Behaviour::Unready, State::RolledBack, Reason::DeadlineExceeded, 1),
+    ];
+    for (behaviour, state, reason, survivor) in cases {
+        let mut stage = Stage::releasing(behaviour, json!({}));
+        stage.pass(HOUR);
+        assert_eq!((stage.status().state, stage.status().reason), (Some(state), Some(reason)), "{behaviour:?}");
+        assert_eq!((stage.pods(), stage.world.next_event()), (vec![(survivor, 10)], None), "{behaviour:?}");
+    }
+}
+
+#[test]
+fn one_request_a_second_costs_time_and_no_rollback() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.world.setting.rate = 1.0;
+    stage.until(|status| status.message.contains("of 200 requests, about"));
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stage.pods(), [(2, 10)]);
+}
+
+#[test]
+fn a_rejected_template_comes_back_only_by_retry_and_with_a_new_number() {
+    let mut stage = Stage::releasing(Behaviour::Down, json!({}));
+    stage.pass(HOUR);
+    stage.scale(12);
+    stage.world.restart(Span::ZERO);
+    stage.pass(HOUR);
+    assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 12)]));
+    stage.world.command(Verb::Retry);
+    stage.until(|status| status.canary.as_ref().is_some_and(|canary| canary.revision == 3));
+}
+
+#[test]
+fn a_third_version_starts_at_phase_one_with_no_readings() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until(|status| status.phase == Some(3) && status.metrics[0].passes == 2);
+    stage.world.deploy(Behaviour::Good);
+    stage.until_analysing(1);
+    assert_eq!((stage.pods(), stage.status().metrics[0].passes), (vec![(1, 9), (3, 1)], 0));
+}
+
+#[test]
+fn going_back_to_stable_is_no_release_and_to_the_one_before_needs_no_passes() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(2);
+    stage.world.edit_target(|target| target.hash = "0".into());
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!((stage.pods(), stage.status().last_revision), (vec![(1, 10)], 2));
+
+    stage.world.deploy(Behaviour::Good);
+    stage.pass(HOUR);
+    stage.world.setting.rate = 0.0;
+    stage.world.edit_target(|target| target.hash = "0".into());
+    stage.pass(Span::secs(120));
+    assert_eq!(stage.pods(), [(4, 10)]);
+}
+
+#[test]
+fn a_broken_stable_does_not_block_its_fix() {
+    for broken in [Behaviour::Unready, Behaviour::Down] {
+        let mut stage = Stage::new(10, 1, broken, json!({}));
+        stage.world.deploy(Behaviour::Good);
+        stage.until_analysing(3);
+        stage.world.deploy(Behaviour::Good);
+        stage.until_says(State::Healthy, Reason::Ready);
+        assert_eq!(stage.pods(), [(3, 10)], "{broken:?}");
+    }
+}
+
+#[test]
+fn a_canary_that_beats_a_breaching_stable_waits_for_a_person() {
+    let mut stage = Stage::new(10, 2, Behaviour::Down, json!({}));
+    stage.world.deploy(Behaviour::Errors);
+    stage.until_says(State::Holding, Reason::SharedOutage);
+    stage.pass(HOUR * 5);
+    assert_eq!((stage.status().reason, stage.status().is_stalled()), (Some(Reason::HoldLimit), true));
+    stage.world.command(Verb::Approve);
+    stage.pass(HOUR);
+    assert_eq!(stage.status().phase, Some(1));
+    stage.world.command(Verb::Promote).full = Some(true);
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stage.pods(), [(2, 10)]);
+}
+
+#[test]
+fn approval_and_min_duration_wait_without_running_the_hold_limit() {
+    let mut stage =
+        Stage::releasing(Behaviour::Good, json!({"phases": [{"percent": 50, "minDuration": "2h", "approval": true}]}));
+    stage.pass(HOUR);
+    assert_eq!(stage.status().reason, Some(Reason::MinDuration));
+    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+    stage.world.setting.rate = 0.0;
+    stage.pass(HOUR * 8);
+    stage.world.command(Verb::Approve);
+    stage.pass(Span::secs(600));
+    assert_eq!(
+        (stage.status().phase, stage.status().reason),
+        (Some(1), Some(Reason::NoData)),
+        "an approval is no pass"
+    );
+    stage.world.setting.rate = 1000.0;
+    stage.until_says(State::Healthy, Reason::Ready);
+}
+
+#[test]
+fn breaches_count_while_a_release_is_paused_or_invalid() {
+    let halts: [fn(&mut World); 2] =
+        [|world| _ = world.command(Verb::Pause), |world| world.plan = Err(Problem::new(Reason::InvalidSpec, "bad"))];
+    for halt in halts {
+        let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+        stage.until_analysing(2);
+        halt(&mut stage.world);
+        stage.pass(HOUR * 2);
+        assert_eq!(stage.pods(), [(1, 7), (2, 3)]);
+        stage.world.versions[1] = Behaviour::Errors;
+        stage.pass(HOUR);
+        assert_eq!(stage.pods(), [(1, 10)]);
+        assert!(stage.status().message.contains("breach 3 of 3"), "{}", stage.status().message);
+    }
+}
+
+#[test]
+fn an_edit_resets_a_metrics_passes_and_keeps_its_breaches() {
+    let mut stage = Stage::releasing(Behaviour::Errors, json!({}));
+    stage.until(|status| status.metrics.first().is_some_and(|success| success.breaches == 2));
+    assert_eq!(stage.status().metrics[1].passes, 2);
+    stage.world.plan = Ok(plan_with(json!({"analysis": {"passes": 5}})));
+    stage.until(|status| status.metrics[1].passes == 0);
+    assert_eq!(stage.status().metrics[0].breaches, 2);
+}
+
+#[test]
+fn edited_phases_go_on_from_the_share_that_has_passed() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(3);
+    stage.world.plan = Ok(plan_with(json!({"phases": [{"percent": 40}, {"percent": 80}, {"percent": 90}]})));
+    stage.until_analysing(1);
+    assert_eq!(stage.pods(), [(1, 6), (2, 4)]);
+}
+
+#[test]
+fn the_split_follows_the_budget_and_a_budget_of_zero_stops_the_clocks() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({"phases": [{"percent": 25, "approval": true}]}));
+    stage.until_analysing(1);
+    stage.scale(40);
+    stage.pass(HOUR);
+    assert_eq!((stage.pods(), stage.world.target.replicas), (vec![(1, 30), (2, 10)], 0));
+    stage.world.command(Verb::Approve);
+    stage.world.replicas = Some(0);
+    stage.pass(HOUR * 24);
+    assert_eq!((stage.pods(), stage.status().reason), (vec![], Some(Reason::ZeroBudget)));
+    stage.world.replicas = Some(1);
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stage.pods(), [(2, 1)]);
+}
+
+#[test]
+fn a_tool_that_keeps_writing_replicas_is_named_once() {
+    let mut stage = Stage::new(10, 2, Behaviour::Good, json!({}));
+    for _ in 0..6 {
+        stage.scale(10);
+        stage.pass(Span::secs(180));
+    }
+    assert_eq!((&stage.log.notes[..], stage.pods()), (&[Reason::ReplicasOverwritten][..], vec![(1, 10)]));
+}
+
+#[test]
+fn pods_that_flicker_roll_back_at_the_deadline_but_one_eviction_does_not() {
+    for (drops, outcome) in [(1, Reason::Ready), (30, Reason::DeadlineExceeded)] {
+        let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+        stage.until_analysing(1);
+        for _ in 0..drops {
+            let back_at = stage.world.now + Span::secs(10);
+            stage
+                .world
+                .cluster
+                .deployments
+                .entry(2)
+                .and_modify(|canary| canary.pods = [(back_at, canary.existing())].into());
+            stage.pass(Span::secs(45));
+        }
+        stage.pass(HOUR);
+        assert_eq!(stage.status().reason, Some(outcome));
+    }
+}
+
+#[test]
+fn the_deadline_fires_while_every_scale_fails() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.world.core = |seen, now| {
+        let mut step = rollout::step(seen, now);
+        step.writes.retain(|write| !matches!(write, Write::Scale { .. }));
+        step
+    };
+    stage.until_says(State::RolledBack, Reason::DeadlineExceeded);
+}
+
+#[test]
+fn a_rollback_that_cannot_finish_keeps_its_pods_until_abort_now() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(3);
+    stage.world.versions[0] = Behaviour::Unready;
+    stage.world.command(Verb::Abort);
+    stage.pass(HOUR);
+    assert_eq!((stage.status().state, stage.status().is_stalled()), (Some(State::RollingBack), true));
+    assert_eq!(stage.pods(), [(1, 7), (2, 5)]);
+    stage.world.command(Verb::Abort).now = Some(true);
+    stage.pass(HOUR);
+    assert_eq!(stage.pods(), [(1, 10)]);
+    assert_eq!(stage.world.cluster.deployments[&1].pods[&NEVER], 5);
+}
+
+#[test]
+fn a_days_downtime_at_any_moment_changes_no_outcome() {
+    for events in (0..260).step_by(3) {
+        let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+        (0..events).for_each(|_| _ = stage.world.tick(&mut stage.log));
+        stage.world.restart(HOUR * 24);
+        stage.pass(HOUR * 25);
+        assert_eq!(stage.pods(), [(2, 10)], "killed after {events} events: {}", stage.status().message);
+    }
+}
+
+#[test]
+fn a_lost_status_is_rebuilt_and_an_unfinished_release_rolled_back() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(4);
+    stage.world.command(Verb::Retry);
+    for _ in 0..2 {
+        stage.world.status = CanaryStatus::default();
+        stage.pass(HOUR);
+        assert_eq!((stage.status().state, stage.status().reason), (Some(State::RolledBack), Some(Reason::StatusLost)));
+        assert_eq!((stage.pods(), stage.status().last_revision), (vec![(1, 10)], 2));
+    }
+}
+
+#[test]
+fn a_new_way_of_hashing_starts_no_release() {
+    for behaviour in [Behaviour::Good, Behaviour::Down] {
+        let mut stage = Stage::releasing(behaviour, json!({}));
+        stage.pass(HOUR);
+        let state = stage.status().state;
+        stage.world.target.hash.insert(0, '0');
+        stage.world.cluster.deployments.values_mut().for_each(|deployment| deployment.hash.insert(0, '0'));
+        stage.pass(HOUR);
+        assert_eq!((stage.status().state, stage.status().last_revision), (state, 2));
+    }
+}
+
+#[test]
+fn deleting_the_canary_rolls_back_and_then_hands_stables_template_back() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(3);
+    stage.world.deleting = true;
+    stage.until(|status| status.activity == Activity::HandingBack);
+    assert_eq!(stage.pods(), [(1, 10)]);
+    stage.pass(HOUR);
+    assert_eq!(
+        (stage.pods(), stage.world.target.hash.as_str(), stage.world.has_finalizer),
+        (vec![(OWN, 10)], "0", false)
+    );
+    assert!(stage.log.notes.contains(&Reason::TemplateRestored));
+}

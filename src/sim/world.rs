@@ -1,0 +1,348 @@
+//! The simulated world, which does for the core what the controller and the API server do.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::Xoshiro256PlusPlus as Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::cluster::{Cluster, Deployment, NEVER};
+use super::traffic::Traffic;
+use super::{Behaviour, Setting};
+use crate::analysis::{Reading, Request, Workload};
+use crate::api::{Activity, CanaryStatus, Command, Plan, Span, State, Time, Verb, names};
+use crate::plan::Problem;
+use crate::rollout::{self, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write};
+
+const START: Time = Time(1_767_225_600_000);
+const WRITE_TIME: Span = Span(5);
+const RETRY: Span = Span::secs(1);
+
+/// How unkind the world is. Chances are from 0 to 1, and times are the longest.
+#[derive(Clone, Copy, Debug)]
+pub struct Weather {
+    pub start_up: Span,
+    pub min_ready: Span,
+    pub lag: Span,
+    pub write_fails: f64,
+    pub query_fails: f64,
+    /// The chance that the controller dies between storing a status and acting on it.
+    pub crashes: f64,
+}
+
+pub trait Watcher {
+    /// A step's status is about to replace `world.status`.
+    fn stored(&mut self, world: &World, step: &Step);
+    fn wrote(&mut self, _world: &World, _write: &Write) {}
+    /// Kubernetes has acted on a write. `before` are the totals from before it.
+    fn synced(&mut self, _world: &World, _revision: u32, _before: (u32, u32)) {}
+}
+
+pub struct World {
+    pub setting: Setting,
+    pub weather: Weather,
+    pub core: fn(&Observed, Time) -> Step,
+    pub rng: Rng,
+    pub now: Time,
+    pub cluster: Cluster,
+    pub versions: Vec<Behaviour>,
+    pub target: Target,
+    pub plan: Result<std::sync::Arc<Plan>, Problem>,
+    pub replicas: Option<u32>,
+    pub deleting: bool,
+    pub has_finalizer: bool,
+    pub status: CanaryStatus,
+    pub archive: BTreeMap<u32, String>,
+    /// By revision.
+    pub commands: BTreeMap<u32, Vec<Command>>,
+    pub wake_at: Option<Time>,
+    traffic: Traffic,
+    readings: Vec<Reading>,
+    preflight: Preflight,
+    running_since: Time,
+}
+
+impl World {
+    pub fn new(setting: Setting, first: Behaviour) -> Self {
+        let replicas = setting.replicas;
+        let ready_at = if first == Behaviour::Unready { NEVER } else { Time(0) };
+        let mut own =
+            Deployment { hash: "0".into(), replicas, pods: [(ready_at, replicas)].into(), ..Deployment::default() };
+        own.report(START, || Span::ZERO);
+        let target = Target {
+            uid: "target".into(),
+            generation: 1,
+            hash: own.hash.clone(),
+            stamp: None,
+            replicas,
+            replicas_writer: None,
+            paused: false,
+            strategy: setting.strategy,
+            deadline: setting.deadline,
+            pods: Pods::default(),
+            active: Vec::new(),
+        };
+        let calm = Weather {
+            start_up: Span::secs(8),
+            min_ready: Span::ZERO,
+            lag: Span(20),
+            write_fails: 0.0,
+            query_fails: 0.0,
+            crashes: 0.0,
+        };
+        Self {
+            weather: calm,
+            core: rollout::step,
+            rng: Rng::seed_from_u64(setting.seed),
+            now: START,
+            cluster: Cluster { deployments: [(OWN, own)].into() },
+            versions: vec![first],
+            target,
+            plan: Ok(setting.plan.clone()),
+            replicas: None,
+            deleting: false,
+            has_finalizer: false,
+            status: CanaryStatus::default(),
+            archive: BTreeMap::new(),
+            commands: BTreeMap::new(),
+            wake_at: Some(START),
+            traffic: Traffic::default(),
+            readings: Vec::new(),
+            preflight: Preflight::NotRun,
+            running_since: START,
+            setting,
+        }
+    }
+
+    /// A version's hash is its place in `versions`.
+    pub fn behaviour(&self, hash: &str) -> Behaviour {
+        hash.parse().ok().and_then(|index: usize| self.versions.get(index)).copied().unwrap_or(Behaviour::Good)
+    }
+
+    pub fn deploy(&mut self, behaviour: Behaviour) {
+        self.versions.push(behaviour);
+        let hash = (self.versions.len() - 1).to_string();
+        self.edit_target(|target| target.hash = hash);
+    }
+
+    /// Changes the user's Deployment, whose ReplicaSet follows as far as the guard allows.
+    pub fn edit_target(&mut self, edit: impl FnOnce(&mut Target)) {
+        edit(&mut self.target);
+        self.target.generation += 1;
+        self.wake(self.now);
+        let sync_at = self.now + self.lag();
+        let (target, status) = (&self.target, &self.status);
+        let Some(own) = self.cluster.deployments.get_mut(&OWN) else { return };
+        if own.hash != target.hash && !target.paused && (!status.guarded || own.replicas == 0) {
+            own.hash.clone_from(&target.hash);
+        }
+        let may_grow = !status.guarded || (target.replicas <= status.handed_back && own.hash == target.hash);
+        if target.replicas < own.replicas || (target.replicas > own.replicas && may_grow) {
+            own.scale(target.replicas, sync_at);
+        }
+    }
+
+    pub fn command(&mut self, verb: Verb) -> &mut Command {
+        self.wake(self.now);
+        let command =
+            Command { verb, phase: self.status.phase, by: "the simulation".into(), note: None, now: None, full: None };
+        self.commands.entry(self.status.last_revision).or_default().push_mut(command)
+    }
+
+    pub fn approve_if_asked(&mut self) {
+        let unheard = self
+            .commands
+            .get(&self.status.last_revision)
+            .is_some_and(|all| all.len() > self.status.commands_seen as usize);
+        if self.status.state == Some(State::AwaitingApproval) && !unheard {
+            self.command(Verb::Approve);
+        }
+    }
+
+    /// The controller dies, and another starts after `downtime` with fresh caches and nothing else.
+    pub fn restart(&mut self, downtime: Span) {
+        self.running_since = self.now + downtime;
+        (self.readings, self.preflight, self.wake_at) = (Vec::new(), Preflight::NotRun, Some(self.running_since));
+        self.cluster.deployments.values_mut().for_each(|deployment| deployment.cached = deployment.status.clone());
+    }
+
+    pub fn wake(&mut self, at: Time) {
+        let at = at.max(self.running_since);
+        self.wake_at = Some(self.wake_at.map_or(at, |wake| wake.min(at)));
+    }
+
+    pub fn next_event(&self) -> Option<Time> {
+        let exists = self.has_finalizer || !self.deleting;
+        self.cluster.next_event(self.now).into_iter().chain(self.wake_at.filter(|_| exists)).min()
+    }
+
+    /// Jumps to the next event. False when nothing will ever happen again.
+    pub fn tick(&mut self, watcher: &mut dyn Watcher) -> bool {
+        let Some(next) = self.next_event() else { return false };
+        self.now = self.now.max(next);
+        self.run_kubernetes(watcher);
+        if (self.has_finalizer || !self.deleting) && self.wake_at.take_if(|at| *at <= self.now).is_some() {
+            self.run_controller(watcher);
+        }
+        true
+    }
+
+    fn lag(&mut self) -> Span {
+        Span(self.rng.random_range(0..=self.weather.lag.0))
+    }
+
+    fn run_kubernetes(&mut self, watcher: &mut dyn Watcher) {
+        let (now, weather) = (self.now, self.weather);
+        let due =
+            self.cluster.deployments.iter().filter(|(_, deployment)| deployment.sync_at.is_some_and(|at| at <= now));
+        for (number, behaviour) in
+            due.map(|(&number, deployment)| (number, self.behaviour(&deployment.hash))).collect::<Vec<_>>()
+        {
+            let (before, report_at) = (self.cluster.totals(now), now + self.lag());
+            let ready_at = || {
+                if behaviour == Behaviour::Unready {
+                    NEVER
+                } else {
+                    now + Span(self.rng.random_range(1..=weather.start_up.0))
+                }
+            };
+            self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(now, report_at, ready_at));
+            watcher.synced(self, number, before);
+        }
+        let mut news = false;
+        for deployment in self.cluster.deployments.values_mut() {
+            let before = deployment.cached.clone();
+            deployment.report(now, || Span(self.rng.random_range(0..=weather.lag.0)));
+            news |= deployment.cached != before;
+        }
+        if news {
+            self.wake(now);
+        }
+    }
+
+    fn observe(&self) -> Observed {
+        let own = self.cluster.deployments.get(&OWN).cloned().unwrap_or_default();
+        let active = Vec::from_iter((own.cached.replicas > 0 || own.cached.existing > 0).then_some(own.hash));
+        let revision = |(&number, deployment): (&u32, &Deployment)| Revision {
+            number,
+            hash: deployment.hash.clone(),
+            budget: deployment.budget,
+            owned: true,
+            pods: deployment.cached.clone(),
+            ..Revision::default()
+        };
+        Observed {
+            name: self.setting.name.clone(),
+            namespace: "default".into(),
+            target_name: self.setting.name.clone(),
+            generation: 1,
+            deleting: self.deleting,
+            has_finalizer: self.has_finalizer,
+            replicas: self.replicas,
+            status: self.status.clone(),
+            plan: self.plan.clone(),
+            rival: None,
+            target: Some(Target { pods: own.cached, active, ..self.target.clone() }),
+            revisions: self.cluster.deployments.range(1..).map(revision).collect(),
+            archive: self.archive.clone(),
+            runs: Vec::new(),
+            taken: Vec::new(),
+            commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
+            services: Vec::new(),
+            readings: self.readings.clone(),
+            preflight: self.preflight,
+            failure: None,
+            running_since: self.running_since,
+        }
+    }
+
+    fn run_controller(&mut self, watcher: &mut dyn Watcher) {
+        let step = (self.core)(&self.observe(), self.now);
+        if !step.status.decides_like(&self.status) {
+            if self.rng.random_bool(self.weather.write_fails) {
+                return self.wake(self.now + RETRY);
+            }
+            self.wake(self.now + WRITE_TIME);
+        }
+        watcher.stored(self, &step);
+        let Step { status, writes, requests, wake_at, .. } = step;
+        (self.status, self.readings) = (status, Vec::new());
+        if self.status.activity != Activity::Unadopted {
+            self.preflight = Preflight::NotRun;
+        }
+        if self.rng.random_bool(self.weather.crashes) {
+            return self.restart(RETRY);
+        }
+        for write in &writes {
+            let made = !self.rng.random_bool(self.weather.write_fails) && self.apply(write);
+            self.wake(self.now + if made { WRITE_TIME } else { RETRY });
+            if made {
+                watcher.wrote(self, write);
+            }
+        }
+        self.readings = requests.into_iter().map(|request| self.read(request)).collect();
+        let answered_at = (!self.readings.is_empty()).then_some(self.now + WRITE_TIME);
+        wake_at.into_iter().chain(answered_at).for_each(|at| self.wake(at));
+    }
+
+    /// False for a conflict.
+    fn apply(&mut self, write: &Write) -> bool {
+        let is_current = |number| self.cluster.deployments.get(number).is_some_and(|live| live.cached == live.status);
+        match write {
+            Write::AddFinalizer | Write::RemoveFinalizer => self.has_finalizer = *write == Write::AddFinalizer,
+            Write::Preflight => {
+                self.preflight = if self.status.guarded { Preflight::GuardWorks } else { Preflight::NoRival }
+            }
+            Write::PauseTarget(paused) => self.edit_target(|target| target.paused = *paused),
+            Write::RestoreTarget { hash, replicas, .. } => {
+                self.edit_target(|target| {
+                    (target.hash, target.replicas, target.paused) = (hash.clone(), *replicas, false)
+                });
+            }
+            Write::Scale { revision: OWN, replicas } => {
+                self.edit_target(|target| (target.replicas, target.replicas_writer) = (*replicas, None))
+            }
+            Write::Scale { revision, .. } | Write::Delete { revision } if !is_current(revision) => return false,
+            Write::Scale { revision, replicas } => {
+                let (sync_at, budget) = (self.now + self.lag(), self.status.budget);
+                self.cluster.deployments.entry(*revision).and_modify(|deployment| {
+                    deployment.scale(*replicas, sync_at);
+                    (deployment.cached, deployment.budget) = (deployment.status.clone(), budget);
+                });
+            }
+            Write::Create { revision, hash } => {
+                let (min_ready, budget, sync_at) =
+                    (self.weather.min_ready, self.status.budget, Some(self.now + self.lag()));
+                self.archive.insert(*revision, hash.clone());
+                self.cluster.deployments.insert(
+                    *revision,
+                    Deployment { hash: hash.clone(), min_ready, budget, sync_at, ..Deployment::default() },
+                );
+            }
+            Write::Delete { revision } => drop(self.cluster.deployments.remove(revision)),
+            Write::Forget { revision } => drop(self.archive.remove(revision)),
+            Write::Restart { .. } | Write::Reown { .. } => {}
+        }
+        true
+    }
+
+    /// Requests are spread over the ready pods, as a Service spreads them.
+    fn read(&mut self, request: Request) -> Reading {
+        let all_ready: u32 = self.cluster.deployments.values().map(|deployment| deployment.ready_by(self.now)).sum();
+        let fails = self.rng.random_bool(self.weather.query_fails);
+        let mut side = |workload: &Workload, is_canary| {
+            let number = names::split_revision(&workload.name).map_or(OWN, |(_, number)| number);
+            let rate =
+                self.setting.rate * f64::from(self.cluster.ready(number, self.now)) / f64::from(all_ready.max(1));
+            let behaviour = self
+                .cluster
+                .deployments
+                .get(&number)
+                .map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
+            let reply = self.traffic.read(&request.gate, request.window, is_canary, behaviour, rate, &mut self.rng);
+            if fails { Err("the server answered 503".into()) } else { reply }
+        };
+        let (canary, stable) =
+            (side(&request.subject.canary, true), request.subject.stable.as_ref().map(|stable| side(stable, false)));
+        Reading { request, canary, stable }
+    }
+}

@@ -1,0 +1,128 @@
+//! The little that is kept in memory of each Deployment, the user's or a revision.
+
+use serde_json::Value;
+
+use super::replica_set::ReplicaSet;
+use super::{count, labels, list, pods, template, text};
+use crate::api::Span;
+use crate::api::names::{BUDGET_ANNOTATION, CANARY_LABEL, MANAGER, REVISION_LABEL};
+use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deployment {
+    pub uid: String,
+    pub generation: i64,
+    pub terminating: bool,
+    pub hash: String,
+    pub stamp: Option<String>,
+    pub paused: bool,
+    pub strategy: Strategy,
+    pub deadline: Span,
+    pub min_ready_seconds: u32,
+    pub pods: Pods,
+    pub replicas_writer: Option<String>,
+    /// Where haldane stands in its `managedFields`.
+    pub our_fields: Option<usize>,
+    pub mark: Option<Box<Mark>>,
+}
+
+/// What says that a Deployment is a revision.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mark {
+    pub canary: String,
+    pub number: u32,
+    budget: u32,
+    owner: Option<String>,
+    pod_labels: Labels,
+}
+
+impl Deployment {
+    pub fn read(object: &Value) -> Self {
+        let managers = list(object, "/metadata/managedFields");
+        let writer = managers
+            .iter()
+            .rfind(|entry| entry["manager"] != MANAGER && entry.pointer("/fieldsV1/f:spec/f:replicas").is_some());
+        let deadline = Some(count(object, "/spec/progressDeadlineSeconds")).filter(|&seconds| seconds > 0);
+        Self {
+            uid: text(object, "/metadata/uid").unwrap_or_default(),
+            generation: count(object, "/metadata/generation").into(),
+            terminating: text(object, "/metadata/deletionTimestamp").is_some(),
+            hash: template::hash(template::of(object)),
+            stamp: template::stamp(object),
+            paused: object["spec"]["paused"] == true,
+            strategy: strategy(&object["spec"]["strategy"]),
+            deadline: Span::secs(deadline.unwrap_or(600).into()),
+            min_ready_seconds: count(object, "/spec/minReadySeconds"),
+            pods: pods(object),
+            replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
+            our_fields: managers.iter().position(|entry| entry["manager"] == MANAGER),
+            mark: mark(object).map(Box::new),
+        }
+    }
+
+    /// `sets` are its ReplicaSets that have pods.
+    pub fn as_target(&self, sets: &[&ReplicaSet]) -> Target {
+        let sum = |count: fn(&Pods) -> u32| sets.iter().map(|set| count(&set.pods)).fold(0, u32::saturating_add);
+        Target {
+            uid: self.uid.clone(),
+            generation: self.generation,
+            hash: self.hash.clone(),
+            stamp: self.stamp.clone(),
+            replicas: self.pods.replicas,
+            replicas_writer: self.replicas_writer.clone(),
+            paused: self.paused,
+            strategy: self.strategy,
+            deadline: self.deadline,
+            pods: Pods {
+                replicas: sum(|pods| pods.replicas),
+                existing: sum(|pods| pods.existing),
+                ready: sum(|pods| pods.ready),
+                available: sum(|pods| pods.available),
+                current: sets.iter().all(|set| set.pods.current),
+                trouble: sets.iter().find_map(|set| set.pods.trouble.clone()),
+            },
+            active: sets.iter().map(|set| set.hash.clone()).collect(),
+        }
+    }
+
+    pub fn as_revision(&self, sets: &[&ReplicaSet], target_uid: Option<&str>) -> Option<Revision> {
+        let mark = self.mark.as_ref()?;
+        // One ReplicaSet with another stamp is a restart that has not made its new pods yet.
+        let restarting = sets.len() > 1 || sets.iter().any(|set| set.stamp != self.stamp);
+        let oldest = sets.iter().min_by_key(|set| (&set.created, &set.stamp));
+        Some(Revision {
+            number: mark.number,
+            hash: self.hash.clone(),
+            labels: mark.pod_labels.clone(),
+            stamp: self.stamp.clone(),
+            restarting_from: oldest.filter(|_| restarting).map(|set| set.stamp.clone()),
+            budget: mark.budget,
+            owned: mark.owner.as_deref() == target_uid,
+            pods: self.pods.clone(),
+        })
+    }
+}
+
+fn mark(object: &Value) -> Option<Mark> {
+    let metadata = &object["metadata"];
+    Some(Mark {
+        canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
+        number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
+        budget: metadata["annotations"][BUDGET_ANNOTATION].as_str().and_then(|budget| budget.parse().ok()).unwrap_or(0),
+        owner: text(metadata, "/ownerReferences/0/uid"),
+        pod_labels: labels(object, "/spec/template/metadata/labels"),
+    })
+}
+
+fn strategy(written: &Value) -> Strategy {
+    let amount = |field: &str| {
+        let value = &written["rollingUpdate"][field];
+        let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.trim().parse().ok());
+        if value.is_u64() { Amount::Pods(count(value, "")) } else { Amount::Percent(percent.unwrap_or(25)) }
+    };
+    if written["type"] == "Recreate" {
+        Strategy::Recreate
+    } else {
+        Strategy::Rolling { surge: amount("maxSurge"), unavailable: amount("maxUnavailable") }
+    }
+}

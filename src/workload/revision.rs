@@ -1,0 +1,110 @@
+//! The Deployment that runs one version.
+
+use serde_json::{Map, Value, json};
+
+use crate::api::names::{self, BUDGET_ANNOTATION, CANARY_LABEL, REVISION_LABEL};
+use crate::rollout::{Amount, Strategy};
+
+/// A deploy tool takes an object with one of its labels for its own, and prunes it.
+const TOOL_DOMAINS: [&str; 6] =
+    ["helm.sh", "fluxcd.io", "argoproj.io", "stakater.com", "applyset.kubernetes.io", "k14s.io"];
+const TOOL_LABELS: [&str; 5] =
+    ["app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "heritage", "release", "chart"];
+
+pub fn marks(canary: &str, revision: u32) -> Value {
+    json!({CANARY_LABEL: canary, REVISION_LABEL: revision.to_string()})
+}
+
+pub fn owned_by(owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true})
+}
+
+/// A revision of `target` that runs `template`, with no pods yet.
+pub fn manifest(target: &Value, template: Value, canary: &str, revision: u32, budget: u32) -> Value {
+    let is_tools = |key: &str| {
+        TOOL_LABELS.contains(&key)
+            || key.split_once('/').is_some_and(|(domain, _)| TOOL_DOMAINS.iter().any(|tool| domain.ends_with(tool)))
+    };
+    let users = target["metadata"]["labels"].as_object().into_iter().flatten();
+    let labels: Map<_, _> =
+        users.filter(|(key, _)| !is_tools(key)).map(|(key, value)| (key.clone(), value.clone())).collect();
+    let mut manifest = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": names::workload(target["metadata"]["name"].as_str().unwrap_or_default(), revision),
+            "labels": labels,
+            "annotations": {BUDGET_ANNOTATION: budget.to_string()},
+            "ownerReferences": [owned_by(target)],
+        },
+        "spec": target["spec"],
+    });
+    manifest["spec"]["template"] = template;
+    let marks = marks(canary, revision);
+    let ours = json!({
+        "metadata": {"labels": marks},
+        "spec": {
+            "replicas": 0,
+            "paused": null,
+            "revisionHistoryLimit": 1,
+            "selector": {"matchLabels": marks},
+            "template": {"metadata": {"labels": marks}},
+        },
+    });
+    json_patch::merge(&mut manifest, &ours);
+    manifest
+}
+
+/// The settings that a revision takes from its target with every write, so that edits reach it.
+pub fn settings(target: &super::deployment::Deployment, budget: u32) -> Value {
+    let amount = |amount| match amount {
+        Amount::Pods(pods) => json!(pods),
+        Amount::Percent(percent) => json!(format!("{percent}%")),
+    };
+    let mut patch = json!({
+        "metadata": {"annotations": {BUDGET_ANNOTATION: budget.to_string()}},
+        "spec": {"minReadySeconds": target.min_ready_seconds, "progressDeadlineSeconds": target.deadline.0 / 1000},
+    });
+    if let Strategy::Rolling { surge, unavailable } = target.strategy {
+        let rolling = json!({"maxSurge": amount(surge), "maxUnavailable": amount(unavailable)});
+        patch["spec"]["strategy"] = json!({"type": "RollingUpdate", "rollingUpdate": rolling});
+    }
+    patch
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::deployment::Deployment;
+    use crate::workload::template;
+
+    #[test]
+    fn a_revision_keeps_the_users_fields_and_none_of_their_tools_marks() {
+        let target = json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {
+                "name": "web",
+                "uid": "u1",
+                "labels": {"team": "shop", "helm.sh/chart": "c", "app.kubernetes.io/instance": "i", "kustomize.toolkit.fluxcd.io/name": "k"},
+                "annotations": {"meta.helm.sh/release-name": "r", "reloader.stakater.com/auto": "true"},
+            },
+            "spec": {
+                "replicas": 4,
+                "paused": true,
+                "selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]},
+                "template": {"metadata": {"labels": {"app": "web"}}, "spec": {"fieldOfTheFuture": {"a": 1}}},
+            },
+        });
+        let made = manifest(&target, template::of(&target), "shop", 7, 4);
+        assert_eq!(made["metadata"]["name"], "web-v7");
+        assert_eq!(made["metadata"]["labels"], json!({"team": "shop", CANARY_LABEL: "shop", REVISION_LABEL: "7"}));
+        assert_eq!(made["metadata"]["annotations"], json!({BUDGET_ANNOTATION: "4"}));
+        assert_eq!((&made["spec"]["replicas"], &made["spec"]["paused"]), (&json!(0), &Value::Null));
+        assert_eq!(made["spec"]["selector"]["matchExpressions"], target["spec"]["selector"]["matchExpressions"]);
+        assert_eq!(made["spec"]["template"]["spec"]["fieldOfTheFuture"]["a"], 1);
+        let revision = Deployment::read(&made).as_revision(&[], Some("u1")).unwrap();
+        assert_eq!((revision.number, revision.owned, revision.hash), (7, true, Deployment::read(&target).hash));
+    }
+}

@@ -1,0 +1,65 @@
+//! Pod templates, carried as raw JSON so that fields newer than our types survive.
+
+use serde_json::{Value, json};
+
+use crate::api::names::{self, CANARY_LABEL, REVISION_LABEL};
+
+pub const RESTART_STAMP: &str = "kubectl.kubernetes.io/restartedAt";
+
+/// The template of a Deployment or a ReplicaSet as its user wrote it, without what we and Kubernetes add.
+pub fn of(object: &Value) -> Value {
+    let mut template = object.pointer("/spec/template").cloned().unwrap_or_else(|| json!({}));
+    remove(&mut template, "labels", &[CANARY_LABEL, REVISION_LABEL, "pod-template-hash"]);
+    template
+}
+
+/// Equal for templates that differ only by a restart.
+pub fn hash(mut template: Value) -> String {
+    remove(&mut template, "annotations", &[RESTART_STAMP]);
+    if let Some(Value::Object(metadata)) = template.get_mut("metadata") {
+        // Kubernetes wrote `creationTimestamp: null` here until 1.34.
+        metadata.retain(|_, value| !value.is_null() && *value != json!({}));
+    }
+    template.sort_all_objects();
+    names::digest(template.to_string().as_bytes())
+}
+
+pub fn stamp(object: &Value) -> Option<String> {
+    object["spec"]["template"]["metadata"]["annotations"][RESTART_STAMP].as_str().map(String::from)
+}
+
+fn remove(template: &mut Value, map: &str, keys: &[&str]) {
+    if let Some(Value::Object(entries)) = template.pointer_mut(&format!("/metadata/{map}")) {
+        entries.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hash_with(metadata: Value, image: &str) -> String {
+        hash(of(
+            &json!({"spec": {"template": {"spec": {"containers": [{"name": "web", "image": image}]}, "metadata": metadata}}}),
+        ))
+    }
+
+    /// Hashes are stored in clusters. If this value changes, an upgrade changes them all.
+    #[test]
+    fn the_hash_is_pinned_and_blind_to_what_is_no_change() {
+        let same = [
+            json!({"labels": {"app": "web"}}),
+            json!({"labels": {"app": "web"}, "creationTimestamp": null, "annotations": {}}),
+            json!({"labels": {"app": "web", "pod-template-hash": "5d8f", CANARY_LABEL: "web", REVISION_LABEL: "3"}}),
+            json!({"labels": {"app": "web"}, "annotations": {RESTART_STAMP: "2026-01-01T00:00:00Z"}}),
+        ];
+        for metadata in same {
+            assert_eq!(hash_with(metadata.clone(), "web:1"), "15dbc23d39618201", "{metadata}");
+        }
+        assert_ne!(hash_with(json!({"labels": {"app": "web"}}), "web:2"), "15dbc23d39618201");
+        assert_ne!(
+            hash_with(json!({"labels": {"app": "web"}, "annotations": {"a": "b"}}), "web:1"),
+            "15dbc23d39618201"
+        );
+    }
+}

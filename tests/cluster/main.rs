@@ -1,0 +1,8 @@
+//! Tests on a real API server, kubelet and Prometheus. `make test` starts them, and each test has a namespace.
+
+mod bad_input;
+mod lifecycle;
+mod prometheus;
+mod releases;
+#[path = "../support/mod.rs"]
+mod support;

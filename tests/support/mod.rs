@@ -1,0 +1,57 @@
+//! What the tests and the benchmark share. They all drive the built program, as a user does.
+#![allow(dead_code, reason = "each suite uses its own part")]
+
+pub mod namespace;
+pub mod server;
+pub mod watch;
+
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+
+pub const HALDANE: &str = env!("CARGO_BIN_EXE_haldane");
+
+pub fn repository(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+pub fn run(command: &mut Command, input: &str) -> Ran {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // A program that refuses its arguments never reads its input.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.says(0, "").out
+    }
+
+    #[track_caller]
+    pub fn says(self, code: i32, words: &str) -> Self {
+        assert!(
+            self.code == code && (self.out.contains(words) || self.err.contains(words)),
+            "wanted {code} and `{words}`: {self:#?}"
+        );
+        self
+    }
+}
+
+/// Is killed, as by `kill -9`, when it is dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

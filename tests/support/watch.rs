@@ -1,0 +1,111 @@
+//! Keeps every event of a `kubectl get --watch`, so that tests wait on events and miss no state.
+
+use std::collections::BTreeMap;
+use std::io::BufReader;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Process;
+
+/// Only ends a test that hangs.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub struct Watch {
+    events: Arc<(Mutex<Vec<Value>>, Condvar)>,
+    /// Events before this one have been waited past.
+    cursor: usize,
+    _kubectl: Process,
+}
+
+/// The pods that are not terminating, and the ready ones among them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Census {
+    pub pods: usize,
+    pub ready: usize,
+}
+
+impl Watch {
+    pub fn start(namespace: &str, kind: &str) -> Self {
+        let arguments = ["-n", namespace, "get", kind, "--watch", "--output-watch-events", "-o", "json"];
+        let mut kubectl = Command::new("kubectl").args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+        let stream =
+            serde_json::Deserializer::from_reader(BufReader::new(kubectl.stdout.take().unwrap())).into_iter::<Value>();
+        let events = Arc::new((Mutex::new(Vec::new()), Condvar::new()));
+        let shared = events.clone();
+        std::thread::spawn(move || {
+            for event in stream.map_while(Result::ok) {
+                shared.0.lock().unwrap().push(event);
+                shared.1.notify_all();
+            }
+        });
+        Self { events, cursor: 0, _kubectl: Process(kubectl) }
+    }
+
+    /// Waits until `find` gives something, from the events so far and the cursor.
+    #[track_caller]
+    fn wait<T>(&self, find: impl Fn(&[Value], usize) -> Option<T>) -> T {
+        let (events, arrived) = &*self.events;
+        let (events, _) = arrived
+            .wait_timeout_while(events.lock().unwrap(), PATIENCE, |events| find(events, self.cursor).is_none())
+            .unwrap();
+        let (found, last) = (
+            find(&events, self.cursor),
+            events.last().map(|event| event["object"].get("status").unwrap_or(event).clone()),
+        );
+        drop(events);
+        found.unwrap_or_else(|| panic!("it never came; the last event had {:#}", last.unwrap_or_default()))
+    }
+
+    /// The first object from the cursor on for which `holds` is true. The cursor moves to it.
+    #[track_caller]
+    pub fn until(&mut self, holds: impl Fn(&Value) -> bool) -> Value {
+        let (index, object) = self.wait(|events, cursor| {
+            (cursor..events.len())
+                .find(|&index| holds(&events[index]["object"]))
+                .map(|index| (index, events[index]["object"].clone()))
+        });
+        self.cursor = index;
+        object
+    }
+
+    /// The first object of all for which `holds` is true.
+    #[track_caller]
+    pub fn ever(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        self.wait(|events, _| events.iter().map(|event| &event["object"]).find(|object| holds(object)).cloned())
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        self.events.0.lock().unwrap().iter().map(|event| event["object"].clone()).collect()
+    }
+
+    /// Waits for this many pods, all ready, and gives the census at every event since the last call.
+    #[track_caller]
+    pub fn censuses_until(&mut self, pods: usize) -> Vec<Census> {
+        let all = self
+            .wait(|events, _| Some(censuses(events)).filter(|all| all.last() == Some(&Census { pods, ready: pods })));
+        let since = std::mem::replace(&mut self.cursor, all.len() - 1);
+        all[since..].to_vec()
+    }
+}
+
+fn censuses(events: &[Value]) -> Vec<Census> {
+    let mut pods = BTreeMap::new();
+    let census = |event: &Value| {
+        let pod = &event["object"];
+        let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
+        let name = pod["metadata"]["name"].to_string();
+        if event["type"] == "DELETED" || pod["metadata"]["deletionTimestamp"].is_string() {
+            pods.remove(&name);
+        } else {
+            pods.insert(
+                name,
+                pod["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_ready)),
+            );
+        }
+        Census { pods: pods.len(), ready: pods.values().filter(|ready| **ready).count() }
+    };
+    events.iter().map(census).collect()
+}
