@@ -93,3 +93,17 @@ pub enum Outcome {
     RolledBack,
     Superseded,
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn the_reference_explains_every_state_and_reason() {
+        let words = State::iter().map(|state| state.to_string()).chain(Reason::iter().map(|reason| reason.to_string()));
+        let missing: Vec<String> = words.filter(|word| !include_str!("../../docs/reference.md").contains(&format!("`{word}`"))).collect();
+        assert_eq!(missing, ["Unknown", "Unknown"]);
+    }
+}

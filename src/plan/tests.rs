@@ -187,7 +187,7 @@ fn a_file_that_cannot_be_used_says_why() {
     let cases = [
         (format!("a: &a [1]\n{}", levels.collect::<String>()), "not valid YAML"),
         ("#".repeat(2 << 20), "over 1 MiB"),
-        ("a: 1\n\tb: 2".into(), "line 2"),
+        ("a: 1\n\tb: 2".into(), "found a tab at line 1"),
         (HTTP_TEMPLATE.replace("      critical:", "      min:"), "duplicate"),
         (HTTP_TEMPLATE.replace("haldane.dev/v1", "haldane.dev/v2"), "apiVersion: write haldane.dev/v1"),
         (String::new(), "found no Canary"),

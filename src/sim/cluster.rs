@@ -75,15 +75,14 @@ impl Deployment {
     }
 
     /// Makes or removes pods. As in Kubernetes, the status names the new generation before it has the new counts.
-    pub fn sync(&mut self, now: Time, report_at: Time, mut ready_at: impl FnMut() -> Time) {
+    pub fn sync(&mut self, report_at: Time, mut ready_at: impl FnMut() -> Time) {
         let missing = self.replicas.saturating_sub(self.existing());
         for count in [missing / 2, missing - missing / 2].into_iter().filter(|&count| count > 0) {
             *self.pods.entry(ready_at()).or_default() += count;
         }
-        // Unready pods go first. Of the ready ones, the worst case: those that have been ready longest.
+        // Unready pods go first, and then those that have been ready for the shortest time.
         let mut surplus = self.existing() - self.replicas;
-        let (ready, unready): (Vec<_>, Vec<_>) = self.pods.iter_mut().partition(|(at, _)| **at <= now);
-        for (_, count) in unready.into_iter().chain(ready) {
+        for count in self.pods.values_mut().rev() {
             let removed = surplus.min(*count);
             (*count, surplus) = (*count - removed, surplus - removed);
         }

@@ -128,6 +128,10 @@ impl World {
     pub fn edit_target(&mut self, edit: impl FnOnce(&mut Target)) {
         edit(&mut self.target);
         self.target.generation += 1;
+        self.follow_target();
+    }
+
+    fn follow_target(&mut self) {
         self.wake(self.now);
         let sync_at = self.now + self.lag();
         let (target, status) = (&self.target, &self.status);
@@ -205,7 +209,7 @@ impl World {
                     now + Span(self.rng.random_range(1..=weather.start_up.0))
                 }
             };
-            self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(now, report_at, ready_at));
+            self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(report_at, ready_at));
             watcher.synced(self, number, before);
         }
         let mut news = false;
@@ -265,7 +269,11 @@ impl World {
         }
         watcher.stored(self, &step);
         let Step { status, writes, requests, wake_at, .. } = step;
+        let guard_lifts = self.status.guarded && !status.guarded;
         (self.status, self.readings) = (status, Vec::new());
+        if guard_lifts {
+            self.follow_target();
+        }
         if self.status.activity != Activity::Unadopted {
             self.preflight = Preflight::NotRun;
         }

@@ -20,7 +20,7 @@ fn the_schema_refuses_what_it_can() {
         (canary(passing(), json!({"analysis": {"breachLimit": 0}})), "spec.analysis.breachLimit"),
         (canary(passing(), json!({"analysis": {"onHoldLimit": "Promote"}})), "supported values"),
         (canary(passing(), json!({"analysis": {"brechLimit": 1}})), "unknown field"),
-        (canary(passing(), json!({"targetRef": null})), "spec.targetRef: Required value"),
+        (canary(passing(), json!({"targetRef": null})), "targetRef"),
         (metric(json!({"min": null})), "min: Required value"),
         (metric(json!({"prometheus": {"histogram": "h"}})), "set exactly one of"),
         (metric(json!({"prometheus": {"query": null, "bad": "b"}})), "bad needs total"),

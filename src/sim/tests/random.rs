@@ -83,7 +83,8 @@ fn meddle(world: &mut World, rng: &mut Rng, wanted: &mut u32) {
             let earlier = rng.random_range(0..world.versions.len()).to_string();
             world.edit_target(|target| target.hash = earlier);
         }
-        8 | 9 if is_adopted && world.status.activity != Activity::Adopting => {
+        // While the Deployment has pods of its own, scaling it down is the user's own doing.
+        8 | 9 if is_adopted && !world.status.target.paused => {
             *wanted = new_budget.max(1);
             let replicas = *wanted;
             world.edit_target(|target| (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into())));
