@@ -222,6 +222,23 @@ fn a_compared_metric_needs_stable_to_pass_but_not_to_breach() {
 }
 
 #[test]
+fn a_stable_with_too_few_requests_neither_excuses_nor_condemns() {
+    let compared = Gate { versus_stable: Some(0.1), ..p99() };
+    let cases = [
+        (share(), counts(30.0, 200.0), counts(1.0, 10.0), Verdict::Breach, false),
+        (p99(), counts(0.9, 200.0), counts(0.8, 20.0), Verdict::Breach, false),
+        (p99(), counts(0.9, 200.0), counts(0.8, 190.0), Verdict::Breach, true),
+        (compared.clone(), counts(0.3, 200.0), counts(0.1, 20.0), Verdict::Pending, false),
+        (compared, counts(0.3, 2000.0), counts(0.1, 200.0), Verdict::Breach, false),
+    ];
+    for (gate, canary, stable, verdict, excused) in cases {
+        let mut bench = Bench::new(gate);
+        bench.read(canary, Some(stable));
+        assert_eq!((bench.state.verdict, bench.state.excused), (Some(verdict), excused), "{}", bench.state.message);
+    }
+}
+
+#[test]
 fn thin_traffic_stretches_the_window_and_earns_a_pass_for_each_look() {
     let mut bench = Bench::new(share());
     for look in 1..40 {

@@ -52,13 +52,14 @@ pub fn missing(reading: &Reading) -> Option<String> {
 pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgement {
     let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
     let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();
+    let firm = stable_measure.filter(|&stable| is_firm(gate, stable));
     let mut judgement = Judgement {
         verdict: Verdict::Pending,
         message: String::new(),
         value: None,
         total: None,
         stable: stable_measure.map(|stable| stable.value),
-        firm_stable: stable_measure.filter(|&s| against_bound(gate, s) != Verdict::Pending).map(|s| s.value),
+        firm_stable: firm.map(|stable| stable.value),
         inside: false,
         wants_requests: false,
         excused: false,
@@ -77,6 +78,13 @@ pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgem
     judgement.inside = miss.is_none() && behind.is_none();
     judgement.message = describe(gate, canary, miss, behind, judgement.stable);
 
+    // A comparison waits for the side with fewer requests.
+    let thin_stable = stable_measure.filter(|&stable| gate.versus_stable.is_some() && !has_enough(gate, stable));
+    if let Some(stable) =
+        thin_stable.filter(|stable| judgement.verdict != Verdict::Breach && stable.total < canary.total)
+    {
+        (judgement.verdict, judgement.total, judgement.wants_requests) = (Verdict::Pending, stable.total, true);
+    }
     if judgement.verdict == Verdict::Pass && behind.is_some() {
         judgement.verdict = Verdict::Breach;
     }
@@ -88,7 +96,7 @@ pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgem
         }
     }
     let remembered = last_stable.map(|value| Measure { value, total: None, bad: None, overflow: false });
-    if let Some(stable) = if stable.is_none() { remembered } else { stable_measure } {
+    if let Some(stable) = if stable.is_none() { remembered } else { firm } {
         compare_in_outage(gate, canary, stable, &mut judgement);
     }
     judgement.critical = judgement.verdict == Verdict::Breach && is_critical(gate, canary.value, miss);
@@ -122,6 +130,14 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
 
 fn has_enough(gate: &Gate, measure: Measure) -> bool {
     measure.total.is_none_or(|total| total >= f64::from(gate.min_count))
+}
+
+/// Whether stable's value is more than chance. At an even split its requests are often a few short
+/// of the canary's, and a shared outage must still be seen.
+fn is_firm(gate: &Gate, stable: Measure) -> bool {
+    let nearly_enough =
+        stable.bad.is_none() && stable.total.is_some_and(|total| 2.0 * total >= f64::from(gate.min_count));
+    nearly_enough || against_bound(gate, stable) != Verdict::Pending
 }
 
 fn miss(gate: &Gate, measure: Measure) -> Option<Miss> {

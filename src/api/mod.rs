@@ -8,6 +8,8 @@ mod plan;
 mod run;
 mod schema;
 mod status;
+#[cfg(test)]
+mod stored;
 mod template;
 mod time;
 mod words;

@@ -64,6 +64,7 @@ pub enum Reason {
     Aborted,
     Reverted,
     CanaryDeleted,
+    RevisionEdited,
     StatusLost,
     StableLost,
     RolledBack,
@@ -103,7 +104,8 @@ mod tests {
     #[test]
     fn the_reference_explains_every_state_and_reason() {
         let words = State::iter().map(|state| state.to_string()).chain(Reason::iter().map(|reason| reason.to_string()));
-        let missing: Vec<String> = words.filter(|word| !include_str!("../../docs/reference.md").contains(&format!("`{word}`"))).collect();
+        let missing: Vec<String> =
+            words.filter(|word| !include_str!("../../docs/reference.md").contains(&format!("`{word}`"))).collect();
         assert_eq!(missing, ["Unknown", "Unknown"]);
     }
 }

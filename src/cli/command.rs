@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::connection::{self, call};
 use super::{Connection, Error, Exit, screen, view};
-use crate::api::{AnalysisRun, Canary, Command, Verb, names};
+use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Verb, names};
 use crate::rollout;
 
 /// How long a running controller may take to make a run, or to answer a command.
@@ -64,14 +64,30 @@ pub async fn run(
                 .as_ref()
                 .is_some_and(|now| now.last_revision != status.last_revision || now.commands_seen as usize >= place)
             {
-                return view::line(&canary);
+                return Some(canary);
             }
         }
-        format!("{name} is deleted.")
+        None
     };
     let late = format!("the {verb} is recorded, but no controller has answered: it takes effect when one runs");
-    screen::print(&tokio::time::timeout(ANSWER_TIME, answer).await.map_err(|_| Error(Exit::Undecided, late))?);
-    Ok(Exit::Passed)
+    let canary = tokio::time::timeout(ANSWER_TIME, answer).await.map_err(|_| Error(Exit::Undecided, late))?;
+    canary.iter().for_each(|canary| screen::print(&view::line(canary)));
+    match canary.and_then(|canary| canary.status) {
+        Some(after) if took_effect(verb, &status, &after) => Ok(Exit::Passed),
+        _ => Err(Error(Exit::Undecided, format!("the release had moved on before the {verb} reached it"))),
+    }
+}
+
+fn took_effect(verb: Verb, before: &CanaryStatus, after: &CanaryStatus) -> bool {
+    let is_promoted = after.stable.as_ref().is_some_and(|stable| stable.revision == before.last_revision);
+    let release = after.release.as_ref().filter(|_| after.last_revision == before.last_revision);
+    match verb {
+        Verb::Abort => !is_promoted && release.is_none(),
+        Verb::Retry => after.last_revision != before.last_revision || after.rejected_hash.is_none(),
+        Verb::Approve | Verb::Promote => is_promoted || release.is_some(),
+        Verb::Pause => release.is_some_and(|release| release.paused),
+        Verb::Resume => is_promoted || release.is_some_and(|release| !release.paused),
+    }
 }
 
 async fn who_am_i(client: &Client) -> Result<String, Error> {

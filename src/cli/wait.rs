@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 use super::connection::{self, call};
 use super::screen::Screen;
 use super::{Connection, Error, Exit};
-use crate::api::{Canary, Reason, Span, State};
+use crate::api::{Canary, Span, State};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,7 +72,7 @@ impl Awaited {
             _ if *hash != status.target.hash => {
                 stop(Exit::Undecided, "another template was applied before this one had an outcome")
             }
-            State::Healthy if status.reason != Some(Reason::PodsNotReady) => Some(Ok(Exit::Passed)),
+            State::Healthy => Some(Ok(Exit::Passed)),
             State::RolledBack => Some(Ok(Exit::Failed)),
             State::RollingBack if status.is_stalled() && status.rejected_hash.is_some() => Some(Ok(Exit::Failed)),
             _ if status.is_stalled() => stop(Exit::Undecided, "it is stalled, and needs a person"),

@@ -114,6 +114,8 @@ pub struct Revision {
     /// The budget when it was last written, for rebuilding a lost status.
     pub budget: u32,
     pub owned: bool,
+    /// Its template has changed since it was made, by a restart or by hand.
+    pub retemplated: bool,
     pub pods: Pods,
 }
 
@@ -130,6 +132,11 @@ impl Observed {
 
     pub fn live(&self, side: &Option<Side>) -> Option<&Revision> {
         self.revision(side.as_ref()?.revision)
+    }
+
+    /// Whether someone changed this side's own Deployment, so that it no longer runs the side's template.
+    pub fn is_edited(&self, side: &Side) -> bool {
+        self.revision(side.revision).is_some_and(|live| live.retemplated && live.hash != side.hash)
     }
 
     pub fn workload(&self, revision: u32) -> String {

@@ -69,12 +69,19 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     let spent = seen.revisions.iter().rev().find(|revision| !wanted(revision.number) && revision.pods.is_empty());
     writes.extend(spent.map(|revision| Write::Delete { revision: revision.number }));
 
-    for revision in seen.revisions.iter().filter(|revision| wanted(revision.number) && Some(revision.number) != moving)
+    for revision in seen
+        .revisions
+        .iter()
+        .filter(|revision| Some(revision.number) != moving && Some(revision.number) != spent.map(|spent| spent.number))
     {
         if !revision.owned {
             writes.push(Write::Reown { revision: revision.number });
-        } else if revision.number == stable.revision {
-            writes.extend(restart(status.activity, revision, target));
+        } else {
+            writes.extend(restart(
+                status.activity == Activity::Resting && revision.number == stable.revision,
+                revision,
+                target,
+            ));
         }
     }
 
@@ -92,12 +99,12 @@ pub fn wants_restart(stable: &Revision, target: &Target) -> bool {
     time(&target.stamp) > time(&stable.stamp)
 }
 
-fn restart(activity: Activity, stable: &Revision, target: &Target) -> Option<Write> {
-    let stamp = match (activity, &stable.restarting_from) {
-        (Activity::Resting, _) if wants_restart(stable, target) => target.stamp.clone(),
-        // A restart whose pods never start would block the fix, so any move of pods calls it off.
-        (Activity::Releasing | Activity::HandingBack, Some(before)) if *before != stable.stamp => before.clone(),
+fn restart(at_rest: bool, revision: &Revision, target: &Target) -> Option<Write> {
+    let stamp = match &revision.restarting_from {
+        _ if at_rest && wants_restart(revision, target) => target.stamp.clone(),
+        // A restart whose pods never start would block a fix or a rollback, so any move of pods calls it off.
+        Some(before) if !at_rest && *before != revision.stamp => before.clone(),
         _ => return None,
     };
-    Some(Write::Restart { revision: stable.number, stamp })
+    Some(Write::Restart { revision: revision.number, stamp })
 }

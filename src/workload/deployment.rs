@@ -33,6 +33,10 @@ pub struct Mark {
     pub number: u32,
     budget: u32,
     owner: Option<String>,
+    /// Its template has changed since it was made.
+    retemplated: bool,
+    /// Why its ReplicaSet cannot be made.
+    refusal: Option<String>,
     pod_labels: Labels,
 }
 
@@ -98,18 +102,31 @@ impl Deployment {
             restarting_from: oldest.filter(|_| restarting).map(|set| set.stamp.clone()),
             budget: mark.budget,
             owned: mark.owner.as_deref() == target_uid,
-            pods: self.pods.clone(),
+            retemplated: mark.retemplated,
+            pods: match &mark.refusal {
+                // Kubernetes then never moves observedGeneration, and waiting for it would stop the rollback.
+                Some(refusal) if sets.is_empty() => {
+                    Pods { current: true, trouble: Some(refusal.clone()), ..self.pods.clone() }
+                }
+                _ => self.pods.clone(),
+            },
         })
     }
 }
 
 fn mark(object: &Value) -> Option<Mark> {
     let metadata = &object["metadata"];
+    let refused =
+        list(object, "/status/conditions").iter().find(|condition| condition["reason"] == "ReplicaSetCreateError");
     Some(Mark {
         canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
         number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
         budget: metadata["annotations"][BUDGET_ANNOTATION].as_str().and_then(|budget| budget.parse().ok()).unwrap_or(0),
         owner: text(metadata, "/ownerReferences/0/uid"),
+        retemplated: metadata["annotations"]["deployment.kubernetes.io/revision"]
+            .as_str()
+            .is_some_and(|count| count != "1"),
+        refusal: refused.and_then(|condition| text(condition, "/message")),
         pod_labels: labels(object, "/spec/template/metadata/labels"),
     })
 }

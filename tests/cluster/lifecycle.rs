@@ -144,3 +144,28 @@ fn a_role_that_may_approve_cannot_promote_or_forge_a_name() {
     assert_eq!(status["status"]["stable"]["revision"], 2);
     run(Command::new(HALDANE).args(["status", "nope", "-n", "roles"]), "").says(2, "check the name and -n");
 }
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_revision_that_is_edited_by_hand_is_never_taken_as_analysed() {
+    let mut lab = Namespace::adopted("edited", 2, canary(passing(), held_at_half()));
+    lab.deploy("VERSION=2");
+    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.kubectl("set env deployment/web-v2 VERSION=by-hand").ok();
+    lab.wait().says(1, "web-v2 was rolled back: its Deployment was edited by hand");
+    lab.kubectl("set env deployment/web-v1 deployment/web VERSION=both").ok();
+    lab.canaries
+        .until(|canary| canary["status"]["reason"] == "ApprovalNeeded" && canary["status"]["canary"]["revision"] == 3);
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_refused_replica_set_is_named_and_rolled_back() {
+    let lab = Namespace::adopted("quota", 1, canary(passing(), json!({})));
+    lab.kubectl("create quota sets --hard count/replicasets.apps=1").ok();
+    lab.kubectl("wait quota/sets --for jsonpath={.status.used}").ok();
+    lab.kubectl(r#"patch deployment web -p {"spec":{"progressDeadlineSeconds":5}}"#).ok();
+    lab.deploy("VERSION=2");
+    lab.wait().says(1, "exceeded quota: sets");
+    lab.assert_replicas(&[("web", 0), ("web-v1", 1)]);
+}

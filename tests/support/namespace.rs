@@ -71,7 +71,7 @@ impl Namespace {
     pub fn new(name: &str, flags: &[&str]) -> Self {
         lab("");
         run(Command::new("kubectl").args(["create", "namespace", name]), "").ok();
-        let [canaries, pods, events] = ["canaries.haldane.dev", "pods", "events"].map(|kind| Watch::start(name, kind));
+        let [canaries, pods, events] = ["canaries", "pods", "events"].map(|kind| Watch::start(name, kind));
         let flags = flags.iter().map(ToString::to_string).collect();
         let mut namespace = Self { name: name.into(), canaries, pods, events, flags, controller: None };
         namespace.start_controller();

@@ -1,4 +1,4 @@
-//! Keeps every event of a `kubectl get --watch`, so that tests wait on events and miss no state.
+//! Keeps every event of a watch, so that tests wait on events and miss no state.
 
 use std::collections::BTreeMap;
 use std::io::BufReader;
@@ -17,7 +17,7 @@ pub struct Watch {
     events: Arc<(Mutex<Vec<Value>>, Condvar)>,
     /// Events before this one have been waited past.
     cursor: usize,
-    _kubectl: Process,
+    _kubectl: Arc<Mutex<Option<Process>>>,
 }
 
 /// The pods that are not terminating, and the ready ones among them.
@@ -28,20 +28,35 @@ pub struct Census {
 }
 
 impl Watch {
-    pub fn start(namespace: &str, kind: &str) -> Self {
-        let arguments = ["-n", namespace, "get", kind, "--watch", "--output-watch-events", "-o", "json"];
-        let mut kubectl = Command::new("kubectl").args(arguments).stdout(Stdio::piped()).spawn().unwrap();
-        let stream =
-            serde_json::Deserializer::from_reader(BufReader::new(kubectl.stdout.take().unwrap())).into_iter::<Value>();
-        let events = Arc::new((Mutex::new(Vec::new()), Condvar::new()));
-        let shared = events.clone();
+    pub fn start(namespace: &str, plural: &str) -> Self {
+        let group = match plural {
+            "canaries" => "apis/haldane.dev",
+            "deployments" => "apis/apps",
+            _ => "api",
+        };
+        let url = format!("/{group}/v1/namespaces/{namespace}/{plural}?watch=1&resourceVersion=");
+        let (events, kubectl) = (Arc::new((Mutex::new(Vec::new()), Condvar::new())), Arc::new(Mutex::new(None)));
+        let (shared, owner) = (events.clone(), Arc::downgrade(&kubectl));
+        // The API server drops a watcher that falls behind, so it goes on from the last version.
         std::thread::spawn(move || {
-            for event in stream.map_while(Result::ok) {
-                shared.0.lock().unwrap().push(event);
-                shared.1.notify_all();
+            let mut version = String::new();
+            while let Some(slot) = owner.upgrade() {
+                let mut child = Command::new("kubectl")
+                    .args(["get", "--raw", &format!("{url}{version}")])
+                    .stdout(Stdio::piped())
+                    .spawn()
+                    .unwrap();
+                let stream = serde_json::Deserializer::from_reader(BufReader::new(child.stdout.take().unwrap()));
+                *slot.lock().unwrap() = Some(Process(child));
+                drop(slot);
+                for event in stream.into_iter::<Value>().map_while(Result::ok) {
+                    version = event["object"]["metadata"]["resourceVersion"].as_str().expect("the watch failed").into();
+                    shared.0.lock().unwrap().push(event);
+                    shared.1.notify_all();
+                }
             }
         });
-        Self { events, cursor: 0, _kubectl: Process(kubectl) }
+        Self { events, cursor: 0, _kubectl: kubectl }
     }
 
     /// Waits until `find` gives something, from the events so far and the cursor.

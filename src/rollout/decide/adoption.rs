@@ -22,6 +22,14 @@ pub fn recover(turn: &mut Turn, target: &Target) {
             turn.step.status.target = record;
         }
     }
+    // A restore brings objects back in any order, and the true stable may come last.
+    let status = turn.status();
+    let is_older = |revision: &Revision| status.stable.as_ref().is_some_and(|stable| revision.number < stable.revision);
+    if status.activity != Activity::Promoting
+        && seen.revisions.iter().any(|revision| is_older(revision) && revision.pods.replicas > 0)
+    {
+        super::forget_target(&mut turn.step.status);
+    }
     if turn.status().stable.is_none() && !(seen.deleting && !seen.has_finalizer) {
         rebuild(turn, target);
     }
@@ -47,7 +55,7 @@ fn rebuild(turn: &mut Turn, target: &Target) {
     if let Some((&revision, hash)) = unfinished.or(tried) {
         let message = "the Canary's status was lost before it was promoted".to_owned();
         status.rollback = Some(Rollback { revision, reason: Reason::StatusLost, message, now: false });
-        status.rejected_hash = Some(hash.clone());
+        status.rejected_hash = (*hash != oldest.hash).then(|| hash.clone());
     }
     status.canary = unfinished.map(|_| side(newest));
     let activity = match unfinished {

@@ -109,14 +109,17 @@ fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) -> O
 
 fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> Stage {
     let (seen, now) = (turn.seen, turn.now);
+    let awaits_person = trial.release.paused || awaits_approval(trial);
     let Trial { plan, phase, release, .. } = trial;
+    if matches!(standing, Standing::NoRoom) {
+        (release.phase.split_at, release.phase.unsteady_since) = (None, None);
+    }
     let just_split = matches!(standing, Standing::InPlace) && release.phase.split_at.is_none();
     if just_split {
         release.phase.split_at = Some(now);
         release.warm_from = release.warm_from.map(|_| now);
     }
     let served_its_time = release.phase.split_at.is_some_and(|at| now >= at + phase.min_duration);
-    let awaits_person = release.paused || (release.phase.asked && phase.approval && !release.phase.approved);
     let stage = Stage {
         phase: turn.status().phase.unwrap_or(1),
         at_split: release.phase.split_at.is_some(),
@@ -158,8 +161,8 @@ fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
     let metrics = &turn.status().metrics;
     let breaching = metrics.iter().any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
     match analysis::assess(&trial.plan, metrics, stage, turn.now) {
+        failed @ Assessment::Failed(..) if !(trial.release.skip_all && trial.valid) => failed,
         _ if is_skipped(&trial.release) => Assessment::Open("the gate was skipped by `haldane promote`".into()),
-        failed @ Assessment::Failed(..) => failed,
         _ if trial.release.trusted && !breaching => Assessment::Open("it was stable before, and has no breach".into()),
         Assessment::Open(_) if metrics.is_empty() => Assessment::Open("no metric gates it".into()),
         assessment => assessment,
@@ -189,7 +192,10 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
         (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
         (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),
         (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(turn, trial, evidence),
-        _ if trial.release.phase.asked && trial.phase.approval && !trial.release.phase.approved => ask(turn, trial),
+        (_, Assessment::Held(_, message) | Assessment::Gathering(_, message)) if awaits_approval(trial) => {
+            let message = format!("it waits for `haldane approve {name}`, and its gate has shut again: {message}");
+            turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
+        }
         (Standing::InPlace, Assessment::Held(reason, message)) => turn.say(State::Holding, reason, message),
         (Standing::InPlace, Assessment::Gathering(reason, message)) => turn.say(State::Progressing, reason, message),
     }
@@ -230,17 +236,18 @@ fn after_metrics(turn: &mut Turn, trial: &mut Trial, evidence: String) -> Ruling
             format!("staying at {}% until {until}: {evidence}", trial.phase.percent),
         );
     } else if !skipped && trial.phase.approval && !trial.release.phase.approved {
-        ask(turn, trial);
+        trial.release.phase.asked = true;
+        let message =
+            format!("the gate has passed at {}%. Run `haldane approve {}`", trial.phase.percent, turn.seen.name);
+        turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
     } else if trial.valid {
         return Ruling::Advance(evidence);
     }
     Ruling::Stay
 }
 
-fn ask(turn: &mut Turn, trial: &mut Trial) {
-    trial.release.phase.asked = true;
-    let message = format!("the gate has passed at {}%. Run `haldane approve {}`", trial.phase.percent, turn.seen.name);
-    turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
+fn awaits_approval(trial: &Trial) -> bool {
+    trial.release.phase.asked && trial.phase.approval && !trial.release.phase.approved
 }
 
 fn advance(turn: &mut Turn, plan: &Plan, evidence: &str) {

@@ -95,6 +95,10 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
         say_moving(turn, target, sets, State::Progressing, Reason::Restarting, "restarting");
     } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
         say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
+    } else if live.pods.available >= budget && seen.is_edited(stable) {
+        let message =
+            format!("{name} runs all {budget} pods, but was edited by hand: the next release replaces that edit");
+        turn.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
         turn.say(State::Healthy, Reason::PodsNotReady, describe(turn, sets));
     } else {

@@ -2,7 +2,7 @@
 
 use crate::analysis;
 use crate::api::{Activity, Outcome, Reason, Release, Rollback, Side};
-use crate::rollout::{Target, Turn, goal};
+use crate::rollout::{Revision, Target, Turn, goal};
 
 /// A new haldane, or new defaults in Kubernetes, may hash an unchanged template differently.
 /// That must start no release, so a stored hash yields to proof that the template is the same.
@@ -10,8 +10,9 @@ pub fn repin_hashes(turn: &mut Turn, target: &Target) {
     let (seen, status) = (turn.seen, &mut turn.step.status);
     let untouched = target.uid == status.target.uid && target.generation == status.observed_target_generation;
     let was = |hash: &String| untouched && *hash == status.target.hash;
+    let is_as_made = |live: &Revision| live.hash == target.hash && live.pods.current && !live.retemplated;
     for side in status.stable.iter_mut().chain(&mut status.canary) {
-        if was(&side.hash) || seen.revision(side.revision).is_some_and(|live| live.hash == target.hash) {
+        if was(&side.hash) || seen.revision(side.revision).is_some_and(is_as_made) {
             side.hash.clone_from(&target.hash);
         }
     }
@@ -54,13 +55,25 @@ pub fn follow(turn: &mut Turn, target: &Target, valid: bool) {
         Activity::Adopting => {
             target.pods.is_empty() || status.batch.is_some_and(|batch| turn.now >= batch.since + target.deadline)
         }
-        Activity::Resting | Activity::Promoting | Activity::RollingBack => true,
+        // The pods of an `abort --now` go first.
+        Activity::RollingBack => !status.rollback.as_ref().is_some_and(|rollback| {
+            rollback.now && seen.live(&status.canary).is_some_and(|live| live.pods.replicas > 0)
+        }),
+        Activity::Resting | Activity::Promoting => true,
         Activity::Unadopted | Activity::HandingBack => false,
     };
     if status.activity == Activity::Releasing && is(&status.stable) {
         roll_back(turn, Reason::Reverted, format!("{} is back on stable's template", seen.target_name));
     } else if is_new && valid && (status.target.paused || !target.paused) {
         start(turn, target);
+    } else if status.activity == Activity::Releasing
+        && status.canary.as_ref().is_some_and(|canary| seen.is_edited(canary))
+    {
+        roll_back(
+            turn,
+            Reason::RevisionEdited,
+            format!("its Deployment was edited by hand; edit {} instead", seen.target_name),
+        );
     }
 }
 

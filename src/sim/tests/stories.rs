@@ -234,6 +234,11 @@ fn approval_and_min_duration_wait_without_running_the_hold_limit() {
     stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
     stage.world.setting.rate = 0.0;
     stage.pass(HOUR * 8);
+    assert!(
+        stage.status().message.contains("its gate has shut again: success has no data"),
+        "{}",
+        stage.status().message
+    );
     stage.world.command(Verb::Approve);
     stage.pass(Span::secs(600));
     assert_eq!(
@@ -403,4 +408,54 @@ fn deleting_the_canary_rolls_back_and_then_hands_stables_template_back() {
         (vec![(OWN, 10)], "0", false)
     );
     assert!(stage.log.notes.contains(&Reason::TemplateRestored));
+}
+
+#[test]
+fn a_promote_that_cannot_advance_yet_does_not_stop_the_guarding() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(1);
+    stage.world.plan = Err(Problem::new(Reason::InvalidSpec, "bad"));
+    stage.world.command(Verb::Promote).full = Some(true);
+    stage.world.versions[1] = Behaviour::Down;
+    stage.pass(HOUR);
+    assert_eq!(stage.pods(), [(1, 10)]);
+}
+
+#[test]
+fn abort_now_is_obeyed_though_the_fix_comes_with_it() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(3);
+    stage.world.command(Verb::Abort).now = Some(true);
+    stage.world.deploy(Behaviour::Unready);
+    stage.pass(Span::secs(1));
+    assert!(
+        stage.pods().iter().all(|(revision, _)| *revision != 2) && stage.status().last_revision == 3,
+        "{:?}",
+        stage.pods()
+    );
+}
+
+#[test]
+fn time_at_a_budget_of_zero_is_not_time_in_the_phase() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({"phases": [{"percent": 50, "minDuration": "2h"}]}));
+    stage.until_analysing(1);
+    for budget in [0, 0, 10] {
+        stage.world.replicas = Some(budget);
+        stage.pass(HOUR);
+    }
+    assert_eq!(stage.status().reason, Some(Reason::MinDuration));
+}
+
+#[test]
+fn a_restore_that_brings_stable_back_last_keeps_its_pods() {
+    let mut stage = Stage::new(10, 2, Behaviour::Good, json!({}));
+    let stable = stage.world.cluster.deployments.remove(&1).unwrap();
+    stage.world.status = CanaryStatus::default();
+    stage.pass(HOUR);
+    assert_eq!(stage.status().budget, 0);
+    stage.world.cluster.deployments.insert(1, stable);
+    // The stand-in was stable for a while, which the auditor would rightly find odd.
+    stage.log = Log::default();
+    stage.pass(HOUR);
+    assert_eq!((stage.status().state, stage.pods()), (Some(State::Healthy), vec![(1, 10)]));
 }
