@@ -12,7 +12,9 @@ rules:
   # `create` is only used as a dry run, to see the guard refuse it.
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
+  # Only for metrics with a secretRef. Move it into Roles to keep it to some namespaces.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Before adoption, to find another tool that drives the Deployment.
   - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}

@@ -2,12 +2,14 @@
 
 mod analysis;
 mod api;
+mod check;
 mod cli;
 mod controller;
 mod plan;
 mod providers;
 mod rollout;
 mod runner;
+mod sidecar;
 mod sim;
 mod telemetry;
 mod workload;

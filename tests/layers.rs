@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 8] = [
     &["rollout"],
     &["providers", "workload", "telemetry"],
     &["runner"],
-    &["controller", "sim"],
+    &["controller", "sim", "sidecar", "check"],
     &["cli"],
 ];
 const IMPURE: &str = r"\b(async|await|tokio|reqwest|kube|tracing|Instant|SystemTime)\b|::now\(|std::(fs|io|net|env|thread|process)|print(ln)?!";

@@ -26,17 +26,17 @@ pub enum Assessment {
 
 /// `states` are in the order of the plan's gates.
 pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) -> Assessment {
-    let metrics = || plan.gates.iter().zip(states);
+    let metrics = || plan.gates.iter().zip(states).filter(|(gate, _)| !gate.advisory);
     if let Some((reason, message)) = metrics().find_map(|(gate, state)| failure(gate, state)) {
         return Assessment::Failed(reason, message);
     }
     let shut = || metrics().filter(|(gate, state)| stage.is_warming(gate, state) || !is_open(gate, state, now));
     let Some((gate, state)) = shut().min_by_key(|(_, state)| (urgency(state), state.passes)) else {
-        let readings: Vec<&str> = states.iter().filter_map(|state| state.message.split(';').next()).collect();
+        let readings: Vec<&str> = metrics().filter_map(|(_, state)| state.message.split(';').next()).collect();
         return Assessment::Open(readings.join(", "));
     };
     if let Some(message) = shut().filter(|_| stage.blocking).find_map(|(gate, state)| limit(plan, gate, state)) {
-        return Assessment::AtLimit { message, beats_stable: states.iter().any(|state| state.beats_stable) };
+        return Assessment::AtLimit { message, beats_stable: metrics().any(|(_, state)| state.beats_stable) };
     }
     let held = |reason, spent, hint: &str| {
         let left = (plan.hold_limit - spent).rounded();
@@ -64,7 +64,18 @@ pub(super) fn is_open(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
     state.passes >= gate.passes && fresh && good
 }
 
-fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
+pub(super) fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
+    breach(gate, state).map(|(reason, message)| (reason, message + &enforcer(gate)))
+}
+
+fn enforcer(gate: &Gate) -> String {
+    gate.policy
+        .as_ref()
+        .map(|policy| format!(" (enforced by the ClusterAnalysisTemplate {policy})"))
+        .unwrap_or_default()
+}
+
+fn breach(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
     let reading = &state.message;
     if let Some(critical) = gate.critical.filter(|_| state.critical) {
         Some((Reason::CriticalBreach, format!("{reading}; past the critical {}", show_exact(gate.unit, critical))))
@@ -79,7 +90,7 @@ fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
 }
 
 fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
-    let (limit, reading) = (plan.hold_limit, &state.message);
+    let (limit, reading) = (plan.hold_limit, format!("{}{}", state.message, enforcer(gate)));
     if state.quiet >= limit {
         Some(format!("no evidence for {limit}: {reading}{}", hint(state)))
     } else if state.excused && state.outage >= limit {

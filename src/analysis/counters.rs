@@ -1,7 +1,7 @@
 //! Each metric's window and counters, and what a reading does to them.
 
 use super::Reading;
-use super::assess::is_open;
+use super::assess::{failure, is_open};
 use super::quantity::show_bound;
 use super::verdict::{Judgement, judge};
 use crate::api::{Gate, MetricStatus, ReadingRecord, Span, Time, Verdict};
@@ -37,6 +37,8 @@ pub fn start(gate: &Gate, now: Time) -> MetricStatus {
         name: gate.name.clone(),
         bound: show_bound(gate),
         unit: gate.unit,
+        policy: gate.policy.clone(),
+        advisory: gate.advisory,
         window_start: now,
         ..MetricStatus::default()
     }
@@ -44,11 +46,11 @@ pub fn start(gate: &Gate, now: Time) -> MetricStatus {
 
 /// When the next reading is to be taken.
 pub fn due(gate: &Gate, state: &MetricStatus) -> Time {
-    last_look(gate, state) + gate.interval
+    (last_look(gate, state) - gate.lag + gate.interval).ceil(gate.bucket) + gate.lag
 }
 
 fn last_look(gate: &Gate, state: &MetricStatus) -> Time {
-    (state.window_start + gate.lag).max(state.read_at.unwrap_or_default())
+    (state.window_start.ceil(gate.bucket) + gate.lag).max(state.read_at.unwrap_or_default())
 }
 
 pub fn new_window(state: &mut MetricStatus, start: Time) {
@@ -75,6 +77,7 @@ pub fn clear_counters(gate: &Gate, state: &mut MetricStatus) {
         stable: state.stable,
         last_stable: state.last_stable,
         read_at: state.read_at,
+        would_roll_back: state.would_roll_back.take(),
         ..start(gate, state.window_start)
     };
 }
@@ -90,13 +93,20 @@ pub fn record(
     let window = reading.request.window;
     let taken = window.end + gate.lag;
     let since_last = taken - last_look(gate, state);
-    if window.start != state.window_start || since_last == Span::ZERO || reading.request.gate != *gate {
+    if window.start != state.window_start.ceil(gate.bucket) || since_last == Span::ZERO || reading.request.gate != *gate
+    {
         return None;
     }
     let held = if stage.blocking { since_last.min(gate.interval * 2 + SLOW_QUERY) } else { Span::ZERO };
     let warming = stage.is_warming(gate, state);
     let judgement = judge(gate, reading, state.last_stable);
     remember(state, &judgement, taken);
+    if reading.stable.is_some() || reading.request.subject.stable.is_none() {
+        (state.stable, state.stable_read_at) = (judgement.stable, Some(taken));
+        if judgement.value.is_some() {
+            state.beats_stable = judgement.beats_stable;
+        }
+    }
 
     match judgement.verdict {
         Verdict::Pass | Verdict::Breach => {
@@ -121,6 +131,9 @@ pub fn record(
     if warming {
         state.quiet = Span::ZERO;
     }
+    if gate.advisory && state.would_roll_back.is_none() {
+        state.would_roll_back = failure(gate, state).map(|(_, why)| why);
+    }
     Some(ReadingRecord {
         metric: gate.name.clone(),
         phase: stage.phase,
@@ -138,14 +151,11 @@ fn remember(state: &mut MetricStatus, judgement: &Judgement, taken: Time) {
     state.read_at = Some(taken);
     state.verdict = Some(judgement.verdict);
     state.message.clone_from(&judgement.message);
-    (state.value, state.stable) = (judgement.value, judgement.stable);
+    state.value = judgement.value;
     state.last_stable = judgement.firm_stable.or(state.last_stable);
     state.inside = judgement.inside;
     state.excused = judgement.excused;
     state.critical = judgement.critical && !judgement.excused;
-    if judgement.value.is_some() {
-        state.beats_stable = judgement.beats_stable;
-    }
     state.errors = if judgement.verdict == Verdict::Error { state.errors.saturating_add(1) } else { 0 };
     if state.errors >= ERRORS_THAT_CLEAR_PASSES {
         clear_passes(state);

@@ -13,9 +13,13 @@ mod query;
 pub mod render;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod verdict;
 
 pub use assess::{Assessment, assess};
 pub use counters::{Stage, clear_counters, clear_passes, due, end_warm_up, new_window, record, start};
-pub use query::{Answers, Queries, Reading, Reply, Request, Subject, Window, Workload, probe, request};
-pub use verdict::missing;
+pub use query::{
+    Answers, Queries, Reading, Reply, Request, Subject, Window, Workload, probe, request, sides_look_alike,
+};
+pub use trial::Trial;
+pub use verdict::{missing, needs_stable};

@@ -34,7 +34,7 @@ pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fa
     let labelled: Vec<String> = errors.iter().map(|matcher| format!("{}!=\"\"", matcher.label)).collect();
     let failed: Vec<String> = errors.iter().map(Matcher::text).chain(labelled.clone()).collect();
     let sum = |extra: &[String]| format!("sum({})", growth(&selector.with("", extra), window));
-    Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), overflow: None })
+    Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), ..Queries::default() })
 }
 
 pub fn histogram(selector: &str, quantile: &str, in_millis: bool, window: Span) -> Result<Queries, Fault> {
@@ -48,7 +48,15 @@ pub fn histogram(selector: &str, quantile: &str, in_millis: bool, window: Span) 
         // histogram_quantile never exceeds the highest finite bucket, however slow the requests are.
         overflow: Some(format!("max({}) < {quantile} * {total}", buckets(&["le!=\"+Inf\"".into()]))),
         total: Some(total),
+        call: None,
     })
+}
+
+/// Gives a series for each of the histogram's bucket edges.
+pub fn edges(selector: &str, window: Span) -> Option<String> {
+    let mut selector = parse_selector(selector)?;
+    selector.name = selector.name.trim_end_matches("_bucket");
+    Some(format!("count by (le) (last_over_time({}[{}]))", selector.with("_bucket", &[]), range(window)))
 }
 
 /// How much each series grew in the window. `increase()` alone misses a series that is born

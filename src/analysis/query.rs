@@ -1,21 +1,27 @@
 //! What to ask a provider for one reading, and what comes back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::promql::{self, Fault};
 use super::render;
-use crate::api::{Gate, MetricStatus, Span, Time, names};
+use crate::api::{Common, Gate, MetricStatus, Source, Span, Time, names};
 
-const VARIABLES: &str = "namespace, target, workload, pods, revision, side, window, labels.KEY or args.NAME";
+const VARIABLES: &str =
+    "namespace, target, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
 /// How far back a probe looks, so that thin traffic and slow scrapes still show.
 const PROBE_WINDOW: Span = Span::secs(300);
+
+/// When no decision needs stable's value, the one that is shown is this many intervals old at most.
+const STABLE_REFRESH: u32 = 5;
 
 /// One side's Deployment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub name: String,
     pub labels: Arc<BTreeMap<String, String>>,
+    /// A regular expression for its pods, where their names do not follow from its own.
+    pub pods: Option<String>,
 }
 
 /// Whose metrics are read.
@@ -42,15 +48,25 @@ pub struct Request {
     pub subject: Subject,
     /// A probe tries the queries on stable alone, and decides nothing.
     pub is_probe: bool,
+    /// Stable is to be asked whatever the canary answers. Otherwise, only if [`super::needs_stable`].
+    pub wants_stable: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queries {
     /// Gives the value, or the bad count of a share.
     pub value: String,
     pub total: Option<String>,
     /// Gives a result only when a quantile lies past the histogram's last bucket.
     pub overflow: Option<String>,
+    /// What to fetch, where the queries are paths into its reply.
+    pub call: Option<Call>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub url: String,
+    pub body: Option<String>,
 }
 
 /// The results of [`Queries`]. `None` is an empty result.
@@ -73,15 +89,38 @@ pub struct Reading {
 }
 
 pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) -> Request {
-    let window = Window { start: state.window_start, end: now - gate.lag };
-    Request { gate: gate.clone(), window, subject: subject.clone(), is_probe: false }
+    let window = Window { start: state.window_start.ceil(gate.bucket), end: (now - gate.lag).floor(gate.bucket) };
+    let is_stale = state.stable_read_at.is_none_or(|at| now - at >= gate.interval * STABLE_REFRESH);
+    // The event of an advance gives both sides' numbers.
+    let may_open = state.passes + 1 == gate.passes;
+    let wants_stable = gate.versus_stable.is_some() || is_stale || may_open;
+    Request { gate: gate.clone(), window, subject: subject.clone(), is_probe: false, wants_stable }
 }
 
 /// Tries a gate's queries on the recent past of `subject.canary`.
 pub fn probe(gate: &Gate, subject: &Subject, now: Time) -> Request {
-    let end = now - gate.lag;
-    let window = Window { start: end - gate.interval.max(PROBE_WINDOW), end };
-    Request { gate: gate.clone(), window, subject: Subject { stable: None, ..subject.clone() }, is_probe: true }
+    let end = (now - gate.lag).floor(gate.bucket);
+    let window = Window { start: (end - gate.interval.max(PROBE_WINDOW)).floor(gate.bucket), end };
+    let subject = Subject { stable: None, ..subject.clone() };
+    Request { gate: gate.clone(), window, subject, is_probe: true, wants_stable: false }
+}
+
+/// Says so if a gate means to tell the sides apart by a label, and cannot: it would judge their mixture.
+pub fn sides_look_alike(gate: &Gate, subject: &Subject) -> Option<String> {
+    let variables =
+        gate.source()?.templates().filter(|template| template.contains("labels.")).flat_map(render::variables);
+    let label = |name: String| {
+        subject.canary.labels.get_key_value(name.strip_prefix("labels.")?).map(|(key, value)| format!("{key}={value}"))
+    };
+    let labels: BTreeSet<String> = variables.filter_map(label).collect();
+    let request = || request(gate, &MetricStatus::default(), subject, Time::default());
+    let is_alike = !labels.is_empty()
+        && subject.stable.is_some()
+        && request().canary_queries().is_ok()
+        && request().stable_queries().is_none();
+    is_alike.then(|| {
+        format!("{} asks the same of both sides, since both have {}", gate.name, Vec::from_iter(labels).join(", "))
+    })
 }
 
 impl Window {
@@ -92,7 +131,8 @@ impl Window {
 
 impl Queries {
     pub fn into_list(self) -> Vec<String> {
-        [Some(self.value), self.total, self.overflow].into_iter().flatten().collect()
+        let (url, body) = self.call.map(|call| (call.url, call.body)).unzip();
+        [url, body.flatten(), Some(self.value), self.total, self.overflow].into_iter().flatten().collect()
     }
 }
 
@@ -107,22 +147,41 @@ impl Request {
         (stable != self.canary_queries()).then_some(stable)
     }
 
+    /// One of the gate's texts, for the canary.
+    pub fn render(&self, template: &str) -> Result<String, String> {
+        render::query(template, &|name| self.variable(name, &self.subject.canary, "canary").map(Some))
+    }
+
     fn queries(&self, workload: &Workload, side: &str) -> Result<Queries, Fault> {
-        let source = &self.gate.prometheus;
+        let source =
+            self.gate.source().ok_or(("provider", "this release of haldane does not know it: upgrade".into()))?;
         let lookup = |name: &str| self.variable(name, workload, side).map(Some);
+        let renderer: render::Renderer =
+            if matches!(source, Source::Datadog(_)) { render::datadog } else { render::query };
         let render = |field: &'static str, template: &Option<String>| {
-            template.as_deref().map(|text| render::query(text, &lookup)).transpose().map_err(|cure| (field, cure))
+            template.as_deref().map(|text| renderer(text, &lookup)).transpose().map_err(|cure| (field, cure))
         };
-        let window = self.window.length();
-        if let Some(selector) = render("counter", &source.counter)? {
-            return promql::counter(&selector, &render("errors", &source.errors)?.unwrap_or_default(), window);
+        let mut call = None;
+        match source {
+            Source::Prometheus(source) => {
+                let window = self.window.length();
+                if let Some(selector) = render("counter", &source.counter)? {
+                    return promql::counter(&selector, &render("errors", &source.errors)?.unwrap_or_default(), window);
+                }
+                if let Some(selector) = render("histogram", &source.histogram)? {
+                    let quantile = source.quantile.as_ref().map_or("0.99", |quantile| &quantile.0);
+                    return promql::histogram(&selector, quantile, source.unit.as_deref() == Some("ms"), window);
+                }
+            }
+            Source::Web(source) => {
+                let url = render::url(&source.url, &lookup).map_err(|cure| ("url", cure))?;
+                call = Some(Call { url, body: render("body", &source.body)? });
+            }
+            Source::Datadog(_) => {}
         }
-        if let Some(selector) = render("histogram", &source.histogram)? {
-            let quantile = source.quantile.as_ref().map_or("0.99", |quantile| &quantile.0);
-            return promql::histogram(&selector, quantile, source.unit.as_deref() == Some("ms"), window);
-        }
-        let value = render("query", &source.query)?.or(render("bad", &source.bad)?).unwrap_or_default();
-        Ok(Queries { value, total: render("total", &source.total)?, overflow: None })
+        let Common { query, bad, total, .. } = source.common();
+        let value = render("query", query)?.or(render("bad", bad)?).unwrap_or_default();
+        Ok(Queries { value, total: render("total", total)?, overflow: None, call })
     }
 
     fn variable(&self, name: &str, workload: &Workload, side: &str) -> Result<String, String> {
@@ -130,7 +189,10 @@ impl Request {
             "namespace" => self.subject.namespace.clone(),
             "target" => self.subject.target.clone(),
             "workload" => workload.name.clone(),
-            "pods" => names::pods_pattern(&workload.name),
+            "pods" => workload.pods.clone().unwrap_or_else(|| names::pods_pattern(&workload.name)),
+            "canaryPattern" => if side == "canary" { ".+" } else { "" }.into(),
+            "start" => self.window.start.to_string(),
+            "end" => self.window.end.to_string(),
             "side" => side.into(),
             "window" => promql::range(self.window.length()),
             "revision" => match names::split_revision(&workload.name) {

@@ -1,5 +1,9 @@
 //! Fills `{{ variables }}` into text. A value stays a value: it can never change a query's shape.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub type Renderer = fn(&str, &Lookup) -> Result<String, String>;
+
 /// What a variable stands for. `None` leaves it in place for a later pass.
 pub type Lookup<'a> = dyn Fn(&str) -> Result<Option<String>, String> + 'a;
 
@@ -31,12 +35,48 @@ pub fn text(template: &str, lookup: &Lookup) -> Result<String, String> {
     fill(template, lookup, |_, value, _| Ok(value)).map(|(text, _)| text)
 }
 
-/// Renders PromQL. A value is escaped inside quotes, and must be one word outside them.
+/// Renders PromQL, a JSONPath or JSON. A value is escaped inside quotes, and must be one word outside them.
 pub fn query(template: &str, lookup: &Lookup) -> Result<String, String> {
     match fill(template, lookup, insert_in_query)? {
         (query, Place::Code | Place::Comment) => Ok(query),
         (_, Place::Quoted(quote) | Place::Escaped(quote)) => Err(format!("a {quote} is never closed: add the other")),
     }
+}
+
+/// Renders a Datadog query, which has no quotes to put a value in.
+pub fn datadog(template: &str, lookup: &Lookup) -> Result<String, String> {
+    let insert = |name: &str, value: String, _| match is_word(&value.replace('/', "_")) {
+        true => Ok(value),
+        false => Err(format!(
+            "{{{{ {name} }}}} is `{value}`, which is not a metric's name or a tag's value: use {{{{ workload }}}} or {{{{ labels.KEY }}}}"
+        )),
+    };
+    fill(template, lookup, insert).map(|(query, _)| query)
+}
+
+/// Renders a URL, in which a value is one piece of the path or the query.
+pub fn url(template: &str, lookup: &Lookup) -> Result<String, String> {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    let insert = |name: &str, value: String, _| match value.as_str() {
+        "." | ".." => Err(format!("{{{{ {name} }}}} is `{value}`, which would change the path: give a name")),
+        _ => Ok(utf8_percent_encode(&value, RESERVED).to_string()),
+    };
+    fill(template, lookup, insert).map(|(url, _)| url)
+}
+
+/// The names of a template's variables.
+pub fn variables(template: &str) -> Vec<String> {
+    let names = std::cell::RefCell::new(Vec::new());
+    // A fault in the template is for its rendering to report.
+    let _ = text(template, &|name| {
+        names.borrow_mut().push(name.to_owned());
+        Ok(None)
+    });
+    names.into_inner()
+}
+
+fn is_word(value: &str) -> bool {
+    !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c))
 }
 
 fn fill(
@@ -65,10 +105,9 @@ fn fill(
 }
 
 fn insert_in_query(name: &str, value: String, place: Place) -> Result<String, String> {
-    let is_word = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c));
     match place {
         Place::Escaped(_) => Err(format!("{{{{ {name} }}}} follows a backslash: remove or double the backslash")),
-        _ if is_word => Ok(value),
+        _ if is_word(&value) => Ok(value),
         Place::Comment => Ok(name.into()),
         Place::Code => Err(format!(
             "{{{{ {name} }}}} is `{value}`, which is not a name, number or duration: put it inside double quotes"
@@ -88,7 +127,7 @@ fn escape(value: &str, quote: char) -> String {
     for c in value.chars() {
         match c {
             _ if c == quote || c == '\\' => out.extend(['\\', c]),
-            _ if c.is_ascii_control() || (c == '{' && hide_braces) => out.push_str(&format!("\\x{:02x}", c as u32)),
+            _ if c.is_ascii_control() || (c == '{' && hide_braces) => out.push_str(&format!("\\u{:04x}", c as u32)),
             _ => out.push(c),
         }
     }
@@ -114,8 +153,8 @@ mod tests {
             (r#"m{{{ x }}="b"}"#, "pod", r#"m{pod="b"}"#),
             ("m[{{ x }}]", "60500ms", "m[60500ms]"),
             ("# it's {{ x }}\nm", "a\nb", "# it's x\nm"),
-            (r#""{{ x }}""#, "{{ x }}", r#""\x7b\x7b x }}""#),
-            (r#""{{ x }}""#, "a{5}\n", r#""a{5}\x0a""#),
+            (r#""{{ x }}""#, "{{ x }}", r#""\u007b\u007b x }}""#),
+            (r#""{{ x }}""#, "a{5}\n", r#""a{5}\u000a""#),
         ];
         for (template, value, want) in cases {
             assert_eq!(with(template, value).as_deref(), Ok(want));

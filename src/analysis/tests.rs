@@ -11,7 +11,7 @@ const MINUTE: Span = Span::secs(60);
 fn share() -> Gate {
     Gate {
         name: "success-rate".into(),
-        prometheus: Prometheus { bad: Some("bad".into()), total: Some("total".into()), ..Prometheus::default() },
+        prometheus: Some(Prometheus { bad: Some("bad".into()), total: Some("total".into()), ..Prometheus::default() }),
         unit: Unit::Percent,
         min: Some(0.99),
         min_count: 200,
@@ -24,7 +24,7 @@ fn share() -> Gate {
 
 fn query(min: Option<f64>, max: Option<f64>) -> Gate {
     Gate {
-        prometheus: Prometheus { query: Some("q".into()), ..Prometheus::default() },
+        prometheus: Some(Prometheus { query: Some("q".into()), ..Prometheus::default() }),
         unit: Unit::Number,
         min,
         max,
@@ -34,7 +34,7 @@ fn query(min: Option<f64>, max: Option<f64>) -> Gate {
 
 fn p99() -> Gate {
     Gate {
-        prometheus: Prometheus { histogram: Some("h".into()), ..Prometheus::default() },
+        prometheus: Some(Prometheus { histogram: Some("h".into()), ..Prometheus::default() }),
         unit: Unit::Seconds,
         ..query(None, Some(0.5))
     }
@@ -316,9 +316,53 @@ fn a_query_that_does_not_tell_the_sides_apart_excuses_nothing() {
     let subject = Subject { canary: named("web-v2"), stable: Some(named("web-v1")), ..Subject::default() };
     let mut gate = query(Some(1.0), None);
     assert!(request(&gate, &MetricStatus::default(), &subject, Time(1)).stable_queries().is_none());
-    gate.prometheus.query = Some(r#"m{w="{{ workload }}",r="{{revision}}",s="{{ side }}"}[{{ window }}]"#.into());
+    gate.prometheus.as_mut().unwrap().query =
+        Some(r#"m{w="{{ workload }}",r="{{revision}}",s="{{ side }}"}[{{ window }}]"#.into());
     let stable = request(&gate, &MetricStatus::default(), &subject, Time(60_500)).stable_queries();
     assert_eq!(stable.unwrap().unwrap().value, r#"m{w="web-v1",r="1",s="stable"}[60500ms]"#);
+}
+
+#[test]
+fn an_advisory_metric_decides_nothing_and_says_what_it_would_have() {
+    let mut bench = Bench::new(Gate { advisory: true, ..share() });
+    let assessments = [(); 3].map(|()| bench.read(counts(50.0, 1000.0), None));
+    assert!(assessments.iter().all(|assessment| matches!(assessment, Assessment::Open(_))));
+    clear_counters(&bench.plan.gates[0], &mut bench.state);
+    assert_eq!(bench.state.would_roll_back.as_deref(), Some("success-rate is 95%, below 99%; breach 3 of 3"));
+}
+
+#[test]
+fn windows_of_a_bucketed_provider_are_whole_buckets_and_leave_none_out() {
+    let gate = Gate { bucket: MINUTE, lag: MINUTE, ..share() };
+    let mut state = start(&gate, Time(12_345));
+    let stage = Stage::default();
+    for minute in 1..4 {
+        let now = due(&gate, &state) + Span(777);
+        let request = request(&gate, &state, &Subject::default(), now);
+        assert_eq!(
+            (request.window.start, request.window.end),
+            (Time(0) + MINUTE * minute, Time(0) + MINUTE * (minute + 1))
+        );
+        record(&gate, &mut state, &Reading { request, canary: counts(0.0, 500.0), stable: None }, &stage, now).unwrap();
+    }
+}
+
+#[test]
+fn stable_is_asked_for_the_first_reading_the_deciding_one_a_breach_and_every_fifth() {
+    let (mut bench, subject) =
+        (Bench::new(share()), Subject { stable: Some(Workload::default()), ..Subject::default() });
+    let mut asked = String::new();
+    for letter in "PPPPPPPPPPBP".chars() {
+        let gate = &bench.plan.gates[0];
+        let now = due(gate, &bench.state);
+        let (request, canary) =
+            (request(gate, &bench.state, &subject, now), counts(if letter == 'B' { 50.0 } else { 0.0 }, 1000.0));
+        let stable = (request.wants_stable || needs_stable(gate, &canary)).then(|| counts(1.0, 1000.0));
+        asked.push(if stable.is_some() { 'S' } else { '.' });
+        record(gate, &mut bench.state, &Reading { request, canary, stable }, &bench.stage, now);
+        assert_eq!(bench.state.stable, Some(0.999));
+    }
+    assert_eq!(asked, "S..S....S.S.");
 }
 
 proptest! {

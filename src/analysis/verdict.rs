@@ -48,6 +48,11 @@ pub fn missing(reading: &Reading) -> Option<String> {
     measure(gate, &reading.canary).err().filter(|_| !idle).map(|(_, cause)| format!("{} {cause}", gate.name))
 }
 
+/// Whether the canary's reply may be a breach, which only stable's could excuse.
+pub fn needs_stable(gate: &Gate, canary: &Reply) -> bool {
+    measure(gate, canary).is_ok_and(|canary| miss(gate, canary).is_some())
+}
+
 /// `last_stable` stands in for stable's value while it has no ready pod.
 pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgement {
     let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
@@ -96,7 +101,7 @@ pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgem
         }
     }
     let remembered = last_stable.map(|value| Measure { value, total: None, bad: None, overflow: false });
-    if let Some(stable) = if stable.is_none() { remembered } else { firm } {
+    if let Some(stable) = if stable.is_none() && reading.request.subject.stable.is_none() { remembered } else { firm } {
         compare_in_outage(gate, canary, stable, &mut judgement);
     }
     judgement.critical = judgement.verdict == Verdict::Breach && is_critical(gate, canary.value, miss);

@@ -49,6 +49,9 @@ pub struct CanarySpec {
         "message": "each phase needs a higher percent than the one before it",
     }]))]
     pub phases: Vec<PhaseSpec>,
+    /// A pod label that gets `-vN` appended in each revision, so that metrics tagged with it tell the sides apart.
+    #[schemars(length(min = 1, max = 317))]
+    pub revision_label: Option<String>,
     /// The metrics that gate every phase, and how they are judged.
     pub analysis: Option<Analysis>,
 }

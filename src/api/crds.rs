@@ -16,6 +16,33 @@ pub fn manifest() -> Result<String, serde_saphyr::SerializeError> {
     Ok(documents.join("---\n"))
 }
 
+/// One JSON Schema for editors, which covers the kinds that people write and lets any other pass.
+pub fn editor_schema() -> Value {
+    let generator = schemars::generate::SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .into_generator();
+    let test = (json!("AnalysisTest"), json!(generator.into_root_schema_for::<super::TestSpec>()));
+    let spec = |crd: Value| {
+        (crd["spec"]["names"]["kind"].clone(), crd.pointer(&format!("{PROPERTIES}/spec")).cloned().unwrap_or_default())
+    };
+    let rule = |(kind, mut spec): (Value, Value)| {
+        each_schema(&mut spec, &mut |schema| {
+            schema.retain(|key, _| {
+                !key.starts_with("x-kubernetes") && !["$schema", "format", "title"].contains(&key.as_str())
+            });
+            if schema.contains_key("properties") {
+                schema.insert("additionalProperties".into(), false.into());
+            }
+        });
+        json!({
+            "if": {"properties": {"apiVersion": {"const": "haldane.dev/v1"}, "kind": {"const": kind}}, "required": ["apiVersion", "kind"]},
+            "then": {"properties": {"metadata": {"required": ["name"]}, "spec": spec}, "required": ["metadata", "spec"]},
+        })
+    };
+    let rules: Vec<Value> = definitions().into_iter().take(3).map(spec).chain([test]).map(rule).collect();
+    json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "haldane", "allOf": rules})
+}
+
 fn definitions() -> [Value; 4] {
     let mut crds = [Canary::crd(), AnalysisTemplate::crd(), ClusterAnalysisTemplate::crd(), AnalysisRun::crd()]
         .map(|crd| json!(crd));

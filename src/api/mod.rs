@@ -5,20 +5,26 @@ mod canary;
 pub mod crds;
 pub mod names;
 mod plan;
+mod policy;
+mod provider;
 mod run;
 mod schema;
 mod status;
 #[cfg(test)]
 mod stored;
 mod template;
+mod test;
 mod time;
 mod words;
 
 pub use canary::*;
 pub use plan::*;
+pub use policy::*;
+pub use provider::*;
 pub use run::*;
 pub use schema::Scalar;
 pub use status::*;
 pub use template::*;
+pub use test::*;
 pub use time::{Span, Time};
 pub use words::*;

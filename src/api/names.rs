@@ -7,6 +7,9 @@ pub const FINALIZER: &str = "haldane.dev/hand-back";
 pub const CANARY_LABEL: &str = "haldane.dev/canary";
 pub const REVISION_LABEL: &str = "haldane.dev/revision";
 pub const HASH_ANNOTATION: &str = "haldane.dev/template-hash";
+pub const CREDENTIALS_LABEL: &str = "haldane.dev/credentials";
+/// Holds the label that `revisionLabel` changed, as it was: `KEY=VALUE`, or `KEY` if it had none.
+pub const RELABEL_ANNOTATION: &str = "haldane.dev/revision-label";
 pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
 
 /// Kubernetes cuts a pod's name here, before it adds five random characters.
@@ -42,6 +45,22 @@ pub fn split_revision(name: &str) -> Option<(&str, u32)> {
     let (stem, digits) = name.rsplit_once("-v")?;
     let number: u32 = digits.parse().ok()?;
     (number > 0 && number.to_string() == digits).then_some((stem, number))
+}
+
+/// The Deployment that a workload is a revision of, or the workload itself.
+pub fn target_of(workload: &str) -> &str {
+    split_revision(workload).map_or(workload, |(stem, _)| stem)
+}
+
+/// Whether it could name a Kubernetes object, and so is safe in a URL, a path or a query.
+pub fn is_name(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    text.len() <= 253 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed)
+}
+
+/// A regular expression for the pods of a Deployment and of all its revisions.
+pub fn family_pattern(target: &str) -> String {
+    format!("{}|{}[0-9]+-[a-z0-9]+-[a-z0-9]+", pods_pattern(target), workload_prefix(target).replace('.', "[.]"))
 }
 
 /// A regular expression for the pods of this Deployment and of no other.

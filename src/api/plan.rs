@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{OnHoldLimit, Prometheus, Span};
+use super::{Datadog, OnHoldLimit, Prometheus, Source, Span, Web};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,6 +17,9 @@ pub struct Plan {
     pub digest: String,
     /// How long a phase may go without evidence.
     pub hold_limit: Span,
+    /// The pod label that each revision's number is appended to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision_label: Option<String>,
     /// What happens at the hold limit.
     pub on_hold_limit: OnHoldLimit,
 }
@@ -38,8 +41,20 @@ pub struct Phase {
 pub struct Gate {
     /// The metric's name.
     pub name: String,
-    /// Its queries, with the arguments filled in.
-    pub prometheus: Prometheus,
+    /// Its Prometheus queries, with the arguments filled in.
+    pub prometheus: Option<Prometheus>,
+    /// Its Datadog queries, with the arguments filled in.
+    pub datadog: Option<Datadog>,
+    /// Its endpoint and paths, with the arguments filled in.
+    pub web: Option<Web>,
+    /// It decides nothing.
+    pub advisory: bool,
+    /// The ClusterAnalysisTemplate that enforces it.
+    pub policy: Option<String>,
+    /// It comes from a ClusterAnalysisTemplate, so its Secret is in the controller's namespace.
+    pub cluster_scoped: bool,
+    /// Windows start and end on multiples of this, where the provider counts in buckets.
+    pub bucket: Span,
     /// How its values are shown.
     pub unit: Unit,
     /// The lowest value that passes, as a ratio or in seconds.
@@ -65,13 +80,25 @@ pub struct Gate {
 }
 
 impl Gate {
+    /// None only for a provider that a later release stored.
+    pub fn source(&self) -> Option<Source<'_>> {
+        let datadog = self.datadog.as_ref().map(Source::Datadog);
+        self.prometheus.as_ref().map(Source::Prometheus).or(datadog).or(self.web.as_ref().map(Source::Web))
+    }
+
     /// Whether the value is the good share of a `bad` and a `total` count.
     pub fn is_share(&self) -> bool {
-        self.prometheus.bad.is_some() || self.prometheus.counter.is_some()
+        self.source().is_some_and(|source| source.common().bad.is_some())
+            || self.prometheus.as_ref().is_some_and(|source| source.counter.is_some())
     }
 
     pub fn counts_requests(&self) -> bool {
-        self.prometheus.query.is_none() || self.prometheus.total.is_some()
+        self.source().map(Source::common).is_some_and(|common| common.query.is_none() || common.total.is_some())
+    }
+
+    /// That of the `histogram` shorthand.
+    pub fn quantile(&self) -> Option<f64> {
+        self.prometheus.as_ref()?.quantile.as_ref()?.0.parse().ok()
     }
 }
 

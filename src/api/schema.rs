@@ -55,3 +55,10 @@ pub fn count(_: &mut SchemaGenerator) -> Schema {
 pub fn open_set(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string"})
 }
+
+pub fn query_or_counts() -> Value {
+    serde_json::json!([
+        {"rule": "has(self.query) != has(self.bad)", "message": "set exactly one of query and bad (with total)"},
+        {"rule": "!has(self.bad) || has(self.total)", "message": "bad needs total, which counts all requests"},
+    ])
+}

@@ -162,7 +162,7 @@ pub struct PhaseProgress {
     pub skipped: bool,
     /// The hold limit was reached, and the release waits for a person.
     pub at_limit: bool,
-    /// Since when a Service has selected stable's pods and not the canary's.
+    /// Since when no pod may move: a Service excludes the canary, or a metric cannot tell the sides apart.
     pub blocked_since: Option<Time>,
     /// When canary pods that had been ready first dropped out.
     pub unsteady_since: Option<Time>,
@@ -206,8 +206,16 @@ pub struct MetricStatus {
     pub name: String,
     /// The canary's last value, as a ratio or in seconds.
     pub value: Option<f64>,
-    /// Stable's value in the same window.
+    /// Stable's value when it was last read.
     pub stable: Option<f64>,
+    /// When that was.
+    pub stable_read_at: Option<Time>,
+    /// The ClusterAnalysisTemplate that enforces the metric.
+    pub policy: Option<String>,
+    /// The metric decides nothing.
+    pub advisory: bool,
+    /// Why this advisory metric would have rolled the release back, if it would have.
+    pub would_roll_back: Option<String>,
     /// The bound, in words.
     pub bound: String,
     /// How the values are shown.

@@ -5,11 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Scalar, schema};
+use super::{Datadog, Enforce, Prometheus, Scalar, Web, schema};
 
 pub const MAX_METRICS: usize = 32;
 pub const MAX_ARGS: usize = 32;
-pub const MAX_QUERY_BYTES: usize = 8192;
 
 /// Metrics, and the arguments that they take.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,12 +25,15 @@ pub struct TemplateSpec {
 }
 
 /// Metrics, and the arguments that they take.
-#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "haldane.dev", version = "v1", kind = "ClusterAnalysisTemplate", shortname = "hcat")]
 #[kube(category = "haldane", doc = "Metrics and their bounds, for the Canaries of any namespace.")]
 pub struct ClusterTemplateSpec {
     #[serde(flatten)]
     pub template: TemplateSpec,
+    /// Makes this a policy: its metrics join every Canary that it selects, and no Canary can weaken them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enforce: Option<Enforce>,
 }
 
 #[skip_serializing_none]
@@ -51,12 +53,22 @@ pub struct Argument {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("anyOf" = [{"required": ["min"]}, {"required": ["max"]}]))]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "[has(self.prometheus), has(self.datadog), has(self.web)].exists_one(set, set)",
+    "message": "set exactly one of prometheus, datadog and web",
+}]))]
 pub struct Metric {
     /// The name in the status and in events. It is unique among a Canary's metrics.
     #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"))]
     pub name: String,
     /// How to read the metric from Prometheus.
-    pub prometheus: Prometheus,
+    pub prometheus: Option<Prometheus>,
+    /// How to read the metric from Datadog.
+    pub datadog: Option<Datadog>,
+    /// How to read the metric from any endpoint that answers in JSON.
+    pub web: Option<Web>,
+    /// Read and show the metric, and say when it would have rolled back, but let it decide nothing.
+    pub advisory: Option<bool>,
     /// The lowest value that passes, such as `99%`, `0.99` or `10ms`. A metric needs `min` or `max`.
     pub min: Option<Scalar>,
     /// The highest value that passes, such as `500ms`. A metric needs `min` or `max`.
@@ -85,47 +97,4 @@ pub struct Metric {
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]
     pub warm_up: Option<Scalar>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [
-    {
-        "rule": "[has(self.query), has(self.bad), has(self.counter), has(self.histogram)].exists_one(set, set)",
-        "message": "set exactly one of query, bad (with total), counter (with errors) and histogram",
-    },
-    {"rule": "!has(self.bad) || has(self.total)", "message": "bad needs total, a query that counts all requests"},
-    {"rule": "has(self.counter) == has(self.errors)", "message": "counter and errors go together, as in errors: code=~\"5..\""},
-]))]
-pub struct Prometheus {
-    /// The server's URL, which the controller's `--allow-address` must list. The default is its `--prometheus-url`.
-    #[schemars(length(max = 1024))]
-    pub address: Option<String>,
-    /// PromQL that gives one number. Use `[{{ window }}]` as its range.
-    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
-    pub query: Option<String>,
-    /// PromQL that counts the bad requests of the window. The metric's value is the good share of `total`.
-    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
-    pub bad: Option<String>,
-    /// PromQL that counts all requests of the window. It must require the labels that `bad` filters on.
-    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
-    pub total: Option<String>,
-    /// A selector for a counter of requests. The metric's value is the share that `errors` does not match.
-    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
-    pub counter: Option<String>,
-    /// Label matchers that pick the failed requests of `counter`, such as `code=~"5.."`.
-    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
-    pub errors: Option<String>,
-    /// A selector for a classic histogram, without `_bucket`. The metric's value is its `quantile`.
-    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
-    pub histogram: Option<String>,
-    /// Which quantile of `histogram` to read. The default is 0.99.
-    pub quantile: Option<Scalar>,
-    /// The unit of the histogram's buckets: `s` (the default) or `ms`.
-    #[schemars(length(max = 80))]
-    pub unit: Option<String>,
-    /// Windows end this long ago, for a server whose newest data comes late. The default is `0s`.
-    #[schemars(schema_with = "schema::duration")]
-    pub lag: Option<Scalar>,
 }

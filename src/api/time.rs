@@ -21,6 +21,15 @@ impl Time {
     pub fn now() -> Self {
         Self(jiff::Timestamp::now().as_millisecond())
     }
+
+    /// The latest multiple of `step` that is not after this.
+    pub fn floor(self, step: Span) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(step.0.max(1))))
+    }
+
+    pub fn ceil(self, step: Span) -> Self {
+        (self + (step - Span(1))).floor(step)
+    }
 }
 
 impl Span {

@@ -55,6 +55,8 @@ pub enum Reason {
     QueryFailed,
     PodsUnsteady,
     ServiceExcludesCanary,
+    SameQuery,
+    WouldRollBack,
     HoldLimit,
     Paused,
     ApprovalNeeded,

@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Config};
 
 use super::Error;
-use crate::api::Canary;
+use crate::api::{Canary, names};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -29,10 +29,11 @@ pub struct Connection {
 
 /// Names go into URLs and queries, so only what Kubernetes allows gets that far.
 pub fn name(text: &str) -> Result<String, String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    let is_name =
-        text.len() <= 253 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed);
-    if is_name { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, dashes and dots".into()) }
+    if names::is_name(text) {
+        Ok(text.into())
+    } else {
+        Err("a name has only lower-case letters, digits, dashes and dots".into())
+    }
 }
 
 impl Connection {

@@ -3,19 +3,19 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
+use super::providers::Providers;
 use super::{Connection, Error, Exit, connection};
+use crate::controller::ClusterSecrets;
 use crate::plan::{Reach, parse_address};
 use crate::runner::Runner;
 use crate::telemetry::{self, Telemetry};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Prometheus for metrics that name no address
-    #[arg(long, value_name = "URL", value_parser = parse_address)]
-    prometheus_url: Option<Url>,
+    #[command(flatten)]
+    providers: Providers,
     /// Another scheme, host and port that a template may name; repeatable
     #[arg(long, value_name = "URL", value_parser = parse_address)]
     allow_address: Vec<Url>,
@@ -25,19 +25,23 @@ pub struct Args {
     /// Serve only this namespace; repeatable. Without it or -n, all are served
     #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]
     watch_namespace: Vec<String>,
+    /// Where the Secrets of cluster templates are [default: the controller's own namespace]
+    #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]
+    credentials_namespace: Option<String>,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     telemetry::init_logs();
     let client = connection.client().await?;
     connection::call(client.apiserver_version()).await?;
-    let runner = Runner::new(Reach::Listed { default: args.prometheus_url, allowed: args.allow_address })
-        .map_err(Error::could_not_run)?;
     let telemetry = Arc::new(Telemetry::new());
+    let own_namespace = args.credentials_namespace.unwrap_or(client.default_namespace().into());
+    let access =
+        args.providers.access(Box::new(ClusterSecrets::new(client.clone(), telemetry.clone(), own_namespace)))?;
+    let runner =
+        Runner::new(Reach::Listed { default: args.providers.prometheus_url, allowed: args.allow_address }, access);
     if let Some(address) = args.listen {
-        let listener = tokio::net::TcpListener::bind(address).await;
-        let listener = listener.map_err(|error| Error::could_not_run(format!("--listen {address}: {error}")))?;
-        tokio::spawn(telemetry::serve(listener, telemetry.clone()));
+        tokio::spawn(telemetry::serve(super::listen(address).await?, telemetry.clone()));
     }
     let mut namespaces = args.watch_namespace;
     namespaces.extend(connection.namespace.clone());
@@ -45,11 +49,5 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     namespaces.dedup();
 
     // The status is stored before every act, so there is nothing to finish on the way out.
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::could_not_run)?;
-    tokio::select! {
-        ended = crate::controller::run(client, runner, telemetry, &namespaces) => ended.map_err(Error::could_not_run)?,
-        _ = terminate.recv() => {}
-        _ = tokio::signal::ctrl_c() => {}
-    }
-    Ok(Exit::Passed)
+    super::until_stopped(crate::controller::run(client, runner, telemetry, &namespaces)).await
 }

@@ -3,8 +3,10 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use super::Error;
-use crate::plan::documents::{Documents, MAX_FILE_BYTES};
+use crate::plan::documents::{Documents, MAX_FILE_BYTES, parse};
 
 pub fn read(paths: &[PathBuf]) -> Result<Documents, Error> {
     let mut documents = Documents::default();
@@ -16,10 +18,48 @@ pub fn read(paths: &[PathBuf]) -> Result<Documents, Error> {
 }
 
 /// Stops one byte past the limit, however large the file is.
-fn bytes(path: &Path) -> std::io::Result<Vec<u8>> {
+pub fn bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The paths, with each folder replaced by the YAML and JSON files in it.
+pub fn gather(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
+    let load = |path: &Path| {
+        bytes(path)
+            .map(|bytes| (path.to_owned(), bytes))
+            .map_err(|error| Error::input(format!("{}: {error}", path.display())))
+    };
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(load(path)?);
+            continue;
+        }
+        let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+        for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown) {
+            let entry = entry.map_err(Error::input)?;
+            let is_data = entry
+                .path()
+                .extension()
+                .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
+            if is_data && entry.path().is_file() {
+                // A folder also holds Helm templates and much else that is not YAML, and not ours to judge.
+                files.extend(Some(load(entry.path())?).filter(|(_, bytes)| may_be_ours(bytes)));
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn may_be_ours(bytes: &[u8]) -> bool {
+    parse::<serde_json::Value>(bytes).is_ok() || String::from_utf8_lossy(bytes).contains("haldane.dev/v")
+}
+
+/// A plan's problem, worded for someone who has files and no cluster.
+pub fn in_files(problem: crate::plan::Problem) -> Error {
+    Error::input(problem.message.replace("apply it, or", "give its file too, or"))
 }

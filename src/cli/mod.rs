@@ -1,26 +1,34 @@
 //! The command line: arguments and display.
 
 mod analyze;
+mod backtest;
 mod command;
 mod connection;
 mod controller;
 mod files;
+mod gate;
+mod lint;
+mod providers;
 mod screen;
+mod sidecar;
 mod simulate;
 mod status;
+mod test;
 mod view;
 mod wait;
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::api::{self, Verb};
 use command::Order;
 use connection::Connection;
 
-const EXIT_HELP: &str =
-    "Exit status: 0 passed, 1 breached or rolled back, 2 wrong input, 3 undecided or timed out, 4 could not run.";
+const EXIT_HELP: &str = "Exit status: 0 passed, 1 breached, rolled back or found faults, 2 wrong input, 3 undecided or timed out, 4 could not run.";
 
 /// Releases Kubernetes Deployments as progressive canaries, gated on metrics
 #[derive(Parser)]
@@ -66,8 +74,18 @@ enum Action {
     Pause(Order),
     /// Let a paused release go on
     Resume(Order),
-    /// Run one phase's gate against your Prometheus, with no cluster
+    /// Run one phase's gate against your own metrics, with no cluster
     Analyze(analyze::Args),
+    /// Serve the same over HTTP, beside a workload or a pipeline
+    Sidecar(sidecar::Args),
+    /// Check Canaries and templates in files and folders, offline
+    Lint(lint::Args),
+    /// Run the table tests of templates, offline
+    Test(test::Args),
+    /// Replay a template over past Prometheus data, and suggest bounds
+    Backtest(backtest::Args),
+    /// Print the JSON Schema of the files that haldane reads, for editors
+    Schema,
     /// Play a Canary on a simulated cluster, traffic and clock
     Simulate(simulate::Args),
 }
@@ -131,6 +149,29 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Pause(order) => command::run(order, Verb::Pause, false, &connection).await,
         Action::Resume(order) => command::run(order, Verb::Resume, false, &connection).await,
         Action::Analyze(args) => analyze::run(args, &connection).await,
+        Action::Sidecar(args) => sidecar::run(args, &connection).await,
+        Action::Lint(args) => lint::run(&args),
+        Action::Test(args) => test::run(&args),
+        Action::Backtest(args) => backtest::run(args, &connection).await,
+        Action::Schema => {
+            screen::print(&format!("{:#}", api::crds::editor_schema()));
+            Ok(Exit::Passed)
+        }
         Action::Simulate(args) => simulate::run(&args),
     }
+}
+
+/// Runs a server until it fails, or until SIGTERM or Ctrl-C.
+async fn until_stopped(server: impl Future<Output = Result<(), String>>) -> Result<Exit, Error> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::could_not_run)?;
+    tokio::select! {
+        ended = server => ended.map_err(Error::could_not_run)?,
+        _ = terminate.recv() => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    Ok(Exit::Passed)
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
+    TcpListener::bind(address).await.map_err(|error| Error::could_not_run(format!("--listen {address}: {error}")))
 }

@@ -68,9 +68,8 @@ fn setting(args: &Args) -> Result<Setting, Error> {
     }
     shipped.read(HTTP_TEMPLATE.as_bytes()).map_err(Error::could_not_run)?;
     let spec = documents.canary().map_err(Error::input)?;
-    let nowhere = Reach::Only(plan::parse_address("http://simulated.invalid").map_err(Error::could_not_run)?);
     let templates = |kind: TemplateKind, name: &str| documents.template(kind, name).or(shipped.template(kind, name));
-    let plan = plan::build(&spec, &templates, &nowhere).map_err(Error::input)?;
+    let plan = plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)?;
 
     let name = if spec.target_ref.name.is_empty() { "web".into() } else { spec.target_ref.name };
     let written = documents.deployments.iter().find(|deployment| deployment["metadata"]["name"] == name);

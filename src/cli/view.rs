@@ -22,6 +22,10 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     if !status.metrics.is_empty() {
         lines.push(String::new());
         lines.extend(metrics(&status));
+        let advice = status.metrics.iter().filter_map(|metric| metric.would_roll_back.as_ref());
+        lines.extend(
+            advice.flat_map(|why| wrap(&plain(&format!("An advisory metric would have rolled back: {why}")), width)),
+        );
     }
     lines
 }
@@ -113,7 +117,7 @@ fn metrics(status: &CanaryStatus) -> Vec<String> {
         let (passes, breaches) =
             (of(metric.passes, gate.map(|gate| gate.passes)), of(metric.breaches, gate.map(|gate| gate.breach_limit)));
         vec![
-            plain(&metric.name),
+            plain(&metric.name) + if metric.advisory { " (advisory)" } else { "" },
             value(metric.value),
             plain(&metric.bound),
             value(metric.stable),

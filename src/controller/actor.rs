@@ -1,7 +1,6 @@
 //! One Canary's task: observe, step, store the status, write, and sleep until there is news.
 //! What it remembers only paces its work. A new one decides the same from the status alone.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
@@ -18,6 +17,7 @@ use crate::analysis::{Reading, Request};
 use crate::api::{Activity, CanaryStatus, Outcome, Span, Time};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Preflight, Step, Write};
+use crate::runner;
 use crate::workload::deployment::Deployment;
 
 /// A change that no decision reads, such as one more ready pod, waits this long for company.
@@ -284,14 +284,10 @@ impl Actor {
     }
 
     fn start_queries(&mut self, context: &Arc<Context>, snapshot: &Snapshot, step: &mut Step, now: Time) {
-        // The readings of one look arrive together, so that a rollback wins a tie with an advance.
-        let mut looks: BTreeMap<Option<String>, Vec<Request>> = BTreeMap::new();
-        for request in
-            step.requests.drain(..).filter(|request| !self.in_flight.contains(&(request.gate.name.clone(), false)))
-        {
-            looks.entry(request.gate.prometheus.address.clone()).or_default().push(request);
-        }
-        looks.into_values().for_each(|requests| self.spawn_queries(context, requests));
+        step.requests.retain(|request| !self.in_flight.contains(&(request.gate.name.clone(), false)));
+        runner::looks(std::mem::take(&mut step.requests))
+            .into_iter()
+            .for_each(|look| self.spawn_queries(context, look));
 
         let Ok(plan) = &snapshot.seen.plan else { return };
         if self.probe.0 != plan.digest {

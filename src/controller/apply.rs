@@ -156,8 +156,12 @@ impl Writer<'_> {
                 .await?;
             self.context.remember::<Archived>(&stored);
         }
-        let made =
-            cluster.create(DEPLOYMENT, namespace, &revision::manifest(&target, template, name, number, budget)).await?;
+        let mut manifest = revision::manifest(&target, template, name, number, budget);
+        let plan = self.snapshot.seen.plan.as_ref().ok().or(self.snapshot.seen.status.plan.as_ref());
+        plan.iter()
+            .filter_map(|plan| plan.revision_label.as_ref())
+            .for_each(|key| revision::relabel(&mut manifest, key, number));
+        let made = cluster.create(DEPLOYMENT, namespace, &manifest).await?;
         self.context.remember::<Deployment>(&made);
         Ok(())
     }

@@ -24,6 +24,7 @@ pub struct Caches {
     pub archive: Store<Archived>,
     pub autoscalers: Store<Autoscaler>,
     pub services: Store<Selector>,
+    pub namespaces: Store<Namespace>,
 }
 
 #[derive(PartialEq)]
@@ -41,7 +42,10 @@ pub struct Canary {
 pub struct Template(pub TemplateSpec);
 
 #[derive(PartialEq)]
-pub struct ClusterTemplate(pub TemplateSpec);
+pub struct ClusterTemplate(pub api::ClusterTemplateSpec);
+
+#[derive(PartialEq)]
+pub struct Namespace(pub Labels);
 
 #[derive(PartialEq)]
 pub struct Run {
@@ -166,7 +170,7 @@ impl Cached for ClusterTemplate {
     const KIND: Kind = cluster::CLUSTER_TEMPLATE;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-        TemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
+        api::ClusterTemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
     }
 
     fn store(caches: &mut Caches) -> &mut Store<Self> {
@@ -302,5 +306,21 @@ impl Cached for Selector {
 
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
         caches.in_namespace(key)
+    }
+}
+
+impl Cached for Namespace {
+    const KIND: Kind = cluster::NAMESPACE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(Self(crate::workload::labels(object, "/metadata/labels"))))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.namespaces
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(&Key::new(&key.name, ""))
     }
 }

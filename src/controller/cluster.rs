@@ -34,6 +34,8 @@ pub const REPLICA_SET: Kind = kind("apps", "ReplicaSet", "replicasets");
 pub const CONTROLLER_REVISION: Kind = kind("apps", "ControllerRevision", "controllerrevisions");
 pub const AUTOSCALER: Kind = kind("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 pub const SERVICE: Kind = kind("", "Service", "services");
+pub const NAMESPACE: Kind = kind("", "Namespace", "namespaces");
+pub const SECRET: Kind = kind("", "Secret", "secrets");
 pub const EVENT: Kind = kind("", "Event", "events");
 
 impl Kind {
@@ -77,6 +79,7 @@ impl From<kube::Error> for Failure {
     }
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
     pub telemetry: Arc<Telemetry>,

@@ -8,6 +8,7 @@ mod journal;
 mod observe;
 mod preflight;
 mod retry;
+mod secrets;
 mod store;
 mod watch;
 
@@ -21,6 +22,8 @@ use tokio::sync::Notify;
 use crate::api::Time;
 use crate::runner::Runner;
 use crate::telemetry::Telemetry;
+pub use secrets::ClusterSecrets;
+
 use cache::Caches;
 use cluster::Cluster;
 use store::Key;

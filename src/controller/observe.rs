@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::cache::{Caches, Canary};
 use super::store::Key;
-use crate::api::{Reason, TemplateKind, Time, names};
-use crate::plan::{self, Problem, Reach};
-use crate::rollout::{OWN, Observed, Preflight, Service};
+use crate::api::{Plan, Reason, TemplateKind, Time, names};
+use crate::plan::{self, Policy, Problem, Reach};
+use crate::rollout::{Labels, OWN, Observed, Preflight, Service};
 use crate::workload::deployment::Deployment;
 use crate::workload::replica_set::ReplicaSet;
 
@@ -60,12 +60,10 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
     let run = caches.runs.get(&key.sibling(&names::run(&key.name, canary.status.last_revision)));
     let commands =
         run.filter(|run| run.owner.as_ref().is_none_or(|owner| *owner == canary.uid)).map(|run| run.commands.clone());
-    let templates = |kind, name: &str| match kind {
-        TemplateKind::AnalysisTemplate => caches.templates.get(&key.sibling(name)).map(|template| &template.0),
-        TemplateKind::ClusterAnalysisTemplate => {
-            caches.cluster_templates.get(&Key::new("", name)).map(|template| &template.0)
-        }
-    };
+    let stable = revisions
+        .iter()
+        .find(|revision| canary.status.stable.as_ref().is_some_and(|stable| stable.revision == revision.number));
+    let plan = build_plan(caches, key, canary, target, stable.map(|stable| &stable.labels), reach).map(Arc::new);
     let seen = Observed {
         name: key.name.clone(),
         namespace: key.namespace.clone(),
@@ -74,7 +72,7 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
         has_finalizer: canary.finalizers.iter().any(|finalizer| finalizer == names::FINALIZER),
         replicas: canary.spec.replicas,
         status: canary.status.clone(),
-        plan: plan::build(&canary.spec, &templates, reach).map(Arc::new),
+        plan,
         rival: rival(caches, key, canary, &target_key),
         target: target.map(|target| target.as_target(&replica_sets(caches, &target_key, target))),
         target_name: target_key.name.clone(),
@@ -98,6 +96,50 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
         versions,
         run_is_closed: run.map(|run| run.has_outcome),
     })
+}
+
+fn build_plan(
+    caches: &Caches,
+    key: &Key,
+    canary: &Canary,
+    target: Option<&Deployment>,
+    stable: Option<&Labels>,
+    reach: &Reach,
+) -> Result<Plan, Problem> {
+    if let Some(label) = canary
+        .spec
+        .revision_label
+        .as_ref()
+        .filter(|label| target.is_some_and(|target| target.selector_keys.contains(label)))
+    {
+        let message = format!(
+            "spec.revisionLabel: {label} is in the Deployment's selector, which would lose its pods: use another label"
+        );
+        return Err(Problem::new(Reason::InvalidSpec, message));
+    }
+    let everywhere = Key::new("", "");
+    let mut policies = Vec::new();
+    for (name, cached) in caches.cluster_templates.starting_with(&everywhere) {
+        let Some(enforce) = &cached.0.enforce else { continue };
+        // Stable's labels count too, or a release could shed its policy by dropping a label.
+        let selects_pods = target
+            .map(|target| &target.pod_labels)
+            .into_iter()
+            .chain(stable)
+            .any(|labels| enforce.pod_selector.matches(labels));
+        // A namespace that the cache has yet to see is taken as selected.
+        let namespace = caches.namespaces.get(&everywhere.sibling(&key.namespace));
+        if selects_pods && namespace.is_none_or(|namespace| enforce.namespace_selector.matches(&namespace.0)) {
+            policies.push(Policy { name: &name.name, template: &cached.0.template, allow_args: &enforce.allow_args });
+        }
+    }
+    let templates = |kind, name: &str| match kind {
+        TemplateKind::AnalysisTemplate => caches.templates.get(&key.sibling(name)).map(|cached| &cached.0),
+        TemplateKind::ClusterAnalysisTemplate => {
+            caches.cluster_templates.get(&everywhere.sibling(name)).map(|cached| &cached.0.template)
+        }
+    };
+    plan::build(&canary.spec, &templates, &policies, reach)
 }
 
 fn replica_sets<'a>(caches: &'a Caches, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {

@@ -26,6 +26,7 @@ pub async fn start(context: &Arc<Context>, namespaces: &[String]) -> Result<Join
     let scopes: Vec<Option<String>> =
         if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
     watches.spawn(follow::<cache::ClusterTemplate>(context.clone(), None, listed.clone()));
+    watches.spawn(follow::<cache::Namespace>(context.clone(), None, listed.clone()));
     for scope in scopes {
         watches.spawn(follow::<cache::Canary>(context.clone(), scope.clone(), listed.clone()));
         watches.spawn(follow::<cache::Template>(context.clone(), scope.clone(), listed.clone()));

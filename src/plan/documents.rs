@@ -3,40 +3,63 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::{Analysis, CanarySpec, TemplateKind, TemplateRef, TemplateSpec};
+use crate::api::{Analysis, CanarySpec, Enforce, TemplateKind, TemplateRef, TemplateSpec, TestSpec};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
+const MAX_ALIASED_EVENTS: usize = 50_000;
+const KINDS: [&str; 4] = ["Canary", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
 pub const HTTP_TEMPLATE: &str = include_str!("../../analysis-templates/http.yaml");
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NamedTemplate {
     pub kind: TemplateKind,
     pub name: String,
     pub spec: TemplateSpec,
+    pub enforce: Option<Enforce>,
 }
 
-#[derive(Debug, Default)]
+pub enum Object {
+    Canary(CanarySpec),
+    Template(NamedTemplate),
+    Test(TestSpec),
+    Deployment(Value),
+}
+
+/// What is wrong with one field of an object.
+pub struct Fault {
+    pub field: String,
+    pub cure: String,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Documents {
     canaries: Vec<CanarySpec>,
     pub templates: Vec<NamedTemplate>,
+    pub tests: Vec<TestSpec>,
     pub deployments: Vec<Value>,
+}
+
+/// The documents of a file. An error may say at which line and column it is.
+pub fn parse<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<Vec<T>, (String, Option<(u64, u64)>)> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(("it is over 1 MiB: split it".into(), None));
+    }
+    let limits = serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_EVENTS };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, alias_limits: limits };
+    let documents = serde_saphyr::read_with_options(&mut bytes, options).collect::<Result<_, _>>();
+    documents.map_err(|error| {
+        (format!("it is not valid YAML: {error}"), error.location().map(|at| (at.line(), at.column())))
+    })
 }
 
 impl Documents {
     /// Adds the objects of one file. Other kinds of object are passed over.
     pub fn read(&mut self, bytes: &[u8]) -> Result<(), String> {
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err("it is over 1 MiB: split it".into());
-        }
-        let mut reader = bytes;
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        for document in serde_saphyr::read_with_options::<_, Value>(&mut reader, options) {
-            match document.map_err(|error| format!("it is not valid YAML: {error}"))? {
-                Value::Object(mut list) if list.get("kind").is_some_and(|kind| kind == "List") => {
-                    let Some(Value::Array(items)) = list.remove("items") else { continue };
-                    items.into_iter().try_for_each(|item| self.add(item))?;
-                }
-                document => self.add(document)?,
+        for document in parse::<Value>(bytes).map_err(|(message, _)| message)? {
+            for (_, written) in objects(&document) {
+                let title = format!("{} {}", text(written, "/kind"), text(written, "/metadata/name"));
+                let added = Object::read(written).and_then(|object| object.map_or(Ok(()), |object| self.add(object)));
+                added.map_err(|Fault { field, cure }| format!("{}: {field}: {cure}", title.trim()))?;
             }
         }
         Ok(())
@@ -69,65 +92,91 @@ impl Documents {
         }
     }
 
-    fn add(&mut self, object: Value) -> Result<(), String> {
-        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().trim().to_owned();
-        let (version, kind) = (text("/apiVersion"), text("/kind"));
-        if (version.as_str(), kind.as_str()) == ("apps/v1", "Deployment") {
-            self.deployments.push(object);
-            return Ok(());
-        }
-        let ours = ["Canary", "AnalysisTemplate", "ClusterAnalysisTemplate"].contains(&kind.as_str());
-        if !(version.starts_with("haldane.dev") || ours && version.is_empty()) || kind == "AnalysisRun" {
-            return Ok(());
-        }
-        let name = text("/metadata/name");
-        let within = |fault: String| format!("{kind} {name}: {fault}");
-        if version != "haldane.dev/v1" {
-            return Err(within("apiVersion: write haldane.dev/v1".into()));
-        }
-        if name.is_empty() {
-            return Err(format!("{kind}: metadata.name: give it a name"));
-        }
-        let kind = match kind.as_str() {
-            "Canary" => {
-                let spec = spec_of(&object).map_err(within)?;
-                self.canaries.push(spec);
-                return Ok(());
+    fn add(&mut self, object: Object) -> Result<(), Fault> {
+        match object {
+            Object::Canary(spec) => self.canaries.push(spec),
+            Object::Template(template) if self.template(template.kind, &template.name).is_some() => {
+                return Err(fault("metadata.name", "it is used twice: keep one"));
             }
-            "AnalysisTemplate" => TemplateKind::AnalysisTemplate,
-            "ClusterAnalysisTemplate" => TemplateKind::ClusterAnalysisTemplate,
-            _ => return Err(within("kind: write Canary, AnalysisTemplate or ClusterAnalysisTemplate".into())),
-        };
-        if self.template(kind, &name).is_some() {
-            return Err(within("metadata.name: it is used twice: keep one".into()));
+            Object::Template(template) => self.templates.push(template),
+            Object::Test(spec) => self.tests.push(spec),
+            Object::Deployment(deployment) => self.deployments.push(deployment),
         }
-        let spec = spec_of(&object).map_err(within)?;
-        self.templates.push(NamedTemplate { kind, name, spec });
         Ok(())
     }
 }
 
+/// The document itself, or the items of a List, each with what its fields' paths start with.
+pub fn objects(document: &Value) -> Vec<(String, &Value)> {
+    match document["items"].as_array().filter(|_| document["kind"] == "List") {
+        Some(items) => items.iter().enumerate().map(|(index, item)| (format!("items[{index}]."), item)).collect(),
+        None => vec![(String::new(), document)],
+    }
+}
+
+fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().trim()
+}
+
+fn fault(field: &str, cure: impl ToString) -> Fault {
+    Fault { field: field.into(), cure: cure.to_string() }
+}
+
+impl Object {
+    /// None for another kind of object.
+    pub fn read(object: &Value) -> Result<Option<Self>, Fault> {
+        let (version, kind, name) =
+            (text(object, "/apiVersion"), text(object, "/kind"), text(object, "/metadata/name"));
+        if (version, kind) == ("apps/v1", "Deployment") {
+            return Ok(Some(Self::Deployment(object.clone())));
+        }
+        let is_ours = version.to_lowercase().starts_with("haldane") || (version.is_empty() && KINDS.contains(&kind));
+        if !is_ours || kind == "AnalysisRun" {
+            return Ok(None);
+        }
+        if version != "haldane.dev/v1" {
+            return Err(fault("apiVersion", "write haldane.dev/v1"));
+        }
+        if name.is_empty() {
+            return Err(fault("metadata.name", "give it a name"));
+        }
+        let mut spec =
+            object.get("spec").filter(|spec| spec.is_object()).ok_or(fault("spec", "it is missing: add it"))?.clone();
+        let template = |kind, spec: &Value, enforce| {
+            Ok(Self::Template(NamedTemplate { kind, name: name.into(), spec: strictly(spec, "spec")?, enforce }))
+        };
+        let object = match kind {
+            "Canary" => strictly(&spec, "spec").map(Self::Canary),
+            "AnalysisTest" => strictly(&spec, "spec").map(Self::Test),
+            "AnalysisTemplate" => template(TemplateKind::AnalysisTemplate, &spec, None),
+            "ClusterAnalysisTemplate" => {
+                let enforce = spec.as_object_mut().and_then(|spec| spec.remove("enforce")).unwrap_or_default();
+                template(TemplateKind::ClusterAnalysisTemplate, &spec, strictly(&enforce, "spec.enforce")?)
+            }
+            _ => Err(fault("kind", format!("write one of {}", KINDS.join(", ")))),
+        };
+        object.map(Some)
+    }
+}
+
 /// A misspelt field is an error, since it may have been a bound.
-fn spec_of<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
-    let spec = object.get("spec").filter(|spec| spec.is_object()).ok_or("spec: it is missing: add it")?;
+fn strictly<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Fault> {
     let mut unknown = None;
     let mut note = |path: serde_ignored::Path| {
-        unknown.get_or_insert_with(|| dotted(&path));
+        unknown.get_or_insert_with(|| format!("{root}{}", dotted(&path)));
     };
-    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut note));
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     match (unknown, parsed) {
-        (Some(path), _) => Err(format!("{path}: there is no such field: correct or remove it")),
-        (None, Err(error)) => {
-            Err(format!("{}: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner()))
-        }
-        (None, Ok(spec)) => Ok(spec),
+        (Some(field), _) => Err(fault(&field, "there is no such field: correct or remove it")),
+        (None, Err(error)) => Err(fault(format!("{root}.{}", error.path()).trim_end_matches('.'), error.inner())),
+        (None, Ok(parsed)) => Ok(parsed),
     }
 }
 
 fn dotted(path: &serde_ignored::Path) -> String {
     use serde_ignored::Path;
     match path {
-        Path::Root => "spec".into(),
+        Path::Root => String::new(),
         Path::Seq { parent, index } => format!("{}[{index}]", dotted(parent)),
         Path::Map { parent, key } => format!("{}.{key}", dotted(parent)),
         Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => dotted(parent),

@@ -7,18 +7,34 @@ use super::Problem;
 use crate::analysis::{quantity, render};
 use crate::api::{MAX_QUERY_BYTES, Scalar, Span, Unit};
 
-const MAX_DURATION: Span = Span::secs(30 * 24 * 3600);
+pub const MAX_DURATION: Span = Span::secs(30 * 24 * 3600);
 const MAX_COUNT: u32 = 1_000_000_000;
 static NO_ARGS: BTreeMap<String, String> = BTreeMap::new();
 
 pub struct Fields<'a> {
     pub path: String,
     pub args: &'a BTreeMap<String, String>,
+    /// The object is a cluster template, whose users must not steer where its credentials go.
+    pub is_shared: bool,
 }
 
 impl Fields<'_> {
     pub fn plain(path: String) -> Self {
-        Self { path, args: &NO_ARGS }
+        Self { path, args: &NO_ARGS, is_shared: false }
+    }
+
+    pub fn within(&self, field: &str) -> Self {
+        Self { path: format!("{}.{field}", self.path), ..*self }
+    }
+
+    /// An address or a header, which takes arguments only outside a cluster template.
+    pub fn destination(&self, field: &str, template: &str) -> Result<String, Problem> {
+        if self.is_shared && template.contains("{{") {
+            return Err(
+                self.problem(field, "a cluster template's addresses and headers take no arguments: write the value")
+            );
+        }
+        self.text(field, template)
     }
 
     pub fn problem(&self, field: &str, cure: impl Display) -> Problem {
@@ -43,13 +59,17 @@ impl Fields<'_> {
     }
 
     /// Leaves the variables that differ between readings in place.
-    pub fn query(&self, field: &str, template: &Option<String>) -> Result<Option<String>, Problem> {
-        let fill = |template: &str| match self
-            .bounded(field, template, || render::query(template, &|name| self.argument(name)))?
-        {
-            query if query.is_empty() => Err(self.problem(field, "it is empty: write the query")),
-            query => Ok(query),
-        };
+    pub fn query(
+        &self,
+        renderer: render::Renderer,
+        field: &str,
+        template: &Option<String>,
+    ) -> Result<Option<String>, Problem> {
+        let fill =
+            |template: &str| match self.bounded(field, template, || renderer(template, &|name| self.argument(name)))? {
+                query if query.is_empty() => Err(self.problem(field, "it is empty: write the query")),
+                query => Ok(query),
+            };
         template.as_deref().map(fill).transpose()
     }
 

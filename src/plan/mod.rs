@@ -4,17 +4,20 @@ pub mod documents;
 mod fields;
 mod gate;
 mod reach;
+mod source;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+pub use fields::MAX_DURATION;
 pub use gate::MIN_INTERVAL;
-pub use reach::{Reach, parse_address};
+pub use reach::{Reach, datadog_site, parse_address};
+pub use source::example_subject;
 
 use crate::api::{
-    Analysis, CanarySpec, Gate, MAX_ARGS, MAX_METRICS, MAX_PHASES, MAX_TEMPLATES, Phase, PhaseSpec, Plan, Reason, Span,
-    TemplateKind, TemplateRef, TemplateSpec, names,
+    Analysis, CanarySpec, Gate, MAX_ARGS, MAX_METRICS, MAX_PHASES, MAX_TEMPLATES, Phase, PhaseSpec, Plan, Reason,
+    Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
 };
 use fields::Fields;
 use gate::Pace;
@@ -29,21 +32,31 @@ const MAX_PLAN_BYTES: usize = 128 * 1024;
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
+    /// The field that the message starts with, if it names one.
+    pub field: String,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self { reason, message: message.into(), field: String::new() }
     }
 
     fn at(field: &str, cure: impl std::fmt::Display) -> Self {
-        Self::new(Reason::InvalidSpec, format!("{field}: {cure}"))
+        Self { field: field.into(), ..Self::new(Reason::InvalidSpec, format!("{field}: {cure}")) }
     }
 }
 
 pub type Templates<'a> = dyn Fn(TemplateKind, &str) -> Option<&'a TemplateSpec> + 'a;
 
-pub fn build(spec: &CanarySpec, templates: &Templates, reach: &Reach) -> Result<Plan, Problem> {
+/// A ClusterAnalysisTemplate whose `enforce` selects the Canary.
+#[derive(Clone, Copy)]
+pub struct Policy<'a> {
+    pub name: &'a str,
+    pub template: &'a TemplateSpec,
+    pub allow_args: &'a [String],
+}
+
+pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reach: &Reach) -> Result<Plan, Problem> {
     let none = Analysis::default();
     let analysis = spec.analysis.as_ref().unwrap_or(&none);
     let fields = Fields::plain("spec.analysis".into());
@@ -65,10 +78,13 @@ pub fn build(spec: &CanarySpec, templates: &Templates, reach: &Reach) -> Result<
     for (index, metric) in analysis.metrics.iter().enumerate() {
         gates.push(gate::build(metric, &Fields::plain(format!("spec.analysis.metrics[{index}]")), pace, reach)?);
     }
+    for policy in policies {
+        enforce(*policy, &analysis.templates, &mut gates, reach)?;
+    }
     check_gates(&gates, &phases)?;
 
     let queries =
-        serde_json::json!(gates.iter().map(|gate| (&gate.name, &gate.prometheus)).collect::<Vec<_>>()).to_string();
+        serde_json::json!(gates.iter().map(|gate| (&gate.name, gate.source())).collect::<Vec<_>>()).to_string();
     if queries.len() > MAX_PLAN_BYTES {
         return Err(Problem::at("spec.analysis", "the queries add up to over 128 KiB: use recording rules"));
     }
@@ -78,7 +94,65 @@ pub fn build(spec: &CanarySpec, templates: &Templates, reach: &Reach) -> Result<
         gates,
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(Span::secs(30 * 60)),
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
+        revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     })
+}
+
+/// The plan of one template on its own, at the pace that `analysis` sets.
+pub fn of_template(
+    template: &documents::NamedTemplate,
+    args: BTreeMap<String, Scalar>,
+    analysis: &Analysis,
+    reach: &Reach,
+) -> Result<Plan, Problem> {
+    let templates = vec![TemplateRef { name: template.name.clone(), kind: Some(template.kind), args }];
+    // The approval lets a template whose metrics are all advisory be planned.
+    let phases = vec![PhaseSpec { percent: 100, approval: Some(true), min_duration: None }];
+    let spec =
+        CanarySpec { phases, analysis: Some(Analysis { templates, ..analysis.clone() }), ..CanarySpec::default() };
+    let planned = build(&spec, &|_, _| Some(&template.spec), &[], reach);
+    planned.map_err(|problem| Problem {
+        message: problem.message.replacen("spec.analysis.templates[0].args", "args", 1),
+        ..problem
+    })
+}
+
+fn revision_label(key: &str) -> Result<String, Problem> {
+    let is_part = |part: &str, most| {
+        let is_edge = |c: char| c.is_ascii_alphanumeric();
+        part.len() <= most
+            && part.starts_with(is_edge)
+            && part.ends_with(is_edge)
+            && part.chars().all(|c| is_edge(c) || "-_.".contains(c))
+    };
+    let is_key =
+        key.split_once('/').map_or(is_part(key, 63), |(domain, name)| is_part(domain, 253) && is_part(name, 63));
+    if !is_key || key.starts_with("haldane.dev/") || key == "pod-template-hash" {
+        return Err(Problem::at(
+            "spec.revisionLabel",
+            "write the key of a label of your own, such as tags.datadoghq.com/version",
+        ));
+    }
+    Ok(key.into())
+}
+
+/// A policy's gates take nothing from the Canary but the arguments that it allows. Their names have a
+/// slash, which no metric's may, so none can be shadowed.
+fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach: &Reach) -> Result<(), Problem> {
+    let kind = Some(TemplateKind::ClusterAnalysisTemplate);
+    let mut args = listed
+        .iter()
+        .find(|reference| reference.kind == kind && reference.name == policy.name)
+        .map(|reference| reference.args.clone())
+        .unwrap_or_default();
+    args.retain(|name, _| policy.allow_args.contains(name));
+    let reference = TemplateRef { name: policy.name.into(), kind, args };
+    let field = format!("the enforced ClusterAnalysisTemplate {}, under spec.analysis.templates[]", policy.name);
+    for gate in template_gates(&field, &reference, &|_, _| Some(policy.template), Pace::DEFAULT, reach)? {
+        gates.retain(|own| *own != gate);
+        gates.push(Gate { name: format!("{}/{}", policy.name, gate.name), policy: Some(policy.name.into()), ..gate });
+    }
+    Ok(())
 }
 
 fn at_most(limit: usize, length: usize, field: &str) -> Result<(), Problem> {
@@ -121,23 +195,25 @@ fn template_gates(
 ) -> Result<Vec<Gate>, Problem> {
     let (kind, name) = (reference.kind.unwrap_or_default(), &reference.name);
     let template = templates(kind, name).ok_or_else(|| not_found(field, kind, name, templates))?;
-    at_most(MAX_ARGS, template.args.len(), &format!("{kind} {name}: spec.args"))?;
-    at_most(MAX_METRICS, template.metrics.len(), &format!("{kind} {name}: spec.metrics"))?;
-    if template.metrics.is_empty() {
-        return Err(Problem::at(&format!("{kind} {name}: spec.metrics"), "there is none: add a metric"));
-    }
+    check_sizes(template, &format!("{kind} {name}: "))?;
     let args = arguments(field, reference, template)?;
     let gate = |(index, metric): (usize, &crate::api::Metric)| {
-        let fields = Fields { path: format!("{kind} {name}: spec.metrics[{index}]"), args: &args };
-        let address = metric.prometheus.address.as_deref().unwrap_or_default();
-        if kind == TemplateKind::ClusterAnalysisTemplate && address.contains("{{") {
-            return Err(
-                fields.problem("prometheus.address", "a cluster template's address takes no arguments: write the URL")
-            );
-        }
+        let is_shared = kind == TemplateKind::ClusterAnalysisTemplate;
+        let fields = Fields { path: format!("{kind} {name}: spec.metrics[{index}]"), args: &args, is_shared };
         gate::build(metric, &fields, pace, reach)
     };
     template.metrics.iter().enumerate().map(gate).collect()
+}
+
+/// `title` goes before each field's name.
+pub fn check_sizes(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
+    at_most(MAX_ARGS, template.args.len(), &format!("{title}spec.args"))?;
+    at_most(MAX_METRICS, template.metrics.len(), &format!("{title}spec.metrics"))?;
+    if template.metrics.is_empty() {
+        Err(Problem::at(&format!("{title}spec.metrics"), "there is none: add a metric"))
+    } else {
+        Ok(())
+    }
 }
 
 fn not_found(field: &str, kind: TemplateKind, name: &str, templates: &Templates) -> Problem {
@@ -149,7 +225,10 @@ fn not_found(field: &str, kind: TemplateKind, name: &str, templates: &Templates)
         Some(_) => format!("set `kind: {other}` to use the one that exists"),
         None => "apply it, or correct the name".into(),
     };
-    Problem::new(Reason::TemplateNotFound, format!("{field}: there is no {kind} named {name}: {cure}"))
+    Problem {
+        reason: Reason::TemplateNotFound,
+        ..Problem::at(field, format!("there is no {kind} named {name}: {cure}"))
+    }
 }
 
 fn arguments(
@@ -177,8 +256,8 @@ fn arguments(
 }
 
 fn check_gates(gates: &[Gate], phases: &[Phase]) -> Result<(), Problem> {
-    if gates.is_empty() && !phases.iter().any(|phase| phase.approval) {
-        let cure = "nothing could stop a bad release: add templates or metrics, or `approval: true` on a phase";
+    if gates.iter().all(|gate| gate.advisory) && !phases.iter().any(|phase| phase.approval) {
+        let cure = "nothing could stop a bad release: add a template or a metric that is not advisory, or `approval: true` on a phase";
         return Err(Problem::at("spec.analysis", cure));
     }
     for (index, gate) in gates.iter().enumerate() {

@@ -2,12 +2,24 @@
 
 use url::Url;
 
+const DATADOG_SITES: [&str; 9] = [
+    "datadoghq.com",
+    "datadoghq.eu",
+    "us3.datadoghq.com",
+    "us5.datadoghq.com",
+    "ap1.datadoghq.com",
+    "ap2.datadoghq.com",
+    "uk1.datadoghq.com",
+    "ddog-gov.com",
+    "us2.ddog-gov.com",
+];
+
 #[derive(Clone, Debug)]
 pub enum Reach {
-    /// The controller's rule: its default provider, and the origins that its operator listed.
+    /// The controller's rule: its default Prometheus, Datadog, and the origins that its operator listed.
     Listed { default: Option<Url>, allowed: Vec<Url> },
-    /// Every query goes here, whatever its template says.
-    Only(Url),
+    /// The templates are the caller's own files. Every Prometheus query goes to the one that is given.
+    Trusted { prometheus: Option<Url> },
 }
 
 pub fn parse_address(text: &str) -> Result<Url, String> {
@@ -15,32 +27,66 @@ pub fn parse_address(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "it is not an HTTP URL: write one such as http://prometheus:9090".into())
 }
 
+/// The API of one of Datadog's own sites.
+pub fn datadog_site(site: &str) -> Option<Url> {
+    let site = site.trim().trim_start_matches("https://").trim_end_matches('/');
+    let site = site.strip_prefix("api.").or(site.strip_prefix("app.")).unwrap_or(site);
+    DATADOG_SITES.contains(&site).then(|| Url::parse(&format!("https://api.{site}")).ok())?
+}
+
 impl Reach {
-    /// Where to send a query whose metric gives this `address`.
-    pub fn resolve(&self, address: Option<&str>) -> Result<Url, String> {
-        let (default, allowed) = match self {
-            Self::Only(url) => return Ok(url.clone()),
-            Self::Listed { default, allowed } => (default, allowed),
+    /// For commands that send no query.
+    pub fn offline() -> Self {
+        Self::Trusted { prometheus: Url::parse("http://offline.invalid").ok() }
+    }
+
+    /// Where to send a query whose metric gives this `address`, and whether that is the default provider.
+    pub fn prometheus(&self, address: Option<&str>) -> Result<(Url, bool), String> {
+        let (Self::Listed { default, .. } | Self::Trusted { prometheus: default }) = self;
+        let named = address.map(plain_address).transpose()?;
+        let Some(url) = named.filter(|_| matches!(self, Self::Listed { .. }) || default.is_none()) else {
+            return Ok((default.clone().ok_or("there is no default Prometheus: give --prometheus-url")?, true));
         };
-        let Some(address) = address else {
-            return default
-                .clone()
-                .ok_or_else(|| "there is no default: start the controller with --prometheus-url".into());
-        };
-        let url = parse_address(address)?;
-        if !url.username().is_empty() || url.password().is_some() {
-            return Err("it would show a password in the status: remove the user and password".into());
-        }
         // The provider's path is appended to the address, and these could steer it elsewhere.
         if url.query().is_some() || url.fragment().is_some() {
             return Err("it has a ? or a #: keep to scheme, host, port and path".into());
         }
-        if default.iter().chain(allowed).any(|listed| listed.origin() == url.origin()) {
-            return Ok(url);
+        if default.as_ref().is_none_or(|default| default.origin() != url.origin()) {
+            self.permit(url.as_str())?;
         }
-        let origin = url.origin().ascii_serialization();
-        Err(format!(
-            "the controller may not call {origin}: remove it, or start the controller with --allow-address {origin}"
-        ))
+        Ok((url, false))
     }
+
+    pub fn datadog(&self, site: &str) -> Result<Url, String> {
+        match datadog_site(site) {
+            Some(url) => Ok(url),
+            None if site.contains("://") => self.permit(site),
+            None => Err(format!(
+                "`{site}` is not a Datadog site: use one of {}, or a proxy's URL",
+                DATADOG_SITES.join(", ")
+            )),
+        }
+    }
+
+    /// Any other URL. The default Prometheus is not among them, since it has more to offer than queries.
+    pub fn permit(&self, address: &str) -> Result<Url, String> {
+        let url = plain_address(address)?;
+        match self {
+            Self::Listed { allowed, .. } if allowed.iter().all(|listed| listed.origin() != url.origin()) => {
+                let origin = url.origin().ascii_serialization();
+                Err(format!(
+                    "the controller may not call {origin}: remove it, or start the controller with --allow-address {origin}"
+                ))
+            }
+            _ => Ok(url),
+        }
+    }
+}
+
+fn plain_address(text: &str) -> Result<Url, String> {
+    let url = parse_address(text)?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("it would show a password in the status: remove the user and password, and use secretRef".into());
+    }
+    Ok(url)
 }

@@ -11,7 +11,15 @@ fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
     let url = |text| parse_address(text).unwrap();
     let reach =
         Reach::Listed { default: Some(url("http://prometheus:9090")), allowed: vec![url("https://thanos.example")] };
-    build(&documents.canary()?, &|kind, name| documents.template(kind, name), &reach).map_err(|problem| problem.message)
+    let policies: Vec<Policy> = documents
+        .templates
+        .iter()
+        .filter_map(|named| {
+            Some(Policy { name: &named.name, template: &named.spec, allow_args: &named.enforce.as_ref()?.allow_args })
+        })
+        .collect();
+    build(&documents.canary()?, &|kind, name| documents.template(kind, name), &policies, &reach)
+        .map_err(|problem| problem.message)
 }
 
 /// A Canary with these fields beside its target, and the shipped template.
@@ -153,14 +161,112 @@ fn a_bad_metric_names_the_field_and_the_cure() {
         ),
         (at("http://thanos.example"), "may not call"),
         (at("https://thanos.example:8443"), "may not call"),
-        (at("https://me:secret@thanos.example"), "remove the user and password"),
+        (at("https://me:hunter2@thanos.example"), "remove the user and password"),
         (at("file:///etc/passwd"), "not an HTTP URL"),
     ];
     for (fields, want) in cases {
         let error = metric(&fields).unwrap_err();
-        assert!(error.contains(want) && !error.contains("secret"), "{error}");
+        assert!(error.contains(want) && !error.contains("hunter2"), "{error}");
     }
     assert!(metric(&at("https://thanos.example:443/prefix")).is_ok());
+}
+
+#[test]
+fn other_providers_name_the_field_and_the_cure() {
+    let web = |fields: &str| format!("web: {{url: 'https://thanos.example/{{{{ workload }}}}', {fields}}}, max: 1");
+    let cases = [
+        ("prometheus: {query: q}, min: 0, versusStable: 20%".into(), "versusStable would compare it with itself"),
+        ("max: 1".into(), "metrics[0]: set exactly one of prometheus, datadog and web"),
+        ("prometheus: {query: q}, max: 1, advisory: true".into(), "nothing could stop a bad release"),
+        (
+            "prometheus: {query: q, headers: {Authorization: x}}, max: 1".into(),
+            "headers.Authorization: it cannot be set here",
+        ),
+        ("prometheus: {query: q, headers: {X-A: \"a\\nb\"}}, max: 1".into(), "headers.X-A: it is not a valid header"),
+        ("prometheus: {query: q, secretRef: {name: ../x}}, max: 1".into(), "secretRef.name: write a Secret's name"),
+        (
+            "datadog: {query: q, site: datadoghq.com.example}, max: 1".into(),
+            "site: `datadoghq.com.example` is not a Datadog site",
+        ),
+        ("datadog: {query: q, site: 'https://proxy.example'}, max: 1".into(), "--allow-address https://proxy.example"),
+        ("datadog: {query: 'm{pod:{{ pods }}}'}, max: 1".into(), "not a metric's name or a tag's value"),
+        ("datadog: {bad: b, total: t, aggregator: avg}, min: 99%".into(), "aggregator: counts are always summed"),
+        (
+            "web: {url: 'http://prometheus:9090/-/quit', query: $.a}, max: 1".into(),
+            "web.url: the controller may not call",
+        ),
+        ("web: {url: 'https://{{ workload }}/', query: $.a}, max: 1".into(), "only after the host and port"),
+        (web("query: '{.a}'"), "web.query: it is not a JSONPath"),
+        (web("query: '$..*..*'"), "web.query: it is too complex"),
+        (web("query: '$[*,*][*,*]'"), "web.query: it is too complex"),
+        (web("query: $.a, body: '{\"a\": {{ side }}}'"), "web.body: it is not JSON"),
+    ];
+    for (fields, want) in cases {
+        let error = metric(&fields).unwrap_err();
+        assert!(error.contains(want), "{error}");
+    }
+}
+
+#[test]
+fn a_datadog_metric_lags_and_reads_whole_buckets() {
+    let pace = |query: &str| {
+        let gate =
+            metric(&format!("datadog: {{query: '{query}', site: app.datadoghq.eu}}, max: 1, interval: 25s")).unwrap();
+        [gate.lag, gate.bucket, gate.interval].map(|span| span.0 / 1000)
+    };
+    assert_eq!(pace("avg:m{*}"), [60, 60, 60]);
+    assert_eq!(pace("avg:m{*}.rollup(avg, 10)"), [60, 10, 30]);
+    assert_eq!(pace("avg:m{*}.rollup(avg)"), [60, 60, 60]);
+}
+
+#[test]
+fn no_setting_of_a_canary_weakens_a_policy() {
+    let policy = HTTP_TEMPLATE.replace("spec:\n", "spec:\n  enforce: {allowArgs: [codeLabel]}\n");
+    let namesake = "apiVersion: haldane.dev/v1\nkind: AnalysisTemplate\nmetadata: {name: http}\nspec: {metrics: [{name: p99, prometheus: {query: q}, max: 99}]}";
+    let gates = |fields: &str| {
+        let canary = format!(
+            "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {{name: web}}\nspec: {{targetRef: {{name: web}}, {fields}}}"
+        );
+        plan_of(&[canary.as_bytes(), policy.as_bytes(), namesake.as_bytes()]).unwrap().gates
+    };
+    let enforced = |fields: &str| gates(fields).into_iter().filter(|gate| gate.policy.is_some()).collect::<Vec<_>>();
+    let with_args = |args: &str| HTTP.replace("}]}", &format!(", args: {{{args}}}}}]}}"));
+    let plain = gates("");
+    assert_eq!(plain.iter().map(|gate| gate.name.as_str()).collect::<Vec<_>>(), ["http/success-rate", "http/p99"]);
+    assert_eq!(gates(HTTP), plain, "listing it as it is adds nothing");
+    let attempts = [
+        "analysis: {breachLimit: 99, passes: 1, interval: 1s, warmUp: 9h}".into(),
+        "analysis: {templates: [{name: http}]}, phases: [{percent: 100}]".into(),
+        with_args("minSuccess: 81%, errorCodes: '999', probePaths: '.*'"),
+    ];
+    for fields in attempts {
+        assert_eq!(enforced(&fields), plain, "{fields}");
+    }
+    assert_eq!(
+        enforced(&with_args("codeLabel: status"))[0].prometheus.as_ref().unwrap().errors.as_deref(),
+        Some("status=~\"5..\"")
+    );
+    assert!(
+        canary("analysis: {metrics: [{name: http/p99, prometheus: {query: q}, max: 99}]}")
+            .unwrap_err()
+            .contains("name: use 1 to 63")
+    );
+}
+
+#[test]
+fn a_cluster_templates_address_and_headers_take_no_arguments() {
+    for provider in [
+        "prometheus: {query: q, address: '{{ args.a }}'}",
+        "prometheus: {query: q, headers: {X-Scope-OrgID: '{{ args.a }}'}}",
+        "datadog: {query: q, site: '{{ args.a }}'}",
+        "web: {query: $.a, url: 'https://thanos.example/{{ args.a }}'}",
+    ] {
+        let template = format!(
+            "apiVersion: haldane.dev/v1\nkind: ClusterAnalysisTemplate\nmetadata: {{name: t}}\nspec: {{args: [{{name: a, default: 'https://thanos.example'}}], metrics: [{{name: m, max: 1, {provider}}}]}}"
+        );
+        assert!(plan_of(&[template.as_bytes()]).unwrap_err().contains("take no arguments"), "{provider}");
+        plan_of(&[template.replace("Cluster", "").as_bytes()]).unwrap();
+    }
 }
 
 #[test]
@@ -209,4 +315,70 @@ proptest! {
             Err(error) => prop_assert!(error.contains(": "), "{error}"),
         }
     }
+
+    /// `PROPTEST_CASES` turns this into a fuzzer of every parser that a metric's text goes through.
+    #[test]
+    fn no_text_in_any_field_panics(field in 0..FUZZED.len(), pieces in prop::collection::vec(prop::sample::select(PIECES), 0..10)) {
+        let text = serde_json::json!(pieces.concat()).to_string();
+        if let Ok(gate) = metric(&FUZZED[field].replace('@', &text)) {
+            let request = crate::analysis::probe(&gate, &example_subject(&gate), crate::api::Time(0));
+            prop_assert!(request.canary_queries().is_ok());
+            prop_assert!(gate.min.into_iter().chain(gate.max).all(f64::is_finite));
+        }
+    }
 }
+
+const FUZZED: [&str; 10] = [
+    "prometheus: {query: @}, max: 1",
+    "prometheus: {counter: @, errors: 'a=\"b\"'}, min: 99%",
+    "prometheus: {counter: c, errors: @}, min: 99%",
+    "prometheus: {histogram: @}, max: 1s",
+    "prometheus: {histogram: h, quantile: @}, max: 1s",
+    "prometheus: {query: q}, max: @",
+    "prometheus: {query: q}, max: 1, interval: @",
+    "datadog: {query: @}, max: 1",
+    "web: {url: @, query: $.a}, max: 1",
+    "web: {url: 'https://thanos.example', query: @}, max: 1",
+];
+const PIECES: &[&str] = &[
+    "{",
+    "}",
+    "{{",
+    "}}",
+    "{{ pods }}",
+    "{{ labels.a }}",
+    "\"",
+    "'",
+    "`",
+    "\\",
+    "#",
+    "\n",
+    " ",
+    ",",
+    "=",
+    "=~",
+    "!=",
+    "a",
+    "é",
+    "0",
+    "9",
+    "99999999999999999999",
+    ".",
+    "-",
+    "e",
+    "%",
+    "ms",
+    "y",
+    "$",
+    "@",
+    "?",
+    "*",
+    "[",
+    "]",
+    "(",
+    ")",
+    ":",
+    "/",
+    ".rollup(",
+    "https://thanos.example",
+];

@@ -1,20 +1,165 @@
-//! The limits that every call to a provider keeps.
+//! What every call to a provider has: its credentials, a time limit, a size limit and a place in a queue.
 
+use std::collections::BTreeMap;
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Certificate, Client, Identity, Response, StatusCode};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::Credentials;
+use super::oauth::Tokens;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
 const MAX_QUOTE_CHARS: usize = 300;
+/// For each scheme, host and port.
+const MAX_CONCURRENT: usize = 16;
+const MAX_CLIENTS: usize = 64;
+const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 
-/// Follows no redirect, which could lead to a host that was not allowed.
-pub fn client() -> Result<reqwest::Client, String> {
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
-    let built = builder.user_agent(concat!("haldane/", env!("CARGO_PKG_VERSION"))).build();
-    built.map_err(|error| format!("cannot make an HTTP client: {}; is a CA bundle installed?", cause(&error)))
+#[derive(Default)]
+pub struct Http {
+    /// By the digest of their certificates.
+    clients: Mutex<BTreeMap<[u8; 32], Client>>,
+    queues: Mutex<BTreeMap<String, Arc<Semaphore>>>,
+    tokens: Tokens,
 }
 
-pub async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, String> {
+/// How to call one server.
+pub struct Session<'a> {
+    pub client: Client,
+    pub url: Url,
+    pub headers: HeaderMap,
+    http: &'a Http,
+    credentials: Credentials,
+    secrets: Vec<String>,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Http {
+    /// Later `headers` win over earlier ones, and the credentials' win over all.
+    pub async fn session(
+        &self,
+        url: Url,
+        headers: &[(&str, &str)],
+        credentials: Credentials,
+    ) -> Result<Session<'_>, String> {
+        let client = self.client(&credentials)?;
+        let secrets = credentials.secret_texts().chain(url.password().map(String::from)).collect();
+        let mut session =
+            Session { client, url, headers: HeaderMap::new(), http: self, credentials: credentials.clone(), secrets };
+        for (name, value) in headers {
+            session.set_header(name, value)?;
+        }
+        for (key, name) in credentials.keys().filter_map(|key| Some((key, key.strip_prefix("header.")?))) {
+            session.set_header(name, &credentials.text(key).unwrap_or_default())?;
+        }
+        let token = match credentials.text("token-url") {
+            Some(_) => {
+                Some(self.tokens.get(&session.client, &credentials).await.map_err(|error| session.quote(&error))?)
+            }
+            None => credentials.text("token"),
+        };
+        let request = match (token, credentials.text("username")) {
+            (Some(token), _) => session.client.get("http://unsent.invalid").bearer_auth(token),
+            (None, Some(user)) => {
+                session.client.get("http://unsent.invalid").basic_auth(user, credentials.text("password"))
+            }
+            (None, None) => return Ok(session),
+        };
+        let request = request.build().map_err(|_| "the token cannot go in a header: keep it to one line")?;
+        let sent = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        session.secrets.extend(sent.map(|(_, secret)| secret.to_owned()));
+        session.headers.extend(request.headers().clone());
+        Ok(session)
+    }
+
+    /// Follows no redirect, which could lead to a host that was not allowed.
+    fn client(&self, credentials: &Credentials) -> Result<Client, String> {
+        let (digest, mut clients) = (credentials.digest(&TLS_KEYS), self.clients.lock());
+        if let Some(client) = clients.get(&digest) {
+            return Ok(client.clone());
+        }
+        let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
+        if let Some(authority) = credentials.bytes("ca.crt") {
+            let roots = Certificate::from_pem_bundle(authority).ok().filter(|roots| !roots.is_empty());
+            builder = builder.tls_certs_only(roots.ok_or("ca.crt holds no certificate: give it in PEM")?);
+        }
+        if let Some(pair) = [credentials.bytes("tls.crt"), credentials.bytes("tls.key")]
+            .into_iter()
+            .flatten()
+            .map(Vec::from)
+            .reduce(|crt, key| [crt, key].join(&b'\n'))
+        {
+            builder = builder.identity(
+                Identity::from_pem(&pair)
+                    .map_err(|_| "tls.crt and tls.key are not a certificate and its key: give both, in PEM")?,
+            );
+        }
+        let client = builder.user_agent(concat!("haldane/", env!("CARGO_PKG_VERSION"))).build();
+        let client = client.map_err(|error| format!("cannot make an HTTP client: {}", cause(&error)))?;
+        if clients.len() >= MAX_CLIENTS {
+            clients.clear();
+        }
+        clients.insert(digest, client.clone());
+        Ok(client)
+    }
+}
+
+impl Session<'_> {
+    pub fn set_header(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let invalid = || format!("the header {name} is not valid: keep its name to one word and its value to one line");
+        let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        self.headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
+        Ok(())
+    }
+
+    /// Starts the request when the server has a place for it, and reads the reply.
+    pub async fn send<E: Error + 'static>(
+        &self,
+        request: impl Future<Output = Result<Response, E>>,
+    ) -> Result<Answer, String> {
+        let server = self.url.origin().ascii_serialization();
+        let queue = self
+            .http
+            .queues
+            .lock()
+            .entry(server.clone())
+            .or_insert_with(|| Arc::new(Semaphore::new(MAX_CONCURRENT)))
+            .clone();
+        let busy = |_| format!("{server} is too slow for the queries that wait for it: lengthen the intervals");
+        let _place = tokio::time::timeout(TIMEOUT, queue.acquire()).await.map_err(busy)?;
+        let response = request.await.map_err(|error| format!("{server}: {}", cause(&error)))?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.http.tokens.forget(&self.credentials);
+        }
+        read(response).await
+    }
+
+    /// A server's words, made short, free of our credentials, and safe to show in a terminal.
+    pub fn quote(&self, text: &str) -> String {
+        quote(
+            &self
+                .secrets
+                .iter()
+                .filter(|secret| !secret.is_empty())
+                .fold(text.to_owned(), |text, secret| text.replace(secret, "***")),
+        )
+    }
+}
+
+pub async fn read(mut response: Response) -> Result<Answer, String> {
     let too_large = || "the reply is over 1 MiB: make the query give one number, as with sum()".to_owned();
     if response.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
         return Err(too_large());
@@ -26,7 +171,7 @@ pub async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, Strin
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(body)
+    Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
 }
 
 /// The innermost cause, which says the most and, unlike the outer ones, holds no URL.
@@ -38,7 +183,17 @@ pub fn cause(error: &(dyn Error + 'static)) -> String {
     chain().last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// A server's words, made short and safe to show in a terminal.
 pub fn quote(text: &str) -> String {
     text.trim().chars().take(MAX_QUOTE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// A reply that is no answer, with what to do about it where its status says.
+pub fn refusal(status: StatusCode) -> String {
+    let hint = match status.as_u16() {
+        300..=399 => ", and redirects are not followed: use the final address",
+        401 | 403 => ": check the credentials",
+        404 => ": check the address and its path",
+        _ => "",
+    };
+    format!("the server answered {status}{hint}")
 }

@@ -1,6 +1,11 @@
-//! The outside systems that metrics are read from, one file each.
+//! The outside systems that metrics are read from, one file each, and what they share.
 
+mod credentials;
+pub mod datadog;
 mod http;
+mod oauth;
 pub mod prometheus;
+pub mod web;
 
-pub use http::client;
+pub use credentials::Credentials;
+pub use http::{Http, Session};

@@ -3,9 +3,10 @@
 use prometheus_http_query::response::Data;
 use reqwest::StatusCode;
 use serde::Deserialize;
-use url::Url;
 
-use super::http::{self, quote};
+use super::Session;
+use super::http::{self, refusal};
+use crate::analysis::{Answers, Queries, Reply};
 use crate::api::Time;
 
 /// The crate's own envelope drops the two fields that say data is missing.
@@ -19,57 +20,74 @@ struct Envelope {
     is_partial: Option<bool>,
 }
 
-/// The one number that `query` gives at `time`, or `None` for an empty result.
-pub async fn query(client: &reqwest::Client, address: &Url, query: &str, time: Time) -> Result<Option<f64>, String> {
-    let server = address.origin().ascii_serialization();
-    let unreachable = |error: prometheus_http_query::Error| format!("{server}: {}", http::cause(&error));
-    let client = prometheus_http_query::Client::from(client.clone(), address.as_str().trim_end_matches('/'))
-        .map_err(unreachable)?;
+pub async fn read(session: &Session<'_>, queries: &Queries, time: Time) -> Reply {
+    let one = async |query: Option<&String>| match query {
+        Some(query) => number(fetch(session, query, time).await?),
+        None => Ok(None),
+    };
+    let (value, total, overflow) =
+        futures::try_join!(one(Some(&queries.value)), one(queries.total.as_ref()), one(queries.overflow.as_ref()))?;
+    Ok(Answers { value, total, overflow: overflow.is_some() })
+}
+
+/// The values of one label among the series that `query` gives.
+pub async fn label_values(session: &Session<'_>, query: &str, label: &str, time: Time) -> Result<Vec<String>, String> {
+    let data = fetch(session, query, time).await?;
+    Ok(data.as_vector().into_iter().flatten().filter_map(|series| series.metric().get(label).cloned()).collect())
+}
+
+async fn fetch(session: &Session<'_>, query: &str, time: Time) -> Result<Data, String> {
+    let client =
+        prometheus_http_query::Client::from(session.client.clone(), session.url.as_str().trim_end_matches('/'));
     let request = client
+        .map_err(|error| http::cause(&error))?
         .query(query)
         .query("time", format!("{:.3}", time.0 as f64 / 1000.0))
         .query("timeout", format!("{}s", http::TIMEOUT.as_secs()))
         // Thanos and VictoriaMetrics would otherwise answer with what they have.
         .query("partial_response", false)
         .query("deny_partial_response", 1);
-    let response = request.post_raw().await.map_err(unreachable)?;
-    let status = response.status();
-    parse(status, &http::read_body(response).await?)
+    let request = session.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+    let answer = session.send(request.post_raw()).await?;
+    data(answer.status, &answer.body).map_err(|error| session.quote(&error))
 }
 
-fn parse(status: StatusCode, body: &[u8]) -> Result<Option<f64>, String> {
+fn data(status: StatusCode, body: &[u8]) -> Result<Data, String> {
     let Ok(envelope) = serde_json::from_slice::<Envelope>(body) else {
-        let hint = match status.as_u16() {
-            300..400 => ", and redirects are not followed: use the final address",
-            200..300 | 404 => ", but not as Prometheus does: check the address and its path",
-            _ => "",
-        };
-        return Err(format!("the server answered {status}{hint}"));
+        let hint =
+            if status.is_success() { ", but not as Prometheus does: check the address and its path" } else { "" };
+        return Err(format!("{}{hint}", refusal(status)));
     };
     if envelope.status != "success" || !status.is_success() {
-        return Err(format!("the server answered {status}: {}", quote(&envelope.error.unwrap_or_default())));
+        return Err(format!("the server answered {status}: {}", envelope.error.unwrap_or_default()));
     }
-    let warning = envelope.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL info"));
-    if let Some(warning) = warning {
-        return Err(format!("the reply may be partial: {}", quote(warning)));
+    if let Some(warning) = envelope.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL info")) {
+        return Err(format!("the reply may be partial: {warning}"));
     }
     if envelope.is_partial == Some(true) {
         return Err("the reply is partial".into());
     }
-    match serde_json::from_value(envelope.data.unwrap_or_default()) {
-        Ok(Data::Scalar(sample)) => Ok(Some(sample.value())),
-        Ok(Data::Vector(series)) if series.len() <= 1 => Ok(series.first().map(|series| series.sample().value())),
-        Ok(Data::Vector(series)) => {
-            Err(format!("the query gave {} series: make it give one, as with sum()", series.len()))
-        }
-        Ok(Data::Matrix(_)) => Err("the query gave a range: make it give one number, as with avg_over_time()".into()),
-        Err(_) => Err("the query gave something other than a number, such as a string or a native histogram".into()),
+    serde_json::from_value(envelope.data.unwrap_or_default())
+        .map_err(|_| "the query gave something other than a number, such as a string or a native histogram".into())
+}
+
+/// None for an empty result.
+fn number(data: Data) -> Result<Option<f64>, String> {
+    match data {
+        Data::Scalar(sample) => Ok(Some(sample.value())),
+        Data::Vector(series) if series.len() <= 1 => Ok(series.first().map(|series| series.sample().value())),
+        Data::Vector(series) => Err(format!("the query gave {} series: make it give one, as with sum()", series.len())),
+        Data::Matrix(_) => Err("the query gave a range: make it give one number, as with avg_over_time()".into()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(status: StatusCode, body: &[u8]) -> Result<Option<f64>, String> {
+        data(status, body).map_err(|error| http::quote(&error)).and_then(number)
+    }
 
     fn success(kind: &str, result: &str, extra: &str) -> String {
         format!(r#"{{"status":"success","data":{{"resultType":"{kind}","result":{result}}}{extra}}}"#)

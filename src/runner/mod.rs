@@ -1,21 +1,46 @@
-//! Runs the queries that the analysis says are due. It keeps nothing between readings.
+//! Runs the queries that the analysis says are due. It remembers nothing that a decision reads.
 
+mod access;
 pub mod standalone;
+
+use std::collections::BTreeMap;
 
 use futures::future::{OptionFuture, join_all};
 
-use crate::analysis::{Answers, Queries, Reading, Reply, Request, promql::Fault};
+pub use access::{Access, FolderSecrets, Secrets};
+
+use crate::analysis::{self, Queries, Reading, Reply, Request, promql};
+use crate::api::Source;
 use crate::plan::Reach;
-use crate::providers::{self, prometheus};
+use crate::providers::datadog::Datadog;
+use crate::providers::{Http, prometheus, web};
 
 pub struct Runner {
-    client: reqwest::Client,
     pub reach: Reach,
+    access: Access,
+    http: Http,
+    datadog: Datadog,
+}
+
+/// Groups the requests by server. Each group's readings are to be recorded together, so that a
+/// rollback wins a tie with an advance, and apart from the others, so that a slow server delays no other.
+pub fn looks(requests: Vec<Request>) -> Vec<Vec<Request>> {
+    let mut looks: BTreeMap<_, Vec<Request>> = BTreeMap::new();
+    for request in requests {
+        let server =
+            request.gate.source().map(Source::server).map(|(provider, address)| (provider, address.map(String::from)));
+        looks.entry(server).or_default().push(request);
+    }
+    looks.into_values().collect()
+}
+
+fn worded((field, cure): promql::Fault) -> String {
+    format!("{field}: {cure}")
 }
 
 impl Runner {
-    pub fn new(reach: Reach) -> Result<Self, String> {
-        Ok(Self { client: providers::client()?, reach })
+    pub fn new(reach: Reach, access: Access) -> Self {
+        Self { reach, access, http: Http::default(), datadog: Datadog::default() }
     }
 
     /// Always gives a reading for each request: a failure is a reading too.
@@ -24,21 +49,71 @@ impl Runner {
     }
 
     async fn read(&self, request: Request) -> Reading {
-        let stable = OptionFuture::from(request.stable_queries().map(|queries| self.ask(&request, queries)));
-        let (canary, stable) = futures::join!(self.ask(&request, request.canary_queries()), stable);
+        let (canary, stable) =
+            (request.canary_queries().map_err(worded), request.stable_queries().map(|queries| queries.map_err(worded)));
+        let (canary, stable) = if request.gate.datadog.is_some() {
+            self.ask_datadog(&request, canary, stable).await
+        } else if request.wants_stable {
+            futures::join!(
+                self.ask(&request, canary),
+                OptionFuture::from(stable.map(|stable| self.ask(&request, stable)))
+            )
+        } else {
+            let canary = self.ask(&request, canary).await;
+            let stable = stable.filter(|_| analysis::needs_stable(&request.gate, &canary));
+            (canary, OptionFuture::from(stable.map(|stable| self.ask(&request, stable))).await)
+        };
         Reading { request, canary, stable }
     }
 
-    async fn ask(&self, request: &Request, queries: Result<Queries, Fault>) -> Reply {
-        let queries = queries.map_err(|(field, cure)| format!("{field}: {cure}"))?;
-        // Checked again, since a plan in a status may be older than the controller's flags.
-        let address = &self.reach.resolve(request.gate.prometheus.address.as_deref())?;
-        let one = async |query: Option<String>| match query {
-            Some(query) => prometheus::query(&self.client, address, &query, request.window.end).await,
-            None => Ok(None),
+    async fn ask(&self, request: &Request, queries: Result<Queries, String>) -> Reply {
+        let queries = queries?;
+        match &queries.call {
+            Some(call) => {
+                web::read(&self.web_session(request, &call.url).await?, &queries, request.gate.is_share()).await
+            }
+            None => prometheus::read(&self.prometheus_session(request).await?, &queries, request.window.end).await,
+        }
+    }
+
+    async fn ask_datadog(
+        &self,
+        request: &Request,
+        canary: Result<Queries, String>,
+        stable: Option<Result<Queries, String>>,
+    ) -> (Reply, Option<Reply>) {
+        let both = async {
+            let sides: Vec<Queries> = [canary?].into_iter().chain(stable.clone().and_then(Result::ok)).collect();
+            let (session, keys) = self.datadog_session(request).await?;
+            self.datadog.read(session, &keys, &request.gate, request.window, &sides).await
         };
-        let (value, total, overflow) =
-            futures::try_join!(one(Some(queries.value)), one(queries.total), one(queries.overflow))?;
-        Ok(Answers { value, total, overflow: overflow.is_some() })
+        let answers = both.await;
+        let side = |index: usize| {
+            answers.as_ref().map(|answers| answers.get(index).copied().unwrap_or_default()).map_err(String::clone)
+        };
+        (side(0), stable.map(|queries| queries.and_then(|_| side(1))))
+    }
+
+    /// The finite bucket edges of the request's `histogram`, in seconds and in order.
+    pub async fn bucket_edges(&self, request: &Request) -> Result<Vec<f64>, String> {
+        let Some((source, selector)) =
+            request.gate.prometheus.as_ref().and_then(|source| Some((source, source.histogram.as_ref()?)))
+        else {
+            return Ok(Vec::new());
+        };
+        let query = promql::edges(&request.render(selector)?, request.window.length()).unwrap_or_default();
+        let edges =
+            prometheus::label_values(&self.prometheus_session(request).await?, &query, "le", request.window.end)
+                .await?;
+        let scale = if source.unit.as_deref() == Some("ms") { 1000.0 } else { 1.0 };
+        let mut edges: Vec<f64> = edges
+            .iter()
+            .filter_map(|edge| edge.parse::<f64>().ok())
+            .filter(|edge| edge.is_finite())
+            .map(|edge| edge / scale)
+            .collect();
+        edges.sort_by(f64::total_cmp);
+        edges.dedup();
+        Ok(edges)
     }
 }

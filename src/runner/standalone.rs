@@ -3,56 +3,50 @@
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::Runner;
-use crate::analysis::{self, Assessment, Stage, Subject};
-use crate::api::{MetricStatus, Plan, ReadingRecord, Time};
+use super::{Runner, looks};
+use crate::analysis::{self, Subject, Trial};
+use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Time};
 
-pub struct Ending {
-    /// `Open`, `Failed` or `AtLimit`.
-    pub assessment: Assessment,
-    pub metrics: Vec<MetricStatus>,
+/// How a gate stands after a look.
+pub struct Progress<'a> {
+    pub ending: Option<Ending>,
+    pub message: &'a str,
+    pub metrics: &'a [MetricStatus],
+    pub readings: Vec<ReadingRecord>,
 }
 
-pub async fn run(
-    runner: &Runner,
-    plan: &Plan,
-    subject: &Subject,
-    mut on_reading: impl FnMut(&ReadingRecord),
-) -> Ending {
-    let start = Time::now();
-    let stage = Stage { phase: 1, at_split: true, warm_from: Some(start), blocking: true };
-    let mut metrics: Vec<MetricStatus> = plan.gates.iter().map(|gate| analysis::start(gate, start)).collect();
-    let mut in_flight = vec![false; metrics.len()];
-    let mut looks = FuturesUnordered::new();
+/// Refuses now what would fail at every reading, or could never fail.
+pub fn check(plan: &Plan, subject: &Subject) -> Result<(), String> {
+    if plan.gates.iter().all(|gate| gate.advisory) {
+        return Err("spec.analysis: there is no metric to judge: add one that is not advisory".into());
+    }
+    for gate in &plan.gates {
+        let request = analysis::request(gate, &MetricStatus::default(), subject, Time::default());
+        request
+            .canary_queries()
+            .and(request.stable_queries().transpose())
+            .map_err(|(field, cure)| format!("{}: {field}: {cure}", gate.name))?;
+        if let Some(alike) = analysis::sides_look_alike(gate, subject).filter(|_| !gate.advisory) {
+            return Err(format!("{alike}: give each side a value of its own"));
+        }
+    }
+    Ok(())
+}
+
+pub async fn run(runner: &Runner, plan: &Plan, subject: &Subject, mut on_look: impl FnMut(Progress)) -> Ending {
+    let (mut trial, mut in_flight) = (Trial::new(plan, Time::now()), FuturesUnordered::new());
     loop {
-        let now = Time::now();
-        let (mut due, mut wake) = (Vec::new(), Time(i64::MAX));
-        for ((gate, state), in_flight) in plan.gates.iter().zip(&mut metrics).zip(&mut in_flight) {
-            analysis::end_warm_up(gate, state, &stage, now);
-            let at = analysis::due(gate, state);
-            if at <= now && !*in_flight {
-                *in_flight = true;
-                due.push(analysis::request(gate, state, subject, now));
-            }
-            wake = [Some(at), stage.warm_at(gate)].into_iter().flatten().filter(|&at| at > now).fold(wake, Time::min);
-        }
-        if !due.is_empty() {
-            looks.push(runner.read_all(due));
-        }
+        in_flight.extend(looks(trial.take_due(subject, Time::now())).into_iter().map(|look| runner.read_all(look)));
         let readings = tokio::select! {
-            Some(readings) = looks.next() => readings,
-            () = tokio::time::sleep((wake - now).into()) => continue,
+            Some(readings) = in_flight.next() => readings,
+            () = tokio::time::sleep((trial.wake_at() - Time::now()).into()) => continue,
         };
         let now = Time::now();
-        for ((gate, state), in_flight) in plan.gates.iter().zip(&mut metrics).zip(&mut in_flight) {
-            if let Some(reading) = readings.iter().find(|reading| reading.request.gate.name == gate.name) {
-                *in_flight = false;
-                analysis::record(gate, state, reading, &stage, now).iter().for_each(&mut on_reading);
-            }
-        }
-        match analysis::assess(plan, &metrics, &stage, now) {
-            Assessment::Held(..) | Assessment::Gathering(..) => {}
-            assessment => return Ending { assessment, metrics },
+        let readings = trial.record(&readings, now);
+        let (ending, message) = trial.ending(now);
+        on_look(Progress { ending, message: &message, metrics: &trial.metrics, readings });
+        if let Some(ending) = ending {
+            return ending;
         }
     }
 }

@@ -51,7 +51,7 @@ impl Traffic {
         if behaviour == Behaviour::Silent {
             return Ok(Answers::default());
         }
-        let quantile = gate.prometheus.quantile.as_ref().and_then(|quantile| quantile.0.parse::<f64>().ok());
+        let quantile = gate.quantile();
         let allowed = 1.0 - quantile.or(gate.min.filter(|_| gate.is_share())).unwrap_or(0.99);
         let bad_share = match behaviour {
             Behaviour::Errors if gate.is_share() => (5.0 * allowed).clamp(0.01, 1.0),

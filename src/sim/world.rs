@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::cluster::{Cluster, Deployment, NEVER};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
-use crate::analysis::{Reading, Request, Workload};
+use crate::analysis::{self, Reading, Request, Workload};
 use crate::api::{Activity, CanaryStatus, Command, Plan, Span, State, Time, Verb, names};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write};
@@ -349,8 +349,9 @@ impl World {
             let reply = self.traffic.read(&request.gate, request.window, is_canary, behaviour, rate, &mut self.rng);
             if fails { Err("the server answered 503".into()) } else { reply }
         };
-        let (canary, stable) =
-            (side(&request.subject.canary, true), request.subject.stable.as_ref().map(|stable| side(stable, false)));
+        let canary = side(&request.subject.canary, true);
+        let is_asked = request.wants_stable || analysis::needs_stable(&request.gate, &canary);
+        let stable = request.subject.stable.as_ref().filter(|_| is_asked).map(|stable| side(stable, false));
         Reading { request, canary, stable }
     }
 }

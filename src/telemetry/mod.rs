@@ -1,4 +1,4 @@
-//! The controller's logs, and its own metrics and probes over HTTP.
+//! A server's logs, and its own metrics and probes over HTTP.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,6 +20,8 @@ pub struct Telemetry {
     pub decisions: CounterBy,
     pub readings: CounterBy,
     pub writes: CounterBy,
+    pub runs: CounterBy,
+    pub reloads: CounterBy,
 }
 
 pub fn init_logs() {
@@ -43,11 +45,17 @@ impl Telemetry {
         let decisions = counter("decisions", "Decisions, by the reason of their event");
         let readings = counter("readings", "Readings of a canary's metrics, by verdict");
         let writes = counter("api_writes", "Writes to the Kubernetes API, by result");
-        Self { registry, ready: AtomicBool::new(false), decisions, readings, writes }
+        let runs = counter("sidecar_runs", "The sidecar's runs, by the state that they entered");
+        let reloads = counter("sidecar_reloads", "Times that the sidecar read its files, by result");
+        Self { registry, ready: AtomicBool::new(false), decisions, readings, writes, runs, reloads }
     }
 }
 
 pub async fn serve(listener: tokio::net::TcpListener, telemetry: Arc<Telemetry>) -> std::io::Result<()> {
+    axum::serve(listener, routes(telemetry)).await
+}
+
+pub fn routes(telemetry: Arc<Telemetry>) -> axum::Router {
     let ready = async |State(telemetry): State<Arc<Telemetry>>| match telemetry.ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "filling the caches\n"),
@@ -62,5 +70,5 @@ pub async fn serve(listener: tokio::net::TcpListener, telemetry: Arc<Telemetry>)
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics));
-    axum::serve(listener, routes.with_state(telemetry)).await
+    routes.with_state(telemetry)
 }

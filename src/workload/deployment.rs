@@ -20,6 +20,8 @@ pub struct Deployment {
     pub deadline: Span,
     pub min_ready_seconds: u32,
     pub pods: Pods,
+    pub pod_labels: Labels,
+    pub selector_keys: Vec<String>,
     pub replicas_writer: Option<String>,
     /// Where haldane stands in its `managedFields`.
     pub our_fields: Option<usize>,
@@ -37,7 +39,6 @@ pub struct Mark {
     retemplated: bool,
     /// Why its ReplicaSet cannot be made.
     refusal: Option<String>,
-    pod_labels: Labels,
 }
 
 impl Deployment {
@@ -58,6 +59,8 @@ impl Deployment {
             deadline: Span::secs(deadline.unwrap_or(600).into()),
             min_ready_seconds: count(object, "/spec/minReadySeconds"),
             pods: pods(object),
+            pod_labels: labels(object, "/spec/template/metadata/labels"),
+            selector_keys: selector_keys(&object["spec"]["selector"]),
             replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
             our_fields: managers.iter().position(|entry| entry["manager"] == MANAGER),
             mark: mark(object).map(Box::new),
@@ -97,7 +100,7 @@ impl Deployment {
         Some(Revision {
             number: mark.number,
             hash: self.hash.clone(),
-            labels: mark.pod_labels.clone(),
+            labels: self.pod_labels.clone(),
             stamp: self.stamp.clone(),
             restarting_from: oldest.filter(|_| restarting).map(|set| set.stamp.clone()),
             budget: mark.budget,
@@ -127,8 +130,12 @@ fn mark(object: &Value) -> Option<Mark> {
             .as_str()
             .is_some_and(|count| count != "1"),
         refusal: refused.and_then(|condition| text(condition, "/message")),
-        pod_labels: labels(object, "/spec/template/metadata/labels"),
     })
+}
+
+fn selector_keys(selector: &Value) -> Vec<String> {
+    let expressions = list(selector, "/matchExpressions").iter().filter_map(|expression| text(expression, "/key"));
+    labels(selector, "/matchLabels").keys().cloned().chain(expressions).collect()
 }
 
 fn strategy(written: &Value) -> Strategy {

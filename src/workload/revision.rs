@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::names::{self, BUDGET_ANNOTATION, CANARY_LABEL, REVISION_LABEL};
+use crate::api::names::{self, BUDGET_ANNOTATION, CANARY_LABEL, RELABEL_ANNOTATION, REVISION_LABEL};
 use crate::rollout::{Amount, Strategy};
 
 /// A deploy tool takes an object with one of its labels for its own, and prunes it.
@@ -56,6 +56,19 @@ pub fn manifest(target: &Value, template: Value, canary: &str, revision: u32, bu
     manifest
 }
 
+/// Appends `-vN` to one of a revision's pod labels, and notes what it was, so that its template still hashes the same.
+pub fn relabel(manifest: &mut Value, key: &str, revision: u32) {
+    let was = manifest["spec"]["template"]["metadata"]["labels"][key].as_str();
+    let suffix = format!("-v{revision}");
+    let value = format!("{:.room$}{suffix}", was.unwrap_or_default(), room = 63 - suffix.len());
+    let note = was.map_or(key.into(), |was| format!("{key}={was}"));
+    let labels = json!({key: value.trim_start_matches('-')});
+    json_patch::merge(
+        manifest,
+        &json!({"metadata": {"annotations": {RELABEL_ANNOTATION: note}}, "spec": {"template": {"metadata": {"labels": labels}}}}),
+    );
+}
+
 /// The settings that a revision takes from its target with every write, so that edits reach it.
 pub fn settings(target: &super::deployment::Deployment, budget: u32) -> Value {
     let amount = |amount| match amount {
@@ -106,5 +119,24 @@ mod tests {
         assert_eq!(made["spec"]["template"]["spec"]["fieldOfTheFuture"]["a"], 1);
         let revision = Deployment::read(&made).as_revision(&[], Some("u1")).unwrap();
         assert_eq!((revision.number, revision.owned, revision.hash), (7, true, Deployment::read(&target).hash));
+    }
+
+    #[test]
+    fn a_relabelled_revision_has_the_targets_hash() {
+        let long = "x".repeat(63);
+        for (was, want) in [
+            (Some("1.4"), "1.4-v7".to_owned()),
+            (Some(""), "v7".into()),
+            (None, "v7".into()),
+            (Some(&long), format!("{long:.60}-v7")),
+        ] {
+            let mut target =
+                json!({"metadata": {"name": "web"}, "spec": {"template": {"metadata": {"labels": {"app": "web"}}}}});
+            json_patch::merge(&mut target["spec"]["template"]["metadata"]["labels"], &json!({"version": was}));
+            let mut made = manifest(&target, template::of(&target), "web", 7, 1);
+            relabel(&mut made, "version", 7);
+            assert_eq!(made["spec"]["template"]["metadata"]["labels"]["version"], want);
+            assert_eq!(template::of(&made), template::of(&target));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::names::{self, CANARY_LABEL, REVISION_LABEL};
+use crate::api::names::{self, CANARY_LABEL, RELABEL_ANNOTATION, REVISION_LABEL};
 
 pub const RESTART_STAMP: &str = "kubectl.kubernetes.io/restartedAt";
 
@@ -10,6 +10,11 @@ pub const RESTART_STAMP: &str = "kubectl.kubernetes.io/restartedAt";
 pub fn of(object: &Value) -> Value {
     let mut template = object.pointer("/spec/template").cloned().unwrap_or_else(|| json!({}));
     remove(&mut template, "labels", &[CANARY_LABEL, REVISION_LABEL, "pod-template-hash"]);
+    match object["metadata"]["annotations"][RELABEL_ANNOTATION].as_str().map(|was| was.split_once('=').ok_or(was)) {
+        Some(Ok((key, value))) => json_patch::merge(&mut template, &json!({"metadata": {"labels": {key: value}}})),
+        Some(Err(key)) => remove(&mut template, "labels", &[key]),
+        None => {}
+    }
     template
 }
 

@@ -1,45 +1,73 @@
-//! The shorthands on a real Prometheus, which scrapes a scripted pod.
+//! Queries and credentials on a real Prometheus and a real VictoriaMetrics.
 
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Mutex, mpsc};
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use crate::support::namespace::merged;
+use crate::support::namespace::{PROMETHEUS, merged};
 use crate::support::server::{Reply, free_address, serve};
-use crate::support::{HALDANE, Process, run};
+use crate::support::{HALDANE, Process, Ran, folder, run, template};
 
 /// Scrapes with no traffic, so that the first window starts before the script and the last ends after it.
 const LEAD_IN: usize = 25;
 
-/// Serves `script` one scrape at a time, where an empty page is a failed scrape, and gives what `analyze` reads.
-fn analyze(script: Vec<String>, metric: Value) -> Value {
-    let (scrapes, (scraped, first_scrapes)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
-    let (counted, scraped) = (scrapes.clone(), Mutex::new(scraped));
-    let pod = serve(move |_| {
-        let _ = scraped.lock().unwrap().send(());
-        let page = &script[counted.fetch_add(1, Ordering::SeqCst).saturating_sub(LEAD_IN).min(script.len() - 1)];
-        Reply {
-            headers: vec![("content-type", "text/plain; version=0.0.4".into())],
-            ..Reply::new(if page.is_empty() { 500 } else { 200 }, page)
-        }
-    });
-    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
-    let job = json!({"job_name": "pod", "scrape_interval": "200ms", "static_configs": [{"targets": [pod.trim_start_matches("http://")]}]});
-    std::fs::write(folder.path().join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
-    let mut prometheus = Command::new("prometheus");
-    let _prometheus = Process(
-        prometheus.current_dir(&folder).args(["--web.listen-address", &address]).stderr(Stdio::null()).spawn().unwrap(),
-    );
-    assert_eq!(first_scrapes.iter().take(8).count(), 8);
+/// A Prometheus of one test's own.
+pub struct Prometheus {
+    pub address: String,
+    _process: Process,
+    _folder: TempDir,
+}
 
-    let metric = merged(metric, json!({"name": "m", "minCount": 1, "prometheus": {"lag": "500ms"}}));
-    let template = json!({"apiVersion": "haldane.dev/v1", "kind": "AnalysisTemplate", "metadata": {"name": "t"}, "spec": {"metrics": [metric]}});
+impl Prometheus {
+    /// Scrapes `page` of the scrape's number five times a second, where an empty page is a failed scrape.
+    pub fn scraping(page: impl Fn(usize) -> String + Send + Sync + 'static, flags: &[&str]) -> Self {
+        let (scrapes, (scraped, first_scrapes)) = (AtomicUsize::new(0), mpsc::channel());
+        let scraped = Mutex::new(scraped);
+        let pod = serve(move |_| {
+            let _ = scraped.lock().unwrap().send(());
+            let page = page(scrapes.fetch_add(1, Ordering::SeqCst));
+            Reply {
+                headers: vec![("content-type", "text/plain; version=0.0.4".into())],
+                ..Reply::new(if page.is_empty() { 500 } else { 200 }, page)
+            }
+        });
+        let job = json!({"job_name": "pod", "scrape_interval": "200ms", "static_configs": [{"targets": [pod.trim_start_matches("http://")]}]});
+        let (folder, address) =
+            (folder(&[("prometheus.yml", &json!({"scrape_configs": [job]}).to_string())]), free_address());
+        let mut command = Command::new("prometheus");
+        let process = Process(
+            command
+                .current_dir(&folder)
+                .args(["--web.listen-address", &address])
+                .args(flags)
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        (0..8).for_each(|_| {
+            first_scrapes.recv_timeout(std::time::Duration::from_secs(120)).expect("Prometheus does not scrape")
+        });
+        Self { address, _process: process, _folder: folder }
+    }
+}
+
+fn haldane(arguments: &str, metric: Value) -> Ran {
+    run(Command::new(HALDANE).args(arguments.split(' ')).args(["-f", "-"]), &template(metric))
+}
+
+/// What `analyze` reads while `script` is served, one page a scrape.
+fn analyze(script: Vec<String>, metric: Value) -> Value {
+    let prometheus =
+        Prometheus::scraping(move |scrape| script[scrape.saturating_sub(LEAD_IN).min(script.len() - 1)].clone(), &[]);
     let flags = format!(
-        "analyze -f - --prometheus-url http://{address} --canary web --interval 1s --passes 99 --hold-limit 8s -o json"
+        "analyze --prometheus-url http://{} --canary web --interval 1s --passes 99 --hold-limit 8s -o json",
+        prometheus.address
     );
-    serde_json::from_str(&run(Command::new(HALDANE).args(flags.split(' ')), &template.to_string()).out).unwrap()
+    serde_json::from_str(&haldane(&flags, merged(metric, json!({"minCount": 1, "prometheus": {"lag": "500ms"}}))).out)
+        .unwrap()
 }
 
 /// The requests and the errors in all the windows that had a verdict.
@@ -89,4 +117,99 @@ fn a_histogram_whose_last_bucket_is_the_bound_can_still_breach() {
         json!({"prometheus": {"histogram": "took", "unit": "ms"}, "max": "500ms"}),
     );
     assert_eq!(ending["message"], "m is over 500ms, above 500ms; breach 3 of 3");
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_private_ca_a_client_certificate_and_a_password_are_each_needed() {
+    // The hash is bcrypt's, of the password beside it.
+    let web = json!({
+        "tls_server_config": {"cert_file": "tls.crt", "key_file": "tls.key", "client_ca_file": "ca.crt", "client_auth_type": "RequireAndVerifyClientCert"},
+        "basic_auth_users": {"haldane": "$2b$04$jpvMj5xZvN73NRlakUjO2Os0aMBEAcJ1NaMZ/7FFYrC27AGP0lorK"},
+    });
+    let keys = folder(&[("web.json", &web.to_string()), ("username", "haldane\n"), ("password", "opensesame\r\n")]);
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+    let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    for arguments in [
+        format!("{request} -subj /CN=ca -keyout ca.key -out ca.crt"),
+        format!("{request} -subj /CN=leaf {leaf} -keyout tls.key -out tls.crt"),
+    ] {
+        run(Command::new("openssl").current_dir(&keys).args(arguments.split(' ')), "").ok();
+    }
+    let prometheus = Prometheus::scraping(
+        |_| "depth 3\n".into(),
+        &["--web.config.file", keys.path().join("web.json").to_str().unwrap()],
+    );
+    let with = |names: &[&str]| {
+        let given = folder(&[]);
+        names.iter().for_each(|name| _ = std::fs::copy(keys.path().join(name), given.path().join(name)).unwrap());
+        let flags = format!(
+            "--prometheus-url https://{} --prometheus-credentials {}",
+            prometheus.address,
+            given.path().display()
+        );
+        haldane(
+            &format!("analyze {flags} --canary web --interval 500ms --passes 1 --hold-limit 2s"),
+            json!({"prometheus": {"query": "depth"}, "max": 5}),
+        )
+    };
+    with(&["ca.crt", "tls.crt", "tls.key", "username", "password"]).says(0, "m is 3");
+    with(&["ca.crt", "tls.crt", "tls.key", "username"]).says(3, "401 Unauthorized: check the credentials");
+    with(&["ca.crt", "username", "password"]).says(3, "could not be read");
+    with(&["tls.crt", "tls.key", "username", "password"]).says(3, "UnknownIssuer");
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn backtest_finds_the_outages_of_the_past_and_draws_them() {
+    // Five minutes of each hour are over the bound, and so is one minute at half past.
+    let metric = json!({"prometheus": {"query": "vector(10 + 80 * (time() % 3600 < bool 300) + 500 * (time() % 3600 == bool 1800))"}, "max": 50});
+    let flags =
+        format!("backtest --prometheus-url {PROMETHEUS} --workload web --since 3h --until 2024-01-01T03:10:00Z");
+    let text = haldane(&flags, metric.clone())
+        .says(1, "3 would have rolled back")
+        .says(1, "18 of 180 verdicts were breaches")
+        .says(1, "Suggested max: 140")
+        .out;
+    assert!(text.contains("2024-01-01T01:02:00Z m is 90, above 50; breach 3 of 3") && text.contains("-3h"), "{text}");
+    assert!(text.chars().filter(|c| ('\u{2801}'..='\u{28ff}').contains(c)).count() > 80, "{text}");
+    haldane(&flags, merged(metric, json!({"max": 140}))).says(0, "0 would have rolled back");
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn victoria_metrics_gives_the_same_counts_and_its_bucket_edges() {
+    let (data, address) = (folder(&[]), free_address());
+    let flags = [format!("-httpListenAddr={address}"), format!("-storageDataPath={}", data.path().display())];
+    let _server = Process(Command::new("victoria-metrics").args(flags).stderr(Stdio::null()).spawn().unwrap());
+    let curl = |path: &str, body: &str| {
+        let retries = ["-fsS", "--retry", "60", "--retry-delay", "1", "--retry-all-errors", "--data-binary", "@-"];
+        run(Command::new("curl").args(retries).arg(format!("http://{address}{path}")), body).ok()
+    };
+    // A sample every 15 s, with 100 requests between two. Errors are born at 5 minutes, with 20 at once.
+    let end = jiff::Timestamp::now().as_second() / 60 * 60 - 120;
+    let sample = |index: i64| {
+        let (at, good, pod) =
+            ((end - 900 + 15 * index - 7) * 1000, 1_000_000 + 100 * index, "pod=\"web-v7-5d8f7c9b64-x7k2p\"");
+        let errors = if index > 40 { format!("hits{{{pod},code=\"500\"}} 20 {at}\n") } else { String::new() };
+        let buckets = ["0.1", "0.3", "1.2", "+Inf"]
+            .map(|edge| format!("took_seconds_bucket{{{pod},le=\"{edge}\"}} {good} {at}\n"));
+        format!("hits{{{pod},code=\"200\"}} {good} {at}\n{errors}{}", buckets.concat())
+    };
+    curl("/api/v1/import/prometheus", &(0..=64).map(sample).collect::<String>());
+    curl("/internal/force_flush", "");
+
+    let flags = format!(
+        "backtest --prometheus-url http://{address} --workload web --since 10m --until {}",
+        jiff::Timestamp::from_second(end).unwrap()
+    );
+    let rate = json!({"prometheus": {"counter": "hits{pod=~\"{{ pods }}\"}", "errors": "code=~\"5..\""}, "min": "99%"});
+    let report: Value = serde_json::from_str(&haldane(&format!("{flags} -o json"), rate).ok()).unwrap();
+    let values: Vec<f64> =
+        report["metrics"][0]["points"].as_array().unwrap().iter().map(|point| point[1].as_f64().unwrap()).collect();
+    assert_eq!(values, [1.0, 1.0, 1.0, 1.0, 1.0, 400.0 / 420.0, 1.0, 1.0, 1.0, 1.0]);
+    let latency = json!({"prometheus": {"histogram": "took_seconds{pod=~\"{{ pods }}\"}"}, "max": "500ms"});
+    haldane(&flags, latency)
+        .says(0, "Suggested max: 300ms")
+        .says(0, "500ms is not a bucket's edge, so a value near it is a guess: use 300ms or 1.2s");
 }

@@ -1,6 +1,7 @@
 //! What the tests and the benchmark share. They all drive the built program, as a user does.
 #![allow(dead_code, reason = "each suite uses its own part")]
 
+pub mod datadog;
 pub mod namespace;
 pub mod server;
 pub mod watch;
@@ -12,6 +13,22 @@ pub const HALDANE: &str = env!("CARGO_BIN_EXE_haldane");
 
 pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// An AnalysisTemplate named t, with this one metric, named m.
+pub fn template(mut metric: serde_json::Value) -> String {
+    metric["name"] = "m".into();
+    serde_json::json!({"apiVersion": "haldane.dev/v1", "kind": "AnalysisTemplate", "metadata": {"name": "t"}, "spec": {"metrics": [metric]}}).to_string()
+}
+
+/// A temporary folder with these files.
+pub fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        std::fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
 }
 
 #[derive(Debug)]

@@ -22,6 +22,8 @@ struct Trial {
     valid: bool,
     /// A Service that selects stable's pods and not the canary's.
     excluded_by: Option<String>,
+    /// A metric that cannot tell the sides apart.
+    look_alike: Option<String>,
 }
 
 pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
@@ -33,6 +35,7 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     };
     let standing = pods::standing(turn, target, &trial.plan, &mut trial.release);
     let stage = count_readings(turn, &mut trial, &standing);
+    tell_of_advisory_metrics(turn);
     let assessment = assess(turn, &trial, &stage);
     let has_room = !matches!(standing, Standing::NoRoom);
     let ruling = rule(turn, &mut trial, standing, assessment);
@@ -86,8 +89,13 @@ fn begin_trial(turn: &mut Turn, valid: bool) -> Option<Trial> {
     let sides = seen.live(&status.stable).zip(seen.live(&status.canary));
     let excluded_by =
         sides.and_then(|(stable, canary)| excluding_service(seen, stable, canary)).filter(|_| !is_skipped(release));
-    release.phase.blocked_since = excluded_by.as_ref().map(|_| release.phase.blocked_since.unwrap_or(now));
-    Some(Trial { plan, phase, release: release.clone(), valid, excluded_by })
+    let look_alike = sides.filter(|_| !is_skipped(release)).and_then(|(stable, canary)| {
+        let subject = subject(seen, canary, Some(stable));
+        plan.gates.iter().filter(|gate| !gate.advisory).find_map(|gate| analysis::sides_look_alike(gate, &subject))
+    });
+    release.phase.blocked_since =
+        excluded_by.as_ref().or(look_alike.as_ref()).map(|_| release.phase.blocked_since.unwrap_or(now));
+    Some(Trial { plan, phase, release: release.clone(), valid, excluded_by, look_alike })
 }
 
 fn is_skipped(release: &Release) -> bool {
@@ -124,7 +132,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
         phase: turn.status().phase.unwrap_or(1),
         at_split: release.phase.split_at.is_some(),
         warm_from: release.warm_from,
-        blocking: served_its_time && !awaits_person && trial.valid && trial.excluded_by.is_none(),
+        blocking: served_its_time && !awaits_person && trial.valid && release.phase.blocked_since.is_none(),
     };
     let Some(revision) = turn.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
     let workload = seen.workload(revision);
@@ -159,12 +167,17 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
 
 fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
     let metrics = &turn.status().metrics;
-    let breaching = metrics.iter().any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
+    let breaching = metrics
+        .iter()
+        .filter(|state| !state.advisory)
+        .any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
     match analysis::assess(&trial.plan, metrics, stage, turn.now) {
         failed @ Assessment::Failed(..) if !(trial.release.skip_all && trial.valid) => failed,
         _ if is_skipped(&trial.release) => Assessment::Open("the gate was skipped by `haldane promote`".into()),
         _ if trial.release.trusted && !breaching => Assessment::Open("it was stable before, and has no breach".into()),
-        Assessment::Open(_) if metrics.is_empty() => Assessment::Open("no metric gates it".into()),
+        Assessment::Open(_) if metrics.iter().all(|state| state.advisory) => {
+            Assessment::Open("no metric gates it".into())
+        }
         assessment => assessment,
     }
 }
@@ -186,6 +199,16 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
             Reason::Paused,
             format!("paused; metrics still guard it. Run `haldane resume {name}`"),
         ),
+        _ if trial.look_alike.is_some() => {
+            let cure = format!(
+                "Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`, or run `haldane promote {name}`"
+            );
+            turn.say_stalled(
+                State::Holding,
+                Reason::SameQuery,
+                format!("{}. {cure}", trial.look_alike.as_deref().unwrap_or_default()),
+            );
+        }
         _ if trial.excluded_by.is_some() => return hold_for_service(turn, trial),
         (_, Assessment::AtLimit { message, beats_stable }) => return at_limit(turn, trial, message, beats_stable),
         (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
@@ -267,19 +290,40 @@ fn advance(turn: &mut Turn, plan: &Plan, evidence: &str) {
     turn.note(Reason::Advanced, message);
 }
 
-pub fn workload(seen: &Observed, revision: &Revision) -> Workload {
-    Workload { name: seen.workload(revision.number), labels: revision.labels.clone() }
+fn tell_of_advisory_metrics(turn: &mut Turn) {
+    let was_told = |name: &str| {
+        turn.seen.status.metrics.iter().any(|before| before.name == name && before.would_roll_back.is_some())
+    };
+    let news: Vec<String> = turn
+        .status()
+        .metrics
+        .iter()
+        .filter(|state| !was_told(&state.name))
+        .filter_map(|state| state.would_roll_back.clone())
+        .collect();
+    for why in news {
+        turn.warn(Reason::WouldRollBack, format!("an advisory metric would have rolled back: {why}"));
+    }
+}
+
+pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) -> Subject {
+    let workload = |revision: &Revision| Workload {
+        name: seen.workload(revision.number),
+        labels: revision.labels.clone(),
+        pods: None,
+    };
+    Subject {
+        namespace: seen.namespace.clone(),
+        target: seen.target_name.clone(),
+        canary: workload(canary),
+        stable: stable.map(workload),
+    }
 }
 
 fn request_readings(turn: &mut Turn, plan: &Plan) {
     let (seen, status) = (turn.seen, turn.status());
     let Some(canary) = seen.live(&status.canary).filter(|canary| canary.pods.replicas > 0) else { return };
-    let subject = Subject {
-        namespace: seen.namespace.clone(),
-        target: seen.target_name.clone(),
-        canary: workload(seen, canary),
-        stable: seen.live(&status.stable).filter(|stable| stable.pods.ready > 0).map(|stable| workload(seen, stable)),
-    };
+    let subject = subject(seen, canary, seen.live(&status.stable).filter(|stable| stable.pods.ready > 0));
     for (index, gate) in plan.gates.iter().enumerate() {
         if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
             let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);

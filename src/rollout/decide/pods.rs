@@ -93,7 +93,13 @@ fn track_steadiness(
         phase.unsteady_since.get_or_insert(now);
         phase.steady_since = None;
     } else if phase.unsteady_since.is_some() && pods.current && !out {
-        let gate_time = plan.gates.iter().map(|gate| gate.interval * gate.passes).max().unwrap_or_default();
+        let gate_time = plan
+            .gates
+            .iter()
+            .filter(|gate| !gate.advisory)
+            .map(|gate| gate.interval * gate.passes)
+            .max()
+            .unwrap_or_default();
         if turn.reached(*phase.steady_since.get_or_insert(now) + gate_time.min(target.deadline)) {
             (phase.unsteady_since, phase.steady_since) = (None, None);
         }
@@ -106,12 +112,11 @@ pub fn describe(turn: &Turn, sets: &[Set]) -> String {
         let Set { number, goal, pods } = set;
         let going = if pods.replicas == *goal { String::new() } else { format!(", going to {goal}") };
         let trouble = pods.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
-        format!(
-            "{} has {} of {} pods ready{going}{trouble}",
-            turn.seen.workload(*number),
-            pods.available.min(pods.replicas),
-            pods.replicas
-        )
+        let has = match pods.replicas {
+            0 => "no pods".into(),
+            replicas => format!("{} of {replicas} pods ready", pods.available.min(replicas)),
+        };
+        format!("{} has {has}{going}{trouble}", turn.seen.workload(*number))
     };
     let shown = sets.iter().enumerate().filter(|(index, set)| *index == 0 || set.goal > 0 || set.pods.replicas > 0);
     shown.map(|(_, shown)| set(shown)).collect::<Vec<_>>().join("; ")

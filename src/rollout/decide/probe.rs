@@ -1,7 +1,7 @@
 //! The condition `MetricsFound`: tries the gates on stable, so that a wrong query shows before a release.
 
-use super::gates::workload;
-use crate::analysis::{self, Subject};
+use super::gates::subject;
+use crate::analysis;
 use crate::api::{Activity, Gate, Reason};
 use crate::rollout::{Turn, report};
 
@@ -37,12 +37,7 @@ pub fn metrics_found(turn: &mut Turn) {
 
     let found = turn.status().condition(CONDITION).is_some_and(|condition| condition.status == "True");
     if let Some(stable) = seen.live(&turn.status().stable).filter(|stable| stable.pods.ready > 0 && !found) {
-        let subject = Subject {
-            namespace: seen.namespace.clone(),
-            target: seen.target_name.clone(),
-            canary: workload(seen, stable),
-            stable: None,
-        };
+        let subject = subject(seen, stable, None);
         turn.step.probes = plan.gates.iter().map(|gate| analysis::probe(gate, &subject, now)).collect();
     }
 }

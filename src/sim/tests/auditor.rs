@@ -62,7 +62,7 @@ impl Auditor {
         let behaviour = world.behaviour(hash);
         let is_hopeless = matches!(behaviour, Behaviour::Down | Behaviour::Silent | Behaviour::Unready);
         self.check(!is_hopeless, || format!("evidence: v{revision} advanced though it is {behaviour:?}"));
-        for gate in &plan.gates {
+        for gate in plan.gates.iter().filter(|gate| !gate.advisory) {
             let readings = self.readings.remove(&gate.name).unwrap_or_default();
             let since_breach = || readings.iter().rev().take_while(|reading| reading.verdict != Verdict::Breach);
             let good = since_breach().filter(|reading| reading.value.is_some()).count();
@@ -70,8 +70,9 @@ impl Auditor {
                 .filter(|reading| reading.verdict == Verdict::Pass)
                 .filter_map(|reading| reading.requests)
                 .sum();
-            let fresh =
-                readings.last().is_some_and(|last| last.value.is_some() && world.now - last.to < gate.interval * 2);
+            let fresh = readings
+                .last()
+                .is_some_and(|last| last.value.is_some() && world.now - last.to < gate.interval * 2 + gate.lag);
             let enough = good >= gate.passes as usize && requests >= f64::from(gate.min_count) && fresh;
             self.check(enough, || {
                 format!("evidence: v{revision} advanced on {good} readings and {requests} requests of {}", gate.name)

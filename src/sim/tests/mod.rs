@@ -19,6 +19,5 @@ fn plan_with(change: Value) -> Arc<Plan> {
         ]},
     });
     json_patch::merge(&mut spec, &change);
-    let reach = Reach::Only(plan::parse_address("http://simulated.invalid").unwrap());
-    Arc::new(plan::build(&serde_json::from_value(spec).unwrap(), &|_, _| None, &reach).unwrap())
+    Arc::new(plan::build(&serde_json::from_value(spec).unwrap(), &|_, _| None, &[], &Reach::offline()).unwrap())
 }

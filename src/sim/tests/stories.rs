@@ -459,3 +459,25 @@ fn a_restore_that_brings_stable_back_last_keeps_its_pods() {
     stage.pass(HOUR);
     assert_eq!((stage.status().state, stage.pods()), (Some(State::Healthy), vec![(1, 10)]));
 }
+
+#[test]
+fn an_advisory_metric_is_told_of_once_and_the_release_goes_on() {
+    let metrics = json!([
+        {"name": "success", "prometheus": {"counter": "hits", "errors": "code='500'"}, "min": "99%"},
+        {"name": "p99", "prometheus": {"histogram": "took_seconds"}, "max": "500ms", "advisory": true},
+    ]);
+    let mut stage = Stage::releasing(Behaviour::Slow, json!({"analysis": {"metrics": metrics}}));
+    stage.pass(HOUR);
+    assert_eq!(stage.pods(), [(2, 10)]);
+    assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::WouldRollBack).count(), 1);
+}
+
+#[test]
+fn a_provider_that_lags_and_counts_in_buckets_gives_the_same_outcomes() {
+    let metrics = json!([{"name": "success", "datadog": {"bad": "errors", "total": "hits"}, "min": "99%"}]);
+    for (behaviour, survivor) in [(Behaviour::Good, 2), (Behaviour::Errors, 1), (Behaviour::Silent, 1)] {
+        let mut stage = Stage::releasing(behaviour, json!({"analysis": {"metrics": metrics}}));
+        stage.pass(HOUR);
+        assert_eq!(stage.pods(), [(survivor, 10)], "{behaviour:?}");
+    }
+}

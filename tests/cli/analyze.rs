@@ -1,25 +1,12 @@
-//! The commands that need no cluster.
+//! `haldane analyze`, against a scripted Prometheus.
 
-mod support;
-
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use support::server::{Reply, free_address, serve};
-use support::{HALDANE, Ran, repository, run};
 
-const GAUGE: &str = "apiVersion: haldane.dev/v1
-kind: AnalysisTemplate
-metadata: {name: gauge}
-spec:
-  metrics: [{name: queue, prometheus: {query: 'depth{pod=~\"{{ pods }}\"}[{{ window }}]'}, max: 10}]";
-
-fn haldane(arguments: &str, input: &str) -> Ran {
-    let mut command = Command::new(HALDANE);
-    command.current_dir(repository("")).env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
-    run(command.args(arguments.split(' ')), input)
-}
+use crate::support::Ran;
+use crate::support::server::{Reply, free_address, serve};
+use crate::{GAUGE, haldane};
 
 fn analyze(url: &str, flags: &str) -> Ran {
     haldane(&format!("analyze -f - --prometheus-url {url} --canary web-v2 --interval 100ms {flags}"), GAUGE)
@@ -91,52 +78,10 @@ fn analyze_asks_both_sides_about_windows_that_tile() {
     let asked = asked.lock().unwrap();
     assert!(asked.iter().all(|(path, ..)| path == "/prefix/api/v1/query"));
     let stable: Vec<_> = asked.iter().filter(|(_, query, _)| query.contains("web-v1-")).collect();
-    assert_eq!(stable.len(), 4);
+    assert_eq!(stable.len(), 2, "the first reading and the deciding one");
     assert!(stable.iter().all(|(path, query, time)| asked.contains(&(
         path.clone(),
         query.replace("-v1-", "-v2-"),
         time.clone()
     ))));
-}
-
-#[test]
-fn simulate_tells_the_demos_story() {
-    let story = haldane("simulate", "").ok();
-    let outcomes: Vec<&str> = story.lines().filter_map(|line| Some(line.split_once(" after ")?.0.trim())).collect();
-    assert_eq!(outcomes, ["Promoted", "Rolled back", "Rolled back"]);
-    assert_eq!(story.matches("never under 20 available, never over 22 in all").count(), 3);
-    assert_eq!(story, haldane("simulate", "").ok());
-    haldane("simulate examples/demo/web.yaml examples/demo/canary.yaml --rate 200 --scenario good", "")
-        .says(0, "never over 10");
-    haldane("simulate - --scenario errors", GAUGE).says(1, "queue is 16, above 10");
-}
-
-#[test]
-fn wrong_input_exits_2_and_no_cluster_exits_4() {
-    let analyze = "analyze -f analysis-templates/http.yaml --prometheus-url http://127.0.0.1:9 --canary";
-    let cases = [
-        (format!("{analyze} web --arg minSuccess=99"), 2, "write 99%"),
-        (
-            format!("{analyze} web --arg nope=1"),
-            2,
-            "--arg nope: no template has such an argument: use one of minSuccess",
-        ),
-        (format!("{analyze} web --interval 5"), 2, "needs a unit"),
-        (format!("{analyze} web\"}}"), 2, "a name has only"),
-        ("simulate missing.yaml".into(), 2, "missing.yaml: No such file"),
-        ("simulate /dev/zero".into(), 2, "over 1 MiB"),
-        ("status".into(), 4, "cannot find a cluster"),
-        ("controller".into(), 4, "cannot find a cluster"),
-    ];
-    for (arguments, code, words) in cases {
-        haldane(&arguments, "").says(code, words);
-    }
-}
-
-#[test]
-fn crds_come_before_the_policies_that_read_them() {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&haldane("crds", "").ok()).unwrap();
-    let kinds: Vec<&str> = documents.iter().map(|document| document["kind"].as_str().unwrap()).collect();
-    assert_eq!(kinds[..4], ["CustomResourceDefinition"; 4]);
-    assert_eq!(kinds[4..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(2));
 }

@@ -1,0 +1,32 @@
+# Success rate and P99 from ingress-nginx, which needs --enable-metrics. It tells the sides apart
+# only where a canary Ingress of yours sends the canary its traffic.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: ingress-nginx
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: ingress, description: The main Ingress's name.}
+    - {name: namespaceLabel, default: exported_namespace, description: The label for the Ingress's namespace. It is namespace if your scrape honours labels.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          nginx_ingress_controller_requests{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          ingress="{{ args.ingress }}",
+          canary=~"{{ canaryPattern }}"}
+        errors: 'status=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          nginx_ingress_controller_request_duration_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          ingress="{{ args.ingress }}",
+          canary=~"{{ canaryPattern }}"}
+      max: "{{ args.maxP99 }}"

@@ -1,0 +1,20 @@
+# Container restarts, from kube-state-metrics. Use it beside a template that counts requests.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: restarts
+spec:
+  args:
+    - {name: maxRestarts, default: "0", description: How many restarts one reading may see.}
+    - {name: criticalRestarts, default: "2", description: More than this in one reading roll back at once.}
+  metrics:
+    - name: restarts
+      prometheus:
+        # A pod that is new in the window has no earlier count, so all of its restarts are the window's.
+        query: >-
+          sum(
+          last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])
+          - last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[1h] offset {{ window }}) >= 0
+          or last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+      max: "{{ args.maxRestarts }}"
+      critical: "{{ args.criticalRestarts }}"

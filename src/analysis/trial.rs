@@ -1,0 +1,67 @@
+//! One phase's gate on its own, for callers that have no pods to move.
+
+use super::{Assessment, Reading, Request, Stage, Subject, assess, due, end_warm_up, record, request, start};
+use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Time};
+
+pub struct Trial<'a> {
+    plan: &'a Plan,
+    stage: Stage,
+    /// Whether each metric's reading has been asked for and not yet recorded.
+    asked: Vec<bool>,
+    pub metrics: Vec<MetricStatus>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(plan: &'a Plan, now: Time) -> Self {
+        let stage = Stage { phase: 1, at_split: true, warm_from: Some(now), blocking: true };
+        Self {
+            plan,
+            stage,
+            asked: vec![false; plan.gates.len()],
+            metrics: plan.gates.iter().map(|gate| start(gate, now)).collect(),
+        }
+    }
+
+    /// The readings that have come due. Each is given once, and must then be recorded.
+    pub fn take_due(&mut self, subject: &Subject, now: Time) -> Vec<Request> {
+        let mut requests = Vec::new();
+        for ((gate, state), asked) in self.plan.gates.iter().zip(&mut self.metrics).zip(&mut self.asked) {
+            end_warm_up(gate, state, &self.stage, now);
+            if !*asked && due(gate, state) <= now {
+                *asked = true;
+                requests.push(request(gate, state, subject, now));
+            }
+        }
+        requests
+    }
+
+    /// When [`Self::take_due`] next has something to do, unless a reading comes first.
+    pub fn wake_at(&self) -> Time {
+        let waiting = self.plan.gates.iter().zip(&self.metrics).zip(&self.asked).filter(|(_, asked)| !**asked);
+        let times = waiting.flat_map(|((gate, state), _)| {
+            [Some(due(gate, state)), self.stage.warm_at(gate).filter(|_| self.stage.is_warming(gate, state))]
+        });
+        times.flatten().min().unwrap_or(Time(i64::MAX))
+    }
+
+    pub fn record(&mut self, readings: &[Reading], now: Time) -> Vec<ReadingRecord> {
+        let mut records = Vec::new();
+        for ((gate, state), asked) in self.plan.gates.iter().zip(&mut self.metrics).zip(&mut self.asked) {
+            if let Some(reading) = readings.iter().find(|reading| reading.request.gate.name == gate.name) {
+                *asked = false;
+                records.extend(record(gate, state, reading, &self.stage, now));
+            }
+        }
+        records
+    }
+
+    /// How it ended, if it has, and in any case how it stands.
+    pub fn ending(&self, now: Time) -> (Option<Ending>, String) {
+        match assess(self.plan, &self.metrics, &self.stage, now) {
+            Assessment::Open(message) => (Some(Ending::Passed), message),
+            Assessment::Failed(_, message) => (Some(Ending::Failed), message),
+            Assessment::AtLimit { message, .. } => (Some(Ending::Undecided), message),
+            Assessment::Held(_, message) | Assessment::Gathering(_, message) => (None, message),
+        }
+    }
+}

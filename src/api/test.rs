@@ -1,0 +1,67 @@
+//! An AnalysisTest, which `haldane test` runs. It lives in a file and never in a cluster.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Scalar, Verdict};
+
+/// Table tests of a template: these readings give this verdict.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct TestSpec {
+    /// The template's name.
+    pub template: String,
+    /// The file that holds it, from this file's folder. Without it, it must be among the files given.
+    pub file: Option<String>,
+    /// Each starts a phase afresh.
+    pub cases: Vec<Case>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Case {
+    /// What it shows.
+    pub name: String,
+    /// Values for the template's arguments.
+    #[serde(default)]
+    pub args: BTreeMap<String, Scalar>,
+    /// What the provider answers, look by look.
+    pub readings: Vec<Look>,
+    /// How the phase stands after the last of them.
+    pub expect: Ending,
+    /// The last verdict of each metric that is named.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub verdicts: BTreeMap<String, Verdict>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Look {
+    /// How many looks in a row give these answers. The default is 1.
+    pub times: Option<Scalar>,
+    /// The canary's answers, by metric. A metric that is left out has no data.
+    #[serde(default)]
+    pub canary: BTreeMap<String, Answer>,
+    /// Stable's answers. Without them, stable has no pods.
+    pub stable: Option<BTreeMap<String, Answer>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Answer {
+    /// What a query or a histogram gives, such as `120ms` or `NaN`.
+    pub value: Option<Scalar>,
+    /// The bad requests of a share.
+    pub bad: Option<Scalar>,
+    /// All requests.
+    pub total: Option<Scalar>,
+    /// The query fails with these words.
+    pub error: Option<String>,
+}
+
+/// How one phase's gate ends when it runs on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum Ending {
+    Passed,
+    Failed,
+    Undecided,
+}

@@ -1,0 +1,169 @@
+//! Replays a gate over the past of a service that was healthy: each phase starts when the last ended.
+
+use serde::Serialize;
+
+use crate::analysis::quantity::show_exact;
+use crate::analysis::{self, Request, Subject, Trial, Window};
+use crate::api::{Ending, Gate, Plan, Time, Verdict};
+use crate::runner::Runner;
+
+const MAX_LOOKS: i64 = 20_000;
+const MAX_ERRORS_IN_A_ROW: u32 = 3;
+/// How much worse than the service's worst stretch a suggested bound lets a canary be.
+const HEADROOM: f64 = 1.5;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub phases: Vec<Phase>,
+    pub metrics: Vec<Series>,
+}
+
+#[derive(Serialize)]
+pub struct Phase {
+    pub at: Time,
+    pub ending: Ending,
+    pub message: String,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Series {
+    pub name: String,
+    /// The value at each verdict.
+    pub points: Vec<(Time, f64)>,
+    pub breaches: usize,
+    pub last_message: String,
+    pub suggested_min: Option<f64>,
+    pub suggested_max: Option<f64>,
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    pub fn count(&self, ending: Ending) -> usize {
+        self.phases.iter().filter(|phase| phase.ending == ending).count()
+    }
+}
+
+pub fn check_size(plan: &Plan, period: Window) -> Result<(), String> {
+    let looks = plan.gates.iter().map(|gate| period.length().0 / gate.interval.0).max().unwrap_or(0);
+    if looks > MAX_LOOKS {
+        Err(format!("--since: that is {looks} readings of a metric: keep to {MAX_LOOKS}, or lengthen --interval"))
+    } else {
+        Ok(())
+    }
+}
+
+pub async fn replay(runner: &Runner, plan: &Plan, subject: &Subject, period: Window) -> Result<Report, String> {
+    let series = |gate: &Gate| Series { name: gate.name.clone(), ..Series::default() };
+    let mut report = Report { phases: Vec::new(), metrics: plan.gates.iter().map(series).collect() };
+    let mut trial = Trial::new(plan, period.start);
+    while let Some(now) = Some(trial.wake_at()).filter(|&now| now <= period.end) {
+        let readings = runner.read_all(trial.take_due(subject, now)).await;
+        for record in trial.record(&readings, now) {
+            let Some(series) = report.metrics.iter_mut().find(|series| series.name == record.metric) else { continue };
+            series.points.extend(
+                record
+                    .value
+                    .filter(|_| matches!(record.verdict, Verdict::Pass | Verdict::Breach))
+                    .map(|value| (record.to, value)),
+            );
+            series.breaches += usize::from(record.verdict == Verdict::Breach);
+            series.last_message = record.message;
+        }
+        if let Some(state) = trial.metrics.iter().find(|state| state.errors >= MAX_ERRORS_IN_A_ROW) {
+            return Err(state.message.clone());
+        }
+        if let (Some(ending), message) = trial.ending(now) {
+            report.phases.push(Phase { at: now, ending, message });
+            trial = Trial::new(plan, now);
+        }
+    }
+    for (gate, series) in plan.gates.iter().zip(&mut report.metrics) {
+        let edges =
+            runner.bucket_edges(&Request { window: period, ..analysis::probe(gate, subject, period.end) }).await?;
+        advise(gate, series, &edges);
+    }
+    Ok(report)
+}
+
+/// Suggests bounds from the worst value that lasted `breachLimit` verdicts, since a shorter blip rolls nothing back.
+fn advise(gate: &Gate, series: &mut Series, edges: &[f64]) {
+    let values: Vec<f64> = series.points.iter().map(|(_, value)| *value).collect();
+    let stretches = || values.windows(gate.breach_limit as usize).map(|stretch| stretch.iter().copied());
+    let lowest = stretches().filter_map(|stretch| stretch.reduce(f64::max)).reduce(f64::min);
+    let highest = stretches().filter_map(|stretch| stretch.reduce(f64::min)).reduce(f64::max);
+    series.suggested_min = gate.min.and(lowest).map(|lowest| match gate.is_share() {
+        // A tighter bound than 99.9% needs more requests than most canaries get.
+        true => ((1e6 - round_up((1.0 - lowest) * HEADROOM).clamp(0.001, 0.99) * 1e6).round()) / 1e6,
+        false => -round_up(-(lowest - lowest.abs() * (1.0 - 1.0 / HEADROOM))),
+    });
+    series.suggested_max = gate.max.and(highest).map(|highest| {
+        let roomy = highest + highest.abs() * (HEADROOM - 1.0);
+        edges.iter().copied().find(|&edge| edge >= roomy).or(edges.last().copied()).unwrap_or(round_up(roomy))
+    });
+
+    let Some(max) =
+        gate.max.filter(|max| !edges.is_empty() && !edges.iter().any(|edge| (edge - max).abs() <= max.abs() * 1e-9))
+    else {
+        return;
+    };
+    let show = |value: f64| show_exact(gate.unit, value);
+    let near: Vec<String> = [edges.iter().rfind(|&&edge| edge < max), edges.iter().find(|&&edge| edge > max)]
+        .into_iter()
+        .flatten()
+        .map(|&edge| show(edge))
+        .collect();
+    series.warnings.push(format!(
+        "{} is not a bucket's edge, so a value near it is a guess: use {}",
+        show(max),
+        near.join(" or ")
+    ));
+}
+
+/// To two digits.
+fn round_up(value: f64) -> f64 {
+    if !value.is_normal() {
+        return 0.0;
+    }
+    let exponent = value.abs().log10().floor() as i32 - 1;
+    format!("{}e{exponent}", (value / 10f64.powi(exponent) - 1e-9).ceil()).parse().unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Prometheus, Unit};
+
+    fn advice(gate: &Gate, values: &[f64], edges: &[f64]) -> Series {
+        let mut series = Series { points: values.iter().map(|&value| (Time(0), value)).collect(), ..Series::default() };
+        advise(gate, &mut series, edges);
+        series
+    }
+
+    #[test]
+    fn a_suggestion_ignores_a_blip_and_leaves_room() {
+        let plain = Gate { breach_limit: 3, min: Some(1.0), max: Some(2.0), ..Gate::default() };
+        let share = Gate {
+            max: None,
+            prometheus: Some(Prometheus { counter: Some("c".into()), ..Prometheus::default() }),
+            ..plain.clone()
+        };
+        assert_eq!(advice(&share, &[1.0, 0.5, 1.0, 0.99, 0.98, 0.97, 1.0], &[]).suggested_min, Some(0.985));
+        assert_eq!(advice(&share, &[1.0; 9], &[]).suggested_min, Some(0.999));
+        let both = advice(&plain, &[30.0, 31.0, 900.0, 33.0, 30.0, 30.0, 30.0], &[]);
+        assert_eq!((both.suggested_min, both.suggested_max), (Some(20.0), Some(47.0)));
+        assert_eq!(advice(&plain, &[30.0, 31.0], &[]).suggested_max, None);
+    }
+
+    #[test]
+    fn a_latency_bound_is_kept_to_a_buckets_edge() {
+        let latency = |max| Gate { breach_limit: 1, max: Some(max), unit: Unit::Seconds, ..Gate::default() };
+        let between = advice(&latency(0.5), &[0.09], &[0.1, 0.3, 1.2]);
+        assert_eq!(between.suggested_max, Some(0.3));
+        assert_eq!(
+            between.warnings,
+            ["500ms is not a bucket's edge, so a value near it is a guess: use 300ms or 1.2s"]
+        );
+        assert_eq!(advice(&latency(0.3), &[0.09], &[0.1, 0.3, 1.2]).warnings, [""; 0]);
+    }
+}

@@ -1,0 +1,284 @@
+//! Checks files offline, with the planner that the controller uses, and places each fault.
+
+mod places;
+mod queries;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::api::{Analysis, CanarySpec, Gate, Metric, Scalar, TemplateSpec, names};
+use crate::plan::documents::{self, Fault, NamedTemplate, Object};
+use crate::plan::{self, Policy, Problem, Reach};
+use places::Places;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Rule {
+    #[value(skip)]
+    Yaml,
+    #[value(skip)]
+    Schema,
+    #[value(skip)]
+    Invalid,
+    Promql,
+    TotalLabels,
+    QuantileTotal,
+    FixedRange,
+    SameQuery,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub file: String,
+    pub line: u64,
+    pub column: u64,
+    pub rule: Rule,
+    pub message: String,
+}
+
+/// A rule, the field at fault, and its cure.
+type Flaw = (Rule, String, String);
+
+/// Gives the findings in the files' order, and how many of our objects there are.
+pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
+    let parsed: Vec<_> = files.iter().map(|(_, bytes)| documents::parse::<Value>(bytes)).collect();
+    let written = parsed.iter().flatten().flatten().flat_map(documents::objects);
+    let templates: Vec<NamedTemplate> =
+        written
+            .filter_map(|(_, object)| {
+                if let Ok(Some(Object::Template(template))) = Object::read(object) { Some(template) } else { None }
+            })
+            .collect();
+    let (mut findings, mut objects) = (Vec::new(), 0);
+    for ((path, bytes), documents) in files.iter().zip(parsed) {
+        let mut report = |(line, column), rule, message| {
+            findings.push(Finding { file: path.display().to_string(), line, column, rule, message })
+        };
+        let documents = documents.unwrap_or_else(|(message, at)| {
+            report(at.unwrap_or((1, 1)), Rule::Yaml, message);
+            Vec::new()
+        });
+        let places = std::cell::LazyCell::new(|| documents::parse::<Places>(bytes).unwrap_or_default());
+        for (index, (prefix, object)) in documents
+            .iter()
+            .enumerate()
+            .flat_map(|(index, document)| documents::objects(document).into_iter().map(move |object| (index, object)))
+        {
+            let Some(flaws) = check(object, &templates) else { continue };
+            objects += 1;
+            for (rule, field, cure) in flaws {
+                report(
+                    places.get(index).map_or((1, 1), |places| places.of(&format!("{prefix}{field}"))),
+                    rule,
+                    format!("{field}: {cure}"),
+                );
+            }
+        }
+    }
+    (findings, objects)
+}
+
+/// None for an object that is not ours.
+fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
+    let mut flaws = match Object::read(written) {
+        Err(Fault { field, cure }) => return Some(vec![(Rule::Schema, field, cure)]),
+        Ok(None | Some(Object::Deployment(_))) => return None,
+        Ok(Some(Object::Test(_))) => return Some(Vec::new()),
+        Ok(Some(Object::Template(template))) => check_template(&template),
+        Ok(Some(Object::Canary(spec))) => check_canary(spec, templates),
+    };
+    let longest = if written["kind"] == "Canary" { 63 } else { 253 };
+    if written["metadata"]["name"].as_str().is_some_and(|name| !names::is_name(name) || name.len() > longest) {
+        flaws.insert(
+            0,
+            (
+                Rule::Schema,
+                "metadata.name".into(),
+                format!("use up to {longest} lower-case letters, digits, dashes and dots"),
+            ),
+        );
+    }
+    Some(flaws)
+}
+
+fn invalid(problem: &Problem, field: &str) -> Flaw {
+    (
+        Rule::Invalid,
+        field.into(),
+        problem.message.strip_prefix(&format!("{}: ", problem.field)).unwrap_or(&problem.message).into(),
+    )
+}
+
+/// Each metric is planned on its own, so that one's fault hides no other's.
+fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
+    for (index, metric) in template.spec.metrics.iter().enumerate() {
+        let alone = NamedTemplate {
+            spec: TemplateSpec { args: template.spec.args.clone(), metrics: vec![metric.clone()] },
+            ..template.clone()
+        };
+        let (args, at) = (stand_ins(&alone.spec, metric), format!("{path}[{index}]"));
+        let guessed = |field: &str| {
+            json!(metric)[field]
+                .as_str()
+                .is_some_and(|text| args.keys().any(|name| text.contains(&format!("args.{name}"))))
+        };
+        match plan::of_template(&alone, args.clone(), &Analysis::default(), &Reach::offline()) {
+            Ok(plan) => flaws.extend(plan.gates.iter().flat_map(|gate| query_flaws(gate, &at))),
+            Err(problem) => {
+                let field = problem.field.split_once("spec.metrics[0]").map(|(_, field)| field);
+                let is_our_guess = field.is_some_and(|field| [".min", ".max", ".critical"].contains(&field))
+                    && ["min", "max", "critical"].into_iter().any(guessed);
+                flaws.extend(
+                    (!is_our_guess)
+                        .then(|| invalid(&problem, &field.map_or("spec.args".into(), |field| format!("{at}{field}")))),
+                );
+            }
+        }
+        if template.spec.metrics[..index].iter().any(|earlier| earlier.name == metric.name) {
+            flaws.push((Rule::Invalid, format!("{at}.name"), "an earlier metric has it: rename one".into()));
+        }
+    }
+    flaws
+}
+
+fn query_flaws(gate: &Gate, metric: &str) -> Vec<Flaw> {
+    let provider = gate.source().map_or("", |source| source.field());
+    queries::faults(gate)
+        .into_iter()
+        .map(|(rule, field, cure)| (rule, format!("{metric}.{provider}.{field}"), cure))
+        .collect()
+}
+
+/// A likely value for each argument that has no default, going by the field that it stands in.
+fn stand_ins(template: &TemplateSpec, metric: &Metric) -> BTreeMap<String, Scalar> {
+    let kinds: [(&[&str], &str); 6] = [
+        (&["/interval", "/warmUp", "/prometheus/lag", "/datadog/lag", "/web/lag"], "1m"),
+        (&["/min", "/max", "/critical", "/versusStable", "/prometheus/quantile"], "0.5"),
+        (&["/passes", "/breachLimit", "/minCount"], "1"),
+        (&["/prometheus/unit"], "s"),
+        (&["/prometheus/address"], "http://example.invalid"),
+        (&["/datadog/site"], "datadoghq.com"),
+    ];
+    let metric = json!(metric);
+    let stand_in = |name: &str| {
+        let variable = format!("args.{name}");
+        let stands_in = |pointer: &&str| {
+            metric
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .is_some_and(|text| crate::analysis::render::variables(text).contains(&variable))
+        };
+        let in_range = metric.to_string().replace(' ', "").contains(&format!("[{{{{{variable}}}}}"));
+        kinds
+            .iter()
+            .find(|(fields, _)| fields.iter().any(stands_in))
+            .map_or(if in_range { "1m" } else { "x" }, |(_, value)| value)
+    };
+    template
+        .args
+        .iter()
+        .filter(|arg| arg.default.is_none())
+        .map(|arg| (arg.name.clone(), stand_in(&arg.name).into()))
+        .collect()
+}
+
+fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
+    if let Some(problem) = plan::check_sizes(&template.spec, "").err() {
+        return vec![invalid(&problem, &problem.field)];
+    }
+    let mut flaws = check_metrics(template, "spec.metrics");
+    let Some(enforce) = &template.enforce else { return flaws };
+    for (index, name) in enforce
+        .allow_args
+        .iter()
+        .enumerate()
+        .filter(|(_, name)| template.spec.args.iter().all(|arg| arg.name != **name))
+    {
+        flaws.push((
+            Rule::Invalid,
+            format!("spec.enforce.allowArgs[{index}]"),
+            format!("there is no argument {name}: correct or remove it"),
+        ));
+    }
+    for (index, _) in template
+        .spec
+        .args
+        .iter()
+        .enumerate()
+        .filter(|(_, arg)| arg.default.is_none() && !enforce.allow_args.contains(&arg.name))
+    {
+        flaws.push((
+            Rule::Invalid,
+            format!("spec.args[{index}]"),
+            "no Canary may set it, so all that the policy selects would be Invalid: give a default".into(),
+        ));
+    }
+    flaws
+}
+
+fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> {
+    let analysis = spec.analysis.get_or_insert_default();
+    let own = TemplateSpec {
+        args: Vec::new(),
+        metrics: analysis.metrics.iter().take(crate::api::MAX_METRICS).cloned().collect(),
+    };
+    let mut flaws = check_metrics(
+        &NamedTemplate { kind: Default::default(), name: "its own".into(), spec: own, enforce: None },
+        "spec.analysis.metrics",
+    );
+    if !names::is_name(&spec.target_ref.name) {
+        flaws.push((Rule::Schema, "spec.targetRef.name".into(), "write a Deployment's name".into()));
+    }
+
+    // A template that is not among the files may well be in the cluster, so a sound one stands in for it.
+    let mut known = templates.to_vec();
+    for (index, reference) in analysis.templates.iter().enumerate() {
+        if known.iter().all(|template| template.name != reference.name) {
+            let args: Vec<Value> = reference.args.keys().map(|name| json!({"name": name})).collect();
+            let spec = json!({"args": args, "metrics": [{"name": format!("template-{index}"), "prometheus": {"query": "1"}, "min": 1}]});
+            known.push(NamedTemplate {
+                kind: reference.kind.unwrap_or_default(),
+                name: reference.name.clone(),
+                spec: serde_json::from_value(spec).unwrap_or_default(),
+                enforce: None,
+            });
+        }
+    }
+    let find = |kind, name: &str| known.iter().find(|template| template.kind == kind && template.name == name);
+    let references = analysis.templates.clone();
+    // Whether a policy selects it is not known offline, but it may be all the gate that it has.
+    let is_bare = references.is_empty() && analysis.metrics.is_empty();
+    let policy =
+        known.iter().find(|template| is_bare && template.enforce.is_some() && check_template(template).is_empty());
+    let policies = Vec::from_iter(policy.map(|template| Policy {
+        name: &template.name,
+        template: &template.spec,
+        allow_args: &[],
+    }));
+    let Err(problem) =
+        plan::build(&spec, &|kind, name| find(kind, name).map(|template| &template.spec), &policies, &Reach::offline())
+    else {
+        return flaws;
+    };
+
+    let in_template = references.iter().position(|reference| {
+        problem.field.starts_with(&format!("{} {}: ", reference.kind.unwrap_or_default(), reference.name))
+    });
+    match in_template {
+        Some(index) if !references[index].args.is_empty() => flaws.push((
+            Rule::Invalid,
+            format!("spec.analysis.templates[{index}].args"),
+            format!("with these, {}", problem.message),
+        )),
+        // The template's own check reports it.
+        Some(_) => {}
+        None if flaws.iter().any(|(_, field, _)| *field == problem.field) => {}
+        None => flaws.insert(0, invalid(&problem, &problem.field)),
+    }
+    flaws
+}

@@ -1,0 +1,159 @@
+//! The faults of a gate that is valid: it will run, and may not measure what its author thinks.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use promql_parser::parser::{Expr, Offset, VectorSelector};
+use promql_parser::util::{ExprVisitor, walk_expr};
+
+use super::Rule;
+use crate::analysis::{self, Queries};
+use crate::api::{Gate, MetricStatus, Source, Time};
+use crate::plan::example_subject;
+
+/// No one writes this range by hand, so in a rendered query it can only be `{{ window }}`.
+const WINDOW: Duration = Duration::from_millis(61_237);
+/// The parser recurses on each.
+const MAX_OPERATORS: usize = 400;
+
+/// A rule, the provider's field at fault, and its cure.
+pub type Fault = (Rule, &'static str, String);
+
+#[derive(Default)]
+struct Facts {
+    /// Each metric's name with each label that it is filtered on, and with "".
+    filters: BTreeSet<(String, String)>,
+    fixed_range: Option<Duration>,
+    has_quantile: bool,
+}
+
+pub fn faults(gate: &Gate) -> Vec<Fault> {
+    let request = analysis::request(
+        gate,
+        &MetricStatus::default(),
+        &example_subject(gate),
+        Time(WINDOW.as_millis() as i64) + gate.lag,
+    );
+    let (Some(source), Ok(Queries { value, total, .. })) = (gate.source(), request.canary_queries()) else {
+        return Vec::new();
+    };
+    let field = match source {
+        Source::Prometheus(source) if source.counter.is_some() => "counter",
+        Source::Prometheus(source) if source.histogram.is_some() => "histogram",
+        _ if gate.is_share() => "bad",
+        _ => "query",
+    };
+    let mut faults = Vec::new();
+    if request.stable_queries().is_none() {
+        let cure = "it asks the same of canary and stable, so stable's traffic hides a bad canary: use {{ pods }}, {{ workload }} or {{ labels.KEY }}";
+        faults.push((Rule::SameQuery, field, cure.into()));
+    }
+    let read = |query: &str| match source {
+        Source::Prometheus(_) => promql(query),
+        Source::Datadog(_) => Ok(datadog(query)),
+        Source::Web(_) => Ok(Facts::default()),
+    };
+    // A shorthand's total is ours, and has no fault that its selector lacks.
+    let total = total.filter(|_| source.common().total.is_some());
+    let mut facts = |field: &'static str, query: &str| {
+        let facts = read(query)
+            .inspect_err(|error| faults.push((Rule::Promql, field, format!("it is not PromQL: {error}"))))
+            .ok()?;
+        let fixed = |range| {
+            format!(
+                "the fixed range [{}] overlaps or skips readings, so one blip can breach several times: use [{{{{ window }}}}]",
+                crate::api::Span(range)
+            )
+        };
+        faults.extend(
+            facts
+                .fixed_range
+                .map(|range| (Rule::FixedRange, field, fixed(range.as_millis().try_into().unwrap_or(i64::MAX)))),
+        );
+        Some(facts)
+    };
+    let (value, total) = (facts(field, &value).unwrap_or_default(), total.and_then(|total| facts("total", &total)));
+
+    if value.has_quantile && !gate.counts_requests() {
+        faults.push((
+            Rule::QuantileTotal,
+            field,
+            "a quantile of a few requests is their slowest, and rolls good releases back: add `total`".into(),
+        ));
+    }
+    if let Some(total) = total.filter(|_| gate.is_share()) {
+        let is_lacking = |filter: &&(String, String)| {
+            total.filters.contains(&(filter.0.clone(), String::new())) && !total.filters.contains(filter)
+        };
+        for (_, label) in value.filters.iter().filter(is_lacking) {
+            let matcher = if gate.datadog.is_some() { format!("{label}:*") } else { format!("{label}!=\"\"") };
+            faults.push((
+                Rule::TotalLabels,
+                "total",
+                format!(
+                    "`bad` filters on {label} and it does not, so a wrong name scores 100% for ever: add {matcher}"
+                ),
+            ));
+        }
+    }
+    faults
+}
+
+fn promql(query: &str) -> Result<Facts, String> {
+    if query.matches(['(', '+', '-', '*', '/', '^', '%', '<', '>']).count() > MAX_OPERATORS {
+        return Err("it is too complex to check: use recording rules".into());
+    }
+    let mut facts = Facts::default();
+    let Ok(_) = walk_expr(&mut facts, &promql_parser::parser::parse(query)?);
+    Ok(facts)
+}
+
+impl Facts {
+    fn select(&mut self, selector: &VectorSelector) {
+        let labels = selector.matchers.matchers.iter().map(|matcher| matcher.name.clone()).chain([String::new()]);
+        self.filters.extend(labels.map(|label| (selector.name.clone().unwrap_or_default(), label)));
+    }
+
+    /// A range that ends where the window starts only finds a baseline.
+    fn range(&mut self, range: Duration, offset: &Option<Offset>) {
+        if range != WINDOW && *offset != Some(Offset::Pos(WINDOW)) {
+            self.fixed_range.get_or_insert(range);
+        }
+    }
+}
+
+impl ExprVisitor for Facts {
+    type Error = Infallible;
+
+    fn pre_visit(&mut self, expression: &Expr) -> Result<bool, Infallible> {
+        match expression {
+            Expr::VectorSelector(selector) => self.select(selector),
+            Expr::MatrixSelector(matrix) => {
+                self.select(&matrix.vs);
+                self.range(matrix.range, &matrix.vs.offset);
+            }
+            Expr::Subquery(subquery) => self.range(subquery.range, &subquery.offset),
+            Expr::Call(call) => self.has_quantile |= call.func.name == "histogram_quantile",
+            _ => {}
+        }
+        Ok(true)
+    }
+}
+
+/// Reads `p99:name{tag:value,!other:value}`.
+fn datadog(query: &str) -> Facts {
+    let (head, scope) = query.split_once('{').unwrap_or((query, ""));
+    let (space, name) = head.split_once(':').unwrap_or(("", head));
+    let tags = scope
+        .split('}')
+        .next()
+        .unwrap_or_default()
+        .split([',', ' ', '('])
+        .filter_map(|tag| Some(tag.split_once(':')?.0.trim_start_matches(['!', '-'])));
+    Facts {
+        filters: tags.chain([""]).map(|tag| (name.into(), tag.into())).collect(),
+        has_quantile: space.strip_prefix('p').is_some_and(|percentile| percentile.parse::<f64>().is_ok()),
+        fixed_range: None,
+    }
+}

@@ -1,0 +1,129 @@
+//! `haldane backtest`
+
+use console::style;
+use textplots::{Chart, LabelBuilder, LabelFormat, Plot, Shape};
+
+use super::gate::{self, Gate};
+use super::providers::LocalProviders;
+use super::screen::{self, clock, plain, print};
+use super::{Connection, Error, Exit, Output, connection};
+use crate::analysis::quantity::{show, show_bound, show_exact};
+use crate::analysis::{Subject, Window, Workload};
+use crate::api::{self, Ending, Span, Time, names};
+use crate::check::backtest::{self, Report, Series};
+use crate::runner::standalone;
+
+const SHOWN_ROLLBACKS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The Deployment whose past is replayed. {{ pods }} matches those of its revisions too
+    #[arg(long, alias = "canary", value_parser = connection::name)]
+    workload: String,
+    /// How far back to go
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = |text: &str| gate::in_range(text, Span::secs(1)))]
+    since: Span,
+    /// When the replay ends, such as 2026-03-01T12:00:00Z [default: now]
+    #[arg(long, value_name = "TIME")]
+    until: Option<Time>,
+    #[command(flatten)]
+    gate: Gate,
+    #[command(flatten)]
+    providers: LocalProviders,
+    /// With json, every reading too
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Output,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
+    let runner = args.providers.runner()?;
+    let (mut plan, target) = args.gate.plan(&args.workload, &runner.reach)?;
+    for gate in plan.gates.extract_if(.., |gate| gate.prometheus.is_none()) {
+        screen::complain("warning", &format!("{} is left out: only Prometheus is replayed", gate.name));
+    }
+    // An advisory metric is what one would most want to try on the past.
+    plan.gates.iter_mut().for_each(|gate| gate.advisory = false);
+    let canary =
+        Workload { pods: Some(names::family_pattern(&args.workload)), name: args.workload, ..Workload::default() };
+    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable: None };
+    standalone::check(&plan, &subject).map_err(Error::input)?;
+    let end = args.until.unwrap_or(Time::now()).min(Time::now());
+    let period = Window { start: end - args.since, end };
+    backtest::check_size(&plan, period).map_err(Error::input)?;
+    let report = backtest::replay(&runner, &plan, &subject, period).await.map_err(Error::could_not_run)?;
+
+    if args.output == Output::Json {
+        print(&format!("{:#}", serde_json::json!(report)));
+    } else {
+        print(&format!(
+            "{} in the namespace {}, from {} to {}",
+            subject.canary.name,
+            subject.namespace,
+            clock(period.start),
+            clock(end)
+        ));
+        plan.gates.iter().zip(&report.metrics).for_each(|(gate, series)| tell_of_metric(gate, series, period));
+        tell_of_phases(&report);
+    }
+    Ok(match (report.count(Ending::Failed), report.count(Ending::Passed)) {
+        (1.., _) => Exit::Failed,
+        (0, 0) => Exit::Undecided,
+        (0, _) => Exit::Passed,
+    })
+}
+
+fn tell_of_metric(gate: &api::Gate, series: &Series, period: Window) {
+    print(&format!("\n{}, {}", style(&gate.name).bold(), show_bound(gate)));
+    if series.points.is_empty() {
+        return print(&format!("  No reading had a verdict: {}", plain(&series.last_message)));
+    }
+    print(chart(gate, series, period).trim_end());
+    print(&format!("  {} of {} verdicts were breaches.", series.breaches, series.points.len()));
+    for (field, value) in [("min", series.suggested_min), ("max", series.suggested_max)] {
+        value.inspect(|&value| print(&format!("  Suggested {field}: {}", show_exact(gate.unit, value))));
+    }
+    series.warnings.iter().for_each(|warning| print(&format!("  {} {}", style("Warning:").yellow(), plain(warning))));
+}
+
+/// The series as a line, and each bound as a dotted one.
+fn chart(gate: &api::Gate, series: &Series, period: Window) -> String {
+    let columns = screen::width().clamp(40, 120) as u32 - 16;
+    let length = period.length().as_secs_f64() as f32;
+    let height = |value: f64| value.clamp(-1e30, 1e30) as f32;
+    let line: Vec<(f32, f32)> =
+        series.points.iter().map(|(at, value)| (-(period.end - *at).as_secs_f64() as f32, height(*value))).collect();
+    let dots = |bound| (0..columns / 2).map(move |dot| (-length * 2.0 * dot as f32 / columns as f32, height(bound)));
+    let bounds: Vec<(f32, f32)> = gate.min.into_iter().chain(gate.max).flat_map(dots).collect();
+    let (low, high) = line
+        .iter()
+        .chain(&bounds)
+        .fold((f32::MAX, f32::MIN), |(low, high), point| (low.min(point.1), high.max(point.1)));
+    let (line, bounds, unit) = (Shape::Lines(&line), Shape::Points(&bounds), gate.unit);
+
+    let mut chart =
+        Chart::new_with_y_range(columns * 2, 32, -length, 0.0, low, high.max(low + low.abs().max(1.0) * 1e-4));
+    let chart = chart
+        .lineplot(&line)
+        .lineplot(&bounds)
+        .x_label_format(LabelFormat::Custom(Box::new(|ago| {
+            if ago < 0.0 { format!("-{}", Span::secs(-ago as i64)) } else { "end".into() }
+        })))
+        .y_label_format(LabelFormat::Custom(Box::new(move |value| show(unit, value.into()))));
+    chart.figures();
+    chart.to_string()
+}
+
+fn tell_of_phases(report: &Report) {
+    let (all, failed) = (report.phases.len(), report.count(Ending::Failed));
+    if all == 0 {
+        return print("\nNo phase came to an end: go further back with --since.");
+    }
+    let (passed, undecided, share) =
+        (report.count(Ending::Passed), report.count(Ending::Undecided), 100.0 * failed as f64 / all as f64);
+    print(&format!(
+        "\nOf {all} phases played back to back, {failed} would have rolled back ({share:.1}%), {passed} passed, and {undecided} reached the hold limit."
+    ));
+    for phase in report.phases.iter().filter(|phase| phase.ending == Ending::Failed).take(SHOWN_ROLLBACKS) {
+        print(&format!("  {} {}", clock(phase.at), plain(&phase.message)));
+    }
+}

@@ -1,0 +1,63 @@
+//! The flags and variables that say how to reach the providers.
+
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::Error;
+use crate::plan::{Reach, parse_address};
+use crate::providers::Credentials;
+use crate::runner::{Access, FolderSecrets, Runner, Secrets};
+
+#[derive(clap::Args)]
+pub struct Providers {
+    /// The default Prometheus. Outside the controller, it replaces every template's address
+    #[arg(long, value_name = "URL", value_parser = parse_address)]
+    pub prometheus_url: Option<Url>,
+    /// Its credentials: a file for each key of a Secret, such as token or ca.crt
+    #[arg(long, value_name = "DIR", requires = "prometheus_url")]
+    prometheus_credentials: Option<PathBuf>,
+    /// A header to send it, such as X-Scope-OrgID=shop; repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = key_value, requires = "prometheus_url")]
+    prometheus_header: Vec<(String, String)>,
+}
+
+/// For the commands that have no cluster to read Secrets from.
+#[derive(clap::Args)]
+pub struct LocalProviders {
+    #[command(flatten)]
+    providers: Providers,
+    /// Where a secretRef is looked up: DIR/NAME has a file for each key
+    #[arg(long, value_name = "DIR")]
+    secrets: Option<PathBuf>,
+}
+
+pub fn key_value(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(key, value)| (key.trim().into(), value.into()))
+        .ok_or("write a name, an = and a value".into())
+}
+
+impl Providers {
+    pub fn access(&self, secrets: Box<dyn Secrets>) -> Result<Access, Error> {
+        self.prometheus_credentials.as_deref().map(Credentials::from_folder).transpose().map_err(Error::input)?;
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let keys = variable("DD_API_KEY").zip(variable("DD_APP_KEY"));
+        Ok(Access {
+            secrets,
+            default_credentials: self.prometheus_credentials.clone(),
+            default_headers: self.prometheus_header.clone(),
+            datadog_site: variable("DD_SITE"),
+            datadog_keys: keys.map(|(api, app)| {
+                [("api-key".into(), api.into()), ("app-key".into(), app.into())].into_iter().collect()
+            }),
+        })
+    }
+}
+
+impl LocalProviders {
+    pub fn runner(&self) -> Result<Runner, Error> {
+        let access = self.providers.access(Box::new(FolderSecrets(self.secrets.clone())))?;
+        Ok(Runner::new(Reach::Trusted { prometheus: self.providers.prometheus_url.clone() }, access))
+    }
+}

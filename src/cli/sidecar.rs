@@ -1,0 +1,73 @@
+//! `haldane sidecar`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::gate::{self, Pace};
+use super::providers::LocalProviders;
+use super::{Connection, Error, Exit, files};
+use crate::api::Analysis;
+use crate::sidecar::{Settings, Sidecar};
+
+const MIN_TOKEN_CHARS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file of templates; repeatable. They are read again for each run
+    #[arg(short, long, required = true)]
+    file: Vec<PathBuf>,
+    /// Where to serve. Anything but loopback needs a token
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8780")]
+    listen: SocketAddr,
+    /// A file with the bearer token that /runs requires, in place of $HALDANE_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// How many runs may be running at once
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    max_runs: u16,
+    #[command(flatten)]
+    pace: Pace,
+    #[command(flatten)]
+    providers: LocalProviders,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
+    crate::telemetry::init_logs();
+    if args.file.iter().any(|path| path.exists() && !path.is_file() || path.as_os_str() == "-") {
+        return Err(Error::input("--file: the sidecar reads its files again for each run: give plain files"));
+    }
+    let mut analysis = Analysis::default();
+    args.pace.lay_over(&mut analysis);
+    let settings = Settings {
+        token: token(&args)?,
+        analysis,
+        namespace: gate::namespace(connection),
+        max_runs: args.max_runs.into(),
+    };
+    let runner = args.providers.runner()?;
+    let load =
+        move || files::read(&args.file).map(|documents| documents.templates).map_err(|Error(_, message)| message);
+    let sidecar = Sidecar::new(settings, runner, Box::new(load)).map_err(Error::input)?;
+    super::until_stopped(sidecar.serve(super::listen(args.listen).await?)).await
+}
+
+fn token(args: &Args) -> Result<Option<String>, Error> {
+    let read = |path: &PathBuf| files::bytes(path).map_err(|error| Error::input(format!("--token-file: {error}")));
+    let from_file =
+        args.token_file.as_ref().map(read).transpose()?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    match from_file
+        .or(std::env::var("HALDANE_TOKEN").ok())
+        .map(|token| token.trim_start_matches('\u{feff}').trim().to_owned())
+    {
+        Some(token) if token.len() < MIN_TOKEN_CHARS || !token.chars().all(|c| c.is_ascii_graphic()) => {
+            Err(Error::input(format!(
+                "the token must be one word of at least {MIN_TOKEN_CHARS} ASCII characters: make one with `openssl rand -hex 16`"
+            )))
+        }
+        None if !args.listen.ip().is_loopback() => Err(Error::input(format!(
+            "--listen {}: it is not loopback: give --token-file, or set HALDANE_TOKEN",
+            args.listen
+        ))),
+        token => Ok(token),
+    }
+}

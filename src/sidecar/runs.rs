@@ -1,0 +1,203 @@
+//! Starting a run, and keeping a bounded number of them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::Sidecar;
+use crate::analysis::{Subject, Workload};
+use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar, Time, names};
+use crate::plan::{self, Problem};
+use crate::runner::standalone::{self, Progress};
+
+const MAX_FINISHED: usize = 256;
+const MAX_READINGS: usize = 200;
+const MAX_RUN_TIME: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Order {
+    template: String,
+    canary: String,
+    stable: Option<String>,
+    namespace: Option<String>,
+    #[serde(default)]
+    args: BTreeMap<String, Scalar>,
+    #[serde(default)]
+    canary_labels: BTreeMap<String, Scalar>,
+    #[serde(default)]
+    stable_labels: BTreeMap<String, Scalar>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+pub enum State {
+    Running,
+    Passed,
+    Failed,
+    Undecided,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub id: String,
+    pub state: State,
+    message: String,
+    template: String,
+    canary: String,
+    stable: Option<String>,
+    started_at: Time,
+    warnings: Vec<String>,
+    metrics: Vec<MetricStatus>,
+    readings: VecDeque<ReadingRecord>,
+}
+
+pub type Handle = watch::Sender<Run>;
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Runs(Vec<Handle>);
+
+pub enum Refusal {
+    Wrong(String),
+    Full(String),
+}
+
+/// The sidecar treats every template as a cluster's, which its users need not hear of.
+pub fn worded(problem: Problem) -> String {
+    problem
+        .message
+        .replace("ClusterAnalysisTemplate ", "the template ")
+        .replace("a cluster template's", "in the sidecar,")
+}
+
+fn is_running(handle: &Handle) -> bool {
+    handle.borrow().state == State::Running
+}
+
+impl Sidecar {
+    pub(super) fn find(&self, id: &str) -> Option<Handle> {
+        self.runs.lock().0.iter().find(|handle| handle.borrow().id == id).cloned()
+    }
+
+    pub(super) fn start(self: &Arc<Self>, order: Order) -> Result<Run, Refusal> {
+        let (plan, subject, warnings) = self.prepare(&order).map_err(Refusal::Wrong)?;
+        let Runs(runs) = &mut *self.runs.lock();
+        let running = runs.iter().filter(|handle| is_running(handle)).count();
+        if running >= self.settings.max_runs {
+            return Err(Refusal::Full(format!(
+                "{running} runs are running: wait for one, cancel one, or raise --max-runs"
+            )));
+        }
+        let surplus = (runs.len() - running).saturating_sub(MAX_FINISHED);
+        runs.extract_if(.., |handle| !is_running(handle)).take(surplus).for_each(drop);
+
+        // Random, so that after a restart an old id cannot name a new run.
+        let id = [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat();
+        let Order { template, canary, stable, .. } = order;
+        let message = "waiting for the first reading".into();
+        let run = Run {
+            id,
+            state: State::Running,
+            message,
+            template,
+            canary,
+            stable,
+            started_at: Time::now(),
+            warnings,
+            metrics: Vec::new(),
+            readings: VecDeque::new(),
+        };
+        let handle = runs.push_mut(watch::Sender::new(run.clone()));
+        self.count(&run);
+        tokio::spawn(self.clone().drive(handle.clone(), plan, subject));
+        Ok(run)
+    }
+
+    fn prepare(&self, order: &Order) -> Result<(Plan, Subject, Vec<String>), String> {
+        let namespace = order.namespace.as_ref().unwrap_or(&self.settings.namespace);
+        for (field, name) in
+            [("canary", Some(&order.canary)), ("stable", order.stable.as_ref()), ("namespace", Some(namespace))]
+        {
+            if name.is_some_and(|name| !names::is_name(name)) {
+                return Err(format!("{field}: a name has only lower-case letters, digits, dashes and dots"));
+            }
+        }
+        if order.stable.as_ref() == Some(&order.canary) {
+            return Err("stable: it is the canary itself: name another workload, or leave it out".into());
+        }
+        let (templates, stale) = self.templates();
+        let known = || templates.iter().map(|template| template.name.as_str()).collect::<Vec<_>>().join(", ");
+        let template = templates
+            .iter()
+            .find(|template| template.name == order.template)
+            .ok_or_else(|| format!("template: there is none of that name: use one of {}", known()))?;
+        let plan = plan::of_template(template, order.args.clone(), &self.settings.analysis, &self.runner.reach)
+            .map_err(worded)?;
+        let workload = |name: &String, labels: &BTreeMap<String, Scalar>| Workload {
+            name: name.clone(),
+            labels: Arc::new(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()),
+            pods: None,
+        };
+        let subject = Subject {
+            namespace: namespace.clone(),
+            target: names::target_of(&order.canary).into(),
+            canary: workload(&order.canary, &order.canary_labels),
+            stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
+        };
+        standalone::check(&plan, &subject)?;
+        let uncompared = plan.gates.iter().filter(|gate| gate.versus_stable.is_some() && subject.stable.is_none());
+        let warnings = stale
+            .into_iter()
+            .chain(uncompared.map(|gate| format!("{}: versusStable is skipped without stable", gate.name)))
+            .collect();
+        Ok((plan, subject, warnings))
+    }
+
+    async fn drive(self: Arc<Self>, handle: Handle, plan: Plan, subject: Subject) {
+        let on_look = |progress: Progress| {
+            progress.readings.iter().for_each(|reading| {
+                _ = self.telemetry.readings.get_or_create(&[("verdict", reading.verdict.to_string())]).inc()
+            });
+            let state = match progress.ending {
+                None => State::Running,
+                Some(Ending::Passed) => State::Passed,
+                Some(Ending::Failed) => State::Failed,
+                Some(Ending::Undecided) => State::Undecided,
+            };
+            self.update(&handle, state, progress.message, |run| {
+                run.metrics = progress.metrics.to_vec();
+                run.readings.extend(progress.readings);
+                run.readings.drain(..run.readings.len().saturating_sub(MAX_READINGS));
+            });
+        };
+        let mut changes = handle.subscribe();
+        tokio::select! {
+            _ = standalone::run(&self.runner, &plan, &subject, on_look) => {}
+            () = async { _ = changes.wait_for(|run| run.state != State::Running).await } => {}
+            () = tokio::time::sleep(MAX_RUN_TIME) => self.update(&handle, State::Undecided, "there was no outcome within a day", |_| {}),
+        }
+    }
+
+    /// An outcome never changes.
+    pub(super) fn update(&self, handle: &Handle, state: State, message: &str, more: impl FnOnce(&mut Run)) {
+        if is_running(handle) {
+            handle.send_modify(|run| {
+                (run.state, run.message) = (state, message.into());
+                more(run);
+            });
+            if state != State::Running {
+                self.count(&handle.borrow());
+            }
+        }
+    }
+
+    fn count(&self, run: &Run) {
+        self.telemetry.runs.get_or_create(&[("state", run.state.to_string())]).inc();
+        tracing::info!(id = run.id, template = run.template, canary = run.canary, state = %run.state, "{}", run.message);
+    }
+}

@@ -1,0 +1,181 @@
+//! Thresholds as code: `lint`, `test` and `schema`.
+
+use serde_json::Value;
+
+use crate::support::{folder, repository, run};
+use crate::{GAUGE, command, haldane};
+
+const FAULTY: &str = r#"apiVersion: v1
+kind: Service
+---
+# nothing
+---
+apiVersion: haldane.dev/v1
+kind: AnalysisTemplate
+metadata: {name: faulty}
+spec:
+  args: [{name: least}, {name: every}]
+  metrics:
+    - name: sound
+      prometheus: {query: 'sum(rate(a{pod=~"{{ pods }}"}[{{ window }}]))'}
+      min: "{{ args.least }}"
+      interval: "{{ args.every }}"
+    - name: syntax
+      prometheus: {query: 'sum(a{pod=~"{{ pods }}"}'}
+      max: 1
+    - name: variable
+      prometheus: {query: 'a{pod="{{ pod }}"}'}
+      max: 1
+    - name: unit
+      prometheus: {counter: 'a{pod=~"{{ pods }}"}', errors: 'code="500"'}
+      min: 99
+    - name: unbounded
+      prometheus: {query: 'a{pod=~"{{ pods }}"}'}
+    - name: labels
+      prometheus:
+        bad: sum(increase(a{pod=~"{{ pods }}",code="500"}[{{ window }}]))
+        total: sum(increase(a{pod=~"{{ pods }}"}[{{ window }}]))
+      min: 99%
+    - name: everything
+      prometheus:
+        query: histogram_quantile(0.99, sum by (le) (rate(a_bucket[5m])))
+      max: 1s
+    - name: datadog
+      datadog: {query: "p99:a{version:{{ labels.version }}}"}
+      max: 1s
+---
+apiVersion: haldane.dev/v1
+kind: Canary
+metadata: {name: web}
+spec:
+  targetRef: {name: web}
+  phases: [{percent: 50}, {percent: 25}]
+  analysis: {templates: [{name: in-the-cluster, args: {a: 1}}]}
+---
+apiVersion: haldane.dev/v1
+kind: Canary
+metadata: {name: api}
+spec:
+  targetRef: {name: api}
+  analysis:
+    brechLimit: 2
+"#;
+
+#[test]
+fn lint_places_each_kind_of_fault_however_the_file_was_saved() {
+    let want = [
+        "17:20 promql",
+        "20:20 invalid",
+        "24:7 invalid",
+        "25:7 invalid",
+        "30:9 total-labels",
+        "34:9 same-query",
+        "34:9 fixed-range",
+        "34:9 quantile-total",
+        "37:17 quantile-total",
+        "45:28 invalid",
+        "54:5 schema",
+    ];
+    for saved in [FAULTY.into(), format!("\u{feff}{}", FAULTY.replace('\n', "\r\n"))] {
+        let findings: Vec<Value> = serde_json::from_str(&haldane("lint - -o json", &saved).says(1, "").out).unwrap();
+        let places: Vec<String> = findings
+            .iter()
+            .map(|found| format!("{}:{} {}", found["line"], found["column"], found["rule"].as_str().unwrap()))
+            .collect();
+        assert_eq!(places, want, "{findings:#?}");
+    }
+    haldane("lint -", FAULTY).says(1, "-:24:7: invalid: spec.metrics[3].min: 99 is more than the whole: write 99%");
+    haldane("lint - -o github", FAULTY).says(
+        1,
+        "::error file=-,line=24,col=7,title=invalid::spec.metrics[3].min: 99 is more than the whole: write 99%25\n",
+    );
+    assert!(!haldane("lint - --ignore same-query", FAULTY).out.contains("same-query"));
+}
+
+#[test]
+fn lint_passes_over_what_is_not_ours_in_a_folder_but_not_a_broken_file_of_ours() {
+    let canary = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}\nspec:\n  targetRef: {name: web}\n  analysis: {templates: [{name: gauge, args: {nope: 1}}]}";
+    let files = [
+        ("a/gauge.yml", GAUGE),
+        ("chart/x.yaml", "{{- if .Values.x }}\n: ["),
+        (".git/x.yaml", FAULTY),
+        ("notes.md", FAULTY),
+    ];
+    run(command("lint .").current_dir(folder(&files).path()), "").says(0, "1 checked, 0 found");
+    let more = [("b/canary.yaml", canary), ("c.yaml", "apiVersion: haldane.dev/v1\nkind: [Canary\n")];
+    let found = run(command("lint .").current_dir(folder(&[&files[..], &more].concat()).path()), "");
+    found.says(1, "./b/canary.yaml:6:47: invalid: spec.analysis.templates[0].args.nope").says(1, "./c.yaml:2:7: yaml");
+    haldane("lint src", "").says(2, "found no object");
+}
+
+#[test]
+fn all_that_we_ship_lints_clean_and_every_template_has_passing_tests() {
+    haldane("lint analysis-templates examples", "").says(0, " 0 found");
+    let report = haldane("test analysis-templates", "").says(0, " 0 failed").out;
+    for entry in std::fs::read_dir(repository("analysis-templates")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(name.strip_suffix(".yaml").is_none_or(|name| report.contains(&format!("ok   {name}: "))), "{name}");
+    }
+}
+
+#[test]
+fn the_examples_in_the_docs_lint_clean() {
+    let pages = ["README.md", "docs/metrics.md", "docs/providers.md", "docs/thresholds.md"]
+        .map(|page| std::fs::read_to_string(repository(page)).unwrap());
+    let examples =
+        pages.iter().flat_map(|page| page.split("```yaml\n").skip(1)).filter_map(|block| block.split("```").next());
+    let whole: Vec<&str> = examples.filter(|example| example.starts_with("apiVersion: haldane.dev")).collect();
+    assert!(whole.len() >= pages.len());
+    whole.iter().for_each(|example| _ = haldane("lint -", example).ok());
+}
+
+#[test]
+fn a_test_fails_when_the_verdict_differs_and_refuses_what_it_cannot_mean() {
+    let test = |case: &str| {
+        haldane(
+            "test -",
+            &format!(
+                "{GAUGE}\n---\napiVersion: haldane.dev/v1\nkind: AnalysisTest\nmetadata: {{name: t}}\nspec: {{template: gauge, cases: [{{name: c, {case}}}]}}"
+            ),
+        )
+    };
+    let cases = [
+        ("readings: [{times: 4, canary: {queue: {value: 10}}}], expect: Passed", 0, "1 passed, 0 failed"),
+        (
+            "readings: [{times: 4, canary: {queue: {value: NaN}}}], expect: Passed",
+            1,
+            "expected Passed, but it is Undecided: queue has no data",
+        ),
+        (
+            "readings: [{times: 4, canary: {queue: {value: 11}}}], expect: Failed",
+            1,
+            "it was already Failed after 3 of 4 readings",
+        ),
+        (
+            "readings: [{canary: {queue: {error: down}}}], expect: Undecided, verdicts: {queue: NoData}",
+            1,
+            "expected NoData of queue, but it is Error",
+        ),
+        (
+            "readings: [{canary: {quue: {value: 1}}}], expect: Undecided",
+            2,
+            "spec.cases[0].readings[0].canary.quue: the template has no such metric",
+        ),
+        (
+            "readings: [{canary: {queue: {bad: 1}}}], expect: Undecided",
+            2,
+            "canary.queue.bad: the metric is not a share",
+        ),
+        ("readings: [{times: 99999999}], expect: Undecided", 2, "keep a case to 10000 readings"),
+        ("readings: [], expect: Undecided", 2, "readings: there is none"),
+    ];
+    for (case, code, words) in cases {
+        test(case).says(code, words);
+    }
+}
+
+#[test]
+fn the_published_schema_is_the_programs_own() {
+    let published = std::fs::read_to_string(repository("deploy/haldane.schema.json")).unwrap();
+    assert!(haldane("schema", "").ok() == published, "run `haldane schema >deploy/haldane.schema.json`");
+}

@@ -1,0 +1,72 @@
+//! The commands that need no cluster.
+
+mod analyze;
+mod checks;
+mod providers;
+mod sidecar;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::process::Command;
+
+use serde_json::Value;
+use support::{HALDANE, Ran, repository, run};
+
+const GAUGE: &str = "apiVersion: haldane.dev/v1
+kind: AnalysisTemplate
+metadata: {name: gauge}
+spec:
+  metrics: [{name: queue, prometheus: {query: 'depth{pod=~\"{{ pods }}\"}[{{ window }}]'}, max: 10}]";
+
+/// With none of the caller's clusters or keys.
+fn command(arguments: &str) -> Command {
+    let mut command = Command::new(HALDANE);
+    command.current_dir(repository("")).env_clear().env("KUBECONFIG", "/nonexistent").args(arguments.split(' '));
+    command
+}
+
+fn haldane(arguments: &str, input: &str) -> Ran {
+    run(&mut command(arguments), input)
+}
+
+#[test]
+fn simulate_tells_the_demos_story() {
+    let story = haldane("simulate", "").ok();
+    let outcomes: Vec<&str> = story.lines().filter_map(|line| Some(line.split_once(" after ")?.0.trim())).collect();
+    assert_eq!(outcomes, ["Promoted", "Rolled back", "Rolled back"]);
+    assert_eq!(story.matches("never under 20 available, never over 22 in all").count(), 3);
+    assert_eq!(story, haldane("simulate", "").ok());
+    haldane("simulate examples/demo/web.yaml examples/demo/canary.yaml --rate 200 --scenario good", "")
+        .says(0, "never over 10");
+    haldane("simulate - --scenario errors", GAUGE).says(1, "queue is 16, above 10");
+}
+
+#[test]
+fn wrong_input_exits_2_and_no_cluster_exits_4() {
+    let analyze = "analyze -f analysis-templates/http.yaml --prometheus-url http://127.0.0.1:9 --canary";
+    let cases = [
+        (format!("{analyze} web --arg minSuccess=99"), 2, "write 99%"),
+        (
+            format!("{analyze} web --arg nope=1"),
+            2,
+            "--arg nope: no template has such an argument: use one of minSuccess",
+        ),
+        (format!("{analyze} web --interval 5"), 2, "needs a unit"),
+        (format!("{analyze} web\"}}"), 2, "a name has only"),
+        ("simulate missing.yaml".into(), 2, "missing.yaml: No such file"),
+        ("simulate /dev/zero".into(), 2, "over 1 MiB"),
+        ("status".into(), 4, "cannot find a cluster"),
+        ("controller".into(), 4, "cannot find a cluster"),
+    ];
+    for (arguments, code, words) in cases {
+        haldane(&arguments, "").says(code, words);
+    }
+}
+
+#[test]
+fn crds_come_before_the_policies_that_read_them() {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&haldane("crds", "").ok()).unwrap();
+    let kinds: Vec<&str> = documents.iter().map(|document| document["kind"].as_str().unwrap()).collect();
+    assert_eq!(kinds[..4], ["CustomResourceDefinition"; 4]);
+    assert_eq!(kinds[4..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(2));
+}

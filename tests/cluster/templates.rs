@@ -1,0 +1,195 @@
+//! Every shipped PromQL template, on a real Prometheus and series with its source's own names.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::prometheus::Prometheus;
+use crate::support::{HALDANE, repository, run};
+
+/// Each kind of canary has a namespace of its name. Stable is healthy and fast in all.
+const CANARIES: [&str; 3] = ["healthy", "failing", "slow"];
+
+/// A source's counter, its labels for a success and for a failure, its histogram, and its unit in seconds.
+/// Then the labels of a user's request, and those of a probe, which must not count.
+/// NS, POD, WORKLOAD, SIDE and CANARY stand for the side.
+const SOURCES: [(&str, &str, &str, &str, f64, &str, &str); 8] = [
+    (
+        "http_requests_total",
+        r#"code="200""#,
+        r#"code="503""#,
+        "http_request_duration_seconds",
+        1.0,
+        r#"namespace="NS",pod="POD",path="/cart""#,
+        r#"namespace="NS",pod="POD",path="/healthz""#,
+    ),
+    (
+        "http_server_requests_seconds_count",
+        r#"status="200",outcome="SUCCESS""#,
+        r#"status="500",outcome="SERVER_ERROR""#,
+        "http_server_requests_seconds",
+        1.0,
+        r#"namespace="NS",pod="POD",uri="/cart/{id}""#,
+        r#"namespace="NS",pod="POD",uri="/actuator/health/**""#,
+    ),
+    (
+        "http_server_request_duration_seconds_count",
+        r#"http_response_status_code="200""#,
+        r#"http_response_status_code="500",error_type="500""#,
+        "http_server_request_duration_seconds",
+        1.0,
+        r#"namespace="NS",pod="POD",http_route="/cart""#,
+        r#"namespace="NS",pod="POD",http_route="/readyz""#,
+    ),
+    (
+        "grpc_server_handled_total",
+        r#"grpc_code="NotFound""#,
+        r#"grpc_code="Internal""#,
+        "grpc_server_handling_seconds",
+        1.0,
+        r#"namespace="NS",pod="POD",grpc_type="unary",grpc_service="shop.Cart""#,
+        r#"namespace="NS",pod="POD",grpc_type="unary",grpc_service="grpc.health.v1.Health""#,
+    ),
+    (
+        "istio_requests_total",
+        r#"response_code="200""#,
+        r#"response_code="503""#,
+        "istio_request_duration_milliseconds",
+        0.001,
+        r#"reporter="destination",destination_workload_namespace="NS",destination_workload="WORKLOAD""#,
+        r#"reporter="source",destination_workload_namespace="NS",destination_workload="WORKLOAD""#,
+    ),
+    (
+        "response_total",
+        r#"classification="success""#,
+        r#"classification="failure""#,
+        "response_latency_ms",
+        0.001,
+        r#"direction="inbound",namespace="NS",deployment="WORKLOAD",route_name="default",target_port="8080""#,
+        r#"direction="inbound",namespace="NS",deployment="WORKLOAD",route_name="probe",target_port="8080""#,
+    ),
+    (
+        "nginx_ingress_controller_requests",
+        r#"status="200""#,
+        r#"status="502""#,
+        "nginx_ingress_controller_request_duration_seconds",
+        1.0,
+        r#"exported_namespace="NS",ingress="web",canary="CANARY""#,
+        r#"exported_namespace="NS",ingress="other",canary="CANARY""#,
+    ),
+    (
+        "traefik_service_requests_total",
+        r#"code="200""#,
+        r#"code="502""#,
+        "traefik_service_request_duration_seconds",
+        1.0,
+        r#"exported_service="httproute-NS-web-gw-0-svc-NS-web-SIDE-1@kubernetesgateway""#,
+        r#"exported_service="httproute-NS-api-gw-0-svc-NS-api-SIDE-1@kubernetesgateway""#,
+    ),
+];
+
+fn side(scrape: usize, namespace: &str, is_canary: bool) -> String {
+    let (count, fails, is_slow) =
+        (1000 * scrape, is_canary && namespace == "failing", is_canary && namespace == "slow");
+    let mut lines = Vec::new();
+    for (counter, success, failure, histogram, unit, users, probes) in SOURCES {
+        lines.push(format!(
+            "{counter}{{{users},{}}} {count}\n{counter}{{{probes},{success}}} {count}",
+            if fails { failure } else { success }
+        ));
+        for edge in [0.1, 0.3, 0.5, 1.0, f64::INFINITY] {
+            let (le, within) =
+                (format!("{}", edge / unit).replace("inf", "+Inf"), if is_slow && edge < 1.0 { 0 } else { count });
+            lines.push(format!(
+                "{histogram}_bucket{{{users},le=\"{le}\"}} {within}\n{histogram}_bucket{{{probes},le=\"{le}\"}} {}",
+                999 * count
+            ));
+        }
+    }
+    let pod = r#"namespace="NS",pod="POD",container="web""#;
+    lines.extend([
+        format!("kube_pod_container_status_restarts_total{{{pod}}} {}", if fails { scrape } else { 4 }),
+        format!("container_memory_working_set_bytes{{{pod}}} {}", if fails { 99 } else { 40 }),
+        format!("kube_pod_container_resource_limits{{{pod},resource=\"memory\"}} 100\nkube_pod_container_resource_limits{{{pod},resource=\"cpu\"}} 1"),
+        format!("container_cpu_cfs_periods_total{{{pod}}} {count}\ncontainer_cpu_cfs_throttled_periods_total{{{pod}}} {}", if is_slow { count } else { 0 }),
+        format!("checkouts_started_total{{{pod}}} {count}"),
+    ]);
+    lines.extend((!fails).then(|| format!("orders_placed_total{{{pod}}} {}", count / if is_slow { 8 } else { 4 })));
+    let (workload, side, canary) =
+        if is_canary { ("web-v2", "canary", "NS-web-canary-80") } else { ("web-v1", "stable", "") };
+    let page = lines
+        .join("\n")
+        .replace("POD", "WORKLOAD-5d8f7c9b64-x7k2p")
+        .replace("WORKLOAD", workload)
+        .replace("SIDE", side);
+    page.replace("CANARY", canary).replace("NS", namespace) + "\n"
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn each_template_passes_a_healthy_canary_and_fails_one_with_only_errors_and_a_slow_one() {
+    let prometheus = Prometheus::scraping(
+        |scrape| {
+            CANARIES.iter().flat_map(|name| [true, false].map(|is_canary| side(scrape, name, is_canary))).collect()
+        },
+        &[],
+    );
+    let analyze = |template: &str, namespace: &str| {
+        let mut command = Command::new(HALDANE);
+        command.args([
+            "analyze",
+            "-f",
+            &repository(&format!("analysis-templates/{template}")),
+            "-n",
+            namespace,
+            "--prometheus-url",
+            &format!("http://{}", prometheus.address),
+        ]);
+        command.args(
+            "--canary web-v2 --stable web-v1 --interval 2s --passes 1 --breach-limit 1 --hold-limit 30s -o json"
+                .split(' '),
+        );
+        let ending: Value =
+            serde_json::from_str(&run(command.args(template.contains("nginx").then_some("--arg=ingress=web")), "").out)
+                .unwrap();
+        format!("{}: {}", ending["state"].as_str().unwrap(), ending["message"].as_str().unwrap())
+    };
+    let requests = [
+        "Passed: success-rate is 100% (stable 100%), p99 is 99ms (stable 99ms)",
+        "Failed: success-rate is 0%, below 99% (stable 100%)",
+        "Failed: p99 is 995ms",
+    ];
+    let others = BTreeMap::from([
+        ("restarts.yaml", ["Passed: restarts is 0 (stable 0)", "Failed: restarts is", "Passed"]),
+        (
+            "saturation.yaml",
+            [
+                "Passed: memory is 40% (stable 40%), cpu-unthrottled is 100%",
+                "Failed: memory is 99%",
+                "Failed: cpu-unthrottled is 0%",
+            ],
+        ),
+        (
+            "conversion.yaml",
+            [
+                "Passed: conversion is 25% (stable 25%)",
+                "Failed: conversion is 0%",
+                "Failed: conversion is 12.5%, over 20% below stable",
+            ],
+        ),
+    ]);
+    let files = std::fs::read_dir(repository("analysis-templates"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let templates: Vec<String> = files.filter(|name| name.ends_with(".yaml") && !name.starts_with("datadog")).collect();
+    assert_eq!(templates.len(), SOURCES.len() + others.len());
+    for template in &templates {
+        let endings = std::thread::scope(|scope| {
+            CANARIES.map(|name| scope.spawn(|| analyze(template, name))).map(|thread| thread.join().unwrap())
+        });
+        for (ending, want) in endings.iter().zip(others.get(template.as_str()).unwrap_or(&requests)) {
+            assert!(ending.starts_with(want), "{template}: {ending}");
+        }
+    }
+}
