@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use console::style;
 
-use super::screen::{plain, print};
+use super::screen::{complain, plain, print};
 use super::{Error, Exit, files, view};
 use crate::api::{Span, State, TemplateKind};
 use crate::plan::documents::{Documents, HTTP_TEMPLATE};
@@ -73,6 +73,12 @@ fn setting(args: &Args) -> Result<Setting, Error> {
 
     let name = if spec.target_ref.name.is_empty() { "web".into() } else { spec.target_ref.name };
     let written = documents.deployments.iter().find(|deployment| deployment["metadata"]["name"] == name);
+    if written.is_none() {
+        complain(
+            "note",
+            &format!("the files have no apps/v1 Deployment named {name}, so it has Kubernetes' default strategy"),
+        );
+    }
     let deployment = Deployment::read(written.unwrap_or_default());
     let replicas = args
         .replicas

@@ -39,23 +39,35 @@ pub struct Documents {
     pub deployments: Vec<Value>,
 }
 
-/// The documents of a file. An error may say at which line and column it is.
-pub fn parse<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<Vec<T>, (String, Option<(u64, u64)>)> {
+/// Why a file cannot be parsed, and at which line and column.
+pub struct Unreadable {
+    pub message: String,
+    pub at: (u64, u64),
+}
+
+/// The documents of a file.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
     if bytes.len() > MAX_FILE_BYTES {
-        return Err(("it is over 1 MiB: split it".into(), None));
+        return Err(Unreadable { message: "it is over 1 MiB: split it".into(), at: (1, 1) });
     }
     let limits = serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_EVENTS };
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, alias_limits: limits };
-    let documents = serde_saphyr::read_with_options(&mut bytes, options).collect::<Result<_, _>>();
-    documents.map_err(|error| {
-        (format!("it is not valid YAML: {error}"), error.location().map(|at| (at.line(), at.column())))
+    serde_saphyr::read_with_options(&mut { bytes }, options).collect::<Result<_, _>>().map_err(|error| {
+        // It looks like a space, so the parser's own words would puzzle.
+        let hint = if String::from_utf8_lossy(bytes).contains('\u{a0}') {
+            "; it has no-break spaces: retype them"
+        } else {
+            ""
+        };
+        let at = error.location().map_or((1, 1), |at| (at.line(), at.column()));
+        Unreadable { message: format!("it is not valid YAML: {error}{hint}"), at }
     })
 }
 
 impl Documents {
     /// Adds the objects of one file. Other kinds of object are passed over.
     pub fn read(&mut self, bytes: &[u8]) -> Result<(), String> {
-        for document in parse::<Value>(bytes).map_err(|(message, _)| message)? {
+        for document in parse::<Value>(bytes).map_err(|unreadable| unreadable.message)? {
             for (_, written) in objects(&document) {
                 let title = format!("{} {}", text(written, "/kind"), text(written, "/metadata/name"));
                 let added = Object::read(written).and_then(|object| object.map_or(Ok(()), |object| self.add(object)));

@@ -296,6 +296,7 @@ fn a_file_that_cannot_be_used_says_why() {
         ("a: 1\n\tb: 2".into(), "found a tab at line 1"),
         (HTTP_TEMPLATE.replace("      critical:", "      min:"), "duplicate"),
         (HTTP_TEMPLATE.replace("haldane.dev/v1", "haldane.dev/v2"), "apiVersion: write haldane.dev/v1"),
+        (HTTP_TEMPLATE.replace("kind: ", "kind:\u{a0}"), "no-break spaces"),
         (String::new(), "found no Canary"),
     ];
     for (text, want) in cases {

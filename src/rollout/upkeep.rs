@@ -89,7 +89,7 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
         true => handed_back && seen.revisions.is_empty(),
         false => number.saturating_add(HISTORY) <= status.last_revision && number != stable.revision,
     };
-    let runs = seen.runs.iter().filter(|_| !handing_back);
+    let runs = seen.runs.iter().filter(|_| !seen.deleting);
     writes.extend(seen.archive.keys().chain(runs).copied().find(is_old).map(|revision| Write::Forget { revision }));
     turn.step.writes.extend(writes);
 }

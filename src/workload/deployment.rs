@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::replica_set::ReplicaSet;
-use super::{count, labels, list, pods, template, text};
+use super::{count, labels, list, number, pods, template, text};
 use crate::api::Span;
 use crate::api::names::{BUDGET_ANNOTATION, CANARY_LABEL, MANAGER, REVISION_LABEL};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
@@ -142,7 +142,7 @@ fn strategy(written: &Value) -> Strategy {
     let amount = |field: &str| {
         let value = &written["rollingUpdate"][field];
         let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.trim().parse().ok());
-        if value.is_u64() { Amount::Pods(count(value, "")) } else { Amount::Percent(percent.unwrap_or(25)) }
+        number(value).map_or(Amount::Percent(percent.unwrap_or(25)), Amount::Pods)
     };
     if written["type"] == "Recreate" {
         Strategy::Recreate

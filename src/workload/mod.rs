@@ -13,8 +13,13 @@ fn text(object: &Value, pointer: &str) -> Option<String> {
     object.pointer(pointer)?.as_str().map(String::from)
 }
 
+/// A file that `simulate` is given may have quotes around it.
+fn number(value: &Value) -> Option<u32> {
+    value.as_u64().or_else(|| value.as_str()?.trim().parse().ok()).map(|count| count.try_into().unwrap_or(u32::MAX))
+}
+
 fn count(object: &Value, pointer: &str) -> u32 {
-    object.pointer(pointer).and_then(Value::as_u64).map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
+    object.pointer(pointer).and_then(number).unwrap_or(0)
 }
 
 fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {

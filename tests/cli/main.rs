@@ -38,7 +38,13 @@ fn simulate_tells_the_demos_story() {
     assert_eq!(story, haldane("simulate", "").ok());
     haldane("simulate examples/demo/web.yaml examples/demo/canary.yaml --rate 200 --scenario good", "")
         .says(0, "never over 10");
-    haldane("simulate - --scenario errors", GAUGE).says(1, "queue is 16, above 10");
+    haldane("simulate - --scenario errors", GAUGE)
+        .says(1, "queue is 16, above 10")
+        .says(1, "no apps/v1 Deployment named web");
+    let quoted = include_str!("../../examples/simulate.yaml")
+        .replace("replicas: 20", "replicas: '20'")
+        .replace("maxSurge: 2", "maxSurge: '2'");
+    assert_eq!(haldane("simulate -", &quoted).ok(), story);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::{Analysis, CanarySpec, Gate, Metric, Scalar, TemplateSpec, names};
-use crate::plan::documents::{self, Fault, NamedTemplate, Object};
+use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach};
 use places::Places;
 
@@ -58,8 +58,8 @@ pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
         let mut report = |(line, column), rule, message| {
             findings.push(Finding { file: path.display().to_string(), line, column, rule, message })
         };
-        let documents = documents.unwrap_or_else(|(message, at)| {
-            report(at.unwrap_or((1, 1)), Rule::Yaml, message);
+        let documents = documents.unwrap_or_else(|Unreadable { message, at }| {
+            report(at, Rule::Yaml, message);
             Vec::new()
         });
         let places = std::cell::LazyCell::new(|| documents::parse::<Places>(bytes).unwrap_or_default());

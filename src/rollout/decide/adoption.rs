@@ -30,7 +30,7 @@ pub fn recover(turn: &mut Turn, target: &Target) {
     {
         super::forget_target(&mut turn.step.status);
     }
-    if turn.status().stable.is_none() && !(seen.deleting && !seen.has_finalizer) {
+    if turn.status().stable.is_none() && (seen.has_finalizer || !seen.deleting) {
         rebuild(turn, target);
     }
 }

@@ -38,10 +38,10 @@ pub fn follow(turn: &mut Turn, target: &Target, valid: bool) {
     renumber_stable(turn);
     let (seen, status) = (turn.seen, &mut turn.step.status);
     if seen.deleting {
-        return match status.activity {
-            Activity::Releasing => roll_back(turn, Reason::CanaryDeleted, "the Canary is being deleted".into()),
-            _ => (),
-        };
+        if status.activity == Activity::Releasing {
+            roll_back(turn, Reason::CanaryDeleted, "the Canary is being deleted".into());
+        }
+        return;
     }
     if status.rejected_hash.as_ref() != Some(&target.hash) {
         status.rejected_hash = None;
