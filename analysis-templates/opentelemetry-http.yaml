@@ -20,7 +20,8 @@ spec:
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
           http_route!~"{{ args.probePaths }}"}
-        errors: 'http_response_status_code=~"5.."'
+        # A request that fails before any response has no status code, and is an error too.
+        errors: 'http_response_status_code!~"[1-4].."'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99

@@ -2,7 +2,7 @@
 
 use super::Stage;
 use super::quantity::show_exact;
-use crate::api::{Gate, MetricStatus, Plan, Reason, Time, Verdict};
+use crate::api::{DEFAULT_HOLD_LIMIT, Gate, MetricStatus, Plan, Reason, Span, Time, Verdict};
 
 /// A gate that is still shut after this many verdicts is not going to open.
 const VERDICT_LIMIT: u32 = 40;
@@ -12,10 +12,11 @@ const NO_TRAFFIC_HINT: &str = "Look for a wrong metric or label name, a scrape s
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assessment {
     Failed(Reason, String),
-    /// `beats_stable`: the canary measures better than a breaching stable.
+    /// `beats_stable`: the canary measures better than a breaching stable. `enforced`: the gate is a policy's.
     AtLimit {
         message: String,
         beats_stable: bool,
+        enforced: bool,
     },
     /// Something is wrong, but not yet wrong enough.
     Held(Reason, String),
@@ -35,12 +36,15 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         let readings: Vec<&str> = metrics().filter_map(|(_, state)| state.message.split(';').next()).collect();
         return Assessment::Open(readings.join(", "));
     };
-    if let Some(message) = shut().filter(|_| stage.blocking).find_map(|(gate, state)| limit(plan, gate, state)) {
-        return Assessment::AtLimit { message, beats_stable: metrics().any(|(_, state)| state.beats_stable) };
+    let at_limit = shut()
+        .filter(|(gate, _)| stage.runs_clock(gate))
+        .filter_map(|(gate, state)| Some((limit(plan, gate, state)?, gate.policy.is_some())));
+    if let Some((message, enforced)) = at_limit.min_by_key(|(_, enforced)| !enforced) {
+        return Assessment::AtLimit { message, enforced, beats_stable: metrics().any(|(_, state)| state.beats_stable) };
     }
     let held = |reason, spent, hint: &str| {
-        let left = (plan.hold_limit - spent).rounded();
-        let clock = if stage.blocking { format!("; hold limit in {left}") } else { String::new() };
+        let left = (hold_limit(plan, gate) - spent).rounded();
+        let clock = if stage.runs_clock(gate) { format!("; hold limit in {left}") } else { String::new() };
         Assessment::Held(reason, format!("{}{clock}{hint}", state.message))
     };
     match (state.verdict, stage.warm_at(gate)) {
@@ -89,8 +93,13 @@ fn breach(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
     }
 }
 
+/// A Canary may shorten a policy's, and never lengthen it.
+fn hold_limit(plan: &Plan, gate: &Gate) -> Span {
+    if gate.policy.is_some() { plan.hold_limit.min(DEFAULT_HOLD_LIMIT) } else { plan.hold_limit }
+}
+
 fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
-    let (limit, reading) = (plan.hold_limit, format!("{}{}", state.message, enforcer(gate)));
+    let (limit, reading) = (hold_limit(plan, gate), format!("{}{}", state.message, enforcer(gate)));
     if state.quiet >= limit {
         Some(format!("no evidence for {limit}: {reading}{}", hint(state)))
     } else if state.excused && state.outage >= limit {

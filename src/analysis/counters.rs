@@ -20,9 +20,15 @@ pub struct Stage {
     pub warm_from: Option<Time>,
     /// Nothing but the metrics holds the release back, so the hold limit runs.
     pub blocking: bool,
+    /// The same for a policy's gates, whose clock no setting of the Canary stops.
+    pub policed: bool,
 }
 
 impl Stage {
+    pub(super) fn runs_clock(&self, gate: &Gate) -> bool {
+        self.blocking || (self.policed && gate.policy.is_some())
+    }
+
     pub fn warm_at(&self, gate: &Gate) -> Option<Time> {
         self.warm_from.filter(|_| gate.warm_up > Span::ZERO).map(|from| from + gate.warm_up)
     }
@@ -97,7 +103,7 @@ pub fn record(
     {
         return None;
     }
-    let held = if stage.blocking { since_last.min(gate.interval * 2 + SLOW_QUERY) } else { Span::ZERO };
+    let held = if stage.runs_clock(gate) { since_last.min(gate.interval * 2 + SLOW_QUERY) } else { Span::ZERO };
     let warming = stage.is_warming(gate, state);
     let judgement = judge(gate, reading, state.last_stable);
     remember(state, &judgement, taken);
@@ -114,7 +120,7 @@ pub fn record(
                 state.message += "; warming up, so it does not count";
             } else {
                 count_verdict(gate, state, stage, held);
-                state.verdicts += u32::from(stage.blocking && !is_open(gate, state, now));
+                state.verdicts += u32::from(stage.runs_clock(gate) && !is_open(gate, state, now));
             }
             state.quiet = Span::ZERO;
             new_window(state, window.end);

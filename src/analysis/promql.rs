@@ -31,7 +31,12 @@ pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fa
         return Err(("errors", format!("`{label}` is compared with an empty string: {cure}")));
     }
     // Without this, an app that says `status` for `code` would have a total and never an error.
-    let labelled: Vec<String> = errors.iter().map(|matcher| format!("{}!=\"\"", matcher.label)).collect();
+    // `!~` needs no such help: it takes a request with no such label for an error.
+    let labelled: Vec<String> = errors
+        .iter()
+        .filter(|matcher| matcher.operator != "!~")
+        .map(|matcher| format!("{}!=\"\"", matcher.label))
+        .collect();
     let failed: Vec<String> = errors.iter().map(Matcher::text).chain(labelled.clone()).collect();
     let sum = |extra: &[String]| format!("sum({})", growth(&selector.with("", extra), window));
     Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), ..Queries::default() })

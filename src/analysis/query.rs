@@ -141,10 +141,11 @@ impl Request {
         self.queries(&self.subject.canary, if self.is_probe { "stable" } else { "canary" })
     }
 
-    /// None if stable would be asked the very same thing, which would excuse every breach.
+    /// None if stable would be asked for the very same value, which would excuse every breach.
     pub fn stable_queries(&self) -> Option<Result<Queries, Fault>> {
         let stable = self.queries(self.subject.stable.as_ref()?, "stable");
-        (stable != self.canary_queries()).then_some(stable)
+        let is_same = matches!((&stable, self.canary_queries()), (Ok(stable), Ok(canary)) if stable.value == canary.value && stable.call == canary.call);
+        (!is_same).then_some(stable)
     }
 
     /// One of the gate's texts, for the canary.

@@ -75,6 +75,15 @@ pub fn variables(template: &str) -> Vec<String> {
     names.into_inner()
 }
 
+/// The characters that stand outside quotes.
+pub fn unquoted(text: &str) -> impl Iterator<Item = char> {
+    let mut place = Place::Code;
+    text.chars().filter(move |&c| {
+        place = place.after(c);
+        !matches!(place, Place::Quoted(_) | Place::Escaped(_))
+    })
+}
+
 fn is_word(value: &str) -> bool {
     !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c))
 }

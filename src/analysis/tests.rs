@@ -57,7 +57,7 @@ struct Bench {
 
 impl Bench {
     fn new(gate: Gate) -> Self {
-        let stage = Stage { phase: 1, at_split: true, warm_from: Some(Time(0)), blocking: true };
+        let stage = Stage { phase: 1, at_split: true, warm_from: Some(Time(0)), blocking: true, policed: true };
         Self {
             state: start(&gate, Time(0)),
             plan: Plan { gates: vec![gate], hold_limit: MINUTE * 30, ..Plan::default() },

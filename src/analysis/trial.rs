@@ -13,7 +13,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(plan: &'a Plan, now: Time) -> Self {
-        let stage = Stage { phase: 1, at_split: true, warm_from: Some(now), blocking: true };
+        let stage = Stage { phase: 1, at_split: true, warm_from: Some(now), blocking: true, policed: true };
         Self {
             plan,
             stage,

@@ -6,6 +6,8 @@ use serde_with::skip_serializing_none;
 
 use super::{Datadog, OnHoldLimit, Prometheus, Source, Span, Web};
 
+pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Plan {

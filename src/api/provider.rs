@@ -100,6 +100,24 @@ pub enum Aggregator {
     Area,
 }
 
+impl Aggregator {
+    /// How a window's points become the one number that the query asks for.
+    pub fn suited_to(query: &str) -> Self {
+        let space = query.split(':').next().unwrap_or_default().rsplit(['(', ' ']).next().unwrap_or_default();
+        match space {
+            _ if space.strip_prefix('p').is_some_and(|percentile| percentile.parse::<f64>().is_ok()) => {
+                Self::Percentile
+            }
+            _ if query.contains(".as_rate()") => Self::Avg,
+            _ if query.contains(".as_count()") => Self::Sum,
+            "count" => Self::Sum,
+            "max" => Self::Max,
+            "min" => Self::Min,
+            _ => Self::Avg,
+        }
+    }
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -9,7 +9,7 @@ use super::providers::Providers;
 use super::{Connection, Error, Exit, connection};
 use crate::controller::ClusterSecrets;
 use crate::plan::{Reach, parse_address};
-use crate::runner::Runner;
+use crate::runner::{Access, Runner};
 use crate::telemetry::{self, Telemetry};
 
 #[derive(clap::Args)]
@@ -38,6 +38,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let own_namespace = args.credentials_namespace.unwrap_or(client.default_namespace().into());
     let access =
         args.providers.access(Box::new(ClusterSecrets::new(client.clone(), telemetry.clone(), own_namespace)))?;
+    let access = Access { is_shared: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(), ..access };
     let runner =
         Runner::new(Reach::Listed { default: args.providers.prometheus_url, allowed: args.allow_address }, access);
     if let Some(address) = args.listen {

@@ -1,6 +1,6 @@
 //! Reads the files that a command is given.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
@@ -48,15 +48,21 @@ pub fn gather(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
                 .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
             if is_data && entry.path().is_file() {
                 // A folder also holds Helm templates and much else that is not YAML, and not ours to judge.
-                files.extend(Some(load(entry.path())?).filter(|(_, bytes)| may_be_ours(bytes)));
+                files.extend(
+                    Some(load(entry.path())?)
+                        .filter(|(path, bytes)| parse::<serde_json::Value>(bytes).is_ok() || mentions_us(path)),
+                );
             }
         }
     }
     Ok(files)
 }
 
-fn may_be_ours(bytes: &[u8]) -> bool {
-    parse::<serde_json::Value>(bytes).is_ok() || String::from_utf8_lossy(bytes).contains("haldane.dev/v")
+/// Looks through the whole file, however large, and past the zeros of UTF-16.
+fn mentions_us(path: &Path) -> bool {
+    let lines =
+        std::fs::File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n')).map_while(Result::ok);
+    lines.map(|line| String::from_utf8_lossy(&line).replace('\0', "")).any(|line| line.contains("haldane.dev/v"))
 }
 
 /// A plan's problem, worded for someone who has files and no cluster.

@@ -45,6 +45,7 @@ impl Providers {
         let keys = variable("DD_API_KEY").zip(variable("DD_APP_KEY"));
         Ok(Access {
             secrets,
+            is_shared: false,
             default_credentials: self.prometheus_credentials.clone(),
             default_headers: self.prometheus_header.clone(),
             datadog_site: variable("DD_SITE"),

@@ -60,10 +60,11 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
     let run = caches.runs.get(&key.sibling(&names::run(&key.name, canary.status.last_revision)));
     let commands =
         run.filter(|run| run.owner.as_ref().is_none_or(|owner| *owner == canary.uid)).map(|run| run.commands.clone());
-    let stable = revisions
-        .iter()
-        .find(|revision| canary.status.stable.as_ref().is_some_and(|stable| stable.revision == revision.number));
-    let plan = build_plan(caches, key, canary, target, stable.map(|stable| &stable.labels), reach).map(Arc::new);
+    let stable =
+        canary.status.stable.as_ref().and_then(|stable| {
+            caches.deployments.get(&key.sibling(&names::workload(&target_key.name, stable.revision)))
+        });
+    let plan = build_plan(caches, key, canary, target, stable.map(|stable| &stable.pod_labels), reach).map(Arc::new);
     let seen = Observed {
         name: key.name.clone(),
         namespace: key.namespace.clone(),

@@ -16,8 +16,8 @@ pub use reach::{Reach, datadog_site, parse_address};
 pub use source::example_subject;
 
 use crate::api::{
-    Analysis, CanarySpec, Gate, MAX_ARGS, MAX_METRICS, MAX_PHASES, MAX_TEMPLATES, Phase, PhaseSpec, Plan, Reason,
-    Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
+    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, MAX_ARGS, MAX_METRICS, MAX_PHASES, MAX_TEMPLATES, Phase, PhaseSpec,
+    Plan, Reason, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
 };
 use fields::Fields;
 use gate::Pace;
@@ -92,7 +92,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         phases,
         digest: names::digest(queries.as_bytes()),
         gates,
-        hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(Span::secs(30 * 60)),
+        hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     })

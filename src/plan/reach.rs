@@ -51,10 +51,12 @@ impl Reach {
         if url.query().is_some() || url.fragment().is_some() {
             return Err("it has a ? or a #: keep to scheme, host, port and path".into());
         }
-        if default.as_ref().is_none_or(|default| default.origin() != url.origin()) {
-            self.permit(url.as_str())?;
+        // Naming the default must not be a way around its headers, nor to other paths of its host.
+        let place = |url: &Url| (url.origin(), url.path().trim_end_matches('/').to_owned());
+        match default.as_ref().filter(|default| place(default) == place(&url)) {
+            Some(default) => Ok((default.clone(), true)),
+            None => Ok((self.permit(url.as_str())?, false)),
         }
-        Ok((url, false))
     }
 
     pub fn datadog(&self, site: &str) -> Result<Url, String> {

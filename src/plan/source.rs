@@ -214,11 +214,7 @@ fn check_path(path: &str) -> Result<(), String> {
         || path.matches("..").count() > 1
         || path.matches('$').count() > 1
         || path.matches(['[', '(']).count() > MAX_PATH_BRACKETS;
-    let has_union = path
-        .split('[')
-        .skip(1)
-        .any(|selector| selector.split(['?', ']']).next().is_some_and(|plain| plain.contains(',')));
-    if is_heavy || has_union {
+    if is_heavy || has_union(path) {
         return Err(format!(
             "it is too complex: keep to one $, one .., {MAX_PATH_BRACKETS} brackets and no lists of selectors"
         ));
@@ -226,4 +222,17 @@ fn check_path(path: &str) -> Result<(), String> {
     jsonpath_rust::parser::parse_json_path(path)
         .map(drop)
         .map_err(|_| "it is not a JSONPath: write one such as $.data.errors".into())
+}
+
+/// Whether a comma lists selectors, each of which multiplies the matches. A function's arguments do not.
+fn has_union(path: &str) -> bool {
+    let mut open = Vec::new();
+    render::unquoted(path).any(|c| {
+        match c {
+            '[' | '(' => open.push(c),
+            ']' | ')' => _ = open.pop(),
+            _ => {}
+        }
+        c == ',' && open.last() != Some(&'(')
+    })
 }

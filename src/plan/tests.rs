@@ -160,6 +160,7 @@ fn a_bad_metric_names_the_field_and_the_cure() {
             "address: the controller may not call http://other:9090: remove it, or start the controller with --allow-address",
         ),
         (at("http://thanos.example"), "may not call"),
+        (at("http://prometheus:9090/select/7/prometheus"), "may not call"),
         (at("https://thanos.example:8443"), "may not call"),
         (at("https://me:hunter2@thanos.example"), "remove the user and password"),
         (at("file:///etc/passwd"), "not an HTTP URL"),
@@ -168,7 +169,7 @@ fn a_bad_metric_names_the_field_and_the_cure() {
         let error = metric(&fields).unwrap_err();
         assert!(error.contains(want) && !error.contains("hunter2"), "{error}");
     }
-    assert!(metric(&at("https://thanos.example:443/prefix")).is_ok());
+    assert!(metric(&at("https://thanos.example:443/prefix")).and(metric(&at("http://prometheus:9090/"))).is_ok());
 }
 
 #[test]
@@ -199,12 +200,18 @@ fn other_providers_name_the_field_and_the_cure() {
         (web("query: '{.a}'"), "web.query: it is not a JSONPath"),
         (web("query: '$..*..*'"), "web.query: it is too complex"),
         (web("query: '$[*,*][*,*]'"), "web.query: it is too complex"),
+        (web("query: '$[?@.a == \"]\",*]'"), "web.query: it is too complex"),
         (web("query: $.a, body: '{\"a\": {{ side }}}'"), "web.body: it is not JSON"),
     ];
     for (fields, want) in cases {
         let error = metric(&fields).unwrap_err();
         assert!(error.contains(want), "{error}");
     }
+}
+
+#[test]
+fn a_comma_in_a_paths_text_or_function_is_no_list() {
+    metric(r#"web: {url: 'https://thanos.example', query: '$[?match(@.name, "a,b")].n'}, max: 1"#).unwrap();
 }
 
 #[test]

@@ -62,22 +62,6 @@ impl Datadog {
     }
 }
 
-/// How a window's points become the one number that the query asks for.
-fn aggregator(query: &str) -> Aggregator {
-    let space = query.split(':').next().unwrap_or_default().rsplit(['(', ' ']).next().unwrap_or_default();
-    match space {
-        _ if space.strip_prefix('p').is_some_and(|percentile| percentile.parse::<f64>().is_ok()) => {
-            Aggregator::Percentile
-        }
-        _ if query.contains(".as_rate()") => Aggregator::Avg,
-        _ if query.contains(".as_count()") => Aggregator::Sum,
-        "count" => Aggregator::Sum,
-        "max" => Aggregator::Max,
-        "min" => Aggregator::Min,
-        _ => Aggregator::Avg,
-    }
-}
-
 /// The names of each side's value and total, the canary's first.
 const NAMES: [[&str; 2]; 2] = [["a", "b"], ["c", "d"]];
 
@@ -87,7 +71,7 @@ fn body(gate: &Gate, window: Window, sides: &[Queries]) -> Value {
     let query = |name, query: &str, aggregator| json!({"data_source": "metrics", "name": name, "query": query, "aggregator": aggregator});
     let mut queries = Vec::new();
     for (Queries { value, total, .. }, [value_name, total_name]) in sides.iter().zip(NAMES) {
-        queries.push(query(value_name, value, chosen.unwrap_or_else(|| aggregator(value))));
+        queries.push(query(value_name, value, chosen.unwrap_or_else(|| Aggregator::suited_to(value))));
         queries.extend(total.as_ref().map(|total| query(total_name, total, Aggregator::Sum)));
     }
     let formulas: Vec<Value> = queries.iter().map(|query| json!({"formula": query["name"]})).collect();
@@ -136,7 +120,7 @@ mod tests {
             ("payments{p99:true}", Aggregator::Avg),
         ];
         for (query, want) in cases {
-            assert_eq!(aggregator(query), want, "{query}");
+            assert_eq!(Aggregator::suited_to(query), want, "{query}");
         }
     }
 

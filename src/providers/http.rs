@@ -25,9 +25,17 @@ const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 #[derive(Default)]
 pub struct Http {
     /// By the digest of their certificates.
-    clients: Mutex<BTreeMap<[u8; 32], Client>>,
+    clients: Mutex<BTreeMap<([u8; 32], Roots), Client>>,
     queues: Mutex<BTreeMap<String, Arc<Semaphore>>>,
     tokens: Tokens,
+}
+
+/// Whom to trust when the credentials have a CA.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Roots {
+    Private,
+    /// The system's too, since a private server's tokens often come from a public issuer.
+    Both,
 }
 
 /// How to call one server.
@@ -54,7 +62,7 @@ impl Http {
         headers: &[(&str, &str)],
         credentials: Credentials,
     ) -> Result<Session<'_>, String> {
-        let client = self.client(&credentials)?;
+        let client = self.client(&credentials, Roots::Private)?;
         let secrets = credentials.secret_texts().chain(url.password().map(String::from)).collect();
         let mut session =
             Session { client, url, headers: HeaderMap::new(), http: self, credentials: credentials.clone(), secrets };
@@ -65,9 +73,12 @@ impl Http {
             session.set_header(name, &credentials.text(key).unwrap_or_default())?;
         }
         let token = match credentials.text("token-url") {
-            Some(_) => {
-                Some(self.tokens.get(&session.client, &credentials).await.map_err(|error| session.quote(&error))?)
-            }
+            Some(_) => Some(
+                self.tokens
+                    .get(&self.client(&credentials, Roots::Both)?, &credentials)
+                    .await
+                    .map_err(|error| session.quote(&error))?,
+            ),
             None => credentials.text("token"),
         };
         let request = match (token, credentials.text("username")) {
@@ -85,15 +96,17 @@ impl Http {
     }
 
     /// Follows no redirect, which could lead to a host that was not allowed.
-    fn client(&self, credentials: &Credentials) -> Result<Client, String> {
-        let (digest, mut clients) = (credentials.digest(&TLS_KEYS), self.clients.lock());
+    fn client(&self, credentials: &Credentials, trusted: Roots) -> Result<Client, String> {
+        let (digest, mut clients) = ((credentials.digest(&TLS_KEYS), trusted), self.clients.lock());
         if let Some(client) = clients.get(&digest) {
             return Ok(client.clone());
         }
         let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
         if let Some(authority) = credentials.bytes("ca.crt") {
             let roots = Certificate::from_pem_bundle(authority).ok().filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_only(roots.ok_or("ca.crt holds no certificate: give it in PEM")?);
+            let roots = roots.ok_or("ca.crt holds no certificate: give it in PEM")?;
+            builder =
+                if trusted == Roots::Both { builder.tls_certs_merge(roots) } else { builder.tls_certs_only(roots) };
         }
         if let Some(pair) = [credentials.bytes("tls.crt"), credentials.bytes("tls.key")]
             .into_iter()

@@ -20,7 +20,10 @@ pub async fn read(session: &Session<'_>, queries: &Queries, is_share: bool) -> R
     if !answer.status.is_success() {
         return Err(refusal(answer.status));
     }
-    answers(&answer.body, queries, is_share)
+    // A filter over a large reply is work, which other Canaries must not wait for.
+    let queries = queries.clone();
+    let found = tokio::task::spawn_blocking(move || answers(&answer.body, &queries, is_share)).await;
+    found.unwrap_or_else(|_| Err("the JSONPath could not be run on the reply".into()))
 }
 
 fn answers(body: &[u8], queries: &Queries, is_share: bool) -> Reply {

@@ -42,6 +42,8 @@ pub struct Access {
     /// `DD_SITE`, and `DD_API_KEY` and `DD_APP_KEY`.
     pub datadog_site: Option<String>,
     pub datadog_keys: Option<Credentials>,
+    /// Those keys are a shared controller's, and not every namespace's to use.
+    pub is_shared: bool,
 }
 
 fn pairs(headers: &BTreeMap<String, Scalar>) -> impl Iterator<Item = (&str, &str)> {
@@ -73,17 +75,19 @@ impl Runner {
         let (url, is_default) = self.reach.prometheus(source.address.as_deref())?;
         let mut credentials = self.secret(request, &source.secret_ref).await?;
         let mut headers: Vec<_> = pairs(&source.headers).collect();
-        if is_default && credentials.is_none() {
-            // The operator's headers win, or a template could read another tenant with the operator's credentials.
+        if is_default {
+            // The operator's headers win, or a template could read another tenant.
             headers.extend(self.access.default_headers.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-            credentials = Some(
-                self.access
-                    .default_credentials
-                    .as_deref()
-                    .map(Credentials::from_folder)
-                    .transpose()?
-                    .unwrap_or_default(),
-            );
+            if credentials.is_none() {
+                credentials = Some(
+                    self.access
+                        .default_credentials
+                        .as_deref()
+                        .map(Credentials::from_folder)
+                        .transpose()?
+                        .unwrap_or_default(),
+                );
+            }
         }
         self.http.session(url, &headers, Self::needed(&source.secret_ref, credentials)?).await
     }
@@ -109,6 +113,9 @@ impl Runner {
         let url = source.site.as_deref().map_or_else(own_site, |site| self.reach.datadog(site))?;
         let keys = match self.secret(request, &source.secret_ref).await? {
             Some(keys) => keys,
+            None if self.access.is_shared && !request.gate.cluster_scoped => {
+                return Err("secretRef: in a cluster, only a cluster template may use DD_API_KEY: name a Secret".into());
+            }
             None if datadog_site(url.as_str()).is_none() && own_site().as_ref() != Ok(&url) => {
                 return Err("site: DD_API_KEY goes only to Datadog's own hosts and to DD_SITE: give a secretRef".into());
             }

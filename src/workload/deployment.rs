@@ -20,6 +20,7 @@ pub struct Deployment {
     pub deadline: Span,
     pub min_ready_seconds: u32,
     pub pods: Pods,
+    /// As the user wrote them.
     pub pod_labels: Labels,
     pub selector_keys: Vec<String>,
     pub replicas_writer: Option<String>,
@@ -35,6 +36,7 @@ pub struct Mark {
     pub number: u32,
     budget: u32,
     owner: Option<String>,
+    running_labels: Labels,
     /// Its template has changed since it was made.
     retemplated: bool,
     /// Why its ReplicaSet cannot be made.
@@ -43,6 +45,7 @@ pub struct Mark {
 
 impl Deployment {
     pub fn read(object: &Value) -> Self {
+        let template = template::of(object);
         let managers = list(object, "/metadata/managedFields");
         let writer = managers
             .iter()
@@ -52,18 +55,18 @@ impl Deployment {
             uid: text(object, "/metadata/uid").unwrap_or_default(),
             generation: count(object, "/metadata/generation").into(),
             terminating: text(object, "/metadata/deletionTimestamp").is_some(),
-            hash: template::hash(template::of(object)),
             stamp: template::stamp(object),
             paused: object["spec"]["paused"] == true,
             strategy: strategy(&object["spec"]["strategy"]),
             deadline: Span::secs(deadline.unwrap_or(600).into()),
             min_ready_seconds: count(object, "/spec/minReadySeconds"),
             pods: pods(object),
-            pod_labels: labels(object, "/spec/template/metadata/labels"),
+            pod_labels: labels(&template, "/metadata/labels"),
             selector_keys: selector_keys(&object["spec"]["selector"]),
             replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
             our_fields: managers.iter().position(|entry| entry["manager"] == MANAGER),
             mark: mark(object).map(Box::new),
+            hash: template::hash(template),
         }
     }
 
@@ -100,7 +103,7 @@ impl Deployment {
         Some(Revision {
             number: mark.number,
             hash: self.hash.clone(),
-            labels: self.pod_labels.clone(),
+            labels: mark.running_labels.clone(),
             stamp: self.stamp.clone(),
             restarting_from: oldest.filter(|_| restarting).map(|set| set.stamp.clone()),
             budget: mark.budget,
@@ -126,6 +129,7 @@ fn mark(object: &Value) -> Option<Mark> {
         number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
         budget: metadata["annotations"][BUDGET_ANNOTATION].as_str().and_then(|budget| budget.parse().ok()).unwrap_or(0),
         owner: text(metadata, "/ownerReferences/0/uid"),
+        running_labels: labels(object, "/spec/template/metadata/labels"),
         retemplated: metadata["annotations"]["deployment.kubernetes.io/revision"]
             .as_str()
             .is_some_and(|count| count != "1"),

@@ -1,8 +1,8 @@
 //! Thresholds as code: `lint`, `test` and `schema`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{folder, repository, run};
+use crate::support::{folder, repository, run, template};
 use crate::{GAUGE, command, haldane};
 
 const FAULTY: &str = r#"apiVersion: v1
@@ -93,6 +93,45 @@ fn lint_places_each_kind_of_fault_however_the_file_was_saved() {
 }
 
 #[test]
+fn lint_is_neither_fooled_nor_too_quick() {
+    let scoped =
+        |name: &str, more: &str| format!("sum(increase({name}{{pod=~\"{{{{ pods }}}}\"{more}}}[{{{{ window }}}}]))");
+    let share = |bad: String, total: String| json!({"prometheus": {"bad": bad, "total": total}, "min": "99%"});
+    let cases = [
+        (share(scoped("m", ",code=~'5..'"), scoped("m", ",code!='404'")), 1, "total-labels"),
+        (share(scoped("m", ",code=~'5..'"), scoped("m", ",code=~'.+'")), 0, "0 found"),
+        (
+            share(scoped("errors", ""), "sum(increase(m[{{ window }}]))".into()),
+            1,
+            "same-query: spec.metrics[0].prometheus.total",
+        ),
+        (
+            share("sum(increase(errors[{{ window }}]))".into(), scoped("m", "")),
+            1,
+            "same-query: spec.metrics[0].prometheus.bad",
+        ),
+        (
+            json!({"prometheus": {"query": scoped("m", "") + " + m offset 1e300"}, "max": 1}),
+            1,
+            "a duration is out of range",
+        ),
+        (
+            json!({"prometheus": {"query": format!("round({}, {{{{ args.a }}}})", scoped("m", ""))}, "max": 1}),
+            0,
+            "0 found",
+        ),
+        (json!({"prometheus": {"query": scoped("m", "")}, "max": 1, "interval": "{{ args.a }}s"}), 0, "0 found"),
+        (json!({"datadog": {"query": "default_zero(p99:m{a:{{ side }}})"}, "max": 1}), 1, "quantile-total"),
+    ];
+    for (metric, code, words) in cases {
+        let found =
+            haldane("lint -", &template(metric).replace("\"metrics\"", "\"args\":[{\"name\":\"a\"}],\"metrics\""))
+                .says(code, words);
+        assert_eq!(found.err, "");
+    }
+}
+
+#[test]
 fn lint_passes_over_what_is_not_ours_in_a_folder_but_not_a_broken_file_of_ours() {
     let canary = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}\nspec:\n  targetRef: {name: web}\n  analysis: {templates: [{name: gauge, args: {nope: 1}}]}";
     let files = [
@@ -105,6 +144,8 @@ fn lint_passes_over_what_is_not_ours_in_a_folder_but_not_a_broken_file_of_ours()
     let more = [("b/canary.yaml", canary), ("c.yaml", "apiVersion: haldane.dev/v1\nkind: [Canary\n")];
     let found = run(command("lint .").current_dir(folder(&[&files[..], &more].concat()).path()), "");
     found.says(1, "./b/canary.yaml:6:47: invalid: spec.analysis.templates[0].args.nope").says(1, "./c.yaml:2:7: yaml");
+    let large = format!("{}\n{GAUGE}", "# padding\n".repeat(200_000));
+    run(command("lint .").current_dir(folder(&[("large.yaml", &large)]).path()), "").says(1, "over 1 MiB");
     haldane("lint src", "").says(2, "found no object");
 }
 

@@ -68,7 +68,7 @@ fn a_policy_joins_the_canaries_that_it_selects_and_an_advisory_metric_only_tells
 
     let tier = |tier: Value| json!({"spec": {"template": {"metadata": {"labels": {"tier": tier}}}}});
     let advisory = merged(constant("vector(0)"), json!({"name": "trial", "advisory": true, "breachLimit": 1}));
-    let lax = json!({"analysis": {"breachLimit": 99, "warmUp": "1s", "metrics": [passing(), advisory]}});
+    let lax = json!({"revisionLabel": "tier", "analysis": {"breachLimit": 99, "warmUp": "1s", "metrics": [passing(), advisory]}});
     lab.adopt(web(1, tier("edge".into())), canary(passing(), lax));
     lab.deploy("VERSION=2");
     lab.wait().says(0, "web-v2 runs");

@@ -36,7 +36,7 @@ const SOURCES: [(&str, &str, &str, &str, f64, &str, &str); 8] = [
     (
         "http_server_request_duration_seconds_count",
         r#"http_response_status_code="200""#,
-        r#"http_response_status_code="500",error_type="500""#,
+        r#"error_type="TimeoutError""#,
         "http_server_request_duration_seconds",
         1.0,
         r#"namespace="NS",pod="POD",http_route="/cart""#,

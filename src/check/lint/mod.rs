@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::{Analysis, CanarySpec, Gate, Metric, Scalar, TemplateSpec, names};
+use crate::api::{Analysis, CanarySpec, Gate, Metric, Plan, Scalar, TemplateSpec, names};
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach};
 use places::Places;
@@ -127,7 +127,15 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
                 .as_str()
                 .is_some_and(|text| args.keys().any(|name| text.contains(&format!("args.{name}"))))
         };
-        match plan::of_template(&alone, args.clone(), &Analysis::default(), &Reach::offline()) {
+        let plan_with = |args| plan::of_template(&alone, args, &Analysis::default(), &Reach::offline());
+        let is_sound = |plan: &Plan| plan.gates.iter().flat_map(queries::faults).all(|(rule, ..)| rule != Rule::Promql);
+        // An argument that was taken for a name or a duration may be a number.
+        let as_number = |name: &String| {
+            plan_with(args.clone().into_iter().chain([(name.clone(), "1".into())]).collect()).ok().filter(is_sound)
+        };
+        let first = plan_with(args.clone());
+        match if first.as_ref().is_ok_and(is_sound) { first } else { args.keys().find_map(as_number).map_or(first, Ok) }
+        {
             Ok(plan) => flaws.extend(plan.gates.iter().flat_map(|gate| query_flaws(gate, &at))),
             Err(problem) => {
                 let field = problem.field.split_once("spec.metrics[0]").map(|(_, field)| field);

@@ -9,7 +9,7 @@ use promql_parser::util::{ExprVisitor, walk_expr};
 
 use super::Rule;
 use crate::analysis::{self, Queries};
-use crate::api::{Gate, MetricStatus, Source, Time};
+use crate::api::{Aggregator, Gate, MetricStatus, Source, Time};
 use crate::plan::example_subject;
 
 /// No one writes this range by hand, so in a rendered query it can only be `{{ window }}`.
@@ -22,7 +22,7 @@ pub type Fault = (Rule, &'static str, String);
 
 #[derive(Default)]
 struct Facts {
-    /// Each metric's name with each label that it is filtered on, and with "".
+    /// Each metric's name with each label that it requires, and with "".
     filters: BTreeSet<(String, String)>,
     fixed_range: Option<Duration>,
     has_quantile: bool,
@@ -45,10 +45,13 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
         _ => "query",
     };
     let mut faults = Vec::new();
-    if request.stable_queries().is_none() {
-        let cure = "it asks the same of canary and stable, so stable's traffic hides a bad canary: use {{ pods }}, {{ workload }} or {{ labels.KEY }}";
-        faults.push((Rule::SameQuery, field, cure.into()));
-    }
+    let blind_field = match request.stable_queries() {
+        None => Some(field),
+        Some(Ok(stable)) if total.is_some() && stable.total == total && gate.web.is_none() => Some("total"),
+        Some(_) => None,
+    };
+    let cure = "it asks the same of canary and stable, so stable's traffic hides a bad canary: use {{ pods }}, {{ workload }} or {{ labels.KEY }}";
+    faults.extend(blind_field.map(|field| (Rule::SameQuery, field, cure.into())));
     let read = |query: &str| match source {
         Source::Prometheus(_) => promql(query),
         Source::Datadog(_) => Ok(datadog(query)),
@@ -104,14 +107,25 @@ fn promql(query: &str) -> Result<Facts, String> {
     if query.matches(['(', '+', '-', '*', '/', '^', '%', '<', '>']).count() > MAX_OPERATORS {
         return Err("it is too complex to check: use recording rules".into());
     }
+    // The parser panics on a number that is too large for a duration, as in `m[1e30]`.
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let parsed = std::panic::catch_unwind(|| promql_parser::parser::parse(query));
+    std::panic::set_hook(hook);
     let mut facts = Facts::default();
-    let Ok(_) = walk_expr(&mut facts, &promql_parser::parser::parse(query)?);
+    let Ok(_) = walk_expr(&mut facts, &parsed.map_err(|_| "a duration is out of range")??);
     Ok(facts)
 }
 
 impl Facts {
     fn select(&mut self, selector: &VectorSelector) {
-        let labels = selector.matchers.matchers.iter().map(|matcher| matcher.name.clone()).chain([String::new()]);
+        let labels = selector
+            .matchers
+            .matchers
+            .iter()
+            .filter(|matcher| !matcher.is_match(""))
+            .map(|matcher| matcher.name.clone())
+            .chain([String::new()]);
         self.filters.extend(labels.map(|label| (selector.name.clone().unwrap_or_default(), label)));
     }
 
@@ -144,16 +158,17 @@ impl ExprVisitor for Facts {
 /// Reads `p99:name{tag:value,!other:value}`.
 fn datadog(query: &str) -> Facts {
     let (head, scope) = query.split_once('{').unwrap_or((query, ""));
-    let (space, name) = head.split_once(':').unwrap_or(("", head));
+    let name = head.rsplit(':').next().unwrap_or_default();
     let tags = scope
         .split('}')
         .next()
         .unwrap_or_default()
         .split([',', ' ', '('])
-        .filter_map(|tag| Some(tag.split_once(':')?.0.trim_start_matches(['!', '-'])));
+        .filter_map(|tag| Some(tag.split_once(':')?.0))
+        .filter(|tag| !tag.starts_with(['!', '-']));
     Facts {
         filters: tags.chain([""]).map(|tag| (name.into(), tag.into())).collect(),
-        has_quantile: space.strip_prefix('p').is_some_and(|percentile| percentile.parse::<f64>().is_ok()),
+        has_quantile: Aggregator::suited_to(query) == Aggregator::Percentile,
         fixed_range: None,
     }
 }

@@ -133,6 +133,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
         at_split: release.phase.split_at.is_some(),
         warm_from: release.warm_from,
         blocking: served_its_time && !awaits_person && trial.valid && release.phase.blocked_since.is_none(),
+        policed: release.phase.split_at.is_some() && !awaits_person,
     };
     let Some(revision) = turn.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
     let workload = seen.workload(revision);
@@ -146,7 +147,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
         {
             // A reading that was taken before the split earns no pass.
             let stage =
-                Stage { at_split: stage.at_split && !just_split, blocking: stage.blocking && !just_split, ..stage };
+                if just_split { Stage { at_split: false, blocking: false, policed: false, ..stage } } else { stage };
             turn.step
                 .readings
                 .extend(analysis::record(gate, state, reading, &stage, now).map(|record| (revision, record)));
@@ -199,6 +200,9 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
             Reason::Paused,
             format!("paused; metrics still guard it. Run `haldane resume {name}`"),
         ),
+        (_, Assessment::AtLimit { message, enforced: true, beats_stable: false }) => {
+            return Ruling::RollBack(Reason::HoldLimit, message);
+        }
         _ if trial.look_alike.is_some() => {
             let cure = format!(
                 "Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`, or run `haldane promote {name}`"
@@ -210,7 +214,7 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
             );
         }
         _ if trial.excluded_by.is_some() => return hold_for_service(turn, trial),
-        (_, Assessment::AtLimit { message, beats_stable }) => return at_limit(turn, trial, message, beats_stable),
+        (_, Assessment::AtLimit { message, beats_stable, .. }) => return at_limit(turn, trial, message, beats_stable),
         (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
         (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
         (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),

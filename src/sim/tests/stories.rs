@@ -481,3 +481,19 @@ fn a_provider_that_lags_and_counts_in_buckets_gives_the_same_outcomes() {
         assert_eq!(stage.pods(), [(survivor, 10)], "{behaviour:?}");
     }
 }
+
+#[test]
+fn no_patience_of_a_canary_keeps_a_version_that_a_policy_cannot_see() {
+    let patient = json!({"phases": [{"percent": 100, "minDuration": "20d"}], "analysis": {"holdLimit": "20d", "onHoldLimit": "Wait"}});
+    let mut stage = Stage::releasing(Behaviour::Silent, patient.clone());
+    let mut plan = (*plan_with(patient)).clone();
+    plan.gates[1].policy = Some("floor".into());
+    stage.world.plan = Ok(plan.into());
+    stage.pass(HOUR);
+    assert_eq!((stage.status().reason, stage.pods()), (Some(Reason::HoldLimit), vec![(1, 10)]));
+    assert!(
+        stage.status().message.contains("(enforced by the ClusterAnalysisTemplate floor)"),
+        "{}",
+        stage.status().message
+    );
+}
