@@ -54,7 +54,7 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         (Some(Verdict::Breach), _) if state.excused => held(Reason::SharedOutage, state.outage, ""),
         (Some(Verdict::Breach), _) if state.breaches > 0 => Assessment::Held(Reason::Breach, state.message.clone()),
         (Some(Verdict::Error), _) => held(Reason::QueryFailed, state.quiet, ""),
-        (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(state)),
+        (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(gate, state)),
         (Some(_), _) if state.read_at > Some(state.window_start + gate.lag) || state.passes > 0 => {
             Assessment::Gathering(Reason::Analysing, state.message.clone())
         }
@@ -101,7 +101,7 @@ fn hold_limit(plan: &Plan, gate: &Gate) -> Span {
 fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
     let (limit, reading) = (hold_limit(plan, gate), format!("{}{}", state.message, enforcer(gate)));
     if state.quiet >= limit {
-        Some(format!("no evidence for {limit}: {reading}{}", hint(state)))
+        Some(format!("no evidence for {limit}: {reading}{}", hint(gate, state)))
     } else if state.excused && state.outage >= limit {
         Some(format!("a shared outage has lasted {limit}: {reading}"))
     } else if state.verdicts >= VERDICT_LIMIT.max(gate.passes.saturating_mul(2)) {
@@ -111,10 +111,10 @@ fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
     }
 }
 
-fn hint(state: &MetricStatus) -> String {
+fn hint(gate: &Gate, state: &MetricStatus) -> String {
     let no_traffic =
         state.verdict == Some(Verdict::NoData) && state.value.is_none() && !state.message.contains("bucket");
-    if no_traffic { format!(". {NO_TRAFFIC_HINT}") } else { String::new() }
+    if no_traffic && gate.web.is_none() { format!(". {NO_TRAFFIC_HINT}") } else { String::new() }
 }
 
 /// Which shut metric to tell of: the lowest.

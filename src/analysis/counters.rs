@@ -108,7 +108,7 @@ pub fn record(
     let judgement = judge(gate, reading, state.last_stable);
     remember(state, &judgement, taken);
     if reading.stable.is_some() || reading.request.subject.stable.is_none() {
-        (state.stable, state.stable_read_at) = (judgement.stable, Some(taken));
+        (state.stable, state.stable_read_at) = (judgement.stable, reading.stable.as_ref().map(|_| taken));
         if judgement.value.is_some() {
             state.beats_stable = judgement.beats_stable;
         }
@@ -139,6 +139,9 @@ pub fn record(
     }
     if gate.advisory && state.would_roll_back.is_none() {
         state.would_roll_back = failure(gate, state).map(|(_, why)| why);
+    }
+    if gate.advisory {
+        state.message += "; advisory";
     }
     Some(ReadingRecord {
         metric: gate.name.clone(),
@@ -187,7 +190,7 @@ fn count_verdict(gate: &Gate, state: &mut MetricStatus, stage: &Stage, held: Spa
     } else {
         state.breaches = state.breaches.saturating_add(1);
         state.phase_breaches = state.phase_breaches.saturating_add(1);
-        if !state.critical {
+        if !state.critical && state.breaches <= gate.breach_limit {
             state.message += &format!("; breach {} of {}", state.breaches, gate.breach_limit);
         }
     }

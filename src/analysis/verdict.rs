@@ -111,9 +111,11 @@ pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgem
 fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
     let answers = reply.as_ref().map_err(|error| (Verdict::Error, format!("could not be read: {error}")))?;
     let no_data = |cause: &str| Err((Verdict::NoData, format!("has no data: {cause}")));
+    let unmatched =
+        if gate.web.is_some() { "its path matches nothing in the reply" } else { "no series matches its query" };
     let total = match answers.total {
         _ if !gate.counts_requests() => None,
-        None => return no_data("no series matches its query"),
+        None => return no_data(unmatched),
         Some(total) if !total.is_finite() => return no_data(&format!("its total is {total}")),
         Some(total) if total <= 0.0 => return no_data("there were no requests"),
         total => total,
@@ -129,7 +131,7 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
             show(gate.unit, value)
         )),
         (Some(value), _) => Ok(Measure { value, total, bad: None, overflow: answers.overflow }),
-        (None, _) => no_data("no series matches its query"),
+        (None, _) => no_data(unmatched),
     }
 }
 

@@ -44,12 +44,12 @@ impl Report {
     }
 }
 
-pub fn check_size(plan: &Plan, period: Window) -> Result<(), String> {
+pub fn count_looks(plan: &Plan, period: Window) -> Result<i64, String> {
     let looks = plan.gates.iter().map(|gate| period.length().0 / gate.interval.0).max().unwrap_or(0);
     if looks > MAX_LOOKS {
         Err(format!("--since: that is {looks} readings of a metric: keep to {MAX_LOOKS}, or lengthen --interval"))
     } else {
-        Ok(())
+        Ok(looks)
     }
 }
 

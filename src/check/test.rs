@@ -109,8 +109,10 @@ fn reply(gate: &Gate, answer: &Answer) -> Result<Reply, String> {
         return Err(cure.into());
     }
     let number = |field: &str, written: &Option<Scalar>| {
-        let parse =
-            |Scalar(text): &Scalar| text.trim().parse().or_else(|_| quantity::parse(text).map(|(value, _)| value));
+        let parse = |Scalar(text): &Scalar| match text.trim().parse::<bool>() {
+            Ok(holds) => Ok(f64::from(holds)),
+            Err(_) => text.trim().parse().or_else(|_| quantity::parse(text).map(|(value, _)| value)),
+        };
         written.as_ref().map(parse).transpose().map_err(|cure| format!("{field}: {cure}"))
     };
     let answers = Answers {
@@ -118,5 +120,8 @@ fn reply(gate: &Gate, answer: &Answer) -> Result<Reply, String> {
         total: number("total", &answer.total)?,
         overflow: false,
     };
+    if gate.is_share() && answers.value.zip(answers.total).is_some_and(|(bad, total)| bad > total) {
+        return Err("bad: it is more than total: correct one".into());
+    }
     Ok(answer.error.clone().map_or(Ok(answers), Err))
 }

@@ -42,7 +42,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let (canary, stable) =
         (workload(args.canary, args.canary_label), args.stable.map(|name| workload(name, args.stable_label)));
     let subject = Subject { namespace: gate::namespace(connection), target, canary, stable };
-    standalone::check(&plan, &subject).map_err(Error::input)?;
+    standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     introduce(&plan, &subject, args.output);
 
     let (mut readings, mut message, mut metrics) = (Vec::new(), String::new(), Vec::new());

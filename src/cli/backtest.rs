@@ -41,15 +41,24 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     for gate in plan.gates.extract_if(.., |gate| gate.prometheus.is_none()) {
         screen::complain("warning", &format!("{} is left out: only Prometheus is replayed", gate.name));
     }
-    // An advisory metric is what one would most want to try on the past.
-    plan.gates.iter_mut().for_each(|gate| gate.advisory = false);
+    if plan.gates.is_empty() {
+        return Err(Error::input("there is nothing to replay: give a template with a Prometheus metric"));
+    }
+    for gate in plan.gates.iter_mut().filter(|gate| gate.advisory) {
+        screen::complain("note", &format!("{} is advisory, and is replayed as if it counted", gate.name));
+        gate.advisory = false;
+    }
     let canary =
         Workload { pods: Some(names::family_pattern(&args.workload)), name: args.workload, ..Workload::default() };
     let subject = Subject { namespace: gate::namespace(connection), target, canary, stable: None };
-    standalone::check(&plan, &subject).map_err(Error::input)?;
-    let end = args.until.unwrap_or(Time::now()).min(Time::now());
+    standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
+    let end = args.until.unwrap_or(Time::now());
+    if end > Time::now() {
+        return Err(Error::input(format!("--until: {end} has not come yet: give a time in the past")));
+    }
     let period = Window { start: end - args.since, end };
-    backtest::check_size(&plan, period).map_err(Error::input)?;
+    let looks = backtest::count_looks(&plan, period).map_err(Error::input)?;
+    screen::complain("note", &format!("replaying {looks} readings of each metric, one after another"));
     let report = backtest::replay(&runner, &plan, &subject, period).await.map_err(Error::could_not_run)?;
 
     if args.output == Output::Json {

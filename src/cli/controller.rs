@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "URL", value_parser = parse_address)]
     allow_address: Vec<Url>,
     /// Serve /metrics, /healthz and /readyz here, such as 0.0.0.0:8080
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = super::address)]
     listen: Option<SocketAddr>,
     /// Serve only this namespace; repeatable. Without it or -n, all are served
     #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]

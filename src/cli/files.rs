@@ -19,6 +19,9 @@ pub fn read(paths: &[PathBuf]) -> Result<Documents, Error> {
 
 /// Stops one byte past the limit, however large the file is.
 pub fn bytes(path: &Path) -> std::io::Result<Vec<u8>> {
+    if path.is_dir() {
+        return Err(std::io::Error::other("it is a folder: name the files in it"));
+    }
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
     let mut bytes = Vec::new();

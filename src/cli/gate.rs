@@ -18,7 +18,7 @@ pub struct Pace {
     /// How many passes in a row every metric needs [default: 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     passes: Option<u32>,
-    /// End undecided after this long without evidence [default: 30m]
+    /// End undecided after this long without evidence, at least 1s [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| in_range(text, Span::secs(1)))]
     hold_limit: Option<Span>,
 }
@@ -60,6 +60,8 @@ impl Gate {
     pub fn plan(&self, workload: &str, reach: &Reach) -> Result<(Plan, String), Error> {
         let documents = files::read(&self.file)?;
         let mut spec = documents.canary().map_err(Error::input)?;
+        // There are no phases here, and whether any metric could fail is for the caller to say.
+        spec.phases = plan::one_phase();
         let analysis = spec.analysis.get_or_insert_default();
         for (key, value) in &self.arg {
             let takes_it = |reference: &&mut TemplateRef| {

@@ -172,6 +172,10 @@ async fn until_stopped(server: impl Future<Output = Result<(), String>>) -> Resu
     Ok(Exit::Passed)
 }
 
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:8080")
+}
+
 async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
     TcpListener::bind(address).await.map_err(|error| Error::could_not_run(format!("--listen {address}: {error}")))
 }

@@ -40,7 +40,9 @@ pub fn key_value(text: &str) -> Result<(String, String), String> {
 
 impl Providers {
     pub fn access(&self, secrets: Box<dyn Secrets>) -> Result<Access, Error> {
-        self.prometheus_credentials.as_deref().map(Credentials::from_folder).transpose().map_err(Error::input)?;
+        let usable =
+            self.prometheus_credentials.as_deref().map(|folder| Credentials::from_folder(folder)?.check_for_http());
+        usable.transpose().map_err(|cure| Error::input(format!("--prometheus-credentials: {cure}")))?;
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let keys = variable("DD_API_KEY").zip(variable("DD_APP_KEY"));
         Ok(Access {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use console::{Term, style};
+use console::{Color, Term, style};
 
 use super::view;
 use crate::api::{Canary, Time};
@@ -13,7 +13,12 @@ pub fn print(text: &str) {
 }
 
 pub fn complain(level: &str, message: &str) {
-    let _ = writeln!(std::io::stderr(), "{}: {}", style(level).for_stderr().red().bold(), plain(message));
+    let _ = writeln!(
+        std::io::stderr(),
+        "{}: {}",
+        style(level).for_stderr().fg(if level == "error" { Color::Red } else { Color::Yellow }).bold(),
+        plain(message)
+    );
 }
 
 /// Text from a cluster or a file must not drive the terminal.

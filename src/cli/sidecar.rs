@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(short, long, required = true)]
     file: Vec<PathBuf>,
     /// Where to serve. Anything but loopback needs a token
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8780")]
+    #[arg(long, value_name = "ADDR", value_parser = super::address, default_value = "127.0.0.1:8780")]
     listen: SocketAddr,
     /// A file with the bearer token that /runs requires, in place of $HALDANE_TOKEN
     #[arg(long, value_name = "FILE")]

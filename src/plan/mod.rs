@@ -98,6 +98,11 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     })
 }
 
+/// For a gate that runs on its own. The approval lets metrics that are all advisory be planned.
+pub fn one_phase() -> Vec<PhaseSpec> {
+    vec![PhaseSpec { percent: 100, approval: Some(true), min_duration: None }]
+}
+
 /// The plan of one template on its own, at the pace that `analysis` sets.
 pub fn of_template(
     template: &documents::NamedTemplate,
@@ -106,8 +111,7 @@ pub fn of_template(
     reach: &Reach,
 ) -> Result<Plan, Problem> {
     let templates = vec![TemplateRef { name: template.name.clone(), kind: Some(template.kind), args }];
-    // The approval lets a template whose metrics are all advisory be planned.
-    let phases = vec![PhaseSpec { percent: 100, approval: Some(true), min_duration: None }];
+    let phases = one_phase();
     let spec =
         CanarySpec { phases, analysis: Some(Analysis { templates, ..analysis.clone() }), ..CanarySpec::default() };
     let planned = build(&spec, &|_, _| Some(&template.spec), &[], reach);

@@ -88,7 +88,16 @@ fn prometheus(written: &Prometheus, fields: &Fields, reach: &Reach) -> Result<Pr
     }
     let address = written.address.as_deref().map(|address| fields.destination("address", address)).transpose()?;
     reach.prometheus(address.as_deref()).map_err(|cure| fields.problem("address", cure))?;
-    let query = |field, template| fields.query(render::query, field, template);
+    let query = |field, template| {
+        let query = fields.query(render::query, field, template)?;
+        let packed = query.as_deref().unwrap_or_default().replace([' ', '\n'], "").replace(['\'', '`'], "\"");
+        if packed.contains("=\"{{pods}}") {
+            return Err(
+                fields.problem(field, "{{ pods }} is a regular expression, which no name equals: write =~ for =")
+            );
+        }
+        Ok(query)
+    };
     Ok(Prometheus {
         address,
         query: query("query", &written.query)?,

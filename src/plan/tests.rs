@@ -137,6 +137,7 @@ fn a_bad_metric_names_the_field_and_the_cure() {
         ),
         ("prometheus: {query: 'up{a=~{{ pods }}}'}, max: 1".into(), "put it inside double quotes"),
         ("prometheus: {query: '{{ args.x }}'}, max: 1".into(), "`x` is not an argument"),
+        ("prometheus: {query: 'up{pod = \"{{pods}}\"}'}, max: 1".into(), "write =~ for ="),
         ("prometheus: {bad: b}, min: 99%".into(), "prometheus.total: `bad` needs it"),
         (
             "prometheus: {counter: 'rate(c[1m])', errors: 'a=\"b\"'}, min: 99%".into(),

@@ -10,6 +10,8 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// These name things and grant nothing.
 const PUBLIC_KEYS: [&str; 3] = ["username", "token-url", "scopes"];
 
+const LEADING_KEYS: [&str; 5] = ["token", "username", "token-url", "ca.crt", "tls.crt"];
+
 #[derive(Clone, Default)]
 pub struct Credentials(Arc<BTreeMap<String, Vec<u8>>>);
 
@@ -33,6 +35,14 @@ impl Credentials {
             paths.iter().filter(|path| path.is_file()).map(|path| key(path)).collect()
         };
         read().map_err(|error| format!("cannot read the credentials in {}: {error}", folder.display()))
+    }
+
+    /// A misnamed key would otherwise look like a wrong password.
+    pub fn check_for_http(&self) -> Result<(), String> {
+        match self.keys().any(|key| LEADING_KEYS.contains(&key) || key.starts_with("header.")) {
+            true => Ok(()),
+            false => Err(format!("it has no key that is known: use {} or header.NAME", LEADING_KEYS.join(", "))),
+        }
     }
 
     pub fn bytes(&self, key: &str) -> Option<&[u8]> {

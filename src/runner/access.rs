@@ -61,43 +61,55 @@ impl Runner {
         Ok(credentials)
     }
 
-    fn needed(reference: &Option<SecretRef>, found: Option<Credentials>) -> Result<Credentials, String> {
-        match (found, reference) {
-            (None, Some(SecretRef { name })) => {
+    /// Those of a Prometheus or a web metric. The operator's stand in for a Secret that cannot be had here.
+    async fn http_credentials(&self, request: &Request, is_default: bool) -> Result<Credentials, String> {
+        let reference = request.gate.source().map_or(&None, |source| source.common().secret_ref);
+        match (self.secret(request, reference).await?, reference) {
+            (Some(found), Some(SecretRef { name })) => {
+                found.check_for_http().map(|()| found).map_err(|cure| format!("secretRef: {name}: {cure}"))
+            }
+            _ if is_default => Ok(self
+                .access
+                .default_credentials
+                .as_deref()
+                .map(Credentials::from_folder)
+                .transpose()?
+                .unwrap_or_default()),
+            (_, Some(SecretRef { name })) => {
                 Err(format!("secretRef: give --secrets DIR, with a file for each key in DIR/{name}"))
             }
-            (found, _) => Ok(found.unwrap_or_default()),
+            (_, None) => Ok(Credentials::default()),
         }
+    }
+
+    /// Whether the request's credentials can be had. It asks no provider.
+    pub(super) async fn check_credentials(&self, request: &Request) -> Result<(), String> {
+        if request.gate.datadog.is_some() {
+            return self.datadog_session(request).await.map(drop);
+        }
+        let place = request
+            .gate
+            .prometheus
+            .as_ref()
+            .map(|source| self.reach.prometheus(source.address.as_deref()))
+            .transpose()?;
+        self.http_credentials(request, place.is_some_and(|(_, is_default)| is_default)).await.map(drop)
     }
 
     pub(super) async fn prometheus_session(&self, request: &Request) -> Result<Session<'_>, String> {
         let source = request.gate.prometheus.as_ref().ok_or("the metric is not Prometheus's")?;
         let (url, is_default) = self.reach.prometheus(source.address.as_deref())?;
-        let mut credentials = self.secret(request, &source.secret_ref).await?;
         let mut headers: Vec<_> = pairs(&source.headers).collect();
         if is_default {
             // The operator's headers win, or a template could read another tenant.
             headers.extend(self.access.default_headers.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-            if credentials.is_none() {
-                credentials = Some(
-                    self.access
-                        .default_credentials
-                        .as_deref()
-                        .map(Credentials::from_folder)
-                        .transpose()?
-                        .unwrap_or_default(),
-                );
-            }
         }
-        self.http.session(url, &headers, Self::needed(&source.secret_ref, credentials)?).await
+        self.http.session(url, &headers, self.http_credentials(request, is_default).await?).await
     }
 
     pub(super) async fn web_session(&self, request: &Request, url: &str) -> Result<Session<'_>, String> {
-        let source = request.gate.web.as_ref().ok_or("the metric has no url")?;
-        let (url, credentials) = (self.reach.permit(url)?, self.secret(request, &source.secret_ref).await?);
-        self.http
-            .session(url, &pairs(&source.headers).collect::<Vec<_>>(), Self::needed(&source.secret_ref, credentials)?)
-            .await
+        let headers: Vec<_> = request.gate.web.iter().flat_map(|source| pairs(&source.headers)).collect();
+        self.http.session(self.reach.permit(url)?, &headers, self.http_credentials(request, false).await?).await
     }
 
     pub(super) async fn datadog_session(&self, request: &Request) -> Result<(Session<'_>, Credentials), String> {

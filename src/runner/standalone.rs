@@ -16,9 +16,9 @@ pub struct Progress<'a> {
 }
 
 /// Refuses now what would fail at every reading, or could never fail.
-pub fn check(plan: &Plan, subject: &Subject) -> Result<(), String> {
+pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<(), String> {
     if plan.gates.iter().all(|gate| gate.advisory) {
-        return Err("spec.analysis: there is no metric to judge: add one that is not advisory".into());
+        return Err("there is no metric that could fail: add one that is not advisory".into());
     }
     for gate in &plan.gates {
         let request = analysis::request(gate, &MetricStatus::default(), subject, Time::default());
@@ -26,6 +26,7 @@ pub fn check(plan: &Plan, subject: &Subject) -> Result<(), String> {
             .canary_queries()
             .and(request.stable_queries().transpose())
             .map_err(|(field, cure)| format!("{}: {field}: {cure}", gate.name))?;
+        runner.check_credentials(&request).await.map_err(|cure| format!("{}: {cure}", gate.name))?;
         if let Some(alike) = analysis::sides_look_alike(gate, subject).filter(|_| !gate.advisory) {
             return Err(format!("{alike}: give each side a value of its own"));
         }

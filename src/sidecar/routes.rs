@@ -44,6 +44,9 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(sidecar.clone())
         .merge(crate::telemetry::routes(sidecar.telemetry.clone()))
+        .method_not_allowed_fallback(async || {
+            Error(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method: see /openapi.json".into())
+        })
         .fallback(async || Error(StatusCode::NOT_FOUND, "there is no such route: see /openapi.json".into()))
 }
 
@@ -72,7 +75,7 @@ async fn start(State(sidecar): State<Arc<Sidecar>>, body: Result<Bytes, BytesRej
     let order = order.map_err(|error| {
         wrong(format!("{error}; send JSON such as {}", json!({"template": "http", "canary": "web-v2"})))
     })?;
-    match sidecar.start(order) {
+    match sidecar.start(order).await {
         Ok(run) => {
             Ok((StatusCode::CREATED, [(header::LOCATION, format!("/runs/{}", run.id))], Json(run)).into_response())
         }

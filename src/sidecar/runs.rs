@@ -84,8 +84,8 @@ impl Sidecar {
         self.runs.lock().0.iter().find(|handle| handle.borrow().id == id).cloned()
     }
 
-    pub(super) fn start(self: &Arc<Self>, order: Order) -> Result<Run, Refusal> {
-        let (plan, subject, warnings) = self.prepare(&order).map_err(Refusal::Wrong)?;
+    pub(super) async fn start(self: &Arc<Self>, order: Order) -> Result<Run, Refusal> {
+        let (plan, subject, warnings) = self.prepare(&order).await.map_err(Refusal::Wrong)?;
         let Runs(runs) = &mut *self.runs.lock();
         let running = runs.iter().filter(|handle| is_running(handle)).count();
         if running >= self.settings.max_runs {
@@ -118,7 +118,7 @@ impl Sidecar {
         Ok(run)
     }
 
-    fn prepare(&self, order: &Order) -> Result<(Plan, Subject, Vec<String>), String> {
+    async fn prepare(&self, order: &Order) -> Result<(Plan, Subject, Vec<String>), String> {
         let namespace = order.namespace.as_ref().unwrap_or(&self.settings.namespace);
         for (field, name) in
             [("canary", Some(&order.canary)), ("stable", order.stable.as_ref()), ("namespace", Some(namespace))]
@@ -149,7 +149,7 @@ impl Sidecar {
             canary: workload(&order.canary, &order.canary_labels),
             stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
         };
-        standalone::check(&plan, &subject)?;
+        standalone::check(&self.runner, &plan, &subject).await?;
         let uncompared = plan.gates.iter().filter(|gate| gate.versus_stable.is_some() && subject.stable.is_none());
         let warnings = stale
             .into_iter()

@@ -121,7 +121,7 @@ fn nothing_is_sent_to_datadog_until_its_rate_limit_resets() {
 fn the_keys_in_the_environment_go_only_to_their_own_site() {
     let (own, other) = (datadog::serve(|_| Some(1.0)), datadog::serve(|_| Some(1.0)));
     through_datadog(&own, "", &cpu().replace("\"lag\"", &format!("\"site\":\"{other}\",\"lag\"")))
-        .says(3, "DD_API_KEY goes only to Datadog's own hosts and to DD_SITE");
+        .says(2, "DD_API_KEY goes only to Datadog's own hosts and to DD_SITE");
 }
 
 /// Answers only a request with this header, and otherwise repeats what it was sent.
@@ -140,6 +140,7 @@ fn up(change: Value) -> Value {
 fn a_secrets_keys_choose_how_to_authenticate_and_are_never_shown() {
     let secrets = folder(&[
         ("bearer/token", "\u{feff}s3cret\r\n"),
+        ("misnamed/Token", "s3cret"),
         ("basic/username", "me"),
         ("basic/password", "s3cret"),
         ("key/header.X-Api-Key", "s3cret"),
@@ -156,7 +157,9 @@ fn a_secrets_keys_choose_how_to_authenticate_and_are_never_shown() {
         assert!(!["s3cret", "bWU6czNjcmV0"].iter().any(|secret| format!("{echoed:?}").contains(secret)), "{echoed:?}");
     }
     analyze("", up(json!({"address": requiring("no", "one"), "secretRef": {"name": "bearer"}})))
-        .says(3, "give --secrets DIR");
+        .says(2, "give --secrets DIR");
+    analyze(&flags, up(json!({"address": requiring("no", "one"), "secretRef": {"name": "misnamed"}})))
+        .says(2, "no key that is known");
 }
 
 #[test]
@@ -249,6 +252,10 @@ fn web_reads_counts_from_json_and_keeps_values_as_text() {
     });
     analyze("--canary-label team=a&b/\"", json!({"web": web, "min": "99%"}))
         .says(1, "m is 90%, below 99%; breach 3 of 3");
+    let other = serve(|_| Reply::new(200, "{}"));
+    let missed = analyze("", json!({"web": {"url": other, "query": "$.ok"}, "min": 1}))
+        .says(3, "its path matches nothing in the reply");
+    assert!(!missed.out.contains("scrape"));
     let down = serve(|_| Reply::new(503, json!({"ok": true})));
     analyze("", json!({"web": {"url": down, "query": "$.ok"}, "min": 1})).says(3, "503 Service Unavailable");
 }

@@ -126,6 +126,7 @@ fn a_wrong_request_names_the_field_and_the_cure() {
         let (status, reply) = sidecar.call("POST", "/runs", &[], &body);
         assert!(status == want && reply["error"].as_str().unwrap().contains(words), "{status} {reply}");
     }
+    assert!(sidecar.call("GET", "/runs", &[], "").1["error"].is_string());
     assert_eq!(sidecar.call("GET", "/runs/x?wait=soon", &[], "").0, 400);
     assert_eq!(sidecar.call("GET", "/runs/x", &["Origin: http://example.invalid"], "").0, 403);
 }
