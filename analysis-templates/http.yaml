@@ -15,7 +15,7 @@ spec:
     - {name: errorCodes, default: "5..", description: A regular expression for the codes that count as errors.}
     - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
     - {name: podLabel, default: pod, description: The label for the pod's name.}
-    - {name: pathLabel, default: path, description: The label for the path or route.}
+    - {name: pathLabel, default: path, description: "The label for the path, unless it is handler, route or uri."}
     # Probes always succeed and are fast, so they would pass a canary that no user has reached.
     - name: probePaths
       default: /(healthz?|readyz?|livez?|ping|metrics|actuator/(health|prometheus))(/.*)?
@@ -27,7 +27,10 @@ spec:
           {{ args.counter }}{
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
-          {{ args.pathLabel }}!~"{{ args.probePaths }}"}
+          {{ args.pathLabel }}!~"{{ args.probePaths }}",
+          handler!~"{{ args.probePaths }}",
+          route!~"{{ args.probePaths }}",
+          uri!~"{{ args.probePaths }}"}
         errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
@@ -37,7 +40,10 @@ spec:
           {{ args.histogram }}{
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
-          {{ args.pathLabel }}!~"{{ args.probePaths }}"}
+          {{ args.pathLabel }}!~"{{ args.probePaths }}",
+          handler!~"{{ args.probePaths }}",
+          route!~"{{ args.probePaths }}",
+          uri!~"{{ args.probePaths }}"}
         quantile: 0.99
         unit: "{{ args.histogramUnit }}"
       max: "{{ args.maxP99 }}"

@@ -6,7 +6,7 @@ use crate::api::{DEFAULT_HOLD_LIMIT, Gate, MetricStatus, Plan, Reason, Span, Tim
 
 /// A gate that is still shut after this many verdicts is not going to open.
 const VERDICT_LIMIT: u32 = 40;
-const NO_TRAFFIC_HINT: &str = "Look for a wrong metric or label name, a scrape slower than the interval, \
+const NO_TRAFFIC_HINT: &str = "Look for a service with no traffic, a wrong metric or label name, a scrape slower than the interval, \
     or keep-alive clients that never reach new pods";
 
 #[derive(Clone, Debug, PartialEq)]

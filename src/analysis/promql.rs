@@ -37,7 +37,7 @@ pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fa
         .filter(|matcher| matcher.operator != "!~")
         .map(|matcher| format!("{}!=\"\"", matcher.label))
         .collect();
-    let failed: Vec<String> = errors.iter().map(Matcher::text).chain(labelled.clone()).collect();
+    let failed: Vec<String> = errors.iter().map(Matcher::with_status_classes).chain(labelled.clone()).collect();
     let sum = |extra: &[String]| format!("sum({})", growth(&selector.with("", extra), window));
     Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), ..Queries::default() })
 }
@@ -80,6 +80,17 @@ pub fn range(window: Span) -> String {
 impl Matcher<'_> {
     fn text(&self) -> String {
         [self.label, self.operator, self.value].concat()
+    }
+
+    /// People write `5xx`, which as a regex matches no code and so would never see an error. `5..` matches both.
+    fn with_status_classes(&self) -> String {
+        let widen = |text: String, class: char| {
+            text.replace(&format!("{class}xx"), &format!("{class}.."))
+                .replace(&format!("{class}XX"), &format!("{class}.."))
+        };
+        let value =
+            if self.operator.ends_with('~') { ('1'..='5').fold(self.value.into(), widen) } else { self.value.into() };
+        [self.label, self.operator, &value].concat()
     }
 }
 
@@ -140,6 +151,13 @@ mod tests {
             or (last_over_time(X[W]) - last_over_time(X[1h] offset W) >= 0) or last_over_time(X[W]))";
         assert_eq!(queries.total.unwrap(), want.replace('W', "60500ms").replace('X', series));
         assert!(queries.value.contains(r#"hits{pod=~"a,}\"",code=~'5..',code!=""}[60500ms]"#));
+    }
+
+    #[test]
+    fn a_class_of_status_codes_matches_its_codes() {
+        let bad = |errors| counter("hits", errors, Span(1)).unwrap().value;
+        assert_eq!(bad("code=~'5xx|4XX'"), bad("code=~'5..|4..'"));
+        assert!(bad("status='5xx'").contains("status='5xx'"));
     }
 
     #[test]

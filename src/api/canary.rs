@@ -85,10 +85,10 @@ pub struct Analysis {
     /// The time between readings. The default is `1m`.
     #[schemars(schema_with = "schema::duration")]
     pub interval: Option<Scalar>,
-    /// How many breaches in a row of one metric roll back. The default is 3.
+    /// A whole number: how many breaches in a row of one metric roll back. The default is 3.
     #[schemars(schema_with = "schema::count")]
     pub breach_limit: Option<Scalar>,
-    /// How many passes in a row every metric needs in each phase. The default is 4.
+    /// A whole number: how many passes in a row every metric needs in each phase. The default is 4.
     #[schemars(schema_with = "schema::count")]
     pub passes: Option<Scalar>,
     /// Only `critical` counts for this long after new pods turn ready. The default is `0s`.

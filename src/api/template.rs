@@ -77,7 +77,7 @@ pub struct Metric {
     pub critical: Option<Scalar>,
     /// Also a breach when this far below stable (with `min`) or above it (with `max`), such as `20%`.
     pub versus_stable: Option<Scalar>,
-    /// How many requests a pass needs. The default allows two bad ones: 200 for 99%.
+    /// A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%.
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
     pub min_count: Option<Scalar>,
@@ -85,11 +85,11 @@ pub struct Metric {
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]
     pub interval: Option<Scalar>,
-    /// How many breaches in a row roll back, in place of the Canary's number.
+    /// A whole number: how many breaches in a row roll back, in place of the Canary's number.
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
     pub breach_limit: Option<Scalar>,
-    /// How many passes in a row each phase needs, in place of the Canary's number.
+    /// A whole number: how many passes in a row each phase needs, in place of the Canary's number.
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
     pub passes: Option<Scalar>,

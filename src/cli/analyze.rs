@@ -9,7 +9,7 @@ use super::providers::{LocalProviders, key_value};
 use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, connection, view};
 use crate::analysis::{self, Subject, Workload, quantity};
-use crate::api::{Ending, Plan, Time};
+use crate::api::{Ending, Plan, Source, Time};
 use crate::runner::{Runner, standalone};
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
     if output == Output::Text {
         print(&format!("Judging {} in the namespace {}.", subject.canary.name, subject.namespace));
         for gate in &plan.gates {
-            let role = if gate.advisory { "advisory".into() } else { format!("{} times in a row", gate.passes) };
+            let role = if gate.advisory { "advisory".into() } else { format!("{} in a row", gate.passes) };
             print(&format!("  {}: {}, {role}, read every {}", gate.name, quantity::show_bound(gate), gate.interval));
         }
     }
@@ -94,11 +94,11 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
 /// So that a wrong name shows at once, and not after the first interval.
 async fn warn_of_empty_queries(runner: &Runner, plan: &Plan, subject: &Subject) -> Ending {
     let probes = plan.gates.iter().map(|gate| analysis::probe(gate, subject, Time::now())).collect();
-    runner
-        .read_all(probes)
-        .await
-        .iter()
-        .filter_map(analysis::missing)
-        .for_each(|missing| screen::complain("warning", &format!("so far, {missing}")));
+    for reading in runner.read_all(probes).await {
+        let Some(missing) = analysis::missing(&reading) else { continue };
+        let written = reading.request.gate.source().into_iter().flat_map(Source::templates);
+        let asked: Vec<String> = written.filter_map(|template| reading.request.render(template).ok()).collect();
+        screen::complain("warning", &format!("so far, {missing}. It reads {}", asked.join(" and ")));
+    }
     std::future::pending().await
 }

@@ -41,6 +41,14 @@ pub fn in_range(text: &str, least: Span) -> Result<Span, String> {
     })
 }
 
+/// Here an argument is a flag, whatever Canary the plan was made from.
+fn as_flag(Error(exit, message): Error) -> Error {
+    let parts = message
+        .split_once("spec.analysis.templates[")
+        .and_then(|(before, rest)| Some((before, rest.split_once("].args.")?.1)));
+    Error(exit, parts.map_or(message.clone(), |(before, after)| format!("{before}--arg {after}")))
+}
+
 pub fn namespace(connection: &Connection) -> String {
     connection.namespace.clone().unwrap_or("default".into())
 }
@@ -88,8 +96,9 @@ impl Gate {
             }
         }
         self.pace.lay_over(analysis);
-        let plan =
-            plan::build(&spec, &|kind, name| documents.template(kind, name), &[], reach).map_err(files::in_files)?;
+        let plan = plan::build(&spec, &|kind, name| documents.template(kind, name), &[], reach)
+            .map_err(files::in_files)
+            .map_err(as_flag)?;
         Ok((
             plan,
             Some(spec.target_ref.name).filter(|name| !name.is_empty()).unwrap_or(names::target_of(workload).into()),

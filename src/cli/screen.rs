@@ -42,7 +42,13 @@ pub struct Screen {
 impl Screen {
     pub fn show(&mut self, canary: &Canary) {
         let term = Term::stdout();
-        let lines = if term.is_term() { view::canary(canary, width()) } else { vec![view::line(canary)] };
+        let mut lines = if term.is_term() { view::canary(canary, width()) } else { vec![view::line(canary)] };
+        // What scrolls off the top could not be cleared.
+        let rows = term.size_checked().map_or(usize::MAX, |(rows, _)| usize::from(rows).max(2) - 1);
+        if lines.len() > rows {
+            lines.retain(|line| !line.is_empty());
+            lines.truncate(rows);
+        }
         if lines == self.shown {
             return;
         }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::connection::{self, call};
 use super::screen::{self, Screen, print};
+use super::wait::{Awaited, UNHEARD};
 use super::{Connection, Error, Exit, Output, view};
 use crate::api::{Canary, Time};
 
@@ -33,6 +34,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         None => call(canaries.list(&Default::default())).await?.items,
     };
     found.iter_mut().for_each(|canary| canary.metadata.managed_fields = None);
+    if let (Some(_), [canary]) = (&args.name, &found[..])
+        && Awaited::now(&client, canary).await.is_ok_and(|latest| !latest.is_described_by(canary))
+    {
+        screen::complain("warning", UNHEARD);
+    }
     match (&args.name, args.output) {
         (Some(name), _) if args.watch => watch_one(canaries, name, args.output).await,
         (None, _) if args.watch => watch_all(canaries, args.output).await,

@@ -14,8 +14,9 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let status = canary.status.clone().unwrap_or_default();
     let mut lines = vec![format!("{}  {}", style(canary.name_any()).bold(), state(&status))];
     lines.extend(wrap(&message(&status), width));
-    let missing = status.condition("MetricsFound").filter(|condition| condition.status == "False");
-    lines.extend(missing.into_iter().flat_map(|condition| wrap(&format!("Warning: {}", condition.message), width)));
+    lines.extend(
+        missing_metrics(&status).into_iter().flat_map(|missing| wrap(&plain(&format!("Warning: {missing}")), width)),
+    );
     lines.push(String::new());
     lines.extend(phases(&status));
     lines.extend(pods(&status, &canary.spec.target_ref.name));
@@ -28,6 +29,13 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
         );
     }
     lines
+}
+
+pub fn missing_metrics(status: &CanaryStatus) -> Option<&str> {
+    status
+        .condition("MetricsFound")
+        .filter(|condition| condition.status == "False")
+        .map(|condition| condition.message.as_str())
 }
 
 /// All that matters on one line, for logs.

@@ -1,14 +1,19 @@
 //! `haldane wait`
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::Api;
 use kube::api::ObjectMeta;
+use kube::{Api, Client, ResourceExt};
 
 use super::connection::{self, call};
-use super::screen::Screen;
-use super::{Connection, Error, Exit};
-use crate::api::{Canary, Span, State};
+use super::screen::{Screen, complain};
+use super::{Connection, Error, Exit, view};
+use crate::api::{AnalysisRun, Canary, Span, State, names};
+
+pub const UNHEARD: &str = "the latest change has not been seen yet: is `haldane controller` running?";
+const UNHEARD_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,42 +28,72 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let wait = wait(&args.name, connection);
     let Some(timeout) = args.timeout.filter(|&timeout| timeout > Span::ZERO) else { return wait.await };
-    let timed_out =
-        Error(Exit::Undecided, format!("{} has no outcome after {timeout}; the release goes on", args.name));
+    let timed_out = Error(Exit::Undecided, format!("{} has no outcome after {timeout}", args.name));
     tokio::time::timeout(timeout.into(), wait).await.unwrap_or(Err(timed_out))
 }
 
 async fn wait(name: &str, connection: &Connection) -> Result<Exit, Error> {
     let client = connection.client().await?;
     let canaries = Api::<Canary>::default_namespaced(client.clone());
-    let target_name = call(canaries.get(name)).await?.spec.target_ref.name;
-    let target = call(Api::<Deployment>::default_namespaced(client).get_metadata(&target_name)).await?.metadata;
-    let mut awaited = Awaited { target, hash: None };
+    let mut awaited = Awaited::now(&client, &call(canaries.get(name)).await?).await?;
     let (mut states, mut screen) = (connection::follow(canaries, name), Screen::default());
-    while let Some(Some(canary)) = states.next().await {
+    let mut is_heard = false;
+    loop {
+        let state = tokio::select! {
+            state = states.next() => state,
+            () = tokio::time::sleep(UNHEARD_TIME), if !is_heard => {
+                is_heard = true;
+                complain("warning", UNHEARD);
+                continue;
+            }
+        };
+        let Some(Some(canary)) = state else { break };
         // A status that is older than the template would show the last release's outcome.
-        if awaited.is_described_by(&canary) || canary.status.as_ref().is_none_or(|status| status.state.is_none()) {
+        if awaited.is_described_by(&canary) {
+            is_heard = true;
             screen.show(&canary);
         }
         if let Some(outcome) = awaited.outcome(&canary) {
+            canary.status.as_ref().and_then(view::missing_metrics).inspect(|missing| complain("warning", missing));
             return outcome;
         }
     }
     Err(Error(Exit::Undecided, format!("the Canary {name} was deleted")))
 }
 
-/// The template that was in the cluster when the wait began.
-struct Awaited {
+/// The template and the commands that were in the cluster when the wait began.
+pub struct Awaited {
     target: ObjectMeta,
+    /// The latest run's number, and how many commands it had.
+    commands: (u32, usize),
     hash: Option<String>,
 }
 
 impl Awaited {
-    fn is_described_by(&self, canary: &Canary) -> bool {
+    pub async fn now(client: &Client, canary: &Canary) -> Result<Self, Error> {
+        let (name, revision) =
+            (&canary.spec.target_ref.name, canary.status.as_ref().map_or(0, |status| status.last_revision));
+        let target = call(Api::<Deployment>::default_namespaced(client.clone()).get_metadata_opt(name)).await?;
+        let target = target.ok_or_else(|| {
+            Error::input(format!("spec.targetRef.name: there is no Deployment {name}: apply it, or correct the Canary"))
+        })?;
+        // Whoever may not read runs has given no command either.
+        let run = call(
+            Api::<AnalysisRun>::default_namespaced(client.clone()).get_opt(&names::run(&canary.name_any(), revision)),
+        )
+        .await;
+        let commands = run.ok().flatten().map_or(0, |run| run.spec.commands.len());
+        Ok(Self { target: target.metadata, commands: (revision, commands), hash: None })
+    }
+
+    pub fn is_described_by(&self, canary: &Canary) -> bool {
         canary.status.as_ref().is_some_and(|status| {
+            let saw_commands =
+                status.last_revision != self.commands.0 || status.commands_seen as usize >= self.commands.1;
             let saw_target = self.target.uid.as_ref() == Some(&status.target.uid)
                 && Some(status.observed_target_generation) >= self.target.generation;
-            (saw_target || self.hash.is_some()) && Some(status.observed_generation) >= canary.metadata.generation
+            ((saw_target && saw_commands) || self.hash.is_some())
+                && Some(status.observed_generation) >= canary.metadata.generation
         })
     }
 
@@ -89,10 +124,9 @@ mod tests {
 
     fn exits(statuses: &[Value]) -> Vec<Option<Exit>> {
         let target = ObjectMeta { uid: Some("u".into()), generation: Some(5), ..ObjectMeta::default() };
-        let mut awaited = Awaited { target, hash: None };
+        let mut awaited = Awaited { target, commands: (0, 1), hash: None };
         let mut exit = |change: &Value| {
-            let mut status =
-                json!({"observedGeneration": 1, "observedTargetGeneration": 5, "target": {"uid": "u", "hash": "new"}});
+            let mut status = json!({"commandsSeen": 1, "observedGeneration": 1, "observedTargetGeneration": 5, "target": {"uid": "u", "hash": "new"}});
             json_patch::merge(&mut status, change);
             let canary =
                 json!({"metadata": {"generation": 1}, "spec": {"targetRef": {"name": "web"}}, "status": status});
@@ -113,6 +147,7 @@ mod tests {
             (json!({"state": "Healthy", "target": {"uid": "a deleted namesake"}}), None),
             (json!({"state": "AwaitingApproval"}), None),
             (json!({"state": "RollingBack"}), None),
+            (json!({"state": "RolledBack", "commandsSeen": 0}), None),
             (json!({"state": "RolledBack"}), Some(Exit::Failed)),
             (json!({"state": "Invalid"}), Some(Exit::WrongInput)),
             (json!({"state": "Holding", "conditions": stalled}), Some(Exit::Undecided)),

@@ -205,8 +205,27 @@ fn template_gates(
         let is_shared = kind == TemplateKind::ClusterAnalysisTemplate;
         let fields = Fields { path: format!("{kind} {name}: spec.metrics[{index}]"), args: &args, is_shared };
         gate::build(metric, &fields, pace, reach)
+            .map_err(|problem| name_arguments(problem, metric, &fields.path, field))
     };
     template.metrics.iter().enumerate().map(gate).collect()
+}
+
+/// The template may be shared and sound, so the fault's message says which argument fills the field.
+fn name_arguments(
+    mut problem: Problem,
+    metric: &crate::api::Metric,
+    metric_path: &str,
+    reference_path: &str,
+) -> Problem {
+    let pointer = problem.field.strip_prefix(metric_path).unwrap_or_default().replace('.', "/");
+    let written = serde_json::json!(metric);
+    let text = written.pointer(&pointer).and_then(serde_json::Value::as_str).unwrap_or_default();
+    if let [only] = &crate::analysis::render::variables(text)[..]
+        && only.starts_with("args.")
+    {
+        problem.message += &format!(" (set it with {reference_path}.{only})");
+    }
+    problem
 }
 
 /// `title` goes before each field's name.

@@ -107,6 +107,7 @@ fn a_bad_canary_names_the_field_and_the_cure() {
             http_with("minSuccess: 99"),
             "ClusterAnalysisTemplate http: spec.metrics[0].min: 99 is more than the whole: write 99%",
         ),
+        (http_with("minSuccess: 75%"), "(set it with spec.analysis.templates[0].args.criticalSuccess)"),
         (
             http_with("counter: 'x or vector(1)'"),
             "spec.metrics[0].prometheus.counter: {{ args.counter }} is `x or vector(1)`",

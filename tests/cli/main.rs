@@ -51,7 +51,7 @@ fn simulate_tells_the_demos_story() {
 fn wrong_input_exits_2_and_no_cluster_exits_4() {
     let analyze = "analyze -f analysis-templates/http.yaml --prometheus-url http://127.0.0.1:9 --canary";
     let cases = [
-        (format!("{analyze} web --arg minSuccess=99"), 2, "write 99%"),
+        (format!("{analyze} web --arg minSuccess=99"), 2, "write 99% (set it with --arg minSuccess)"),
         (
             format!("{analyze} web --arg nope=1"),
             2,

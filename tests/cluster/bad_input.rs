@@ -31,7 +31,7 @@ fn the_schema_refuses_what_it_can() {
     }
     lab.apply(&[metric(json!({"min": 0.99, "passes": "3", "interval": "1m 30s"}))]).ok();
     lab.apply(&[canary(passing(), json!({"targetRef": {"name": "other"}}))]).says(1, "targetRef cannot be changed");
-    lab.kubectl("explain hc.spec.analysis.breachLimit").says(0, "How many breaches in a row");
+    lab.kubectl("explain hc.spec.analysis.breachLimit").says(0, "how many breaches in a row");
     assert_eq!(lab.canaries.ever(|_| true)["metadata"]["name"], "web");
 }
 

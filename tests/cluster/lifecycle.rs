@@ -24,6 +24,7 @@ fn the_guard_stops_ungated_pods_and_hand_back_restores_stable() {
     lab.events.ever(|event| event["message"].as_str().unwrap().contains("a Canary releases this Deployment's pods"));
     assert_eq!(lab.pod_uids("app=web"), lab.pod_uids("haldane.dev/revision=1"));
 
+    lab.haldane("status web").says(0, "is `haldane controller` running?");
     lab.start_controller();
     lab.until("AwaitingApproval", "ApprovalNeeded");
     lab.assert_replicas(&[("web", 0), ("web-v1", 1), ("web-v2", 2)]);
