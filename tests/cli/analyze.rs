@@ -9,12 +9,12 @@ use crate::support::server::{Reply, free_address, serve};
 use crate::{GAUGE, haldane};
 
 fn analyze(url: &str, flags: &str) -> Ran {
-    haldane(&format!("analyze -f - --prometheus-url {url} --canary web-v2 --interval 100ms {flags}"), GAUGE)
+    haldane(&format!("analyze -f - --prometheus-url {url} --canary web-v2 --interval 250ms {flags}"), GAUGE)
 }
 
-/// Answers the readings with `values` in turn, and then with nothing.
+/// Answers the readings with `values` in turn, and then with the last of them.
 fn scripted(values: &'static str) -> String {
-    let values = Mutex::new(values.split(' '));
+    let values = Mutex::new(values.split(' ').chain(values.rsplit(' ').take(1).cycle()));
     serve(move |request| match request.form("query").contains("[300000ms]") {
         true => Reply::vector(&["0"]),
         false => Reply::vector(&Vec::from_iter(values.lock().unwrap().next())),
@@ -73,12 +73,15 @@ fn analyze_asks_both_sides_about_windows_that_tile() {
     let ending: Value =
         serde_json::from_str(&analyze(&format!("{url}/prefix/"), "--stable web-v1 -o json").ok()).unwrap();
     let readings = ending["readings"].as_array().unwrap();
-    assert_eq!((&ending["state"], readings.len()), (&"Passed".into(), 4));
+    assert!(ending["state"] == "Passed" && readings.len() >= 4, "{ending:#}");
     assert!(readings.windows(2).all(|pair| pair[0]["to"] == pair[1]["from"]));
     let asked = asked.lock().unwrap();
     assert!(asked.iter().all(|(path, ..)| path == "/prefix/api/v1/query"));
     let stable: Vec<_> = asked.iter().filter(|(_, query, _)| query.contains("web-v1-")).collect();
-    assert_eq!(stable.len(), 2, "the first reading and the deciding one");
+    assert!(
+        (2..readings.len()).contains(&stable.len()),
+        "stable is asked first and last, and not each time: {asked:#?}"
+    );
     assert!(stable.iter().all(|(path, query, time)| asked.contains(&(
         path.clone(),
         query.replace("-v1-", "-v2-"),

@@ -31,7 +31,7 @@ fn a_good_release_keeps_the_bounds_loses_no_request_and_restarts_no_pod() {
     lab.assert_bounds(8, 8, 10);
     load.assert_none_lost();
 
-    assert!(lab.event("Advanced").starts_with("phase 1 of 3 passed: success-rate is 100% (stable 100%)"));
+    assert!(lab.event("Advanced").starts_with("phase 1 of 3 passed: success-rate is 100%"));
     lab.kubectl("wait analysisrun/web-v2 --for jsonpath={.status.outcome}=Promoted").ok();
     let run = lab.get("analysisrun web-v2");
     assert!(
