@@ -118,6 +118,8 @@ impl Watcher for Auditor {
         match *write {
             Write::Scale { revision, replicas } => {
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
+                // A pod that turns ready between this write and Kubernetes' act on it was never capacity to keep.
+                let floor = floor.min(world.cluster.totals(world.now).1);
                 let is_forced = world.commands.values().flatten().any(|command| command.now == Some(true));
                 // Scaling a lone Deployment is Kubernetes' own business, as is which of its pods go.
                 let is_alone = world
