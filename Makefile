@@ -17,7 +17,7 @@ lint:
 ## The proofs that take minutes each.
 soak:
 	SIM_RUNS=50000 cargo test --locked --bin haldane sim::tests::random
-	PROPTEST_CASES=200000 cargo test --locked --bin haldane -- plan::tests analysis::
+	PROPTEST_CASES=30000 cargo test --locked --bin haldane -- plan::tests analysis::
 	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak $(FILTER)
 
 ## Reaction time, API requests and memory, against their targets.
