@@ -113,11 +113,11 @@ pub fn sides_look_alike(gate: &Gate, subject: &Subject) -> Option<String> {
         subject.canary.labels.get_key_value(name.strip_prefix("labels.")?).map(|(key, value)| format!("{key}={value}"))
     };
     let labels: BTreeSet<String> = variables.filter_map(label).collect();
-    let request = || request(gate, &MetricStatus::default(), subject, Time::default());
-    let is_alike = !labels.is_empty()
-        && subject.stable.is_some()
-        && request().canary_queries().is_ok()
-        && request().stable_queries().is_none();
+    if labels.is_empty() || subject.stable.is_none() {
+        return None;
+    }
+    let request = request(gate, &MetricStatus::default(), subject, Time::default());
+    let is_alike = request.canary_queries().is_ok() && request.stable_queries().is_none();
     is_alike.then(|| {
         format!("{} asks the same of both sides, since both have {}", gate.name, Vec::from_iter(labels).join(", "))
     })

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::{Runner, looks};
+use super::{Runner, looks, worded};
 use crate::analysis::{self, Subject, Trial};
 use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Time};
 
@@ -22,11 +22,9 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
     }
     for gate in &plan.gates {
         let request = analysis::request(gate, &MetricStatus::default(), subject, Time::default());
-        request
-            .canary_queries()
-            .and(request.stable_queries().transpose())
-            .map_err(|(field, cure)| format!("{}: {field}: {cure}", gate.name))?;
-        runner.check_credentials(&request).await.map_err(|cure| format!("{}: {cure}", gate.name))?;
+        let named = |cure: String| format!("{}: {cure}", gate.name);
+        request.canary_queries().and(request.stable_queries().transpose()).map_err(worded).map_err(named)?;
+        runner.check_credentials(&request).await.map_err(named)?;
         if let Some(alike) = analysis::sides_look_alike(gate, subject).filter(|_| !gate.advisory) {
             return Err(format!("{alike}: give each side a value of its own"));
         }
