@@ -1,67 +1,29 @@
-//! Measures the release build on the lab cluster, and fails if it misses a target.
-//! Requests are counted and timed in the API server's audit log.
+//! Measures the release build with real pods on the lab cluster, and fails if it misses a target.
 
+mod measure;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{Api, Patch, PatchParams};
-use serde_json::{Value, json};
+use measure::*;
+use serde_json::json;
 use support::namespace::*;
 use support::server::{Reply, serve};
 
 const REACTIONS: usize = 15;
 const IDLE: Duration = Duration::from_secs(60);
 
-struct Call {
-    at: Timestamp,
-    verb: String,
-    resource: String,
-}
-
-/// The controller's requests since `since`, but for its watches.
-fn calls(since: Timestamp) -> Vec<Call> {
-    let log = std::fs::read_to_string(lab("log/audit.json")).unwrap();
-    let call = |entry: Value| {
-        let text = |pointer: &str| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-        Call {
-            at: text("/stageTimestamp").parse().unwrap(),
-            verb: text("/verb"),
-            resource: text("/objectRef/resource"),
-        }
-    };
-    log.lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
-        .map(call)
-        .filter(|call| call.at > since && call.verb != "watch")
-        .collect()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-fn report(what: &str, value: f64, target: &str, met: bool) -> bool {
-    println!("{what:<58}{value:>8.2}   {target}{}", if met { "" } else { "   MISSED" });
-    met
-}
-
-/// Times writes to a Deployment that starts no pod, on a connection that is already open.
+/// On a connection that is already open.
 fn round_trips(namespace: &str, count: usize) -> Vec<f64> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let deployments = Api::<Deployment>::namespaced(kube::Client::try_default().await.unwrap(), namespace);
+        let deployments = kube::Api::namespaced(kube::Client::try_default().await.unwrap(), namespace);
         let mut times = Vec::new();
         for _ in 0..=count {
             tokio::time::sleep(Duration::from_millis(100)).await;
-            let patch = Patch::Merge(json!({"metadata": {"annotations": {"at": Timestamp::now().to_string()}}}));
-            let began = Instant::now();
-            deployments.patch("yardstick", &PatchParams::default(), &patch).await.unwrap();
-            times.push(began.elapsed().as_secs_f64() * 1000.0);
+            times.push(round_trip(&deployments).await);
         }
         times.split_off(1)
     })
@@ -90,16 +52,17 @@ fn reaction() -> bool {
         // The two cores are the cluster's too, so both figures are taken once the old pod has gone.
         std::thread::sleep(Duration::from_secs(3));
         trips.extend(round_trips("reaction", 5));
+        let audit = Audit::from_now();
         *armed.lock().unwrap() = true;
         lab.until("RolledBack", "BreachLimit");
         *armed.lock().unwrap() = false;
         let at = breached_at.lock().unwrap().take().unwrap();
-        let scaled = calls(at).into_iter().find(|call| call.verb == "patch" && call.resource == "deployments").unwrap();
+        let scaled = audit.calls().into_iter().find(Call::is_scale).unwrap();
         reactions.push(scaled.at.duration_since(at).as_secs_f64() * 1000.0);
     }
-    let (reaction, trip) = (median(reactions), median(trips));
-    report("One API write's round trip, ms (median)", trip, "", true);
-    report("Deciding reading to first scale write done, ms (median)", reaction, "", true);
+    let (reaction, trip) = (quantile(reactions, 0.5), quantile(trips, 0.5));
+    show("One API write's round trip, ms (median)", trip);
+    show("Deciding reading to first scale write done, ms (median)", reaction);
     report("The same, in round trips", reaction / trip, "at most 3", reaction <= 3.0 * trip)
 }
 
@@ -109,15 +72,13 @@ fn writes() -> bool {
     let phases = json!({"phases": [{"percent": 10}, {"percent": 30}, {"percent": 50}, {"percent": 80}], "analysis": {"interval": "2s"}});
     lab.adopt(web(20, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}})), canary(passing(), phases));
     lab.canaries.until(|canary| canary["status"]["conditions"][3]["status"] == "True");
-    let began = Timestamp::now();
+    let audit = Audit::from_now();
     lab.deploy("VERSION=2");
     lab.wait().ok();
     lab.kubectl("wait analysisrun/web-v2 --for jsonpath={.status.outcome}=Promoted").ok();
-    let mut written: Vec<String> = calls(began)
-        .into_iter()
-        .filter(|call| !["get", "list"].contains(&call.verb.as_str()))
-        .map(|call| call.resource)
-        .collect();
+    let (written, read): (Vec<Call>, Vec<Call>) = audit.calls().into_iter().partition(Call::is_write);
+    show("Reads for a good release of 20 pods", read.len() as f64);
+    let mut written: Vec<String> = written.into_iter().map(|call| call.resource).collect();
     written.sort();
     let readings = lab.get("analysisrun web-v2")["status"]["readings"].as_array().unwrap().len();
     let met = report(
@@ -151,17 +112,11 @@ fn idle() -> bool {
     }
     lab.kubectl("wait hc --all --for condition=Ready --timeout 5m").ok();
     std::thread::sleep(Duration::from_secs(10));
-    let began = Timestamp::now();
+    let audit = Audit::from_now();
     std::thread::sleep(IDLE);
-    let requests = calls(began).len();
-    let status = std::fs::read_to_string(format!("/proc/{}/status", lab.controller.as_ref().unwrap().0.id())).unwrap();
-    let anonymous = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok())
-        .unwrap()
-        / 1024.0;
-    report("API requests in an idle minute, with ten canaries", requests as f64, "none", requests == 0)
-        & report("Anonymous memory with ten canaries, MiB", anonymous, "under 6", anonymous < 6.0)
+    let memory = anonymous_mib(lab.controller.as_ref().unwrap().0.id());
+    none("API requests in an idle minute, with ten canaries", audit.calls().len())
+        & under("Anonymous memory with ten canaries, MiB", memory, 6.0)
 }
 
 fn main() -> std::process::ExitCode {

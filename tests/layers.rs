@@ -11,7 +11,7 @@ const LAYERS: [&[&str]; 8] = [
     &["plan"],
     &["rollout"],
     &["providers", "workload", "telemetry"],
-    &["runner"],
+    &["runner", "notify"],
     &["controller", "sim", "sidecar", "check"],
     &["cli"],
 ];
@@ -33,7 +33,7 @@ fn faults(module: &str, code: &str) -> Vec<String> {
         .filter(|used| used != module && layer(used).is_none_or(|used| used >= own));
     let barred = match module {
         "analysis" | "plan" | "rollout" => IMPURE,
-        "runner" | "providers" => r"\b(kube|k8s_openapi)::",
+        "runner" | "notify" | "providers" => r"\b(kube|k8s_openapi)::",
         _ => r"\z.",
     };
     upward.chain(Regex::new(barred).unwrap().find_iter(&code).map(|found| found.as_str().to_owned())).collect()

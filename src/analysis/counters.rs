@@ -42,6 +42,9 @@ pub fn start(gate: &Gate, now: Time) -> MetricStatus {
     MetricStatus {
         name: gate.name.clone(),
         bound: show_bound(gate),
+        min: gate.min,
+        max: gate.max,
+        breach_limit: Some(gate.breach_limit),
         unit: gate.unit,
         policy: gate.policy.clone(),
         advisory: gate.advisory,

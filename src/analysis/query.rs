@@ -123,6 +123,13 @@ pub fn sides_look_alike(gate: &Gate, subject: &Subject) -> Option<String> {
     })
 }
 
+impl Reading {
+    /// Why a query of either side failed.
+    pub fn error(&self) -> Option<&str> {
+        [&self.canary].into_iter().chain(&self.stable).find_map(|reply| reply.as_ref().err()).map(String::as_str)
+    }
+}
+
 impl Window {
     pub fn length(self) -> Span {
         self.end - self.start

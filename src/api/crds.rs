@@ -43,7 +43,7 @@ pub fn editor_schema() -> Value {
     json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "haldane", "allOf": rules})
 }
 
-fn definitions() -> [Value; 4] {
+pub fn definitions() -> [Value; 4] {
     let mut crds = [Canary::crd(), AnalysisTemplate::crd(), ClusterAnalysisTemplate::crd(), AnalysisRun::crd()]
         .map(|crd| json!(crd));
     for crd in &mut crds {

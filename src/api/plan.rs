@@ -88,6 +88,10 @@ impl Gate {
         self.prometheus.as_ref().map(Source::Prometheus).or(datadog).or(self.web.as_ref().map(Source::Web))
     }
 
+    pub fn provider(&self) -> &'static str {
+        self.source().map_or("unknown", Source::field)
+    }
+
     /// Whether the value is the good share of a `bad` and a `total` count.
     pub fn is_share(&self) -> bool {
         self.source().is_some_and(|source| source.common().bad.is_some())

@@ -66,6 +66,8 @@ pub struct CanaryStatus {
     pub release: Option<Release>,
     /// The running or last rollback.
     pub rollback: Option<Rollback>,
+    /// When the running or last release did what, and its trace.
+    pub timeline: Option<Timeline>,
     /// The pods that are being waited for.
     pub batch: Option<Batch>,
     /// The running release's last valid plan, which goes on guarding after a bad edit.
@@ -185,6 +187,26 @@ pub struct Rollback {
 }
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Timeline {
+    /// The revision that is released.
+    pub revision: u32,
+    /// The id of its OpenTelemetry trace, which its logs carry too.
+    pub trace_id: String,
+    /// When it started.
+    pub started_at: Time,
+    /// The last phase that it entered.
+    pub phase: u32,
+    /// When that was.
+    pub phase_at: Time,
+    /// When it began to roll back.
+    pub rollback_at: Option<Time>,
+    /// When it was promoted, replaced or rolled back in full.
+    pub ended_at: Option<Time>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Batch {
@@ -218,6 +240,12 @@ pub struct MetricStatus {
     pub would_roll_back: Option<String>,
     /// The bound, in words.
     pub bound: String,
+    /// The lowest value that passes.
+    pub min: Option<f64>,
+    /// The highest value that passes.
+    pub max: Option<f64>,
+    /// How many breaches in a row roll back.
+    pub breach_limit: Option<u32>,
     /// How the values are shown.
     pub unit: Unit,
     /// Pass, Breach, Pending, NoData or Error.
@@ -278,6 +306,11 @@ pub struct Condition {
 impl CanaryStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// That of the running release.
+    pub fn trace_id(&self) -> Option<&str> {
+        self.timeline.as_ref().filter(|timeline| timeline.ended_at.is_none()).map(|timeline| timeline.trace_id.as_str())
     }
 
     pub fn is_stalled(&self) -> bool {

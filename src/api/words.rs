@@ -80,7 +80,7 @@ pub enum Reason {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter)]
 pub enum Verdict {
     Pass,
     Breach,
@@ -97,6 +97,15 @@ pub enum Outcome {
     Superseded,
 }
 
+/// The moments of a release that people are notified of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter)]
+pub enum Milestone {
+    Started,
+    AwaitingApproval,
+    Promoted,
+    RollingBack,
+}
+
 #[cfg(test)]
 mod tests {
     use strum::IntoEnumIterator;
@@ -104,10 +113,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_reference_explains_every_state_and_reason() {
-        let words = State::iter().map(|state| state.to_string()).chain(Reason::iter().map(|reason| reason.to_string()));
+    fn the_docs_have_a_row_for_every_state_and_reason() {
+        let states = State::iter().map(|state| (format!("`{state}`"), include_str!("../../docs/reference.md")));
+        let reasons =
+            Reason::iter().map(|reason| (format!("\n| `{reason}` |"), include_str!("../../docs/troubleshooting.md")));
         let missing: Vec<String> =
-            words.filter(|word| !include_str!("../../docs/reference.md").contains(&format!("`{word}`"))).collect();
-        assert_eq!(missing, ["Unknown", "Unknown"]);
+            states.chain(reasons).filter(|(row, page)| !page.contains(row)).map(|(row, _)| row).collect();
+        assert_eq!(missing, ["`Unknown`", "\n| `Unknown` |"]);
     }
 }

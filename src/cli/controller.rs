@@ -1,16 +1,20 @@
 //! `haldane controller`
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use url::Url;
 
 use super::providers::Providers;
-use super::{Connection, Error, Exit, connection};
-use crate::controller::ClusterSecrets;
+use super::{Connection, Error, Exit, Logs, connection, files};
+use crate::api::Span;
+use crate::controller::{ClusterSecrets, Controller, Election};
+use crate::notify::Notifier;
 use crate::plan::{Reach, parse_address};
 use crate::runner::{Access, Runner};
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::{self, Telemetry, Traces};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,19 +32,52 @@ pub struct Args {
     /// Where the Secrets of cluster templates are [default: the controller's own namespace]
     #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]
     credentials_namespace: Option<String>,
+    /// Work only while holding this Lease, in the controller's own namespace, so that replicas can stand by
+    #[arg(long, value_name = "NAME", value_parser = connection::name)]
+    lease: Option<String>,
+    /// How long a leader may be silent before another replica takes over
+    #[arg(long, value_name = "DURATION", value_parser = lease_duration, default_value = "15s", requires = "lease")]
+    lease_duration: Span,
+    /// A file of Slack and webhook receivers, which is read again for each notification
+    #[arg(long, value_name = "FILE")]
+    notifications: Option<PathBuf>,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+fn lease_duration(text: &str) -> Result<Span, String> {
+    let is_usable = |span: &Span| (Span::secs(2)..=Span::secs(3600)).contains(span);
+    Some(text.parse()?).filter(is_usable).ok_or("keep it from 2s to 1h".into())
+}
+
+/// A pod runs one process at a time, so a container that restarts may take its own Lease back.
+fn identity() -> String {
+    let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+    pod.unwrap_or_else(|| format!("haldane-{:016x}", RandomState::new().hash_one(())))
+}
+
+fn notifier(path: PathBuf, telemetry: Arc<Telemetry>) -> Result<Notifier, Error> {
+    let wrong = |cure| Error::input(format!("--notifications {}: {cure}", path.display()));
+    if path.exists() && !path.is_file() || path.as_os_str() == "-" {
+        return Err(wrong("it is read again for each notification: give a plain file".into()));
+    }
+    let file = path.clone();
+    Notifier::new(Box::new(move || files::bytes(&file)), telemetry).map_err(wrong)
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    telemetry::init_logs();
+    args.logs.start();
+    let telemetry = Arc::new(Telemetry::for_controller());
+    let notifier = args.notifications.map(|path| notifier(path, telemetry.clone())).transpose()?;
+    let traces = Traces::from_environment().map_err(Error::input)?;
     let client = connection.client().await?;
     connection::call(client.apiserver_version()).await?;
-    let telemetry = Arc::new(Telemetry::new());
     let own_namespace = args.credentials_namespace.unwrap_or(client.default_namespace().into());
     let access =
         args.providers.access(Box::new(ClusterSecrets::new(client.clone(), telemetry.clone(), own_namespace)))?;
     let access = Access { is_shared: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(), ..access };
-    let runner =
-        Runner::new(Reach::Listed { default: args.providers.prometheus_url, allowed: args.allow_address }, access);
+    let reach = Reach::Listed { default: args.providers.prometheus_url, allowed: args.allow_address };
+    let runner = Runner::new(reach, access, telemetry.clone());
     if let Some(address) = args.listen {
         tokio::spawn(telemetry::serve(super::listen(address).await?, telemetry.clone()));
     }
@@ -49,6 +86,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     namespaces.sort();
     namespaces.dedup();
 
-    // The status is stored before every act, so there is nothing to finish on the way out.
-    super::until_stopped(crate::controller::run(client, runner, telemetry, &namespaces)).await
+    let election = args.lease.map(|name| Election::new(client.clone(), name, identity(), args.lease_duration.into()));
+    let controller = Controller { client, runner, telemetry, traces, notifier, namespaces };
+    controller.run(election, super::stop_signal()?).await.map_err(Error::could_not_run)?;
+    Ok(Exit::Passed)
 }

@@ -7,6 +7,7 @@ mod connection;
 mod controller;
 mod files;
 mod gate;
+mod install;
 mod lint;
 mod providers;
 mod screen;
@@ -44,6 +45,8 @@ struct Cli {
 enum Action {
     /// Print the CRDs and admission policies, for `kubectl apply --server-side -f -`
     Crds,
+    /// Bring the cluster's CRDs up to this release, as the chart does before each upgrade
+    UpgradeCrds,
     /// Run the controller, in or outside the cluster
     Controller(controller::Args),
     /// Show the phases, pods and readings of one Canary, or list them all
@@ -88,6 +91,8 @@ enum Action {
     Schema,
     /// Play a Canary on a simulated cluster, traffic and clock
     Simulate(simulate::Args),
+    /// Print the script that completes haldane's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -95,6 +100,19 @@ enum Output {
     #[default]
     Text,
     Json,
+}
+
+#[derive(clap::Args)]
+struct Logs {
+    /// How to write the log. RUST_LOG sets its level
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
+    log_format: Output,
+}
+
+impl Logs {
+    fn start(&self) {
+        crate::telemetry::start_logs(self.log_format == Output::Json);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,6 +157,7 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
             screen::print(api::crds::manifest().map_err(Error::could_not_run)?.trim_end());
             Ok(Exit::Passed)
         }
+        Action::UpgradeCrds => install::upgrade_crds(&connection).await,
         Action::Controller(args) => controller::run(args, &connection).await,
         Action::Status(args) => status::run(args, &connection).await,
         Action::Wait(args) => wait::run(args, &connection).await,
@@ -158,18 +177,20 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
             Ok(Exit::Passed)
         }
         Action::Simulate(args) => simulate::run(&args),
+        Action::Completions { shell } => install::completions(shell),
     }
 }
 
-/// Runs a server until it fails, or until SIGTERM or Ctrl-C.
-async fn until_stopped(server: impl Future<Output = Result<(), String>>) -> Result<Exit, Error> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::could_not_run)?;
-    tokio::select! {
-        ended = server => ended.map_err(Error::could_not_run)?,
-        _ = terminate.recv() => {}
-        _ = tokio::signal::ctrl_c() => {}
-    }
-    Ok(Exit::Passed)
+/// Ends at SIGTERM or Ctrl-C, and catches both from now on.
+fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
+    let catch = |kind| signal(kind).map_err(Error::could_not_run);
+    let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

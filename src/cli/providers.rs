@@ -1,6 +1,7 @@
 //! The flags and variables that say how to reach the providers.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use url::Url;
 
@@ -61,6 +62,6 @@ impl Providers {
 impl LocalProviders {
     pub fn runner(&self) -> Result<Runner, Error> {
         let access = self.providers.access(Box::new(FolderSecrets(self.secrets.clone())))?;
-        Ok(Runner::new(Reach::Trusted { prometheus: self.providers.prometheus_url.clone() }, access))
+        Ok(Runner::new(Reach::Trusted { prometheus: self.providers.prometheus_url.clone() }, access, Arc::default()))
     }
 }

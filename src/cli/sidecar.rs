@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::gate::{self, Pace};
 use super::providers::LocalProviders;
-use super::{Connection, Error, Exit, files};
+use super::{Connection, Error, Exit, Logs, files};
 use crate::api::Analysis;
 use crate::sidecar::{Settings, Sidecar};
 
@@ -26,13 +26,15 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     max_runs: u16,
     #[command(flatten)]
+    logs: Logs,
+    #[command(flatten)]
     pace: Pace,
     #[command(flatten)]
     providers: LocalProviders,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    crate::telemetry::init_logs();
+    args.logs.start();
     if args.file.iter().any(|path| path.exists() && !path.is_file() || path.as_os_str() == "-") {
         return Err(Error::input("--file: the sidecar reads its files again for each run: give plain files"));
     }
@@ -48,7 +50,12 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let load =
         move || files::read(&args.file).map(|documents| documents.templates).map_err(|Error(_, message)| message);
     let sidecar = Sidecar::new(settings, runner, Box::new(load)).map_err(Error::input)?;
-    super::until_stopped(sidecar.serve(super::listen(args.listen).await?)).await
+    let stop = super::stop_signal()?;
+    tokio::select! {
+        ended = sidecar.serve(super::listen(args.listen).await?) => ended.map_err(Error::could_not_run)?,
+        () = stop => {}
+    }
+    Ok(Exit::Passed)
 }
 
 fn token(args: &Args) -> Result<Option<String>, Error> {

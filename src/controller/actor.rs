@@ -2,8 +2,8 @@
 //! What it remembers only paces its work. A new one decides the same from the status alone.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::apply::Writer;
@@ -12,9 +12,10 @@ use super::journal::Journal;
 use super::observe::{Snapshot, observe};
 use super::retry::Backoff;
 use super::store::Key;
-use super::{Context, preflight};
+use super::term::Bell;
+use super::{Context, preflight, publish};
 use crate::analysis::{Reading, Request};
-use crate::api::{Activity, CanaryStatus, Outcome, Span, Time};
+use crate::api::{Activity, CanaryStatus, Outcome, Span, Time, Timeline};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Preflight, Step, Write};
 use crate::runner;
@@ -28,11 +29,6 @@ const LONGEST_RETRY: Span = Span::secs(30);
 const FIRST_PROBE_RETRY: Span = Span::secs(2);
 const LONGEST_PROBE_RETRY: Span = Span::secs(300);
 
-enum Done {
-    Readings(Vec<Reading>),
-    Flushed(Journal),
-}
-
 struct Failed {
     write: Write,
     backoff: Backoff,
@@ -43,7 +39,7 @@ struct Failed {
 struct Actor {
     uid: String,
     wake_at: Option<Time>,
-    tasks: JoinSet<Done>,
+    queries: JoinSet<Vec<Reading>>,
     readings: Vec<Reading>,
     /// The metrics whose queries are out, and whether they are probes.
     in_flight: Vec<(String, bool)>,
@@ -59,43 +55,52 @@ struct Actor {
     journal: Journal,
     journal_due: Option<Time>,
     journal_backoff: Backoff,
-    flushing: bool,
+    /// At most one, which gives back what it could not write.
+    flushes: JoinSet<Journal>,
 }
 
-pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Notify>) {
-    let mut actor = Box::<Actor>::default();
-    // Boxed, so that an idle task holds no room for a reconcile.
-    while Box::pin(actor.reconcile(&context, &key)).await {
+pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
+    let (mut actor, telemetry) = (Box::<Actor>::default(), &context.controller.telemetry);
+    while !context.is_ending.load(Relaxed) {
+        let now = Time::now();
+        let wanted_at = [bell.answer(), actor.wake_at, Some(now)].into_iter().flatten().min().unwrap_or(now);
+        telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
+        // Boxed, so that an idle task holds no room for a reconcile.
+        if !Box::pin(actor.reconcile(&context, &key)).await {
+            break;
+        }
+        telemetry.reconcile_duration.observe((Time::now() - now).as_secs_f64());
         let sleep = actor.wake_at.map(|at| tokio::time::sleep((at - Time::now()).into()));
         tokio::select! {
-            () = bell.notified() => {}
+            () = bell.rings() => {}
             Some(()) = futures::future::OptionFuture::from(sleep) => {}
-            Some(Ok(done)) = actor.tasks.join_next() => actor.take(done),
+            Some(Ok(readings)) = actor.queries.join_next() => actor.take_readings(readings),
+            Some(Ok(left)) = actor.flushes.join_next() => actor.take_back(left),
         }
     }
-    // The last events of a hand-back are still to be written.
-    while actor.tasks.join_next().await.is_some() {}
-    Box::pin(actor.journal.flush(&context, &key, &actor.uid, false)).await;
+    // The last events, as of a hand-back, are still to be written.
+    actor.queries.abort_all();
+    if let Some(Ok(left)) = actor.flushes.join_next().await {
+        actor.take_back(left);
+    }
+    let may_create = context.caches.lock().canaries.get(&key).is_some_and(|canary| !canary.deleting);
+    Box::pin(actor.journal.flush(&context, &key, &actor.uid, may_create)).await;
 }
 
 impl Actor {
-    fn take(&mut self, done: Done) {
-        match done {
-            Done::Readings(readings) => {
-                self.in_flight.retain(|(name, probe)| {
-                    !readings.iter().any(|read| read.request.gate.name == *name && read.request.is_probe == *probe)
-                });
-                self.readings.extend(readings);
-            }
-            Done::Flushed(left) => {
-                self.flushing = false;
-                match left.is_empty() {
-                    true => self.journal_backoff = Backoff::default(),
-                    false => self.journal_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY),
-                }
-                self.journal.put_back(left);
-            }
+    fn take_readings(&mut self, readings: Vec<Reading>) {
+        self.in_flight.retain(|(name, probe)| {
+            !readings.iter().any(|read| read.request.gate.name == *name && read.request.is_probe == *probe)
+        });
+        self.readings.extend(readings);
+    }
+
+    fn take_back(&mut self, left: Journal) {
+        match left.is_empty() {
+            true => self.journal_backoff = Backoff::default(),
+            false => self.journal_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY),
         }
+        self.journal.put_back(left);
     }
 
     /// Whether the time has come. If not, the task wakes then.
@@ -127,16 +132,18 @@ impl Actor {
         let writer = Writer { context, key, snapshot: &snapshot };
         let Some(version) = self.store(&writer, &step.status, now).await else { return true };
         self.readings = Vec::new();
-        self.write(&writer, &step, &version).await;
+        // Neither waits for the writes, which may be slow, or be cut short with the term.
+        publish::step(&context.controller, &snapshot.seen, &step, now);
         self.start_queries(context, &snapshot, &mut step, now);
-        self.tell(context, key, &snapshot, &mut step, now);
+        self.write(&writer, &step, &version).await;
+        self.keep_journal(context, key, &snapshot, &mut step, now);
         step.wake_at.into_iter().for_each(|at| self.wake(at));
         true
     }
 
     fn observe(&mut self, context: &Context, key: &Key) -> Option<Snapshot> {
         let caches = context.caches.lock();
-        let Some(mut snapshot) = observe(&caches, key, &context.runner.reach, context.running_since) else {
+        let Some(mut snapshot) = observe(&caches, key, &context.controller.runner.reach, context.running_since) else {
             context.actors.lock().remove(key);
             return None;
         };
@@ -199,7 +206,8 @@ impl Actor {
             }
             Err(failure) => {
                 if !failure.has_code(404) {
-                    tracing::warn!(namespace = seen.namespace, canary = seen.name, %failure, "cannot store the status");
+                    let trace_id = status.trace_id();
+                    tracing::warn!(namespace = seen.namespace, canary = seen.name, trace_id, %failure, "cannot store the status");
                 }
                 self.status_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
                 self.wake(self.status_backoff.until);
@@ -239,7 +247,8 @@ impl Actor {
                     continue;
                 }
                 Err(failure) => {
-                    tracing::warn!(namespace = writer.key.namespace, canary = writer.key.name, ?write, %failure, "a write failed");
+                    let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
+                    tracing::warn!(namespace, canary = name, trace_id, ?write, %failure, "a write failed");
                     if let (Failure::Unknown(_), Write::Scale { revision, .. }) = (&failure, write) {
                         self.unsure.push(*revision);
                     }
@@ -287,7 +296,7 @@ impl Actor {
         step.requests.retain(|request| !self.in_flight.contains(&(request.gate.name.clone(), false)));
         runner::looks(std::mem::take(&mut step.requests))
             .into_iter()
-            .for_each(|look| self.spawn_queries(context, look));
+            .for_each(|look| self.spawn_queries(context, look, step.status.timeline.clone()));
 
         let Ok(plan) = &snapshot.seen.plan else { return };
         if self.probe.0 != plan.digest {
@@ -303,20 +312,22 @@ impl Actor {
             && self.reached(self.probe.1.until)
         {
             self.probe.1.extend(now, FIRST_PROBE_RETRY, LONGEST_PROBE_RETRY);
-            self.spawn_queries(context, std::mem::take(&mut step.probes));
+            self.spawn_queries(context, std::mem::take(&mut step.probes), None);
         }
     }
 
-    fn spawn_queries(&mut self, context: &Arc<Context>, requests: Vec<Request>) {
+    fn spawn_queries(&mut self, context: &Arc<Context>, requests: Vec<Request>, timeline: Option<Timeline>) {
         self.in_flight.extend(requests.iter().map(|request| (request.gate.name.clone(), request.is_probe)));
-        let context = context.clone();
-        self.tasks.spawn(async move { Done::Readings(context.runner.read_all(requests).await) });
+        let controller = context.controller.clone();
+        self.queries.spawn(async move {
+            let on_read = |reading: &Reading, began| publish::query(&controller, timeline.as_ref(), reading, began);
+            controller.runner.read_each(requests, on_read).await
+        });
     }
 
-    fn tell(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
+    fn keep_journal(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
         let seen = &snapshot.seen;
         for (revision, record) in step.readings.drain(..) {
-            context.telemetry.readings.get_or_create(&[("verdict", record.verdict.to_string())]).inc();
             let asked = seen
                 .readings
                 .iter()
@@ -325,12 +336,8 @@ impl Actor {
             let sent = asked.and_then(|request| request.canary_queries().ok()).map(|queries| queries.into_list());
             self.journal.reading(revision, record, sent.unwrap_or_default());
         }
-        for note in step.notes.drain(..) {
-            context.telemetry.decisions.get_or_create(&[("reason", note.reason.to_string())]).inc();
-            tracing::info!(namespace = key.namespace, canary = key.name, reason = %note.reason, "{}", note.message);
-            self.journal.note(note, now);
-        }
-        if self.flushing {
+        step.notes.drain(..).for_each(|note| self.journal.note(note, now));
+        if !self.flushes.is_empty() {
             return;
         }
         let outcome = outcome(&step.status);
@@ -343,10 +350,10 @@ impl Actor {
         }
         let due = if self.journal.is_urgent() { now } else { *self.journal_due.get_or_insert(now + READINGS_DELAY) };
         if self.reached(due.max(self.journal_backoff.until)) {
-            (self.flushing, self.journal_due) = (true, None);
+            self.journal_due = None;
             let (journal, context, key, uid, may_create) =
                 (std::mem::take(&mut self.journal), context.clone(), key.clone(), self.uid.clone(), !seen.deleting);
-            self.tasks.spawn(async move { Done::Flushed(journal.flush(&context, &key, &uid, may_create).await) });
+            self.flushes.spawn(async move { journal.flush(&context, &key, &uid, may_create).await });
         }
     }
 }

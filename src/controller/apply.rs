@@ -8,6 +8,7 @@ use super::cache::{Cached, Canary, Run};
 use super::cluster::{CONTROLLER_REVISION, DEPLOYMENT, Failure, REPLICA_SET};
 use super::observe::Snapshot;
 use super::store::Key;
+use super::summary::Summary;
 use crate::api::{CanaryStatus, names};
 use crate::rollout::{OWN, Write};
 use crate::workload::archive::{self, Archived};
@@ -22,8 +23,8 @@ pub struct Writer<'a> {
 
 impl Context {
     /// Takes the reply to a write into the cache, ahead of its watch event.
-    pub(super) fn remember<T: Cached>(&self, object: &Value) {
-        self.caches.lock().put::<T>(object, 0);
+    pub fn remember<T: Cached>(&self, object: &Value) {
+        self.caches.lock().put(Summary::<T>::of(object), 0);
     }
 }
 

@@ -1,11 +1,14 @@
 //! What is cached of each kind, and which Canaries a change to it concerns.
 
+use std::fmt::Debug;
+
 use kube::Resource;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::cluster::{self, Kind};
 use super::store::{Key, Store};
+use super::summary::Summary;
 use crate::api::{self, CanarySpec, CanaryStatus, Command, TemplateSpec, names};
 use crate::rollout::Labels;
 use crate::workload::archive::Archived;
@@ -27,7 +30,7 @@ pub struct Caches {
     pub namespaces: Store<Namespace>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Canary {
     pub uid: String,
     pub created: String,
@@ -38,16 +41,16 @@ pub struct Canary {
     pub status: CanaryStatus,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Template(pub TemplateSpec);
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ClusterTemplate(pub api::ClusterTemplateSpec);
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Namespace(pub Labels);
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     canary: String,
     pub number: u32,
@@ -56,10 +59,10 @@ pub struct Run {
     pub has_outcome: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Selector(pub Labels);
 
-pub trait Cached: Sized + PartialEq + Send + 'static {
+pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
     const KIND: Kind;
     const LABEL: Option<&str> = None;
     /// A write to it can conflict, so a new version is news even when all that we keep is the same.
@@ -74,29 +77,20 @@ pub trait Cached: Sized + PartialEq + Send + 'static {
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key>;
 }
 
-pub fn key_of(object: &Value) -> Key {
-    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-    Key::new(text("namespace"), text("name"))
-}
-
 impl Caches {
     /// Takes an object unless a later version has been taken since `epoch`. Gives the Canaries to wake.
-    pub fn put<T: Cached>(&mut self, object: &Value, epoch: u64) -> Vec<Key> {
-        let (key, version) = (key_of(object), object["metadata"]["resourceVersion"].as_str().unwrap_or_default());
-        if T::store(self).is_ahead_of(&key, version, epoch) {
+    pub fn put<T: Cached>(&mut self, object: Summary<T>, epoch: u64) -> Vec<Key> {
+        let (version, Summary { key, value, .. }) = (object.version().to_owned(), object);
+        if T::store(self).is_ahead_of(&key, &version, epoch) {
             return Vec::new();
         }
-        let value = T::read(object).unwrap_or_else(|error| {
-            tracing::warn!(kind = T::KIND.name, key.namespace, key.name, %error, "passing over an object that cannot be read");
-            None
-        });
         let Some(value) = value else { return self.remove::<T>(&key) };
         let held = T::store(self).entry(&key);
         let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
         let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
         let parent = value.parent().map(String::from);
         if let Some(old) = T::store(self)
-            .put(key.clone(), version.into(), parent.clone(), value)
+            .put(key.clone(), version, parent.clone(), value)
             .filter(|old| old.parent() != parent.as_deref())
         {
             concerned.extend(old.concerns(&key, self));
@@ -187,8 +181,8 @@ impl Cached for Run {
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
         // The name is what the admission policy checks a command against, so nothing else may say whose it is.
-        let key = key_of(object);
-        let Some((canary, number)) = names::split_revision(&key.name) else { return Ok(None) };
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let Some((canary, number)) = names::split_revision(name) else { return Ok(None) };
         Ok(Some(Self {
             canary: canary.into(),
             number,

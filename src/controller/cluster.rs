@@ -6,14 +6,20 @@ use std::time::Duration;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::{GroupVersionKind, Request, request};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
+use super::fence::Fence;
 use super::store::Key;
 use crate::api::names::MANAGER;
 use crate::telemetry::Telemetry;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// Each call in flight takes a connection, with its buffers.
+const MAX_CALLS: usize = 32;
+/// Events and runs queue apart, so that no decision waits behind them.
+const MAX_JOURNAL_CALLS: usize = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Kind {
     pub group: &'static str,
     pub version: &'static str,
@@ -61,6 +67,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn no_answer() -> Self {
+        Self::Unknown("the API server did not answer in time".into())
+    }
+
     pub fn has_code(&self, wanted: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -79,35 +89,47 @@ impl From<kube::Error> for Failure {
     }
 }
 
-#[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
-    pub telemetry: Arc<Telemetry>,
+    telemetry: Arc<Telemetry>,
+    pub fence: Fence,
+    calls: Semaphore,
+    journal_calls: Semaphore,
 }
 
 impl Cluster {
+    pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, fence: Fence) -> Self {
+        Self {
+            client,
+            telemetry,
+            fence,
+            calls: Semaphore::new(MAX_CALLS),
+            journal_calls: Semaphore::new(MAX_JOURNAL_CALLS),
+        }
+    }
+
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
-        match self.send(kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
+        match self.send(kind, kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
             Err(failure) if failure.has_code(404) => Ok(None),
             reply => reply.map(Some),
         }
     }
 
     pub async fn list(&self, kind: Kind, namespace: &str) -> Result<Value, Failure> {
-        self.send(kind.request(namespace).list(&ListParams::default())).await
+        self.send(kind, kind.request(namespace).list(&ListParams::default())).await
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
-        self.write(kind.request(namespace).create(&post(false), object.to_string().into())).await
+        self.write(kind, kind.request(namespace).create(&post(false), object.to_string().into())).await
     }
 
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
-        self.send(kind.request(namespace).create(&post(true), object.to_string().into())).await
+        self.send(kind, kind.request(namespace).create(&post(true), object.to_string().into())).await
     }
 
     pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        self.write(kind.request(&key.namespace).patch(&key.name, &params, patch)).await
+        self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
     }
 
     /// Fails as stale unless the object is still at `version`.
@@ -118,12 +140,15 @@ impl Cluster {
             "metadata": {"name": key.name, "resourceVersion": version},
             "status": status,
         });
-        self.write(kind.request(&key.namespace).replace_subresource(
-            "status",
-            &key.name,
-            &post(false),
-            object.to_string().into(),
-        ))
+        self.write(
+            kind,
+            kind.request(&key.namespace).replace_subresource(
+                "status",
+                &key.name,
+                &post(false),
+                object.to_string().into(),
+            ),
+        )
         .await
     }
 
@@ -131,14 +156,18 @@ impl Cluster {
     pub async fn delete(&self, kind: Kind, key: &Key, version: &str) -> Result<(), Failure> {
         let params = DeleteParams::background()
             .preconditions(Preconditions { resource_version: Some(version.into()), uid: None });
-        match self.write(kind.request(&key.namespace).delete(&key.name, &params)).await {
+        match self.write(kind, kind.request(&key.namespace).delete(&key.name, &params)).await {
             Err(failure) if !failure.has_code(404) => Err(failure),
             _ => Ok(()),
         }
     }
 
-    async fn write(&self, request: Result<http::Request<Vec<u8>>, request::Error>) -> Result<Value, Failure> {
-        let reply = self.send(request).await;
+    async fn write(
+        &self,
+        kind: Kind,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Result<Value, Failure> {
+        let reply = self.send(kind, request).await;
         let result = match &reply {
             Ok(_) => "ok",
             Err(Failure::Stale) => "conflict",
@@ -148,10 +177,19 @@ impl Cluster {
         reply
     }
 
-    async fn send(&self, request: Result<http::Request<Vec<u8>>, request::Error>) -> Result<Value, Failure> {
+    async fn send(
+        &self,
+        kind: Kind,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Result<Value, Failure> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        let reply = tokio::time::timeout(TIMEOUT, Box::pin(self.client.request(request))).await;
-        Ok(reply.map_err(|_| Failure::Unknown("the API server did not answer in time".into()))??)
+        let queue = if [EVENT, RUN].contains(&kind) { &self.journal_calls } else { &self.calls };
+        let call = async {
+            let _place = queue.acquire().await;
+            tokio::time::timeout(TIMEOUT, Box::pin(self.client.request(request))).await
+        };
+        let reply = self.fence.guard(call).await.ok_or(Failure::Unknown("this replica no longer leads".into()))?;
+        Ok(reply.map_err(|_| Failure::no_answer())??)
     }
 }
 

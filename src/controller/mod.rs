@@ -4,79 +4,96 @@ mod actor;
 mod apply;
 mod cache;
 mod cluster;
+mod fence;
 mod journal;
+mod lease;
+mod memory;
 mod observe;
 mod preflight;
+mod publish;
 mod retry;
 mod secrets;
 mod store;
+mod summary;
+mod term;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use futures::future::OptionFuture;
 
-use crate::api::Time;
+use crate::notify::Notifier;
 use crate::runner::Runner;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, Traces};
+pub use lease::Election;
 pub use secrets::ClusterSecrets;
 
-use cache::Caches;
-use cluster::Cluster;
-use store::Key;
+use fence::Fence;
+use term::{Context, Term};
 
-struct Context {
-    cluster: Cluster,
-    runner: Runner,
-    telemetry: Arc<Telemetry>,
-    caches: Mutex<Caches>,
-    /// How to wake each Canary's task. Lock `caches` first.
-    actors: Mutex<BTreeMap<Key, Arc<Notify>>>,
-    running_since: Time,
+pub struct Controller {
+    pub client: kube::Client,
+    pub runner: Runner,
+    pub telemetry: Arc<Telemetry>,
+    pub traces: Option<Traces>,
+    pub notifier: Option<Notifier>,
+    /// With none, it serves them all.
+    pub namespaces: Vec<String>,
 }
 
-/// Runs until it is dropped. With no `namespaces`, it serves them all.
-pub async fn run(
-    client: kube::Client,
-    runner: Runner,
-    telemetry: Arc<Telemetry>,
-    namespaces: &[String],
-) -> Result<(), String> {
-    let context = Arc::new(Context {
-        cluster: Cluster { client, telemetry: telemetry.clone() },
-        runner,
-        telemetry,
-        caches: Mutex::default(),
-        actors: Mutex::default(),
-        running_since: Time::now(),
-    });
-    let mut watches = watch::start(&context, namespaces).await?;
-    context.telemetry.ready.store(true, Ordering::Relaxed);
-    let canaries: Vec<Key> = context.caches.lock().canaries.keys().cloned().collect();
-    tracing::info!(canaries = canaries.len(), "ready");
-    canaries.into_iter().for_each(|key| context.wake(key));
-    watches.join_next().await;
-    Err("a watch ended, so the caches can no longer be trusted".into())
-}
-
-impl Context {
-    /// Wakes a task that is already running.
-    fn ring(&self, key: &Key) {
-        self.actors.lock().get(key).inspect(|bell| bell.notify_one());
+impl Controller {
+    /// Leads whenever it may, until `stop`.
+    pub async fn run(self, mut election: Option<Election>, stop: impl Future<Output = ()>) -> Result<(), String> {
+        let this = Arc::new(self);
+        tokio::spawn(memory::keep_trimming());
+        let ended = this.take_turns(election.as_mut(), stop).await;
+        OptionFuture::from(election.as_ref().map(Election::release)).await;
+        futures::join!(
+            OptionFuture::from(this.notifier.as_ref().map(Notifier::drain)),
+            OptionFuture::from(this.traces.as_ref().map(Traces::drain))
+        );
+        ended
     }
 
-    /// Nothing is decided from caches that are half full.
-    fn wake(self: &Arc<Self>, key: Key) {
-        if self.telemetry.ready.load(Ordering::Relaxed) {
-            let start = |key: &Key| {
-                let bell = Arc::new(Notify::new());
-                tokio::spawn(actor::run(self.clone(), key.clone(), bell.clone()));
-                bell
+    /// Each term lists everything afresh, so that it acts on nothing older than its predecessor's writes.
+    async fn take_turns(
+        self: &Arc<Self>,
+        mut election: Option<&mut Election>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), String> {
+        let mut stop = pin!(stop);
+        let lease = election.as_ref().map(|election| election.name.clone()).unwrap_or_default();
+        let leader = self.telemetry.leader.get_or_create_owned(&[("lease", lease)]);
+        loop {
+            let stand_by = || self.telemetry.ready.store(true, Ordering::Relaxed);
+            let fence = match &mut election {
+                Some(election) => tokio::select! {
+                    fence = election.win(stand_by) => fence?,
+                    () = &mut stop => return Ok(()),
+                },
+                None => Fence::default(),
             };
-            self.actors.lock().entry(key).or_insert_with_key(start).notify_one();
+            let term = Term::new(self.clone(), fence.clone(), leader.clone());
+            let serve = async {
+                tokio::select! {
+                    why = term.serve() => return Err(why),
+                    () = &mut stop => {}
+                }
+                term.wind_down().await;
+                Ok(())
+            };
+            let mut serve = pin!(serve);
+            tokio::select! {
+                ended = &mut serve => return ended,
+                Some(why) = OptionFuture::from(election.as_mut().map(|election| election.keep(&fence))) => {
+                    if term.is_winding_down() {
+                        return Ok(());
+                    }
+                    tracing::warn!("no longer leading, since the Lease is lost: {why}");
+                }
+            }
         }
     }
 }

@@ -9,7 +9,8 @@ use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::cluster::{Cluster, SECRET};
+use super::cluster::{Cluster, Failure, SECRET};
+use super::fence::Fence;
 use super::store::Key;
 use crate::api::names::CREDENTIALS_LABEL;
 use crate::api::{Span, Time};
@@ -28,7 +29,7 @@ pub struct ClusterSecrets {
 
 impl ClusterSecrets {
     pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, own_namespace: String) -> Self {
-        Self { cluster: Cluster { client, telemetry }, own_namespace, recent: Mutex::default() }
+        Self { cluster: Cluster::new(client, telemetry, Fence::default()), own_namespace, recent: Mutex::default() }
     }
 
     async fn fetch(&self, key: Key) -> Result<Credentials, String> {
@@ -38,11 +39,15 @@ impl ClusterSecrets {
             return Ok(credentials.clone());
         }
         let Key { namespace, name } = &key;
+        let cure = |failure: &Failure| match failure.has_code(403) {
+            true => format!("; add {namespace} to the chart's credentials.namespaces"),
+            false => String::new(),
+        };
         let secret = self
             .cluster
             .get(SECRET, &key)
             .await
-            .map_err(|failure| format!("secretRef: cannot read the Secret {name}: {failure}"))?;
+            .map_err(|failure| format!("secretRef: cannot read the Secret {name}: {failure}{}", cure(&failure)))?;
         // One answer for both, so that a template cannot be used to learn which Secrets exist.
         let secret = secret.filter(|secret| secret["metadata"]["labels"][CREDENTIALS_LABEL] == "true").ok_or_else(|| {
             format!("secretRef: the namespace {namespace} has no Secret {name} labelled {CREDENTIALS_LABEL}=true: make it, or label it")

@@ -53,6 +53,10 @@ impl<T> Store<T> {
         self.entries.keys()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
+        self.entries.iter().map(|(key, entry)| (key, &entry.value))
+    }
+
     /// Those in `prefix`'s namespace whose name starts with its name.
     pub fn starting_with<'a>(&'a self, prefix: &'a Key) -> impl Iterator<Item = (&'a Key, &'a T)> {
         let inside = |(key, _): &(&Key, _)| key.namespace == prefix.namespace && key.name.starts_with(&prefix.name);

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
-use kube::api::{Api, DynamicObject};
+use kube::api::Api;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
-use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Context;
-use super::cache::{self, Cached, key_of};
+use super::cache::{self, Cached};
+use super::summary::Summary;
 use crate::workload::{archive, autoscaler, deployment, replica_set};
 
 /// Small pages bound the memory that a listing takes.
@@ -46,7 +46,7 @@ pub async fn start(context: &Arc<Context>, namespaces: &[String]) -> Result<Join
 
 async fn follow<T: Cached>(context: Arc<Context>, namespace: Option<String>, listed: Listed) {
     let (mut listed, mut epoch) = (Some(listed), 0);
-    let mut events = events(&context, T::KIND.resource(), namespace.as_deref(), T::LABEL);
+    let mut events = events::<T>(&context, namespace.as_deref());
     while let Some(event) = events.next().await {
         let mut caches = context.caches.lock();
         let concerned = match event {
@@ -54,16 +54,10 @@ async fn follow<T: Cached>(context: Arc<Context>, namespace: Option<String>, lis
                 epoch = T::store(&mut caches).begin_listing();
                 continue;
             }
-            Ok(Event::InitApply(object) | Event::Apply(object)) => caches.put::<T>(&json(object), epoch),
-            Ok(Event::Delete(object)) => {
-                let object = json(object);
-                let (key, version) =
-                    (key_of(&object), object["metadata"]["resourceVersion"].as_str().unwrap_or_default());
-                if T::store(&mut caches).is_ahead_of(&key, version, epoch) {
-                    Vec::new()
-                } else {
-                    caches.remove::<T>(&key)
-                }
+            Ok(Event::InitApply(object) | Event::Apply(object)) => caches.put(object, epoch),
+            Ok(Event::Delete(mut object)) => {
+                object.value = None;
+                caches.put(object, epoch)
             }
             Ok(Event::InitDone) => {
                 listed = None;
@@ -83,25 +77,17 @@ async fn follow<T: Cached>(context: Arc<Context>, namespace: Option<String>, lis
     }
 }
 
-fn events(
+fn events<T: Cached>(
     context: &Context,
-    resource: kube::api::ApiResource,
     namespace: Option<&str>,
-    label: Option<&str>,
-) -> futures::stream::BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+) -> futures::stream::BoxStream<'static, watcher::Result<Event<Summary<T>>>> {
     let client = context.cluster.client.clone();
     let api = match namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
+        Some(namespace) => Api::namespaced_with(client, namespace, &()),
+        None => Api::all(client),
     };
-    let config = watcher::Config { label_selector: label.map(String::from), ..watcher::Config::default() };
+    let config = watcher::Config { label_selector: T::LABEL.map(String::from), ..watcher::Config::default() };
     watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff().boxed()
-}
-
-fn json(object: DynamicObject) -> Value {
-    let mut json = if object.data.is_object() { object.data } else { serde_json::json!({}) };
-    json["metadata"] = serde_json::json!(object.metadata);
-    json
 }
 
 /// Why a first listing will not work however often it is tried.

@@ -2,7 +2,7 @@
 
 mod credentials;
 pub mod datadog;
-mod http;
+pub mod http;
 mod oauth;
 pub mod prometheus;
 pub mod web;

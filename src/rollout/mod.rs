@@ -1,8 +1,8 @@
 //! The phase machine. [`step`] has no I/O and no clock: equal inputs give equal outputs, so a
 //! restarted controller carries on from the status alone.
 //!
-//! A step has three parts. `decide` brings the status up to date and so fixes the goal,
-//! `converge` turns the goal into the next safe writes, and `report` puts it all into words.
+//! A step has four parts. `decide` brings the status up to date and so fixes the goal, `converge` turns
+//! the goal into the next safe writes, `report` puts it all into words, and `timeline` notes the times.
 
 mod batch;
 mod converge;
@@ -10,6 +10,7 @@ mod decide;
 mod goal;
 mod observed;
 mod report;
+pub mod timeline;
 mod upkeep;
 
 pub use decide::refusal;
@@ -17,7 +18,7 @@ pub use goal::{Limits, split};
 pub use observed::*;
 
 use crate::analysis::Request;
-use crate::api::{Activity, CanaryStatus, Outcome, ReadingRecord, Reason, State, Time};
+use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, State, Time};
 
 /// Store `status` first, and make the `writes` only once it is stored.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +33,8 @@ pub struct Step {
     pub notes: Vec<Note>,
     /// The readings that were counted, by revision.
     pub readings: Vec<(u32, ReadingRecord)>,
+    /// The parts of a release that ended with this step, for its trace.
+    pub stretches: Vec<timeline::Stretch>,
     /// When to step again if nothing else happens.
     pub wake_at: Option<Time>,
 }
@@ -84,6 +87,7 @@ pub struct Note {
     pub message: String,
     pub warning: bool,
     pub outcome: Option<Outcome>,
+    pub milestone: Option<Milestone>,
 }
 
 pub fn step(seen: &Observed, now: Time) -> Step {
@@ -96,6 +100,7 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     }
     upkeep::finalizer(&mut turn);
     report::report(&mut turn);
+    timeline::keep(&mut turn);
     turn.step
 }
 
@@ -137,7 +142,14 @@ impl Turn<'_> {
     fn note(&mut self, reason: Reason, message: impl Into<String>) -> &mut Note {
         let status = self.status();
         let revision = status.canary.as_ref().or(status.stable.as_ref()).map(|side| side.revision);
-        self.step.notes.push_mut(Note { revision, reason, message: message.into(), warning: false, outcome: None })
+        self.step.notes.push_mut(Note {
+            revision,
+            reason,
+            message: message.into(),
+            warning: false,
+            outcome: None,
+            milestone: None,
+        })
     }
 
     fn warn(&mut self, reason: Reason, message: impl Into<String>) {

@@ -1,7 +1,7 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
 use super::{Headline, Turn, goal};
-use crate::api::{Condition, Reason, Side, State, Summary, Verdict, names};
+use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict, names};
 
 /// Events refuse longer messages, and a provider's error can be any length.
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -59,9 +59,12 @@ fn announce(turn: &mut Turn, headline: &Headline) {
         && turn.step.readings.iter().any(|(_, reading)| reading.verdict == Verdict::Breach);
     let waits = matches!(headline.state, State::Holding | State::Invalid | State::Paused | State::AwaitingApproval);
     let reworded = headline.state == State::Invalid && before.observed_generation != turn.seen.generation;
-    if waits && (changed || breached_again || reworded) {
-        let warning = matches!(headline.state, State::Holding | State::Invalid);
-        turn.note(headline.reason, headline.message.clone()).warning = warning;
+    let is_asking = |status: &CanaryStatus| status.release.as_ref().is_some_and(|release| release.phase.asked);
+    let asks = is_asking(turn.status()) && !is_asking(before);
+    if waits && (changed || breached_again || reworded || asks) {
+        let note = turn.note(headline.reason, headline.message.clone());
+        note.warning = matches!(headline.state, State::Holding | State::Invalid);
+        note.milestone = asks.then_some(Milestone::AwaitingApproval);
     } else if headline.stalled && !waits && headline.state != State::RolledBack && !before.is_stalled() {
         turn.warn(Reason::DeadlineExceeded, headline.message.clone());
     }

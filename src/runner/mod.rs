@@ -4,19 +4,22 @@ mod access;
 pub mod standalone;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::future::{OptionFuture, join_all};
 
 pub use access::{Access, FolderSecrets, Secrets};
 
 use crate::analysis::{self, Queries, Reading, Reply, Request, promql};
-use crate::api::Source;
+use crate::api::{Source, Time};
 use crate::plan::Reach;
 use crate::providers::datadog::Datadog;
 use crate::providers::{Http, prometheus, web};
+use crate::telemetry::Telemetry;
 
 pub struct Runner {
     pub reach: Reach,
+    pub telemetry: Arc<Telemetry>,
     access: Access,
     http: Http,
     datadog: Datadog,
@@ -39,13 +42,25 @@ fn worded((field, cure): promql::Fault) -> String {
 }
 
 impl Runner {
-    pub fn new(reach: Reach, access: Access) -> Self {
-        Self { reach, access, http: Http::default(), datadog: Datadog::default() }
+    pub fn new(reach: Reach, access: Access, telemetry: Arc<Telemetry>) -> Self {
+        Self { reach, telemetry, access, http: Http::default(), datadog: Datadog::default() }
     }
 
     /// Always gives a reading for each request: a failure is a reading too.
     pub async fn read_all(&self, requests: Vec<Request>) -> Vec<Reading> {
-        join_all(requests.into_iter().map(|request| self.read(request))).await
+        self.read_each(requests, |_, _| {}).await
+    }
+
+    /// The same, and shows each reading as it arrives, with when it began.
+    pub async fn read_each(&self, requests: Vec<Request>, on_read: impl Fn(&Reading, Time)) -> Vec<Reading> {
+        let timed = async |request| {
+            let began = Time::now();
+            let reading = self.read(request).await;
+            self.telemetry.count_query(reading.request.gate.provider(), Time::now() - began, reading.error().is_some());
+            on_read(&reading, began);
+            reading
+        };
+        join_all(requests.into_iter().map(timed)).await
     }
 
     async fn read(&self, request: Request) -> Reading {

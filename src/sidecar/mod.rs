@@ -39,13 +39,15 @@ pub struct Sidecar {
 impl Sidecar {
     pub fn new(settings: Settings, runner: Runner, load: Load) -> Result<Self, String> {
         let templates = Mutex::new(Arc::new(usable(load()?, &settings, &runner)?));
-        Ok(Self { settings, runner, telemetry: Arc::new(Telemetry::new()), load, templates, runs: Mutex::default() })
+        Ok(Self { settings, telemetry: runner.telemetry.clone(), runner, load, templates, runs: Mutex::default() })
     }
 
     pub async fn serve(self, listener: TcpListener) -> Result<(), String> {
         self.telemetry.ready.store(true, Ordering::Relaxed);
         tracing::info!("listening on http://{}", listener.local_addr().map_err(|error| error.to_string())?);
-        axum::serve(listener, routes::router(Arc::new(self))).await.map_err(|error| error.to_string())
+        let this = Arc::new(self);
+        this.telemetry.show(Some(this.clone()));
+        axum::serve(listener, routes::router(this)).await.map_err(|error| error.to_string())
     }
 
     /// The files as they are now. If they cannot be used, the last that could, and why.

@@ -1,6 +1,6 @@
 //! Starting a run, and keeping a bounded number of them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use crate::analysis::{Subject, Workload};
 use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar, Time, names};
 use crate::plan::{self, Problem};
 use crate::runner::standalone::{self, Progress};
+use crate::telemetry::gauges::{self, Shown, ShownRun, Source};
 
 const MAX_FINISHED: usize = 256;
 const MAX_READINGS: usize = 200;
@@ -48,9 +49,13 @@ pub struct Run {
     pub state: State,
     message: String,
     template: String,
+    #[serde(skip)]
+    namespace: String,
     canary: String,
     stable: Option<String>,
     started_at: Time,
+    #[serde(skip)]
+    ended_at: Option<Time>,
     warnings: Vec<String>,
     metrics: Vec<MetricStatus>,
     readings: VecDeque<ReadingRecord>,
@@ -77,6 +82,26 @@ pub fn worded(problem: Problem) -> String {
 
 fn is_running(handle: &Handle) -> bool {
     handle.borrow().state == State::Running
+}
+
+impl Source for Sidecar {
+    fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown)) {
+        let mut workloads = BTreeSet::new();
+        for handle in self.runs.lock().0.iter().rev() {
+            let run = handle.borrow();
+            if gauges::is_recent(run.ended_at, now) {
+                let is_latest = workloads.insert((run.namespace.clone(), run.canary.clone()));
+                let name = format!("{}-{:.8}", run.canary, run.id);
+                visit(&Shown {
+                    namespace: &run.namespace,
+                    canary: &run.canary,
+                    state: is_latest.then(|| (run.state.to_string(), "Sidecar".into())),
+                    workloads: None,
+                    run: Some(ShownRun { name, started_at: run.started_at, metrics: &run.metrics }),
+                });
+            }
+        }
+    }
 }
 
 impl Sidecar {
@@ -107,7 +132,9 @@ impl Sidecar {
             template,
             canary,
             stable,
+            namespace: subject.namespace.clone(),
             started_at: Time::now(),
+            ended_at: None,
             warnings,
             metrics: Vec::new(),
             readings: VecDeque::new(),
@@ -188,6 +215,7 @@ impl Sidecar {
         if is_running(handle) {
             handle.send_modify(|run| {
                 (run.state, run.message) = (state, message.into());
+                run.ended_at = (state != State::Running).then(Time::now);
                 more(run);
             });
             if state != State::Running {

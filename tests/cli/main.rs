@@ -76,3 +76,27 @@ fn crds_come_before_the_policies_that_read_them() {
     assert_eq!(kinds[..4], ["CustomResourceDefinition"; 4]);
     assert_eq!(kinds[4..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(2));
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = haldane("completions bash", "").ok();
+    let complete = |words: &str| {
+        let call = "COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _haldane haldane ${COMP_WORDS[-1]} ${COMP_WORDS[-2]}";
+        run(&mut Command::new("bash"), &format!("{script}\nCOMP_WORDS=({words}); {call}; echo ${{COMPREPLY[@]}}")).ok()
+    };
+    assert_eq!(complete("haldane appr"), "approve\n");
+    assert_eq!(complete("haldane promote --fu"), "--full\n");
+    haldane("completions tcsh", "").says(2, "fish");
+}
+
+#[test]
+fn the_controller_refuses_wrong_settings_before_it_looks_for_a_cluster() {
+    let files = support::folder(&[("notify.yaml", "receivers: [{slack: hooks.example.com/SECRET}]")]);
+    let refused = haldane(&format!("controller --notifications {}/notify.yaml", files.path().display()), "");
+    assert!(!refused.says(2, "notify.yaml: receivers[0].slack: write a URL").err.contains("SECRET"));
+    haldane("controller --lease haldane --lease-duration 1s", "").says(2, "from 2s to 1h");
+    haldane("controller --lease-duration 20s", "").says(2, "--lease <NAME>");
+    let mut grpc = command("controller");
+    grpc.envs([("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:4317"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]);
+    run(&mut grpc, "").says(2, "use http/protobuf");
+}

@@ -73,7 +73,7 @@ fn one_datadog_request_serves_a_reading_of_the_shipped_template() {
 
 #[test]
 fn datadogs_recorded_replies_are_read() {
-    let data = std::env::var("HALDANE_DATA").unwrap_or(repository("../shared/data"));
+    let Some(recorded) = crate::support::data("datadog") else { return };
     let cases = [
         ("v2-scalar.200.json", 200, 0, "m is 6.37"),
         ("v2-scalar-empty.200.json", 200, 3, "m has no data"),
@@ -86,14 +86,7 @@ fn datadogs_recorded_replies_are_read() {
         ("v1-query-forbidden.403.json", 403, 3, "403 Forbidden: check the credentials"),
     ];
     for (file, status, code, words) in cases {
-        let Ok(body) = std::fs::read_to_string(format!("{data}/datadog/{file}")) else {
-            // Not through eprintln!, which the harness would hide.
-            return std::io::Write::write_all(
-                &mut std::io::stderr(),
-                b"SKIPPED: Datadog's recorded replies are not in HALDANE_DATA\n",
-            )
-            .unwrap();
-        };
+        let body = std::fs::read_to_string(recorded.join(file)).unwrap();
         let site =
             serve(move |request| datadog::check(request).map_or_else(|refusal| refusal, |_| Reply::new(status, &body)));
         through_datadog(&site, "", &cpu()).says(code, words);

@@ -3,6 +3,7 @@
 
 pub mod datadog;
 pub mod namespace;
+pub mod proxy;
 pub mod server;
 pub mod watch;
 
@@ -13,6 +14,17 @@ pub const HALDANE: &str = env!("CARGO_BIN_EXE_haldane");
 
 pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A folder of other people's files. Where it is absent, this says that the test is skipped.
+pub fn data(name: &str) -> Option<std::path::PathBuf> {
+    let folder =
+        std::path::Path::new(&std::env::var("HALDANE_DATA").unwrap_or(repository("../shared/data"))).join(name);
+    if !folder.is_dir() {
+        // Not through eprintln!, which the harness would hide.
+        let _ = writeln!(std::io::stderr(), "SKIPPED: the part that needs the folder {name} in HALDANE_DATA");
+    }
+    folder.is_dir().then_some(folder)
 }
 
 /// An AnalysisTemplate named t, with this one metric, named m.
@@ -65,6 +77,12 @@ impl Ran {
 
 /// Is killed, as by `kill -9`, when it is dropped.
 pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, name: &str) {
+        run(Command::new("kill").args(["-s", name, &self.0.id().to_string()]), "").ok();
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {

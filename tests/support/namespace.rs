@@ -64,16 +64,21 @@ pub struct Namespace {
     pub pods: Watch,
     pub events: Watch,
     pub flags: Vec<String>,
+    pub env: Vec<(&'static str, String)>,
     pub controller: Option<Process>,
 }
 
 impl Namespace {
-    pub fn new(name: &str, flags: &[&str]) -> Self {
+    pub fn without_controller(name: &str) -> Self {
         lab("");
         run(Command::new("kubectl").args(["create", "namespace", name]), "").ok();
         let [canaries, pods, events] = ["canaries", "pods", "events"].map(|kind| Watch::start(name, kind));
-        let flags = flags.iter().map(ToString::to_string).collect();
-        let mut namespace = Self { name: name.into(), canaries, pods, events, flags, controller: None };
+        Self { name: name.into(), canaries, pods, events, flags: Vec::new(), env: Vec::new(), controller: None }
+    }
+
+    pub fn new(name: &str, flags: &[&str]) -> Self {
+        let mut namespace = Self::without_controller(name);
+        namespace.flags = flags.iter().map(ToString::to_string).collect();
         namespace.start_controller();
         namespace
     }
@@ -96,14 +101,18 @@ impl Namespace {
         self.pods.censuses_until(objects[0]["spec"]["replicas"].as_u64().unwrap() as usize);
     }
 
-    pub fn start_controller(&mut self) {
-        self.controller = None;
+    pub fn controller_command(&self, prometheus: &str) -> Command {
         let log =
             File::options().create(true).append(true).open(lab(&format!("log/haldane-{}.log", self.name))).unwrap();
         let mut command = Command::new(HALDANE);
-        command.args(["controller", "--prometheus-url", PROMETHEUS, "--watch-namespace", &self.name]).args(&self.flags);
-        self.controller =
-            Some(Process(command.env("KUBECONFIG", lab("controller.kubeconfig")).stderr(log).spawn().unwrap()));
+        command.args(["controller", "--prometheus-url", prometheus, "--watch-namespace", &self.name]).args(&self.flags);
+        command.env("KUBECONFIG", lab("controller.kubeconfig")).envs(self.env.clone()).stderr(log);
+        command
+    }
+
+    pub fn start_controller(&mut self) {
+        self.controller = None;
+        self.controller = Some(Process(self.controller_command(PROMETHEUS).spawn().unwrap()));
     }
 
     pub fn kubectl(&self, arguments: &str) -> Ran {
@@ -112,6 +121,15 @@ impl Namespace {
 
     pub fn haldane(&self, arguments: &str) -> Ran {
         run(Command::new(HALDANE).args(["-n", &self.name]).args(arguments.split(' ')), "")
+    }
+
+    /// With the rights of a ServiceAccount of this namespace.
+    pub fn haldane_as(&self, account: &str, arguments: &str) -> Ran {
+        let mut config: Value = serde_saphyr::from_slice(&std::fs::read(lab("kubeconfig")).unwrap()).unwrap();
+        config["users"][0]["user"]["token"] = self.kubectl(&format!("create token {account}")).ok().trim().into();
+        let path = lab(&format!("{}-{account}.kubeconfig", self.name));
+        std::fs::write(&path, config.to_string()).unwrap();
+        self.haldane(&format!("{arguments} --kubeconfig {path}"))
     }
 
     pub fn wait(&self) -> Ran {
@@ -220,7 +238,7 @@ pub struct Load(Process);
 impl Load {
     /// How many requests were sent, and how many failed.
     pub fn stop(mut self) -> (u64, u64) {
-        run(Command::new("kill").arg(self.0.0.id().to_string()), "").ok();
+        self.0.signal("TERM");
         let mut report = String::new();
         self.0.0.stdout.take().unwrap().read_to_string(&mut report).unwrap();
         let (sent, failed) = report.trim().split_once(' ').unwrap();

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Process;
+use super::{Process, run};
 
 /// Only ends a test that hangs.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -34,7 +34,7 @@ impl Watch {
             "deployments" => "apis/apps",
             _ => "api",
         };
-        let url = format!("/{group}/v1/namespaces/{namespace}/{plural}?watch=1&resourceVersion=");
+        let url = format!("/{group}/v1/namespaces/{namespace}/{plural}");
         let (events, kubectl) = (Arc::new((Mutex::new(Vec::new()), Condvar::new())), Arc::new(Mutex::new(None)));
         let (shared, owner) = (events.clone(), Arc::downgrade(&kubectl));
         // The API server drops a watcher that falls behind, so it goes on from the last version.
@@ -42,7 +42,8 @@ impl Watch {
             let mut version = String::new();
             while let Some(slot) = owner.upgrade() {
                 let mut child = Command::new("kubectl")
-                    .args(["get", "--raw", &format!("{url}{version}")])
+                    .args(["get", "--raw", &format!("{url}?watch=1&resourceVersion={version}")])
+                    .stderr(Stdio::null())
                     .stdout(Stdio::piped())
                     .spawn()
                     .unwrap();
@@ -50,8 +51,12 @@ impl Watch {
                 *slot.lock().unwrap() = Some(Process(child));
                 drop(slot);
                 for event in stream.into_iter::<Value>().map_while(Result::ok) {
-                    version = event["object"]["metadata"]["resourceVersion"].as_str().expect("the watch failed").into();
-                    shared.0.lock().unwrap().push(event);
+                    let (reached, news) = match event["object"]["metadata"]["resourceVersion"].as_str() {
+                        Some(reached) => (reached.into(), vec![event]),
+                        None => relist(&url).unwrap_or((version, Vec::new())),
+                    };
+                    version = reached;
+                    shared.0.lock().unwrap().extend(news);
                     shared.1.notify_all();
                 }
             }
@@ -106,19 +111,34 @@ impl Watch {
     }
 }
 
+/// After a restart, the API server has no events to give. The last of these says which objects are left.
+fn relist(url: &str) -> Option<(String, Vec<Value>)> {
+    let list: Value = serde_json::from_str(&run(Command::new("kubectl").args(["get", "--raw", url]), "").out).ok()?;
+    let listed = list["items"].as_array()?.iter().map(|object| json!({"type": "LISTED", "object": object}));
+    let events = listed.chain([json!({"type": "RELISTED", "items": list["items"]})]).collect();
+    Some((list["metadata"]["resourceVersion"].as_str()?.into(), events))
+}
+
 fn censuses(events: &[Value]) -> Vec<Census> {
-    let mut pods = BTreeMap::new();
-    let census = |event: &Value| {
-        let pod = &event["object"];
+    fn note(pods: &mut BTreeMap<String, bool>, pod: &Value) {
         let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
         let name = pod["metadata"]["name"].to_string();
-        if event["type"] == "DELETED" || pod["metadata"]["deletionTimestamp"].is_string() {
+        if pod["metadata"]["deletionTimestamp"].is_string() {
             pods.remove(&name);
         } else {
-            pods.insert(
-                name,
-                pod["status"]["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_ready)),
-            );
+            pods.insert(name, pod["status"]["conditions"].as_array().is_some_and(|all| all.iter().any(is_ready)));
+        }
+    }
+    let mut pods = BTreeMap::new();
+    let census = |event: &Value| {
+        match event["type"].as_str().unwrap() {
+            "LISTED" => {}
+            "RELISTED" => {
+                pods.clear();
+                event["items"].as_array().unwrap().iter().for_each(|pod| note(&mut pods, pod));
+            }
+            "DELETED" => drop(pods.remove(&event["object"]["metadata"]["name"].to_string())),
+            _ => note(&mut pods, &event["object"]),
         }
         Census { pods: pods.len(), ready: pods.values().filter(|ready| **ready).count() }
     };

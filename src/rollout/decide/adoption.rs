@@ -1,7 +1,7 @@
 //! Taking a Deployment over, and picking it up again when the status or stable is lost.
 
 use super::versions::next_side;
-use crate::api::{Activity, Reason, Rollback, Side, State};
+use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
 use crate::rollout::{Preflight, Revision, Target, Turn, Write};
 
 pub fn recover(turn: &mut Turn, target: &Target) {
@@ -64,10 +64,9 @@ fn rebuild(turn: &mut Turn, target: &Target) {
         None => Activity::Resting,
     };
     turn.begin(activity);
-    turn.warn(
-        Reason::StatusLost,
-        format!("rebuilt the status from the revisions, with {} as stable", seen.workload(oldest.number)),
-    );
+    let message = format!("rebuilt the status from the revisions, with {} as stable", seen.workload(oldest.number));
+    let note = turn.note(Reason::StatusLost, message);
+    (note.warning, note.milestone) = (true, unfinished.map(|_| Milestone::RollingBack));
 }
 
 /// Guards and pauses the target, and starts to adopt once both are seen to hold.

@@ -1,7 +1,7 @@
 //! Which version is on trial: starting, replacing, promoting and rolling back a release.
 
 use crate::analysis;
-use crate::api::{Activity, Outcome, Reason, Release, Rollback, Side};
+use crate::api::{Activity, Milestone, Outcome, Reason, Release, Rollback, Side};
 use crate::rollout::{Revision, Target, Turn, goal};
 
 /// A new haldane, or new defaults in Kubernetes, may hash an unchanged template differently.
@@ -117,7 +117,7 @@ fn start(turn: &mut Turn, target: &Target) {
     let aside = if trusted { "; it was stable before, so it needs no passes" } else { "" };
     let message = format!("releasing {name} to {} of {} pods{aside}", percents.join(", "), status.budget);
     turn.begin(Activity::Releasing);
-    turn.note(Reason::ReleaseStarted, message);
+    turn.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
 }
 
 pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
@@ -132,7 +132,8 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
     }
     (status.release, status.plan) = (None, None);
     turn.begin(Activity::RollingBack);
-    turn.note(reason, news).warning = reason != Reason::Reverted;
+    let note = turn.note(reason, news);
+    (note.warning, note.milestone) = (reason != Reason::Reverted, Some(Milestone::RollingBack));
 }
 
 pub fn promote(turn: &mut Turn, evidence: &str) {
@@ -143,5 +144,6 @@ pub fn promote(turn: &mut Turn, evidence: &str) {
     (status.release, status.plan, status.phase) = (None, None, None);
     status.metrics.clear();
     turn.begin(Activity::Promoting);
-    turn.note(Reason::Promoted, message).outcome = Some(Outcome::Promoted);
+    let note = turn.note(Reason::Promoted, message);
+    (note.outcome, note.milestone) = (Some(Outcome::Promoted), Some(Milestone::Promoted));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{Activity, Plan, ReadingRecord, Time, Verb, Verdict};
+use crate::api::{Activity, Milestone, Plan, ReadingRecord, Reason, Time, Verb, Verdict};
 use crate::rollout::{Amount, OWN, Step, Strategy, Write};
 use crate::sim::Behaviour;
 use crate::sim::world::{Watcher, World};
@@ -21,6 +21,10 @@ pub struct Auditor {
     /// Versions that have been stable, which may come back without passes.
     proven: BTreeSet<String>,
     pub advances: u32,
+    milestones: BTreeMap<u32, Vec<Milestone>>,
+    spans: BTreeSet<String>,
+    /// The parents that spans have named, and that have not ended yet.
+    awaited: BTreeSet<String>,
 }
 
 fn bounds(budget: u32, strategy: Strategy) -> (u32, u32) {
@@ -79,11 +83,46 @@ impl Auditor {
             });
         }
     }
+
+    /// People hear once of each start and end, and a finished release's trace is one whole tree.
+    fn check_story(&mut self, world: &World, step: &Step) {
+        let (before, after) = (&world.status, &step.status);
+        if let Some(rebuilt) = step.notes.iter().find(|note| note.reason == Reason::StatusLost) {
+            // What was told before went with the status.
+            self.awaited.clear();
+            self.milestones.extend(rebuilt.revision.map(|revision| (revision, vec![Milestone::Started])));
+        }
+        for (revision, milestone) in step.notes.iter().filter_map(|note| note.revision.zip(note.milestone)) {
+            self.milestones.entry(revision).or_default().push(milestone);
+        }
+        for (side, is_stable) in [(&after.canary, false), (&after.stable, true)] {
+            let Some(revision) = side.as_ref().map(|side| side.revision) else { continue };
+            let mut told = self.milestones.get(&revision).cloned().unwrap_or_default();
+            told.retain(|milestone| *milestone != Milestone::AwaitingApproval);
+            let was_on_trial = before.canary.as_ref().is_some_and(|canary| canary.revision == revision);
+            let want: &[Milestone] = match after.activity {
+                _ if is_stable && !was_on_trial => continue,
+                _ if is_stable => &[Milestone::Started, Milestone::Promoted],
+                Activity::RollingBack => &[Milestone::Started, Milestone::RollingBack],
+                _ => &[Milestone::Started],
+            };
+            self.check(told == want, || format!("story: of v{revision}, people heard {told:?}"));
+        }
+        for stretch in &step.stretches {
+            self.spans.insert(stretch.id());
+            self.awaited.extend(stretch.parent_id());
+        }
+        self.awaited.retain(|parent| !self.spans.contains(parent));
+        let is_running = after.canary.is_some();
+        self.check(after.trace_id().is_some() == is_running, || "story: the trace and the release differ".into());
+        self.check(is_running || self.awaited.is_empty(), || "story: a span has no parent".into());
+    }
 }
 
 impl Watcher for Auditor {
     fn stored(&mut self, world: &World, step: &Step) {
         let (before, after) = (&world.status, &step.status);
+        self.check_story(world, step);
         let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
         for (revision, reading) in &step.readings {
             if matches!(reading.verdict, Verdict::Pass | Verdict::Breach) {

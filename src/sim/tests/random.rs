@@ -258,7 +258,7 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 10] = [
+    let mutants: [(&str, &str, Core); 11] = [
         ("too much surge", "ceiling", |seen, now| tampered(seen, now, |seen| strategy(seen, 100, 0))),
         ("too many unavailable", "floor", |seen, now| tampered(seen, now, |seen| strategy(seen, 0, 100))),
         ("ready pods taken as available", "floor", |seen, now| {
@@ -277,6 +277,9 @@ fn each_broken_rule_is_caught() {
             tampered(seen, now, |seen| seen.plan = seen.status.plan.clone().map_or(seen.plan.clone(), Ok))
         }),
         ("a rollback undone", "undone", |seen, now| tampered(seen, now, forget_the_rollback)),
+        ("a phase's start forgotten", "story", |seen, now| {
+            tampered(seen, now, |seen| seen.status.timeline.iter_mut().for_each(|timeline| timeline.phase_at.0 += 1))
+        }),
         ("no deadline", "settles", |seen, now| {
             tampered(seen, now, |seen| seen.target.as_mut().unwrap().deadline = Span(i64::MAX))
         }),

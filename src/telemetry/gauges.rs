@@ -1,0 +1,143 @@
+//! The series of each Canary and run. They are read from the source at each scrape and stored
+//! nowhere, so they take no memory between scrapes and go when their Canary does.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+
+use crate::api::{CanaryStatus, MetricStatus, Side, Span, Time, names};
+
+/// Long enough for any scrape to see the reading that ended a run.
+const AFTERGLOW: Span = Span::secs(300);
+
+pub trait Source: Send + Sync {
+    fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown));
+}
+
+/// A Canary, or a workload that the sidecar judges.
+pub struct Shown<'a> {
+    pub namespace: &'a str,
+    pub canary: &'a str,
+    /// The state and its reason.
+    pub state: Option<(String, String)>,
+    /// A Canary's target and status.
+    pub workloads: Option<(&'a str, &'a CanaryStatus)>,
+    pub run: Option<ShownRun<'a>>,
+}
+
+pub struct ShownRun<'a> {
+    pub name: String,
+    pub started_at: Time,
+    pub metrics: &'a [MetricStatus],
+}
+
+pub fn is_recent(ended_at: Option<Time>, now: Time) -> bool {
+    ended_at.is_none_or(|at| now - at < AFTERGLOW)
+}
+
+/// Takes a sample's labels, after `namespace` and `canary`, and its value.
+type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
+type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
+type Samples = fn(&Shown, &mut Emit);
+
+const FAMILIES: [(&str, &str, Samples); 14] = [
+    ("canary_state", "1 for the present state and reason", |shown, emit| {
+        shown.state.iter().for_each(|(state, reason)| emit(&[("state", state), ("reason", reason)], 1.0));
+    }),
+    ("canary_stalled", "1 while nothing more will happen without a person", |shown, emit| {
+        shown.workloads.iter().for_each(|(_, status)| emit(&[], status.is_stalled().into()));
+    }),
+    ("canary_phase", "The running release's phase, or 0", |shown, emit| {
+        shown.workloads.iter().for_each(|(_, status)| emit(&[], status.phase.unwrap_or(0).into()));
+    }),
+    ("canary_pods", "The pods that a side is asked to run", |shown, emit| {
+        sides(shown).for_each(|(name, side)| emit(&[("side", name)], side.replicas.into()));
+    }),
+    ("canary_ready_pods", "A side's ready pods", |shown, emit| {
+        sides(shown).for_each(|(name, side)| emit(&[("side", name)], side.ready.into()));
+    }),
+    ("canary_weight", "A side's share of the traffic, from 0 to 1", |shown, emit| {
+        sides(shown).for_each(|(name, side)| emit(&[("side", name)], f64::from(side.traffic) / 100.0));
+    }),
+    ("canary_workload", "1 for the Deployment that runs a side", workloads),
+    ("run_event_timestamp_seconds", "When a run started, entered its phase, or began to roll back", events),
+    ("metric_value", "A metric's last value, as a ratio or in seconds", |shown, emit| {
+        by_metric(shown, emit, "side", |state| [("canary", state.value), ("stable", state.stable)]);
+    }),
+    ("metric_bound", "The least or the most that passes", |shown, emit| {
+        by_metric(shown, emit, "bound", |state| [("min", state.min), ("max", state.max)]);
+    }),
+    ("metric_breaches", "Breaches in a row", |shown, emit| counts(shown, emit, |state| Some(state.breaches))),
+    ("metric_breach_limit", "How many roll back", |shown, emit| counts(shown, emit, |state| state.breach_limit)),
+    ("metric_passes", "Passes in a row", |shown, emit| counts(shown, emit, |state| Some(state.passes))),
+    ("metric_errors", "Failed queries in a row", |shown, emit| counts(shown, emit, |state| Some(state.errors))),
+];
+
+fn sides<'a>(shown: &Shown<'a>) -> impl Iterator<Item = (&'static str, &'a Side)> + use<'a> {
+    let both = |(_, status): (_, &'a CanaryStatus)| [("stable", &status.stable), ("canary", &status.canary)];
+    shown.workloads.into_iter().flat_map(both).filter_map(|(name, side)| Some((name, side.as_ref()?)))
+}
+
+fn workloads(shown: &Shown, emit: &mut Emit) {
+    let Some((target, _)) = shown.workloads else { return };
+    for (name, side) in sides(shown) {
+        emit(&[("side", name), ("target", target), ("workload", &names::workload(target, side.revision))], 1.0);
+    }
+}
+
+fn events(shown: &Shown, emit: &mut Emit) {
+    let Some(run) = &shown.run else { return };
+    let mut event = |event: &str, at: Time| emit(&[("run", &run.name), ("event", event)], at.0 as f64 / 1000.0);
+    event("start", run.started_at);
+    if let Some(timeline) = shown.workloads.and_then(|(_, status)| status.timeline.as_ref()) {
+        event(&format!("phase {}", timeline.phase), timeline.phase_at);
+        timeline.rollback_at.into_iter().for_each(|at| event("rollback", at));
+        timeline.ended_at.into_iter().for_each(|at| event("end", at));
+    }
+}
+
+fn by_metric(shown: &Shown, emit: &mut Emit, label: &str, values: Pair) {
+    let Some(run) = &shown.run else { return };
+    for state in run.metrics {
+        for (which, value) in values(state).into_iter().filter_map(|(which, value)| Some((which, value?))) {
+            emit(&[("run", &run.name), ("metric", &state.name), (label, which)], value);
+        }
+    }
+}
+
+fn counts(shown: &Shown, emit: &mut Emit, count: fn(&MetricStatus) -> Option<u32>) {
+    let Some(run) = &shown.run else { return };
+    for (state, count) in run.metrics.iter().filter_map(|state| Some((state, count(state)?))) {
+        emit(&[("run", &run.name), ("metric", &state.name)], count.into());
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Gauges(pub Arc<Mutex<Option<Arc<dyn Source>>>>);
+
+impl fmt::Debug for Gauges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Gauges")
+    }
+}
+
+impl Collector for Gauges {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (Some(source), now) = (self.0.lock().clone(), Time::now()) else { return Ok(()) };
+        let mut result = Ok(());
+        for (name, help, samples) in FAMILIES {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            source.each(now, &mut |shown| {
+                samples(shown, &mut |labels, value| {
+                    let labels = [&[("namespace", shown.namespace), ("canary", shown.canary)], labels].concat();
+                    result = result.and_then(|()| family.encode_family(&labels)?.encode_gauge(&value));
+                });
+            });
+        }
+        result
+    }
+}
