@@ -1,18 +1,31 @@
-.PHONY: demo test lint soak bench
+.PHONY: demo test lint generate soak bench
 
-## Release a good, a failing and a slow version on a throwaway cluster.
+## Release a good, a failing and a slow version on a throwaway cluster, or with CONTEXT=name on one of yours.
+# A CONTEXT that merely happens to be in the environment names nothing.
 demo:
-	@examples/demo/run
+	@examples/demo/$(if $(findstring command line,$(origin CONTEXT)),on-context "$$CONTEXT",run)
 
 ## Every test but the slow ones. FILTER=name picks among the cluster tests.
 test:
 	cargo test --locked
 	tests/lab/test cluster $(FILTER)
+	tests/lab/test install $(FILTER)
 
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run examples/demo/run tests/lab/*
+	shellcheck -x .ci/run .ci/with-tools deploy/build-root deploy/generate examples/demo/run examples/demo/on-context tests/lab/*
+	.ci/with-tools actionlint
+	.ci/with-tools ruff format --no-cache --check dashboards/source
+	.ci/with-tools ruff check --no-cache dashboards/source
+	.ci/with-tools mypy --config-file dashboards/source/pyproject.toml --cache-dir /dev/null dashboards/source
+	.ci/with-tools helm lint --quiet --strict deploy/chart
+	.ci/with-tools promtool test rules tests/rules/rules.yaml
+	.ci/with-tools deploy/generate --check
+
+## Rewrite the files that are made from others: CRDs, manifests, roles, the editors' schema and the dashboards.
+generate:
+	.ci/with-tools deploy/generate
 
 ## The proofs that take minutes each.
 soak:
@@ -20,10 +33,12 @@ soak:
 	PROPTEST_CASES=30000 cargo test --locked --bin haldane -- plan::tests analysis::
 	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak $(FILTER)
 
-## Reaction time, API requests and memory, against their targets.
+## Reaction time, API requests, memory and scale, against their targets. SKIP="releases unrelated 5000" leaves out slow parts.
+RELEASE = "$${CARGO_TARGET_DIR:-target}/release"
 bench:
 	tests/lab/cluster check
 	tests/lab/cluster install
 	cargo build --locked --release --bins --examples
-	cargo bench --locked --bench controller --no-run
-	tests/lab/with-cluster "$${CARGO_TARGET_DIR:-target}/release" cargo bench --locked --offline --bench controller
+	cargo bench --locked --bench controller --bench scale --no-run
+	tests/lab/with-cluster $(RELEASE) cargo bench --locked --offline --bench controller
+	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- $(SKIP)

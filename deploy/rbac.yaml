@@ -1,7 +1,14 @@
-# What `haldane controller` needs. Bind it to the controller's user or ServiceAccount.
+# Generated from the chart by `make generate`. For a controller outside the cluster, bind haldane-controller to its user.
+---
+# What `haldane controller` needs in the namespaces that it serves.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: haldane-controller}
+metadata:
+  name: haldane-controller
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [list, watch, patch]}
   - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status], verbs: [update]}
@@ -13,15 +20,36 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
-  # Only for metrics with a secretRef. Move it into Roles to keep it to some namespaces.
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Only for metrics with a secretRef.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   # Before adoption, to find another tool that drives the Deployment.
   - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}
 ---
-# For people and pipelines: status, wait, and every command. Drop a verb to withhold that command.
+# `haldane status` and `haldane wait`. Kubernetes' own role `view` includes it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-viewer
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries, analysisruns, analysistemplates, clusteranalysistemplates]
+    verbs: [get, list, watch]
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Says yes or no to a release, and cannot skip a gate or change one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-approver}
+rules:
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Every command, for people and pipelines.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: haldane-operator}
@@ -29,5 +57,19 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries]
     verbs: [get, list, watch, abort, retry, approve, promote, pause, resume]
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-editor
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries, canaries/scale, analysistemplates]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}

@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
+const LOAD_SECONDS: u64 = 900;
 const BUCKETS: [f64; 9] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
 
 #[derive(Parser)]
@@ -25,7 +26,7 @@ enum Cli {
         address: SocketAddr,
         #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000))]
         rate: u32,
-        #[arg(long, default_value_t = 900)]
+        #[arg(long, default_value_t = LOAD_SECONDS)]
         seconds: u64,
     },
 }
@@ -38,6 +39,9 @@ struct Version {
     delay_ms: u64,
     #[arg(long, env = "READY", value_enum, default_value = "always")]
     ready: Ready,
+    /// Requests a second to send itself over loopback, for its first 15 minutes
+    #[arg(long, env = "SELF_LOAD", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    self_load: Option<u32>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -91,6 +95,9 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
     let app =
         Arc::new(App { version, started: Instant::now(), served: AtomicU64::new(0), requests, durations, registry });
     let listener = tokio::net::TcpListener::bind("0.0.0.0:8080").await?;
+    if let Some(rate) = app.version.self_load {
+        tokio::spawn(load(([127, 0, 0, 1], 8080).into(), rate, tokio::time::sleep(Duration::from_secs(LOAD_SECONDS))));
+    }
     axum::serve(listener, axum::Router::new().fallback(answer).with_state(app)).with_graceful_shutdown(terminated).await
 }
 
@@ -118,8 +125,9 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
 
 async fn load(address: SocketAddr, rate: u32, stop: impl Future) -> reqwest::Result<()> {
     // A new connection for each request: one that is kept alive never reaches a new pod.
-    let client =
-        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(10)).build()?;
+    let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(10));
+    // Its image has no CA bundle, and it speaks plain HTTP.
+    let client = client.tls_certs_only([]).build()?;
     let (mut ticks, mut requests) = (tokio::time::interval(Duration::from_secs(1) / rate), JoinSet::new());
     let mut stop = std::pin::pin!(stop);
     loop {

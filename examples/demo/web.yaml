@@ -13,6 +13,10 @@ spec:
       labels: {app: web}
     spec:
       automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: web
           image: localhost/demo-app:1
@@ -23,6 +27,9 @@ spec:
             periodSeconds: 1
             failureThreshold: 1
             timeoutSeconds: 10
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           # A pod must outlast its endpoint, or any rolling update loses requests.
           lifecycle:
             preStop:

@@ -1,0 +1,78 @@
+{{- define "haldane.name" -}}
+{{ ternary .Release.Name (print .Release.Name "-haldane") (contains "haldane" .Release.Name) | trunc 50 | trimSuffix "-" }}
+{{- end }}
+
+{{/* For what has no namespace, and so must differ between two installs. */}}
+{{- define "haldane.clusterName" -}}
+{{ include "haldane.name" . }}{{ if ne .Release.Namespace "haldane" }}-{{ .Release.Namespace }}{{ end }}
+{{- end }}
+
+{{- define "haldane.selector" -}}
+app.kubernetes.io/name: haldane
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "haldane.labels" -}}
+{{ include "haldane.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Labels and annotations, whose values must be strings however they were written. */}}
+{{- define "haldane.strings" -}}
+{{- range $key, $value := . }}
+{{ $key | quote }}: {{ $value | quote }}
+{{- end }}
+{{- end }}
+
+{{/* What the controller's pods and the hook's have in common. Both meet the restricted Pod Security level. */}}
+{{- define "haldane.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector: {{- include "haldane.strings" . | trim | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.affinity }}
+affinity: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "haldane.container" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+image: {{ print .Values.image.repository ":" (ternary $tag (int64 $tag) (kindIs "string" $tag)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}
+
+{{/* Binds the controller to a role. It takes `root` and `role`, and optionally `roleKind` and `namespace`. */}}
+{{- define "haldane.binding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if .namespace }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ .role }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "haldane.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .roleKind | default "ClusterRole" }}, name: {{ .role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "haldane.name" .root }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,26 @@
+# What `haldane controller` needs in the namespaces that it serves.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "haldane.clusterName" . }}-controller
+  labels: {{- include "haldane.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [list, watch, patch]}
+  - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status], verbs: [update]}
+  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
+  # `create` is only used as a dry run, to see the guard refuse it.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if .Values.credentials.everywhere }}
+  # Only for metrics with a secretRef.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  {{- end }}
+  # Before adoption, to find another tool that drives the Deployment.
+  - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}

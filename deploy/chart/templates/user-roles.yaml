@@ -1,0 +1,47 @@
+{{- if .Values.shared.roles }}
+# `haldane status` and `haldane wait`. Kubernetes' own role `view` includes it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-viewer
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries, analysisruns, analysistemplates, clusteranalysistemplates]
+    verbs: [get, list, watch]
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Says yes or no to a release, and cannot skip a gate or change one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-approver}
+rules:
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Every command, for people and pipelines.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-operator}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries]
+    verbs: [get, list, watch, abort, retry, approve, promote, pause, resume]
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-editor
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries, canaries/scale, analysistemplates]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+{{- end }}

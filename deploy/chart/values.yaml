@@ -1,0 +1,77 @@
+image:
+  # A released chart names its released image. This is the name of one that you build yourself.
+  repository: localhost/haldane
+  # The chart's version, unless it is set.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# One leads, and the others stand by.
+replicas: 2
+# How long a leader may be silent before another replica takes over.
+leaseDuration: 15s
+
+# The namespaces whose Canaries are served, and the only ones that the controller may write to. Empty is all.
+watchNamespaces: []
+
+prometheus:
+  # The default provider, such as http://prometheus-operated.monitoring.svc:9090.
+  url: ""
+  # A Secret in this namespace with its credentials, such as token or ca.crt.
+  secretName: ""
+  # Such as {X-Scope-OrgID: shop}.
+  headers: {}
+
+# Other servers that a template may name, each as scheme, host and port.
+allowAddresses: []
+
+# Where the controller may read the Secrets that a secretRef names. Its own namespace, for cluster templates, is always one.
+credentials:
+  namespaces: []
+  everywhere: false
+
+notifications:
+  # A Secret in this namespace with the receivers, under the key notifications.yaml.
+  secretName: ""
+
+# Serve metrics and probes on IPv6 too, as a cluster without IPv4 needs.
+ipv6: false
+# text or json.
+logFormat: text
+# Such as OTEL_EXPORTER_OTLP_ENDPOINT, DD_API_KEY, RUST_LOG or HTTPS_PROXY, as in a container.
+env: []
+envFrom: []
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  rules: false
+  # kube-prometheus-stack passes over a monitor or a rule that lacks the name of its own Helm release.
+  labels:
+    release: kube-prometheus-stack
+  interval: 15s
+  # ConfigMaps for Grafana's sidecar.
+  dashboards: false
+  dashboardLabels:
+    grafana_dashboard: "1"
+  dashboardAnnotations: {}
+  # This namespace, unless it is set.
+  dashboardNamespace: ""
+
+# What a cluster has only once. A second install, for other namespaces, turns all of it off.
+shared:
+  policies: true
+  analysisTemplates: true
+  roles: true
+  # Helm never upgrades a CRD, so a Job does, before each upgrade.
+  upgradeCRDs: true
+
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 256Mi}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

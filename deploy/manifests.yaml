@@ -1,0 +1,335 @@
+# Generated from the chart by `make generate`. Set --prometheus-url and the image, and apply it after the CRDs.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: haldane
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: haldane
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: haldane
+      app.kubernetes.io/instance: "haldane"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: haldane
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-credentials
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+---
+# What `haldane controller` needs in the namespaces that it serves.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-controller
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [list, watch, patch]}
+  - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status], verbs: [update]}
+  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
+  # `create` is only used as a dry run, to see the guard refuse it.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Before adoption, to find another tool that drives the Deployment.
+  - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}
+---
+# `haldane status` and `haldane wait`. Kubernetes' own role `view` includes it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-viewer
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries, analysisruns, analysistemplates, clusteranalysistemplates]
+    verbs: [get, list, watch]
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Says yes or no to a release, and cannot skip a gate or change one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-approver}
+rules:
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Every command, for people and pipelines.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-operator}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries]
+    verbs: [get, list, watch, abort, retry, approve, promote, pause, resume]
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haldane-editor
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+rules:
+  - apiGroups: [haldane.dev]
+    resources: [canaries, canaries/scale, analysistemplates]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: haldane-controller
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: haldane-controller}
+subjects:
+  - {kind: ServiceAccount, name: haldane, namespace: "haldane"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: haldane-lease
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [haldane], verbs: [get, list, watch, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: haldane-lease
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: haldane-lease}
+subjects:
+  - {kind: ServiceAccount, name: haldane, namespace: "haldane"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: haldane-credentials
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: haldane-credentials}
+subjects:
+  - {kind: ServiceAccount, name: haldane, namespace: "haldane"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: haldane
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+  ports: [{name: metrics, port: 8080, targetPort: metrics}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: haldane
+  namespace: "haldane"
+  labels:
+    app.kubernetes.io/name: haldane
+    app.kubernetes.io/instance: "haldane"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: haldane
+      app.kubernetes.io/instance: "haldane"
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: haldane
+        app.kubernetes.io/instance: "haldane"
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: haldane
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: haldane
+              app.kubernetes.io/instance: "haldane"
+      containers:
+        - name: haldane
+          image: "localhost/haldane:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          args:
+            - controller
+            - --listen=0.0.0.0:8080
+            - --lease=haldane
+            - --lease-duration=15s
+            - --log-format=text
+            - "--prometheus-url=http://prometheus-operated.monitoring.svc:9090"
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+          ports: [{name: metrics, containerPort: 8080}]
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+---
+# Makes an AnalysisRun's spec.commands a true record of who asked for what. A caller needs `patch` on
+# the AnalysisRun, and the command's verb (`approve`, `promote`, ...) as an RBAC verb on the Canary.
+# The schema defaults `commands` to [], so that a JSON patch can add to /spec/commands/-.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: haldane-commands}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [haldane.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [analysisruns]}
+  matchConditions:
+    - name: commands-change
+      expression: >-
+        object.?spec.?commands.orValue([]) != (oldObject == null ? [] : oldObject.?spec.?commands.orValue([]))
+    # A restore creates a run with other people's commands. Whoever may impersonate could write them anyway.
+    - name: not-a-restore
+      expression: "oldObject != null || !authorizer.group('').resource('users').check('impersonate').allowed()"
+  variables:
+    - {name: before, expression: "oldObject == null ? [] : oldObject.?spec.?commands.orValue([])"}
+    - {name: after, expression: "object.?spec.?commands.orValue([])"}
+    # One command a write: CEL's cost limit allows an expression only two authorizer checks.
+    - name: appended
+      expression: >-
+        size(variables.after) == size(variables.before) + 1
+        && variables.after == variables.before + [variables.after[size(variables.before)]]
+    - {name: command, expression: "variables.after[size(variables.before)]"}
+    # From the run's name, <canary>-v<revision>, because a caller could rewrite a label or an owner.
+    - {name: canary, expression: "object.metadata.name.substring(0, object.metadata.name.lastIndexOf('-v'))"}
+  validations:
+    - expression: variables.appended
+      message: spec.commands only grows, by one command at a time
+    - expression: "!variables.appended || variables.command.by == request.userInfo.username"
+      messageExpression: "'`by` must be ' + request.userInfo.username"
+    - expression: >-
+        !variables.appended || authorizer.group('haldane.dev').resource('canaries')
+        .namespace(request.namespace).name(variables.canary).check(variables.command.verb).allowed()
+      messageExpression: "'you need the RBAC verb ' + string(variables.command.verb) + ' on the Canary ' + variables.canary"
+      reason: Forbidden
+    # The schema allows 256 commands. Notes must not fill the list and leave no room for an abort.
+    - expression: "!variables.appended || variables.command.verb != 'note' || size(variables.after) <= 200"
+      message: this release has no room for more notes
+---
+# Keeps a Deployment that a Canary has adopted from starting pods of its own. The policy reads the
+# Canary, because kubectl replace and rollout undo drop annotations from the Deployment.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: haldane-guard}
+spec:
+  failurePolicy: Ignore # a missing CRD must not block every ReplicaSet
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicasets]}
+  matchConditions:
+    - name: guarded
+      expression: >-
+        object.metadata.?ownerReferences.orValue([])
+        .exists(o, o.kind == 'Deployment' && o.name == params.spec.targetRef.name)
+        && params.?status.?guarded.orValue(false)
+  validations:
+    - expression: >-
+        object.spec.replicas <= (oldObject == null ? 0 : oldObject.spec.replicas)
+        || object.spec.replicas <= params.status.?handedBack.orValue(0)
+      message: a Canary releases this Deployment's pods; see `haldane status`
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: haldane-commands}
+spec:
+  policyName: haldane-commands
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: haldane-guard}
+spec:
+  policyName: haldane-guard
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
