@@ -28,7 +28,9 @@ jobs:
       - if: matrix.os == 'darwin'
         run: cargo build --locked --release && mkdir root && cp target/release/haldane LICENSE root
       - name: Check the version against the tag
-        run: test "$(root/haldane --version)" = "haldane ${GITHUB_REF_NAME#v}"
+        run: |
+          test "$(root/haldane --version)" = "haldane ${GITHUB_REF_NAME#v}"
+          grep -Fx "version: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
       # An artifact loses its files' modes, and an archive keeps them.
       - run: tar -C root -czf "haldane-${{ matrix.os }}-${{ matrix.arch }}.tar.gz" haldane LICENSE
       - if: matrix.os == 'linux'
@@ -81,6 +83,7 @@ jobs:
         run: |
           cp deploy/manifests.yaml dist
           cp deploy/chart/crds/haldane.yaml dist/crds.yaml
-          for template in analysis-templates/*.yaml; do echo --- && cat "$template"; done >dist/analysis-templates.yaml
+          cp deploy/chart/files/analysis-templates.yaml dist
           (cd dist && sha256sum -- * >../SHA256SUMS)
-          gh release create "$GITHUB_REF_NAME" dist/* SHA256SUMS --verify-tag --generate-notes
+          early=$([[ $GITHUB_REF_NAME == *-* ]] && echo true || echo false)
+          gh release create "$GITHUB_REF_NAME" dist/* SHA256SUMS --verify-tag --generate-notes --prerelease="$early"

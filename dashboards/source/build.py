@@ -56,7 +56,9 @@ def run() -> dashboard.Dashboard:
     metric = f'{runs}, metric=~"$metric"'
 
     def marks(name: str, events: str, colour: str) -> dashboard.AnnotationQuery:
-        times = f'max by (run, event) (haldane_run_event_timestamp_seconds{{{runs}, event=~"{events}"}}) * 1000'
+        series = f'haldane_run_event_timestamp_seconds{{{runs}, event=~"{events}"}}'
+        # Grafana asks once a minute at most, and a phase may be shorter.
+        times = f"max by (run, event) (max_over_time({series}[$__rate_interval])) * 1000"
         marked = dashboard.AnnotationQuery().name(name).datasource(SOURCE).enable(True).icon_color(colour)
         return marked.expr(times).use_value_for_time(True).title_format("{{run}}: {{event}}").tag_keys("run")
 

@@ -31,7 +31,10 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.canary }} was rolled back: {{ $labels.reason }}"
           description: "The version that was last applied is not the one that runs. Run: haldane status {{ $labels.canary }} -n {{ $labels.namespace }}"
       - alert: HaldaneNoLeader
-        expr: max by (namespace, lease) (haldane_leader) == 0 or absent(haldane_leader)
+        # An install that was seen in the last day is missed by name, even beside another that is well.
+        expr: |
+          group by (namespace, lease) (last_over_time(haldane_leader[1d])) unless on (namespace, lease) haldane_leader == 1
+          or absent_over_time(haldane_leader[1d])
         for: 3m
         labels: {severity: critical}
         annotations:

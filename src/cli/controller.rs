@@ -66,6 +66,8 @@ fn notifier(path: PathBuf, telemetry: Arc<Telemetry>) -> Result<Notifier, Error>
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
+    // First, since a container's first process ignores a signal that it does not catch.
+    let stop = super::stop_signal()?;
     args.logs.start();
     let telemetry = Arc::new(Telemetry::for_controller());
     let notifier = args.notifications.map(|path| notifier(path, telemetry.clone())).transpose()?;
@@ -88,6 +90,6 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
 
     let election = args.lease.map(|name| Election::new(client.clone(), name, identity(), args.lease_duration.into()));
     let controller = Controller { client, runner, telemetry, traces, notifier, namespaces };
-    controller.run(election, super::stop_signal()?).await.map_err(Error::could_not_run)?;
+    controller.run(election, stop).await.map_err(Error::could_not_run)?;
     Ok(Exit::Passed)
 }

@@ -24,6 +24,7 @@ use crate::workload::deployment::Deployment;
 /// A change that no decision reads, such as one more ready pod, waits this long for company.
 const DISPLAY_DELAY: Span = Span::secs(1);
 const READINGS_DELAY: Span = Span::secs(10);
+const MAX_UNTOLD: usize = 4;
 const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
 const FIRST_PROBE_RETRY: Span = Span::secs(2);
@@ -51,6 +52,8 @@ struct Actor {
     disown_backoff: Backoff,
     /// The revisions whose last write may or may not have been made.
     unsure: Vec<u32>,
+    /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
+    untold: Vec<(Snapshot, Step, Time)>,
     display_due: Option<Time>,
     journal: Journal,
     journal_due: Option<Time>,
@@ -127,16 +130,28 @@ impl Actor {
             self.wake(Time::now());
             return true;
         }
+        if let Some(index) = self.untold.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
+            let (then, mut step, at) = std::mem::take(&mut self.untold).swap_remove(index);
+            self.tell(context, key, &then, &mut step, at);
+        }
         let now = Time::now();
         let mut step = rollout::step(&snapshot.seen, now);
         let writer = Writer { context, key, snapshot: &snapshot };
-        let Some(version) = self.store(&writer, &step.status, now).await else { return true };
+        let version = match self.store(&writer, &step.status, now).await {
+            Ok(version) => version,
+            Err(failure) => {
+                if matches!(failure, Failure::Unknown(_)) {
+                    self.untold.truncate(MAX_UNTOLD - 1);
+                    self.untold.push((snapshot, step, now));
+                }
+                return true;
+            }
+        };
         self.readings = Vec::new();
         // Neither waits for the writes, which may be slow, or be cut short with the term.
-        publish::step(&context.controller, &snapshot.seen, &step, now);
+        self.tell(context, key, &snapshot, &mut step, now);
         self.start_queries(context, &snapshot, &mut step, now);
         self.write(&writer, &step, &version).await;
-        self.keep_journal(context, key, &snapshot, &mut step, now);
         step.wake_at.into_iter().for_each(|at| self.wake(at));
         true
     }
@@ -181,28 +196,29 @@ impl Actor {
         self.unsure.len() < doubts.len()
     }
 
-    /// The Canary's version once all that decides is stored, or None if it could not be.
-    async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Option<String> {
+    /// The Canary's version once all that decides is stored.
+    async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Result<String, Failure> {
         let Snapshot { seen, version, .. } = writer.snapshot;
         if *status == seen.status {
             self.display_due = None;
-            return Some(version.clone());
+            return Ok(version.clone());
         }
         if status.decides_like(&seen.status) {
             let due = *self.display_due.get_or_insert(now + DISPLAY_DELAY);
             if !self.reached(due) {
-                return Some(version.clone());
+                return Ok(version.clone());
             }
         }
         match writer.status(status).await {
             Ok(version) => {
                 (self.display_due, self.status_backoff) = (None, Backoff::default());
+                self.untold = Vec::new();
                 self.wake(now);
-                Some(version)
+                Ok(version)
             }
             Err(Failure::Stale) => {
                 self.wake(now + DISPLAY_DELAY);
-                None
+                Err(Failure::Stale)
             }
             Err(failure) => {
                 if !failure.has_code(404) {
@@ -211,7 +227,7 @@ impl Actor {
                 }
                 self.status_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
                 self.wake(self.status_backoff.until);
-                None
+                Err(failure)
             }
         }
     }
@@ -325,8 +341,9 @@ impl Actor {
         });
     }
 
-    fn keep_journal(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
+    fn tell(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
         let seen = &snapshot.seen;
+        publish::step(&context.controller, seen, step, now);
         for (revision, record) in step.readings.drain(..) {
             let asked = seen
                 .readings

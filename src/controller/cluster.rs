@@ -13,7 +13,7 @@ use super::store::Key;
 use crate::api::names::MANAGER;
 use crate::telemetry::Telemetry;
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+pub const TIMEOUT: Duration = Duration::from_secs(15);
 /// Each call in flight takes a connection, with its buffers.
 const MAX_CALLS: usize = 32;
 /// Events and runs queue apart, so that no decision waits behind them.
@@ -195,4 +195,21 @@ impl Cluster {
 
 fn post(dry_run: bool) -> PostParams {
     PostParams { dry_run, field_manager: Some(MANAGER.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_is_sent_past_a_shut_fence() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = kube::Config::new(format!("http://{}", server.local_addr().unwrap()).parse().unwrap());
+        let cluster = Cluster::new(config.try_into().unwrap(), Arc::default(), Fence::default());
+        cluster.fence.shut();
+        let reply = cluster.delete(DEPLOYMENT, &Key::new("shop", "web-v1"), "7").await;
+        assert_eq!(reply, Err(Failure::Unknown("this replica no longer leads".into())));
+        server.set_nonblocking(true).unwrap();
+        assert!(server.accept().is_err());
+    }
 }

@@ -20,7 +20,8 @@ const MAX_QUERY_BYTES: usize = 16 * 1024;
 /// What is still to be written.
 #[derive(Default)]
 pub struct Journal {
-    events: Vec<(Time, Note)>,
+    /// Each with the nanosecond that names it, so that a second try cannot make a second Event.
+    events: Vec<(i128, Time, Note)>,
     runs: BTreeMap<u32, RunStatus>,
 }
 
@@ -42,7 +43,7 @@ impl Journal {
                 RunStatus { outcome: note.outcome, message: note.message.clone(), decisions, ..RunStatus::default() },
             );
         }
-        self.events.push((at, note));
+        self.events.push((jiff::Timestamp::now().as_nanosecond(), at, note));
         keep_last(&mut self.events, MAX_DECISIONS);
     }
 
@@ -59,6 +60,8 @@ impl Journal {
 
     /// Takes back what could not be written, ahead of what came since.
     pub fn put_back(&mut self, earlier: Self) {
+        self.events.splice(..0, earlier.events);
+        keep_last(&mut self.events, MAX_DECISIONS);
         for (revision, news) in std::mem::replace(&mut self.runs, earlier.runs) {
             self.add(revision, news);
         }
@@ -68,21 +71,31 @@ impl Journal {
         append(self.runs.entry(revision).or_default(), news);
     }
 
-    /// Gives back the runs that could not be written. An event that fails is logged and dropped.
+    /// Gives back what could not be written yet. An event that is refused is logged and dropped.
     pub async fn flush(self, context: &Context, canary: &Key, uid: &str, may_create: bool) -> Self {
         let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
-        for (at, note) in &self.events {
-            if let Err(failure) =
-                context.cluster.create(EVENT, &canary.namespace, &event(canary, &owner, *at, note)).await
-            {
-                tracing::warn!(canary.namespace, canary = canary.name, %failure, "cannot record an event");
+        let mut left = Self::default();
+        for (id, at, note) in self.events {
+            let written = match left.events.is_empty() {
+                true => context.cluster.create(EVENT, &canary.namespace, &event(canary, &owner, id, at, &note)).await,
+                false => Err(Failure::Stale),
+            };
+            match written {
+                Ok(_) | Err(Failure::Refused { code: 409, .. }) => {}
+                Err(Failure::Refused { code, message }) if code != 429 => {
+                    tracing::warn!(
+                        namespace = canary.namespace,
+                        canary = canary.name,
+                        "cannot record an event: {message}"
+                    );
+                }
+                Err(_) => left.events.push((id, at, note)),
             }
         }
-        let mut left = Self::default();
         for (revision, news) in self.runs {
             if let Err(failure) = write_run(context, canary, may_create.then_some(&owner), revision, news.clone()).await
             {
-                tracing::warn!(canary.namespace, canary = canary.name, revision, %failure, "cannot write the AnalysisRun yet");
+                tracing::warn!(namespace = canary.namespace, canary = canary.name, revision, %failure, "cannot write the AnalysisRun yet");
                 left.runs.insert(revision, news);
             }
         }
@@ -141,13 +154,13 @@ async fn write_run(
     Ok(())
 }
 
-fn event(canary: &Key, owner: &Value, at: Time, note: &Note) -> Value {
+fn event(canary: &Key, owner: &Value, id: i128, at: Time, note: &Note) -> Value {
     let (metadata, stamp) = (&owner["metadata"], Time(at.0 / 1000 * 1000));
     json!({
         "apiVersion": "v1",
         "kind": "Event",
         // Timestamps have whole seconds, so the name is what keeps a second's events in order.
-        "metadata": {"name": format!("{}.{:x}", canary.name, jiff::Timestamp::now().as_nanosecond())},
+        "metadata": {"name": format!("{}.{id:x}", canary.name)},
         "involvedObject": {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "namespace": canary.namespace, "name": metadata["name"], "uid": metadata["uid"]},
         "type": if note.warning { "Warning" } else { "Normal" },
         "reason": note.reason,

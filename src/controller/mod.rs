@@ -64,6 +64,10 @@ impl Controller {
         stop: impl Future<Output = ()>,
     ) -> Result<(), String> {
         let mut stop = pin!(stop);
+        tokio::select! {
+            checked = watch::check(self) => checked?,
+            () = &mut stop => return Ok(()),
+        }
         let lease = election.as_ref().map(|election| election.name.clone()).unwrap_or_default();
         let leader = self.telemetry.leader.get_or_create_owned(&[("lease", lease)]);
         loop {

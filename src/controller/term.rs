@@ -14,7 +14,8 @@ use super::cache::Caches;
 use super::cluster::Cluster;
 use super::fence::Fence;
 use super::store::Key;
-use super::{Controller, actor, watch};
+use super::watch::{self, Scope};
+use super::{Controller, actor};
 use crate::api::Time;
 
 /// How long a step in progress, and its Events, may delay the hand-over.
@@ -24,7 +25,6 @@ type Task = (Arc<Bell>, JoinHandle<()>);
 
 pub struct Term {
     context: Arc<Context>,
-    leader: Gauge,
 }
 
 pub struct Context {
@@ -34,7 +34,9 @@ pub struct Context {
     /// Each Canary's task. Lock `caches` first.
     pub actors: Mutex<BTreeMap<Key, Task>>,
     pub running_since: Time,
-    is_listed: AtomicBool,
+    leader: Gauge,
+    /// How many kinds each scope has yet to list.
+    unlisted: Mutex<BTreeMap<Scope, usize>>,
     pub is_ending: AtomicBool,
 }
 
@@ -68,27 +70,16 @@ impl Term {
             caches: Mutex::default(),
             actors: Mutex::default(),
             running_since: Time::now(),
-            is_listed: AtomicBool::new(false),
+            leader,
+            unlisted: Mutex::default(),
             is_ending: AtomicBool::new(false),
         };
-        Self { context: Arc::new(context), leader }
+        Self { context: Arc::new(context) }
     }
 
     /// Returns only to say why it cannot go on.
     pub async fn serve(&self) -> String {
-        let (context, telemetry) = (&self.context, &self.context.controller.telemetry);
-        let mut watches = match watch::start(context, &context.controller.namespaces).await {
-            Ok(watches) => watches,
-            Err(why) => return why,
-        };
-        context.is_listed.store(true, Relaxed);
-        telemetry.ready.store(true, Relaxed);
-        telemetry.show(Some(context.clone()));
-        self.leader.set(1);
-        let canaries: Vec<Key> = context.caches.lock().canaries.keys().cloned().collect();
-        tracing::info!(canaries = canaries.len(), "ready");
-        canaries.into_iter().for_each(|key| context.wake(key));
-        watches.join_next().await;
+        watch::start(&self.context).join_next().await;
         "a watch ended, so the caches can no longer be trusted".into()
     }
 
@@ -113,7 +104,7 @@ impl Drop for Term {
         context.is_ending.store(true, Relaxed);
         std::mem::take(&mut *context.actors.lock()).values().for_each(|(_, task)| task.abort());
         context.controller.telemetry.show(None);
-        self.leader.set(0);
+        context.leader.set(0);
     }
 }
 
@@ -123,9 +114,37 @@ impl Context {
         self.actors.lock().get(key).inspect(|(bell, _)| bell.ring());
     }
 
+    pub fn expect(&self, scope: Scope, kinds: usize) {
+        self.unlisted.lock().insert(scope, kinds);
+    }
+
     /// Nothing is decided from caches that are half full.
+    fn is_listed(&self, namespace: &str) -> bool {
+        let is_needed = |scope: &Scope| scope.namespace().is_none_or(|listed| listed == namespace);
+        self.unlisted.lock().iter().all(|(scope, left)| *left == 0 || !is_needed(scope))
+    }
+
+    /// Starts on a scope's Canaries once its last kind is in.
+    pub fn count_listing(self: &Arc<Self>, scope: &Scope) {
+        let mut unlisted = self.unlisted.lock();
+        unlisted.entry(scope.clone()).and_modify(|left| *left -= 1);
+        let listed = unlisted.values().filter(|left| **left == 0).count();
+        if unlisted.get(scope) != Some(&0) || unlisted.get(&Scope::Cluster) != Some(&0) || listed < 2 {
+            return;
+        }
+        drop(unlisted);
+        let telemetry = &self.controller.telemetry;
+        telemetry.ready.store(true, Relaxed);
+        telemetry.show(Some(self.clone()));
+        self.leader.set(1);
+        let is_inside = |key: &&Key| scope.namespace().is_none_or(|namespace| key.namespace == namespace);
+        let canaries: Vec<Key> = self.caches.lock().canaries.keys().filter(is_inside).cloned().collect();
+        tracing::info!(namespace = scope.namespace(), canaries = canaries.len(), "ready");
+        canaries.into_iter().for_each(|key| self.wake(key));
+    }
+
     pub fn wake(self: &Arc<Self>, key: Key) {
-        if self.is_listed.load(Relaxed) && !self.is_ending.load(Relaxed) {
+        if self.is_listed(&key.namespace) && !self.is_ending.load(Relaxed) {
             let mut actors = self.actors.lock();
             match actors.get(&key) {
                 Some((bell, _)) => bell.ring(),

@@ -2,52 +2,130 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
-use kube::api::Api;
+use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt};
+use kube::api::{Api, ListParams};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::Context;
 use super::cache::{self, Cached};
 use super::summary::Summary;
+use super::{Context, Controller};
 use crate::workload::{archive, autoscaler, deployment, replica_set};
 
 /// Small pages bound the memory that a listing takes.
 const PAGE_SIZE: u32 = 50;
 
-type Listed = mpsc::UnboundedSender<Result<(), String>>;
-
-/// Returns once every kind has been listed.
-pub async fn start(context: &Arc<Context>, namespaces: &[String]) -> Result<JoinSet<()>, String> {
-    let (listed, mut listings) = mpsc::unbounded_channel();
-    let mut watches = JoinSet::new();
-    let scopes: Vec<Option<String>> =
-        if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-    watches.spawn(follow::<cache::ClusterTemplate>(context.clone(), None, listed.clone()));
-    watches.spawn(follow::<cache::Namespace>(context.clone(), None, listed.clone()));
-    for scope in scopes {
-        watches.spawn(follow::<cache::Canary>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<cache::Template>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<cache::Run>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<cache::Selector>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<deployment::Deployment>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<replica_set::ReplicaSet>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<archive::Archived>(context.clone(), scope.clone(), listed.clone()));
-        watches.spawn(follow::<autoscaler::Autoscaler>(context.clone(), scope, listed.clone()));
-    }
-    drop(listed);
-    while let Some(listing) = listings.recv().await {
-        listing?;
-    }
-    Ok(watches)
+/// What is watched together, and must all be listed before any of it is used.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// The kinds that have no namespace, which every Canary needs.
+    Cluster,
+    /// One namespace, or all.
+    Served(Option<String>),
 }
 
-async fn follow<T: Cached>(context: Arc<Context>, namespace: Option<String>, listed: Listed) {
-    let (mut listed, mut epoch) = (Some(listed), 0);
-    let mut events = events::<T>(&context, namespace.as_deref());
+/// One kind of object.
+struct Watched {
+    follow: fn(Arc<Context>, Scope) -> BoxFuture<'static, ()>,
+    refusal: fn(kube::Client, Scope) -> BoxFuture<'static, Option<String>>,
+}
+
+fn watched<T: Cached>() -> Watched {
+    Watched {
+        follow: |context, scope| follow::<T>(context, scope).boxed(),
+        refusal: |client, scope| refusal::<T>(client, scope).boxed(),
+    }
+}
+
+impl Scope {
+    fn all(controller: &Controller) -> Vec<Self> {
+        let listed = controller.namespaces.iter().cloned().map(Some);
+        let served = listed.chain(controller.namespaces.is_empty().then_some(None));
+        [Self::Cluster].into_iter().chain(served.map(Self::Served)).collect()
+    }
+
+    fn kinds(&self) -> Vec<Watched> {
+        match self {
+            Self::Cluster => vec![watched::<cache::ClusterTemplate>(), watched::<cache::Namespace>()],
+            Self::Served(_) => vec![
+                watched::<cache::Canary>(),
+                watched::<cache::Template>(),
+                watched::<cache::Run>(),
+                watched::<cache::Selector>(),
+                watched::<deployment::Deployment>(),
+                watched::<replica_set::ReplicaSet>(),
+                watched::<archive::Archived>(),
+                watched::<autoscaler::Autoscaler>(),
+            ],
+        }
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Served(namespace) => namespace.as_deref(),
+            Self::Cluster => None,
+        }
+    }
+
+    fn api<T: Cached>(&self, client: kube::Client) -> Api<Summary<T>> {
+        match self.namespace() {
+            Some(namespace) => Api::namespaced_with(client, namespace, &()),
+            None => Api::all(client),
+        }
+    }
+}
+
+/// A replica that could never lead must not look ready. One namespace that is gone stops no other.
+pub async fn check(controller: &Controller) -> Result<(), String> {
+    let mut refused = Vec::new();
+    let scopes = Scope::all(controller);
+    for scope in &scopes {
+        let refusals =
+            join_all(scope.kinds().iter().map(|kind| (kind.refusal)(controller.client.clone(), scope.clone())));
+        match refusals.await.into_iter().flatten().next() {
+            Some(why) if *scope == Scope::Cluster || refused.len() + 2 == scopes.len() => return Err(why),
+            Some(why) => refused.push(why),
+            None => {}
+        }
+    }
+    refused.iter().for_each(|why| tracing::warn!("a namespace is not served until this is mended: {why}"));
+    Ok(())
+}
+
+/// Why a listing will not work however often it is tried.
+async fn refusal<T: Cached>(client: kube::Client, scope: Scope) -> Option<String> {
+    let (api, one, plural) = (scope.api::<T>(client), ListParams::default().limit(1), T::KIND.plural);
+    let listed = tokio::time::timeout(super::cluster::TIMEOUT, api.list_metadata(&one)).await;
+    let Ok(Err(kube::Error::Api(status))) = listed else { return None };
+    match status.code {
+        404 => Some(format!("the cluster has no {plural}: run `haldane crds | kubectl apply --server-side -f -`")),
+        401 | 403 => Some(format!(
+            "cannot list {plural}: {}; deploy/rbac.yaml has the role that the controller needs",
+            status.message
+        )),
+        _ => None,
+    }
+}
+
+pub fn start(context: &Arc<Context>) -> JoinSet<()> {
+    let mut watches = JoinSet::new();
+    for scope in Scope::all(&context.controller) {
+        let kinds = scope.kinds();
+        context.expect(scope.clone(), kinds.len());
+        kinds.iter().for_each(|kind| drop(watches.spawn((kind.follow)(context.clone(), scope.clone()))));
+    }
+    watches
+}
+
+async fn follow<T: Cached>(context: Arc<Context>, scope: Scope) {
+    let config = watcher::Config { label_selector: T::LABEL.map(String::from), ..watcher::Config::default() };
+    let api = scope.api::<T>(context.cluster.client.clone());
+    let mut events = watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff().boxed();
+    let (mut is_listed, mut epoch) = (false, 0);
     while let Some(event) = events.next().await {
+        let ends_listing = matches!(event, Ok(Event::InitDone));
         let mut caches = context.caches.lock();
         let concerned = match event {
             Ok(Event::Init) => {
@@ -60,45 +138,19 @@ async fn follow<T: Cached>(context: Arc<Context>, namespace: Option<String>, lis
                 caches.put(object, epoch)
             }
             Ok(Event::InitDone) => {
-                listed = None;
-                let gone = T::store(&mut caches).unlisted(epoch, namespace.as_deref());
+                let gone = T::store(&mut caches).unlisted(epoch, scope.namespace());
                 gone.iter().flat_map(|key| caches.remove::<T>(key)).collect()
             }
             Err(error) => {
-                match listed.as_ref().zip(hopeless(&error, T::KIND.plural)) {
-                    Some((listed, why)) => drop(listed.send(Err(why))),
-                    None => tracing::warn!(kind = T::KIND.name, %error, "the watch failed, and is tried again"),
-                }
+                let namespace = scope.namespace();
+                tracing::warn!(kind = T::KIND.name, namespace, %error, "the watch failed, and is tried again");
                 continue;
             }
         };
         drop(caches);
         concerned.into_iter().for_each(|key| context.wake(key));
-    }
-}
-
-fn events<T: Cached>(
-    context: &Context,
-    namespace: Option<&str>,
-) -> futures::stream::BoxStream<'static, watcher::Result<Event<Summary<T>>>> {
-    let client = context.cluster.client.clone();
-    let api = match namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &()),
-        None => Api::all(client),
-    };
-    let config = watcher::Config { label_selector: T::LABEL.map(String::from), ..watcher::Config::default() };
-    watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff().boxed()
-}
-
-/// Why a first listing will not work however often it is tried.
-fn hopeless(error: &watcher::Error, plural: &str) -> Option<String> {
-    let watcher::Error::InitialListFailed(kube::Error::Api(status)) = error else { return None };
-    match status.code {
-        404 => Some(format!("the cluster has no {plural}: run `haldane crds | kubectl apply --server-side -f -`")),
-        401 | 403 => Some(format!(
-            "cannot list {plural}: {}; deploy/rbac.yaml has the role that the controller needs",
-            status.message
-        )),
-        _ => None,
+        if ends_listing && !std::mem::replace(&mut is_listed, true) {
+            context.count_listing(&scope);
+        }
     }
 }

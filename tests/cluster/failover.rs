@@ -2,14 +2,15 @@
 //! status and the write that follows from it, and must change neither the bounds nor the outcome.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::sync::Arc;
 
 use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use crate::support::Process;
 use crate::support::namespace::*;
 use crate::support::proxy::{Fault, Held, Proxy};
+use crate::support::{HALDANE, Process, run};
 
 struct Pair {
     lab: Namespace,
@@ -162,4 +163,29 @@ fn prometheus_hangs() {
         pair.proxy.prometheus_hangs.send_replace(false);
         |_: &mut Pair| {}
     });
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_decision_whose_reply_is_lost_is_still_told() {
+    let mut pair = Pair::new("lost-reply", "15s");
+    pair.proxy.hold(|status| status["reason"] == "Promoting", || pair.lab.deploy("VERSION=2")).lose();
+    assert!(pair.lab.event("Promoted").starts_with("web-v2 is promoted"));
+    pair.lab.until("Healthy", "Ready");
+}
+
+/// A namespace takes its RoleBinding with it when it is deleted.
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_namespace_that_is_refused_stops_no_other_and_a_replica_with_none_is_never_ready() {
+    let mut lab = Namespace::without_controller("partly");
+    lab.kubectl("create serviceaccount local").ok();
+    lab.kubectl("create rolebinding local --clusterrole haldane-controller --serviceaccount partly:local").ok();
+    lab.kubectl("create clusterrole partly --verb list,watch --resource namespaces,hcat").ok();
+    lab.kubectl("create clusterrolebinding partly --clusterrole partly --serviceaccount partly:local").ok();
+    lab.flags = vec!["--watch-namespace=gone".into(), format!("--kubeconfig={}", lab.kubeconfig_of("local"))];
+    let refused = format!("controller -n gone --lease partly {}", lab.flags[1]);
+    run(Command::new(HALDANE).args(refused.split(' ')), "").says(4, "cannot list canaries");
+    lab.start_controller();
+    lab.adopt(web(1, json!({})), canary(passing(), json!({})));
 }

@@ -60,7 +60,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     assert!(may(controller, "get secrets -n haldane") && !may(controller, "get secrets -n kube-system"));
 
     let mut lab = Namespace::without_controller("shop");
-    lab.adopt(web(2, json!({})), canary(constant("vector({{ revision }} != bool 3)"), held_at_half()));
+    lab.adopt(web(2, json!({})), canary(passing(), held_at_half()));
     let load = lab.load(20);
     lab.deploy("VERSION=2");
     awaits_approval(&mut lab, 2);
@@ -79,13 +79,17 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     lab.haldane_as("viewer", "status web").says(0, "AwaitingApproval");
     lab.haldane_as("viewer", "approve web").says(4, "forbidden");
     lab.haldane_as("approver", "promote web").says(4, "you need the RBAC verb promote");
-    lab.haldane_as("approver", "approve web").ok();
+    // With no pod being made, which Kubernetes itself would make twice if its reply were lost.
     restart_api_server();
+    lab.haldane_as("approver", "approve web").ok();
     lab.wait().says(0, "web-v2 runs all 2 pods");
     lab.deploy("VERSION=3");
+    awaits_approval(&mut lab, 3);
+    let third_is_bad = merged(constant("vector({{ revision }} != bool 3)"), json!({"breachLimit": 4}));
+    lab.apply(&[canary(third_is_bad, held_at_half())]).ok();
     lab.until("Holding", "Breach");
     restart_api_server();
-    lab.wait().says(1, "breach 3 of 3");
+    lab.wait().says(1, "breach 4 of 4");
     lab.assert_bounds(2, 2, 3);
 
     lab.deploy("VERSION=4");
@@ -113,7 +117,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
 fn the_monitor_and_the_rules_are_what_the_prometheus_operator_takes() {
     let flags = "--set monitoring.serviceMonitor=true,monitoring.rules=true -s templates/monitoring.yaml";
     let rendered = shell(&format!("helm template haldane deploy/chart -n default {flags}")).ok();
-    let [monitor, rules]: [Value; 2] = serde_saphyr::from_multiple(&rendered).unwrap().try_into().unwrap();
+    let [rules, monitor]: [Value; 2] = serde_saphyr::from_multiple(&rendered).unwrap().try_into().unwrap();
     for object in [&monitor, &rules] {
         assert_eq!(object["metadata"]["labels"]["release"], "kube-prometheus-stack");
     }

@@ -25,8 +25,7 @@ impl<'a> Dashboard<'a> {
     /// Each variable must offer what `chosen` gives it, or else something, and then has all its values.
     pub fn open(name: &str, prometheus: &'a str, chosen: &[(&str, &str)]) -> Self {
         let text = std::fs::read_to_string(repository(&format!("dashboards/haldane-{name}.json"))).unwrap();
-        let values =
-            [("$__rate_interval", "20s"), ("$__range", "10m")].map(|(name, value)| (name.into(), value.into()));
+        let values = [("$__rate_interval", "1m"), ("$__range", "10m")].map(|(name, value)| (name.into(), value.into()));
         let mut dashboard = Self { json: serde_json::from_str(&text).unwrap(), prometheus, values: values.into() };
         let variables = dashboard.json["templating"]["list"].as_array().unwrap().clone();
         assert!(variables[0]["type"] == "datasource" && dashboard.json["id"].is_null() && !text.contains("__inputs"));
@@ -49,12 +48,16 @@ impl<'a> Dashboard<'a> {
     }
 
     /// A query's `or vector(0)` would give data from an empty Prometheus, so it is left out.
-    fn has_data(&self, target: &Value) -> bool {
+    fn has_data(&self, target: &Value, step: u32) -> bool {
         assert_eq!(target["datasource"]["uid"], "${datasource}");
         let expression = self.filled(target["expr"].as_str().unwrap()).replace(" or vector(0)", "");
         let now = jiff::Timestamp::now().as_second();
-        let range =
-            [format!("query={expression}"), format!("start={}", now - 600), format!("end={now}"), "step=1".into()];
+        let range = [
+            format!("query={expression}"),
+            format!("start={}", now - 600),
+            format!("end={now}"),
+            format!("step={step}"),
+        ];
         let found = query(self.prometheus, "query_range", &range);
         let mut points =
             found["result"].as_array().unwrap().iter().flat_map(|series| series["values"].as_array().unwrap());
@@ -66,8 +69,8 @@ impl<'a> Dashboard<'a> {
         let (panels, annotations) =
             (self.json["panels"].as_array().unwrap(), self.json["annotations"]["list"].as_array());
         let is_empty =
-            |panel: &&Value| !panel["targets"].as_array().unwrap().iter().all(|target| self.has_data(target));
-        let unmarked = annotations.into_iter().flatten().filter(|annotation| !self.has_data(annotation));
+            |panel: &&Value| !panel["targets"].as_array().unwrap().iter().all(|target| self.has_data(target, 1));
+        let unmarked = annotations.into_iter().flatten().filter(|annotation| !self.has_data(annotation, 60));
         assert!(panels.len() > 5);
         let titles = panels.iter().filter(is_empty).map(|panel| &panel["title"]);
         titles.chain(unmarked.map(|annotation| &annotation["name"])).map(|title| title.as_str().unwrap()).collect()

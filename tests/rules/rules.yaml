@@ -60,10 +60,15 @@ tests:
     input_series:
       - {series: 'haldane_leader{lease="haldane",pod="a"}', values: 1x2 0x17 stale}
       - {series: 'haldane_leader{lease="haldane",pod="b"}', values: 0x3 1x5 0x10 stale}
+      - {series: 'haldane_leader{lease="another"}', values: 1x30}
     promql_expr_test:
       - {expr: &noLeader 'count(ALERTS{alertstate="firing", alertname="HaldaneNoLeader"})', eval_time: 7m, exp_samples: []}
       - {expr: *noLeader, eval_time: 14m, exp_samples: [{labels: '{}', value: 1}]}
       - {expr: *noLeader, eval_time: 30m, exp_samples: [{labels: '{}', value: 1}]}
+
+  - name: so is a controller that was never scraped
+    promql_expr_test:
+      - {expr: *noLeader, eval_time: 4m, exp_samples: [{labels: '{}', value: 1}]}
 
   - name: a provider fails only for a run that is still going, and a lost notification is told
     interval: 1m

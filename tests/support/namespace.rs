@@ -124,12 +124,16 @@ impl Namespace {
     }
 
     /// With the rights of a ServiceAccount of this namespace.
-    pub fn haldane_as(&self, account: &str, arguments: &str) -> Ran {
+    pub fn kubeconfig_of(&self, account: &str) -> String {
         let mut config: Value = serde_saphyr::from_slice(&std::fs::read(lab("kubeconfig")).unwrap()).unwrap();
         config["users"][0]["user"]["token"] = self.kubectl(&format!("create token {account}")).ok().trim().into();
         let path = lab(&format!("{}-{account}.kubeconfig", self.name));
         std::fs::write(&path, config.to_string()).unwrap();
-        self.haldane(&format!("{arguments} --kubeconfig {path}"))
+        path
+    }
+
+    pub fn haldane_as(&self, account: &str, arguments: &str) -> Ran {
+        self.haldane(&format!("{arguments} --kubeconfig {}", self.kubeconfig_of(account)))
     }
 
     pub fn wait(&self) -> Ran {

@@ -32,7 +32,14 @@ pub struct Call {
 }
 
 /// The reply to a write that has been made. It is sent when this is dropped.
-pub struct Held(#[allow(dead_code)] oneshot::Sender<()>);
+pub struct Held(oneshot::Sender<()>);
+
+impl Held {
+    /// Tells the writer that its write failed.
+    pub fn lose(self) {
+        self.0.send(()).unwrap();
+    }
+}
 
 type Trap = (fn(&Value) -> bool, mpsc::Sender<Held>);
 
@@ -141,7 +148,9 @@ async fn relay(
     if let Some((_, sprung)) = trap {
         let (held, released) = oneshot::channel();
         sprung.send(Held(held)).unwrap();
-        let _ = released.await;
+        if released.await.is_ok() {
+            return refusal(StatusCode::GATEWAY_TIMEOUT);
+        }
     }
     (reply.status(), [(header::CONTENT_TYPE, "application/json")], reply.bytes().await.unwrap_or_default())
         .into_response()

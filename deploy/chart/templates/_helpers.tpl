@@ -17,10 +17,17 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* Helm reads every number as a float, and would print a long one with an exponent. */}}
+{{- define "haldane.text" -}}
+{{ if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}
+{{- end }}
+
 {{/* Labels and annotations, whose values must be strings however they were written. */}}
 {{- define "haldane.strings" -}}
 {{- range $key, $value := . }}
-{{ $key | quote }}: {{ $value | quote }}
+{{- if not (kindIs "invalid" $value) }}
+{{ $key | quote }}: {{ include "haldane.text" $value | quote }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -52,7 +59,7 @@ affinity: {{- toYaml . | nindent 2 }}
 
 {{- define "haldane.container" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
-image: {{ print .Values.image.repository ":" (ternary $tag (int64 $tag) (kindIs "string" $tag)) | quote }}
+image: {{ print .Values.image.repository ":" (include "haldane.text" $tag) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false

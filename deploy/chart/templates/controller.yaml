@@ -51,7 +51,9 @@ spec:
             - --prometheus-credentials=/etc/haldane/prometheus
             {{- end }}
             {{- range $header, $value := $prometheus.headers }}
-            - {{ print "--prometheus-header=" $header "=" (ternary (int64 $value) $value (kindIs "float64" $value)) | replace "$" "$$" | quote }}
+            {{- if not (kindIs "invalid" $value) }}
+            - {{ print "--prometheus-header=" $header "=" (include "haldane.text" $value) | replace "$" "$$" | quote }}
+            {{- end }}
             {{- end }}
             {{- range .Values.allowAddresses }}
             - {{ print "--allow-address=" . | quote }}

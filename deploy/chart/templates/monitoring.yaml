@@ -31,7 +31,7 @@ metadata:
     {{- include "haldane.strings" $monitoring.labels | indent 4 }}
 spec:
   groups:
-    {{- range $path, $_ := .Files.Glob "files/rules/*.yaml" }}
+    {{- range $path := list "files/alerts.yaml" "files/recording.yaml" }}
     {{- ($.Files.Get $path | fromYaml).groups | toYaml | nindent 4 }}
     {{- end }}
 {{- end }}
@@ -48,5 +48,5 @@ metadata:
   {{- with $monitoring.dashboardAnnotations }}
   annotations: {{- include "haldane.strings" . | indent 4 }}
   {{- end }}
-data: {{- (.Files.Glob "files/dashboards/*.json").AsConfig | nindent 2 }}
+data: {{- (.Files.Glob "files/*.json").AsConfig | nindent 2 }}
 {{- end }}

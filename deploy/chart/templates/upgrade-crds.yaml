@@ -39,11 +39,14 @@ metadata:
   annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
 spec:
   backoffLimit: 3
+  activeDeadlineSeconds: 240
   template:
-    {{- with .Values.podLabels }}
     metadata:
-      labels: {{- include "haldane.strings" . | trim | nindent 8 }}
-    {{- end }}
+      labels: {{- include "haldane.strings" .Values.podLabels | trim | nindent 8 }}
+      # A mesh's proxy would keep the Job from ending.
+      annotations:
+        {{- $unmeshed := dict "sidecar.istio.io/inject" "false" "linkerd.io/inject" "disabled" }}
+        {{- include "haldane.strings" (merge $unmeshed .Values.podAnnotations) | indent 8 }}
     spec:
       restartPolicy: Never
       serviceAccountName: {{ $name }}

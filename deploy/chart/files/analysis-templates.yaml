@@ -1,0 +1,380 @@
+---
+# A business metric: the share of checkouts that end in an order, compared with stable's.
+# It catches a release that answers 200 and sells nothing.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: conversion
+spec:
+  args:
+    - {name: attempts, default: checkouts_started_total, description: The counter of attempts.}
+    - {name: successes, default: orders_placed_total, description: The counter of those that succeeded.}
+    - {name: minRate, default: "1%", description: "The lowest rate that passes, whatever stable has."}
+    - {name: maxDrop, default: "20%", description: How far below stable's rate it may be.}
+    - {name: minAttempts, default: "500", description: How many attempts each side needs for a verdict.}
+  metrics:
+    - name: conversion
+      prometheus:
+        # A canary that has sold nothing has no such series, and its rate is 0.
+        query: >-
+          (sum(increase({{ args.successes }}{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])) or vector(0))
+          / sum(increase({{ args.attempts }}{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+        total: sum(increase({{ args.attempts }}{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+      min: "{{ args.minRate }}"
+      versusStable: "{{ args.maxDrop }}"
+      minCount: "{{ args.minAttempts }}"
+---
+# Success rate and P99 from Datadog APM, for pods with unified service tagging. APM tells the sides
+# apart only by version, so give the Canary revisionLabel: tags.datadoghq.com/version.
+# The keys are DD_API_KEY and DD_APP_KEY, unless you add a secretRef.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: datadog-apm
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency.}
+    - {name: span, default: "http.request", description: "The name of the service's entry span, such as servlet.request."}
+  metrics:
+    - name: success-rate
+      datadog:
+        bad: "sum:trace.{{ args.span }}.errors{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      datadog:
+        query: "p99:trace.{{ args.span }}{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}"
+        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 of a gRPC server with the go-grpc-middleware metrics, or their ports.
+# P99 needs the handling-time histogram turned on, and leaves streams out.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: grpc
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
+    - {name: podLabel, default: pod, description: The label for the pod's name.}
+    - {name: errorCodes, default: "Unknown|DeadlineExceeded|Unimplemented|Internal|Unavailable|DataLoss", description: The codes that are the server's fault.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          grpc_server_handled_total{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          grpc_service!="grpc.health.v1.Health"}
+        errors: 'grpc_code=~"{{ args.errorCodes }}"'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          grpc_server_handling_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          grpc_service!="grpc.health.v1.Health",
+          grpc_type="unary"}
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 latency of an HTTP service that Prometheus scrapes pod by pod.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: http
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: 500ms, description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: counter, default: http_requests_total, description: The counter of requests.}
+    - {name: histogram, default: http_request_duration_seconds, description: "The histogram of latency, without _bucket."}
+    - {name: histogramUnit, default: s, description: "The unit of its buckets, s or ms."}
+    - {name: codeLabel, default: code, description: The counter's label for the status code.}
+    - {name: errorCodes, default: "5..", description: A regular expression for the codes that count as errors.}
+    - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
+    - {name: podLabel, default: pod, description: The label for the pod's name.}
+    - {name: pathLabel, default: path, description: "The label for the path, unless it is handler, route or uri."}
+    # Probes always succeed and are fast, so they would pass a canary that no user has reached.
+    - name: probePaths
+      default: /(healthz?|readyz?|livez?|ping|metrics|actuator/(health|prometheus))(/.*)?
+      description: A regular expression for the paths that are left out.
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          {{ args.counter }}{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          {{ args.pathLabel }}!~"{{ args.probePaths }}",
+          handler!~"{{ args.probePaths }}",
+          route!~"{{ args.probePaths }}",
+          uri!~"{{ args.probePaths }}"}
+        errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          {{ args.histogram }}{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          {{ args.pathLabel }}!~"{{ args.probePaths }}",
+          handler!~"{{ args.probePaths }}",
+          route!~"{{ args.probePaths }}",
+          uri!~"{{ args.probePaths }}"}
+        quantile: 0.99
+        unit: "{{ args.histogramUnit }}"
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 from ingress-nginx, which needs --enable-metrics. It tells the sides apart
+# only where a canary Ingress of yours sends the canary its traffic.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: ingress-nginx
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: ingress, description: The main Ingress's name.}
+    - {name: namespaceLabel, default: exported_namespace, description: The label for the Ingress's namespace. It is namespace if your scrape honours labels.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          nginx_ingress_controller_requests{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          ingress="{{ args.ingress }}",
+          canary=~"{{ canaryPattern }}"}
+        errors: 'status=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          nginx_ingress_controller_request_duration_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          ingress="{{ args.ingress }}",
+          canary=~"{{ canaryPattern }}"}
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 from Istio's standard metrics, which leave out the kubelet's probes.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: istio
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: reporter, default: destination, description: "Whose view counts. source also sees requests that never reach the pod, but only from meshed callers."}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          istio_requests_total{
+          reporter="{{ args.reporter }}",
+          destination_workload_namespace="{{ namespace }}",
+          destination_workload="{{ workload }}"}
+        errors: 'response_code=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          istio_request_duration_milliseconds{
+          reporter="{{ args.reporter }}",
+          destination_workload_namespace="{{ namespace }}",
+          destination_workload="{{ workload }}"}
+        unit: ms
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99, to the first byte, from Linkerd's inbound proxy. Probes and the proxy's
+# own admin port are left out.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: linkerd
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          response_total{
+          direction="inbound",
+          namespace="{{ namespace }}",
+          deployment="{{ workload }}",
+          route_name!="probe",
+          target_port!="4191"}
+        errors: 'classification="failure"'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          response_latency_ms{
+          direction="inbound",
+          namespace="{{ namespace }}",
+          deployment="{{ workload }}",
+          route_name!="probe",
+          target_port!="4191"}
+        unit: ms
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 of a Spring Boot service. P99 needs the buckets that
+# management.metrics.distribution.percentiles-histogram.http.server.requests=true turns on.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: micrometer
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
+    - {name: podLabel, default: pod, description: The label for the pod's name.}
+    - {name: probePaths, default: "/(actuator|livez|readyz)(/.*)?", description: A regular expression for the paths that are left out.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          http_server_requests_seconds_count{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          uri!~"{{ args.probePaths }}"}
+        errors: 'status=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          http_server_requests_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          uri!~"{{ args.probePaths }}"}
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 from OpenTelemetry's HTTP server conventions. Over OTLP, promote the pod's
+# name and namespace to labels, and set podLabel: k8s_pod_name and namespaceLabel: k8s_namespace_name.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: opentelemetry-http
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
+    - {name: podLabel, default: pod, description: The label for the pod's name.}
+    - {name: probePaths, default: "/(healthz?|readyz?|livez?|ping|metrics)(/.*)?", description: A regular expression for the paths that are left out.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          http_server_request_duration_seconds_count{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          http_route!~"{{ args.probePaths }}"}
+        # A request that fails before any response has no status code, and is an error too.
+        errors: 'http_response_status_code!~"[1-4].."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          http_server_request_duration_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          http_route!~"{{ args.probePaths }}"}
+      max: "{{ args.maxP99 }}"
+---
+# Container restarts, from kube-state-metrics. Use it beside a template that counts requests.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: restarts
+spec:
+  args:
+    - {name: maxRestarts, default: "0", description: How many restarts one reading may see.}
+    - {name: criticalRestarts, default: "2", description: More than this in one reading roll back at once.}
+  metrics:
+    - name: restarts
+      prometheus:
+        # A pod that is new in the window has no earlier count, so all of its restarts are the window's.
+        query: >-
+          sum(
+          last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])
+          - last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[1h] offset {{ window }}) >= 0
+          or last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+      max: "{{ args.maxRestarts }}"
+      critical: "{{ args.criticalRestarts }}"
+---
+# Memory and CPU against their limits, from cAdvisor and kube-state-metrics. The containers need both
+# limits: with none there is no data, and so no pass.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: saturation
+spec:
+  args:
+    - {name: maxMemory, default: "90%", description: "The fullest container's working set, as a share of its limit."}
+    - {name: minUnthrottled, default: "75%", description: The lowest share of CPU periods that were not throttled.}
+  metrics:
+    - name: memory
+      prometheus:
+        query: >-
+          max(
+          max by (pod, container) (max_over_time(container_memory_working_set_bytes{namespace="{{ namespace }}",pod=~"{{ pods }}",container!=""}[{{ window }}]))
+          / max by (pod, container) (kube_pod_container_resource_limits{namespace="{{ namespace }}",pod=~"{{ pods }}",resource="memory"}))
+      max: "{{ args.maxMemory }}"
+    - name: cpu-unthrottled
+      prometheus:
+        bad: sum(increase(container_cpu_cfs_throttled_periods_total{namespace="{{ namespace }}",pod=~"{{ pods }}",container!=""}[{{ window }}]))
+        total: sum(increase(container_cpu_cfs_periods_total{namespace="{{ namespace }}",pod=~"{{ pods }}",container!=""}[{{ window }}]))
+      min: "{{ args.minUnthrottled }}"
+      minCount: 100
+---
+# Success rate and P99 from Traefik's service metrics. It tells the sides apart only where a route
+# of yours leads to two Services, named <target>-canary and <target>-stable.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: traefik
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "300ms", description: "The highest 99th percentile of latency. Traefik's default buckets are 100ms, 300ms, 1.2s and 5s."}
+    - {name: serviceLabel, default: exported_service, description: Traefik's service label. It is service if your scrape adds none of its own.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          traefik_service_requests_total{
+          {{ args.serviceLabel }}=~"(.*-svc-)?{{ namespace }}-{{ target }}-{{ side }}-[^@]*@.*"}
+        errors: 'code=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          traefik_service_request_duration_seconds{
+          {{ args.serviceLabel }}=~"(.*-svc-)?{{ namespace }}-{{ target }}-{{ side }}-[^@]*@.*"}
+      max: "{{ args.maxP99 }}"

@@ -1,0 +1,81 @@
+---
+# Makes an AnalysisRun's spec.commands a true record of who asked for what. A caller needs `patch` on
+# the AnalysisRun, and the command's verb (`approve`, `promote`, ...) as an RBAC verb on the Canary.
+# The schema defaults `commands` to [], so that a JSON patch can add to /spec/commands/-.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: haldane-commands}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [haldane.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [analysisruns]}
+  matchConditions:
+    - name: commands-change
+      expression: >-
+        object.?spec.?commands.orValue([]) != (oldObject == null ? [] : oldObject.?spec.?commands.orValue([]))
+    # A restore creates a run with other people's commands. Whoever may impersonate could write them anyway.
+    - name: not-a-restore
+      expression: "oldObject != null || !authorizer.group('').resource('users').check('impersonate').allowed()"
+  variables:
+    - {name: before, expression: "oldObject == null ? [] : oldObject.?spec.?commands.orValue([])"}
+    - {name: after, expression: "object.?spec.?commands.orValue([])"}
+    # One command a write: CEL's cost limit allows an expression only two authorizer checks.
+    - name: appended
+      expression: >-
+        size(variables.after) == size(variables.before) + 1
+        && variables.after == variables.before + [variables.after[size(variables.before)]]
+    - {name: command, expression: "variables.after[size(variables.before)]"}
+    # From the run's name, <canary>-v<revision>, because a caller could rewrite a label or an owner.
+    - {name: canary, expression: "object.metadata.name.substring(0, object.metadata.name.lastIndexOf('-v'))"}
+  validations:
+    - expression: variables.appended
+      message: spec.commands only grows, by one command at a time
+    - expression: "!variables.appended || variables.command.by == request.userInfo.username"
+      messageExpression: "'`by` must be ' + request.userInfo.username"
+    - expression: >-
+        !variables.appended || authorizer.group('haldane.dev').resource('canaries')
+        .namespace(request.namespace).name(variables.canary).check(variables.command.verb).allowed()
+      messageExpression: "'you need the RBAC verb ' + string(variables.command.verb) + ' on the Canary ' + variables.canary"
+      reason: Forbidden
+    # The schema allows 256 commands. Notes must not fill the list and leave no room for an abort.
+    - expression: "!variables.appended || variables.command.verb != 'note' || size(variables.after) <= 200"
+      message: this release has no room for more notes
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: haldane-commands}
+spec:
+  policyName: haldane-commands
+  validationActions: [Deny]
+---
+# Keeps a Deployment that a Canary has adopted from starting pods of its own. The policy reads the
+# Canary, because kubectl replace and rollout undo drop annotations from the Deployment.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: haldane-guard}
+spec:
+  failurePolicy: Ignore # a missing CRD must not block every ReplicaSet
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicasets]}
+  matchConditions:
+    - name: guarded
+      expression: >-
+        object.metadata.?ownerReferences.orValue([])
+        .exists(o, o.kind == 'Deployment' && o.name == params.spec.targetRef.name)
+        && params.?status.?guarded.orValue(false)
+  validations:
+    - expression: >-
+        object.spec.replicas <= (oldObject == null ? 0 : oldObject.spec.replicas)
+        || object.spec.replicas <= params.status.?handedBack.orValue(0)
+      message: a Canary releases this Deployment's pods; see `haldane status`
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: haldane-guard}
+spec:
+  policyName: haldane-guard
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
