@@ -23,7 +23,7 @@ fn round_trips(namespace: &str, count: usize) -> Vec<f64> {
         let mut times = Vec::new();
         for _ in 0..=count {
             tokio::time::sleep(Duration::from_millis(100)).await;
-            times.push(round_trip(&deployments).await);
+            times.push(round_trip(&deployments, "yardstick").await);
         }
         times.split_off(1)
     })

@@ -18,17 +18,20 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
   # `create` is only used as a dry run, to see the guard refuse it.
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
-  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+  # `list` asks a pending pod why, and `create` is only used as a dry run.
+  - {apiGroups: [""], resources: [pods], verbs: [list, create]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # Only for metrics with a secretRef.
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # For each revision's copies. The watch asks for metadata alone.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create]}
   # Before adoption, to find another tool that drives the Deployment.
   - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}
 ---
-# `haldane status` and `haldane wait`. Kubernetes' own role `view` includes it.
+# `haldane status`, `wait` and `history`. Kubernetes' own role `view` includes it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,7 +48,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: haldane-approver}
 rules:
-  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort]}
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort, note]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -56,7 +59,7 @@ metadata: {name: haldane-operator}
 rules:
   - apiGroups: [haldane.dev]
     resources: [canaries]
-    verbs: [get, list, watch, abort, retry, approve, promote, pause, resume]
+    verbs: [get, list, watch, abort, retry, approve, promote, pause, resume, rollback, note]
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -70,6 +73,6 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries, canaries/scale, analysistemplates]
     verbs: [get, list, watch, create, update, patch, delete]
-  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume]}
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume, rollback, note]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}

@@ -72,11 +72,11 @@ pub fn none(what: &str, count: usize) -> bool {
     report(what, count as f64, "none", count == 0)
 }
 
-/// Times a write to the Deployment `yardstick`, which starts no pod, in milliseconds.
-pub async fn round_trip(deployments: &Api<Deployment>) -> f64 {
+/// Times a write to a Deployment that starts no pod, in milliseconds.
+pub async fn round_trip(deployments: &Api<Deployment>, name: &str) -> f64 {
     let patch = Patch::Merge(json!({"metadata": {"annotations": {"at": Timestamp::now().to_string()}}}));
     let began = Instant::now();
-    deployments.patch("yardstick", &PatchParams::default(), &patch).await.unwrap();
+    deployments.patch(name, &PatchParams::default(), &patch).await.unwrap();
     began.elapsed().as_secs_f64() * 1000.0
 }
 

@@ -132,7 +132,7 @@ impl Estate {
         futures::stream::iter(requests).map(Ok).try_for_each_concurrent(IN_FLIGHT, send).await.unwrap();
     }
 
-    /// Adds services until there are `size`, and has each adopted: a Deployment, a Service and a Canary.
+    /// Adds services until there are `size`, and has each adopted: a ConfigMap, a Deployment, a Service and a Canary.
     pub async fn grow_to(&mut self, size: usize) {
         let [deployment, service] = web(0, json!({}));
         for wave in (self.size..size).step_by(500).map(|start| start..size.min(start + 500)) {
@@ -145,8 +145,12 @@ impl Estate {
                     "interval": format!("{}s", INTERVAL.as_secs()),
                     "templates": [{"name": "http", "kind": "ClusterAnalysisTemplate"}],
                 }});
+                let mut deployment = merged(deployment.clone(), json!({"spec": pods}));
+                deployment["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
+                    json!([{"configMapRef": metadata}]);
                 [
-                    ("apis/apps", "deployments", merged(deployment.clone(), json!({"spec": pods}))),
+                    ("api", "configmaps", json!({"data": {"GREETING": "hello"}})),
+                    ("apis/apps", "deployments", deployment),
                     (
                         "api",
                         "services",

@@ -11,6 +11,7 @@ mod support;
 use std::time::Duration;
 
 use estate::{Estate, INTERVAL, name};
+use futures::StreamExt;
 use kube::api::{Api, PostParams};
 use measure::*;
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ use serde_json::json;
 use support::namespace::web;
 use tokio::time::sleep;
 
+const YARDSTICKS: usize = 20;
 const SCRAPE: Duration = Duration::from_secs(30);
 
 struct Idle {
@@ -76,21 +78,30 @@ async fn many_releases(estate: &Estate) -> bool {
 async fn releasing_at_once(estate: &Estate, provider: &Mutex<Provider>) -> bool {
     println!("\n200 of them releasing at once");
     let (which, deployments) = (100..300, Api::default_namespaced(estate.client.clone()));
-    let [yardstick, _] = web(0, json!({"metadata": {"name": "yardstick"}}));
-    deployments.create(&PostParams::default(), &serde_json::from_value(yardstick).unwrap()).await.unwrap();
+    for index in 0..YARDSTICKS {
+        let [yardstick, _] = web(0, json!({"metadata": {"name": name(index)}}));
+        deployments.create(&PostParams::default(), &serde_json::from_value(yardstick).unwrap()).await.unwrap();
+    }
     estate.edit_canaries(which.clone(), json!({"phases": [{"percent": 50, "minDuration": "1h"}]})).await;
     provider.lock().ages.clear();
     estate.deploy(which.clone(), 1).await;
     estate.until(which.len(), &["haldane_canary_ready_pods", "side=\"canary\"} 1"]).await;
+    let starting = std::mem::take(&mut provider.lock().ages);
     sleep(Duration::from_secs(60)).await;
     let busy_mib = anonymous_mib(estate.pid());
 
-    let (audit, mut trips) = (Audit::from_now(), Vec::new());
-    for index in which.clone() {
-        provider.lock().broken.insert(format!("{}-v2", name(index)));
-        trips.push(round_trip(&deployments).await);
-        sleep(Duration::from_millis(300)).await;
-    }
+    let (audit, (listener, reports)) = (Audit::from_now(), futures::channel::mpsc::unbounded());
+    provider.lock().listener = Some(listener);
+    let failures = async {
+        for index in which.clone() {
+            provider.lock().broken.insert(format!("{}-v2", name(index)));
+            sleep(Duration::from_millis(500)).await;
+        }
+    };
+    // Readings come in clumps, so each round trip is timed at the moment of a deciding one.
+    let trip = async |(index, ())| round_trip(&deployments, &name(index % YARDSTICKS)).await;
+    let trips = reports.take(which.len()).enumerate().map(trip).buffer_unordered(YARDSTICKS).collect::<Vec<f64>>();
+    let ((), trips) = futures::join!(failures, trips);
     estate.until(which.len(), &["state=\"RolledBack\""]).await;
     let (calls, Provider { reported, ages, .. }) = (audit.calls(), std::mem::take(&mut *provider.lock()));
     let reaction = |(workload, at): (&String, &jiff::Timestamp)| {
@@ -101,6 +112,10 @@ async fn releasing_at_once(estate: &Estate, provider: &Mutex<Provider>) -> bool 
     show("Anonymous memory, MiB", busy_mib);
     show("One API write's round trip, ms (median)", trip);
     show("Deciding reading to first scale write done, ms (median)", reaction);
+    show(
+        "Lateness while all 200 start and have no pod yet, s (the worst)",
+        starting.into_iter().fold(0.0, f64::max) - INTERVAL.as_secs_f64(),
+    );
     let late = format!("Lateness of {} readings, s (99th percentile)", ages.len());
     report("The same, in round trips", reaction / trip, "at most 5", reaction <= 5.0 * trip)
         & under(&late, quantile(ages, 0.99) - INTERVAL.as_secs_f64(), 1.0)

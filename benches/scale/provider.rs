@@ -14,6 +14,8 @@ pub struct Provider {
     pub broken: BTreeSet<String>,
     /// When each of them was first reported so.
     pub reported: BTreeMap<String, Timestamp>,
+    /// Hears of each such report.
+    pub listener: Option<futures::channel::mpsc::UnboundedSender<()>>,
     /// For each reading, the seconds from its window's start to its query's arrival.
     pub ages: Vec<f64>,
 }
@@ -42,8 +44,9 @@ async fn answer(State(provider): State<Arc<Mutex<Provider>>>, body: String) -> S
             provider.ages.push(now.as_duration().as_secs_f64() - (end - window));
         }
         let is_broken = provider.broken.contains(workload);
-        if is_broken {
-            provider.reported.entry(workload.into()).or_insert(now);
+        if is_broken && !provider.reported.contains_key(workload) {
+            provider.reported.insert(workload.into(), now);
+            provider.listener.iter().for_each(|listener| listener.unbounded_send(()).unwrap());
         }
         Some(if is_broken { 5000.0 } else { 0.0 })
     } else {

@@ -25,10 +25,12 @@ prometheus:
 # Other servers that a template may name, each as scheme, host and port.
 allowAddresses: []
 
-# Where the controller may read the Secrets that a secretRef names. Its own namespace, for cluster templates, is always one.
+# Give each revision its own copy of the Secrets that its pods use, which takes the right to read and make Secrets in
+# the namespaces that are served. With false, every Secret stays live. Changing it starts a release of all that use one.
+versionSecrets: true
 credentials:
+  # Where else the controller may read the Secrets that a secretRef names. Its own namespace is always one.
   namespaces: []
-  everywhere: false
 
 notifications:
   # A Secret in this namespace with the receivers, under the key notifications.yaml.

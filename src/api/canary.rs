@@ -11,6 +11,8 @@ use super::{CanaryStatus, Metric, Scalar, schema};
 
 pub const MAX_PHASES: usize = 32;
 pub const MAX_TEMPLATES: usize = 16;
+pub const MAX_HISTORY: u32 = 100;
+pub const DEFAULT_HISTORY: u32 = 10;
 
 /// Which Deployment to release, in which phases, and on what evidence.
 #[skip_serializing_none]
@@ -32,6 +34,11 @@ pub const MAX_TEMPLATES: usize = 16;
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason", priority = "1"))]
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message"))]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.strategy) && self.strategy == 'Standard' || !has(self.phases) || self.phases.filter(p, has(p.percent)).map(p, p.percent).isSorted() && self.phases.all(p, !has(p.percent) || self.phases.exists_one(q, has(q.percent) && q.percent == p.percent))",
+    "message": "each phase needs a higher percent than the one before it",
+    "fieldPath": ".phases",
+}]))]
 pub struct CanarySpec {
     /// The Deployment to release, in this namespace. It cannot be changed, and has one Canary.
     #[schemars(extend("x-kubernetes-validations" = [{
@@ -39,21 +46,33 @@ pub struct CanarySpec {
         "message": "targetRef cannot be changed: delete this Canary, which hands the pods back, and make another",
     }]))]
     pub target_ref: TargetRef,
-    /// The pod budget. Without it, the last non-zero `replicas` written to the Deployment.
+    /// The pod budget. Without it, what the Deployment's autoscaler sets, or else the last non-zero `replicas` written to the Deployment.
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
     /// The steps of a release, by rising percent. The default is 10, 25, 50 and 100, and a last phase of 100 is implied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = MAX_PHASES), extend("x-kubernetes-validations" = [{
-        "rule": "self.map(p, p.percent).isSorted() && self.all(p, self.exists_one(q, q.percent == p.percent))",
-        "message": "each phase needs a higher percent than the one before it",
-    }]))]
+    #[schemars(length(max = MAX_PHASES))]
     pub phases: Vec<PhaseSpec>,
+    /// With `Progressive`, the default, canary pods take the place of stable's. With `Standard`, stable stays whole and they are extra, until the last phase.
+    pub strategy: Option<ReleaseStrategy>,
+    /// How many old revisions keep their template, their config and their AnalysisRun. The default is 10.
+    #[schemars(range(max = MAX_HISTORY))]
+    pub history_limit: Option<u32>,
+    /// Any text that changes with each deploy, such as a chart's revision. Helm and Flux then wait for the release's outcome.
+    pub release_id: Option<Scalar>,
+    /// Start a release without first trying its objects in a server-side dry run.
+    pub skip_dry_run: Option<bool>,
     /// A pod label that gets `-vN` appended in each revision, so that metrics tagged with it tell the sides apart.
     #[schemars(length(min = 1, max = 317))]
     pub revision_label: Option<String>,
     /// The metrics that gate every phase, and how they are judged.
     pub analysis: Option<Analysis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ReleaseStrategy {
+    Progressive,
+    Standard,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,10 +85,17 @@ pub struct TargetRef {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.percent) != has(self.count)",
+    "message": "give a phase either a percent or a count",
+}]))]
 pub struct PhaseSpec {
     /// The canary's share of the pods, from 1 to 100.
     #[schemars(range(min = 1, max = 100))]
-    pub percent: u32,
+    pub percent: Option<u32>,
+    /// A number of canary pods, in place of a percent.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub count: Option<u32>,
     /// Stay at least this long once the phase has its pods, such as `10m`.
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]

@@ -15,6 +15,7 @@ mod stored;
 mod template;
 mod test;
 mod time;
+pub mod version;
 mod words;
 
 pub use canary::*;

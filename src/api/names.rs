@@ -11,6 +11,18 @@ pub const CREDENTIALS_LABEL: &str = "haldane.dev/credentials";
 /// Holds the label that `revisionLabel` changed, as it was: `KEY=VALUE`, or `KEY` if it had none.
 pub const RELABEL_ANNOTATION: &str = "haldane.dev/revision-label";
 pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
+/// On a user's ConfigMap or Secret: `true` or `false`, in place of the rule.
+pub const VERSIONED_ANNOTATION: &str = "haldane.dev/versioned";
+/// On a revision: its config's digest, and its copies.
+pub const CONFIG_ANNOTATION: &str = "haldane.dev/config";
+pub const COPIES_ANNOTATION: &str = "haldane.dev/copies";
+/// On a Deployment that got its pods back with stable's copies of their config.
+pub const HANDED_BACK_ANNOTATION: &str = "haldane.dev/handed-back";
+/// On a clone: the digest of what it was made from.
+pub const SOURCE_ANNOTATION: &str = "haldane.dev/source";
+/// The selector of the decoy, which no pod has.
+pub const PARKED_LABEL: &str = "haldane.dev/parked";
+pub const DECOY_SUFFIX: &str = "-parked";
 
 /// Kubernetes cuts a pod's name here, before it adds five random characters.
 const POD_PREFIX: usize = 58;
@@ -38,6 +50,20 @@ pub fn workload(target: &str, revision: u32) -> String {
 
 pub fn run(canary: &str, revision: u32) -> String {
     format!("{canary}-v{revision}")
+}
+
+/// A revision's copy of a ConfigMap or a Secret.
+pub fn copy(canary: &str, source: &str, revision: u32) -> String {
+    let stem = format!("{canary}-{source}");
+    match stem.get(..230).filter(|_| stem.len() > 240) {
+        Some(head) => format!("{}-{:.6}-v{revision}", head.trim_end_matches(['-', '.']), digest(stem.as_bytes())),
+        None => format!("{stem}-v{revision}"),
+    }
+}
+
+/// The Deployment that a parked autoscaler points at.
+pub fn decoy(canary: &str) -> String {
+    format!("{canary}{DECOY_SUFFIX}")
 }
 
 /// Splits `web-v7` into `web` and 7.

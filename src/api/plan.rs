@@ -24,13 +24,22 @@ pub struct Plan {
     pub revision_label: Option<String>,
     /// What happens at the hold limit.
     pub on_hold_limit: OnHoldLimit,
+    /// A release starts with no dry run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_dry_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Phase {
-    /// The canary's share of the pods.
+    /// The canary's share of the pods, or 0 where it has a count.
     pub percent: u32,
+    /// The canary's pods, in place of a share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u32>,
+    /// They come on top of the budget, which stable keeps.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub extra: bool,
     /// The least time at that share.
     pub min_duration: Span,
     /// Whether a person must approve.
@@ -79,6 +88,17 @@ pub struct Gate {
     pub breach_limit: u32,
     /// How many passes in a row each phase needs.
     pub passes: u32,
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let plus = if self.extra { "+" } else { "" };
+        match self.count {
+            Some(1) => write!(f, "{plus}1 pod"),
+            Some(count) => write!(f, "{plus}{count} pods"),
+            None => write!(f, "{plus}{}%", self.percent),
+        }
+    }
 }
 
 impl Gate {

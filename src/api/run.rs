@@ -44,6 +44,9 @@ pub struct Command {
     pub now: Option<bool>,
     /// With `promote`: skip every gate, and not only this phase's.
     pub full: Option<bool>,
+    /// With `rollback`: the revision to go back to. The default is the one that was stable before.
+    #[schemars(range(max = 1_000_000_000))]
+    pub to: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -56,6 +59,8 @@ pub enum Verb {
     Promote,
     Pause,
     Resume,
+    Rollback,
+    Note,
 }
 
 /// A bounded log that no decision reads.
@@ -66,6 +71,17 @@ pub struct RunStatus {
     /// Adopted, Promoted, RolledBack or Superseded. It is absent while the release runs.
     #[schemars(schema_with = "schema::open_set")]
     pub outcome: Option<Outcome>,
+    /// Why it had that outcome, in one word.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Option<Reason>,
+    /// When.
+    pub ended_at: Option<Time>,
+    /// The images of its containers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    /// What became of each of `spec.commands`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<Response>,
     /// The last decision, with its numbers.
     pub message: String,
     /// The queries of each metric's last reading of the canary, as they were sent.
@@ -118,4 +134,37 @@ pub struct Decision {
     pub reason: Reason,
     /// Why, with the numbers.
     pub message: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Response {
+    /// The command's place in `spec.commands`, counted from 0.
+    pub command: u32,
+    /// When the controller handled it.
+    pub at: Time,
+    /// Why it was ignored, if it was.
+    pub ignored: Option<String>,
+}
+
+impl Command {
+    pub fn new(verb: Verb, by: String) -> Self {
+        Self { verb, by, phase: None, note: None, now: None, full: None, to: None }
+    }
+
+    /// As it was typed, without its note.
+    pub fn typed(&self) -> String {
+        match (self.now, self.full, self.to) {
+            (Some(true), ..) => format!("{} --now", self.verb),
+            (_, Some(true), _) => format!("{} --full", self.verb),
+            (.., Some(revision)) => format!("{} --to {revision}", self.verb),
+            _ => self.verb.to_string(),
+        }
+    }
+}
+
+impl Outcome {
+    pub fn was_stable(self) -> bool {
+        matches!(self, Self::Adopted | Self::Promoted)
+    }
 }

@@ -54,6 +54,8 @@ pub struct CanaryStatus {
     pub activity: Activity,
     /// What is remembered of the user's Deployment.
     pub target: TargetRecord,
+    /// How the Deployment's HorizontalPodAutoscaler is shared out, while it sets the budget.
+    pub autoscaling: Option<Autoscaling>,
     /// The highest revision number given out.
     pub last_revision: u32,
     /// How many commands of that revision's AnalysisRun have been handled.
@@ -93,8 +95,11 @@ pub enum Activity {
 pub struct Side {
     /// The revision's number.
     pub revision: u32,
-    /// The hash of its pod template.
+    /// The hash of its pod template, and after a `+` the digest of its config.
     pub hash: String,
+    /// `haldane rollback` brought it back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restored: bool,
     /// The pods that it is asked to run.
     pub replicas: u32,
     /// Its ready pods.
@@ -120,8 +125,13 @@ pub struct Summary {
 pub struct TargetRecord {
     /// The Deployment's UID.
     pub uid: String,
-    /// The hash of its pod template.
+    /// The hash of its pod template, and after a `+` the digest of its config.
     pub hash: String,
+    /// The ConfigMaps and Secrets that are versioned with it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub config: Vec<ConfigRecord>,
+    /// When it or they last changed, if that was a moment ago.
+    pub changed_at: Option<Time>,
     /// The last non-zero `replicas` that someone else wrote to it.
     pub replicas: u32,
     /// Whether haldane paused it for adoption, and so must resume it.
@@ -130,6 +140,48 @@ pub struct TargetRecord {
     pub overwrites: u32,
     /// When that last happened.
     pub overwritten_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum ConfigKind {
+    ConfigMap,
+    Secret,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigRecord {
+    /// ConfigMap or Secret.
+    pub kind: ConfigKind,
+    /// Its name.
+    pub name: String,
+    /// The version that this status describes. It is empty while the object is missing.
+    pub resource_version: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Autoscaling {
+    /// The HorizontalPodAutoscaler's name.
+    pub name: String,
+    /// Its `minReplicas`.
+    pub min: u32,
+    /// Its `maxReplicas`.
+    pub max: u32,
+    /// The split at which each side is free within its share of that range. It is absent while pods move.
+    pub split: Option<String>,
+    /// Each revision's replicas when they were last seen, which tells what its autoscaler has added.
+    pub revisions: Vec<Scaled>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Scaled {
+    /// The revision's number.
+    pub revision: u32,
+    /// Its replicas.
+    pub replicas: u32,
 }
 
 #[skip_serializing_none]

@@ -75,6 +75,10 @@ pub enum Reason {
     CommandAccepted,
     CommandIgnored,
     MetricsMissing,
+    Preparing,
+    ConfigMissing,
+    DryRunRefused,
+    Undone,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -1,5 +1,6 @@
 //! Thresholds as code: what can be learnt of a gate before a release depends on it.
 
 pub mod backtest;
+pub mod doctor;
 pub mod lint;
 pub mod test;

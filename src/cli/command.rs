@@ -1,4 +1,4 @@
-//! `haldane abort`, `retry`, `approve`, `promote`, `pause` and `resume`
+//! `haldane abort`, `retry`, `approve`, `promote`, `pause`, `resume`, `rollback` and `note`
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::connection::{self, call};
 use super::{Connection, Error, Exit, screen, view};
-use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Verb, names};
+use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Verb, names};
 use crate::rollout;
 
 /// How long a running controller may take to make a run, or to answer a command.
@@ -28,30 +28,50 @@ pub struct Order {
     note: Option<String>,
 }
 
-/// `forceful` is `--now` for an abort, and `--full` for a promotion.
+impl Order {
+    pub fn noting(name: String, text: String) -> Self {
+        Self { name, note: Some(text) }
+    }
+}
+
+/// What only some verbs take.
+#[derive(Default)]
+pub struct Flags {
+    pub now: bool,
+    pub full: bool,
+    pub to: Option<u32>,
+}
+
 pub async fn run(
     Order { name, note }: Order,
     verb: Verb,
-    forceful: bool,
+    flags: Flags,
     connection: &Connection,
 ) -> Result<Exit, Error> {
+    if verb == Verb::Note && note.as_ref().is_none_or(|text| text.trim().is_empty()) {
+        return Err(Error::input("the note is empty: give its text after the Canary's name"));
+    }
     if note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE_CHARS) {
         return Err(Error::input(format!("--note: it is too long: keep to {MAX_NOTE_CHARS} characters")));
     }
     let client = connection.client().await?;
     let canaries = Api::<Canary>::default_namespaced(client.clone());
     let status = call(canaries.get(&name)).await?.status.unwrap_or_default();
-    let flag = |of: Verb| (forceful && verb == of).then_some(true);
-    let command = Command {
-        verb,
+    let mut command = Command {
         phase: status.phase,
-        by: who_am_i(&client).await?,
         note,
-        now: flag(Verb::Abort),
-        full: flag(Verb::Promote),
+        now: flags.now.then_some(true),
+        full: flags.full.then_some(true),
+        ..Command::new(verb, who_am_i(&client).await?)
     };
-    if let Some(why) = rollout::refusal(&status, &command) {
-        return Err(Error::input(format!("cannot {verb} {name}: {why}")));
+    let refused = |why: &str| Error::input(format!("cannot {verb} {name}: {why}"));
+    rollout::refusal(&status, &command).map_or(Ok(()), |why| Err(refused(why)))?;
+    if verb == Verb::Rollback {
+        let runs = super::history::runs(&client, &name).await?;
+        let was_stable =
+            |run: &&AnalysisRun| run.status.as_ref().and_then(|log| log.outcome).is_some_and(Outcome::was_stable);
+        let proven: Vec<u32> = runs.iter().filter(was_stable).map(|run| run.spec.revision).collect();
+        command.to = Some(rollout::destination(&status, &proven, flags.to).map_err(|why| refused(&why))?);
     }
     let place = append(&client, &names::run(&name, status.last_revision), &command).await?;
 
@@ -73,15 +93,20 @@ pub async fn run(
     let canary = tokio::time::timeout(ANSWER_TIME, answer).await.map_err(|_| Error(Exit::Undecided, late))?;
     canary.iter().for_each(|canary| screen::print(&view::line(canary)));
     match canary.and_then(|canary| canary.status) {
-        Some(after) if took_effect(verb, &status, &after) => Ok(Exit::Passed),
-        _ => Err(Error(Exit::Undecided, format!("the release had moved on before the {verb} reached it"))),
+        Some(after) if took_effect(&command, &status, &after) => Ok(Exit::Passed),
+        _ => Err(Error(
+            Exit::Undecided,
+            format!("the {verb} came too late, or no longer applies: `kubectl describe hc {name}` says why"),
+        )),
     }
 }
 
-fn took_effect(verb: Verb, before: &CanaryStatus, after: &CanaryStatus) -> bool {
+fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -> bool {
     let is_promoted = after.stable.as_ref().is_some_and(|stable| stable.revision == before.last_revision);
     let release = after.release.as_ref().filter(|_| after.last_revision == before.last_revision);
-    match verb {
+    match command.verb {
+        Verb::Note => true,
+        Verb::Rollback => after.stable.as_ref().map(|stable| stable.revision) == command.to,
         Verb::Abort => !is_promoted && release.is_none(),
         Verb::Retry => after.last_revision != before.last_revision || after.rejected_hash.is_none(),
         Verb::Approve | Verb::Promote => is_promoted || release.is_some(),

@@ -32,6 +32,9 @@ pub struct Args {
     /// Where the Secrets of cluster templates are [default: the controller's own namespace]
     #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]
     credentials_namespace: Option<String>,
+    /// Never watch or copy the Secrets that pods use, so that it needs no right to
+    #[arg(long)]
+    live_secrets: bool,
     /// Work only while holding this Lease, in the controller's own namespace, so that replicas can stand by
     #[arg(long, value_name = "NAME", value_parser = connection::name)]
     lease: Option<String>,
@@ -89,7 +92,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     namespaces.dedup();
 
     let election = args.lease.map(|name| Election::new(client.clone(), name, identity(), args.lease_duration.into()));
-    let controller = Controller { client, runner, telemetry, traces, notifier, namespaces };
+    let controller =
+        Controller { client, runner, telemetry, traces, notifier, namespaces, live_secrets: args.live_secrets };
     controller.run(election, stop).await.map_err(Error::could_not_run)?;
     Ok(Exit::Passed)
 }

@@ -5,11 +5,14 @@ mod backtest;
 mod command;
 mod connection;
 mod controller;
+mod doctor;
 mod files;
 mod gate;
+mod history;
 mod install;
 mod lint;
 mod providers;
+mod report;
 mod screen;
 mod sidecar;
 mod simulate;
@@ -26,7 +29,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::api::{self, Verb};
-use command::Order;
+use command::{Flags, Order};
 use connection::Connection;
 
 const EXIT_HELP: &str = "Exit status: 0 passed, 1 breached, rolled back or found faults, 2 wrong input, 3 undecided or timed out, 4 could not run.";
@@ -51,7 +54,7 @@ enum Action {
     Controller(controller::Args),
     /// Show the phases, pods and readings of one Canary, or list them all
     Status(status::Args),
-    /// Wait until the template now in the cluster is promoted, rolled back or stalled
+    /// Wait until the version now in the cluster is promoted, rolled back or stalled
     Wait(wait::Args),
     /// Roll the running release back
     Abort {
@@ -77,6 +80,30 @@ enum Action {
     Pause(Order),
     /// Let a paused release go on
     Resume(Order),
+    /// Go back to a version that was stable before, and stay there until the template changes
+    Rollback {
+        #[command(flatten)]
+        order: Order,
+        /// Its revision, from `haldane history` [default: the one before stable]
+        #[arg(long, value_name = "N", value_parser = history::revision)]
+        to: Option<u32>,
+    },
+    /// Add a remark to the latest release's record
+    Note {
+        /// The Canary
+        #[arg(value_parser = connection::name)]
+        name: String,
+        /// The remark
+        #[arg(required_unless_present = "note")]
+        text: Option<String>,
+        /// The same, as the other commands take it
+        #[arg(long, value_name = "TEXT", conflicts_with = "text")]
+        note: Option<String>,
+    },
+    /// List a Canary's releases, or print one as Markdown
+    History(history::Args),
+    /// Say what would be refused, or would surprise, if a Canary adopted this Deployment
+    Doctor(doctor::Args),
     /// Run one phase's gate against your own metrics, with no cluster
     Analyze(analyze::Args),
     /// Serve the same over HTTP, beside a workload or a pipeline
@@ -152,6 +179,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
+    let give = |order, verb, flags| command::run(order, verb, flags, &connection);
     match action {
         Action::Crds => {
             screen::print(api::crds::manifest().map_err(Error::could_not_run)?.trim_end());
@@ -161,12 +189,18 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Controller(args) => controller::run(args, &connection).await,
         Action::Status(args) => status::run(args, &connection).await,
         Action::Wait(args) => wait::run(args, &connection).await,
-        Action::Abort { order, now } => command::run(order, Verb::Abort, now, &connection).await,
-        Action::Promote { order, full } => command::run(order, Verb::Promote, full, &connection).await,
-        Action::Retry(order) => command::run(order, Verb::Retry, false, &connection).await,
-        Action::Approve(order) => command::run(order, Verb::Approve, false, &connection).await,
-        Action::Pause(order) => command::run(order, Verb::Pause, false, &connection).await,
-        Action::Resume(order) => command::run(order, Verb::Resume, false, &connection).await,
+        Action::Abort { order, now } => give(order, Verb::Abort, Flags { now, ..Flags::default() }).await,
+        Action::Promote { order, full } => give(order, Verb::Promote, Flags { full, ..Flags::default() }).await,
+        Action::Rollback { order, to } => give(order, Verb::Rollback, Flags { to, ..Flags::default() }).await,
+        Action::Retry(order) => give(order, Verb::Retry, Flags::default()).await,
+        Action::Approve(order) => give(order, Verb::Approve, Flags::default()).await,
+        Action::Pause(order) => give(order, Verb::Pause, Flags::default()).await,
+        Action::Resume(order) => give(order, Verb::Resume, Flags::default()).await,
+        Action::Note { name, text, note } => {
+            give(Order::noting(name, text.or(note).unwrap_or_default()), Verb::Note, Flags::default()).await
+        }
+        Action::History(args) => history::run(args, &connection).await,
+        Action::Doctor(args) => doctor::run(args, &connection).await,
         Action::Analyze(args) => analyze::run(args, &connection).await,
         Action::Sidecar(args) => sidecar::run(args, &connection).await,
         Action::Lint(args) => lint::run(&args),

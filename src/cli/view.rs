@@ -20,6 +20,18 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     lines.push(String::new());
     lines.extend(phases(&status));
     lines.extend(pods(&status, &canary.spec.target_ref.name));
+    lines.extend(status.autoscaling.iter().map(|hpa| {
+        format!(
+            "Budget  {} pods, set by the autoscaler {} within {} to {}",
+            status.budget,
+            plain(&hpa.name),
+            hpa.min,
+            hpa.max
+        )
+    }));
+    let config: Vec<String> =
+        status.target.config.iter().map(|source| format!("{} {}", source.kind, source.name)).collect();
+    lines.extend((!config.is_empty()).then(|| plain(&format!("Config  {}", config.join(", ")))));
     if !status.metrics.is_empty() {
         lines.push(String::new());
         lines.extend(metrics(&status));
@@ -87,9 +99,9 @@ fn wrap(text: &str, width: usize) -> Vec<String> {
 fn phases(status: &CanaryStatus) -> Option<String> {
     let (plan, current) = (status.plan.as_ref()?, status.phase?);
     let phase = |(number, phase): (u32, &crate::api::Phase)| match number.cmp(&current) {
-        std::cmp::Ordering::Less => style(format!("✓ {}%", phase.percent)).green(),
-        std::cmp::Ordering::Equal => style(format!("▶ {}%", phase.percent)).cyan().bold(),
-        std::cmp::Ordering::Greater => style(format!("· {}%", phase.percent)).dim(),
+        std::cmp::Ordering::Less => style(format!("✓ {phase}")).green(),
+        std::cmp::Ordering::Equal => style(format!("▶ {phase}")).cyan().bold(),
+        std::cmp::Ordering::Greater => style(format!("· {phase}")).dim(),
     };
     Some(format!(
         "Phases  {}",
@@ -153,7 +165,7 @@ pub fn padded(text: &str, width: usize) -> String {
     pad_str(text, width, Alignment::Left, None).into()
 }
 
-fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Vec<String> {
+pub fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Vec<String> {
     rows.insert(0, headings.iter().map(|heading| style(heading).dim().to_string()).collect());
     let widths: Vec<usize> = (0..headings.len())
         .map(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0))

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 
 use super::connection::{self, call};
 use super::screen::{Screen, complain};
 use super::{Connection, Error, Exit, view};
-use crate::api::{AnalysisRun, Canary, Span, State, names};
+use crate::api::{AnalysisRun, Canary, ConfigKind, ConfigRecord, Reason, Span, State, names};
 
 pub const UNHEARD: &str = "the latest change has not been seen yet: is `haldane controller` running?";
 const UNHEARD_TIME: Duration = Duration::from_secs(5);
@@ -61,12 +62,26 @@ async fn wait(name: &str, connection: &Connection) -> Result<Exit, Error> {
     Err(Error(Exit::Undecided, format!("the Canary {name} was deleted")))
 }
 
-/// The template and the commands that were in the cluster when the wait began.
+/// The template, the config and the commands that were in the cluster when the wait began.
 pub struct Awaited {
     target: ObjectMeta,
     /// The latest run's number, and how many commands it had.
     commands: (u32, usize),
+    /// Each object that the status was behind on: as the status had it, and its version by then, if it had one.
+    config: Vec<(ConfigRecord, Option<u128>)>,
     hash: Option<String>,
+}
+
+/// Empty for an object that does not exist.
+async fn version_of<K>(client: &Client, name: &str) -> Result<String, Error>
+where
+    K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>
+        + Clone
+        + serde::de::DeserializeOwned
+        + std::fmt::Debug,
+{
+    let found = call(Api::<K>::default_namespaced(client.clone()).get_metadata_opt(name)).await?;
+    Ok(found.and_then(|found| found.metadata.resource_version).unwrap_or_default())
 }
 
 impl Awaited {
@@ -83,7 +98,20 @@ impl Awaited {
         )
         .await;
         let commands = run.ok().flatten().map_or(0, |run| run.spec.commands.len());
-        Ok(Self { target: target.metadata, commands: (revision, commands), hash: None })
+        let mut config = Vec::new();
+        for record in canary.status.iter().flat_map(|status| &status.target.config) {
+            let live = match record.kind {
+                ConfigKind::ConfigMap => version_of::<ConfigMap>(client, &record.name).await,
+                ConfigKind::Secret => version_of::<Secret>(client, &record.name).await,
+            };
+            // Whoever may not read it has not changed it either.
+            config.extend(
+                live.ok()
+                    .filter(|live| *live != record.resource_version)
+                    .map(|live| (record.clone(), live.parse().ok())),
+            );
+        }
+        Ok(Self { target: target.metadata, commands: (revision, commands), config, hash: None })
     }
 
     pub fn is_described_by(&self, canary: &Canary) -> bool {
@@ -92,13 +120,30 @@ impl Awaited {
                 status.last_revision != self.commands.0 || status.commands_seen as usize >= self.commands.1;
             let saw_target = self.target.uid.as_ref() == Some(&status.target.uid)
                 && Some(status.observed_target_generation) >= self.target.generation;
-            ((saw_target && saw_commands) || self.hash.is_some())
+            let is_behind = |(before, live): &(ConfigRecord, Option<u128>)| {
+                let now = status.target.config.iter().find(|now| (now.kind, &now.name) == (before.kind, &before.name));
+                now.is_some_and(|now| {
+                    now == before
+                        || now
+                            .resource_version
+                            .parse()
+                            .ok()
+                            .zip(*live)
+                            .is_some_and(|(seen, live): (u128, _)| seen < live)
+                })
+            };
+            ((saw_target && saw_commands && !self.config.iter().any(is_behind)) || self.hash.is_some())
                 && Some(status.observed_generation) >= canary.metadata.generation
         })
     }
 
     fn outcome(&mut self, canary: &Canary) -> Option<Result<Exit, Error>> {
         let status = canary.status.as_ref().filter(|_| self.is_described_by(canary))?;
+        // The rest of the change that is waited for may still be on its way.
+        let is_forming = matches!(status.reason, Some(Reason::Preparing | Reason::ConfigMissing));
+        if is_forming && self.hash.is_none() {
+            return None;
+        }
         let hash = self.hash.get_or_insert_with(|| status.target.hash.clone());
         let stop = |exit, why: &str| Some(Err(Error(exit, why.into())));
         match status.state? {
@@ -122,9 +167,13 @@ mod tests {
 
     use super::*;
 
+    fn settings(version: &str) -> ConfigRecord {
+        ConfigRecord { kind: ConfigKind::ConfigMap, name: "settings".into(), resource_version: version.into() }
+    }
+
     fn exits(statuses: &[Value]) -> Vec<Option<Exit>> {
         let target = ObjectMeta { uid: Some("u".into()), generation: Some(5), ..ObjectMeta::default() };
-        let mut awaited = Awaited { target, commands: (0, 1), hash: None };
+        let mut awaited = Awaited { target, commands: (0, 1), config: vec![(settings("7"), Some(9))], hash: None };
         let mut exit = |change: &Value| {
             let mut status = json!({"commandsSeen": 1, "observedGeneration": 1, "observedTargetGeneration": 5, "target": {"uid": "u", "hash": "new"}});
             json_patch::merge(&mut status, change);
@@ -145,6 +194,9 @@ mod tests {
             (json!({"state": "Healthy", "observedTargetGeneration": 4}), None),
             (json!({"state": "Healthy", "observedGeneration": -1}), None),
             (json!({"state": "Healthy", "target": {"uid": "a deleted namesake"}}), None),
+            (json!({"state": "Healthy", "target": {"config": [settings("7")]}}), None),
+            (json!({"state": "Healthy", "target": {"config": [settings("8")]}}), None),
+            (json!({"state": "Healthy", "target": {"config": [settings("10")]}}), Some(Exit::Passed)),
             (json!({"state": "AwaitingApproval"}), None),
             (json!({"state": "RollingBack"}), None),
             (json!({"state": "RolledBack", "commandsSeen": 0}), None),
@@ -157,5 +209,7 @@ mod tests {
         }
         let superseded = [json!({"state": "Progressing"}), json!({"state": "Healthy", "target": {"hash": "newer"}})];
         assert_eq!(exits(&superseded), [None, Some(Exit::Undecided)]);
+        let completed = [json!({"state": "Progressing", "reason": "Preparing"}), superseded[1].clone()];
+        assert_eq!(exits(&completed), [None, Some(Exit::Passed)]);
     }
 }

@@ -4,18 +4,20 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures::future::OptionFuture;
 use tokio::task::JoinSet;
 
 use super::apply::Writer;
 use super::cluster::{DEPLOYMENT, Failure};
-use super::journal::Journal;
-use super::observe::{Snapshot, observe};
+use super::inquiries::Inquiries;
+use super::observe::{Snapshot, observe, references};
 use super::retry::Backoff;
+use super::scribe::Scribe;
 use super::store::Key;
 use super::term::Bell;
-use super::{Context, preflight, publish};
+use super::{Context, config, preflight, publish};
 use crate::analysis::{Reading, Request};
-use crate::api::{Activity, CanaryStatus, Outcome, Span, Time, Timeline};
+use crate::api::{Activity, CanaryStatus, Milestone, Span, Time, Timeline};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Preflight, Step, Write};
 use crate::runner;
@@ -23,7 +25,6 @@ use crate::workload::deployment::Deployment;
 
 /// A change that no decision reads, such as one more ready pod, waits this long for company.
 const DISPLAY_DELAY: Span = Span::secs(1);
-const READINGS_DELAY: Span = Span::secs(10);
 const MAX_UNTOLD: usize = 4;
 const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
@@ -55,39 +56,52 @@ struct Actor {
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
     untold: Vec<(Snapshot, Step, Time)>,
     display_due: Option<Time>,
-    journal: Journal,
-    journal_due: Option<Time>,
-    journal_backoff: Backoff,
-    /// At most one, which gives back what it could not write.
-    flushes: JoinSet<Journal>,
+    scribe: Scribe,
+    config: config::Known,
+    inquiries: Option<Box<Inquiries>>,
+    /// The Canary's generation when the target was last read for it.
+    read_for: i64,
+}
+
+/// How a reconcile ended.
+enum Next {
+    Sleep,
+    /// It has calls to make, and must wait for a turn.
+    Queue,
+    CanaryIsGone,
 }
 
 pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
-    let (mut actor, telemetry) = (Box::<Actor>::default(), &context.controller.telemetry);
+    let (mut actor, telemetry, mut turn) = (Box::<Actor>::default(), &context.controller.telemetry, None);
+    let mut wanted_at = Time::now();
     while !context.is_ending.load(Relaxed) {
         let now = Time::now();
-        let wanted_at = [bell.answer(), actor.wake_at, Some(now)].into_iter().flatten().min().unwrap_or(now);
-        telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
+        wanted_at = [bell.answer(), actor.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
+        actor.config.is_stale |= bell.config_changed.swap(false, Relaxed);
+        turn = turn.or_else(|| context.steps.try_acquire().ok());
         // Boxed, so that an idle task holds no room for a reconcile.
-        if !Box::pin(actor.reconcile(&context, &key)).await {
-            break;
+        match Box::pin(actor.reconcile(&context, &key, turn.is_some())).await {
+            Next::Sleep => turn = None,
+            Next::Queue => {
+                turn = Box::pin(context.steps.acquire()).await.ok();
+                continue;
+            }
+            Next::CanaryIsGone => break,
         }
+        telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
         telemetry.reconcile_duration.observe((Time::now() - now).as_secs_f64());
-        let sleep = actor.wake_at.map(|at| tokio::time::sleep((at - Time::now()).into()));
+        let sleep = actor.wake_at.map(|at| Box::pin(tokio::time::sleep((at - Time::now()).into())));
         tokio::select! {
             () = bell.rings() => {}
-            Some(()) = futures::future::OptionFuture::from(sleep) => {}
+            Some(()) = OptionFuture::from(sleep) => {}
             Some(Ok(readings)) = actor.queries.join_next() => actor.take_readings(readings),
-            Some(Ok(left)) = actor.flushes.join_next() => actor.take_back(left),
+            Some(()) = actor.scribe.flushed() => {}
         }
+        wanted_at = Time::now();
     }
-    // The last events, as of a hand-back, are still to be written.
+    drop(turn);
     actor.queries.abort_all();
-    if let Some(Ok(left)) = actor.flushes.join_next().await {
-        actor.take_back(left);
-    }
-    let may_create = context.caches.lock().canaries.get(&key).is_some_and(|canary| !canary.deleting);
-    Box::pin(actor.journal.flush(&context, &key, &actor.uid, may_create)).await;
+    Box::pin(std::mem::take(&mut actor.scribe).finish(&context, &key, &actor.uid)).await;
 }
 
 impl Actor {
@@ -95,15 +109,8 @@ impl Actor {
         self.in_flight.retain(|(name, probe)| {
             !readings.iter().any(|read| read.request.gate.name == *name && read.request.is_probe == *probe)
         });
+        self.in_flight.shrink_to_fit();
         self.readings.extend(readings);
-    }
-
-    fn take_back(&mut self, left: Journal) {
-        match left.is_empty() {
-            true => self.journal_backoff = Backoff::default(),
-            false => self.journal_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY),
-        }
-        self.journal.put_back(left);
     }
 
     /// Whether the time has come. If not, the task wakes then.
@@ -119,23 +126,41 @@ impl Actor {
         self.wake_at = Some(self.wake_at.map_or(time, |wake| wake.min(time)));
     }
 
-    /// False once the Canary is gone.
-    async fn reconcile(&mut self, context: &Arc<Context>, key: &Key) -> bool {
+    async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_turn: bool) -> Next {
         self.wake_at = None;
-        let Some(mut snapshot) = self.observe(context, key) else { return false };
+        let Some(mut snapshot) = self.observe(context, key) else { return Next::CanaryIsGone };
         if !self.reached(self.status_backoff.until) {
-            return true;
+            return Next::Sleep;
         }
-        if self.settle_doubts(context, key, &mut snapshot).await {
+        let references = references(&context.caches.lock(), key, &context.controller);
+        let reads_config = self.config.is_due(&references, Time::now());
+        if !has_turn && (reads_config || !self.unsure.is_empty()) {
+            return Next::Queue;
+        }
+        if reads_config {
+            self.config.refresh(&context.cluster, key, references).await;
+        }
+        if reads_config || self.settle_doubts(context, key, &mut snapshot).await {
             self.wake(Time::now());
-            return true;
+            return Next::Sleep;
         }
+        self.config.retry_at().into_iter().for_each(|at| self.wake(at));
         if let Some(index) = self.untold.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
             let (then, mut step, at) = std::mem::take(&mut self.untold).swap_remove(index);
             self.tell(context, key, &then, &mut step, at);
         }
         let now = Time::now();
         let mut step = rollout::step(&snapshot.seen, now);
+        let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Inquiries::are_wanted(&step);
+        // A rollback's first writes wait for nobody.
+        let is_urgent = step.notes.iter().any(|note| note.milestone == Some(Milestone::RollingBack));
+        if !has_turn && !is_quiet && !is_urgent {
+            // They only read, and must not be late for want of a turn.
+            if step.status.decides_like(&snapshot.seen.status) {
+                self.start_queries(context, &snapshot, &mut step, now);
+            }
+            return Next::Queue;
+        }
         let writer = Writer { context, key, snapshot: &snapshot };
         let version = match self.store(&writer, &step.status, now).await {
             Ok(version) => version,
@@ -144,7 +169,7 @@ impl Actor {
                     self.untold.truncate(MAX_UNTOLD - 1);
                     self.untold.push((snapshot, step, now));
                 }
-                return true;
+                return Next::Sleep;
             }
         };
         self.readings = Vec::new();
@@ -152,19 +177,32 @@ impl Actor {
         self.tell(context, key, &snapshot, &mut step, now);
         self.start_queries(context, &snapshot, &mut step, now);
         self.write(&writer, &step, &version).await;
+        self.inquiries.take_if(|_| !Inquiries::are_wanted(&step));
+        if Inquiries::are_wanted(&step) {
+            let again = self.inquiries.get_or_insert_default().make(&writer, &step).await;
+            self.wake(again);
+        }
         step.wake_at.into_iter().for_each(|at| self.wake(at));
-        true
+        Next::Sleep
     }
 
     fn observe(&mut self, context: &Context, key: &Key) -> Option<Snapshot> {
         let caches = context.caches.lock();
-        let Some(mut snapshot) = observe(&caches, key, &context.controller.runner.reach, context.running_since) else {
+        if let Some(canary) = caches.canaries.get(key) {
+            if self.uid != canary.uid {
+                *self = Self { uid: canary.uid.clone(), ..Self::default() };
+            }
+            // A deploy tool takes the next status for the outcome of all that it applied, which other watches may not show yet.
+            let is_news = canary.spec.release_id.is_some() && canary.generation != canary.status.observed_generation;
+            if is_news && std::mem::replace(&mut self.read_for, canary.generation) != canary.generation {
+                self.unsure.push(OWN);
+                self.config.is_stale = true;
+            }
+        }
+        let Some(mut snapshot) = observe(&caches, key, &context.controller, &self.config, context.running_since) else {
             context.actors.lock().remove(key);
             return None;
         };
-        if self.uid != snapshot.uid {
-            *self = Self { uid: snapshot.uid.clone(), ..Self::default() };
-        }
         let seen = &mut snapshot.seen;
         if seen.status.activity != Activity::Unadopted || seen.rival.is_some() {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
@@ -173,6 +211,7 @@ impl Actor {
         seen.preflight = self.preflight;
         seen.rival = seen.rival.take().or(self.rival.clone());
         seen.failure = self.failed.iter().find_map(|failed| failed.cause.clone());
+        self.inquiries.iter().for_each(|inquiries| inquiries.fill(seen));
         Some(snapshot)
     }
 
@@ -281,7 +320,7 @@ impl Actor {
             self.failed.push(Failed { write: write.clone(), backoff, cause });
         }
         if self.reached(self.disown_backoff.until) {
-            match writer.disown_target().await {
+            match writer.disown_users_objects().await {
                 Ok(()) => self.disown_backoff = Backoff::default(),
                 Err(_) => {
                     self.disown_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
@@ -334,53 +373,17 @@ impl Actor {
 
     fn spawn_queries(&mut self, context: &Arc<Context>, requests: Vec<Request>, timeline: Option<Timeline>) {
         self.in_flight.extend(requests.iter().map(|request| (request.gate.name.clone(), request.is_probe)));
-        let controller = context.controller.clone();
+        let context = context.clone();
         self.queries.spawn(async move {
-            let on_read = |reading: &Reading, began| publish::query(&controller, timeline.as_ref(), reading, began);
-            controller.runner.read_each(requests, on_read).await
+            let (controller, are_probes) = (&context.controller, requests.iter().any(|request| request.is_probe));
+            let _turn = OptionFuture::from(are_probes.then(|| context.probes.acquire())).await;
+            let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_ref(), reading, began);
+            Box::pin(controller.runner.read_each(requests, on_read)).await
         });
     }
 
     fn tell(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
-        let seen = &snapshot.seen;
-        publish::step(&context.controller, seen, step, now);
-        for (revision, record) in step.readings.drain(..) {
-            let asked = seen
-                .readings
-                .iter()
-                .map(|reading| &reading.request)
-                .find(|request| request.gate.name == record.metric && !request.is_probe);
-            let sent = asked.and_then(|request| request.canary_queries().ok()).map(|queries| queries.into_list());
-            self.journal.reading(revision, record, sent.unwrap_or_default());
-        }
-        step.notes.drain(..).for_each(|note| self.journal.note(note, now));
-        if !self.flushes.is_empty() {
-            return;
-        }
-        let outcome = outcome(&step.status);
-        let is_behind = snapshot.run_is_closed.is_none_or(|closed| !closed && outcome.is_some());
-        if is_behind && step.status.stable.is_some() && !seen.deleting && self.journal.is_empty() {
-            self.journal.ensure(step.status.last_revision, outcome);
-        }
-        if self.journal.is_empty() {
-            return;
-        }
-        let due = if self.journal.is_urgent() { now } else { *self.journal_due.get_or_insert(now + READINGS_DELAY) };
-        if self.reached(due.max(self.journal_backoff.until)) {
-            self.journal_due = None;
-            let (journal, context, key, uid, may_create) =
-                (std::mem::take(&mut self.journal), context.clone(), key.clone(), self.uid.clone(), !seen.deleting);
-            self.flushes.spawn(async move { journal.flush(&context, &key, &uid, may_create).await });
-        }
+        publish::step(&context.controller, &snapshot.seen, step, now);
+        self.scribe.add(context, key, snapshot, step, now).into_iter().for_each(|at| self.wake(at));
     }
-}
-
-/// The latest run's outcome, for when a controller died before it could write it.
-fn outcome(status: &CanaryStatus) -> Option<Outcome> {
-    let stable = status.stable.as_ref().filter(|_| status.activity == Activity::Resting)?;
-    Some(match (stable.revision == status.last_revision, &status.previous_hash) {
-        (true, Some(_)) => Outcome::Promoted,
-        (true, None) => Outcome::Adopted,
-        (false, _) => Outcome::RolledBack,
-    })
 }

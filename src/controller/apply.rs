@@ -5,14 +5,16 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::cache::{Cached, Canary, Run};
-use super::cluster::{CONTROLLER_REVISION, DEPLOYMENT, Failure, REPLICA_SET};
+use super::cluster::{DEPLOYMENT, Failure};
 use super::observe::Snapshot;
 use super::store::Key;
 use super::summary::Summary;
 use crate::api::{CanaryStatus, names};
 use crate::rollout::{OWN, Write};
-use crate::workload::archive::{self, Archived};
+use crate::workload::archive::Archived;
+use crate::workload::autoscaler::Autoscaler;
 use crate::workload::deployment::Deployment;
+use crate::workload::disruption::Disruption;
 use crate::workload::{revision, template};
 
 pub struct Writer<'a> {
@@ -70,18 +72,28 @@ impl Writer<'_> {
                     self.forget::<Run>(&self.key.sibling(&names::run(&self.key.name, *revision))).await
                 }
             }
+            Write::Autoscale { revision, range } => self.autoscale(*revision, *range).await,
+            Write::StopAutoscaling { revision } => self.forget::<Autoscaler>(&self.workload(*revision)).await,
+            Write::Decoy(wanted) => self.set_decoy(*wanted).await,
+            Write::Park(wanted) => self.park(*wanted).await,
+            Write::Protect { revision, like, is_whole, digest } => {
+                self.protect(*revision, like, *is_whole, digest).await
+            }
+            Write::StopProtecting { revision } => self.forget::<Disruption>(&self.workload(*revision)).await,
         }
     }
 
-    /// Helm reports a conflict on any field of the user's Deployment that haldane owns.
-    pub async fn disown_target(&self) -> Result<(), Failure> {
+    /// Helm reports a conflict on any field of the user's objects that haldane owns.
+    pub async fn disown_users_objects(&self) -> Result<(), Failure> {
         let key = self.workload(OWN);
-        let Some(index) = self.context.caches.lock().deployments.get(&key).and_then(|target| target.our_fields) else {
-            return Ok(());
-        };
-        let entry = format!("/metadata/managedFields/{index}");
+        let index = self.context.caches.lock().deployments.get(&key).and_then(|target| target.our_fields);
+        self.disown::<Deployment>(&key, index).await.and(self.disown_autoscaler().await)
+    }
+
+    pub(super) async fn disown<T: Cached>(&self, key: &Key, index: Option<usize>) -> Result<(), Failure> {
+        let Some(entry) = index.map(|index| format!("/metadata/managedFields/{index}")) else { return Ok(()) };
         let edits = json!([{"op": "test", "path": format!("{entry}/manager"), "value": names::MANAGER}, {"op": "remove", "path": entry}]);
-        match self.edit(&key, edits).await {
+        match self.edit::<T>(key, edits).await {
             Err(failure) if failure.has_code(422) => Err(Failure::Stale),
             result => result,
         }
@@ -91,7 +103,7 @@ impl Writer<'_> {
         self.key.sibling(&self.snapshot.seen.workload(revision))
     }
 
-    fn version(&self, revision: u32) -> Result<&str, Failure> {
+    pub(super) fn version(&self, revision: u32) -> Result<&str, Failure> {
         self.snapshot.versions.get(&revision).map(String::as_str).ok_or(Failure::Stale)
     }
 
@@ -128,81 +140,17 @@ impl Writer<'_> {
         Ok(())
     }
 
-    async fn edit(&self, key: &Key, edits: Value) -> Result<(), Failure> {
+    pub(super) async fn edit<T: Cached>(&self, key: &Key, edits: Value) -> Result<(), Failure> {
         let edits = serde_json::from_value(edits).map_err(|error| Failure::Unknown(error.to_string()))?;
-        self.context.remember::<Deployment>(&self.context.cluster.patch(DEPLOYMENT, key, &Patch::Json(edits)).await?);
+        self.context.remember::<T>(&self.context.cluster.patch(T::KIND, key, &Patch::Json(edits)).await?);
         Ok(())
     }
 
-    async fn restore_target(&self, revision: u32, hash: &str, replicas: u32) -> Result<(), Failure> {
-        let template = self.template(revision, hash, &self.live_target().await?).await?;
-        let set = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
-        let edits = [
-            set("/metadata/resourceVersion", self.version(OWN)?.into()),
-            set("/spec/template", template),
-            set("/spec/replicas", replicas.into()),
-            set("/spec/paused", false.into()),
-        ];
-        self.edit(&self.workload(OWN), json!(edits)).await
-    }
-
-    /// The template is stored first, so that a revision that exists can always be made again.
-    async fn create(&self, number: u32, hash: &str, budget: u32) -> Result<(), Failure> {
-        let (cluster, Key { namespace, name }) = (&self.context.cluster, self.key);
-        let target = self.live_target().await?;
-        let template = self.template(number, hash, &target).await?;
-        if !self.snapshot.seen.archive.contains_key(&number) {
-            let stored = cluster
-                .create(CONTROLLER_REVISION, namespace, &archive::manifest(&target, &template, name, number, hash))
-                .await?;
-            self.context.remember::<Archived>(&stored);
-        }
-        let mut manifest = revision::manifest(&target, template, name, number, budget);
-        let plan = self.snapshot.seen.plan.as_ref().ok().or(self.snapshot.seen.status.plan.as_ref());
-        plan.iter()
-            .filter_map(|plan| plan.revision_label.as_ref())
-            .for_each(|key| revision::relabel(&mut manifest, key, number));
-        let made = cluster.create(DEPLOYMENT, namespace, &manifest).await?;
-        self.context.remember::<Deployment>(&made);
-        Ok(())
-    }
-
-    async fn live_target(&self) -> Result<Value, Failure> {
+    pub(super) async fn live_target(&self) -> Result<Value, Failure> {
         self.context.cluster.get(DEPLOYMENT, &self.workload(OWN)).await?.ok_or(Failure::Stale)
     }
 
-    /// Templates are not kept in memory, so this fetches whichever object still holds the one with `hash`.
-    async fn template(&self, revision: u32, hash: &str, target: &Value) -> Result<Value, Failure> {
-        let (cluster, key) = (&self.context.cluster, self.workload(revision));
-        let matching =
-            |object: &Value| Some(template::of(object)).filter(|template| template::hash(template.clone()) == hash);
-        if let Some(template) = matching(target) {
-            return Ok(template);
-        }
-        if let Some(live) =
-            cluster.get(DEPLOYMENT, &key).await?.filter(|_| self.snapshot.seen.revision(revision).is_some())
-        {
-            return Ok(template::of(&live));
-        }
-        if let Some(stored) =
-            cluster.get(CONTROLLER_REVISION, &key).await?.filter(|_| self.snapshot.seen.archive.contains_key(&revision))
-        {
-            return Ok(archive::template(&stored));
-        }
-        let running = self
-            .context
-            .caches
-            .lock()
-            .replica_sets
-            .children(&self.workload(OWN))
-            .into_iter()
-            .find(|(_, set)| set.hash == hash)
-            .map(|(name, _)| self.key.sibling(name));
-        let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;
-        set.as_ref().and_then(matching).ok_or(Failure::Stale)
-    }
-
-    async fn forget<T: Cached>(&self, key: &Key) -> Result<(), Failure> {
+    pub(super) async fn forget<T: Cached>(&self, key: &Key) -> Result<(), Failure> {
         let version = T::store(&mut self.context.caches.lock()).entry(key).map(|entry| entry.version.clone());
         match version {
             Some(version) => self.delete::<T>(key, &version).await,

@@ -9,11 +9,12 @@ use serde_json::Value;
 use super::cluster::{self, Kind};
 use super::store::{Key, Store};
 use super::summary::Summary;
-use crate::api::{self, CanarySpec, CanaryStatus, Command, TemplateSpec, names};
+use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, TemplateSpec, names};
 use crate::rollout::Labels;
 use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;
 use crate::workload::deployment::Deployment;
+use crate::workload::disruption::Disruption;
 use crate::workload::replica_set::ReplicaSet;
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub struct Caches {
     pub replica_sets: Store<ReplicaSet>,
     pub archive: Store<Archived>,
     pub autoscalers: Store<Autoscaler>,
+    pub disruption_budgets: Store<Disruption>,
     pub services: Store<Selector>,
     pub namespaces: Store<Namespace>,
 }
@@ -56,7 +58,7 @@ pub struct Run {
     pub number: u32,
     pub owner: Option<String>,
     pub commands: Vec<Command>,
-    pub has_outcome: bool,
+    pub outcome: Option<Outcome>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,11 +104,28 @@ impl Caches {
         T::store(self).remove(key).map(|old| old.concerns(key, self)).unwrap_or_default()
     }
 
-    /// The Canaries that target this Deployment, or whose revision it is.
+    /// The Canaries that target this Deployment, or whose revision or decoy it is.
     fn around(&self, deployment: &Key) -> Vec<Key> {
         let mark = self.deployments.get(deployment).and_then(|deployment| deployment.parent());
         let targeting = self.canaries.children(deployment).into_iter().map(|(name, _)| name);
-        targeting.chain(mark).map(|name| deployment.sibling(name)).collect()
+        let parking = deployment
+            .name
+            .strip_suffix(names::DECOY_SUFFIX)
+            .filter(|name| self.canaries.get(&deployment.sibling(name)).is_some());
+        targeting.chain(mark).chain(parking).map(|name| deployment.sibling(name)).collect()
+    }
+
+    /// The Canaries whose target uses this ConfigMap or Secret.
+    pub fn using(&self, kind: ConfigKind, config: &Key) -> Vec<Key> {
+        let uses = |canary: &Canary| {
+            let target = self.deployments.get(&config.sibling(&canary.spec.target_ref.name));
+            target.is_some_and(|target| target.config.iter().any(|used| used.kind == kind && used.name == config.name))
+        };
+        self.canaries
+            .starting_with(&config.sibling(""))
+            .filter(|(_, canary)| uses(canary))
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     fn in_namespace(&self, of: &Key) -> Vec<Key> {
@@ -188,7 +207,7 @@ impl Cached for Run {
             number,
             owner: object["metadata"]["ownerReferences"][0]["uid"].as_str().map(String::from),
             commands: Option::deserialize(&object["spec"]["commands"])?.unwrap_or_default(),
-            has_outcome: object["status"]["outcome"].is_string(),
+            outcome: Outcome::deserialize(&object["status"]["outcome"]).ok(),
         }))
     }
 
@@ -284,6 +303,22 @@ impl Cached for Autoscaler {
 
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
         caches.around(&key.sibling(&self.target))
+    }
+}
+
+impl Cached for Disruption {
+    const KIND: Kind = cluster::DISRUPTION_BUDGET;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Disruption::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.disruption_budgets
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(key)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::{GroupVersionKind, Request, request};
 use serde_json::Value;
@@ -14,9 +15,7 @@ use crate::api::names::MANAGER;
 use crate::telemetry::Telemetry;
 
 pub const TIMEOUT: Duration = Duration::from_secs(15);
-/// Each call in flight takes a connection, with its buffers.
-const MAX_CALLS: usize = 32;
-/// Events and runs queue apart, so that no decision waits behind them.
+/// Each call in flight takes a connection, with its buffers. Steps have a limit of their own.
 const MAX_JOURNAL_CALLS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +37,11 @@ pub const RUN: Kind = kind("haldane.dev", "AnalysisRun", "analysisruns");
 pub const DEPLOYMENT: Kind = kind("apps", "Deployment", "deployments");
 pub const REPLICA_SET: Kind = kind("apps", "ReplicaSet", "replicasets");
 pub const CONTROLLER_REVISION: Kind = kind("apps", "ControllerRevision", "controllerrevisions");
-pub const AUTOSCALER: Kind = kind("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+pub const AUTOSCALER: Kind =
+    Kind { version: "v2", ..kind("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers") };
+pub const DISRUPTION_BUDGET: Kind = kind("policy", "PodDisruptionBudget", "poddisruptionbudgets");
+pub const POD: Kind = kind("", "Pod", "pods");
+pub const CONFIG_MAP: Kind = kind("", "ConfigMap", "configmaps");
 pub const SERVICE: Kind = kind("", "Service", "services");
 pub const NAMESPACE: Kind = kind("", "Namespace", "namespaces");
 pub const SECRET: Kind = kind("", "Secret", "secrets");
@@ -71,6 +74,11 @@ impl Failure {
         Self::Unknown("the API server did not answer in time".into())
     }
 
+    /// What was not even asked for.
+    pub fn refused(message: String) -> Self {
+        Self::Refused { code: 400, message }
+    }
+
     pub fn has_code(&self, wanted: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -93,19 +101,12 @@ pub struct Cluster {
     pub client: kube::Client,
     telemetry: Arc<Telemetry>,
     pub fence: Fence,
-    calls: Semaphore,
     journal_calls: Semaphore,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, fence: Fence) -> Self {
-        Self {
-            client,
-            telemetry,
-            fence,
-            calls: Semaphore::new(MAX_CALLS),
-            journal_calls: Semaphore::new(MAX_JOURNAL_CALLS),
-        }
+        Self { client, telemetry, fence, journal_calls: Semaphore::new(MAX_JOURNAL_CALLS) }
     }
 
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
@@ -115,8 +116,8 @@ impl Cluster {
         }
     }
 
-    pub async fn list(&self, kind: Kind, namespace: &str) -> Result<Value, Failure> {
-        self.send(kind, kind.request(namespace).list(&ListParams::default())).await
+    pub async fn list(&self, kind: Kind, namespace: &str, which: &ListParams) -> Result<Value, Failure> {
+        self.send(kind, kind.request(namespace).list(which)).await
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
@@ -183,9 +184,8 @@ impl Cluster {
         request: Result<http::Request<Vec<u8>>, request::Error>,
     ) -> Result<Value, Failure> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        let queue = if [EVENT, RUN].contains(&kind) { &self.journal_calls } else { &self.calls };
         let call = async {
-            let _place = queue.acquire().await;
+            let _place = OptionFuture::from([EVENT, RUN].contains(&kind).then(|| self.journal_calls.acquire())).await;
             tokio::time::timeout(TIMEOUT, Box::pin(self.client.request(request))).await
         };
         let reply = self.fence.guard(call).await.ok_or(Failure::Unknown("this replica no longer leads".into()))?;

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::cache::Run;
-use super::cluster::{CANARY, EVENT, Failure, RUN};
+use super::cluster::{CANARY, CONTROLLER_REVISION, EVENT, Failure, RUN};
 use super::store::Key;
-use crate::api::{Decision, Outcome, QueryRecord, ReadingRecord, RunStatus, Time, names};
+use crate::api::{Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Response, RunStatus, Time, names};
 use crate::rollout::Note;
-use crate::workload::revision;
+use crate::workload::{archive, revision, template};
 
 const MAX_READINGS: usize = 200;
 const MAX_DECISIONS: usize = 100;
@@ -38,10 +38,20 @@ impl Journal {
     pub fn note(&mut self, note: Note, at: Time) {
         if let Some(revision) = note.revision {
             let decisions = vec![Decision { at, reason: note.reason, message: note.message.clone() }];
-            self.add(
-                revision,
-                RunStatus { outcome: note.outcome, message: note.message.clone(), decisions, ..RunStatus::default() },
-            );
+            // The note that ends a rollback says only that it has ended.
+            let decides = note.milestone == Some(Milestone::RollingBack)
+                || note.outcome.is_some_and(|outcome| outcome != Outcome::RolledBack);
+            let answer = |(command, ignored)| Response { command, at, ignored };
+            let news = RunStatus {
+                outcome: note.outcome,
+                reason: decides.then_some(note.reason),
+                ended_at: note.outcome.map(|_| at),
+                message: note.message.clone(),
+                answers: note.answers.clone().map(answer).into_iter().collect(),
+                decisions,
+                ..RunStatus::default()
+            };
+            self.add(revision, news);
         }
         self.events.push((jiff::Timestamp::now().as_nanosecond(), at, note));
         keep_last(&mut self.events, MAX_DECISIONS);
@@ -72,7 +82,9 @@ impl Journal {
     }
 
     /// Gives back what could not be written yet. An event that is refused is logged and dropped.
-    pub async fn flush(self, context: &Context, canary: &Key, uid: &str, may_create: bool) -> Self {
+    pub async fn flush(self, context: &Context, canary: &Key, uid: &str) -> Self {
+        let may_create =
+            context.caches.lock().canaries.get(canary).is_some_and(|found| found.uid == uid && !found.deleting);
         let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
         let mut left = Self::default();
         for (id, at, note) in self.events {
@@ -108,11 +120,17 @@ fn keep_last<T>(items: &mut Vec<T>, most: usize) {
 }
 
 fn append(log: &mut RunStatus, news: RunStatus) {
-    // What is said of stable after its release has ended is an event, and no part of that release.
-    if !news.message.is_empty() && log.outcome.is_none() {
-        log.message = news.message;
+    // What is said of stable after its release has ended is no part of that release, unless it undoes it.
+    let undoes = news.outcome == Some(Outcome::RolledBack) && news.ended_at.is_some();
+    if log.outcome.is_none() || undoes {
+        (log.outcome, log.ended_at) = (news.outcome, news.ended_at);
+        if !news.message.is_empty() {
+            log.message = news.message;
+        }
     }
-    log.outcome = log.outcome.or(news.outcome);
+    log.reason = news.reason.or(log.reason);
+    log.answers.retain(|old| news.answers.iter().all(|new| new.command != old.command));
+    log.answers.extend(news.answers);
     log.queries.retain(|old| news.queries.iter().all(|new| new.metric != old.metric));
     log.queries.extend(news.queries);
     log.readings.extend(news.readings);
@@ -146,12 +164,31 @@ async fn write_run(
     if news != RunStatus::default() {
         let mut log = RunStatus::deserialize(&run["status"]).unwrap_or_default();
         append(&mut log, news);
+        if log.images.is_empty() {
+            log.images = images(context, canary, number).await?;
+        }
         run = cluster
             .replace_status(RUN, &key, run["metadata"]["resourceVersion"].as_str().unwrap_or_default(), json!(log))
             .await?;
     }
     context.remember::<Run>(&run);
     Ok(())
+}
+
+/// Empty until the revision's template is stored.
+async fn images(context: &Context, canary: &Key, number: u32) -> Result<Vec<String>, Failure> {
+    let name = {
+        let caches = context.caches.lock();
+        caches
+            .archive
+            .children(canary)
+            .into_iter()
+            .find(|(_, stored)| stored.number == number)
+            .map(|(name, _)| canary.sibling(name))
+    };
+    let Some(name) = name else { return Ok(Vec::new()) };
+    let stored = context.cluster.get(CONTROLLER_REVISION, &name).await?;
+    Ok(stored.map(|stored| template::images(&archive::template(&stored))).unwrap_or_default())
 }
 
 fn event(canary: &Key, owner: &Value, id: i128, at: Time, note: &Note) -> Value {

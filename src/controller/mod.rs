@@ -4,7 +4,10 @@ mod actor;
 mod apply;
 mod cache;
 mod cluster;
+mod companions;
+mod config;
 mod fence;
+mod inquiries;
 mod journal;
 mod lease;
 mod memory;
@@ -12,6 +15,8 @@ mod observe;
 mod preflight;
 mod publish;
 mod retry;
+mod revisions;
+mod scribe;
 mod secrets;
 mod store;
 mod summary;
@@ -24,9 +29,11 @@ use std::sync::atomic::Ordering;
 
 use futures::future::OptionFuture;
 
+use crate::api::ConfigKind;
 use crate::notify::Notifier;
 use crate::runner::Runner;
 use crate::telemetry::{Telemetry, Traces};
+use crate::workload::config::Reference;
 pub use lease::Election;
 pub use secrets::ClusterSecrets;
 
@@ -41,9 +48,16 @@ pub struct Controller {
     pub notifier: Option<Notifier>,
     /// With none, it serves them all.
     pub namespaces: Vec<String>,
+    /// No Secret is watched or copied.
+    pub live_secrets: bool,
 }
 
 impl Controller {
+    /// Those that may be copied.
+    fn versioned(&self, references: &[Reference]) -> Vec<Reference> {
+        references.iter().filter(|used| used.kind != ConfigKind::Secret || !self.live_secrets).cloned().collect()
+    }
+
     /// Leads whenever it may, until `stop`.
     pub async fn run(self, mut election: Option<Election>, stop: impl Future<Output = ()>) -> Result<(), String> {
         let this = Arc::new(self);

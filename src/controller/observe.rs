@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use super::cache::{Caches, Canary};
 use super::store::Key;
-use crate::api::{Plan, Reason, TemplateKind, Time, names};
+use super::{Controller, config};
+use crate::api::{Activity, DEFAULT_HISTORY, Outcome, Plan, Reason, TemplateKind, Time, names, version};
 use crate::plan::{self, Policy, Problem, Reach};
-use crate::rollout::{Labels, OWN, Observed, Preflight, Service};
+use crate::rollout::{Config, DisruptionBudget, Labels, OWN, Observed, Preflight, Service, Target};
+use crate::workload::autoscaler::{self, Autoscaler};
+use crate::workload::config::Reference;
 use crate::workload::deployment::Deployment;
+use crate::workload::disruption::Disruption;
 use crate::workload::replica_set::ReplicaSet;
 
 /// An observation, and the versions that it was made from. Writes carry them as preconditions.
@@ -24,7 +28,21 @@ pub struct Snapshot {
     pub run_is_closed: Option<bool>,
 }
 
-pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -> Option<Snapshot> {
+/// The config that this Canary's target uses, and that may be copied.
+pub fn references(caches: &Caches, key: &Key, controller: &Controller) -> Vec<Reference> {
+    let target =
+        caches.canaries.get(key).and_then(|canary| caches.deployments.get(&key.sibling(&canary.spec.target_ref.name)));
+    target.map(|target| controller.versioned(&target.config)).unwrap_or_default()
+}
+
+pub fn observe(
+    caches: &Caches,
+    key: &Key,
+    controller: &Controller,
+    known: &config::Known,
+    running_since: Time,
+) -> Option<Snapshot> {
+    let reach = &controller.runner.reach;
     let entry = caches.canaries.entry(key)?;
     let canary = &entry.value;
     let target_key = key.sibling(&canary.spec.target_ref.name);
@@ -51,12 +69,24 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
         }
     }
     revisions.sort_by_key(|revision| revision.number);
+    for revision in &mut revisions {
+        let name = key.sibling(&names::workload(&target_key.name, revision.number));
+        let clone = caches.autoscalers.get(&name).filter(|found| found.is_clone);
+        revision.autoscaler = clone.map(|clone| clone.observed(&name.name, false));
+        if let Some(Disruption::Clone { digest }) = caches.disruption_budgets.get(&name) {
+            revision.protection = Some(digest.clone());
+        }
+    }
+    // What the target's own pods depend on is no longer the Canary's to prune or to use again.
+    let lent = target.and_then(Deployment::borrows_from);
+    taken.extend(lent.filter(|&number| revisions.iter().all(|revision| revision.number != number)));
+    let (digest, config) = known.observed(&target_key.name, &references(caches, key, controller));
+    let autoscalers = autoscalers(caches, key, &target_key);
+    let runs = caches.runs.children(key);
 
-    let archive = caches
-        .archive
-        .children(key)
-        .into_iter()
-        .filter(|(name, stored)| *name == names::workload(&target_key.name, stored.number));
+    let archive = caches.archive.children(key).into_iter().filter(|(name, stored)| {
+        *name == names::workload(&target_key.name, stored.number) && Some(stored.number) != lent
+    });
     let run = caches.runs.get(&key.sibling(&names::run(&key.name, canary.status.last_revision)));
     let commands =
         run.filter(|run| run.owner.as_ref().is_none_or(|owner| *owner == canary.uid)).map(|run| run.commands.clone());
@@ -74,13 +104,37 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
         replicas: canary.spec.replicas,
         status: canary.status.clone(),
         plan,
-        rival: rival(caches, key, canary, &target_key),
-        target: target.map(|target| target.as_target(&replica_sets(caches, &target_key, target))),
+        rival: rival(caches, key, canary, &target_key).or_else(|| autoscaler::problem(&target_key.name, &autoscalers)),
+        target: target.map(|target| Target {
+            hash: target_version(canary, target, digest, &config),
+            ..target.as_target(&replica_sets(caches, &target_key, target))
+        }),
+        config,
+        autoscaler: match &autoscalers[..] {
+            [(name, one)] if autoscaler::problem("", &autoscalers).is_none() => {
+                Some(one.observed(name, one.target != target_key.name))
+            }
+            // One that is parked must still be put back.
+            several => several
+                .iter()
+                .find(|(_, one)| one.target != target_key.name)
+                .map(|(name, one)| one.observed(name, true)),
+        },
+        has_decoy: caches.deployments.get(&key.sibling(&names::decoy(&key.name))).is_some_and(Deployment::is_decoy),
+        disruption_budgets: disruption_budgets(caches, key),
+        dry_run: None,
+        hindrance: None,
+        history_limit: canary.spec.history_limit.unwrap_or(DEFAULT_HISTORY),
+        proven: runs
+            .iter()
+            .filter(|(_, run)| run.outcome.is_some_and(Outcome::was_stable))
+            .map(|(_, run)| run.number)
+            .collect(),
         target_name: target_key.name.clone(),
         services: if revisions.len() > 1 { services(caches, key) } else { Vec::new() },
         revisions,
         archive: archive.map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),
-        runs: caches.runs.children(key).into_iter().map(|(_, run)| run.number).collect(),
+        runs: runs.iter().map(|(_, run)| run.number).collect(),
         taken,
         commands: commands.unwrap_or_default(),
         readings: Vec::new(),
@@ -95,8 +149,37 @@ pub fn observe(caches: &Caches, key: &Key, reach: &Reach, running_since: Time) -
         finalizers: canary.finalizers.clone(),
         target: target.cloned(),
         versions,
-        run_is_closed: run.map(|run| run.has_outcome),
+        run_is_closed: run.map(|run| run.outcome.is_some()),
     })
+}
+
+fn target_version(canary: &Canary, target: &Deployment, digest: Option<String>, config: &Config) -> String {
+    let (last, is_handing_back) = (&canary.status.target.hash, canary.status.activity == Activity::HandingBack);
+    match target.handed_back.as_ref().filter(|mark| is_handing_back && mark.template == target.hash) {
+        Some(mark) => mark.version.clone(),
+        None if config.problem.is_none() => version::of(&target.hash, digest.as_deref()),
+        // Config that is away for a moment is no new version, but nor can pods be handed back to it.
+        None if version::template(last) == target.hash && !is_handing_back => last.clone(),
+        None => version::of(&target.hash, Some("unknown")),
+    }
+}
+
+/// The user's, whether they point at the target or are parked.
+fn autoscalers<'a>(caches: &'a Caches, key: &Key, target: &Key) -> Vec<(&'a str, &'a Autoscaler)> {
+    let decoy = key.sibling(&names::decoy(&key.name));
+    let parked =
+        caches.deployments.get(&decoy).is_none_or(Deployment::is_decoy).then(|| caches.autoscalers.children(&decoy));
+    [caches.autoscalers.children(target), parked.unwrap_or_default()].concat()
+}
+
+fn disruption_budgets(caches: &Caches, key: &Key) -> Vec<DisruptionBudget> {
+    let users = |(key, budget): (&Key, &Disruption)| match budget {
+        Disruption::Users { selector, digest } => {
+            Some(DisruptionBudget { name: key.name.clone(), selector: selector.clone(), digest: digest.clone() })
+        }
+        Disruption::Clone { .. } => None,
+    };
+    caches.disruption_budgets.starting_with(&key.sibling("")).filter_map(users).collect()
 }
 
 fn build_plan(
@@ -179,5 +262,5 @@ fn rival(caches: &Caches, key: &Key, canary: &Canary, target: &Key) -> Option<Pr
             name.name, mark.canary
         ));
     }
-    caches.autoscalers.children(target).first().map(|(name, autoscaler)| autoscaler.problem(name))
+    None
 }

@@ -3,13 +3,13 @@
 use super::cluster::{self, Cluster, Failure, Kind};
 use super::store::Key;
 use crate::plan::Problem;
-use crate::workload::autoscaler::RIVALS;
 use crate::workload::replica_set::{GUARD_POLICY, guard_test};
+use crate::workload::rival::RIVALS;
 
 pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Problem>, Failure> {
     for rival in &RIVALS {
         let kind = Kind { group: rival.group, version: rival.version, name: "", plural: rival.plural };
-        let list = match cluster.list(kind, &target.namespace).await {
+        let list = match cluster.list(kind, &target.namespace, &Default::default()).await {
             Err(failure) if failure.has_code(404) => continue,
             list => list?,
         };

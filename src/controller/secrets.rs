@@ -1,5 +1,5 @@
-//! Credentials from the cluster's Secrets. They are fetched by name and never watched, so the
-//! controller holds only those in use, and needs no right to list them.
+//! Credentials from the cluster's Secrets. They are fetched by name, so the
+//! controller holds only those in use.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

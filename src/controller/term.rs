@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 
 use super::cache::Caches;
@@ -20,6 +20,10 @@ use crate::api::Time;
 
 /// How long a step in progress, and its Events, may delay the hand-over.
 const WIND_DOWN: Duration = Duration::from_secs(2);
+
+/// Each takes a connection, and holds what it works on. A burst beyond them waits with nothing in hand.
+const MAX_STEPS: usize = 16;
+const MAX_PROBES: usize = 4;
 
 type Task = (Arc<Bell>, JoinHandle<()>);
 
@@ -34,6 +38,9 @@ pub struct Context {
     /// Each Canary's task. Lock `caches` first.
     pub actors: Mutex<BTreeMap<Key, Task>>,
     pub running_since: Time,
+    /// A turn to call the API server in a step, and one to probe.
+    pub steps: Semaphore,
+    pub probes: Semaphore,
     leader: Gauge,
     /// How many kinds each scope has yet to list.
     unlisted: Mutex<BTreeMap<Scope, usize>>,
@@ -45,6 +52,7 @@ pub struct Context {
 pub struct Bell {
     notify: Notify,
     first_rung: Mutex<Option<Time>>,
+    pub config_changed: AtomicBool,
 }
 
 impl Bell {
@@ -70,6 +78,8 @@ impl Term {
             caches: Mutex::default(),
             actors: Mutex::default(),
             running_since: Time::now(),
+            steps: Semaphore::new(MAX_STEPS),
+            probes: Semaphore::new(MAX_PROBES),
             leader,
             unlisted: Mutex::default(),
             is_ending: AtomicBool::new(false),
@@ -114,6 +124,19 @@ impl Context {
         self.actors.lock().get(key).inspect(|(bell, _)| bell.ring());
     }
 
+    /// A task that starts later reads its config anyway.
+    pub fn ring_for_config(&self, key: &Key) {
+        if let Some((bell, _)) = self.actors.lock().get(key) {
+            bell.config_changed.store(true, Relaxed);
+            bell.ring();
+        }
+    }
+
+    pub fn canaries_in(&self, scope: &Scope) -> Vec<Key> {
+        let is_inside = |key: &&Key| scope.namespace().is_none_or(|namespace| key.namespace == namespace);
+        self.caches.lock().canaries.keys().filter(is_inside).cloned().collect()
+    }
+
     pub fn expect(&self, scope: Scope, kinds: usize) {
         self.unlisted.lock().insert(scope, kinds);
     }
@@ -137,8 +160,7 @@ impl Context {
         telemetry.ready.store(true, Relaxed);
         telemetry.show(Some(self.clone()));
         self.leader.set(1);
-        let is_inside = |key: &&Key| scope.namespace().is_none_or(|namespace| key.namespace == namespace);
-        let canaries: Vec<Key> = self.caches.lock().canaries.keys().filter(is_inside).cloned().collect();
+        let canaries = self.canaries_in(scope);
         tracing::info!(namespace = scope.namespace(), canaries = canaries.len(), "ready");
         canaries.into_iter().for_each(|key| self.wake(key));
     }

@@ -1,18 +1,25 @@
 //! Keeps the caches filled, and wakes the Canaries that a change concerns.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::ResourceExt;
 use kube::api::{Api, ListParams};
+use kube::core::{NamespaceResourceScope, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
+use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
 use super::cache::{self, Cached};
+use super::store::Key;
 use super::summary::Summary;
 use super::{Context, Controller};
-use crate::workload::{archive, autoscaler, deployment, replica_set};
+use crate::api::ConfigKind;
+use crate::workload::{archive, autoscaler, deployment, disruption, replica_set};
 
 /// Small pages bound the memory that a listing takes.
 const PAGE_SIZE: u32 = 50;
@@ -35,7 +42,35 @@ struct Watched {
 fn watched<T: Cached>() -> Watched {
     Watched {
         follow: |context, scope| follow::<T>(context, scope).boxed(),
-        refusal: |client, scope| refusal::<T>(client, scope).boxed(),
+        refusal: |client, scope| refusal(scope.api::<T>(client), T::KIND.plural).boxed(),
+    }
+}
+
+/// A kind that is only ever read by name.
+trait Config:
+    kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + k8s_openapi::Resource
+    + Clone
+    + Debug
+    + Send
+    + Sync
+    + 'static
+{
+    const IS: ConfigKind;
+}
+
+impl Config for ConfigMap {
+    const IS: ConfigKind = ConfigKind::ConfigMap;
+}
+
+impl Config for Secret {
+    const IS: ConfigKind = ConfigKind::Secret;
+}
+
+fn config<K: Config>() -> Watched {
+    Watched {
+        follow: |context, scope| follow_config::<K>(context, scope).boxed(),
+        refusal: |client, scope| refusal(scope.metadata::<K>(client), K::URL_PATH_SEGMENT).boxed(),
     }
 }
 
@@ -46,10 +81,11 @@ impl Scope {
         [Self::Cluster].into_iter().chain(served.map(Self::Served)).collect()
     }
 
-    fn kinds(&self) -> Vec<Watched> {
+    fn kinds(&self, controller: &Controller) -> Vec<Watched> {
+        let secrets = (!controller.live_secrets).then(config::<Secret>);
         match self {
             Self::Cluster => vec![watched::<cache::ClusterTemplate>(), watched::<cache::Namespace>()],
-            Self::Served(_) => vec![
+            Self::Served(_) => [
                 watched::<cache::Canary>(),
                 watched::<cache::Template>(),
                 watched::<cache::Run>(),
@@ -58,7 +94,12 @@ impl Scope {
                 watched::<replica_set::ReplicaSet>(),
                 watched::<archive::Archived>(),
                 watched::<autoscaler::Autoscaler>(),
-            ],
+                watched::<disruption::Disruption>(),
+                config::<ConfigMap>(),
+            ]
+            .into_iter()
+            .chain(secrets)
+            .collect(),
         }
     }
 
@@ -66,6 +107,13 @@ impl Scope {
         match self {
             Self::Served(namespace) => namespace.as_deref(),
             Self::Cluster => None,
+        }
+    }
+
+    fn metadata<K: Config>(&self, client: kube::Client) -> Api<PartialObjectMeta<K>> {
+        match self.namespace() {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
         }
     }
 
@@ -82,8 +130,9 @@ pub async fn check(controller: &Controller) -> Result<(), String> {
     let mut refused = Vec::new();
     let scopes = Scope::all(controller);
     for scope in &scopes {
-        let refusals =
-            join_all(scope.kinds().iter().map(|kind| (kind.refusal)(controller.client.clone(), scope.clone())));
+        let refusals = join_all(
+            scope.kinds(controller).iter().map(|kind| (kind.refusal)(controller.client.clone(), scope.clone())),
+        );
         match refusals.await.into_iter().flatten().next() {
             Some(why) if *scope == Scope::Cluster || refused.len() + 2 == scopes.len() => return Err(why),
             Some(why) => refused.push(why),
@@ -95,8 +144,8 @@ pub async fn check(controller: &Controller) -> Result<(), String> {
 }
 
 /// Why a listing will not work however often it is tried.
-async fn refusal<T: Cached>(client: kube::Client, scope: Scope) -> Option<String> {
-    let (api, one, plural) = (scope.api::<T>(client), ListParams::default().limit(1), T::KIND.plural);
+async fn refusal<K: kube::Resource + Clone + DeserializeOwned + Debug>(api: Api<K>, plural: &str) -> Option<String> {
+    let one = ListParams::default().limit(1);
     let listed = tokio::time::timeout(super::cluster::TIMEOUT, api.list_metadata(&one)).await;
     let Ok(Err(kube::Error::Api(status))) = listed else { return None };
     match status.code {
@@ -112,7 +161,7 @@ async fn refusal<T: Cached>(client: kube::Client, scope: Scope) -> Option<String
 pub fn start(context: &Arc<Context>) -> JoinSet<()> {
     let mut watches = JoinSet::new();
     for scope in Scope::all(&context.controller) {
-        let kinds = scope.kinds();
+        let kinds = scope.kinds(&context.controller);
         context.expect(scope.clone(), kinds.len());
         kinds.iter().for_each(|kind| drop(watches.spawn((kind.follow)(context.clone(), scope.clone()))));
     }
@@ -152,5 +201,34 @@ async fn follow<T: Cached>(context: Arc<Context>, scope: Scope) {
         if ends_listing && !std::mem::replace(&mut is_listed, true) {
             context.count_listing(&scope);
         }
+    }
+}
+
+/// Asks for metadata alone, and keeps none of it.
+async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
+    let api = scope.metadata::<K>(context.cluster.client.clone());
+    let mut events =
+        watcher::watcher(api, watcher::Config::default().page_size(4 * PAGE_SIZE)).default_backoff().boxed();
+    let mut is_listed = false;
+    while let Some(event) = events.next().await {
+        let concerned = match event {
+            Ok(Event::Init | Event::InitApply(_)) => continue,
+            Ok(Event::Apply(object) | Event::Delete(object)) => context
+                .caches
+                .lock()
+                .using(K::IS, &Key::new(&object.namespace().unwrap_or_default(), &object.name_any())),
+            Ok(Event::InitDone) if !std::mem::replace(&mut is_listed, true) => {
+                context.count_listing(&scope);
+                continue;
+            }
+            // Anything may have changed while the watch was down.
+            Ok(Event::InitDone) => context.canaries_in(&scope),
+            Err(error) => {
+                let namespace = scope.namespace();
+                tracing::warn!(kind = K::KIND, namespace, %error, "the watch failed, and is tried again");
+                continue;
+            }
+        };
+        concerned.iter().for_each(|key| context.ring_for_config(key));
     }
 }

@@ -3,6 +3,7 @@
 pub mod documents;
 mod fields;
 mod gate;
+mod phases;
 mod reach;
 mod source;
 #[cfg(test)]
@@ -16,13 +17,12 @@ pub use reach::{Reach, datadog_site, parse_address};
 pub use source::example_subject;
 
 use crate::api::{
-    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, MAX_ARGS, MAX_METRICS, MAX_PHASES, MAX_TEMPLATES, Phase, PhaseSpec,
-    Plan, Reason, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
+    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES, Phase,
+    PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
 };
 use fields::Fields;
 use gate::Pace;
 
-const DEFAULT_PERCENTS: [u32; 4] = [10, 25, 50, 100];
 /// The plan is stored in the status, which is written at every reading.
 const MAX_PLAN_BYTES: usize = 128 * 1024;
 
@@ -67,7 +67,8 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         &analysis.passes,
         &analysis.warm_up,
     )?;
-    let phases = phases(&spec.phases)?;
+    let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard))?;
+    at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
 
     at_most(MAX_TEMPLATES, analysis.templates.len(), "spec.analysis.templates")?;
     let mut gates = Vec::new();
@@ -94,13 +95,14 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         gates,
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
+        skip_dry_run: spec.skip_dry_run.unwrap_or_default(),
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     })
 }
 
 /// For a gate that runs on its own. The approval lets metrics that are all advisory be planned.
 pub fn one_phase() -> Vec<PhaseSpec> {
-    vec![PhaseSpec { percent: 100, approval: Some(true), min_duration: None }]
+    vec![PhaseSpec { percent: Some(100), approval: Some(true), ..PhaseSpec::default() }]
 }
 
 /// The plan of one template on its own, at the pace that `analysis` sets.
@@ -161,33 +163,6 @@ fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach:
 
 fn at_most(limit: usize, length: usize, field: &str) -> Result<(), Problem> {
     if length > limit { Err(Problem::at(field, format!("there are {length}: keep at most {limit}"))) } else { Ok(()) }
-}
-
-fn phases(specs: &[PhaseSpec]) -> Result<Vec<Phase>, Problem> {
-    let plain = |percent| Phase { percent, ..Phase::default() };
-    if specs.is_empty() {
-        return Ok(DEFAULT_PERCENTS.map(plain).into());
-    }
-    at_most(MAX_PHASES, specs.len(), "spec.phases")?;
-    let mut phases: Vec<Phase> = Vec::new();
-    for (index, spec) in specs.iter().enumerate() {
-        let fields = Fields::plain(format!("spec.phases[{index}]"));
-        let percent = spec.percent;
-        if !(1..=100).contains(&percent) {
-            return Err(fields.problem("percent", format!("{percent} is out of range: use 1 to 100")));
-        }
-        if let Some(before) = phases.last().map(|phase| phase.percent).filter(|&before| before >= percent) {
-            return Err(
-                fields.problem("percent", format!("{percent} comes after {before}: put the phases in rising order"))
-            );
-        }
-        let min_duration = fields.duration("minDuration", &spec.min_duration, Span::ZERO)?.unwrap_or_default();
-        phases.push(Phase { percent, min_duration, approval: spec.approval.unwrap_or_default() });
-    }
-    if phases.last().is_some_and(|phase| phase.percent < 100) {
-        phases.push(plain(100));
-    }
-    Ok(phases)
 }
 
 fn template_gates(

@@ -1,8 +1,7 @@
 //! Turns the goal into writes, and keeps the clock of the batch that is on its way.
 
 use super::batch::{self, Move, Pace, Set};
-use super::goal::{self, Limits};
-use super::{OWN, Target, Turn, Write, upkeep};
+use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, upkeep};
 use crate::api::{Activity, Batch, Span};
 
 /// How long a batch's pods are waited for as one.
@@ -15,6 +14,7 @@ pub fn converge(turn: &mut Turn, target: &Target) {
         OWN => target_write.is_none(),
         number => turn.seen.revision(number).is_some(),
     });
+    let next = autoscaling::converge(turn, target, &sets, next);
     keep_batch(turn, &sets, next);
     if let Some(Move { number, to, .. }) = next {
         if number == OWN && turn.status().activity == Activity::HandingBack {
@@ -24,11 +24,12 @@ pub fn converge(turn: &mut Turn, target: &Target) {
     }
     turn.step.writes.extend(target_write);
     upkeep::revisions(turn, target, next.map(|next| next.number));
+    protection::converge(turn, target);
 }
 
 fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
     let status = turn.status();
-    let (activity, batch, limits) = (status.activity, status.batch, Limits::new(status.budget, target.strategy));
+    let (activity, batch, limits) = (status.activity, status.batch, goal::limits(status, target));
     if activity == Activity::RollingBack && status.rollback.as_ref().is_some_and(|rollback| rollback.now) {
         let doomed = sets.iter().find(|set| set.number != OWN && set.goal == 0 && set.pods.replicas > 0);
         if let Some(set) = doomed {
@@ -56,5 +57,8 @@ fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>) {
         batch = Batch { since: now, revision: Some(next.number), from: next.from, to: next.to };
     }
     status.batch = Some(batch);
-    turn.reached(batch.since + PATIENCE);
+    if turn.reached(batch.since + PATIENCE) {
+        let is_slow = |set: &&Set| set.number != OWN && set.goal > 0 && set.pods.ready < set.pods.existing;
+        turn.step.inspect = sets.iter().find(is_slow).map(|set| set.number);
+    }
 }

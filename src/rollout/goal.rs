@@ -1,8 +1,8 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Amount, OWN, Observed, Pods, Strategy, Target};
-use crate::api::{Activity, CanaryStatus, Phase};
+use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling};
+use crate::api::{Activity, CanaryStatus, Phase, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -31,13 +31,13 @@ impl Limits {
     }
 }
 
-fn percent_of(budget: u32, percent: u32, round_up: bool) -> u32 {
+pub fn percent_of(budget: u32, percent: u32, round_up: bool) -> u32 {
     let hundredths = u64::from(budget) * u64::from(percent);
     u32::try_from(if round_up { hundredths.div_ceil(100) } else { hundredths / 100 }).unwrap_or(u32::MAX)
 }
 
 /// Stable's pods and the canary's. Below 100 % stable always keeps one.
-pub fn split(budget: u32, percent: u32) -> (u32, u32) {
+fn split(budget: u32, percent: u32) -> (u32, u32) {
     match budget {
         _ if percent >= 100 => (0, budget),
         0 | 1 => (budget, budget),
@@ -48,21 +48,47 @@ pub fn split(budget: u32, percent: u32) -> (u32, u32) {
     }
 }
 
+/// Stable's pods and the canary's in this phase.
+pub fn phase_pods(budget: u32, phase: Phase) -> (u32, u32) {
+    match phase.count {
+        _ if budget == 0 => (0, 0),
+        count if phase.extra => (budget, count.unwrap_or(percent_of(budget, phase.percent, true))),
+        Some(_) if budget == 1 => (1, 1),
+        Some(count) => (budget - count.min(budget - 1), count.min(budget - 1)),
+        None => split(budget, phase.percent),
+    }
+}
+
 pub fn current_phase(status: &CanaryStatus) -> Option<Phase> {
     status.plan.as_ref()?.phases.get(status.phase?.checked_sub(1)? as usize).copied()
 }
 
+/// A standard release's extra pods take the place of the surge.
+pub fn limits(status: &CanaryStatus, target: &Target) -> Limits {
+    let limits = Limits::new(status.budget, target.strategy);
+    let extra = current_phase(status).filter(|phase| phase.extra).map_or(0, |phase| phase_pods(status.budget, phase).1);
+    Limits { ceiling: limits.ceiling.max(status.budget.saturating_add(extra)), ..limits }
+}
+
 /// The running phase's split, unless the budget has no room for it.
-pub fn phase_split(status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
-    let (stable, canary) = split(status.budget, current_phase(status)?.percent);
-    (canary > 0 && stable + canary <= Limits::new(status.budget, target.strategy).ceiling).then_some((stable, canary))
+pub fn phase_split(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
+    let (stable, canary) = phase_pods(status.budget, current_phase(status)?);
+    let free = autoscaling::free_goals(seen, status, target).unwrap_or_default();
+    let set = |side: &Option<Side>, planned| {
+        free.iter().find(|(number, _)| Some(*number) == revision(side)).map_or(planned, |(_, pods)| *pods)
+    };
+    let fits = canary > 0 && stable.saturating_add(canary) <= limits(status, target).ceiling;
+    fits.then(|| (set(&status.stable, stable), set(&status.canary, canary)))
+}
+
+fn revision(side: &Option<Side>) -> Option<u32> {
+    side.as_ref().map(|side| side.revision)
 }
 
 /// Every set of pods with its goal, the one that grows first leading.
 pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set> {
     let budget = status.budget;
-    let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
-    let mut goals: Vec<(u32, u32)> = match (status.activity, number(&status.stable), number(&status.canary)) {
+    let mut goals: Vec<(u32, u32)> = match (status.activity, revision(&status.stable), revision(&status.canary)) {
         (Activity::HandingBack, ..) => vec![(OWN, budget)],
         (Activity::Releasing, Some(stable), Some(canary)) => {
             let (stable_pods, canary_pods) = release_goal(seen, status, target);
@@ -91,13 +117,13 @@ pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set>
 }
 
 fn release_goal(seen: &Observed, status: &CanaryStatus, target: &Target) -> (u32, u32) {
-    let Some((stable, canary)) = phase_split(status, target) else { return (status.budget, 0) };
+    let Some((stable, canary)) = phase_split(seen, status, target) else { return (status.budget, 0) };
     let frozen = status.release.as_ref().is_some_and(|release| release.paused || release.phase.blocked_since.is_some());
     if !frozen {
         return (stable, canary);
     }
     let canary = canary.min(seen.live(&status.canary).map_or(0, |live| live.pods.replicas));
-    (stable.max(status.budget - canary), canary)
+    (stable.max(status.budget.saturating_sub(canary)), canary)
 }
 
 /// The most pods that the guard lets the user's Deployment run.

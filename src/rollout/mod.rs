@@ -4,17 +4,19 @@
 //! A step has four parts. `decide` brings the status up to date and so fixes the goal, `converge` turns
 //! the goal into the next safe writes, `report` puts it all into words, and `timeline` notes the times.
 
+mod autoscaling;
 mod batch;
 mod converge;
 mod decide;
 mod goal;
 mod observed;
+mod protection;
 mod report;
 pub mod timeline;
 mod upkeep;
 
-pub use decide::refusal;
-pub use goal::{Limits, split};
+pub use decide::{destination, refusal, unsupported};
+pub use goal::{Limits, phase_pods};
 pub use observed::*;
 
 use crate::analysis::Request;
@@ -30,6 +32,10 @@ pub struct Step {
     pub requests: Vec<Request>,
     /// Queries to try on stable, for the condition `MetricsFound`.
     pub probes: Vec<Request>,
+    /// The target's version is to be tried on the API server.
+    pub wants_dry_run: bool,
+    /// A revision whose pods are slow to start, and are to be asked why.
+    pub inspect: Option<u32>,
     pub notes: Vec<Note>,
     /// The readings that were counted, by revision.
     pub readings: Vec<(u32, ReadingRecord)>,
@@ -73,8 +79,29 @@ pub enum Write {
     Delete {
         revision: u32,
     },
-    /// Deletes an old revision's stored template and run.
+    /// Deletes an old revision's stored template, config and run.
     Forget {
+        revision: u32,
+    },
+    /// Makes or updates a revision's clone of the user's autoscaler.
+    Autoscale {
+        revision: u32,
+        range: Range,
+    },
+    StopAutoscaling {
+        revision: u32,
+    },
+    /// Makes or deletes the Deployment that a parked autoscaler points at.
+    Decoy(bool),
+    Park(bool),
+    /// Makes or updates a revision's clone of the disruption budget `like`.
+    Protect {
+        revision: u32,
+        like: String,
+        is_whole: bool,
+        digest: String,
+    },
+    StopProtecting {
         revision: u32,
     },
 }
@@ -88,6 +115,8 @@ pub struct Note {
     pub warning: bool,
     pub outcome: Option<Outcome>,
     pub milestone: Option<Milestone>,
+    /// The place of the command that it answers, and why that was ignored.
+    pub answers: Option<(u32, Option<String>)>,
 }
 
 pub fn step(seen: &Observed, now: Time) -> Step {
@@ -98,6 +127,7 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     } else {
         decide::without_target(&mut turn);
     }
+    autoscaling::park(&mut turn);
     upkeep::finalizer(&mut turn);
     report::report(&mut turn);
     timeline::keep(&mut turn);
@@ -149,6 +179,7 @@ impl Turn<'_> {
             warning: false,
             outcome: None,
             milestone: None,
+            answers: None,
         })
     }
 

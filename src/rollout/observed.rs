@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::analysis::Reading;
-use crate::api::{CanaryStatus, Command, Plan, Side, Span, Time, names};
+use crate::api::{CanaryStatus, Command, ConfigRecord, Plan, Selector, Side, Span, Time, names, version};
 use crate::plan::Problem;
 
 /// Stands for the user's Deployment wherever a revision's number is expected.
@@ -32,17 +32,64 @@ pub struct Observed {
     pub archive: BTreeMap<u32, String>,
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,
+    /// Those among them whose revision was stable, and was not rolled back since.
+    pub proven: Vec<u32>,
+    pub history_limit: u32,
     /// The numbers whose Deployment name belongs to someone else.
     pub taken: Vec<u32>,
     /// Those of the latest run.
     pub commands: Vec<Command>,
     pub services: Vec<Service>,
+    pub config: Config,
+    /// The user's, if it scales the target or is parked.
+    pub autoscaler: Option<Autoscaler>,
+    pub has_decoy: bool,
+    /// The user's, in the whole namespace.
+    pub disruption_budgets: Vec<DisruptionBudget>,
+    /// The version that was last tried, and why it was refused, if it was.
+    pub dry_run: Option<(String, Result<(), String>)>,
+    /// Why a revision's pods are pending.
+    pub hindrance: Option<(u32, String)>,
     pub readings: Vec<Reading>,
     pub preflight: Preflight,
     /// Why the last write failed, if it did.
     pub failure: Option<String>,
     /// When this controller started.
     pub running_since: Time,
+}
+
+/// The ConfigMaps and Secrets that the target uses.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// Those that are versioned, or missing.
+    pub sources: Vec<ConfigRecord>,
+    /// One that is required is missing, or one cannot be read.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Range {
+    pub min: u32,
+    pub max: u32,
+}
+
+/// The user's, or a revision's clone of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Autoscaler {
+    pub name: String,
+    pub range: Range,
+    /// Of the user's metrics and behaviour. A clone has the one that it was made from.
+    pub digest: String,
+    pub is_parked: bool,
+    /// Kubernetes has stopped it, because another autoscaler seems to have the same pods.
+    pub is_ambiguous: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DisruptionBudget {
+    pub name: String,
+    pub selector: Selector,
+    pub digest: String,
 }
 
 /// What has been checked before adoption.
@@ -87,7 +134,9 @@ pub enum Strategy {
 pub struct Target {
     pub uid: String,
     pub generation: i64,
+    /// Its version, with the config as it is now.
     pub hash: String,
+    pub labels: Labels,
     /// What `kubectl rollout restart` last wrote.
     pub stamp: Option<String>,
     pub replicas: u32,
@@ -116,6 +165,9 @@ pub struct Revision {
     pub owned: bool,
     /// Its template has changed since it was made, by a restart or by hand.
     pub retemplated: bool,
+    pub autoscaler: Option<Autoscaler>,
+    /// The digest of its own disruption budget, if it has one.
+    pub protection: Option<String>,
     pub pods: Pods,
 }
 
@@ -136,11 +188,25 @@ impl Observed {
 
     /// Whether someone changed this side's own Deployment, so that it no longer runs the side's template.
     pub fn is_edited(&self, side: &Side) -> bool {
-        self.revision(side.revision).is_some_and(|live| live.retemplated && live.hash != side.hash)
+        let differs = |live: &Revision| version::template(&live.hash) != version::template(&side.hash);
+        self.revision(side.revision).is_some_and(|live| live.retemplated && differs(live))
     }
 
     pub fn workload(&self, revision: u32) -> String {
         if revision == OWN { self.target_name.clone() } else { names::workload(&self.target_name, revision) }
+    }
+}
+
+impl Range {
+    pub fn clamp(self, pods: u32) -> u32 {
+        pods.max(self.min).min(self.max)
+    }
+}
+
+impl Target {
+    /// Whether one of its ReplicaSets has pods of this version's template.
+    pub fn runs(&self, version: &str) -> bool {
+        self.active.iter().any(|hash| hash == version::template(version))
     }
 }
 

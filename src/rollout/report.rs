@@ -45,7 +45,7 @@ fn count_pods(turn: &mut Turn) {
         side.as_ref().map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
     };
     let phase = match (status.phase, &status.plan, goal::current_phase(status)) {
-        (Some(number), Some(plan), Some(phase)) => format!("{number}/{} {}%", plan.phases.len(), phase.percent),
+        (Some(number), Some(plan), Some(phase)) => format!("{number}/{} {phase}", plan.phases.len()),
         _ => "-".into(),
     };
     status.summary = Summary { phase, stable: side(&status.stable), canary: side(&status.canary) };

@@ -1,16 +1,16 @@
 //! The writes that move no pods: making, mending and removing objects.
 
+use std::collections::BTreeSet;
+
 use super::goal::own_allowance;
 use super::{OWN, Revision, Target, Turn, Write};
 use crate::api::{Activity, Time};
 
-/// How many revisions keep their stored template and their run.
-const HISTORY: u32 = 10;
-
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(turn: &mut Turn) {
     let (seen, status) = (turn.seen, turn.status());
-    let holds_target = status.guarded || status.target.paused;
+    let is_parked = seen.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked);
+    let holds_target = status.guarded || status.target.paused || is_parked || seen.has_decoy;
     if seen.deleting && seen.has_finalizer && !holds_target {
         turn.step.writes.push(Write::RemoveFinalizer);
     } else if !seen.deleting
@@ -39,7 +39,7 @@ pub fn target(turn: &mut Turn, target: &Target) -> Option<Write> {
     let replicas = target.replicas.min(own_allowance(status, target));
     if status.activity == Activity::HandingBack {
         let stored = turn.seen.archive.contains_key(&stable.revision) || turn.seen.revision(stable.revision).is_some();
-        if target.hash != stable.hash && (stored || target.active.contains(&stable.hash)) {
+        if target.hash != stable.hash && (stored || target.runs(&stable.hash)) {
             return Some(Write::RestoreTarget { revision: stable.revision, hash: stable.hash.clone(), replicas });
         }
         if target.paused {
@@ -85,12 +85,23 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
         }
     }
 
-    let is_old = |&number: &u32| match handing_back {
-        true => handed_back && seen.revisions.is_empty(),
-        false => number.saturating_add(HISTORY) <= status.last_revision && number != stable.revision,
-    };
     let runs = seen.runs.iter().filter(|_| !seen.deleting);
-    writes.extend(seen.archive.keys().chain(runs).copied().find(is_old).map(|revision| Write::Forget { revision }));
+    let stored: BTreeSet<u32> = seen.archive.keys().chain(runs).copied().collect();
+    let is_old = |number: &&u32| {
+        seen.revision(**number).is_none()
+            && status.stable.iter().chain(&status.canary).all(|side| side.revision != **number)
+    };
+    let forgotten = match handing_back {
+        true => stored.first().filter(|_| handed_back && seen.revisions.is_empty()),
+        // The latest run takes the commands, so it stays whatever the limit.
+        false => stored
+            .iter()
+            .rev()
+            .filter(is_old)
+            .skip(seen.history_limit as usize)
+            .find(|number| **number != status.last_revision),
+    };
+    writes.extend(forgotten.map(|&revision| Write::Forget { revision }));
     turn.step.writes.extend(writes);
 }
 

@@ -1,5 +1,6 @@
 //! Plays the real core against a simulated cluster, traffic and clock.
 
+mod autoscaler;
 mod cluster;
 #[cfg(test)]
 mod tests;

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 
+use super::autoscaler::Autoscalers;
 use super::cluster::{Cluster, Deployment, NEVER};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
 use crate::analysis::{self, Reading, Request, Workload};
-use crate::api::{Activity, CanaryStatus, Command, Plan, Span, State, Time, Verb, names};
+use crate::api::{
+    Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Span, State, Time, Verb,
+    names, version,
+};
 use crate::plan::Problem;
-use crate::rollout::{self, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write};
+use crate::rollout::{self, Config, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write};
 
 const START: Time = Time(1_767_225_600_000);
 const WRITE_TIME: Span = Span(5);
@@ -33,6 +37,8 @@ pub trait Watcher {
     /// A step's status is about to replace `world.status`.
     fn stored(&mut self, world: &World, step: &Step);
     fn wrote(&mut self, _world: &World, _write: &Write) {}
+    /// An autoscaler is about to scale this revision.
+    fn autoscaled(&mut self, _world: &World, _revision: u32, _to: u32) {}
     /// Kubernetes has acted on a write. `before` are the totals from before it.
     fn synced(&mut self, _world: &World, _revision: u32, _before: (u32, u32)) {}
 }
@@ -55,6 +61,13 @@ pub struct World {
     /// By revision.
     pub commands: BTreeMap<u32, Vec<Command>>,
     pub wake_at: Option<Time>,
+    pub autoscalers: Autoscalers,
+    pub config_is_missing: bool,
+    /// Why a dry run is refused, if it is.
+    pub refusal: Option<String>,
+    pub history_limit: u32,
+    outcomes: BTreeMap<u32, Outcome>,
+    dry_run: Option<(String, Result<(), String>)>,
     traffic: Traffic,
     readings: Vec<Reading>,
     preflight: Preflight,
@@ -72,6 +85,7 @@ impl World {
             uid: "target".into(),
             generation: 1,
             hash: own.hash.clone(),
+            labels: Default::default(),
             stamp: None,
             replicas,
             replicas_writer: None,
@@ -105,6 +119,12 @@ impl World {
             archive: BTreeMap::new(),
             commands: BTreeMap::new(),
             wake_at: Some(START),
+            autoscalers: Autoscalers::default(),
+            config_is_missing: false,
+            refusal: None,
+            history_limit: DEFAULT_HISTORY,
+            outcomes: BTreeMap::new(),
+            dry_run: None,
             traffic: Traffic::default(),
             readings: Vec::new(),
             preflight: Preflight::NotRun,
@@ -113,15 +133,25 @@ impl World {
         }
     }
 
-    /// A version's hash is its place in `versions`.
+    /// A version's hash, or else its config's digest, is its place in `versions`.
     pub fn behaviour(&self, hash: &str) -> Behaviour {
-        hash.parse().ok().and_then(|index: usize| self.versions.get(index)).copied().unwrap_or(Behaviour::Good)
+        version::config(hash)
+            .unwrap_or(hash)
+            .parse()
+            .ok()
+            .and_then(|index: usize| self.versions.get(index))
+            .copied()
+            .unwrap_or(Behaviour::Good)
     }
 
     pub fn deploy(&mut self, behaviour: Behaviour) {
         self.versions.push(behaviour);
-        let hash = (self.versions.len() - 1).to_string();
+        let hash = self.version(self.versions.len() - 1);
         self.edit_target(|target| target.hash = hash);
+    }
+
+    pub fn version(&self, index: usize) -> String {
+        version::of(&index.to_string(), version::config(&self.target.hash).map(|_| index.to_string()).as_deref())
     }
 
     /// Changes the user's Deployment, whose ReplicaSet follows as far as the guard allows.
@@ -147,8 +177,7 @@ impl World {
 
     pub fn command(&mut self, verb: Verb) -> &mut Command {
         self.wake(self.now);
-        let command =
-            Command { verb, phase: self.status.phase, by: "the simulation".into(), note: None, now: None, full: None };
+        let command = Command { phase: self.status.phase, ..Command::new(verb, "the simulation".into()) };
         self.commands.entry(self.status.last_revision).or_default().push_mut(command)
     }
 
@@ -166,6 +195,7 @@ impl World {
     pub fn restart(&mut self, downtime: Span) {
         self.running_since = self.now + downtime;
         (self.readings, self.preflight, self.wake_at) = (Vec::new(), Preflight::NotRun, Some(self.running_since));
+        self.dry_run = None;
         self.cluster.deployments.values_mut().for_each(|deployment| deployment.cached = deployment.status.clone());
     }
 
@@ -176,7 +206,12 @@ impl World {
 
     pub fn next_event(&self) -> Option<Time> {
         let exists = self.has_finalizer || !self.deleting;
-        self.cluster.next_event(self.now).into_iter().chain(self.wake_at.filter(|_| exists)).min()
+        self.cluster
+            .next_event(self.now)
+            .into_iter()
+            .chain(self.autoscalers.next_sync(&self.cluster, self.now))
+            .chain(self.wake_at.filter(|_| exists))
+            .min()
     }
 
     /// Jumps to the next event. False when nothing will ever happen again.
@@ -196,6 +231,11 @@ impl World {
 
     fn run_kubernetes(&mut self, watcher: &mut dyn Watcher) {
         let (now, weather) = (self.now, self.weather);
+        for (number, replicas) in self.autoscalers.sync(&self.cluster, now) {
+            watcher.autoscaled(self, number, replicas);
+            let sync_at = now + self.lag();
+            self.cluster.deployments.entry(number).and_modify(|deployment| deployment.scale(replicas, sync_at));
+        }
         let due =
             self.cluster.deployments.iter().filter(|(_, deployment)| deployment.sync_at.is_some_and(|at| at <= now));
         for (number, behaviour) in
@@ -225,14 +265,22 @@ impl World {
 
     fn observe(&self) -> Observed {
         let own = self.cluster.deployments.get(&OWN).cloned().unwrap_or_default();
-        let active = Vec::from_iter((own.cached.replicas > 0 || own.cached.existing > 0).then_some(own.hash));
+        let active = Vec::from_iter(
+            (own.cached.replicas > 0 || own.cached.existing > 0).then(|| version::template(&own.hash).to_owned()),
+        );
         let revision = |(&number, deployment): (&u32, &Deployment)| Revision {
             number,
             hash: deployment.hash.clone(),
             budget: deployment.budget,
             owned: true,
+            autoscaler: self.autoscalers.observed(number),
             pods: deployment.cached.clone(),
             ..Revision::default()
+        };
+        let settings = |digest: &str| ConfigRecord {
+            kind: ConfigKind::ConfigMap,
+            name: "settings".into(),
+            resource_version: digest.into(),
         };
         Observed {
             name: self.setting.name.clone(),
@@ -249,6 +297,22 @@ impl World {
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),
             archive: self.archive.clone(),
             runs: Vec::new(),
+            proven: self
+                .outcomes
+                .iter()
+                .filter(|(_, outcome)| outcome.was_stable())
+                .map(|(&number, _)| number)
+                .collect(),
+            history_limit: self.history_limit,
+            config: Config {
+                sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
+                problem: self.config_is_missing.then(|| "its config is missing".into()),
+            },
+            autoscaler: self.autoscalers.users.clone(),
+            has_decoy: self.autoscalers.has_decoy,
+            disruption_budgets: Vec::new(),
+            dry_run: self.dry_run.clone(),
+            hindrance: None,
             taken: Vec::new(),
             commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
             services: Vec::new(),
@@ -268,7 +332,12 @@ impl World {
             self.wake(self.now + WRITE_TIME);
         }
         watcher.stored(self, &step);
-        let Step { status, writes, requests, wake_at, .. } = step;
+        self.outcomes.extend(step.notes.iter().filter_map(|note| note.revision.zip(note.outcome)));
+        let Step { status, writes, requests, wake_at, wants_dry_run, .. } = step;
+        let answer = wants_dry_run.then(|| (self.target.hash.clone(), self.refusal.clone().map_or(Ok(()), Err)));
+        if std::mem::replace(&mut self.dry_run, answer) != self.dry_run && wants_dry_run {
+            self.wake(self.now + WRITE_TIME);
+        }
         let guard_lifts = self.status.guarded && !status.guarded;
         (self.status, self.readings) = (status, Vec::new());
         if guard_lifts {
@@ -326,9 +395,16 @@ impl World {
                     Deployment { hash: hash.clone(), min_ready, budget, sync_at, ..Deployment::default() },
                 );
             }
-            Write::Delete { revision } => drop(self.cluster.deployments.remove(revision)),
+            Write::Delete { revision } => {
+                self.cluster.deployments.remove(revision);
+                self.autoscalers.clones.remove(revision);
+            }
+            Write::Autoscale { revision, range } => drop(self.autoscalers.clones.insert(*revision, *range)),
+            Write::StopAutoscaling { revision } => drop(self.autoscalers.clones.remove(revision)),
+            Write::Decoy(wanted) => self.autoscalers.has_decoy = *wanted,
+            Write::Park(wanted) => self.autoscalers.users.iter_mut().for_each(|users| users.is_parked = *wanted),
             Write::Forget { revision } => drop(self.archive.remove(revision)),
-            Write::Restart { .. } | Write::Reown { .. } => {}
+            Write::Restart { .. } | Write::Reown { .. } | Write::Protect { .. } | Write::StopProtecting { .. } => {}
         }
         true
     }

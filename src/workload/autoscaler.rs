@@ -1,82 +1,102 @@
-//! Others that scale a Deployment. haldane would fight them, so their target is `Invalid`.
+//! HorizontalPodAutoscalers: the user's, each revision's clone of it, and the decoy that it is parked on.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{list, text};
+use super::revision::{marks, owned_by};
+use super::{count, list, our_fields, text};
 use crate::api::Reason;
+use crate::api::names::{self, CANARY_LABEL, PARKED_LABEL, SOURCE_ANNOTATION};
 use crate::plan::Problem;
+use crate::rollout::{self, Range};
 
-/// A HorizontalPodAutoscaler of a Deployment.
+/// One that scales a Deployment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Autoscaler {
     pub target: String,
+    pub is_clone: bool,
+    pub our_fields: Option<usize>,
     /// The KEDA ScaledObject that made it.
     made_by: Option<String>,
+    range: Range,
+    digest: String,
+    is_ambiguous: bool,
 }
 
 impl Autoscaler {
     pub fn read(object: &Value) -> Option<Self> {
-        let target = text(object, "/spec/scaleTargetRef/name")
-            .filter(|_| object["spec"]["scaleTargetRef"]["kind"] == "Deployment")?;
-        let keda = list(object, "/metadata/ownerReferences").iter().find(|owner| owner["kind"] == "ScaledObject");
-        Some(Self { target, made_by: keda.and_then(|owner| text(owner, "/name")) })
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let target = text(spec, "/scaleTargetRef/name").filter(|_| spec["scaleTargetRef"]["kind"] == "Deployment")?;
+        let keda = list(metadata, "/ownerReferences").iter().find(|owner| owner["kind"] == "ScaledObject");
+        let made_from = metadata["annotations"][SOURCE_ANNOTATION]
+            .as_str()
+            .filter(|_| metadata["labels"][CANARY_LABEL].is_string());
+        let min = count(spec, "/minReplicas").max(1);
+        Some(Self {
+            target,
+            is_clone: made_from.is_some(),
+            our_fields: our_fields(object),
+            made_by: keda.and_then(|owner| text(owner, "/name")),
+            range: Range { min, max: count(spec, "/maxReplicas").max(min) },
+            digest: made_from.map_or_else(|| digest(object), String::from),
+            is_ambiguous: list(object, "/status/conditions")
+                .iter()
+                .any(|condition| condition["reason"] == "AmbiguousSelector"),
+        })
     }
 
-    pub fn problem(&self, name: &str) -> Problem {
-        let scaler = match &self.made_by {
-            Some(owner) => format!("the KEDA ScaledObject {owner}"),
-            None => format!("the HorizontalPodAutoscaler {name}"),
-        };
-        let cure = "which haldane does not support: delete it, and set the budget with spec.replicas";
-        Problem::new(Reason::TargetAutoscaled, format!("spec.targetRef: {} is scaled by {scaler}, {cure}", self.target))
+    pub fn observed(&self, name: &str, is_parked: bool) -> rollout::Autoscaler {
+        let (name, digest) = (name.into(), self.digest.clone());
+        rollout::Autoscaler { name, range: self.range, digest, is_parked, is_ambiguous: self.is_ambiguous }
     }
 }
 
-/// A kind of object through which another tool drives a Deployment.
-pub struct Rival {
-    pub group: &'static str,
-    pub version: &'static str,
-    pub plural: &'static str,
-    title: &'static str,
-    reference: &'static str,
-    cure: &'static str,
+/// Why a target's autoscalers, by name, cannot be shared out.
+pub fn problem(target: &str, autoscalers: &[(&str, &Autoscaler)]) -> Option<Problem> {
+    let keda = autoscalers.iter().find_map(|(_, autoscaler)| autoscaler.made_by.as_ref());
+    let cure = match (keda, autoscalers) {
+        (Some(owner), _) => format!("the KEDA ScaledObject {owner}: {}", super::rival::KEDA_CURE),
+        (None, [(one, _), (other, _), ..]) => format!("two HorizontalPodAutoscalers, {one} and {other}: keep one"),
+        (None, _) => return None,
+    };
+    Some(Problem::new(Reason::TargetAutoscaled, format!("spec.targetRef: {target} is scaled by {cure}")))
 }
 
-pub const RIVALS: [Rival; 3] = [
-    Rival {
-        group: "flagger.app",
-        version: "v1beta1",
-        plural: "canaries",
-        title: "Flagger Canary",
-        reference: "targetRef",
-        cure: "set revertOnDeletion: true on it, then delete it",
-    },
-    Rival {
-        group: "argoproj.io",
-        version: "v1alpha1",
-        plural: "rollouts",
-        title: "Argo Rollout",
-        reference: "workloadRef",
-        cure: "scale the Deployment up, then delete the Rollout",
-    },
-    Rival {
-        group: "keda.sh",
-        version: "v1alpha1",
-        plural: "scaledobjects",
-        title: "KEDA ScaledObject",
-        reference: "scaleTargetRef",
-        cure: "delete it, and set the budget with spec.replicas",
-    },
-];
+fn digest(object: &Value) -> String {
+    let mut settings = json!([object["spec"]["metrics"], object["spec"]["behavior"]]);
+    settings.sort_all_objects();
+    names::digest(settings.to_string().as_bytes())
+}
 
-impl Rival {
-    pub fn problem(&self, object: &Value, target: &str) -> Option<Problem> {
-        let reference = &object["spec"][self.reference];
-        let drives = reference["name"] == target && reference["kind"].as_str().is_none_or(|kind| kind == "Deployment");
-        let name = text(object, "/metadata/name").filter(|_| drives)?;
-        Some(Problem::new(
-            Reason::TargetTaken,
-            format!("spec.targetRef: {target} is driven by the {} {name}: {}", self.title, self.cure),
-        ))
-    }
+/// `owner` is the revision's Deployment.
+pub fn manifest(source: &Value, owner: &Value, canary: &str, revision: u32, range: Range) -> Value {
+    let name = &owner["metadata"]["name"];
+    let mut spec = source["spec"].clone();
+    let ours = json!({
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        "minReplicas": range.min,
+        "maxReplicas": range.max,
+        // With no `behavior` at all, Kubernetes scales a side that a batch has shrunk back up to its recent peak.
+        "behavior": {},
+    });
+    json_patch::merge(&mut spec, &ours);
+    let annotations = json!({SOURCE_ANNOTATION: digest(source)});
+    json!({
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": name, "labels": marks(canary, revision), "annotations": annotations, "ownerReferences": [owned_by(owner)]},
+        "spec": spec,
+    })
+}
+
+/// It has replicas, or the autoscaler would not look at its selector. It is paused, so it has no pod.
+pub fn decoy(target: &Value, canary: &str, replicas: u32) -> Value {
+    let labels = json!({PARKED_LABEL: canary});
+    let mut template = super::template::of(target);
+    template["metadata"] = json!({"labels": labels});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": names::decoy(canary), "ownerReferences": [owned_by(target)]},
+        "spec": {"paused": true, "replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+    })
 }

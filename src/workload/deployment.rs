@@ -2,10 +2,14 @@
 
 use serde_json::Value;
 
+use super::config::{self, Reference};
 use super::replica_set::ReplicaSet;
-use super::{count, labels, list, number, pods, template, text};
-use crate::api::Span;
-use crate::api::names::{BUDGET_ANNOTATION, CANARY_LABEL, MANAGER, REVISION_LABEL};
+use super::{count, labels, list, number, our_fields, pods, template, text};
+use crate::api::names::{
+    BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER, PARKED_LABEL,
+    RELABEL_ANNOTATION, REVISION_LABEL,
+};
+use crate::api::{Span, version};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,20 +17,34 @@ pub struct Deployment {
     pub uid: String,
     pub generation: i64,
     pub terminating: bool,
+    /// Of its template. A revision's has its config's digest too.
     pub hash: String,
+    /// Empty for a revision.
+    pub config: Vec<Reference>,
+    pub handed_back: Option<Box<HandedBack>>,
     pub stamp: Option<String>,
     pub paused: bool,
     pub strategy: Strategy,
     pub deadline: Span,
     pub min_ready_seconds: u32,
     pub pods: Pods,
-    /// As the user wrote them.
+    /// With the values that the user wrote.
     pub pod_labels: Labels,
+    /// Empty for a revision.
     pub selector_keys: Vec<String>,
     pub replicas_writer: Option<String>,
     /// Where haldane stands in its `managedFields`.
     pub our_fields: Option<usize>,
     pub mark: Option<Box<Mark>>,
+}
+
+/// What says that a Deployment uses a revision's copies of its config.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct HandedBack {
+    pub revision: u32,
+    pub version: String,
+    /// The hash of the template that names those copies.
+    pub template: String,
 }
 
 /// What says that a Deployment is a revision.
@@ -45,7 +63,9 @@ pub struct Mark {
 
 impl Deployment {
     pub fn read(object: &Value) -> Self {
-        let template = template::of(object);
+        let (mut template, mark) = (template::of(object), mark(object).map(Box::new));
+        let annotation = |name: &str| object["metadata"]["annotations"][name].as_str();
+        let digest = annotation(CONFIG_ANNOTATION).filter(|_| mark.is_some());
         let managers = list(object, "/metadata/managedFields");
         let writer = managers
             .iter()
@@ -61,13 +81,28 @@ impl Deployment {
             deadline: Span::secs(deadline.unwrap_or(600).into()),
             min_ready_seconds: count(object, "/spec/minReadySeconds"),
             pods: pods(object),
-            pod_labels: labels(&template, "/metadata/labels"),
-            selector_keys: selector_keys(&object["spec"]["selector"]),
+            pod_labels: match mark.as_ref().filter(|_| annotation(RELABEL_ANNOTATION).is_none()) {
+                Some(mark) => mark.running_labels.clone(),
+                None => labels(&template, "/metadata/labels"),
+            },
+            selector_keys: if mark.is_some() { Vec::new() } else { selector_keys(&object["spec"]["selector"]) },
             replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
-            our_fields: managers.iter().position(|entry| entry["manager"] == MANAGER),
-            mark: mark(object).map(Box::new),
-            hash: template::hash(template),
+            our_fields: our_fields(object),
+            config: if mark.is_some() { Vec::new() } else { config::references(&mut template) },
+            handed_back: annotation(HANDED_BACK_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
+            hash: version::of(&template::hash(template), digest),
+            mark,
         }
+    }
+
+    pub fn is_decoy(&self) -> bool {
+        self.selector_keys == [PARKED_LABEL]
+    }
+
+    /// The revision whose copies its pods use since a hand-back, and which must therefore stay.
+    pub fn borrows_from(&self) -> Option<u32> {
+        let revision = self.handed_back.as_ref()?.revision;
+        self.config.iter().any(|used| used.name.ends_with(&format!("-v{revision}"))).then_some(revision)
     }
 
     /// `sets` are its ReplicaSets that have pods.
@@ -77,6 +112,7 @@ impl Deployment {
             uid: self.uid.clone(),
             generation: self.generation,
             hash: self.hash.clone(),
+            labels: self.pod_labels.clone(),
             stamp: self.stamp.clone(),
             replicas: self.pods.replicas,
             replicas_writer: self.replicas_writer.clone(),
@@ -109,6 +145,8 @@ impl Deployment {
             budget: mark.budget,
             owned: mark.owner.as_deref() == target_uid,
             retemplated: mark.retemplated,
+            autoscaler: None,
+            protection: None,
             pods: match &mark.refusal {
                 // Kubernetes then never moves observedGeneration, and waiting for it would stop the rollback.
                 Some(refusal) if sets.is_empty() => {
@@ -139,7 +177,7 @@ fn mark(object: &Value) -> Option<Mark> {
 
 fn selector_keys(selector: &Value) -> Vec<String> {
     let expressions = list(selector, "/matchExpressions").iter().filter_map(|expression| text(expression, "/key"));
-    labels(selector, "/matchLabels").keys().cloned().chain(expressions).collect()
+    labels(selector, "/matchLabels").keys().cloned().chain(expressions).collect::<Box<[_]>>().into()
 }
 
 fn strategy(written: &Value) -> Strategy {

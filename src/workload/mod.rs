@@ -2,9 +2,13 @@
 
 pub mod archive;
 pub mod autoscaler;
+pub mod config;
 pub mod deployment;
+pub mod disruption;
+pub mod pod;
 pub mod replica_set;
 pub mod revision;
+pub mod rival;
 pub mod template;
 
 use serde_json::Value;
@@ -22,8 +26,13 @@ fn count(object: &Value, pointer: &str) -> u32 {
     object.pointer(pointer).and_then(number).unwrap_or(0)
 }
 
-fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+pub fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// Where haldane stands in the object's `managedFields`.
+fn our_fields(object: &Value) -> Option<usize> {
+    list(object, "/metadata/managedFields").iter().position(|entry| entry["manager"] == crate::api::names::MANAGER)
 }
 
 /// A map of strings, such as labels or a selector.

@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::names::{self, BUDGET_ANNOTATION, CANARY_LABEL, RELABEL_ANNOTATION, REVISION_LABEL};
+use super::config::{self, Copy};
+use crate::api::names::{
+    self, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, COPIES_ANNOTATION, RELABEL_ANNOTATION, REVISION_LABEL,
+};
 use crate::rollout::{Amount, Strategy};
 
 /// A deploy tool takes an object with one of its labels for its own, and prunes it.
@@ -67,6 +70,14 @@ pub fn relabel(manifest: &mut Value, key: &str, revision: u32) {
         manifest,
         &json!({"metadata": {"annotations": {RELABEL_ANNOTATION: note}}, "spec": {"template": {"metadata": {"labels": labels}}}}),
     );
+}
+
+/// Points a revision's pods at its copies, and notes which they are, so that its template still hashes the same.
+pub fn configure(manifest: &mut Value, version: &str, copies: &[Copy]) {
+    let Some(digest) = crate::api::version::config(version) else { return };
+    config::use_copies(&mut manifest["spec"]["template"], copies);
+    let annotations = json!({CONFIG_ANNOTATION: digest, COPIES_ANNOTATION: json!(copies).to_string()});
+    json_patch::merge(manifest, &json!({"metadata": {"annotations": annotations}}));
 }
 
 /// The settings that a revision takes from its target with every write, so that edits reach it.

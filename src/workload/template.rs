@@ -15,6 +15,7 @@ pub fn of(object: &Value) -> Value {
         Some(Err(key)) => remove(&mut template, "labels", &[key]),
         None => {}
     }
+    super::config::use_sources(&mut template, &super::config::copies(object));
     template
 }
 
@@ -27,6 +28,12 @@ pub fn hash(mut template: Value) -> String {
     }
     template.sort_all_objects();
     names::digest(template.to_string().as_bytes())
+}
+
+pub fn images(template: &Value) -> Vec<String> {
+    let containers =
+        super::list(template, "/spec/containers").iter().chain(super::list(template, "/spec/initContainers"));
+    containers.filter_map(|container| super::text(container, "/image")).collect()
 }
 
 pub fn stamp(object: &Value) -> Option<String> {

@@ -66,7 +66,8 @@ fn an_invalid_canary_says_why_and_leaves_the_pods_alone() {
     }
     lab.wait().says(2, "use RollingUpdate");
     lab.kubectl("autoscale deployment web --min 1 --max 3").ok();
-    lab.until_says("Invalid", "TargetAutoscaled", "the HorizontalPodAutoscaler web");
+    lab.kubectl("autoscale deployment web --name other --min 1 --max 3").ok();
+    lab.until_says("Invalid", "TargetAutoscaled", "two HorizontalPodAutoscalers, other and web: keep one");
     lab.apply(&[merged(canary(passing(), json!({})), json!({"metadata": {"name": "web2"}}))]).ok();
     lab.until_says("Invalid", "TargetTaken", "already has the Canary web");
     lab.kubectl("delete hc --all --timeout 5m").ok();

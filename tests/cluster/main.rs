@@ -1,12 +1,16 @@
 //! Tests on a real API server, kubelet and Prometheus. `make test` starts them, and each test has a namespace.
 
+mod autoscalers;
 mod bad_input;
+mod config;
 mod failover;
 mod gates;
 mod lifecycle;
 mod prometheus;
 mod releases;
 mod signals;
+mod standard;
 #[path = "../support/mod.rs"]
 mod support;
 mod templates;
+mod tools;

@@ -51,7 +51,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     restrict("haldane");
     shell("kubectl create secret generic receivers -n haldane --from-literal notifications.yaml={\"receivers\":[]}")
         .ok();
-    helm("install", "");
+    helm("install", "--set versionSecrets=false");
     assert_eq!(
         shell("kubectl get hcat -o name").ok().lines().count(),
         std::fs::read_dir(repository("analysis-templates")).unwrap().count() - 1

@@ -438,6 +438,14 @@ spec:
                         self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                         *)+)$') || self.contains('{{')
                 type: object
+              historyLimit:
+                description: >-
+                  How many old revisions keep their template, their config and their AnalysisRun.
+                  The default is 10.
+                format: uint32
+                maximum: 100.0
+                minimum: 0.0
+                type: integer
               phases:
                 description: >-
                   The steps of a release, by rising percent. The default is 10, 25, 50 and 100,
@@ -447,6 +455,12 @@ spec:
                     approval:
                       description: Once the metrics pass, wait for `haldane approve`.
                       type: boolean
+                    count:
+                      description: A number of canary pods, in place of a percent.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      type: integer
                     minDuration:
                       description: Stay at least this long once the phase has its pods, such as `10m`.
                       maxLength: 80
@@ -462,20 +476,22 @@ spec:
                       maximum: 100.0
                       minimum: 1.0
                       type: integer
-                  required:
-                  - percent
                   type: object
+                  x-kubernetes-validations:
+                  - message: give a phase either a percent or a count
+                    rule: has(self.percent) != has(self.count)
                 maxItems: 32
                 type: array
-                x-kubernetes-validations:
-                - message: each phase needs a higher percent than the one before it
-                  rule: >-
-                    self.map(p, p.percent).isSorted() && self.all(p, self.exists_one(q, q.percent
-                    == p.percent))
+              releaseId:
+                description: >-
+                  Any text that changes with each deploy, such as a chart's revision. Helm and
+                  Flux then wait for the release's outcome.
+                maxLength: 1024
+                x-kubernetes-preserve-unknown-fields: true
               replicas:
                 description: >-
-                  The pod budget. Without it, the last non-zero `replicas` written to the
-                  Deployment.
+                  The pod budget. Without it, what the Deployment's autoscaler sets, or else the
+                  last non-zero `replicas` written to the Deployment.
                 format: uint32
                 maximum: 1000000.0
                 minimum: 0.0
@@ -486,6 +502,17 @@ spec:
                   with it tell the sides apart.
                 maxLength: 317
                 minLength: 1
+                type: string
+              skipDryRun:
+                description: Start a release without first trying its objects in a server-side dry run.
+                type: boolean
+              strategy:
+                description: >-
+                  With `Progressive`, the default, canary pods take the place of stable's. With
+                  `Standard`, stable stays whole and they are extra, until the last phase.
+                enum:
+                - Progressive
+                - Standard
                 type: string
               targetRef:
                 description: >-
@@ -507,6 +534,14 @@ spec:
             required:
             - targetRef
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .phases
+              message: each phase needs a higher percent than the one before it
+              rule: >-
+                has(self.strategy) && self.strategy == 'Standard' || !has(self.phases) ||
+                self.phases.filter(p, has(p.percent)).map(p, p.percent).isSorted() &&
+                self.phases.all(p, !has(p.percent) || self.phases.exists_one(q, has(q.percent) && q.percent ==
+                p.percent))
           status:
             default:
               observedGeneration: -1
@@ -518,6 +553,50 @@ spec:
                   What the controller is doing. Unlike `state`, it goes on while the Canary is
                   Invalid.
                 type: string
+              autoscaling:
+                description: >-
+                  How the Deployment's HorizontalPodAutoscaler is shared out, while it sets the
+                  budget.
+                nullable: true
+                properties:
+                  max:
+                    description: Its `maxReplicas`.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  min:
+                    description: Its `minReplicas`.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  name:
+                    description: The HorizontalPodAutoscaler's name.
+                    type: string
+                  revisions:
+                    description: >-
+                      Each revision's replicas when they were last seen, which tells what its
+                      autoscaler has added.
+                    items:
+                      properties:
+                        replicas:
+                          description: Its replicas.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        revision:
+                          description: The revision's number.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                    type: array
+                  split:
+                    description: >-
+                      The split at which each side is free within its share of that range. It is
+                      absent while pods move.
+                    nullable: true
+                    type: string
+                type: object
               batch:
                 description: The pods that are being waited for.
                 nullable: true
@@ -553,7 +632,7 @@ spec:
                 nullable: true
                 properties:
                   hash:
-                    description: The hash of its pod template.
+                    description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
                   ready:
                     description: Its ready pods.
@@ -565,6 +644,9 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  restored:
+                    description: "`haldane rollback` brought it back."
+                    type: boolean
                   revision:
                     description: The revision's number.
                     format: uint32
@@ -1064,11 +1146,20 @@ spec:
                         approval:
                           description: Whether a person must approve.
                           type: boolean
+                        count:
+                          description: The canary's pods, in place of a share.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        extra:
+                          description: They come on top of the budget, which stable keeps.
+                          type: boolean
                         minDuration:
                           description: The least time at that share.
                           type: string
                         percent:
-                          description: The canary's share of the pods.
+                          description: The canary's share of the pods, or 0 where it has a count.
                           format: uint32
                           minimum: 0.0
                           type: integer
@@ -1078,6 +1169,9 @@ spec:
                     description: The pod label that each revision's number is appended to.
                     nullable: true
                     type: string
+                  skipDryRun:
+                    description: A release starts with no dry run.
+                    type: boolean
                 type: object
               previousHash:
                 description: >-
@@ -1195,7 +1289,7 @@ spec:
                 nullable: true
                 properties:
                   hash:
-                    description: The hash of its pod template.
+                    description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
                   ready:
                     description: Its ready pods.
@@ -1207,6 +1301,9 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  restored:
+                    description: "`haldane rollback` brought it back."
+                    type: boolean
                   revision:
                     description: The revision's number.
                     format: uint32
@@ -1239,8 +1336,35 @@ spec:
               target:
                 description: What is remembered of the user's Deployment.
                 properties:
+                  changedAt:
+                    description: When it or they last changed, if that was a moment ago.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  config:
+                    description: The ConfigMaps and Secrets that are versioned with it.
+                    items:
+                      properties:
+                        kind:
+                          description: ConfigMap or Secret.
+                          enum:
+                          - ConfigMap
+                          - Secret
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        resourceVersion:
+                          description: The version that this status describes. It is empty while the object is missing.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - resourceVersion
+                      type: object
+                    type: array
                   hash:
-                    description: The hash of its pod template.
+                    description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
                   overwrites:
                     description: How many times in a row its `replicas` was set back to that number.
@@ -2227,6 +2351,12 @@ spec:
                       maximum: 1000.0
                       minimum: 0.0
                       type: integer
+                    to:
+                      description: "With `rollback`: the revision to go back to. The default is the one that was stable before."
+                      format: uint32
+                      maximum: 1000000000.0
+                      minimum: 0.0
+                      type: integer
                     verb:
                       description: What to do. The caller needs it as an RBAC verb on the Canary.
                       enum:
@@ -2236,6 +2366,8 @@ spec:
                       - promote
                       - pause
                       - resume
+                      - rollback
+                      - note
                       type: string
                   required:
                   - by
@@ -2254,6 +2386,28 @@ spec:
             description: A bounded log that no decision reads.
             nullable: true
             properties:
+              answers:
+                description: What became of each of `spec.commands`.
+                items:
+                  properties:
+                    at:
+                      description: When the controller handled it.
+                      format: date-time
+                      type: string
+                    command:
+                      description: The command's place in `spec.commands`, counted from 0.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    ignored:
+                      description: Why it was ignored, if it was.
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - command
+                  type: object
+                type: array
               decisions:
                 description: The last 100 decisions.
                 items:
@@ -2273,6 +2427,16 @@ spec:
                   - message
                   - reason
                   type: object
+                type: array
+              endedAt:
+                description: When.
+                format: date-time
+                nullable: true
+                type: string
+              images:
+                description: The images of its containers.
+                items:
+                  type: string
                 type: array
               message:
                 description: The last decision, with its numbers.
@@ -2346,6 +2510,9 @@ spec:
                   - verdict
                   type: object
                 type: array
+              reason:
+                description: Why it had that outcome, in one word.
+                type: string
             type: object
         required:
         - spec

@@ -13,13 +13,14 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
   # `create` is only used as a dry run, to see the guard refuse it.
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
-  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+  # `list` asks a pending pod why, and `create` is only used as a dry run.
+  - {apiGroups: [""], resources: [pods], verbs: [list, create]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  {{- if .Values.credentials.everywhere }}
-  # Only for metrics with a secretRef.
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
-  {{- end }}
+  # For each revision's copies. The watch asks for metadata alone.
+  - {apiGroups: [""], resources: [configmaps{{ if .Values.versionSecrets }}, secrets{{ end }}], verbs: [get, list, watch, create]}
   # Before adoption, to find another tool that drives the Deployment.
   - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}

@@ -61,6 +61,9 @@ spec:
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}
+            {{- if not .Values.versionSecrets }}
+            - --live-secrets
+            {{- end }}
             {{- if .Values.notifications.secretName }}
             - --notifications=/etc/haldane/notifications/notifications.yaml
             {{- end }}

@@ -1,5 +1,5 @@
 {{- if .Values.shared.roles }}
-# `haldane status` and `haldane wait`. Kubernetes' own role `view` includes it.
+# `haldane status`, `wait` and `history`. Kubernetes' own role `view` includes it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -16,7 +16,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: haldane-approver}
 rules:
-  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort]}
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort, note]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -27,7 +27,7 @@ metadata: {name: haldane-operator}
 rules:
   - apiGroups: [haldane.dev]
     resources: [canaries]
-    verbs: [get, list, watch, abort, retry, approve, promote, pause, resume]
+    verbs: [get, list, watch, abort, retry, approve, promote, pause, resume, rollback, note]
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -41,7 +41,7 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries, canaries/scale, analysistemplates]
     verbs: [get, list, watch, create, update, patch, delete]
-  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume]}
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume, rollback, note]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 {{- end }}

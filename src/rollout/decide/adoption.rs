@@ -10,7 +10,7 @@ pub fn recover(turn: &mut Turn, target: &Target) {
         let has_template = seen.revision(stable.revision).is_some()
             || seen.archive.contains_key(&stable.revision)
             || target.hash == stable.hash
-            || target.active.contains(&stable.hash);
+            || target.runs(&stable.hash);
         if !has_template {
             let message = format!(
                 "{} and its stored template are gone; starting over from what runs",
@@ -25,7 +25,10 @@ pub fn recover(turn: &mut Turn, target: &Target) {
     // A restore brings objects back in any order, and the true stable may come last.
     let status = turn.status();
     let is_older = |revision: &Revision| status.stable.as_ref().is_some_and(|stable| revision.number < stable.revision);
+    // `haldane rollback` may go to a higher number than the one that runs.
+    let is_accounted_for = status.stable.as_ref().is_some_and(|stable| stable.restored);
     if status.activity != Activity::Promoting
+        && !is_accounted_for
         && seen.revisions.iter().any(|revision| is_older(revision) && revision.pods.replicas > 0)
     {
         super::forget_target(&mut turn.step.status);
@@ -74,8 +77,7 @@ pub fn prepare(turn: &mut Turn, target: &Target, valid: bool) {
     let (seen, name) = (turn.seen, &turn.seen.target_name);
     let paused_by_user = target.paused && !turn.status().target.paused;
     let at_rest = target.pods.replicas == target.replicas
-        && target.active.iter().all(|hash| *hash == target.hash)
-        && target.active.len() <= 1;
+        && (target.active.is_empty() || (target.active.len() == 1 && target.runs(&target.hash)));
     let guard_works = seen.preflight == Preflight::GuardWorks;
     let go = valid
         && !seen.deleting
@@ -106,6 +108,9 @@ pub fn prepare(turn: &mut Turn, target: &Target, valid: bool) {
         turn.step.writes.extend((!guard_works).then_some(Write::Preflight));
         let message = "waiting for the admission policy haldane-guard to take effect; `haldane crds` installs it";
         turn.say(State::Adopting, Reason::WaitingForGuard, message);
+    } else if let Some(autoscaler) = seen.autoscaler.as_ref().filter(|autoscaler| !autoscaler.is_parked) {
+        let message = format!("parking the HorizontalPodAutoscaler {}, which would fight the move", autoscaler.name);
+        turn.say(State::Adopting, Reason::Preparing, message);
     } else {
         let stable = next_side(turn, target.hash.clone());
         let message = format!("moving the pods of {name} into {}, with no analysis", seen.workload(stable.revision));

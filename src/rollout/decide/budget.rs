@@ -1,8 +1,8 @@
-//! The pod budget, which follows `spec.replicas` or else what people write to their Deployment.
+//! The pod budget, which follows `spec.replicas`, an autoscaler, or else what people write to their Deployment.
 
 use crate::api::{Activity, Reason, Span};
 use crate::rollout::goal::own_allowance;
-use crate::rollout::{Target, Turn};
+use crate::rollout::{Target, Turn, autoscaling};
 
 /// This many writes of the same `replicas`, each soon after the last, are a tool fighting us.
 const FIGHT: u32 = 3;
@@ -18,6 +18,10 @@ pub fn follow(turn: &mut Turn, target: &Target) {
     if is_news && by_someone_else && target.replicas > 0 {
         record(turn, target);
     }
+    if let Some(budget) = autoscaling::budget(turn, target) {
+        // Also where the pods stay if the autoscaler is deleted.
+        turn.step.status.target.replicas = budget;
+    }
     unfreeze(turn);
 }
 
@@ -27,15 +31,18 @@ pub fn unfreeze(turn: &mut Turn) {
     let (before, wanted) = (status.budget, turn.seen.replicas.unwrap_or(status.target.replicas));
     if wanted != before && !matches!(status.activity, Activity::Adopting | Activity::HandingBack) {
         turn.step.status.budget = wanted;
-        turn.note(Reason::BudgetChanged, format!("the budget goes from {before} to {wanted} pods"));
+        let is_resting = turn.status().activity == Activity::Resting;
+        let note = turn.note(Reason::BudgetChanged, format!("the budget goes from {before} to {wanted} pods"));
+        // An autoscaler would otherwise push the last release out of its own record.
+        note.revision.take_if(|_| is_resting);
     }
 }
 
 fn record(turn: &mut Turn, target: &Target) {
-    let (now, status) = (turn.now, &mut turn.step.status);
+    let (now, is_autoscaled, status) = (turn.now, turn.status().autoscaling.is_some(), &mut turn.step.status);
     let (record, replicas) = (&mut status.target, target.replicas);
     // A deploy writes `replicas` with each new template, and that is no fight.
-    let again = record.replicas == replicas
+    let again = (record.replicas == replicas || is_autoscaled)
         && record.hash == target.hash
         && record.overwritten_at.is_some_and(|at| now - at < SOON);
     record.overwrites = if again { record.overwrites.saturating_add(1) } else { 1 };
@@ -44,8 +51,9 @@ fn record(turn: &mut Turn, target: &Target) {
     if record.overwrites == FIGHT {
         let writer = target.replicas_writer.as_deref().unwrap_or("something");
         let message = format!(
-            "{writer} keeps setting replicas to {replicas} on {}, which rests at 0: remove replicas from its manifest, and set spec.replicas on the Canary",
-            turn.seen.target_name
+            "{writer} keeps setting replicas to {replicas} on {}, which rests at 0: remove replicas from its manifest{}",
+            turn.seen.target_name,
+            if is_autoscaled { "" } else { ", and set spec.replicas on the Canary" }
         );
         turn.warn(Reason::ReplicasOverwritten, message);
     }

@@ -1,10 +1,10 @@
 //! People's commands. Each is handled once, and either obeyed or answered with why not.
 
-use super::versions::roll_back;
+use super::versions::{roll_back, undo};
 use crate::api::{Activity, CanaryStatus, Command, Reason, Verb};
-use crate::rollout::{Turn, goal};
+use crate::rollout::{Target, Turn, goal};
 
-pub fn obey(turn: &mut Turn) {
+pub fn obey(turn: &mut Turn, target: &Target) {
     let seen = turn.seen;
     let written = u32::try_from(seen.commands.len()).unwrap_or(u32::MAX);
     // A rebuilt status knows its latest run only in its second step, and skips what is in it.
@@ -14,20 +14,46 @@ pub fn obey(turn: &mut Turn) {
     let handled = turn.status().commands_seen;
     // Fewer than were handled means that the run was made anew.
     turn.step.status.commands_seen = written;
-    for command in seen.commands.iter().skip(handled as usize) {
-        let flag = match (command.now, command.full) {
-            (Some(true), _) => " --now",
-            (_, Some(true)) => " --full",
-            _ => "",
-        };
+    for (place, command) in (0..).zip(&seen.commands).skip(handled as usize) {
         let note = command.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
-        let what = format!("{} ran {}{flag}{note}", command.by, command.verb);
-        if let Some(why) = refusal(turn.status(), command) {
-            turn.warn(Reason::CommandIgnored, format!("{what}, but {why}"));
-        } else {
-            turn.note(Reason::CommandAccepted, what.clone()).revision = Some(seen.status.last_revision);
-            apply(turn, command, what);
+        let what = format!("{} ran {}{note}", command.by, command.typed());
+        let stored: Vec<u32> = seen.proven.iter().copied().filter(|number| seen.archive.contains_key(number)).collect();
+        let checked = match refusal(turn.status(), command) {
+            Some(why) => Err(why.into()),
+            None if command.verb == Verb::Rollback => destination(turn.status(), &stored, command.to).map(Some),
+            None => Ok(None),
+        };
+        let answer = match &checked {
+            Ok(_) => turn.note(Reason::CommandAccepted, what.clone()),
+            Err(why) => turn.note(Reason::CommandIgnored, format!("{what}, but {why}")),
+        };
+        (answer.revision, answer.warning) = (Some(seen.status.last_revision), checked.is_err());
+        answer.answers = Some((place, checked.clone().err()));
+        match checked {
+            Ok(Some(revision)) => undo(turn, target, revision, what),
+            Ok(None) => apply(turn, command, what),
+            Err(_) => {}
         }
+    }
+}
+
+/// Where a `rollback` goes. Only what has been stable may come back with no analysis.
+pub fn destination(status: &CanaryStatus, proven: &[u32], to: Option<u32>) -> Result<u32, String> {
+    let stable = status.stable.as_ref().map_or(0, |stable| stable.revision);
+    let mut others: Vec<u32> = proven.iter().copied().filter(|&number| number != stable).collect();
+    others.sort_unstable();
+    let choices = match others.iter().map(u32::to_string).collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => "apply the version that you want".into(),
+        numbers => format!("give --to one of {numbers}"),
+    };
+    match to {
+        Some(number) if number == stable => Err(format!("v{number} is stable already")),
+        Some(number) if others.contains(&number) => Ok(number),
+        Some(number) => Err(format!("v{number} was never promoted, was rolled back, or is no longer kept: {choices}")),
+        None => others
+            .into_iter()
+            .rfind(|&number| number < stable)
+            .ok_or(format!("no earlier stable version is kept: {choices}")),
     }
 }
 
@@ -35,6 +61,10 @@ pub fn obey(turn: &mut Turn) {
 pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str> {
     let moved_on = command.phase.is_some() && command.phase != status.phase && command.full != Some(true);
     match command.verb {
+        Verb::Note => status.stable.is_none().then_some("it has no release yet"),
+        Verb::Rollback if status.activity == Activity::Releasing => Some("a release is running: use `haldane abort`"),
+        Verb::Rollback => (status.activity != Activity::Resting)
+            .then_some("its pods are still moving: try again after `haldane wait`"),
         Verb::Retry => status.rejected_hash.is_none().then_some("its present template was not rolled back"),
         Verb::Abort if status.activity == Activity::RollingBack => None,
         _ if status.activity != Activity::Releasing => Some("no release is running"),
@@ -62,6 +92,6 @@ fn apply(turn: &mut Turn, command: &Command, what: String) {
             release.skip_all |= command.full == Some(true);
             (release.phase.skipped, release.paused) = (true, false);
         }
-        (_, None) => {}
+        (Verb::Note | Verb::Rollback, _) | (_, None) => {}
     }
 }

@@ -6,7 +6,7 @@ use super::pods::{self, Standing};
 use super::versions::{promote, roll_back};
 use crate::analysis::{self, Assessment, Stage, Subject, Workload};
 use crate::api::{MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
-use crate::rollout::{Observed, Revision, Target, Turn, goal, split};
+use crate::rollout::{Observed, Revision, Target, Turn, goal};
 
 enum Ruling {
     Stay,
@@ -68,12 +68,21 @@ fn apply_edit(turn: &mut Turn, plan: &Arc<Plan>) {
     status.metrics = plan.gates.iter().map(carry_over).collect();
 
     // The release goes on from the first phase beyond the share that it has passed.
-    let before = goal::current_phase(status).map(|phase| phase.percent);
-    let passed =
-        old.phases.iter().map(|phase| phase.percent).filter(|&percent| Some(percent) < before).max().unwrap_or(0);
-    status.phase = (1..).zip(&plan.phases).find(|(_, phase)| phase.percent > passed).map(|(number, _)| number);
+    let size = |phase: &Phase| (phase.percent, phase.count, phase.extra);
+    let before = goal::current_phase(status).as_ref().map(size);
+    let budget = f64::from(status.budget.max(1));
+    let reach = |phase: &Phase| match phase.count {
+        Some(count) => 100.0 * f64::from(count) / budget,
+        None if phase.percent == 100 && !phase.extra => f64::INFINITY,
+        None => phase.percent.into(),
+    };
+    if !old.phases.iter().map(size).eq(plan.phases.iter().map(size)) {
+        let done = old.phases.iter().take(status.phase.unwrap_or(1).saturating_sub(1) as usize);
+        let passed = done.map(reach).fold(0.0, f64::max);
+        status.phase = (1..).zip(&plan.phases).find(|(_, phase)| reach(phase) > passed).map(|(number, _)| number);
+    }
     status.plan = Some(plan.clone());
-    if goal::current_phase(status).map(|phase| phase.percent) != before {
+    if goal::current_phase(status).as_ref().map(size) != before {
         status.metrics.iter_mut().for_each(analysis::clear_passes);
         status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
     }
@@ -260,12 +269,11 @@ fn after_metrics(turn: &mut Turn, trial: &mut Trial, evidence: String) -> Ruling
         turn.say(
             State::Progressing,
             Reason::MinDuration,
-            format!("staying at {}% until {until}: {evidence}", trial.phase.percent),
+            format!("staying at {} until {until}: {evidence}", trial.phase),
         );
     } else if !skipped && trial.phase.approval && !trial.release.phase.approved {
         trial.release.phase.asked = true;
-        let message =
-            format!("the gate has passed at {}%. Run `haldane approve {}`", trial.phase.percent, turn.seen.name);
+        let message = format!("the gate has passed at {}. Run `haldane approve {}`", trial.phase, turn.seen.name);
         turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
     } else if trial.valid {
         return Ruling::Advance(evidence);
@@ -284,11 +292,10 @@ fn advance(turn: &mut Turn, plan: &Plan, evidence: &str) {
     (status.phase, status.batch) = (Some(passed + 1), None);
     status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
     plan.gates.iter().zip(&mut status.metrics).for_each(|(gate, state)| analysis::clear_counters(gate, state));
-    let (stable, canary) = split(status.budget, next.percent);
+    let (stable, canary) = goal::phase_pods(status.budget, *next);
     let message = format!(
-        "phase {passed} of {} passed: {evidence}; going to {}% ({canary} new pods, {stable} old)",
+        "phase {passed} of {} passed: {evidence}; going to {next} ({canary} new pods, {stable} old)",
         plan.phases.len(),
-        next.percent
     );
     turn.say(State::Progressing, Reason::MovingPods, message.clone());
     turn.note(Reason::Advanced, message);

@@ -6,35 +6,40 @@ mod commands;
 mod gates;
 mod pods;
 mod probe;
+mod readiness;
 mod settle;
 mod versions;
 
-pub use commands::refusal;
+pub use commands::{destination, refusal};
 
 use super::{Limits, Strategy, Target, Turn};
-use crate::api::{Activity, CanaryStatus, Reason, State};
+use crate::api::{Activity, CanaryStatus, Plan, Reason, State};
 use crate::plan::Problem;
 
 pub fn decide(turn: &mut Turn, target: &Target) {
     adoption::recover(turn, target);
     budget::follow(turn, target);
     versions::repin_hashes(turn, target);
-    let problem = problem(turn, target);
+    readiness::note_change(turn, target);
+    let (problem, mut hold) = (problem(turn, target), readiness::of_config(turn));
+    let valid = problem.is_none() && hold.is_none();
     if turn.status().activity == Activity::Unadopted {
-        adoption::prepare(turn, target, problem.is_none());
+        adoption::prepare(turn, target, valid);
     }
     if turn.status().activity != Activity::Unadopted {
-        commands::obey(turn);
-        versions::follow(turn, target, problem.is_none());
+        commands::obey(turn, target);
+        hold = versions::follow(turn, target, valid).or(hold);
         pods::discount_downtime(turn, target);
         if turn.status().activity == Activity::Releasing {
-            gates::run(turn, target, problem.is_none());
+            gates::run(turn, target, valid && hold.is_none());
         }
         settle::settle(turn, target);
         probe::metrics_found(turn);
     }
-    if let Some(problem) = problem {
-        say_invalid(turn, problem);
+    match (problem, hold) {
+        (Some(problem), _) => say_invalid(turn, problem),
+        (None, Some(hold)) => hold.say(turn),
+        (None, None) => {}
     }
     let status = &mut turn.step.status;
     status.observed_target_generation = target.generation;
@@ -68,14 +73,20 @@ fn problem(turn: &Turn, target: &Target) -> Option<Problem> {
         (None, Ok(plan)) => plan,
     };
     let budget = if status.stable.is_some() { status.budget } else { seen.replicas.unwrap_or(target.replicas) };
-    let cure = if target.strategy == Strategy::Recreate {
+    unsupported(&seen.target_name, target.strategy, budget, plan)
+}
+
+/// Why a Deployment's strategy cannot carry this plan.
+pub fn unsupported(target: &str, strategy: Strategy, budget: u32, plan: &Plan) -> Option<Problem> {
+    let shares_pods = plan.phases.iter().any(|phase| !phase.extra && phase.percent < 100);
+    let cure = if strategy == Strategy::Recreate {
         "spec.strategy.type: Recreate never runs two versions at once: use RollingUpdate"
-    } else if budget == 1 && Limits::new(1, target.strategy).ceiling == 1 && plan.phases.len() > 1 {
+    } else if budget == 1 && Limits::new(1, strategy).ceiling == 1 && shares_pods {
         "spec.strategy.rollingUpdate.maxSurge: one pod leaves no room for a canary: allow a surge of 1, or run more pods"
     } else {
         return None;
     };
-    Some(Problem::new(Reason::UnsupportedStrategy, format!("Deployment {}: {cure}", seen.target_name)))
+    Some(Problem::new(Reason::UnsupportedStrategy, format!("Deployment {target}: {cure}")))
 }
 
 /// A rollback and a hand-back go on whatever is wrong, and are the greater news.

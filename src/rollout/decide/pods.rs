@@ -36,7 +36,8 @@ pub fn is_overdue(turn: &mut Turn, target: &Target) -> bool {
 
 pub fn standing(turn: &mut Turn, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
     let sets = goal::sets(turn.seen, turn.status(), target);
-    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(turn.status(), target), &sets[..]) else {
+    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(turn.seen, turn.status(), target), &sets[..])
+    else {
         return Standing::NoRoom;
     };
     let (name, deadline) = (turn.seen.workload(canary.number), target.deadline);
@@ -111,7 +112,9 @@ pub fn describe(turn: &Turn, sets: &[Set]) -> String {
     let set = |set: &Set| {
         let Set { number, goal, pods } = set;
         let going = if pods.replicas == *goal { String::new() } else { format!(", going to {goal}") };
-        let trouble = pods.trouble.as_ref().map(|trouble| format!(" ({trouble})")).unwrap_or_default();
+        let hindrance = turn.seen.hindrance.as_ref().filter(|(of, _)| of == number && pods.ready < pods.replicas);
+        let trouble = pods.trouble.as_ref().or(hindrance.map(|(_, why)| why));
+        let trouble = trouble.map(|trouble| format!(" ({trouble})")).unwrap_or_default();
         let has = match pods.replicas {
             0 => "no pods".into(),
             replicas => format!("{} of {replicas} pods ready", pods.available.min(replicas)),

@@ -1,7 +1,7 @@
 //! The activities that only move pods: each ends when they are in place, and never gives up.
 
 use super::pods::{describe, is_overdue};
-use crate::api::{Activity, Outcome, Reason, Rollback, State};
+use crate::api::{Activity, Outcome, Reason, Rollback, State, version};
 use crate::rollout::batch::{self, Set};
 use crate::rollout::{Observed, Target, Turn, goal};
 
@@ -114,8 +114,12 @@ fn begin_hand_back(turn: &mut Turn, target: &Target) {
         format!("the Canary is deleted, so {name} gets its {} pods back", turn.status().budget),
     );
     if let Some(stable) = turn.status().stable.as_ref().filter(|stable| stable.hash != target.hash) {
+        let config = match version::config(&stable.hash) == version::config(&target.hash) {
+            true => "",
+            false => ". Where its config has changed, it keeps that revision's copies until you next apply it",
+        };
         let message = format!(
-            "{name} is put back on the template of {}, which is not the one last applied to it",
+            "{name} is put back on the version of {}, which is not the one last applied to it{config}",
             seen.workload(stable.revision)
         );
         turn.warn(Reason::TemplateRestored, message);
@@ -126,7 +130,8 @@ fn begin_hand_back(turn: &mut Turn, target: &Target) {
 fn hand_back(turn: &mut Turn, target: &Target, sets: &[Set]) {
     let (seen, status) = (turn.seen, turn.status());
     let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
-    if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() {
+    let is_parked = seen.has_decoy || seen.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked);
+    if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked {
         let message = format!("{} runs its own {} pods again", seen.target_name, status.budget);
         super::forget_target(&mut turn.step.status);
         turn.say(State::HandingBack, Reason::HandedBack, message.clone());

@@ -1,7 +1,8 @@
 //! Which version is on trial: starting, replacing, promoting and rolling back a release.
 
+use super::readiness::{self, Hold};
 use crate::analysis;
-use crate::api::{Activity, Milestone, Outcome, Reason, Release, Rollback, Side};
+use crate::api::{Activity, Milestone, Outcome, Reason, Release, Rollback, Side, version};
 use crate::rollout::{Revision, Target, Turn, goal};
 
 /// A new haldane, or new defaults in Kubernetes, may hash an unchanged template differently.
@@ -9,16 +10,23 @@ use crate::rollout::{Revision, Target, Turn, goal};
 pub fn repin_hashes(turn: &mut Turn, target: &Target) {
     let (seen, status) = (turn.seen, &mut turn.step.status);
     let untouched = target.uid == status.target.uid && target.generation == status.observed_target_generation;
-    let was = |hash: &String| untouched && *hash == status.target.hash;
-    let is_as_made = |live: &Revision| live.hash == target.hash && live.pods.current && !live.retemplated;
-    for side in status.stable.iter_mut().chain(&mut status.canary) {
-        if was(&side.hash) || seen.revision(side.revision).is_some_and(is_as_made) {
-            side.hash.clone_from(&target.hash);
+    let (template, before) = (version::template(&target.hash), version::template(&status.target.hash).to_owned());
+    let repin = |hash: &mut String, is_proven_same: bool| {
+        if is_proven_same || (untouched && version::template(hash) == before) {
+            *hash = version::of(template, version::config(hash));
         }
+        // It was made with no copies, so it runs on the config as that is now.
+        if *hash == template && seen.config.problem.is_none() {
+            hash.clone_from(&target.hash);
+        }
+    };
+    let is_as_made =
+        |live: &Revision| version::template(&live.hash) == template && live.pods.current && !live.retemplated;
+    for side in status.stable.iter_mut().chain(&mut status.canary) {
+        repin(&mut side.hash, seen.revision(side.revision).is_some_and(is_as_made));
     }
-    if status.rejected_hash.as_ref().is_some_and(was) {
-        status.rejected_hash = Some(target.hash.clone());
-    }
+    status.rejected_hash.iter_mut().for_each(|hash| repin(hash, false));
+    repin(&mut status.target.hash, false);
 }
 
 pub fn next_side(turn: &mut Turn, hash: String) -> Side {
@@ -33,23 +41,24 @@ pub fn next_side(turn: &mut Turn, hash: String) -> Side {
     Side { revision, hash, ..Side::default() }
 }
 
-/// Compares the target's template with the versions that run.
-pub fn follow(turn: &mut Turn, target: &Target, valid: bool) {
-    renumber_stable(turn);
+/// Compares the target's version with those that run, and says what keeps a new one waiting.
+pub fn follow(turn: &mut Turn, target: &Target, valid: bool) -> Option<Hold> {
+    renumber_stable(turn, target);
     let (seen, status) = (turn.seen, &mut turn.step.status);
     if seen.deleting {
         if status.activity == Activity::Releasing {
             roll_back(turn, Reason::CanaryDeleted, "the Canary is being deleted".into());
         }
-        return;
-    }
-    if status.rejected_hash.as_ref() != Some(&target.hash) {
-        status.rejected_hash = None;
+        return None;
     }
     let is = |side: &Option<Side>| side.as_ref().is_some_and(|side| side.hash == target.hash);
+    let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash) && !is(&status.stable);
+    // Half of a change may still turn into the version that was rejected.
+    let is_in_flux = (status.target.changed_at.is_some() || seen.config.problem.is_some()) && !is(&status.stable);
+    status.rejected_hash.take_if(|_| !is_rejected && !is_in_flux);
     let lost_its_name = status.canary.as_ref().is_some_and(|canary| seen.taken.contains(&canary.revision));
     let is_new = match status.activity {
-        _ if is(&status.stable) || status.rejected_hash.is_some() => false,
+        _ if is(&status.stable) || is_rejected => false,
         Activity::Releasing => !is(&status.canary) || lost_its_name,
         // An adoption that cannot finish must not keep the fix out.
         Activity::Adopting => {
@@ -62,30 +71,36 @@ pub fn follow(turn: &mut Turn, target: &Target, valid: bool) {
         Activity::Resting | Activity::Promoting => true,
         Activity::Unadopted | Activity::HandingBack => false,
     };
+    let mut hold = None;
     if status.activity == Activity::Releasing && is(&status.stable) {
         roll_back(turn, Reason::Reverted, format!("{} is back on stable's template", seen.target_name));
     } else if is_new && valid && (status.target.paused || !target.paused) {
-        start(turn, target);
-    } else if status.activity == Activity::Releasing
-        && status.canary.as_ref().is_some_and(|canary| seen.is_edited(canary))
-    {
-        roll_back(
-            turn,
-            Reason::RevisionEdited,
-            format!("its Deployment was edited by hand; edit {} instead", seen.target_name),
-        );
+        hold = readiness::of_new_version(turn, target);
+        if hold.is_none() {
+            start(turn, target);
+        }
     }
+    let status = turn.status();
+    if status.activity == Activity::Releasing && status.canary.as_ref().is_some_and(|canary| seen.is_edited(canary)) {
+        let why = format!("its Deployment was edited by hand; edit {} instead", seen.target_name);
+        roll_back(turn, Reason::RevisionEdited, why);
+    }
+    hold
 }
 
-/// Someone else took the name between the choice of a number and the Deployment's making.
-fn renumber_stable(turn: &mut Turn) {
-    let status = turn.status();
-    let lost = status
-        .stable
-        .as_ref()
-        .filter(|stable| turn.seen.taken.contains(&stable.revision) && status.activity == Activity::Adopting);
-    if let Some(hash) = lost.map(|stable| stable.hash.clone()) {
-        turn.step.status.stable = Some(next_side(turn, hash));
+/// Between the choice of a number and the Deployment's making, someone took the name, or changed
+/// the config that was to be copied.
+fn renumber_stable(turn: &mut Turn, target: &Target) {
+    let (seen, status) = (turn.seen, turn.status());
+    let Some(stable) = status.stable.as_ref().filter(|_| status.activity == Activity::Adopting) else { return };
+    let is_unmade = seen.revision(stable.revision).is_none() && !seen.archive.contains_key(&stable.revision);
+    let config = version::config(&target.hash).filter(|_| seen.config.problem.is_none());
+    let has_other_config = version::template(&stable.hash) == version::template(&target.hash)
+        && config.is_some_and(|config| Some(config) != version::config(&stable.hash));
+    if is_unmade && has_other_config {
+        turn.step.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
+    } else if seen.taken.contains(&stable.revision) {
+        turn.step.status.stable = Some(next_side(turn, stable.hash.clone()));
     }
 }
 
@@ -112,8 +127,8 @@ fn start(turn: &mut Turn, target: &Target) {
     status.release = Some(Release { trusted, ..Release::default() });
     status.metrics = plan.gates.iter().map(|gate| analysis::start(gate, now)).collect();
     status.plan = Some(plan.clone());
-    status.rollback = None;
-    let percents: Vec<String> = plan.phases.iter().map(|phase| format!("{}%", phase.percent)).collect();
+    (status.rollback, status.rejected_hash) = (None, None);
+    let percents: Vec<String> = plan.phases.iter().map(ToString::to_string).collect();
     let aside = if trusted { "; it was stable before, so it needs no passes" } else { "" };
     let message = format!("releasing {name} to {} of {} pods{aside}", percents.join(", "), status.budget);
     turn.begin(Activity::Releasing);
@@ -123,7 +138,7 @@ fn start(turn: &mut Turn, target: &Target) {
 pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
     let status = &mut turn.step.status;
     let Some(canary) = &status.canary else { return };
-    let at = goal::current_phase(status).map(|phase| format!(" at {}%", phase.percent)).unwrap_or_default();
+    let at = goal::current_phase(status).map(|phase| format!(" at {phase}")).unwrap_or_default();
     let news = format!("rolling back {}{at}: {message}", turn.seen.workload(canary.revision));
     status.rollback = Some(Rollback { revision: canary.revision, reason, message, now: false });
     if reason != Reason::Reverted {
@@ -134,6 +149,17 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
     turn.begin(Activity::RollingBack);
     let note = turn.note(reason, news);
     (note.warning, note.milestone) = (reason != Reason::Reverted, Some(Milestone::RollingBack));
+}
+
+/// Rolls a finished release back: an old revision is stable again, and the one that runs is on its way out.
+pub fn undo(turn: &mut Turn, target: &Target, revision: u32, message: String) {
+    let status = &mut turn.step.status;
+    let hash = turn.seen.archive.get(&revision).cloned().unwrap_or_default();
+    let rejected = (hash != target.hash).then(|| target.hash.clone());
+    status.canary = status.stable.replace(Side { revision, hash, restored: true, ..Side::default() });
+    status.metrics.clear();
+    roll_back(turn, Reason::Undone, message);
+    (turn.step.status.rejected_hash, turn.step.status.previous_hash) = (rejected, None);
 }
 
 pub fn promote(turn: &mut Turn, evidence: &str) {

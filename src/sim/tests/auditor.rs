@@ -39,6 +39,22 @@ fn bounds(budget: u32, strategy: Strategy) -> (u32, u32) {
     }
 }
 
+/// A standard release's canary pods.
+fn extra(world: &World) -> u32 {
+    let phases = world.status.plan.iter().flat_map(|plan| &plan.phases);
+    let phase = (1..).zip(phases).find(|(number, phase)| Some(*number) == world.status.phase && phase.extra);
+    phase.map_or(0, |(_, phase)| phase.count.unwrap_or((world.status.budget * phase.percent).div_ceil(100)))
+}
+
+/// What an autoscaler has just done to the other side is part of the budget, though the cache has yet to show it.
+fn allowing_for_autoscalers(world: &World, moved: u32, floor: u32, ceiling: u32) -> (u32, u32) {
+    let others = world.cluster.deployments.iter().filter(|(number, _)| ![OWN, moved].contains(number));
+    others.fold((floor, ceiling), |(floor, ceiling), (_, live)| {
+        let (now, seen) = (live.replicas, live.cached.replicas);
+        (floor.saturating_sub(seen.saturating_sub(now)), ceiling + now.saturating_sub(seen))
+    })
+}
+
 impl Auditor {
     fn check(&mut self, holds: bool, fault: impl FnOnce() -> String) {
         if !holds {
@@ -122,6 +138,15 @@ impl Auditor {
 impl Watcher for Auditor {
     fn stored(&mut self, world: &World, step: &Step) {
         let (before, after) = (&world.status, &step.status);
+        for undone in step.notes.iter().filter(|note| note.reason == Reason::Undone).filter_map(|note| note.revision) {
+            let restored = after.stable.as_ref().unwrap();
+            self.check(self.proven.contains(&restored.hash), || {
+                format!("evidence: v{} was never stable", restored.revision)
+            });
+            self.made.remove(&restored.revision);
+            self.replicas.remove(&restored.revision);
+            self.milestones.insert(undone, vec![Milestone::Started]);
+        }
         self.check_story(world, step);
         let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
         for (revision, reading) in &step.readings {
@@ -157,6 +182,8 @@ impl Watcher for Auditor {
         match *write {
             Write::Scale { revision, replicas } => {
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
+                let (floor, ceiling) =
+                    allowing_for_autoscalers(world, revision, floor, ceiling.max(world.status.budget + extra(world)));
                 // A pod that turns ready between this write and Kubernetes' act on it was never capacity to keep.
                 let floor = floor.min(world.cluster.totals(world.now).1);
                 let is_forced = world.commands.values().flatten().any(|command| command.now == Some(true));
@@ -181,6 +208,26 @@ impl Watcher for Auditor {
             }
             _ => {}
         }
+    }
+
+    fn autoscaled(&mut self, world: &World, revision: u32, to: u32) {
+        self.bounds.clear();
+        let (from, range) = (world.cluster.deployments[&revision].replicas, world.autoscalers.clones[&revision]);
+        self.replicas.insert(revision, to);
+        // Until the controller has caught up with an edit, a clone is only as it last left it.
+        let Some(seen) = world
+            .status
+            .autoscaling
+            .as_ref()
+            .filter(|_| world.weather.write_fails == 0.0 && world.weather.crashes == 0.0)
+        else {
+            return;
+        };
+        let all = world.cluster.deployments.range(1..).map(|(_, live)| live.replicas).sum::<u32>() + to - from;
+        let ceiling = bounds(seen.max, world.target.strategy).1.max(seen.max + extra(world));
+        self.check(to < from || all <= ceiling, || {
+            format!("autoscaler: v{revision} went to {to} in {range:?}, which makes {all} pods")
+        });
     }
 
     fn synced(&mut self, world: &World, revision: u32, (pods_before, available_before): (u32, u32)) {

@@ -10,7 +10,7 @@ use super::auditor::Auditor;
 use super::plan_with;
 use crate::api::{Activity, CanaryStatus, Plan, Reason, Span, State, Time, Verb};
 use crate::plan::Problem;
-use crate::rollout::{self, Amount, OWN, Observed, Step, Strategy, Write};
+use crate::rollout::{self, Amount, OWN, Observed, Range, Step, Strategy, Write};
 use crate::sim::world::{Weather, World};
 use crate::sim::{Behaviour, Setting};
 
@@ -30,14 +30,19 @@ fn budget(rng: &mut Rng) -> u32 {
 fn plan(rng: &mut Rng) -> std::sync::Arc<Plan> {
     let percents: &[u32] = pick(rng, &[&[10, 50], &[25], &[1, 99], &[50], &[100]]);
     let phase = |percent| json!({"percent": percent, "approval": rng.random_bool(0.1), "minDuration": pick(rng, &["0s", "0s", "2m"])});
-    let phases: Vec<_> = percents.iter().map(phase).collect();
-    plan_with(json!({"phases": phases, "analysis": {
-        "passes": rng.random_range(1..=3),
-        "breachLimit": rng.random_range(1..=3),
-        "warmUp": pick(rng, &["0s", "0s", "90s"]),
-        "holdLimit": "5m",
-        "onHoldLimit": pick(rng, &["RollBack", "RollBack", "Wait"]),
-    }}))
+    let mut phases: Vec<_> = percents.iter().map(phase).collect();
+    if rng.random_bool(0.15) {
+        phases.insert(0, json!({"count": rng.random_range(1..=3)}));
+    }
+    plan_with(
+        json!({"phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
+            "passes": rng.random_range(1..=3),
+            "breachLimit": rng.random_range(1..=3),
+            "warmUp": pick(rng, &["0s", "0s", "90s"]),
+            "holdLimit": "5m",
+            "onHoldLimit": pick(rng, &["RollBack", "RollBack", "Wait"]),
+        }}),
+    )
 }
 
 fn world(seed: u64, core: Core) -> World {
@@ -61,6 +66,14 @@ fn world(seed: u64, core: Core) -> World {
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
     let mut world = World::new(setting, first);
     world.core = core;
+    world.history_limit = pick(rng, &[0, 1, 10]);
+    if rng.random_bool(0.3) {
+        world.target.hash = "0+0".into();
+        world.cluster.deployments.entry(OWN).and_modify(|own| own.hash = "0+0".into());
+    }
+    if rng.random_bool(0.3) {
+        autoscale(&mut world, rng);
+    }
     world.weather = Weather {
         start_up: Span::secs(pick(rng, &[1, 8, 45])),
         min_ready: Span::secs(pick(rng, &[0, 0, 15])),
@@ -72,15 +85,22 @@ fn world(seed: u64, core: Core) -> World {
     world
 }
 
+fn autoscale(world: &mut World, rng: &mut Rng) {
+    let replicas = world.setting.replicas.max(1);
+    let range = Range { min: rng.random_range(1..=replicas), max: rng.random_range(replicas..=2 * replicas) };
+    world.autoscalers.users.get_or_insert_default().range = range;
+    world.autoscalers.demand = replicas;
+}
+
 /// One thing that a user or the world might do. `wanted` is the budget that the user last asked for.
 fn meddle(world: &mut World, rng: &mut Rng, wanted: &mut u32) {
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..20) {
+    match rng.random_range(0..28) {
         0..=6 if !world.deleting => world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready])),
         7 if !world.deleting => {
-            let earlier = rng.random_range(0..world.versions.len()).to_string();
+            let earlier = world.version(rng.random_range(0..world.versions.len()));
             world.edit_target(|target| target.hash = earlier);
         }
         // While the Deployment has pods of its own, scaling it down is the user's own doing.
@@ -110,6 +130,11 @@ fn meddle(world: &mut World, rng: &mut Rng, wanted: &mut u32) {
             world.status = CanaryStatus::default();
         }
         18 if rng.random_bool(0.5) => world.deleting = true,
+        19..=21 => world.autoscalers.demand = new_budget,
+        22 if world.autoscalers.users.is_some() => autoscale(world, rng),
+        23 | 24 => world.command(Verb::Rollback).to = rng.random_bool(0.5).then(|| rng.random_range(1..=4)),
+        25 => world.config_is_missing ^= true,
+        26 => world.refusal = world.refusal.clone().xor(Some("a policy says no".into())),
         _ => {}
     }
     world.wake(world.now);
@@ -149,6 +174,7 @@ fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
         meddle(&mut world, rng, &mut wanted);
     }
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
+    (world.config_is_missing, world.refusal) = (false, None);
     world.wake(world.now);
     run(&mut world, MAX_TICKS);
     if auditor.faults.is_empty()
@@ -183,13 +209,26 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     if stable_is_broken && status.is_stalled() {
         return true;
     }
+    let hpa = &world.autoscalers;
+    if hpa.has_decoy || hpa.users.as_ref().is_some_and(|users| users.is_parked) {
+        return false;
+    }
     if world.deleting {
         return !world.has_finalizer
+            && hpa.clones.is_empty()
             && deployments.len() == 1
             && !world.target.paused
             && deployments[&OWN].existing() == world.target.replicas;
     }
     let Some(stable) = &status.stable else { return status.reason == Some(Reason::UnsupportedStrategy) };
+    let range = hpa.users.as_ref().map(|users| users.range).filter(|_| world.replicas.is_none() && status.budget > 0);
+    let wanted = range.map_or(wanted, |range| range.clamp(status.budget));
+    let is_waiting = status.activity == Activity::Releasing && wanted <= 1;
+    let has_whole_range = hpa.clones == range.map(|range| (stable.revision, range)).into_iter().collect();
+    let is_pruned = world.archive.len() <= world.history_limit as usize + 2;
+    if !(has_whole_range || is_waiting) || !is_pruned {
+        return false;
+    }
     let runs_stable = running == Vec::from_iter((wanted > 0).then_some((stable.revision, wanted)))
         && world.target.replicas == 0
         && !world.target.paused;
@@ -258,7 +297,7 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 11] = [
+    let mutants: [(&str, &str, Core); 13] = [
         ("too much surge", "ceiling", |seen, now| tampered(seen, now, |seen| strategy(seen, 100, 0))),
         ("too many unavailable", "floor", |seen, now| tampered(seen, now, |seen| strategy(seen, 0, 100))),
         ("ready pods taken as available", "floor", |seen, now| {
@@ -279,6 +318,18 @@ fn each_broken_rule_is_caught() {
         ("a rollback undone", "undone", |seen, now| tampered(seen, now, forget_the_rollback)),
         ("a phase's start forgotten", "story", |seen, now| {
             tampered(seen, now, |seen| seen.status.timeline.iter_mut().for_each(|timeline| timeline.phase_at.0 += 1))
+        }),
+        ("an autoscaler's whole range for each side", "autoscaler", |seen, now| {
+            with_writes(seen, now, |seen, writes| {
+                for write in writes {
+                    if let (Write::Autoscale { range, .. }, Some(users)) = (write, &seen.autoscaler) {
+                        range.max = users.range.max;
+                    }
+                }
+            })
+        }),
+        ("a rollback to what was never stable", "evidence", |seen, now| {
+            tampered(seen, now, |seen| seen.proven = seen.archive.keys().copied().collect())
         }),
         ("no deadline", "settles", |seen, now| {
             tampered(seen, now, |seen| seen.target.as_mut().unwrap().deadline = Span(i64::MAX))

@@ -6,7 +6,7 @@ use super::auditor::Auditor;
 use super::plan_with;
 use crate::api::{Activity, CanaryStatus, Reason, Span, State, Verb};
 use crate::plan::Problem;
-use crate::rollout::{self, Amount, OWN, Step, Strategy, Write};
+use crate::rollout::{self, Amount, Autoscaler, OWN, Range, Step, Strategy, Write};
 use crate::sim::cluster::NEVER;
 use crate::sim::world::{Watcher, World};
 use crate::sim::{Behaviour, Setting};
@@ -32,6 +32,10 @@ impl Watcher for Log {
         if let Write::Scale { revision, replicas } = *write {
             self.scales.push((revision, replicas));
         }
+    }
+
+    fn autoscaled(&mut self, world: &World, revision: u32, to: u32) {
+        self.auditor.autoscaled(world, revision, to);
     }
 
     fn synced(&mut self, world: &World, revision: u32, before: (u32, u32)) {
@@ -496,4 +500,111 @@ fn no_patience_of_a_canary_keeps_a_version_that_a_policy_cannot_see() {
         "{}",
         stage.status().message
     );
+}
+
+fn autoscaled(min: u32, max: u32, spec: Value) -> Stage {
+    let mut stage = Stage::new(min, 5, Behaviour::Good, spec);
+    stage.world.autoscalers.users = Some(Autoscaler { range: Range { min, max }, ..Autoscaler::default() });
+    stage.world.autoscalers.demand = min;
+    stage.pass(HOUR);
+    stage
+}
+
+fn ranges(stage: &Stage) -> Vec<(u32, u32, u32)> {
+    stage.world.autoscalers.clones.iter().map(|(&number, range)| (number, range.min, range.max)).collect()
+}
+
+#[test]
+fn each_side_gets_its_share_of_an_autoscaler_and_the_survivor_all_of_it() {
+    let mut stage = autoscaled(50, 100, json!({"phases": [{"percent": 25, "approval": true}]}));
+    for (verb, canary) in [(Verb::Abort, 2), (Verb::Approve, 3)] {
+        stage.world.deploy(Behaviour::Good);
+        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        assert_eq!(ranges(&stage), [(1, 38, 75), (canary, 13, 25)]);
+        stage.world.autoscalers.demand = 500;
+        stage.pass(HOUR);
+        assert_eq!((stage.status().budget, stage.pods()), (100, vec![(1, 75), (canary, 25)]));
+        stage.world.command(verb);
+        stage.pass(HOUR);
+        let survivor = if verb == Verb::Abort { 1 } else { canary };
+        assert_eq!((ranges(&stage), stage.pods()), (vec![(survivor, 50, 100)], vec![(survivor, 100)]));
+        stage.world.autoscalers.demand = 10;
+        stage.pass(HOUR);
+    }
+    stage.world.autoscalers.users = None;
+    stage.pass(HOUR);
+    assert_eq!((ranges(&stage), stage.pods()), (vec![], vec![(3, 50)]));
+}
+
+#[test]
+fn load_that_grows_between_batches_grows_the_budget_and_undoes_no_batch() {
+    let mut stage = autoscaled(50, 100, json!({"phases": [{"percent": 50}]}));
+    stage.world.weather.start_up = Span::secs(300);
+    stage.world.deploy(Behaviour::Good);
+    stage.until(|status| status.batch.is_some_and(|batch| batch.to == 10));
+    stage.world.autoscalers.demand = 80;
+    stage.until(|status| status.budget > 70);
+    assert_eq!(stage.status().autoscaling.as_ref().unwrap().split, None);
+    stage.until_says(State::Healthy, Reason::Ready);
+    let stables: Vec<u32> = stage.log.scales.iter().filter(|(number, _)| *number == 1).map(|(_, to)| *to).collect();
+    assert_eq!((stables.last(), stage.status().stable.as_ref().unwrap().revision), (Some(&0), 2));
+    assert!(stables.len() < 25, "{stables:?}");
+}
+
+#[test]
+fn a_standard_canary_is_extra_and_goes_at_once() {
+    let mut stage = Stage::new(4, 1, Behaviour::Good, json!({"strategy": "Standard", "phases": [{"percent": 50}]}));
+    stage.world.deploy(Behaviour::Down);
+    stage.until_says(State::RolledBack, Reason::CriticalBreach);
+    assert_eq!(std::mem::take(&mut stage.log.scales), [(2, 2), (2, 0)]);
+    stage.world.deploy(Behaviour::Good);
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stage.log.scales, [(3, 2), (1, 2), (3, 3), (1, 1), (3, 4), (1, 0)]);
+}
+
+#[test]
+fn an_image_and_its_config_moments_apart_are_one_release_and_config_alone_is_another() {
+    let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
+    // As after an upgrade from a release that made no copies.
+    stage.world.target.hash = "0+0".into();
+    stage.pass(HOUR);
+    assert_eq!(stage.log.notes, []);
+    stage.world.edit_target(|target| target.hash = "image+0".into());
+    stage.pass(Span::secs(3));
+    stage.world.target.hash = "image+changed".into();
+    stage.pass(HOUR);
+    stage.world.config_is_missing = true;
+    stage.until_says(State::Holding, Reason::ConfigMissing);
+    (stage.world.config_is_missing, stage.world.target.hash) = (false, "image+again".into());
+    stage.pass(HOUR);
+    assert_eq!(Vec::from_iter(stage.world.archive.values()), ["0", "image+changed", "image+again"]);
+    assert_eq!(stage.pods(), [(3, 4)]);
+}
+
+#[test]
+fn a_rollback_by_hand_stays_and_goes_only_to_what_was_stable() {
+    let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
+    for behaviour in [Behaviour::Good, Behaviour::Down, Behaviour::Good] {
+        stage.world.deploy(behaviour);
+        stage.pass(HOUR);
+    }
+    for (to, runs) in [(Some(3), 4), (Some(1), 1), (None, 1), (Some(2), 2), (Some(4), 2)] {
+        stage.world.command(Verb::Rollback).to = to;
+        stage.pass(HOUR);
+        assert_eq!(stage.pods(), [(runs, 4)], "{to:?}");
+    }
+    assert_eq!((stage.status().state, stage.status().reason), (Some(State::RolledBack), Some(Reason::Undone)));
+    stage.world.history_limit = 0;
+    stage.pass(HOUR);
+    assert_eq!(Vec::from_iter(stage.world.archive.keys()), [&2, &4]);
+}
+
+#[test]
+fn a_refused_dry_run_starts_nothing_unless_it_is_skipped() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.world.refusal = Some("no root".into());
+    stage.until_says(State::Invalid, Reason::DryRunRefused);
+    assert_eq!(stage.status().last_revision, 1);
+    stage.world.plan = Ok(plan_with(json!({"skipDryRun": true})));
+    stage.until_says(State::Healthy, Reason::Ready);
 }

@@ -1,0 +1,84 @@
+//! `haldane history`
+
+use kube::api::ListParams;
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::connection::{self, call};
+use super::screen::{clock, plain, print};
+use super::{Connection, Error, Exit, Output, report, view};
+use crate::api::{AnalysisRun, Canary, Time, names};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The Canary
+    #[arg(value_parser = connection::name)]
+    name: String,
+    /// Print this revision's release as Markdown, for a post-mortem
+    #[arg(long, value_name = "N", value_parser = revision, conflicts_with = "output")]
+    report: Option<u32>,
+    /// With json, a list of the releases
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Output,
+}
+
+pub fn revision(text: &str) -> Result<u32, &'static str> {
+    let digits =
+        names::split_revision(text).map_or(text.trim_start_matches('v').parse().ok(), |(_, number)| Some(number));
+    digits.ok_or("write a revision's number, such as 7")
+}
+
+/// Oldest first.
+pub async fn runs(client: &Client, canary: &str) -> Result<Vec<AnalysisRun>, Error> {
+    let its = ListParams::default().labels(&format!("{}={canary}", names::CANARY_LABEL));
+    let mut runs = call(Api::<AnalysisRun>::default_namespaced(client.clone()).list(&its)).await?.items;
+    // Only its name and its status cannot be rewritten by whoever may give commands.
+    runs.retain(|run| run.metadata.name == Some(names::run(canary, run.spec.revision)));
+    runs.sort_by_key(|run| run.spec.revision);
+    Ok(runs)
+}
+
+pub fn started_at(run: &AnalysisRun) -> Option<Time> {
+    run.metadata.creation_timestamp.as_ref().map(|made| Time(made.0.as_millisecond()))
+}
+
+pub async fn run(Args { name, report, output }: Args, connection: &Connection) -> Result<Exit, Error> {
+    let client = connection.client().await?;
+    let status = call(Api::<Canary>::default_namespaced(client.clone()).get(&name)).await?.status.unwrap_or_default();
+    let runs = runs(&client, &name).await?;
+    let is_stable =
+        |run: &AnalysisRun| status.stable.as_ref().is_some_and(|stable| stable.revision == run.spec.revision);
+    if let Some(number) = report {
+        let kept = runs.iter().map(|run| run.spec.revision.to_string()).collect::<Vec<_>>().join(", ");
+        let run = runs.iter().find(|run| run.spec.revision == number);
+        print(&report::markdown(
+            run.ok_or(Error::input(format!("--report: there is no record of v{number}: use one of {kept}")))?,
+        ));
+    } else if output == Output::Json {
+        let release = |run: &AnalysisRun| {
+            let log = run.status.clone().unwrap_or_default();
+            json!({
+                "revision": run.spec.revision, "stable": is_stable(run), "startedAt": started_at(run), "endedAt": log.ended_at,
+                "images": log.images, "outcome": log.outcome, "reason": log.reason, "message": log.message,
+            })
+        };
+        print(&format!("{:#}", json!(runs.iter().map(release).collect::<Vec<_>>())));
+    } else if runs.is_empty() {
+        print(&format!("{name} has no release yet."));
+    } else {
+        let row = |run: &AnalysisRun| {
+            let log = run.status.clone().unwrap_or_default();
+            vec![
+                format!("{}{}", run.spec.revision, if is_stable(run) { " (stable)" } else { "" }),
+                started_at(run).map(clock).unwrap_or_default(),
+                plain(&log.images.join(", ")),
+                log.outcome.map_or("Running".into(), |outcome| outcome.to_string()),
+                log.reason.map_or("-".into(), |reason| reason.to_string()),
+                plain(&log.message),
+            ]
+        };
+        let headings = ["REVISION", "STARTED", "IMAGES", "OUTCOME", "REASON", "MESSAGE"];
+        print(&view::table(&headings, runs.iter().map(row).collect()).join("\n"));
+    }
+    Ok(Exit::Passed)
+}

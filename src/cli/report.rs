@@ -1,0 +1,99 @@
+//! One release's record as Markdown.
+
+use super::history::started_at;
+use super::screen::{clock, plain};
+use crate::api::{AnalysisRun, Command, Decision, ReadingRecord, RunStatus};
+
+/// What users and providers wrote stays text, on one line.
+fn text(written: &str) -> String {
+    let escaped = |c: char| if "\\`*_[]<>|&~!#@".contains(c) { format!("\\{c}") } else { c.into() };
+    plain(written).chars().map(escaped).collect()
+}
+
+fn section(title: &str, headings: &[&str], rows: Vec<Vec<String>>) -> Option<String> {
+    let line =
+        |cells: &[String]| format!("| {} |\n", cells.iter().map(|cell| text(cell)).collect::<Vec<_>>().join(" | "));
+    let head = format!("## {title}\n\n| {} |\n|{}\n", headings.join(" | "), "---|".repeat(headings.len()));
+    (!rows.is_empty()).then(|| rows.iter().fold(head, |table, row| table + &line(row)))
+}
+
+pub fn markdown(run: &AnalysisRun) -> String {
+    let RunStatus { outcome, reason, ended_at, images, answers, message, queries, readings, decisions } =
+        run.status.clone().unwrap_or_default();
+    let (namespace, name) =
+        (run.metadata.namespace.clone().unwrap_or_default(), run.metadata.name.clone().unwrap_or_default());
+    let outcome = outcome.map_or("still running".into(), |outcome| outcome.to_string());
+    let facts = [
+        ("Reason", reason.map(|reason| reason.to_string())),
+        ("Started", started_at(run).map(clock)),
+        ("Ended", ended_at.map(clock)),
+        ("Images", Some(images.join(", ")).filter(|images| !images.is_empty())),
+    ];
+    let facts: String =
+        facts.into_iter().filter_map(|(fact, value)| Some(format!("- {fact}: {}\n", text(&value?)))).collect();
+
+    let decision = |Decision { at, reason, message }: &Decision| vec![clock(*at), reason.to_string(), message.clone()];
+    let command = |(place, command): (u32, &Command)| {
+        let answer = answers.iter().find(|answer| answer.command == place);
+        let result = answer.map_or("not handled".into(), |answer| {
+            answer.ignored.as_ref().map_or("done".into(), |why| format!("ignored: {why}"))
+        });
+        let at = answer.map(|answer| clock(answer.at)).unwrap_or_default();
+        vec![at, command.by.clone(), command.typed(), command.note.clone().unwrap_or_default(), result]
+    };
+    let reading = |reading: &ReadingRecord| {
+        let requests = reading.requests.map(|requests| requests.round().to_string()).unwrap_or_default();
+        vec![
+            clock(reading.to),
+            reading.phase.to_string(),
+            reading.verdict.to_string(),
+            requests,
+            reading.message.clone(),
+        ]
+    };
+    // Indented, since a query may hold any fence.
+    let sent: String = queries
+        .iter()
+        .map(|query| {
+            query
+                .sent
+                .iter()
+                .fold(format!("\n{}:\n\n", text(&query.metric)), |all, one| format!("{all}    {}\n", plain(one)))
+        })
+        .collect();
+    let parts = [
+        Some(format!("# {namespace}/{name}: {outcome}\n\n{}\n\n{facts}", text(&message))),
+        section(
+            "People",
+            &["When", "Who", "Command", "Note", "Result"],
+            (0..).zip(&run.spec.commands).map(command).collect(),
+        ),
+        section("Decisions", &["When", "Reason", "Message"], decisions.iter().map(decision).collect()),
+        section(
+            "Readings",
+            &["Until", "Phase", "Verdict", "Requests", "Reading"],
+            readings.iter().map(reading).collect(),
+        ),
+        (!sent.is_empty()).then(|| format!("## The last queries\n{sent}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n").trim_end().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_note_stays_in_its_cell_as_text() {
+        let commands = json!([{"verb": "abort", "by": "ann", "now": true, "note": "a|b\n# <img src=x> [y](z)"}, {"verb": "note", "by": "bo"}]);
+        let status = json!({"outcome": "RolledBack", "message": "no", "answers": [{"command": 0, "at": "2026-01-01T00:00:00.5Z"}]});
+        let run = json!({"metadata": {"namespace": "shop", "name": "web-v2"}, "spec": {"commands": commands}, "status": status});
+        let want = [
+            "# shop/web-v2: RolledBack\n\nno\n\n\n## People\n",
+            "| When | Who | Command | Note | Result |\n|---|---|---|---|---|",
+            r"| 2026-01-01T00:00:00Z | ann | abort --now | a\|b \# \<img src=x\> \[y\](z) | done |",
+            "|  | bo | note |  | not handled |",
+        ];
+        assert_eq!(super::markdown(&serde_json::from_value(run).unwrap()), want.join("\n"));
+    }
+}

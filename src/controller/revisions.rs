@@ -1,0 +1,181 @@
+//! The writes that need a whole version: its template and its config. Neither is kept in memory,
+//! so each is fetched from whichever object still holds it.
+
+use serde_json::{Value, json};
+
+use super::apply::Writer;
+use super::cluster::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
+use super::config::{self, Source, kind};
+use crate::api::names::{self, HANDED_BACK_ANNOTATION};
+use crate::api::version;
+use crate::rollout::OWN;
+use crate::workload::archive::{self, Archived};
+use crate::workload::config::{self as copies, Content, Copy};
+use crate::workload::deployment::{Deployment, HandedBack};
+use crate::workload::{pod, revision, template};
+
+type Sources = Vec<(Source, Option<Value>)>;
+
+impl Writer<'_> {
+    /// The template is stored first and the config next, so that a revision that exists can always be made again.
+    pub(super) async fn create(&self, number: u32, version: &str, budget: u32) -> Result<(), Failure> {
+        let (cluster, namespace, target) = (&self.context.cluster, &self.key.namespace, self.live_target().await?);
+        let (stored, mut sources) = match self.stored(number).await? {
+            Some(stored) => (stored, None),
+            None => {
+                let template = self.template(number, version, &target).await?;
+                let sources = self.sources(&template, version).await?.ok_or(Failure::Stale)?;
+                let planned = self.plan_copies(&sources, number);
+                let manifest = archive::manifest(&target, &template, &self.key.name, number, version, &planned);
+                let stored = cluster.create(CONTROLLER_REVISION, namespace, &manifest).await?;
+                self.context.remember::<Archived>(&stored);
+                (stored, Some(sources))
+            }
+        };
+        let (template, planned, is_new) = (archive::template(&stored), copies::copies(&stored), sources.is_some());
+        for copy in planned.iter().filter(|copy| !copy.is_absent) {
+            if is_new || !self.has_copy(copy, &stored).await? {
+                if sources.is_none() {
+                    sources = self.sources(&template, version).await?;
+                }
+                let is_its = |(source, _): &&(Source, _)| {
+                    (source.reference.kind, &source.reference.name) == (copy.kind, &copy.source)
+                };
+                let source = sources.iter().flatten().find(is_its).and_then(|(_, object)| object.as_ref());
+                let gone = || {
+                    Failure::refused(format!(
+                        "the {} {} is gone, and {} has changed since: apply a version anew",
+                        copy.kind, copy.name, copy.source
+                    ))
+                };
+                let manifest = copies::manifest(copy, source.ok_or_else(gone)?, &stored, &self.key.name, number);
+                cluster.create(kind(copy.kind), namespace, &manifest).await?;
+            }
+        }
+        let manifest = self.manifest(&target, template, number, version, &planned, budget);
+        self.context.remember::<Deployment>(&cluster.create(DEPLOYMENT, namespace, &manifest).await?);
+        Ok(())
+    }
+
+    /// Gives the refusal, if the API server would not take the target's version as the next revision.
+    pub(super) async fn dry_run(&self, version: &str) -> Result<Result<(), String>, Failure> {
+        let (seen, target) = (&self.snapshot.seen, self.live_target().await?);
+        let (number, template) = (seen.status.last_revision.saturating_add(1), template::of(&target));
+        if template::hash(template.clone()) != version::template(version) {
+            return Err(Failure::Stale);
+        }
+        let sources = self.sources(&template, version).await?.ok_or(Failure::Stale)?;
+        let planned = self.plan_copies(&sources, number);
+        let deployment = self.manifest(&target, template, number, version, &planned, seen.status.budget);
+        let versioned = sources.iter().filter(|(source, _)| source.content != Content::Live).zip(&planned);
+        let copy = |((_, object), copy): (&(Source, Option<Value>), &Copy)| {
+            Some((kind(copy.kind), copies::manifest(copy, object.as_ref()?, &target, &self.key.name, number)))
+        };
+        let objects: Vec<_> =
+            versioned.filter_map(copy).chain([(POD, pod::of(&deployment)), (DEPLOYMENT, deployment)]).collect();
+        for (kind, object) in objects {
+            match self.context.cluster.dry_run(kind, &self.key.namespace, &object).await {
+                // A release with no surge fits a full quota, and a batch that does not fit names it.
+                Err(Failure::Refused { message, .. }) if kind == POD && message.contains("exceeded quota") => {}
+                Err(Failure::Refused { code: 409, .. }) if kind == DEPLOYMENT => {}
+                Err(Failure::Refused { code, message }) if code != 429 => return Ok(Err(message)),
+                answer => drop(answer?),
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Config that has changed since was never released, so the pods then go on using stable's copies.
+    pub(super) async fn restore_target(&self, revision: u32, version: &str, replicas: u32) -> Result<(), Failure> {
+        let target = self.live_target().await?;
+        let mut template = self.template(revision, version, &target).await?;
+        let mut annotations = target["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+        annotations.remove(HANDED_BACK_ANNOTATION);
+        if self.sources(&template, version).await?.is_none() {
+            let planned = self.stored(revision).await?.as_ref().map(copies::copies).unwrap_or_default();
+            copies::use_copies(&mut template, &planned);
+            let mark = HandedBack { revision, version: version.into(), template: template::hash(template.clone()) };
+            annotations.insert(HANDED_BACK_ANNOTATION.into(), json!(mark).to_string().into());
+        }
+        let set = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+        let edits = [
+            set("/metadata/resourceVersion", self.version(OWN)?.into()),
+            set("/metadata/annotations", annotations.into()),
+            set("/spec/template", template),
+            set("/spec/replicas", replicas.into()),
+            set("/spec/paused", false.into()),
+        ];
+        self.edit::<Deployment>(&self.workload(OWN), json!(edits)).await
+    }
+
+    fn manifest(
+        &self,
+        target: &Value,
+        template: Value,
+        number: u32,
+        version: &str,
+        planned: &[Copy],
+        budget: u32,
+    ) -> Value {
+        let mut manifest = revision::manifest(target, template, &self.key.name, number, budget);
+        revision::configure(&mut manifest, version, planned);
+        let plan = self.snapshot.seen.plan.as_ref().ok().or(self.snapshot.seen.status.plan.as_ref());
+        let label = plan.and_then(|plan| plan.revision_label.as_ref());
+        label.into_iter().for_each(|key| revision::relabel(&mut manifest, key, number));
+        manifest
+    }
+
+    fn plan_copies(&self, sources: &Sources, number: u32) -> Vec<Copy> {
+        let copy = |Source { reference, content, .. }: &Source| Copy {
+            kind: reference.kind,
+            source: reference.name.clone(),
+            name: names::copy(&self.key.name, &reference.name, number),
+            is_absent: *content == Content::Missing,
+        };
+        sources.iter().map(|(source, _)| source).filter(|source| source.content != Content::Live).map(copy).collect()
+    }
+
+    /// A namesake that is somebody else's is no copy, and making ours then fails by name.
+    async fn has_copy(&self, copy: &Copy, stored: &Value) -> Result<bool, Failure> {
+        let found = self.context.cluster.get(kind(copy.kind), &self.key.sibling(&copy.name)).await?;
+        Ok(found.is_some_and(|found| found["metadata"]["ownerReferences"][0]["uid"] == stored["metadata"]["uid"]))
+    }
+
+    /// The template's config as it is now, if that is still this version's.
+    async fn sources(&self, template: &Value, version: &str) -> Result<Option<Sources>, Failure> {
+        let Some(digest) = version::config(version) else { return Ok(Some(Vec::new())) };
+        let references = self.context.controller.versioned(&copies::references(&mut template.clone()));
+        let sources = config::fetch(&self.context.cluster, self.key, &references).await?;
+        Ok((config::digest(sources.iter().map(|(source, _)| source)).as_deref() == Some(digest)).then_some(sources))
+    }
+
+    async fn stored(&self, revision: u32) -> Result<Option<Value>, Failure> {
+        let key = self.workload(revision);
+        let is_ours = self.context.caches.lock().archive.get(&key).is_some_and(|stored| stored.canary == self.key.name);
+        if is_ours { self.context.cluster.get(CONTROLLER_REVISION, &key).await } else { Ok(None) }
+    }
+
+    async fn template(&self, revision: u32, version: &str, target: &Value) -> Result<Value, Failure> {
+        let (cluster, hash) = (&self.context.cluster, version::template(version));
+        let matching =
+            |object: &Value| Some(template::of(object)).filter(|found| template::hash(found.clone()) == hash);
+        if let Some(template) = matching(target) {
+            return Ok(template);
+        }
+        if self.snapshot.seen.revision(revision).is_some()
+            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
+        {
+            return Ok(template::of(&live));
+        }
+        if let Some(stored) = self.stored(revision).await? {
+            return Ok(archive::template(&stored));
+        }
+        let running = {
+            let caches = self.context.caches.lock();
+            let sets = caches.replica_sets.children(&self.workload(OWN));
+            sets.into_iter().find(|(_, set)| set.hash == hash).map(|(name, _)| self.key.sibling(name))
+        };
+        let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;
+        set.as_ref().and_then(matching).ok_or(Failure::Stale)
+    }
+}

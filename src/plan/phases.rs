@@ -1,0 +1,74 @@
+//! A Canary's phases.
+
+use super::fields::Fields;
+use super::{Problem, at_most};
+use crate::api::{MAX_PHASES, Phase, PhaseSpec, Span};
+
+const DEFAULT_PERCENTS: [u32; 3] = [10, 25, 50];
+
+/// The last is always the one that replaces stable. In a standard release, all before it are extra.
+pub fn build(specs: &[PhaseSpec], is_standard: bool) -> Result<Vec<Phase>, Problem> {
+    at_most(MAX_PHASES, specs.len(), "spec.phases")?;
+    let plain = |percent| Phase { percent, ..Phase::default() };
+    let mut phases: Vec<Phase> = if specs.is_empty() { DEFAULT_PERCENTS.map(plain).into() } else { Vec::new() };
+    for (index, spec) in specs.iter().enumerate() {
+        let fields = Fields::plain(format!("spec.phases[{index}]"));
+        let (field, size, most) = match (spec.percent, spec.count) {
+            (Some(percent), None) => ("percent", percent, 100),
+            (None, Some(count)) => ("count", count, 1_000_000),
+            _ => return Err(fields.problem("percent", "give a phase either a percent or a count")),
+        };
+        if !(1..=most).contains(&size) {
+            return Err(fields.problem(field, format!("{size} is out of range: use 1 to {most}")));
+        }
+        // A full second set of pods may come before the phase that removes stable.
+        let may_repeat = is_standard && spec.percent == Some(100);
+        let alike = phases.iter().rfind(|phase| phase.count.is_some() == spec.count.is_some());
+        let before =
+            alike.map(|phase| phase.count.unwrap_or(phase.percent)).filter(|&before| before >= size && !may_repeat);
+        let whole = phases.last().map(|phase| phase.percent).filter(|&percent| percent == 100 && !may_repeat);
+        if let Some(before) = before.or(whole) {
+            return Err(fields.problem(field, format!("{size} comes after {before}: put the phases in rising order")));
+        }
+        phases.push(Phase {
+            percent: spec.percent.unwrap_or(0),
+            count: spec.count,
+            extra: false,
+            min_duration: fields.duration("minDuration", &spec.min_duration, Span::ZERO)?.unwrap_or_default(),
+            approval: spec.approval.unwrap_or_default(),
+        });
+    }
+    if phases.last().is_some_and(|phase| phase.percent < 100) {
+        phases.push(plain(100));
+    }
+    phases.iter_mut().rev().skip(1).for_each(|phase| phase.extra = is_standard);
+    Ok(phases)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn phases_by_count_and_percent_in_either_strategy() {
+        let cases = [
+            ("[]", true, "+10%, +25%, +50%, 100%"),
+            ("[{count: 1}, {percent: 50}]", false, "1 pod, 50%, 100%"),
+            ("[{count: 2}]", true, "+2 pods, 100%"),
+            ("[{percent: 100}]", true, "100%"),
+            ("[{percent: 100}, {percent: 100}]", true, "+100%, 100%"),
+            ("[{percent: 100}, {percent: 100}]", false, "spec.phases[1].percent: 100 comes after 100"),
+            ("[{percent: 100}, {count: 2}]", true, "spec.phases[1].count: 2 comes after 100"),
+            ("[{count: 3}, {percent: 9}, {count: 2}]", false, "spec.phases[2].count: 2 comes after 3"),
+            ("[{count: 0}]", false, "spec.phases[0].count: 0 is out of range"),
+            ("[{count: 1, percent: 5}]", false, "spec.phases[0].percent: give a phase either"),
+            ("[{approval: true}]", false, "spec.phases[0].percent: give a phase either"),
+        ];
+        for (written, is_standard, want) in cases {
+            let built = build(&serde_saphyr::from_str::<Vec<PhaseSpec>>(written).unwrap(), is_standard);
+            let shown = |phases: Vec<Phase>| phases.iter().map(Phase::to_string).collect::<Vec<_>>().join(", ");
+            let found = built.map_or_else(|problem| problem.message, shown);
+            assert!(found.starts_with(want), "{written}: {found}");
+        }
+    }
+}
