@@ -127,7 +127,7 @@ impl Examination<'_> {
         let marks =
             ["labels", "annotations"].iter().flat_map(|map| metadata[map].as_object()).flat_map(|map| map.keys());
         if marks.into_iter().any(|key| key.contains("argoproj.io") || key.contains("fluxcd.io")) {
-            self.say(Level::Warning, "gitops", "a GitOps tool applies it, and would keep resetting its replicas: if Git has them, move them to the Canary once that has adopted it");
+            self.say(Level::Warning, "gitops", "a GitOps tool applies it, and would keep resetting its replicas: if Git has them, first give the Canary a spec.replicas, and then take them out");
         }
     }
 
@@ -143,14 +143,14 @@ impl Examination<'_> {
                 "it has no pods, so a release would wait: give the Canary a spec.replicas",
             );
         }
+        let in_phases = plan.phases.iter().map(|phase| rollout::phase_pods(budget, *phase));
+        let ceiling = in_phases.map(|(stable, canary)| stable.saturating_add(canary)).fold(limits.ceiling, u32::max);
         self.say(
             Level::Note,
             "budget",
-            format!(
-                "{budget} pods, never under {} available, and at most {} while they move",
-                limits.floor, limits.ceiling
-            ),
+            format!("{budget} pods, never under {} available, and at most {ceiling} in a release", limits.floor),
         );
+        self.quotas(ceiling - budget);
         let Some(first) = plan.phases.first().filter(|phase| phase.count.is_none()) else { return };
         let (stable, canary) = rollout::phase_pods(budget, *first);
         let share = 100 * u64::from(canary) / (u64::from(stable) + u64::from(canary));
@@ -161,12 +161,13 @@ impl Examination<'_> {
                 format!("the first phase is {first}, but with so few pods the canary takes {share}% of the traffic"),
             );
         }
+    }
+
+    fn quotas(&mut self, extra_pods: u32) {
         let is_full = |quota: &Value, resource: &str| {
             let count =
                 |field: &str| quota["status"][field][resource].as_str().and_then(|count| count.parse::<u32>().ok());
-            count("hard")
-                .zip(count("used"))
-                .is_some_and(|(hard, used)| hard.saturating_sub(used) < limits.ceiling - budget)
+            count("hard").zip(count("used")).is_some_and(|(hard, used)| hard.saturating_sub(used) < extra_pods)
         };
         for quota in &self.around.quotas {
             let mut resources = quota["status"]["hard"].as_object().into_iter().flatten();
@@ -312,7 +313,7 @@ impl Examination<'_> {
                 Some(None) => (
                     Level::Note,
                     format!(
-                        "is copied, so a change to it is a release. If it must reach stable at once, annotate it {}=false",
+                        "is copied, so a change to it is a release. If changes must reach stable too, annotate it {}=false",
                         names::VERSIONED_ANNOTATION
                     ),
                 ),

@@ -17,7 +17,7 @@ use super::store::Key;
 use super::term::Bell;
 use super::{Context, config, preflight, publish};
 use crate::analysis::{Reading, Request};
-use crate::api::{Activity, CanaryStatus, Milestone, Span, Time, Timeline};
+use crate::api::{Activity, CanaryStatus, Span, Time, Timeline};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Preflight, Step, Write};
 use crate::runner;
@@ -66,14 +66,14 @@ struct Actor {
 /// How a reconcile ended.
 enum Next {
     Sleep,
-    /// It has calls to make, and must wait for a turn.
+    /// It has calls to make, and must wait for a turn. A rollback never does.
     Queue,
     CanaryIsGone,
 }
 
 pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
     let (mut actor, telemetry, mut turn) = (Box::<Actor>::default(), &context.controller.telemetry, None);
-    let mut wanted_at = Time::now();
+    let (mut wanted_at, mut place) = (Time::now(), None);
     while !context.is_ending.load(Relaxed) {
         let now = Time::now();
         wanted_at = [bell.answer(), actor.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
@@ -81,9 +81,13 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         turn = turn.or_else(|| context.steps.try_acquire().ok());
         // Boxed, so that an idle task holds no room for a reconcile.
         match Box::pin(actor.reconcile(&context, &key, turn.is_some())).await {
-            Next::Sleep => turn = None,
+            Next::Sleep => (turn, place) = (None, None),
             Next::Queue => {
-                turn = Box::pin(context.steps.acquire()).await.ok();
+                // A reading may call for a rollback, so it is looked at meanwhile.
+                tokio::select! {
+                    got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (turn, place) = (got.ok(), None),
+                    Some(Ok(readings)) = actor.queries.join_next() => actor.take_readings(readings),
+                }
                 continue;
             }
             Next::CanaryIsGone => break,
@@ -99,7 +103,7 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         }
         wanted_at = Time::now();
     }
-    drop(turn);
+    drop((turn, place));
     actor.queries.abort_all();
     Box::pin(std::mem::take(&mut actor.scribe).finish(&context, &key, &actor.uid)).await;
 }
@@ -152,9 +156,7 @@ impl Actor {
         let now = Time::now();
         let mut step = rollout::step(&snapshot.seen, now);
         let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Inquiries::are_wanted(&step);
-        // A rollback's first writes wait for nobody.
-        let is_urgent = step.notes.iter().any(|note| note.milestone == Some(Milestone::RollingBack));
-        if !has_turn && !is_quiet && !is_urgent {
+        if !has_turn && !is_quiet && step.status.activity != Activity::RollingBack {
             // They only read, and must not be late for want of a turn.
             if step.status.decides_like(&snapshot.seen.status) {
                 self.start_queries(context, &snapshot, &mut step, now);
@@ -292,9 +294,14 @@ impl Actor {
                 _ => writer.apply(write, &step.status, version).await.map(|()| true),
             };
             let cause = match result {
-                Ok(true) => {
+                Ok(true) if *write == Write::Preflight => {
                     self.wake(Time::now());
                     continue;
+                }
+                // If the next step asks for it again, a webhook undoes it, and it must not spin.
+                Ok(true) => {
+                    self.wake(Time::now());
+                    None
                 }
                 Ok(false) => None,
                 Err(Failure::Stale) => {
@@ -320,7 +327,7 @@ impl Actor {
             self.failed.push(Failed { write: write.clone(), backoff, cause });
         }
         if self.reached(self.disown_backoff.until) {
-            match writer.disown_users_objects().await {
+            match writer.disown_target().await {
                 Ok(()) => self.disown_backoff = Backoff::default(),
                 Err(_) => {
                     self.disown_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);

@@ -83,17 +83,13 @@ impl Writer<'_> {
         }
     }
 
-    /// Helm reports a conflict on any field of the user's objects that haldane owns.
-    pub async fn disown_users_objects(&self) -> Result<(), Failure> {
+    /// Helm reports a conflict on any field of the user's Deployment that haldane owns.
+    pub async fn disown_target(&self) -> Result<(), Failure> {
         let key = self.workload(OWN);
         let index = self.context.caches.lock().deployments.get(&key).and_then(|target| target.our_fields);
-        self.disown::<Deployment>(&key, index).await.and(self.disown_autoscaler().await)
-    }
-
-    pub(super) async fn disown<T: Cached>(&self, key: &Key, index: Option<usize>) -> Result<(), Failure> {
         let Some(entry) = index.map(|index| format!("/metadata/managedFields/{index}")) else { return Ok(()) };
         let edits = json!([{"op": "test", "path": format!("{entry}/manager"), "value": names::MANAGER}, {"op": "remove", "path": entry}]);
-        match self.edit::<T>(key, edits).await {
+        match self.edit::<Deployment>(&key, edits).await {
             Err(failure) if failure.has_code(422) => Err(Failure::Stale),
             result => result,
         }

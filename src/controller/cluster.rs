@@ -129,8 +129,14 @@ impl Cluster {
     }
 
     pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
-        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        let params = PatchParams { force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply(MANAGER) };
         self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
+    }
+
+    /// Gives the object as the patch would leave it.
+    pub async fn try_patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
+        self.send(kind, kind.request(&key.namespace).patch(&key.name, &PatchParams::apply(MANAGER).dry_run(), patch))
+            .await
     }
 
     /// Fails as stale unless the object is still at `version`.

@@ -1,5 +1,6 @@
 //! The writes to autoscalers and disruption budgets.
 
+use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::apply::Writer;
@@ -11,6 +12,7 @@ use crate::rollout::{self, Range};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::{self, Disruption};
+use crate::workload::{list, our_fields};
 
 fn set(path: &str, value: impl serde::Serialize) -> Value {
     json!({"op": "add", "path": path, "value": value})
@@ -75,19 +77,30 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Kubernetes takes any patch to an autoscaler whose metrics hold a quantity for a change to those metrics, and
+    /// Helm would then conflict with us over them. So this is an apply, and is disowned only where that comes out clean.
     pub(super) async fn park(&self, wanted: bool) -> Result<(), Failure> {
-        let (target, decoy) = (self.snapshot.seen.target_name.clone(), names::decoy(&self.key.name));
-        let ((from, to), path) = (if wanted { (target, decoy) } else { (decoy, target) }, "/spec/scaleTargetRef/name");
-        let (key, edits) =
-            (self.users_autoscaler()?.0, json!([{"op": "test", "path": path, "value": from}, set(path, to)]));
-        self.edit::<Autoscaler>(&key, edits).await?;
-        // The Canary may be gone before its next step.
-        self.disown_autoscaler().await
-    }
-
-    pub(super) async fn disown_autoscaler(&self) -> Result<(), Failure> {
-        let Ok((key, _)) = self.users_autoscaler() else { return Ok(()) };
-        let index = self.context.caches.lock().autoscalers.get(&key).and_then(|user| user.our_fields);
-        self.disown::<Autoscaler>(&key, index).await
+        let (cluster, key) = (&self.context.cluster, self.users_autoscaler()?.0);
+        let target = if wanted { names::decoy(&self.key.name) } else { self.snapshot.seen.target_name.clone() };
+        let change = json!({
+            "apiVersion": AUTOSCALER.resource().api_version,
+            "kind": AUTOSCALER.name,
+            "metadata": {"name": key.name},
+            "spec": {"scaleTargetRef": {"name": target}},
+        });
+        let mut stored = cluster.patch(AUTOSCALER, &key, &Patch::Apply(change)).await?;
+        self.context.remember::<Autoscaler>(&stored);
+        let others = list(&stored, "/metadata/managedFields").iter().filter(|entry| entry["manager"] != names::MANAGER);
+        let others: Vec<&Value> = others.collect();
+        let disown = Patch::Merge(
+            json!({"metadata": {"managedFields": others, "resourceVersion": stored["metadata"]["resourceVersion"]}}),
+        );
+        if !others.is_empty()
+            && cluster.try_patch(AUTOSCALER, &key, &disown).await.is_ok_and(|tried| our_fields(&tried).is_none())
+        {
+            stored = cluster.patch(AUTOSCALER, &key, &disown).await?;
+            self.context.remember::<Autoscaler>(&stored);
+        }
+        Ok(())
     }
 }

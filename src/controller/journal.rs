@@ -9,7 +9,7 @@ use super::Context;
 use super::cache::Run;
 use super::cluster::{CANARY, CONTROLLER_REVISION, EVENT, Failure, RUN};
 use super::store::Key;
-use crate::api::{Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Response, RunStatus, Time, names};
+use crate::api::{Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus, Time, names};
 use crate::rollout::Note;
 use crate::workload::{archive, revision, template};
 
@@ -122,13 +122,14 @@ fn keep_last<T>(items: &mut Vec<T>, most: usize) {
 fn append(log: &mut RunStatus, news: RunStatus) {
     // What is said of stable after its release has ended is no part of that release, unless it undoes it.
     let undoes = news.outcome == Some(Outcome::RolledBack) && news.ended_at.is_some();
+    let log_was_stable = log.outcome.is_some_and(Outcome::was_stable);
     if log.outcome.is_none() || undoes {
         (log.outcome, log.ended_at) = (news.outcome, news.ended_at);
+        log.reason = if log_was_stable && undoes { Some(Reason::Undone) } else { news.reason.or(log.reason) };
         if !news.message.is_empty() {
             log.message = news.message;
         }
     }
-    log.reason = news.reason.or(log.reason);
     log.answers.retain(|old| news.answers.iter().all(|new| new.command != old.command));
     log.answers.extend(news.answers);
     log.queries.retain(|old| news.queries.iter().all(|new| new.metric != old.metric));

@@ -20,12 +20,32 @@ impl Writer<'_> {
     /// The template is stored first and the config next, so that a revision that exists can always be made again.
     pub(super) async fn create(&self, number: u32, version: &str, budget: u32) -> Result<(), Failure> {
         let (cluster, namespace, target) = (&self.context.cluster, &self.key.namespace, self.live_target().await?);
+        let is_running = self.snapshot.seen.revision(number).is_some();
         let (stored, mut sources) = match self.stored(number).await? {
             Some(stored) => (stored, None),
             None => {
                 let template = self.template(number, version, &target).await?;
-                let sources = self.sources(&template, version).await?.ok_or(Failure::Stale)?;
+                let lost = |why: &str| {
+                    Failure::refused(format!(
+                        "the ControllerRevision {} was deleted, and {why}",
+                        self.workload(number).name
+                    ))
+                };
+                let sources = self.sources(&template, version).await?.ok_or(match is_running {
+                    true => {
+                        lost("its config has changed since, so a pod that restarts will fail: release a version anew")
+                    }
+                    false => Failure::Stale,
+                })?;
                 let planned = self.plan_copies(&sources, number);
+                for copy in planned.iter().filter(|_| is_running) {
+                    if cluster.get(kind(copy.kind), &self.key.sibling(&copy.name)).await?.is_some() {
+                        return Err(lost(&format!(
+                            "is made again once its old {} {} has gone too",
+                            copy.kind, copy.name
+                        )));
+                    }
+                }
                 let manifest = archive::manifest(&target, &template, &self.key.name, number, version, &planned);
                 let stored = cluster.create(CONTROLLER_REVISION, namespace, &manifest).await?;
                 self.context.remember::<Archived>(&stored);
@@ -52,8 +72,10 @@ impl Writer<'_> {
                 cluster.create(kind(copy.kind), namespace, &manifest).await?;
             }
         }
-        let manifest = self.manifest(&target, template, number, version, &planned, budget);
-        self.context.remember::<Deployment>(&cluster.create(DEPLOYMENT, namespace, &manifest).await?);
+        if !is_running {
+            let manifest = self.manifest(&target, template, number, version, &planned, budget);
+            self.context.remember::<Deployment>(&cluster.create(DEPLOYMENT, namespace, &manifest).await?);
+        }
         Ok(())
     }
 
@@ -77,7 +99,8 @@ impl Writer<'_> {
             match self.context.cluster.dry_run(kind, &self.key.namespace, &object).await {
                 // A release with no surge fits a full quota, and a batch that does not fit names it.
                 Err(Failure::Refused { message, .. }) if kind == POD && message.contains("exceeded quota") => {}
-                Err(Failure::Refused { code: 409, .. }) if kind == DEPLOYMENT => {}
+                // The release may take another number.
+                Err(Failure::Refused { code: 409, .. }) => {}
                 Err(Failure::Refused { code, message }) if code != 429 => return Ok(Err(message)),
                 answer => drop(answer?),
             }
@@ -91,7 +114,10 @@ impl Writer<'_> {
         let mut template = self.template(revision, version, &target).await?;
         let mut annotations = target["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
         annotations.remove(HANDED_BACK_ANNOTATION);
-        if self.sources(&template, version).await?.is_none() {
+        // Unless it will be seen as that version by itself, the mark says that it is.
+        let is_plain = version::config(version).is_some() || copies::references(&mut template).is_empty();
+        let is_unedited = template::hash(template.clone()) == version::template(version);
+        if !is_plain || !is_unedited || self.sources(&template, version).await?.is_none() {
             let planned = self.stored(revision).await?.as_ref().map(copies::copies).unwrap_or_default();
             copies::use_copies(&mut template, &planned);
             let mark = HandedBack { revision, version: version.into(), template: template::hash(template.clone()) };

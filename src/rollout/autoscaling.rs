@@ -174,7 +174,7 @@ pub(super) fn park(turn: &mut Turn) {
     let is_ambiguous = seen.revisions.iter().flat_map(|live| &live.autoscaler).any(|clone| clone.is_ambiguous);
     let is_wanted = seen.autoscaler.is_some()
         && seen.target.as_ref().is_some_and(|target| match status.activity {
-            Activity::Unadopted => status.guarded,
+            Activity::Unadopted => status.guarded && status.target.paused,
             Activity::Adopting => true,
             Activity::HandingBack => !has_its_pods(target),
             _ => status.target.paused || is_ambiguous,

@@ -58,7 +58,7 @@ pub enum Write {
         hash: String,
         replicas: u32,
     },
-    /// Makes a revision with no pods.
+    /// Makes whatever a revision lacks: its stored template, its config, and a Deployment with no pods.
     Create {
         revision: u32,
         hash: String,

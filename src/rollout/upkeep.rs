@@ -58,7 +58,8 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     let mut writes = Vec::new();
 
     for side in [Some(stable), canary].into_iter().flatten() {
-        if seen.revision(side.revision).is_none() && !handing_back {
+        let is_whole = seen.revision(side.revision).is_some() && seen.archive.contains_key(&side.revision);
+        if !is_whole && !handing_back {
             writes.push(Write::Create { revision: side.revision, hash: side.hash.clone() });
         }
     }

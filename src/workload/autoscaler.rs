@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::revision::{marks, owned_by};
-use super::{count, list, our_fields, text};
+use super::{count, list, text};
 use crate::api::Reason;
 use crate::api::names::{self, CANARY_LABEL, PARKED_LABEL, SOURCE_ANNOTATION};
 use crate::plan::Problem;
@@ -14,7 +14,6 @@ use crate::rollout::{self, Range};
 pub struct Autoscaler {
     pub target: String,
     pub is_clone: bool,
-    pub our_fields: Option<usize>,
     /// The KEDA ScaledObject that made it.
     made_by: Option<String>,
     range: Range,
@@ -34,7 +33,6 @@ impl Autoscaler {
         Some(Self {
             target,
             is_clone: made_from.is_some(),
-            our_fields: our_fields(object),
             made_by: keda.and_then(|owner| text(owner, "/name")),
             range: Range { min, max: count(spec, "/maxReplicas").max(min) },
             digest: made_from.map_or_else(|| digest(object), String::from),

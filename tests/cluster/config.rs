@@ -127,3 +127,29 @@ fn a_finished_release_is_rolled_back_with_its_config_told_of_and_pruned() {
     lab.kubectl("wait deployment/web-v3 --for create").ok();
     lab.kubectl("delete namespace history --timeout 5m").ok();
 }
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn lost_copies_are_made_again_and_a_rollback_that_could_not_serve_is_called_off() {
+    let mut lab = Namespace::new("called-off", &[]);
+    supply(&lab);
+    lab.adopt(configured(1), canary(passing(), json!({"phases": [{"percent": 100}]})));
+    lab.kubectl("delete controllerrevision web-v1 --cascade foreground").ok();
+    lab.kubectl("wait controllerrevision/web-v1 --for create").ok();
+    lab.kubectl("wait cm/web-settings-v1 --for create").ok();
+
+    let [deployment, service] = configured(2);
+    let tier = json!({"tier": "gold"});
+    lab.apply(&[merged(deployment, json!({"spec": {"template": {"metadata": {"labels": tier}}}})), settings(1)]).ok();
+    lab.wait().says(0, "web-v2 runs all 2 pods");
+    let serving = lab.pod_uids("app=web");
+    lab.apply(&[merged(service, json!({"spec": {"selector": tier}}))]).ok();
+    for why in ["the Service web selects tier=gold", "the ConfigMap web-settings-v1 is gone"] {
+        lab.haldane("rollback web");
+        lab.events.ever(|event| event["message"].as_str().unwrap().contains(&format!("is called off: {why}")));
+        lab.wait().says(0, "web-v2 runs all 2 pods");
+        lab.kubectl("wait deployment/web-v1 --for delete").ok();
+        lab.kubectl("delete cm web-settings-v1 --ignore-not-found").ok();
+    }
+    assert_eq!(lab.pod_uids("app=web"), serving);
+}

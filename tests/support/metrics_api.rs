@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Once};
 
 use serde_json::{Value, json};
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -70,8 +71,11 @@ fn start() {
     let (plain, listener) = (serve(answer), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let (certificate, key) =
         (CertificateDer::from_pem_file(lab("pki/api.crt")), PrivateKeyDer::from_pem_file(lab("pki/api.key")));
-    let config =
-        ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate.unwrap()], key.unwrap());
+    let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.unwrap()], key.unwrap());
     let (acceptor, port) =
         (tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())), listener.local_addr().unwrap().port());
     listener.set_nonblocking(true).unwrap();

@@ -53,7 +53,7 @@ fn record(turn: &mut Turn, target: &Target) {
         let message = format!(
             "{writer} keeps setting replicas to {replicas} on {}, which rests at 0: remove replicas from its manifest{}",
             turn.seen.target_name,
-            if is_autoscaled { "" } else { ", and set spec.replicas on the Canary" }
+            if is_autoscaled { "" } else { ", once the Canary has a spec.replicas" }
         );
         turn.warn(Reason::ReplicasOverwritten, message);
     }

@@ -1,7 +1,7 @@
 //! People's commands. Each is handled once, and either obeyed or answered with why not.
 
 use super::versions::{roll_back, undo};
-use crate::api::{Activity, CanaryStatus, Command, Reason, Verb};
+use crate::api::{Activity, CanaryStatus, Command, Reason, Verb, version};
 use crate::rollout::{Target, Turn, goal};
 
 pub fn obey(turn: &mut Turn, target: &Target) {
@@ -17,7 +17,10 @@ pub fn obey(turn: &mut Turn, target: &Target) {
     for (place, command) in (0..).zip(&seen.commands).skip(handled as usize) {
         let note = command.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
         let what = format!("{} ran {}{note}", command.by, command.typed());
-        let stored: Vec<u32> = seen.proven.iter().copied().filter(|number| seen.archive.contains_key(number)).collect();
+        // One that was stored with no copies would come back on the very config that is being undone.
+        let is_whole = |hash: &String| *hash == target.hash || hash != version::template(&target.hash);
+        let stored: Vec<u32> =
+            seen.proven.iter().copied().filter(|number| seen.archive.get(number).is_some_and(is_whole)).collect();
         let checked = match refusal(turn.status(), command) {
             Some(why) => Err(why.into()),
             None if command.verb == Verb::Rollback => destination(turn.status(), &stored, command.to).map(Some),

@@ -112,7 +112,7 @@ fn is_skipped(release: &Release) -> bool {
 }
 
 /// Promotion would leave such a Service with no pods.
-fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) -> Option<String> {
+pub fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) -> Option<String> {
     seen.services.iter().find_map(|service| {
         let missing_from = |side: &Revision| service.selector.iter().find(|(key, value)| side.labels.get(*key) != Some(value));
         let (key, value) = missing_from(canary).filter(|_| missing_from(stable).is_none())?;

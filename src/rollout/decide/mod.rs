@@ -28,6 +28,7 @@ pub fn decide(turn: &mut Turn, target: &Target) {
     }
     if turn.status().activity != Activity::Unadopted {
         commands::obey(turn, target);
+        versions::check_undo(turn);
         hold = versions::follow(turn, target, valid).or(hold);
         pods::discount_downtime(turn, target);
         if turn.status().activity == Activity::Releasing {

@@ -1,6 +1,6 @@
 //! Whether the target's version may start: its config is there and at rest, and the API server would take it.
 
-use crate::api::{Reason, Span, State};
+use crate::api::{Activity, Reason, Span, State};
 use crate::plan::Problem;
 use crate::rollout::{Target, Turn};
 
@@ -48,16 +48,20 @@ pub fn of_new_version(turn: &mut Turn, target: &Target) -> Option<Hold> {
 
 impl Hold {
     pub fn say(self, turn: &mut Turn) {
-        let (state, reason, message) = match self {
-            Self::Refused(problem) => return super::say_invalid(turn, problem),
-            Self::ConfigMissing(message) => (State::Holding, Reason::ConfigMissing, message),
+        let is_rolling_back = turn.status().activity == Activity::RollingBack;
+        let state = if is_rolling_back { State::RollingBack } else { State::Progressing };
+        match self {
+            _ if turn.seen.deleting => {}
             Self::Settling => {
-                (State::Progressing, Reason::Preparing, format!("waiting {SETTLING} for the rest of the change"))
+                turn.say(state, Reason::Preparing, format!("waiting {SETTLING} for the rest of the change"))
             }
-            Self::Trying => (State::Progressing, Reason::Preparing, "trying the new version in a dry run".into()),
-        };
-        if !turn.seen.deleting && turn.status().activity != crate::api::Activity::RollingBack {
-            turn.say(state, reason, message);
+            Self::Trying => turn.say(state, Reason::Preparing, "trying the new version in a dry run"),
+            // The rollback is the greater news.
+            Self::ConfigMissing(message) | Self::Refused(Problem { message, .. }) if is_rolling_back => {
+                turn.headline.iter_mut().for_each(|headline| headline.message += &format!(". Also, {message}"));
+            }
+            Self::ConfigMissing(message) => turn.say(State::Holding, Reason::ConfigMissing, message),
+            Self::Refused(problem) => super::say_invalid(turn, problem),
         }
     }
 }

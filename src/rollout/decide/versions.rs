@@ -2,8 +2,11 @@
 
 use super::readiness::{self, Hold};
 use crate::analysis;
-use crate::api::{Activity, Milestone, Outcome, Reason, Release, Rollback, Side, version};
+use crate::api::{Activity, Milestone, Outcome, Reason, Release, Rollback, Side, Span, version};
 use crate::rollout::{Revision, Target, Turn, goal};
+
+/// How long the making of an old revision may keep failing.
+const UNDO_PATIENCE: Span = Span::secs(10);
 
 /// A new haldane, or new defaults in Kubernetes, may hash an unchanged template differently.
 /// That must start no release, so a stored hash yields to proof that the template is the same.
@@ -160,6 +163,32 @@ pub fn undo(turn: &mut Turn, target: &Target, revision: u32, message: String) {
     status.metrics.clear();
     roll_back(turn, Reason::Undone, message);
     (turn.step.status.rejected_hash, turn.step.status.previous_hash) = (rejected, None);
+}
+
+/// An old revision that cannot be made, or that would get no traffic, must not take the place of one that serves.
+pub fn check_undo(turn: &mut Turn) {
+    let (seen, status) = (turn.seen, turn.status());
+    let is_undoing = status.rollback.as_ref().is_some_and(|rollback| rollback.reason == Reason::Undone);
+    let serving = seen.live(&status.canary).filter(|_| is_undoing && status.activity == Activity::RollingBack);
+    let (Some(serving), Some(number), batch) =
+        (serving, status.stable.as_ref().map(|side| side.revision), status.batch)
+    else {
+        return;
+    };
+    let why = match seen.revision(number) {
+        Some(restored) => {
+            super::gates::excluding_service(seen, serving, restored).filter(|_| restored.pods.replicas == 0)
+        }
+        None => seen.failure.clone().filter(|_| batch.is_some_and(|batch| turn.reached(batch.since + UNDO_PATIENCE))),
+    };
+    let Some(why) = why else { return };
+    let message = format!("the rollback to {} is called off: {why}", seen.workload(number));
+    turn.warn(Reason::CommandIgnored, message.clone());
+    let status = &mut turn.step.status;
+    status.stable = status.canary.take().map(|side| Side { restored: true, ..side });
+    status.rejected_hash.take_if(|rejected| status.stable.as_ref().is_some_and(|stable| stable.hash == *rejected));
+    status.rollback = Some(Rollback { revision: status.last_revision, reason: Reason::Undone, message, now: false });
+    turn.begin(Activity::Resting);
 }
 
 pub fn promote(turn: &mut Turn, evidence: &str) {
