@@ -28,9 +28,10 @@ generate:
 	.ci/with-tools deploy/generate
 
 ## The proofs that take minutes each.
+OPTIMISED = --config profile.dev.package.haldane.opt-level=1
 soak:
-	SIM_RUNS=50000 cargo test --locked --bin haldane sim::tests::random
-	PROPTEST_CASES=30000 cargo test --locked --bin haldane -- plan::tests analysis::
+	SIM_RUNS=50000 cargo test --locked $(OPTIMISED) --bin haldane sim::tests::random
+	PROPTEST_CASES=30000 cargo test --locked $(OPTIMISED) --bin haldane -- plan::tests analysis::
 	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak $(FILTER)
 
 ## Reaction time, API requests, memory and scale, against their targets. SKIP="releases unrelated 5000" leaves out slow parts.

@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::wait::await_condition;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::connection::{self, call};
+use super::wait::Awaited;
 use super::{Connection, Error, Exit, screen, view};
-use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Verb, names};
+use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb, names};
 use crate::rollout;
 
 /// How long a running controller may take to make a run, or to answer a command.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
+const START_TIME: Duration = Duration::from_secs(30);
 const MAX_NOTE_CHARS: usize = 1024;
 
 #[derive(clap::Args)]
@@ -52,11 +55,11 @@ pub async fn run(
         return Err(Error::input("the note is empty: give its text after the Canary's name"));
     }
     if note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE_CHARS) {
-        return Err(Error::input(format!("--note: it is too long: keep to {MAX_NOTE_CHARS} characters")));
+        return Err(Error::input(format!("the note is too long: keep to {MAX_NOTE_CHARS} characters")));
     }
     let client = connection.client().await?;
     let canaries = Api::<Canary>::default_namespaced(client.clone());
-    let status = call(canaries.get(&name)).await?.status.unwrap_or_default();
+    let status = once_started(&client, call(canaries.get(&name)).await?, verb).await.status.unwrap_or_default();
     let mut command = Command {
         phase: status.phase,
         note,
@@ -99,6 +102,26 @@ pub async fn run(
             format!("the {verb} came too late, or no longer applies: `kubectl describe hc {name}` says why"),
         )),
     }
+}
+
+/// A command that follows a deploy is meant for that deploy's release, which takes a moment to start.
+async fn once_started(client: &Client, canary: Canary, verb: Verb) -> Canary {
+    let is_releasing = canary.status.as_ref().is_some_and(|status| status.release.is_some());
+    let waits = verb == Verb::Promote || (matches!(verb, Verb::Abort | Verb::Pause) && !is_releasing);
+    let Some(awaited) = OptionFuture::from(waits.then(|| Awaited::now(client, &canary))).await.and_then(Result::ok)
+    else {
+        return canary;
+    };
+    let has_started = |canary: &Canary| {
+        awaited.is_described_by(canary)
+            && canary.status.as_ref().is_some_and(|status| status.reason != Some(Reason::Preparing))
+    };
+    if has_started(&canary) {
+        return canary;
+    }
+    let states = connection::follow(Api::default_namespaced(client.clone()), &canary.name_any());
+    let mut started = states.filter_map(|state| std::future::ready(state.filter(has_started)));
+    tokio::time::timeout(START_TIME, started.next()).await.ok().flatten().unwrap_or(canary)
 }
 
 fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -> bool {

@@ -79,7 +79,7 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
             if status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
         {
             Err(Error::could_not_run(
-                "haldane is not installed here: run `haldane crds | kubectl apply --server-side -f -`",
+                "haldane is not installed here: install its chart, or run `haldane crds | kubectl apply --server-side -f -`",
             ))
         }
         Ok(Err(kube::Error::Api(status))) if status.code == 404 => {

@@ -133,12 +133,6 @@ impl Cluster {
         self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
     }
 
-    /// Gives the object as the patch would leave it.
-    pub async fn try_patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
-        self.send(kind, kind.request(&key.namespace).patch(&key.name, &PatchParams::apply(MANAGER).dry_run(), patch))
-            .await
-    }
-
     /// Fails as stale unless the object is still at `version`.
     pub async fn replace_status(&self, kind: Kind, key: &Key, version: &str, status: Value) -> Result<Value, Failure> {
         let object = serde_json::json!({

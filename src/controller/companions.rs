@@ -12,7 +12,7 @@ use crate::rollout::{self, Range};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::{self, Disruption};
-use crate::workload::{list, our_fields};
+use crate::workload::list;
 
 fn set(path: &str, value: impl serde::Serialize) -> Value {
     json!({"op": "add", "path": path, "value": value})
@@ -78,7 +78,7 @@ impl Writer<'_> {
     }
 
     /// Kubernetes takes any patch to an autoscaler whose metrics hold a quantity for a change to those metrics, and
-    /// Helm would then conflict with us over them. So this is an apply, and is disowned only where that comes out clean.
+    /// Helm would then conflict with us over them. So this is an apply, and only other autoscalers are disowned.
     pub(super) async fn park(&self, wanted: bool) -> Result<(), Failure> {
         let (cluster, key) = (&self.context.cluster, self.users_autoscaler()?.0);
         let target = if wanted { names::decoy(&self.key.name) } else { self.snapshot.seen.target_name.clone() };
@@ -95,9 +95,7 @@ impl Writer<'_> {
         let disown = Patch::Merge(
             json!({"metadata": {"managedFields": others, "resourceVersion": stored["metadata"]["resourceVersion"]}}),
         );
-        if !others.is_empty()
-            && cluster.try_patch(AUTOSCALER, &key, &disown).await.is_ok_and(|tried| our_fields(&tried).is_none())
-        {
+        if !others.is_empty() && !autoscaler::aims_at_a_quantity(&stored) {
             stored = cluster.patch(AUTOSCALER, &key, &disown).await?;
             self.context.remember::<Autoscaler>(&stored);
         }

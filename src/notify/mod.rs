@@ -45,6 +45,7 @@ struct State {
 struct Letter {
     receiver: Arc<Receiver>,
     body: String,
+    notice: Arc<Notice>,
 }
 
 struct Courier {
@@ -77,6 +78,7 @@ impl Notifier {
         queues.retain(|url, _| settings.receivers.iter().any(|receiver| receiver.url == *url));
         while tasks.try_join_next().is_some() {}
         notice.place(settings.cluster.as_deref(), settings.grafana.as_ref());
+        let notice = Arc::new(notice);
         for receiver in settings.receivers.iter().filter(|receiver| receiver.wants(&notice)) {
             let queue = queues.entry(receiver.url.clone()).or_insert_with(|| {
                 let (queue, letters) = mpsc::channel(MAX_QUEUED);
@@ -87,9 +89,11 @@ impl Notifier {
                 Format::Slack => slack::message(&notice),
                 Format::Webhook => serde_json::json!(notice),
             };
-            if queue.try_send(Letter { receiver: receiver.clone(), body: body.to_string() }).is_err() {
+            if let Err(refused) =
+                queue.try_send(Letter { receiver: receiver.clone(), body: body.to_string(), notice: notice.clone() })
+            {
                 self.courier.count("dropped");
-                tracing::warn!(receiver = receiver.place, "a notification is dropped, since {MAX_QUEUED} are waiting");
+                refused.into_inner().log_loss(&format!("{MAX_QUEUED} are waiting"));
             }
         }
     }
@@ -102,6 +106,13 @@ impl Notifier {
             std::mem::take(&mut state.tasks)
         };
         let _ = tokio::time::timeout(DRAIN_TIME, tasks.join_all()).await;
+    }
+}
+
+impl Letter {
+    fn log_loss(&self, why: &str) {
+        let Notice { namespace, canary, event, trace_id, .. } = &*self.notice;
+        tracing::warn!(namespace, canary, %event, trace_id, receiver = self.receiver.place, "a notification is lost: {why}");
     }
 }
 
@@ -120,7 +131,7 @@ impl Courier {
         let mut waits = WAITS.into_iter();
         while let Err(Undelivered { why, retry_after }) = self.post(letter).await {
             let Some(wait) = retry_after.zip(waits.next()).map(|(asked, own)| asked.clamp(own, LONGEST_WAIT)) else {
-                tracing::warn!(receiver = letter.receiver.place, "a notification could not be sent: {why}");
+                letter.log_loss(&why);
                 return false;
             };
             tokio::time::sleep(wait).await;
@@ -129,7 +140,7 @@ impl Courier {
     }
 
     /// The URL is a secret, so no message has more of it than its host.
-    async fn post(&self, Letter { receiver, body }: &Letter) -> Result<(), Undelivered> {
+    async fn post(&self, Letter { receiver, body, .. }: &Letter) -> Result<(), Undelivered> {
         let passing = |why| Undelivered { why, retry_after: Some(Duration::ZERO) };
         let session = self.http.session(receiver.url.clone(), &[], Credentials::default()).await.map_err(passing)?;
         let request = session.client.post(session.url.clone()).header(CONTENT_TYPE, "application/json");

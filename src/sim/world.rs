@@ -15,7 +15,9 @@ use crate::api::{
     names, version,
 };
 use crate::plan::Problem;
-use crate::rollout::{self, Config, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write};
+use crate::rollout::{
+    self, Config, DisruptionBudget, Labels, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write,
+};
 
 const START: Time = Time(1_767_225_600_000);
 const WRITE_TIME: Span = Span(5);
@@ -62,6 +64,11 @@ pub struct World {
     pub commands: BTreeMap<u32, Vec<Command>>,
     pub wake_at: Option<Time>,
     pub autoscalers: Autoscalers,
+    pub disruption_budget: Option<DisruptionBudget>,
+    /// The digests of its clones, by revision.
+    pub protections: BTreeMap<u32, String>,
+    /// It took all that it owned with it.
+    pub target_is_deleted: bool,
     pub config_is_missing: bool,
     /// Why a dry run is refused, if it is.
     pub refusal: Option<String>,
@@ -72,6 +79,11 @@ pub struct World {
     readings: Vec<Reading>,
     preflight: Preflight,
     running_since: Time,
+}
+
+/// Each version's pods have a label of their own.
+pub fn labels(version: &str) -> Labels {
+    std::sync::Arc::new([("version".into(), version::template(version).into())].into())
 }
 
 impl World {
@@ -120,6 +132,9 @@ impl World {
             commands: BTreeMap::new(),
             wake_at: Some(START),
             autoscalers: Autoscalers::default(),
+            disruption_budget: None,
+            protections: BTreeMap::new(),
+            target_is_deleted: false,
             config_is_missing: false,
             refusal: None,
             history_limit: DEFAULT_HISTORY,
@@ -173,6 +188,13 @@ impl World {
         if target.replicas < own.replicas || (target.replicas > own.replicas && may_grow) {
             own.scale(target.replicas, sync_at);
         }
+    }
+
+    /// A revision's Deployment, with its pods and its clones.
+    pub fn delete(&mut self, revision: u32) {
+        self.cluster.deployments.remove(&revision);
+        self.autoscalers.clones.remove(&revision);
+        self.protections.remove(&revision);
     }
 
     pub fn command(&mut self, verb: Verb) -> &mut Command {
@@ -272,6 +294,8 @@ impl World {
             number,
             hash: deployment.hash.clone(),
             budget: deployment.budget,
+            labels: labels(&deployment.hash),
+            protection: self.protections.get(&number).cloned(),
             owned: true,
             autoscaler: self.autoscalers.observed(number),
             pods: deployment.cached.clone(),
@@ -293,7 +317,8 @@ impl World {
             status: self.status.clone(),
             plan: self.plan.clone(),
             rival: None,
-            target: Some(Target { pods: own.cached, active, ..self.target.clone() }),
+            target: Some(Target { pods: own.cached, active, labels: labels(&self.target.hash), ..self.target.clone() })
+                .filter(|_| !self.target_is_deleted),
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),
             archive: self.archive.clone(),
             runs: Vec::new(),
@@ -310,7 +335,7 @@ impl World {
             },
             autoscaler: self.autoscalers.users.clone(),
             has_decoy: self.autoscalers.has_decoy,
-            disruption_budgets: Vec::new(),
+            disruption_budgets: self.disruption_budget.iter().cloned().collect(),
             dry_run: self.dry_run.clone(),
             hindrance: None,
             taken: Vec::new(),
@@ -395,16 +420,15 @@ impl World {
                     Deployment { hash: hash.clone(), min_ready, budget, sync_at, ..Deployment::default() },
                 );
             }
-            Write::Delete { revision } => {
-                self.cluster.deployments.remove(revision);
-                self.autoscalers.clones.remove(revision);
-            }
+            Write::Delete { revision } => self.delete(*revision),
             Write::Autoscale { revision, range } => drop(self.autoscalers.clones.insert(*revision, *range)),
             Write::StopAutoscaling { revision } => drop(self.autoscalers.clones.remove(revision)),
             Write::Decoy(wanted) => self.autoscalers.has_decoy = *wanted,
             Write::Park(wanted) => self.autoscalers.users.iter_mut().for_each(|users| users.is_parked = *wanted),
             Write::Forget { revision } => drop(self.archive.remove(revision)),
-            Write::Restart { .. } | Write::Reown { .. } | Write::Protect { .. } | Write::StopProtecting { .. } => {}
+            Write::Protect { revision, digest, .. } => drop(self.protections.insert(*revision, digest.clone())),
+            Write::StopProtecting { revision } => drop(self.protections.remove(revision)),
+            Write::Restart { .. } | Write::Reown { .. } => {}
         }
         true
     }

@@ -59,6 +59,14 @@ pub fn problem(target: &str, autoscalers: &[(&str, &Autoscaler)]) -> Option<Prob
     Some(Problem::new(Reason::TargetAutoscaled, format!("spec.targetRef: {target} is scaled by {cure}")))
 }
 
+/// As `averageValue` is, and `averageUtilization` is not.
+pub fn aims_at_a_quantity(object: &Value) -> bool {
+    let sources = list(object, "/spec/metrics").iter().flat_map(Value::as_object).flat_map(|metric| metric.values());
+    sources
+        .map(|source| &source["target"])
+        .any(|target| !target["value"].is_null() || !target["averageValue"].is_null())
+}
+
 fn digest(object: &Value) -> String {
     let mut settings = json!([object["spec"]["metrics"], object["spec"]["behavior"]]);
     settings.sort_all_objects();

@@ -31,7 +31,7 @@ pub fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
 }
 
 /// Where haldane stands in the object's `managedFields`.
-pub fn our_fields(object: &Value) -> Option<usize> {
+fn our_fields(object: &Value) -> Option<usize> {
     list(object, "/metadata/managedFields").iter().position(|entry| entry["manager"] == crate::api::names::MANAGER)
 }
 

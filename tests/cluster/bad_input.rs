@@ -13,7 +13,7 @@ fn the_schema_refuses_what_it_can() {
     let cases = [
         (
             canary(passing(), json!({"phases": [{"percent": 50}, {"percent": 25}]})),
-            "spec.phases: Invalid value: \"array\": each phase needs a higher percent",
+            "spec.phases: Invalid value: \"object\": each phase needs a higher percent",
         ),
         (canary(passing(), json!({"phases": [{"percent": 101}]})), "spec.phases[0].percent"),
         (canary(passing(), json!({"analysis": {"interval": "soon"}})), "write a duration with a unit"),

@@ -134,7 +134,7 @@ fn lost_copies_are_made_again_and_a_rollback_that_could_not_serve_is_called_off(
     let mut lab = Namespace::new("called-off", &[]);
     supply(&lab);
     lab.adopt(configured(1), canary(passing(), json!({"phases": [{"percent": 100}]})));
-    lab.kubectl("delete controllerrevision web-v1 --cascade foreground").ok();
+    lab.kubectl("delete controllerrevision web-v1 --cascade=foreground").ok();
     lab.kubectl("wait controllerrevision/web-v1 --for create").ok();
     lab.kubectl("wait cm/web-settings-v1 --for create").ok();
 

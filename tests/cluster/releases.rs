@@ -59,7 +59,7 @@ fn the_shipped_template_rolls_back_a_canary_that_answers_only_5xx_and_a_slow_one
     assert!(lab.event("BreachLimit").contains("rolling back web-v3 at 50%: p99 is 99"));
     lab.assert_bounds(2, 2, 3);
 
-    lab.haldane("retry web --note flaky").says(0, "canary v4");
+    lab.haldane("retry web --note flaky").says(0, "web Progressing");
     lab.haldane("abort web --note enough").ok();
     lab.wait().says(1, "web-v4 was rolled back: admin ran abort (enough)");
     lab.haldane("abort web").says(2, "no release is running");

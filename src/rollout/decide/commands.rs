@@ -52,7 +52,9 @@ pub fn destination(status: &CanaryStatus, proven: &[u32], to: Option<u32>) -> Re
     match to {
         Some(number) if number == stable => Err(format!("v{number} is stable already")),
         Some(number) if others.contains(&number) => Ok(number),
-        Some(number) => Err(format!("v{number} was never promoted, was rolled back, or is no longer kept: {choices}")),
+        Some(number) => Err(format!(
+            "v{number} is not among those that were stable, are still kept and have not been rolled back: {choices}"
+        )),
         None => others
             .into_iter()
             .rfind(|&number| number < stable)
@@ -63,6 +65,7 @@ pub fn destination(status: &CanaryStatus, proven: &[u32], to: Option<u32>) -> Re
 /// Why the command cannot be obeyed as things stand.
 pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str> {
     let moved_on = command.phase.is_some() && command.phase != status.phase && command.full != Some(true);
+    let is_outdated = status.canary.as_ref().is_some_and(|canary| canary.hash != status.target.hash);
     match command.verb {
         Verb::Note => status.stable.is_none().then_some("it has no release yet"),
         Verb::Rollback if status.activity == Activity::Releasing => Some("a release is running: use `haldane abort`"),
@@ -71,6 +74,9 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
         Verb::Retry => status.rejected_hash.is_none().then_some("its present template was not rolled back"),
         Verb::Abort if status.activity == Activity::RollingBack => None,
         _ if status.activity != Activity::Releasing => Some("no release is running"),
+        Verb::Promote if is_outdated => {
+            Some("a newer version is waiting to replace this canary: try again once it has")
+        }
         Verb::Approve | Verb::Promote if moved_on => Some("the release is in another phase by now"),
         Verb::Approve if !goal::current_phase(status).is_some_and(|phase| phase.approval) => {
             Some("this phase asks for no approval; `haldane promote` skips a gate")

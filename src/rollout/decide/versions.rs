@@ -133,7 +133,14 @@ fn start(turn: &mut Turn, target: &Target) {
     (status.rollback, status.rejected_hash) = (None, None);
     let percents: Vec<String> = plan.phases.iter().map(ToString::to_string).collect();
     let aside = if trusted { "; it was stable before, so it needs no passes" } else { "" };
-    let message = format!("releasing {name} to {} of {} pods{aside}", percents.join(", "), status.budget);
+    let has_stables_template = |stable: &Side| version::template(&stable.hash) == version::template(&target.hash);
+    let cause =
+        if status.stable.as_ref().is_some_and(has_stables_template) { " for a change of config alone" } else { "" };
+    let message = format!(
+        "releasing {name}{cause}, with a budget of {} and the phases {}{aside}",
+        status.budget,
+        percents.join(", ")
+    );
     turn.begin(Activity::Releasing);
     turn.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
 }

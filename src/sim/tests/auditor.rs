@@ -56,6 +56,13 @@ fn allowing_for_autoscalers(world: &World, moved: u32, floor: u32, ceiling: u32)
 }
 
 impl Auditor {
+    /// Someone else deleted it, so it may be made again, and no write of ours answers for its pods.
+    pub fn excuse(&mut self, revision: u32) {
+        self.made.remove(&revision);
+        self.replicas.remove(&revision);
+        self.bounds.clear();
+    }
+
     fn check(&mut self, holds: bool, fault: impl FnOnce() -> String) {
         if !holds {
             self.faults.push(fault());
@@ -143,8 +150,7 @@ impl Watcher for Auditor {
             self.check(self.proven.contains(&restored.hash), || {
                 format!("evidence: v{} was never stable", restored.revision)
             });
-            self.made.remove(&restored.revision);
-            self.replicas.remove(&restored.revision);
+            self.excuse(restored.revision);
             self.milestones.insert(undone, vec![Milestone::Started]);
         }
         self.check_story(world, step);

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::auditor::Auditor;
 use super::plan_with;
-use crate::api::{Activity, CanaryStatus, Plan, Reason, Span, State, Time, Verb};
+use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, Span, State, Time, Verb};
 use crate::plan::Problem;
-use crate::rollout::{self, Amount, OWN, Observed, Range, Step, Strategy, Write};
-use crate::sim::world::{Weather, World};
+use crate::rollout::{self, Amount, DisruptionBudget, OWN, Observed, Range, Step, Strategy, Write};
+use crate::sim::world::{Weather, World, labels};
 use crate::sim::{Behaviour, Setting};
 
 type Core = fn(&Observed, Time) -> Step;
@@ -74,6 +74,9 @@ fn world(seed: u64, core: Core) -> World {
     if rng.random_bool(0.3) {
         autoscale(&mut world, rng);
     }
+    let selector = Selector { match_labels: (*labels(pick(rng, &["0", "1"]))).clone(), ..Selector::default() };
+    world.disruption_budget =
+        rng.random_bool(0.3).then_some(DisruptionBudget { name: "web".into(), selector, digest: "d".into() });
     world.weather = Weather {
         start_up: Span::secs(pick(rng, &[1, 8, 45])),
         min_ready: Span::secs(pick(rng, &[0, 0, 15])),
@@ -93,11 +96,11 @@ fn autoscale(world: &mut World, rng: &mut Rng) {
 }
 
 /// One thing that a user or the world might do. `wanted` is the budget that the user last asked for.
-fn meddle(world: &mut World, rng: &mut Rng, wanted: &mut u32) {
+fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut u32) {
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..28) {
+    match rng.random_range(0..30) {
         0..=6 if !world.deleting => world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready])),
         7 if !world.deleting => {
             let earlier = world.version(rng.random_range(0..world.versions.len()));
@@ -133,6 +136,19 @@ fn meddle(world: &mut World, rng: &mut Rng, wanted: &mut u32) {
         19..=21 => world.autoscalers.demand = new_budget,
         22 if world.autoscalers.users.is_some() => autoscale(world, rng),
         23 | 24 => world.command(Verb::Rollback).to = rng.random_bool(0.5).then(|| rng.random_range(1..=4)),
+        27 => {
+            let revisions: Vec<u32> = world.cluster.deployments.range(1..).map(|(&number, _)| number).collect();
+            if let Some(&revision) = revisions.choose(rng) {
+                world.delete(revision);
+                auditor.excuse(revision);
+            }
+        }
+        28 if rng.random_bool(0.3) => {
+            Vec::from_iter(world.cluster.deployments.keys().copied())
+                .into_iter()
+                .for_each(|number| world.delete(number));
+            (world.target_is_deleted, world.autoscalers.has_decoy, world.archive) = (true, false, Default::default());
+        }
         25 => world.config_is_missing ^= true,
         26 => world.refusal = world.refusal.clone().xor(Some("a policy says no".into())),
         _ => {}
@@ -145,9 +161,9 @@ fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     let (mut world, mut auditor) = (world(seed, core), Auditor::default());
     let rng = &mut Rng::seed_from_u64(!seed);
     let (mut wanted, mut ticks, trace) = (world.setting.replicas, 0, std::env::var_os("SIM_SEED").is_some());
-    let mut run = |world: &mut World, most: u32| {
+    let mut run = |world: &mut World, auditor: &mut Auditor, most: u32| {
         for _ in 0..most {
-            if !auditor.faults.is_empty() || !world.tick(&mut auditor) {
+            if !auditor.faults.is_empty() || !world.tick(auditor) {
                 break;
             }
             ticks += 1;
@@ -170,13 +186,13 @@ fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     };
     for _ in 0..rng.random_range(2..=7) {
         let most = pick(rng, &[5, 30, 100, 250]);
-        run(&mut world, rng.random_range(0..most));
-        meddle(&mut world, rng, &mut wanted);
+        run(&mut world, &mut auditor, rng.random_range(0..most));
+        meddle(&mut world, &mut auditor, rng, &mut wanted);
     }
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
     (world.config_is_missing, world.refusal) = (false, None);
     world.wake(world.now);
-    run(&mut world, MAX_TICKS);
+    run(&mut world, &mut auditor, MAX_TICKS);
     if auditor.faults.is_empty()
         && (world.next_event().is_some() || !is_at_an_end(&world, world.replicas.unwrap_or(wanted)))
     {
@@ -213,6 +229,10 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     if hpa.has_decoy || hpa.users.as_ref().is_some_and(|users| users.is_parked) {
         return false;
     }
+    if world.target_is_deleted {
+        return deployments.is_empty()
+            && if world.deleting { !world.has_finalizer } else { status.reason == Some(Reason::TargetNotFound) };
+    }
     if world.deleting {
         return !world.has_finalizer
             && hpa.clones.is_empty()
@@ -226,7 +246,11 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     let is_waiting = status.activity == Activity::Releasing && wanted <= 1;
     let has_whole_range = hpa.clones == range.map(|range| (stable.revision, range)).into_iter().collect();
     let is_pruned = world.archive.len() <= world.history_limit as usize + 2;
-    if !(has_whole_range || is_waiting) || !is_pruned {
+    let covers =
+        |hash: &str| world.disruption_budget.as_ref().is_some_and(|budget| budget.selector.matches(&labels(hash)));
+    let is_protected_once =
+        world.protections.contains_key(&stable.revision) == (covers(&world.target.hash) && !covers(&stable.hash));
+    if !((has_whole_range && is_protected_once) || is_waiting) || !is_pruned {
         return false;
     }
     let runs_stable = running == Vec::from_iter((wanted > 0).then_some((stable.revision, wanted)))
