@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::namespace::*;
-use crate::support::repository;
+use crate::support::{Ran, repository};
 use crate::{NODE_PROMETHEUS, Undo, load_image, restrict, shell, shell_with};
 
 fn helm(verb: &str, more: &str) {
@@ -33,6 +33,12 @@ fn awaits_approval(lab: &mut Namespace, revision: u32) {
             && status["canary"]["revision"] == revision
             && status["canary"]["traffic"] == 50
     });
+}
+
+/// No controller may be leading yet to answer it.
+#[track_caller]
+fn assert_recorded(command: Ran) {
+    assert!(command.code == 0 || command.err.contains("is recorded"), "{command:?}");
 }
 
 /// The lab starts it again.
@@ -81,7 +87,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     lab.haldane_as("approver", "promote web").says(4, "you need the RBAC verb promote");
     // With no pod being made, which Kubernetes itself would make twice if its reply were lost.
     restart_api_server();
-    lab.haldane_as("approver", "approve web").ok();
+    assert_recorded(lab.haldane_as("approver", "approve web"));
     lab.wait().says(0, "web-v2 runs all 2 pods");
     lab.deploy("VERSION=3");
     awaits_approval(&mut lab, 3);
@@ -104,7 +110,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     let _undo = Undo(&["kubectl delete -f deploy/manifests.yaml"]);
     let manifests = manifests.replace("http://prometheus-operated.monitoring.svc:9090", NODE_PROMETHEUS);
     shell_with("kubectl apply --server-side -f deploy/chart/crds -f -", &manifests).ok();
-    lab.haldane("approve web").ok();
+    assert_recorded(lab.haldane("approve web"));
     lab.wait().says(0, "web-v4 runs all 2 pods");
     lab.kubectl("delete hc web --timeout 5m").ok();
     lab.assert_replicas(&[("web", 2)]);

@@ -100,8 +100,10 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..30) {
-        0..=6 if !world.deleting => world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready])),
+    match rng.random_range(0..36) {
+        0..=6 | 30.. if !world.deleting => {
+            world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready]))
+        }
         7 if !world.deleting => {
             let earlier = world.version(rng.random_range(0..world.versions.len()));
             world.edit_target(|target| target.hash = earlier);
