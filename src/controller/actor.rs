@@ -136,15 +136,19 @@ impl Actor {
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;
         }
-        let references = references(&context.caches.lock(), key, &context.controller);
-        let reads_config = self.config.is_due(&references, Time::now());
+        let used = || references(&context.caches.lock(), key, &context.controller);
+        let reads_config = self.config.is_due(&used(), Time::now());
         if !has_turn && (reads_config || !self.unsure.is_empty()) {
             return Next::Queue;
         }
         if reads_config {
-            self.config.refresh(&context.cluster, key, references).await;
+            // The step follows at once, or config that keeps changing could put it off for ever.
+            self.config.refresh(&context.cluster, key, used()).await;
+            let Some(fresh) = self.observe(context, key) else { return Next::CanaryIsGone };
+            snapshot = fresh;
         }
-        if reads_config || self.settle_doubts(context, key, &mut snapshot).await {
+        let is_outdated = reads_config && self.config.is_due(&used(), Time::now());
+        if is_outdated || self.settle_doubts(context, key, &mut snapshot).await {
             self.wake(Time::now());
             return Next::Sleep;
         }

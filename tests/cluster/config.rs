@@ -133,7 +133,7 @@ fn a_finished_release_is_rolled_back_with_its_config_told_of_and_pruned() {
 fn lost_copies_are_made_again_and_a_rollback_that_could_not_serve_is_called_off() {
     let mut lab = Namespace::new("called-off", &[]);
     supply(&lab);
-    lab.adopt(configured(1), canary(passing(), json!({"phases": [{"percent": 100}]})));
+    lab.adopt(configured(1), canary(passing(), held_at_half()));
     lab.kubectl("delete controllerrevision web-v1 --cascade=foreground").ok();
     lab.kubectl("wait controllerrevision/web-v1 --for create").ok();
     lab.kubectl("wait cm/web-settings-v1 --for create").ok();
@@ -141,6 +141,8 @@ fn lost_copies_are_made_again_and_a_rollback_that_could_not_serve_is_called_off(
     let [deployment, service] = configured(2);
     let tier = json!({"tier": "gold"});
     lab.apply(&[merged(deployment, json!({"spec": {"template": {"metadata": {"labels": tier}}}})), settings(1)]).ok();
+    // As in a hotfix, before the release has started.
+    lab.haldane("promote web --full").ok();
     lab.wait().says(0, "web-v2 runs all 2 pods");
     let serving = lab.pod_uids("app=web");
     lab.apply(&[merged(service, json!({"spec": {"selector": tier}}))]).ok();
