@@ -113,6 +113,7 @@ impl Auditor {
         if let Some(rebuilt) = step.notes.iter().find(|note| note.reason == Reason::StatusLost) {
             // What was told before went with the status.
             self.awaited.clear();
+            self.milestones.retain(|revision, _| *revision <= after.last_revision);
             self.milestones.extend(rebuilt.revision.map(|revision| (revision, vec![Milestone::Started])));
         }
         for (revision, milestone) in step.notes.iter().filter_map(|note| note.revision.zip(note.milestone)) {

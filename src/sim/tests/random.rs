@@ -304,8 +304,8 @@ fn with_writes(seen: &Observed, now: Time, tamper: fn(&Observed, &mut Vec<Write>
 #[test]
 fn each_broken_rule_is_caught() {
     fn strategy(seen: &mut Observed, surge: u32, unavailable: u32) {
-        seen.target.as_mut().unwrap().strategy =
-            Strategy::Rolling { surge: Amount::Percent(surge), unavailable: Amount::Percent(unavailable) };
+        let strategy = Strategy::Rolling { surge: Amount::Percent(surge), unavailable: Amount::Percent(unavailable) };
+        seen.target.iter_mut().for_each(|target| target.strategy = strategy);
     }
     fn trust_stale_counts(seen: &mut Observed) {
         seen.revisions.iter_mut().for_each(|revision| (revision.pods.current, revision.pods.existing) = (true, 0));
@@ -345,29 +345,24 @@ fn each_broken_rule_is_caught() {
         ("a phase's start forgotten", "story", |seen, now| {
             tampered(seen, now, |seen| seen.status.timeline.iter_mut().for_each(|timeline| timeline.phase_at.0 += 1))
         }),
-        ("an autoscaler's whole range for each side", "autoscaler", |seen, now| {
-            with_writes(seen, now, |seen, writes| {
-                for write in writes {
-                    if let (Write::Autoscale { range, .. }, Some(users)) = (write, &seen.autoscaler) {
-                        range.max = users.range.max;
-                    }
-                }
-            })
+        ("clones with too much room", "autoscaler", |seen, now| {
+            let mut step =
+                tampered(seen, now, |seen| seen.autoscaler.iter_mut().for_each(|users| users.range.max *= 3));
+            step.status.autoscaling.iter_mut().for_each(|autoscaling| autoscaling.max /= 3);
+            step
         }),
         ("a rollback to what was never stable", "evidence", |seen, now| {
             tampered(seen, now, |seen| seen.proven = seen.archive.keys().copied().collect())
         }),
         ("no deadline", "settles", |seen, now| {
-            tampered(seen, now, |seen| seen.target.as_mut().unwrap().deadline = Span(i64::MAX))
+            tampered(seen, now, |seen| seen.target.iter_mut().for_each(|target| target.deadline = Span(i64::MAX)))
         }),
         ("old revisions left", "settles", |seen, now| {
             with_writes(seen, now, |_, writes| writes.retain(|write| !matches!(write, Write::Delete { .. })))
         }),
     ];
     for (mutant, rule, core) in mutants {
-        assert!(
-            (0..2000).any(|seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule))),
-            "{mutant} was not caught"
-        );
+        let caught = (0..2000).find(|&seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule)));
+        println!("{mutant}: seed {}", caught.unwrap_or_else(|| panic!("{mutant} was not caught")));
     }
 }
