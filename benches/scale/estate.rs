@@ -28,6 +28,8 @@ pub struct Estate {
     address: String,
     controller: Option<Process>,
     pub size: usize,
+    /// Those of them that will stay so.
+    pub rolled_back: usize,
 }
 
 pub fn name(index: usize) -> String {
@@ -60,7 +62,7 @@ impl Estate {
         lab("");
         let client = kube::Client::try_default().await.unwrap();
         tokio::task::spawn_local(play_kubelet(client.clone()));
-        Self { client, provider, address: free_address(), controller: None, size: 0 }
+        Self { client, provider, address: free_address(), controller: None, size: 0, rolled_back: 0 }
     }
 
     pub fn pid(&self) -> u32 {
@@ -169,7 +171,7 @@ impl Estate {
             };
             self.send(wave.clone().flat_map(objects)).await;
             self.size = wave.end;
-            self.until(self.size, &["state=\"Healthy\",reason=\"Ready\""]).await;
+            self.until(self.size - self.rolled_back, &["state=\"Healthy\",reason=\"Ready\""]).await;
         }
         self.settle().await;
     }

@@ -75,7 +75,7 @@ async fn many_releases(estate: &Estate) -> bool {
 }
 
 /// They start together, are read for a minute, and then fail one after another.
-async fn releasing_at_once(estate: &Estate, provider: &Mutex<Provider>) -> bool {
+async fn releasing_at_once(estate: &mut Estate, provider: &Mutex<Provider>) -> bool {
     println!("\n200 of them releasing at once");
     let (which, deployments) = (100..300, Api::default_namespaced(estate.client.clone()));
     for index in 0..YARDSTICKS {
@@ -103,6 +103,7 @@ async fn releasing_at_once(estate: &Estate, provider: &Mutex<Provider>) -> bool 
     let trips = reports.take(which.len()).enumerate().map(trip).buffer_unordered(YARDSTICKS).collect::<Vec<f64>>();
     let ((), trips) = futures::join!(failures, trips);
     estate.until(which.len(), &["state=\"RolledBack\""]).await;
+    estate.rolled_back = which.len();
     let (calls, Provider { reported, ages, .. }) = (audit.calls(), std::mem::take(&mut *provider.lock()));
     let reaction = |(workload, at): (&String, &jiff::Timestamp)| {
         let scaled = calls.iter().find(|call| call.is_scale() && call.name == *workload).unwrap();
