@@ -48,6 +48,13 @@ fn restart_api_server() {
     shell(&format!("curl {ready}")).ok();
 }
 
+/// After a restart its watches back off, and meanwhile it sends requests to pods that have stopped, whoever stopped them.
+fn until_kube_proxy_follows(lab: &Namespace) {
+    let address = lab.kubectl("expose service web --name fresh --target-port http -o jsonpath={.spec.clusterIP}").ok();
+    shell(&format!("curl -fs --retry 120 --retry-delay 1 --retry-all-errors --max-time 2 http://{address}/healthz"))
+        .ok();
+}
+
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
@@ -85,6 +92,8 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     lab.haldane_as("viewer", "status web").says(0, "AwaitingApproval");
     lab.haldane_as("viewer", "approve web").says(4, "forbidden");
     lab.haldane_as("approver", "promote web").says(4, "you need the RBAC verb promote");
+    load.assert_none_lost();
+
     // With no pod being made, which Kubernetes itself would make twice if its reply were lost.
     restart_api_server();
     assert_recorded(lab.haldane_as("approver", "approve web"));
@@ -98,6 +107,8 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     lab.wait().says(1, "breach 4 of 4");
     lab.assert_bounds(2, 2, 3);
 
+    until_kube_proxy_follows(&lab);
+    let load = lab.load(20);
     lab.deploy("VERSION=4");
     awaits_approval(&mut lab, 4);
     let before = standing(&lab);
