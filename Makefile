@@ -1,9 +1,11 @@
-.PHONY: demo test lint generate soak bench
+.PHONY: demo test lint clippy generate soak bench
 
 ## Release a good, a failing and a slow version on a throwaway cluster, or with CONTEXT=name on one of yours.
-# A CONTEXT that merely happens to be in the environment names nothing.
+## ROUTER=gateway or ROUTER=nginx sends its requests through Traefik.
+# A variable that merely happens to be in the environment names nothing.
+given = $(findstring command line,$(origin $1))
 demo:
-	@examples/demo/$(if $(findstring command line,$(origin CONTEXT)),on-context "$$CONTEXT",run)
+	@examples/demo/$(if $(call given,CONTEXT),on-context "$$CONTEXT",run) $(if $(call given,ROUTER),"$$ROUTER")
 
 ## Every test but the slow ones. FILTER=name picks among the cluster tests.
 test:
@@ -11,9 +13,12 @@ test:
 	tests/lab/test cluster $(FILTER)
 	tests/lab/test install $(FILTER)
 
-lint:
+# In a folder of its own, so that it can run beside a build.
+clippy:
+	cargo clippy --locked --all-targets --target-dir "$${CARGO_TARGET_DIR:-target}/clippy" -- -D warnings
+
+lint: clippy
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck -x .ci/run .ci/with-tools deploy/build-root deploy/generate examples/demo/run examples/demo/on-context tests/lab/*
 	.ci/with-tools actionlint
 	.ci/with-tools ruff format --no-cache --check dashboards/source

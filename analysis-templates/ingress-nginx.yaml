@@ -1,5 +1,5 @@
 # Success rate and P99 from ingress-nginx, which needs --enable-metrics. It tells the sides apart
-# only where a canary Ingress of yours sends the canary its traffic.
+# only with a Canary's routing.nginx.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:

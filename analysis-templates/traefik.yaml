@@ -1,5 +1,5 @@
-# Success rate and P99 from Traefik's service metrics. It tells the sides apart only where a route
-# of yours leads to two Services, named <target>-canary and <target>-stable.
+# Success rate and P99 from Traefik's service metrics. It tells the sides apart only with a Canary's
+# routing.gateway, and a Service that is named after the Deployment.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:

@@ -23,6 +23,13 @@ rules:
   # `list` asks a pending pod why, and `create` is only used as a dry run.
   - {apiGroups: [""], resources: [pods], verbs: [list, create]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
+  # The watch asks only for those of haldane's own Services.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, update, delete]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, update]}
+  - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, list, watch, update]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For each revision's copies. The watch asks for metadata alone.
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create]}

@@ -9,6 +9,7 @@ mod notify;
 mod plan;
 mod providers;
 mod rollout;
+mod routing;
 mod runner;
 mod sidecar;
 mod sim;

@@ -10,7 +10,7 @@ const LAYERS: [&[&str]; 8] = [
     &["analysis"],
     &["plan"],
     &["rollout"],
-    &["providers", "workload", "telemetry"],
+    &["providers", "routing", "workload", "telemetry"],
     &["runner", "notify"],
     &["controller", "sim", "sidecar", "check"],
     &["cli"],
@@ -32,7 +32,7 @@ fn faults(module: &str, code: &str) -> Vec<String> {
         .map(|found| found[1].to_owned())
         .filter(|used| used != module && layer(used).is_none_or(|used| used >= own));
     let barred = match module {
-        "analysis" | "plan" | "rollout" => IMPURE,
+        "analysis" | "plan" | "rollout" | "routing" => IMPURE,
         "runner" | "notify" | "providers" => r"\b(kube|k8s_openapi)::",
         _ => r"\z.",
     };

@@ -32,6 +32,9 @@ credentials:
   # Where else the controller may read the Secrets that a secretRef names. Its own namespace is always one.
   namespaces: []
 
+# The routers that a Canary may name. The controller gets the right to change their objects, and with any, Services.
+routers: [gateway, istio, nginx]
+
 notifications:
   # A Secret in this namespace with the receivers, under the key notifications.yaml.
   secretName: ""

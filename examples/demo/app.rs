@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
@@ -14,6 +14,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 const LOAD_SECONDS: u64 = 900;
+/// Longer than the preStop hook, so that a pod must finish it while it stops.
+const SLOW: Duration = Duration::from_secs(4);
 const BUCKETS: [f64; 9] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
 
 #[derive(Parser)]
@@ -28,17 +30,26 @@ enum Cli {
         rate: u32,
         #[arg(long, default_value_t = LOAD_SECONDS)]
         seconds: u64,
+        /// Make one request in this many take four seconds
+        #[arg(long)]
+        slow_every: Option<usize>,
     },
 }
 
 #[derive(clap::Args)]
 struct Version {
+    /// What it answers
+    #[arg(long = "name", env = "VERSION", default_value = "1")]
+    name: String,
     #[arg(long, env = "ERROR_PERCENT", default_value_t = 0)]
     error_percent: u64,
     #[arg(long, env = "DELAY_MS", default_value_t = 0)]
     delay_ms: u64,
     #[arg(long, env = "READY", value_enum, default_value = "always")]
     ready: Ready,
+    /// Seconds to go on serving after SIGTERM, while it fails its readiness probe
+    #[arg(long, env = "DRAIN_SECONDS", default_value_t = 0)]
+    drain_seconds: u64,
     /// Requests a second to send itself over loopback, for its first 15 minutes
     #[arg(long, env = "SELF_LOAD", value_parser = clap::value_parser!(u32).range(1..=1000))]
     self_load: Option<u32>,
@@ -57,6 +68,7 @@ struct App {
     version: Version,
     started: Instant,
     served: AtomicU64,
+    is_stopping: AtomicBool,
     requests: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     registry: Registry,
@@ -79,8 +91,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let terminated = async move { terminate.recv().await.unwrap_or_default() };
     match Cli::parse() {
         Cli::Serve(version) => serve(version, terminated).await?,
-        Cli::Load { address, rate, seconds } => {
-            load(address, rate, tokio::time::timeout(Duration::from_secs(seconds), terminated)).await?
+        Cli::Load { address, rate, seconds, slow_every } => {
+            load(address, rate, slow_every, tokio::time::timeout(Duration::from_secs(seconds), terminated)).await?
         }
     }
     Ok(())
@@ -92,13 +104,31 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
     let mut registry = Registry::default();
     registry.register("http_requests", "Requests served", requests.clone());
     registry.register("http_request_duration_seconds", "Time to serve a request", durations.clone());
-    let app =
-        Arc::new(App { version, started: Instant::now(), served: AtomicU64::new(0), requests, durations, registry });
+    let app = Arc::new(App {
+        version,
+        started: Instant::now(),
+        served: AtomicU64::new(0),
+        is_stopping: false.into(),
+        requests,
+        durations,
+        registry,
+    });
     let listener = tokio::net::TcpListener::bind("0.0.0.0:8080").await?;
     if let Some(rate) = app.version.self_load {
-        tokio::spawn(load(([127, 0, 0, 1], 8080).into(), rate, tokio::time::sleep(Duration::from_secs(LOAD_SECONDS))));
+        tokio::spawn(load(
+            ([127, 0, 0, 1], 8080).into(),
+            rate,
+            None,
+            tokio::time::sleep(Duration::from_secs(LOAD_SECONDS)),
+        ));
     }
-    axum::serve(listener, axum::Router::new().fallback(answer).with_state(app)).with_graceful_shutdown(terminated).await
+    let routes = axum::Router::new().fallback(answer).with_state(app.clone());
+    let drained = async move {
+        terminated.await;
+        app.is_stopping.store(true, Relaxed);
+        tokio::time::sleep(Duration::from_secs(app.version.drain_seconds)).await;
+    };
+    axum::serve(listener, routes).with_graceful_shutdown(drained).await
 }
 
 /// Probes and scrapes are counted too, as in most real services.
@@ -107,11 +137,16 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
     let (path, works) = match request.uri().path() {
         "/metrics" => ("/metrics", prometheus_client::encoding::text::encode(&mut body, &app.registry).is_ok()),
         "/healthz" => match app.version.ready {
-            Ready::Always => ("/healthz", true),
+            Ready::Always => ("/healthz", !app.is_stopping.load(Relaxed)),
             Ready::Never => ("/healthz", false),
             Ready::Flicker => ("/healthz", app.started.elapsed().as_secs() % 6 < 4),
         },
+        "/slow" => {
+            tokio::time::sleep(SLOW).await;
+            ("/slow", true)
+        }
         _ => {
+            body = format!("{}\n", app.version.name);
             tokio::time::sleep(Duration::from_millis(app.version.delay_ms)).await;
             // Spread evenly, so that every window sees the same share.
             ("/", app.served.fetch_add(app.version.error_percent, Relaxed) % 100 + app.version.error_percent < 100)
@@ -123,7 +158,7 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
     (status, body)
 }
 
-async fn load(address: SocketAddr, rate: u32, stop: impl Future) -> reqwest::Result<()> {
+async fn load(address: SocketAddr, rate: u32, slow_every: Option<usize>, stop: impl Future) -> reqwest::Result<()> {
     // A new connection for each request: one that is kept alive never reaches a new pod.
     let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(10));
     // Its image has no CA bundle, and it speaks plain HTTP.
@@ -135,8 +170,15 @@ async fn load(address: SocketAddr, rate: u32, stop: impl Future) -> reqwest::Res
             _ = &mut stop => break,
             _ = ticks.tick() => {}
         }
-        let reply = client.get(format!("http://{address}/")).send();
-        requests.spawn(async { reply.await.is_ok_and(|reply| reply.status().is_success()) });
+        let path = if slow_every.is_some_and(|every| requests.len().is_multiple_of(every)) { "slow" } else { "" };
+        let reply = client.get(format!("http://{address}/{path}")).header("host", "localhost").send();
+        requests.spawn(async {
+            let reply = reply.await.and_then(reqwest::Response::error_for_status);
+            // A 500 is the service's own, and a bad version is meant to give them.
+            let is_lost = |error: &&reqwest::Error| error.status() != Some(StatusCode::INTERNAL_SERVER_ERROR);
+            reply.as_ref().err().filter(is_lost).inspect(|error| eprintln!("{} {error:?}", jiff::Timestamp::now()));
+            reply.is_ok()
+        });
     }
     let results = requests.join_all().await;
     println!("{} {}", results.len(), results.iter().filter(|worked| !**worked).count());

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CanaryStatus, Metric, Scalar, schema};
+use super::{CanaryStatus, Metric, Routing, Scalar, schema};
 
 pub const MAX_PHASES: usize = 32;
 pub const MAX_TEMPLATES: usize = 16;
@@ -35,7 +35,7 @@ pub const DEFAULT_HISTORY: u32 = 10;
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message"))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.strategy) && self.strategy == 'Standard' || !has(self.phases) || self.phases.filter(p, has(p.percent)).map(p, p.percent).isSorted() && self.phases.all(p, !has(p.percent) || self.phases.exists_one(q, has(q.percent) && q.percent == p.percent))",
+    "rule": "has(self.strategy) && self.strategy == 'Standard' || has(self.routing) || !has(self.phases) || self.phases.filter(p, has(p.percent)).map(p, p.percent).isSorted() && self.phases.all(p, !has(p.percent) || self.phases.exists_one(q, has(q.percent) && q.percent == p.percent))",
     "message": "each phase needs a higher percent than the one before it",
     "fieldPath": ".phases",
 }]))]
@@ -65,6 +65,8 @@ pub struct CanarySpec {
     /// A pod label that gets `-vN` appended in each revision, so that metrics tagged with it tell the sides apart.
     #[schemars(length(min = 1, max = 317))]
     pub revision_label: Option<String>,
+    /// The router that splits the requests. Without one, each side gets its share of the pods.
+    pub routing: Option<Box<Routing>>,
     /// The metrics that gate every phase, and how they are judged.
     pub analysis: Option<Analysis>,
 }
@@ -96,6 +98,12 @@ pub struct PhaseSpec {
     /// A number of canary pods, in place of a percent.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub count: Option<u32>,
+    /// The canary's share of the requests, from 0 to 100. It needs `routing`, and the default is the phase's `percent`.
+    #[schemars(range(max = 100))]
+    pub traffic: Option<u32>,
+    /// The templates for this phase, in place of `analysis.templates`.
+    #[schemars(length(max = MAX_TEMPLATES))]
+    pub templates: Option<Vec<TemplateRef>>,
     /// Stay at least this long once the phase has its pods, such as `10m`.
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]

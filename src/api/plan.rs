@@ -1,10 +1,13 @@
 //! A Canary and its templates, validated and with every default and argument filled in.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Datadog, OnHoldLimit, Prometheus, Source, Span, Web};
+use super::{Datadog, OnHoldLimit, Prometheus, Routing, Source, Span, Web};
 
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
 
@@ -27,6 +30,12 @@ pub struct Plan {
     /// A release starts with no dry run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skip_dry_run: bool,
+    /// The router that splits the requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Box<Routing>>,
+    /// The gates of the phases that have their own templates, by number. A stored plan has its phase's as `gates`.
+    #[serde(skip)]
+    pub phase_gates: BTreeMap<u32, Vec<Gate>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +49,9 @@ pub struct Phase {
     /// They come on top of the budget, which stable keeps.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub extra: bool,
+    /// The canary's share of the requests, where it was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<u32>,
     /// The least time at that share.
     pub min_duration: Span,
     /// Whether a person must approve.
@@ -97,6 +109,29 @@ impl std::fmt::Display for Phase {
             Some(1) => write!(f, "{plus}1 pod"),
             Some(count) => write!(f, "{plus}{count} pods"),
             None => write!(f, "{plus}{}%", self.percent),
+        }?;
+        self.traffic.map_or(Ok(()), |traffic| write!(f, " ({traffic}% traffic)"))
+    }
+}
+
+impl Plan {
+    /// With the gates of this phase alone.
+    pub fn in_phase(self: &Arc<Self>, number: u32) -> Arc<Self> {
+        if self.phase_gates.is_empty() {
+            return self.clone();
+        }
+        let mut plan = Self::clone(self);
+        if let Some(gates) = std::mem::take(&mut plan.phase_gates).remove(&number) {
+            plan.gates = gates;
+        }
+        Arc::new(plan)
+    }
+
+    /// Whether a release could go on from one to the other with its route as it is.
+    pub fn routes_like(&self, other: &Self) -> bool {
+        match (&self.routing, &other.routing) {
+            (Some(ours), Some(theirs)) => ours.has_objects_of(theirs),
+            (ours, theirs) => ours == theirs,
         }
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Plan, Reason, Span, State, Time, Unit, Verdict, schema};
+use super::{Plan, Reason, Route, Span, State, Time, Unit, Verdict, schema};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -40,7 +40,7 @@ pub struct CanaryStatus {
     /// Each metric's last reading and counters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricStatus>,
-    /// Ready, Reconciling, Stalled and MetricsFound.
+    /// Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced while it is false.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The columns of `kubectl get`.
@@ -56,6 +56,8 @@ pub struct CanaryStatus {
     pub target: TargetRecord,
     /// How the Deployment's HorizontalPodAutoscaler is shared out, while it sets the budget.
     pub autoscaling: Option<Autoscaling>,
+    /// What has been asked of the router, from a release's start until all is put back.
+    pub route: Option<Box<Route>>,
     /// The highest revision number given out.
     pub last_revision: u32,
     /// How many commands of that revision's AnalysisRun have been handled.
@@ -104,7 +106,7 @@ pub struct Side {
     pub replicas: u32,
     /// Its ready pods.
     pub ready: u32,
-    /// Its percentage of the ready pods, and so of new connections.
+    /// Its percentage of the requests: the router's weight, or else its share of the ready pods.
     pub traffic: u32,
 }
 
@@ -342,7 +344,7 @@ pub struct MetricStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
-    /// Ready, Reconciling, Stalled or MetricsFound.
+    /// Ready, Reconciling, Stalled, MetricsFound or TrafficBalanced.
     #[serde(rename = "type")]
     pub kind: String,
     /// True, False or Unknown.

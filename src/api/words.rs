@@ -79,6 +79,12 @@ pub enum Reason {
     ConfigMissing,
     DryRunRefused,
     Undone,
+    RouteNotFound,
+    RouteUnusable,
+    MovingTraffic,
+    RouteReset,
+    RouteBypassed,
+    UnevenTraffic,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -1,5 +1,6 @@
 //! `haldane doctor`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use console::{Color, style};
@@ -16,6 +17,7 @@ use crate::api::{CanarySpec, ConfigKind, Plan, TemplateKind, TemplateSpec, Time,
 use crate::check::doctor::{self, Finding, Level, Surroundings};
 use crate::plan::documents::{Documents, HTTP_TEMPLATE};
 use crate::plan::{self, Reach};
+use crate::routing::{self, Id};
 use crate::runner::Runner;
 use crate::workload::rival::RIVALS;
 use crate::workload::{config, labels, list, template};
@@ -106,6 +108,15 @@ impl Reader {
         Ok(around)
     }
 
+    async fn route(&mut self, plan: &Plan) -> Option<BTreeMap<Id, Value>> {
+        let mut objects = BTreeMap::new();
+        for id in routing::objects(plan.routing.as_ref()?) {
+            let path = self.inside(&id.kind.api_version(), &format!("{}/{}", id.kind.resource().1, id.name));
+            objects.extend(self.get(&path).await.ok()?.map(|object| (id, object)));
+        }
+        Some(objects)
+    }
+
     async fn templates(&mut self) -> Vec<(TemplateKind, String, TemplateSpec)> {
         let local = self
             .list("haldane.dev/v1", "analysistemplates")
@@ -168,8 +179,9 @@ async fn try_queries(runner: &Runner, plan: &Plan, around: &Surroundings, namesp
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let runner = args.providers.runner()?;
     let mut reader = Reader { client: connection.client().await?, unread: Vec::new() };
-    let around = reader.surroundings(&args.deployment).await?;
+    let mut around = reader.surroundings(&args.deployment).await?;
     let plan = plan(&mut reader, &around, &args.file).await?;
+    around.route = reader.route(&plan).await;
     let mut findings = doctor::examine(&around, &plan);
     findings.extend(try_queries(&runner, &plan, &around, reader.client.default_namespace(), &args.deployment).await);
     findings.extend(reader.unread);

@@ -14,9 +14,9 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let status = canary.status.clone().unwrap_or_default();
     let mut lines = vec![format!("{}  {}", style(canary.name_any()).bold(), state(&status))];
     lines.extend(wrap(&message(&status), width));
-    lines.extend(
-        missing_metrics(&status).into_iter().flat_map(|missing| wrap(&plain(&format!("Warning: {missing}")), width)),
-    );
+    let uneven = status.condition("TrafficBalanced").map(|condition| condition.message.as_str());
+    let warnings = missing_metrics(&status).into_iter().chain(uneven);
+    lines.extend(warnings.flat_map(|warning| wrap(&plain(&format!("Warning: {warning}")), width)));
     lines.push(String::new());
     lines.extend(phases(&status));
     lines.extend(pods(&status, &canary.spec.target_ref.name));

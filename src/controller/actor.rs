@@ -5,22 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::OptionFuture;
-use tokio::task::JoinSet;
 
 use super::apply::Writer;
 use super::cluster::{DEPLOYMENT, Failure};
 use super::inquiries::Inquiries;
 use super::observe::{Snapshot, observe, references};
+use super::queries::Queries;
 use super::retry::Backoff;
 use super::scribe::Scribe;
 use super::store::Key;
 use super::term::Bell;
-use super::{Context, config, preflight, publish};
-use crate::analysis::{Reading, Request};
-use crate::api::{Activity, CanaryStatus, Span, Time, Timeline};
+use super::{Context, config, preflight, publish, routes};
+use crate::api::{Activity, CanaryStatus, Span, Time};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Preflight, Step, Write};
-use crate::runner;
 use crate::workload::deployment::Deployment;
 
 /// A change that no decision reads, such as one more ready pod, waits this long for company.
@@ -28,8 +26,6 @@ const DISPLAY_DELAY: Span = Span::secs(1);
 const MAX_UNTOLD: usize = 4;
 const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
-const FIRST_PROBE_RETRY: Span = Span::secs(2);
-const LONGEST_PROBE_RETRY: Span = Span::secs(300);
 
 struct Failed {
     write: Write,
@@ -41,11 +37,7 @@ struct Failed {
 struct Actor {
     uid: String,
     wake_at: Option<Time>,
-    queries: JoinSet<Vec<Reading>>,
-    readings: Vec<Reading>,
-    /// The metrics whose queries are out, and whether they are probes.
-    in_flight: Vec<(String, bool)>,
-    probe: (String, Backoff),
+    queries: Queries,
     preflight: Preflight,
     rival: Option<Problem>,
     failed: Vec<Failed>,
@@ -58,6 +50,8 @@ struct Actor {
     display_due: Option<Time>,
     scribe: Scribe,
     config: config::Known,
+    routes: Option<Box<routes::Known>>,
+    route_changed: u8,
     inquiries: Option<Box<Inquiries>>,
     /// The Canary's generation when the target was last read for it.
     read_for: i64,
@@ -78,6 +72,7 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         let now = Time::now();
         wanted_at = [bell.answer(), actor.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
         actor.config.is_stale |= bell.config_changed.swap(false, Relaxed);
+        actor.route_changed |= bell.route_changed.swap(0, Relaxed);
         turn = turn.or_else(|| context.steps.try_acquire().ok());
         // Boxed, so that an idle task holds no room for a reconcile.
         match Box::pin(actor.reconcile(&context, &key, turn.is_some())).await {
@@ -86,7 +81,7 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
                 // A reading may call for a rollback, so it is looked at meanwhile.
                 tokio::select! {
                     got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (turn, place) = (got.ok(), None),
-                    Some(Ok(readings)) = actor.queries.join_next() => actor.take_readings(readings),
+                    Some(()) = actor.queries.answered() => {}
                 }
                 continue;
             }
@@ -98,25 +93,17 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         tokio::select! {
             () = bell.rings() => {}
             Some(()) = OptionFuture::from(sleep) => {}
-            Some(Ok(readings)) = actor.queries.join_next() => actor.take_readings(readings),
+            Some(()) = actor.queries.answered() => {}
             Some(()) = actor.scribe.flushed() => {}
         }
         wanted_at = Time::now();
     }
     drop((turn, place));
-    actor.queries.abort_all();
+    actor.queries = Queries::default();
     Box::pin(std::mem::take(&mut actor.scribe).finish(&context, &key, &actor.uid)).await;
 }
 
 impl Actor {
-    fn take_readings(&mut self, readings: Vec<Reading>) {
-        self.in_flight.retain(|(name, probe)| {
-            !readings.iter().any(|read| read.request.gate.name == *name && read.request.is_probe == *probe)
-        });
-        self.in_flight.shrink_to_fit();
-        self.readings.extend(readings);
-    }
-
     /// Whether the time has come. If not, the task wakes then.
     fn reached(&mut self, time: Time) -> bool {
         let reached = time <= Time::now();
@@ -152,6 +139,10 @@ impl Actor {
             self.wake(Time::now());
             return Next::Sleep;
         }
+        if !Box::pin(self.read_route(context, key, &snapshot, has_turn)).await {
+            return Next::Queue;
+        }
+        self.routes.iter_mut().for_each(|routes| routes.fill(&mut snapshot));
         self.config.retry_at().into_iter().for_each(|at| self.wake(at));
         if let Some(index) = self.untold.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
             let (then, mut step, at) = std::mem::take(&mut self.untold).swap_remove(index);
@@ -178,7 +169,7 @@ impl Actor {
                 return Next::Sleep;
             }
         };
-        self.readings = Vec::new();
+        self.queries.readings = Vec::new();
         // Neither waits for the writes, which may be slow, or be cut short with the term.
         self.tell(context, key, &snapshot, &mut step, now);
         self.start_queries(context, &snapshot, &mut step, now);
@@ -213,7 +204,7 @@ impl Actor {
         if seen.status.activity != Activity::Unadopted || seen.rival.is_some() {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
         }
-        seen.readings.clone_from(&self.readings);
+        seen.readings.clone_from(&self.queries.readings);
         seen.preflight = self.preflight;
         seen.rival = seen.rival.take().or(self.rival.clone());
         seen.failure = self.failed.iter().find_map(|failed| failed.cause.clone());
@@ -295,6 +286,12 @@ impl Actor {
             }
             let result = match write {
                 Write::Preflight => self.run_preflight(writer, &step.status).await,
+                Write::Sides(_) | Write::Split(_) => {
+                    let (routes, route) = (self.routes.get_or_insert_default(), step.status.route.as_deref());
+                    let written = Box::pin(routes.write(writer.context, writer.snapshot, route, write)).await;
+                    routes.due_at().into_iter().for_each(|at| self.wake(at));
+                    written.map(|()| true)
+                }
                 _ => writer.apply(write, &step.status, version).await.map(|()| true),
             };
             let cause = match result {
@@ -359,38 +356,26 @@ impl Actor {
     }
 
     fn start_queries(&mut self, context: &Arc<Context>, snapshot: &Snapshot, step: &mut Step, now: Time) {
-        step.requests.retain(|request| !self.in_flight.contains(&(request.gate.name.clone(), false)));
-        runner::looks(std::mem::take(&mut step.requests))
-            .into_iter()
-            .for_each(|look| self.spawn_queries(context, look, step.status.timeline.clone()));
-
-        let Ok(plan) = &snapshot.seen.plan else { return };
-        if self.probe.0 != plan.digest {
-            self.probe = (plan.digest.clone(), Backoff::default());
-        }
-        if step.status.activity == Activity::Adopting {
-            // The new pods have not been scraped yet.
-            let interval = plan.gates.iter().map(|gate| gate.interval + gate.lag).min().unwrap_or_default();
-            self.probe.1 = Backoff::until(now + interval.min(Span::secs(60)));
-        }
-        if !step.probes.is_empty()
-            && !self.in_flight.iter().any(|(_, probe)| *probe)
-            && self.reached(self.probe.1.until)
-        {
-            self.probe.1.extend(now, FIRST_PROBE_RETRY, LONGEST_PROBE_RETRY);
-            self.spawn_queries(context, std::mem::take(&mut step.probes), None);
-        }
+        self.queries.start(context, &snapshot.seen, step, now).into_iter().for_each(|at| self.wake(at));
     }
 
-    fn spawn_queries(&mut self, context: &Arc<Context>, requests: Vec<Request>, timeline: Option<Timeline>) {
-        self.in_flight.extend(requests.iter().map(|request| (request.gate.name.clone(), request.is_probe)));
-        let context = context.clone();
-        self.queries.spawn(async move {
-            let (controller, are_probes) = (&context.controller, requests.iter().any(|request| request.is_probe));
-            let _turn = OptionFuture::from(are_probes.then(|| context.probes.acquire())).await;
-            let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_ref(), reading, began);
-            Box::pin(controller.runner.read_each(requests, on_read)).await
-        });
+    /// Reads the route's objects where they are due. False if that must wait for a turn.
+    async fn read_route(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, has_turn: bool) -> bool {
+        let changed = std::mem::take(&mut self.route_changed);
+        if snapshot.seen.router.routing.is_none() {
+            self.routes = None;
+            return true;
+        }
+        let routes = self.routes.get_or_insert_default();
+        routes.expect(snapshot, changed);
+        if routes.due_at().is_some_and(|at| at <= Time::now()) {
+            if !has_turn && snapshot.seen.status.activity != Activity::RollingBack {
+                return false;
+            }
+            routes.refresh(context, key).await;
+        }
+        routes.due_at().into_iter().for_each(|at| self.wake(at));
+        true
     }
 
     fn tell(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {

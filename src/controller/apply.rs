@@ -45,7 +45,8 @@ impl Writer<'_> {
             Write::AddFinalizer | Write::RemoveFinalizer => {
                 self.set_finalizer(*write == Write::AddFinalizer, version).await
             }
-            Write::Preflight => Ok(()),
+            // The actor makes these, with what it has read for them.
+            Write::Preflight | Write::Sides(_) | Write::Split(_) => Ok(()),
             Write::PauseTarget(paused) => self.merge(OWN, json!({"spec": {"paused": paused.then_some(true)}})).await,
             Write::RestoreTarget { revision, hash, replicas } => self.restore_target(*revision, hash, *replicas).await,
             Write::Create { revision, hash } => self.create(*revision, hash, status.budget).await,

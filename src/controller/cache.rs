@@ -15,6 +15,7 @@ use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::Disruption;
+use crate::workload::endpoints::Slice;
 use crate::workload::replica_set::ReplicaSet;
 
 #[derive(Default)]
@@ -29,6 +30,7 @@ pub struct Caches {
     pub autoscalers: Store<Autoscaler>,
     pub disruption_budgets: Store<Disruption>,
     pub services: Store<Selector>,
+    pub slices: Store<Slice>,
     pub namespaces: Store<Namespace>,
 }
 
@@ -326,7 +328,9 @@ impl Cached for Selector {
     const KIND: Kind = cluster::SERVICE;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-        Ok(Some(Self(crate::workload::labels(object, "/spec/selector"))).filter(|selector| !selector.0.is_empty()))
+        let is_ours = object["metadata"]["labels"][names::CANARY_LABEL].is_string();
+        Ok(Some(Self(crate::workload::labels(object, "/spec/selector")))
+            .filter(|selector| !selector.0.is_empty() && !is_ours))
     }
 
     fn store(caches: &mut Caches) -> &mut Store<Self> {
@@ -335,6 +339,27 @@ impl Cached for Selector {
 
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
         caches.in_namespace(key)
+    }
+}
+
+impl Cached for Slice {
+    const KIND: Kind = cluster::ENDPOINT_SLICE;
+    const LABEL: Option<&str> = Some(names::CANARY_LABEL);
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Slice::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.slices
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.canary)
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![key.sibling(&self.canary)]
     }
 }
 

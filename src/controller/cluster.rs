@@ -40,6 +40,7 @@ pub const CONTROLLER_REVISION: Kind = kind("apps", "ControllerRevision", "contro
 pub const AUTOSCALER: Kind =
     Kind { version: "v2", ..kind("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers") };
 pub const DISRUPTION_BUDGET: Kind = kind("policy", "PodDisruptionBudget", "poddisruptionbudgets");
+pub const ENDPOINT_SLICE: Kind = kind("discovery.k8s.io", "EndpointSlice", "endpointslices");
 pub const POD: Kind = kind("", "Pod", "pods");
 pub const CONFIG_MAP: Kind = kind("", "ConfigMap", "configmaps");
 pub const SERVICE: Kind = kind("", "Service", "services");
@@ -131,6 +132,11 @@ impl Cluster {
     pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
         let params = PatchParams { force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply(MANAGER) };
         self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
+    }
+
+    /// Fails as stale unless the object is still at the version that it names.
+    pub async fn replace(&self, kind: Kind, key: &Key, object: &Value) -> Result<Value, Failure> {
+        self.write(kind, kind.request(&key.namespace).replace(&key.name, &post(false), object.to_string().into())).await
     }
 
     /// Fails as stale unless the object is still at `version`.

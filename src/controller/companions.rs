@@ -12,7 +12,7 @@ use crate::rollout::{self, Range};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::{self, Disruption};
-use crate::workload::list;
+use crate::workload::{list, revision};
 
 fn set(path: &str, value: impl serde::Serialize) -> Value {
     json!({"op": "add", "path": path, "value": value})
@@ -59,12 +59,11 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// As much of a revision's Deployment as it takes to be owned by it.
     fn owner(&self, revision: u32) -> Result<Value, Failure> {
         let key = self.workload(revision);
         let uid =
             self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
-        Ok(json!({"apiVersion": "apps/v1", "kind": DEPLOYMENT.name, "metadata": {"name": key.name, "uid": uid}}))
+        Ok(revision::stub(&key.name, &uid))
     }
 
     pub(super) async fn set_decoy(&self, wanted: bool) -> Result<(), Failure> {

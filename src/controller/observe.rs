@@ -1,18 +1,19 @@
 //! Gathers what the caches hold about one Canary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cache::{Caches, Canary};
 use super::store::Key;
 use super::{Controller, config};
-use crate::api::{Activity, DEFAULT_HISTORY, Outcome, Plan, Reason, TemplateKind, Time, names, version};
+use crate::api::{Activity, DEFAULT_HISTORY, Leg, Outcome, Plan, Reason, TemplateKind, Time, names, version};
 use crate::plan::{self, Policy, Problem, Reach};
-use crate::rollout::{Config, DisruptionBudget, Labels, OWN, Observed, Preflight, Service, Target};
+use crate::rollout::{Config, DisruptionBudget, Labels, OWN, Observed, Preflight, Router, Service, Target};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::config::Reference;
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::Disruption;
+use crate::workload::endpoints;
 use crate::workload::replica_set::ReplicaSet;
 
 /// An observation, and the versions that it was made from. Writes carry them as preconditions.
@@ -132,6 +133,7 @@ pub fn observe(
             .collect(),
         target_name: target_key.name.clone(),
         services: if revisions.len() > 1 { services(caches, key) } else { Vec::new() },
+        router: router(caches, key, canary),
         revisions,
         archive: archive.map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),
         runs: runs.iter().map(|(_, run)| run.number).collect(),
@@ -236,6 +238,27 @@ fn services(caches: &Caches, key: &Key) -> Vec<Service> {
         selector: selector.0.clone(),
     };
     caches.services.starting_with(&key.sibling("")).map(service).collect()
+}
+
+/// The part that the caches know. A routing counts though the rest of the plan is invalid, since it may have to be put back.
+fn router(caches: &Caches, key: &Key, canary: &Canary) -> Router {
+    let written = canary.spec.routing.as_deref().filter(|routing| plan::routing::check(routing).is_ok());
+    let Some(routing) = canary.status.route.as_ref().map(|route| &route.routing).or(written) else {
+        return Router::default();
+    };
+    let (slices, mut endpoints) = (caches.slices.children(key), BTreeMap::new());
+    let has_looked = slices.iter().any(|(_, slice)| slice.service == routing.service_for(Leg::Stable));
+    endpoints
+        .extend(canary.status.route.iter().filter(|_| has_looked).map(|route| ((Leg::Stable, route.opened_for), 0)));
+    for leg in Leg::BOTH {
+        // With two IP families, a pod is in two slices.
+        let of_leg = slices.iter().filter(|(_, slice)| slice.service == routing.service_for(leg));
+        let pods: BTreeSet<&String> = of_leg.flat_map(|(_, slice)| &slice.pods).collect();
+        for revision in pods.into_iter().filter_map(|pod| endpoints::revision_of(pod, &canary.spec.target_ref.name)) {
+            *endpoints.entry((leg, revision)).or_default() += 1;
+        }
+    }
+    Router { routing: Some(routing.clone()), endpoints, ..Router::default() }
 }
 
 fn rival(caches: &Caches, key: &Key, canary: &Canary, target: &Key) -> Option<Problem> {

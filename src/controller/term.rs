@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use super::cluster::Cluster;
 use super::fence::Fence;
 use super::store::Key;
 use super::watch::{self, Scope};
-use super::{Controller, actor};
+use super::{Controller, actor, route_watch};
 use crate::api::Time;
 
 /// How long a step in progress, and its Events, may delay the hand-over.
@@ -37,6 +37,7 @@ pub struct Context {
     pub caches: Mutex<Caches>,
     /// Each Canary's task. Lock `caches` first.
     pub actors: Mutex<BTreeMap<Key, Task>>,
+    pub route_watches: Mutex<BTreeMap<route_watch::Watched, JoinHandle<()>>>,
     pub running_since: Time,
     /// A turn to call the API server in a step, and one to probe.
     pub steps: Semaphore,
@@ -53,6 +54,8 @@ pub struct Bell {
     notify: Notify,
     first_rung: Mutex<Option<Time>>,
     pub config_changed: AtomicBool,
+    /// A bit for each kind.
+    pub route_changed: AtomicU8,
 }
 
 impl Bell {
@@ -77,6 +80,7 @@ impl Term {
             controller,
             caches: Mutex::default(),
             actors: Mutex::default(),
+            route_watches: Mutex::default(),
             running_since: Time::now(),
             steps: Semaphore::new(MAX_STEPS),
             probes: Semaphore::new(MAX_PROBES),
@@ -113,6 +117,7 @@ impl Drop for Term {
         context.cluster.fence.shut();
         context.is_ending.store(true, Relaxed);
         std::mem::take(&mut *context.actors.lock()).values().for_each(|(_, task)| task.abort());
+        std::mem::take(&mut *context.route_watches.lock()).values().for_each(JoinHandle::abort);
         context.controller.telemetry.show(None);
         context.leader.set(0);
     }
@@ -128,6 +133,13 @@ impl Context {
     pub fn ring_for_config(&self, key: &Key) {
         if let Some((bell, _)) = self.actors.lock().get(key) {
             bell.config_changed.store(true, Relaxed);
+            bell.ring();
+        }
+    }
+
+    pub fn ring_for_route(&self, key: &Key, kinds: u8) {
+        if let Some((bell, _)) = self.actors.lock().get(key) {
+            bell.route_changed.fetch_or(kinds, Relaxed);
             bell.ring();
         }
     }

@@ -19,7 +19,7 @@ use super::store::Key;
 use super::summary::Summary;
 use super::{Context, Controller};
 use crate::api::ConfigKind;
-use crate::workload::{archive, autoscaler, deployment, disruption, replica_set};
+use crate::workload::{archive, autoscaler, deployment, disruption, endpoints, replica_set};
 
 /// Small pages bound the memory that a listing takes.
 const PAGE_SIZE: u32 = 50;
@@ -95,6 +95,7 @@ impl Scope {
                 watched::<archive::Archived>(),
                 watched::<autoscaler::Autoscaler>(),
                 watched::<disruption::Disruption>(),
+                watched::<endpoints::Slice>(),
                 config::<ConfigMap>(),
             ]
             .into_iter()

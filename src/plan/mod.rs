@@ -5,6 +5,7 @@ mod fields;
 mod gate;
 mod phases;
 mod reach;
+pub mod routing;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,8 @@ pub use reach::{Reach, datadog_site, parse_address};
 pub use source::example_subject;
 
 use crate::api::{
-    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES, Phase,
-    PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
+    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES, PhaseSpec, Plan,
+    Reason, ReleaseStrategy, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
 };
 use fields::Fields;
 use gate::Pace;
@@ -67,28 +68,40 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         &analysis.passes,
         &analysis.warm_up,
     )?;
-    let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard))?;
+    spec.routing.as_deref().map(routing::check).transpose()?;
+    let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard), spec.routing.is_some())?;
     at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
 
-    at_most(MAX_TEMPLATES, analysis.templates.len(), "spec.analysis.templates")?;
-    let mut gates = Vec::new();
-    for (index, reference) in analysis.templates.iter().enumerate() {
-        gates.extend(template_gates(&format!("spec.analysis.templates[{index}]"), reference, templates, pace, reach)?);
+    let gates_with = |field: &str, listed: &[TemplateRef]| -> Result<Vec<Gate>, Problem> {
+        at_most(MAX_TEMPLATES, listed.len(), field)?;
+        let mut gates = Vec::new();
+        for (index, reference) in listed.iter().enumerate() {
+            gates.extend(template_gates(&format!("{field}[{index}]"), reference, templates, pace, reach)?);
+        }
+        at_most(
+            MAX_METRICS,
+            gates.len() + analysis.metrics.len(),
+            "spec.analysis.metrics, with those of its templates",
+        )?;
+        for (index, metric) in analysis.metrics.iter().enumerate() {
+            gates.push(gate::build(metric, &Fields::plain(format!("spec.analysis.metrics[{index}]")), pace, reach)?);
+        }
+        for policy in policies {
+            enforce(*policy, &[listed, &analysis.templates].concat(), &mut gates, reach)?;
+        }
+        Ok(gates)
+    };
+    let (gates, mut phase_gates) = (gates_with("spec.analysis.templates", &analysis.templates)?, BTreeMap::new());
+    for ((number, spec), phase) in (1..).zip(&spec.phases).zip(&phases) {
+        let (field, Some(listed)) = (format!("spec.phases[{}].templates", number - 1), &spec.templates) else {
+            continue;
+        };
+        let own = gates_with(&field, listed)?;
+        check_gates(&field, &own, phase.approval)?;
+        phase_gates.insert(number, own);
     }
-    at_most(MAX_METRICS, gates.len() + analysis.metrics.len(), "spec.analysis.metrics, with those of its templates")?;
-    for (index, metric) in analysis.metrics.iter().enumerate() {
-        gates.push(gate::build(metric, &Fields::plain(format!("spec.analysis.metrics[{index}]")), pace, reach)?);
-    }
-    for policy in policies {
-        enforce(*policy, &analysis.templates, &mut gates, reach)?;
-    }
-    check_gates(&gates, &phases)?;
-
-    let queries =
-        serde_json::json!(gates.iter().map(|gate| (&gate.name, gate.source())).collect::<Vec<_>>()).to_string();
-    if queries.len() > MAX_PLAN_BYTES {
-        return Err(Problem::at("spec.analysis", "the queries add up to over 128 KiB: use recording rules"));
-    }
+    let needs_no_metric = phase_gates.len() == phases.len() || phases.iter().any(|phase| phase.approval);
+    let queries = check_gates("spec.analysis", &gates, needs_no_metric)?;
     Ok(Plan {
         phases,
         digest: names::digest(queries.as_bytes()),
@@ -96,6 +109,8 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
         skip_dry_run: spec.skip_dry_run.unwrap_or_default(),
+        routing: spec.routing.clone(),
+        phase_gates,
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     })
 }
@@ -253,15 +268,21 @@ fn arguments(
     template.args.iter().map(value).collect()
 }
 
-fn check_gates(gates: &[Gate], phases: &[Phase]) -> Result<(), Problem> {
-    if gates.iter().all(|gate| gate.advisory) && !phases.iter().any(|phase| phase.approval) {
+/// Gives their queries as one text.
+fn check_gates(field: &str, gates: &[Gate], needs_no_metric: bool) -> Result<String, Problem> {
+    if gates.iter().all(|gate| gate.advisory) && !needs_no_metric {
         let cure = "nothing could stop a bad release: add a template or a metric that is not advisory, or `approval: true` on a phase";
-        return Err(Problem::at("spec.analysis", cure));
+        return Err(Problem::at(field, cure));
     }
     for (index, gate) in gates.iter().enumerate() {
         if gates[..index].iter().any(|earlier| earlier.name == gate.name) {
-            return Err(Problem::at("spec.analysis", format!("two metrics are named {}: rename one", gate.name)));
+            return Err(Problem::at(field, format!("two metrics are named {}: rename one", gate.name)));
         }
     }
-    Ok(())
+    let queries =
+        serde_json::json!(gates.iter().map(|gate| (&gate.name, gate.source())).collect::<Vec<_>>()).to_string();
+    if queries.len() > MAX_PLAN_BYTES {
+        return Err(Problem::at(field, "the queries add up to over 128 KiB: use recording rules"));
+    }
+    Ok(queries)
 }

@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::documents::{Documents, HTTP_TEMPLATE};
 use super::*;
+use crate::api::Phase;
 use crate::api::Unit;
 
 fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {

@@ -179,8 +179,7 @@ pub(super) fn park(turn: &mut Turn) {
             Activity::HandingBack => !has_its_pods(target),
             _ => status.target.paused || is_ambiguous,
         });
-    let is_parked = seen.autoscaler.as_ref().is_some_and(|user| user.is_parked);
-    turn.step.writes.extend(match (is_wanted, is_parked, seen.has_decoy) {
+    turn.step.writes.extend(match (is_wanted, seen.has_parked_autoscaler(), seen.has_decoy) {
         (true, _, false) => Some(Write::Decoy(true)),
         (true, false, true) => Some(Write::Park(true)),
         (false, true, _) => Some(Write::Park(false)),

@@ -1,8 +1,8 @@
 //! Turns the goal into writes, and keeps the clock of the batch that is on its way.
 
 use super::batch::{self, Move, Pace, Set};
-use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, upkeep};
-use crate::api::{Activity, Batch, Span};
+use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, traffic, upkeep};
+use crate::api::{Activity, Batch, Reason, Span};
 
 /// How long a batch's pods are waited for as one.
 const PATIENCE: Span = Span::secs(10);
@@ -14,8 +14,15 @@ pub fn converge(turn: &mut Turn, target: &Target) {
         OWN => target_write.is_none(),
         number => turn.seen.revision(number).is_some(),
     });
+    let next = traffic::converge(turn, target, &sets, next);
     let next = autoscaling::converge(turn, target, &sets, next);
-    keep_batch(turn, &sets, next);
+    let delay = traffic::delay(turn, &sets);
+    keep_batch(turn, &sets, next, delay.is_some());
+    if let Some((headline, delay)) =
+        turn.headline.as_mut().zip(delay).filter(|(said, _)| said.reason != Reason::MovingTraffic)
+    {
+        headline.message += &format!("; {delay}");
+    }
     if let Some(Move { number, to, .. }) = next {
         if number == OWN && turn.status().activity == Activity::HandingBack {
             turn.step.status.handed_back = turn.status().handed_back.max(to);
@@ -40,11 +47,15 @@ fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
     batch::next_move(sets, limits, Pace { strict: activity == Activity::Releasing, batch, patient })
 }
 
-fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>) {
+/// In a release or a hand-back, a batch is not done until its traffic has followed.
+fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>, awaits_route: bool) {
     let (now, status) = (turn.now, &mut turn.step.status);
     // At rest, a pod that drops out is Kubernetes' to replace, and starts no clock.
     let at_rest = status.activity == Activity::Resting && status.batch.is_none() && next.is_none();
-    if at_rest || batch::is_met(sets) {
+    if at_rest
+        || (batch::is_met(sets)
+            && !(awaits_route && matches!(status.activity, Activity::Releasing | Activity::HandingBack)))
+    {
         status.batch = None;
         return;
     }

@@ -1,7 +1,7 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling};
+use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling, traffic};
 use crate::api::{Activity, CanaryStatus, Phase, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,18 @@ pub fn phase_pods(budget: u32, phase: Phase) -> (u32, u32) {
         Some(count) => (budget - count.min(budget - 1), count.min(budget - 1)),
         None => split(budget, phase.percent),
     }
+}
+
+/// The canary's share of the requests in this phase, where a router splits them.
+pub fn phase_traffic(budget: u32, phase: Phase) -> u32 {
+    let (stable, canary) = phase_pods(budget, phase);
+    let of_pods = (100 * u64::from(canary)).div_ceil((u64::from(stable) + u64::from(canary)).max(1)) as u32;
+    phase.traffic.unwrap_or(if phase.count.is_some() { of_pods } else { phase.percent })
+}
+
+/// The canary gets no more pods, and no more requests.
+pub fn is_frozen(status: &CanaryStatus) -> bool {
+    status.release.as_ref().is_some_and(|release| release.paused || release.phase.blocked_since.is_some())
 }
 
 pub fn current_phase(status: &CanaryStatus) -> Option<Phase> {
@@ -117,9 +129,9 @@ pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set>
 }
 
 fn release_goal(seen: &Observed, status: &CanaryStatus, target: &Target) -> (u32, u32) {
-    let Some((stable, canary)) = phase_split(seen, status, target) else { return (status.budget, 0) };
-    let frozen = status.release.as_ref().is_some_and(|release| release.paused || release.phase.blocked_since.is_some());
-    if !frozen {
+    let split = phase_split(seen, status, target).filter(|_| traffic::admits(status));
+    let Some((stable, canary)) = split else { return (status.budget, 0) };
+    if !is_frozen(status) {
         return (stable, canary);
     }
     let canary = canary.min(seen.live(&status.canary).map_or(0, |live| live.pods.replicas));

@@ -13,14 +13,16 @@ mod observed;
 mod protection;
 mod report;
 pub mod timeline;
+mod traffic;
 mod upkeep;
 
 pub use decide::{destination, refusal, unsupported};
 pub use goal::{Limits, phase_pods};
 pub use observed::*;
+pub use traffic::overloads;
 
 use crate::analysis::Request;
-use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, State, Time};
+use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides, Split, State, Time};
 
 /// Store `status` first, and make the `writes` only once it is stored.
 #[derive(Clone, Debug, Default)]
@@ -104,6 +106,10 @@ pub enum Write {
     StopProtecting {
         revision: u32,
     },
+    /// Makes, points or removes the two Services that the route leads to.
+    Sides(Option<Sides>),
+    /// Sets the route's weights, or puts it back.
+    Split(Option<Split>),
 }
 
 /// A decision, which becomes an Event and a line in a revision's AnalysisRun.
@@ -121,12 +127,15 @@ pub struct Note {
 
 pub fn step(seen: &Observed, now: Time) -> Step {
     let mut turn = Turn { seen, now, step: Step { status: seen.status.clone(), ..Step::default() }, headline: None };
+    traffic::acknowledge(&mut turn);
     if let Some(target) = &seen.target {
         decide::decide(&mut turn, target);
         converge::converge(&mut turn, target);
     } else {
         decide::without_target(&mut turn);
+        traffic::without_target(&mut turn);
     }
+    traffic::write(&mut turn);
     autoscaling::park(&mut turn);
     upkeep::finalizer(&mut turn);
     report::report(&mut turn);

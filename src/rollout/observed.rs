@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::analysis::Reading;
-use crate::api::{CanaryStatus, Command, ConfigRecord, Plan, Selector, Side, Span, Time, names, version};
+use crate::api::{CanaryStatus, Command, ConfigRecord, Leg, Plan, Routing, Selector, Side, Span, Time, names, version};
 use crate::plan::Problem;
 
 /// Stands for the user's Deployment wherever a revision's number is expected.
@@ -40,6 +40,7 @@ pub struct Observed {
     /// Those of the latest run.
     pub commands: Vec<Command>,
     pub services: Vec<Service>,
+    pub router: Router,
     pub config: Config,
     /// The user's, if it scales the target or is parked.
     pub autoscaler: Option<Autoscaler>,
@@ -56,6 +57,29 @@ pub struct Observed {
     pub failure: Option<String>,
     /// When this controller started.
     pub running_since: Time,
+}
+
+/// The route and its Services, against what the stored status asks of them.
+#[derive(Clone, Debug, Default)]
+pub struct Router {
+    /// The status's, or else the Canary's.
+    pub routing: Option<Routing>,
+    pub problem: Option<Problem>,
+    /// Neither is known while it cannot be read.
+    pub has_sides: Option<bool>,
+    pub has_split: Option<bool>,
+    /// Why the router has not accepted the route as it stands, where it says.
+    pub refusal: Option<String>,
+    /// The canary's, if the route leads to the two Services.
+    pub weight: Option<u32>,
+    /// The ready ones of each Service, by revision. Stable's has an entry as soon as Kubernetes has looked for any.
+    pub endpoints: BTreeMap<(Leg, u32), u32>,
+}
+
+impl Router {
+    pub fn endpoints(&self, leg: Leg, revision: u32) -> u32 {
+        self.endpoints.get(&(leg, revision)).copied().unwrap_or(0)
+    }
 }
 
 /// The ConfigMaps and Secrets that the target uses.
@@ -190,6 +214,10 @@ impl Observed {
     pub fn is_edited(&self, side: &Side) -> bool {
         let differs = |live: &Revision| version::template(&live.hash) != version::template(&side.hash);
         self.revision(side.revision).is_some_and(|live| live.retemplated && differs(live))
+    }
+
+    pub fn has_parked_autoscaler(&self) -> bool {
+        self.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked)
     }
 
     pub fn workload(&self, revision: u32) -> String {

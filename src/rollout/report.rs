@@ -1,6 +1,6 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
-use super::{Headline, Turn, goal};
+use super::{Headline, Turn, goal, traffic};
 use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict, names};
 
 /// Events refuse longer messages, and a provider's error can be any length.
@@ -30,14 +30,19 @@ fn clip(message: &mut String) {
 }
 
 fn count_pods(turn: &mut Turn) {
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+    let (shares, seen, status) = (traffic::shares(turn), turn.seen, &mut turn.step.status);
     let all = || seen.revisions.iter().map(|revision| &revision.pods);
     let own_ready = seen.target.as_ref().map_or(0, |target| target.pods.ready);
     let all_ready = all().map(|pods| f64::from(pods.ready)).sum::<f64>() + f64::from(own_ready);
     for side in status.stable.iter_mut().chain(&mut status.canary) {
         let pods = seen.revision(side.revision).map(|live| live.pods.clone()).unwrap_or_default();
         (side.replicas, side.ready) = (pods.replicas, pods.ready.min(pods.replicas));
-        side.traffic = (100.0 * f64::from(pods.ready) / all_ready.max(1.0)).round() as u32;
+        let part = |&(share, selected): &(u32, Option<u32>)| match selected {
+            Some(revision) if revision == side.revision => f64::from(share),
+            Some(_) => 0.0,
+            None => f64::from(share) * f64::from(pods.ready) / all_ready.max(1.0),
+        };
+        side.traffic = shares.iter().map(part).sum::<f64>().round() as u32;
     }
     status.replicas = all().map(|pods| pods.existing).fold(0, u32::saturating_add);
     status.selector = Some(format!("{}={}", names::CANARY_LABEL, seen.name));

@@ -9,8 +9,8 @@ use crate::api::{Activity, Time};
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(turn: &mut Turn) {
     let (seen, status) = (turn.seen, turn.status());
-    let is_parked = seen.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked);
-    let holds_target = status.guarded || status.target.paused || is_parked || seen.has_decoy;
+    let is_parked = seen.has_parked_autoscaler();
+    let holds_target = status.guarded || status.target.paused || is_parked || seen.has_decoy || status.route.is_some();
     if seen.deleting && seen.has_finalizer && !holds_target {
         turn.step.writes.push(Write::RemoveFinalizer);
     } else if !seen.deleting

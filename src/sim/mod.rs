@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod cluster;
+mod router;
 #[cfg(test)]
 mod tests;
 mod traffic;

@@ -7,12 +7,13 @@ use rand::{RngExt, SeedableRng};
 
 use super::autoscaler::Autoscalers;
 use super::cluster::{Cluster, Deployment, NEVER};
+use super::router::{self, Router};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
 use crate::analysis::{self, Reading, Request, Workload};
 use crate::api::{
-    Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Span, State, Time, Verb,
-    names, version,
+    Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Routing, Span, State,
+    Time, Verb, names, version,
 };
 use crate::plan::Problem;
 use crate::rollout::{
@@ -21,6 +22,8 @@ use crate::rollout::{
 
 const START: Time = Time(1_767_225_600_000);
 const WRITE_TIME: Span = Span(5);
+/// The share of the usual requests that tests send to a canary at a weight of 0.
+const SMOKE_TESTS: f64 = 0.01;
 const RETRY: Span = Span::secs(1);
 
 /// How unkind the world is. Chances are from 0 to 1, and times are the longest.
@@ -41,9 +44,12 @@ pub trait Watcher {
     fn wrote(&mut self, _world: &World, _write: &Write) {}
     /// An autoscaler is about to scale this revision.
     fn autoscaled(&mut self, _world: &World, _revision: u32, _to: u32) {}
-    /// Kubernetes has acted on a write. `before` are the totals from before it.
-    fn synced(&mut self, _world: &World, _revision: u32, _before: (u32, u32)) {}
+    /// Kubernetes has acted on a write.
+    fn synced(&mut self, _world: &World, _revision: u32, _before: Before) {}
 }
+
+/// All pods and the available ones, and whether the revision had a ready one.
+pub type Before = ((u32, u32), bool);
 
 pub struct World {
     pub setting: Setting,
@@ -64,6 +70,7 @@ pub struct World {
     pub commands: BTreeMap<u32, Vec<Command>>,
     pub wake_at: Option<Time>,
     pub autoscalers: Autoscalers,
+    pub router: Router,
     pub disruption_budget: Option<DisruptionBudget>,
     /// The digests of its clones, by revision.
     pub protections: BTreeMap<u32, String>,
@@ -132,6 +139,7 @@ impl World {
             commands: BTreeMap::new(),
             wake_at: Some(START),
             autoscalers: Autoscalers::default(),
+            router: Router::default(),
             disruption_budget: None,
             protections: BTreeMap::new(),
             target_is_deleted: false,
@@ -232,6 +240,7 @@ impl World {
             .next_event(self.now)
             .into_iter()
             .chain(self.autoscalers.next_sync(&self.cluster, self.now))
+            .chain(self.router.next_event(self.now))
             .chain(self.wake_at.filter(|_| exists))
             .min()
     }
@@ -263,7 +272,8 @@ impl World {
         for (number, behaviour) in
             due.map(|(&number, deployment)| (number, self.behaviour(&deployment.hash))).collect::<Vec<_>>()
         {
-            let (before, report_at) = (self.cluster.totals(now), now + self.lag());
+            let (before, report_at) =
+                ((self.cluster.totals(now), self.cluster.ready(number, now) > 0), now + self.lag());
             let ready_at = || {
                 if behaviour == Behaviour::Unready {
                     NEVER
@@ -280,9 +290,23 @@ impl World {
             deployment.report(now, || Span(self.rng.random_range(0..=weather.lag.0)));
             news |= deployment.cached != before;
         }
+        news |= self.router.run(&self.cluster, now, || Span(self.rng.random_range(0..=weather.lag.0)));
         if news {
             self.wake(now);
         }
+    }
+
+    /// The Canary's, which an edit that breaks the plan leaves as it was.
+    pub fn routing(&self) -> Option<&Routing> {
+        self.plan.as_ref().unwrap_or(&self.setting.plan).routing.as_deref()
+    }
+
+    /// Changes the Services or the route, as the controller or a deploy tool does.
+    pub fn reroute(&mut self, objects: router::Objects) {
+        let settle_time = self.status.route.as_ref().map_or(Span::ZERO, |route| route.routing.settle_time());
+        let lag = Span(self.rng.random_range(0..=settle_time.0));
+        self.router.write(objects, self.now, lag);
+        self.router.run(&self.cluster, self.now, || self.weather.lag);
     }
 
     fn observe(&self) -> Observed {
@@ -341,6 +365,7 @@ impl World {
             taken: Vec::new(),
             commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
             services: Vec::new(),
+            router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
             readings: self.readings.clone(),
             preflight: self.preflight,
             failure: None,
@@ -428,19 +453,21 @@ impl World {
             Write::Forget { revision } => drop(self.archive.remove(revision)),
             Write::Protect { revision, digest, .. } => drop(self.protections.insert(*revision, digest.clone())),
             Write::StopProtecting { revision } => drop(self.protections.remove(revision)),
+            Write::Split(_) if self.router.is_broken => return false,
+            Write::Split(split) => self.reroute((self.router.written.0, *split)),
+            Write::Sides(sides) => self.reroute((*sides, self.router.written.1)),
             Write::Restart { .. } | Write::Reown { .. } => {}
         }
         true
     }
 
-    /// Requests are spread over the ready pods, as a Service spreads them.
     fn read(&mut self, request: Request) -> Reading {
-        let all_ready: u32 = self.cluster.deployments.values().map(|deployment| deployment.ready_by(self.now)).sum();
         let fails = self.rng.random_bool(self.weather.query_fails);
         let mut side = |workload: &Workload, is_canary| {
             let number = names::split_revision(&workload.name).map_or(OWN, |(_, number)| number);
-            let rate =
-                self.setting.rate * f64::from(self.cluster.ready(number, self.now)) / f64::from(all_ready.max(1));
+            let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
+            let share = self.router.share(&self.cluster, number, self.now);
+            let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };
             let behaviour = self
                 .cluster
                 .deployments

@@ -5,6 +5,7 @@ pub mod autoscaler;
 pub mod config;
 pub mod deployment;
 pub mod disruption;
+pub mod endpoints;
 pub mod pod;
 pub mod replica_set;
 pub mod revision;

@@ -18,6 +18,11 @@ pub fn marks(canary: &str, revision: u32) -> Value {
     json!({CANARY_LABEL: canary, REVISION_LABEL: revision.to_string()})
 }
 
+/// As much of a Deployment as it takes to be owned by it.
+pub fn stub(name: &str, uid: &str) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "uid": uid}})
+}
+
 pub fn owned_by(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
     json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true})

@@ -93,6 +93,27 @@ fn lint_places_each_kind_of_fault_however_the_file_was_saved() {
 }
 
 #[test]
+fn lint_warns_of_uneven_traffic_and_checks_a_phases_templates() {
+    let canary = |phase: Value| {
+        let (routing, analysis) = (json!({"service": "web", "istio": {}}), json!({"templates": [{"name": "http"}]}));
+        let spec = json!({"targetRef": {"name": "web"}, "routing": routing, "phases": [phase], "analysis": analysis});
+        json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "metadata": {"name": "web"}, "spec": spec}).to_string()
+    };
+    for (phase, exit, words) in [
+        (
+            json!({"percent": 50, "traffic": 10, "templates": [{"name": "in-the-cluster", "args": {"a": 1}}]}),
+            0,
+            "0 found",
+        ),
+        (json!({"count": 1, "traffic": 50}), 0, "0 found"),
+        (json!({"percent": 10, "traffic": 50}), 1, "uneven-traffic: spec.phases[0].traffic: the canary gets 50%"),
+        (json!({"percent": 10, "templates": []}), 1, "spec.phases[0].templates: nothing could stop a bad release"),
+    ] {
+        haldane("lint -", &canary(phase)).says(exit, words);
+    }
+}
+
+#[test]
 fn lint_is_neither_fooled_nor_too_quick() {
     let scoped =
         |name: &str, more: &str| format!("sum(increase({name}{{pod=~\"{{{{ pods }}}}\"{more}}}[{{{{ window }}}}]))");

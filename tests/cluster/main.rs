@@ -2,6 +2,7 @@
 
 mod autoscalers;
 mod bad_input;
+mod balancers;
 mod config;
 mod failover;
 mod gates;

@@ -214,14 +214,7 @@ impl Namespace {
         // kube-proxy learns of a new Service a moment after its pods are ready.
         let retries = ["-fs", "--retry", "60", "--retry-delay", "1", "--retry-all-errors", "--max-time", "2"];
         run(Command::new("curl").args(retries).arg(format!("http://{address}/healthz")), "").ok();
-        let program = std::path::Path::new(HALDANE).with_file_name("examples/demo-app");
-        Load(Process(
-            Command::new(program)
-                .args(["load", &address, "--rate", &rate.to_string()])
-                .stdout(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        ))
+        Load::start(&address, &format!("--rate {rate}"))
     }
 }
 
@@ -240,6 +233,11 @@ impl Drop for Namespace {
 pub struct Load(Process);
 
 impl Load {
+    pub fn start(address: &str, flags: &str) -> Self {
+        let mut command = Command::new(std::path::Path::new(HALDANE).with_file_name("examples/demo-app"));
+        Self(Process(command.args(["load", address]).args(flags.split(' ')).stdout(Stdio::piped()).spawn().unwrap()))
+    }
+
     /// How many requests were sent, and how many failed.
     pub fn stop(mut self) -> (u64, u64) {
         self.0.signal("TERM");

@@ -476,6 +476,41 @@ spec:
                       maximum: 100.0
                       minimum: 1.0
                       type: integer
+                    templates:
+                      description: The templates for this phase, in place of `analysis.templates`.
+                      items:
+                        properties:
+                          args:
+                            additionalProperties:
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: Values for the template's arguments, by name.
+                            maxProperties: 32
+                            type: object
+                          kind:
+                            description: "`AnalysisTemplate` (the default), in this namespace, or `ClusterAnalysisTemplate`."
+                            enum:
+                            - AnalysisTemplate
+                            - ClusterAnalysisTemplate
+                            type: string
+                          name:
+                            description: The template's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      maxItems: 16
+                      type: array
+                    traffic:
+                      description: >-
+                        The canary's share of the requests, from 0 to 100. It needs `routing`, and the
+                        default is the phase's `percent`.
+                      format: uint32
+                      maximum: 100.0
+                      minimum: 0.0
+                      type: integer
                   type: object
                   x-kubernetes-validations:
                   - message: give a phase either a percent or a count
@@ -503,6 +538,104 @@ spec:
                 maxLength: 317
                 minLength: 1
                 type: string
+              routing:
+                description: >-
+                  The router that splits the requests. Without one, each side gets its share of
+                  the pods.
+                properties:
+                  cookie:
+                    description: >-
+                      Requests that have a cookie of this name, with the value `always`, go to the
+                      canary, at any weight.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  gateway:
+                    description: Weights on a route of the Gateway API.
+                    properties:
+                      grpcRoute:
+                        description: Your GRPCRoute, in this namespace.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      httpRoute:
+                        description: Your HTTPRoute, in this namespace.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of httpRoute and grpcRoute
+                      rule: has(self.httpRoute) != has(self.grpcRoute)
+                  header:
+                    description: Requests with this header go to the canary, at any weight.
+                    properties:
+                      name:
+                        description: The header's name, such as `x-canary`.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      value:
+                        description: The whole value that it must have.
+                        maxLength: 1024
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - name
+                    - value
+                    type: object
+                  istio:
+                    description: Weights on an Istio VirtualService.
+                    properties:
+                      destinationRule:
+                        description: >-
+                          Your DestinationRule for the Service. With it, traffic is split by subsets and
+                          keeps the rule's policy. Without it, by hosts.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      virtualService:
+                        description: >-
+                          Your VirtualService, in this namespace. Without it, haldane makes one for each
+                          release.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    type: object
+                  nginx:
+                    description: A canary Ingress beside yours, with ingress-nginx's annotations.
+                    properties:
+                      ingress:
+                        description: Your Ingress, in this namespace.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - ingress
+                    type: object
+                  service:
+                    description: >-
+                      Your Service, which the route leads to. In a release, haldane makes
+                      `<service>-stable` and `<service>-canary` from it.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  settleTime:
+                    description: >-
+                      How long a change takes to reach every proxy, once it is written or accepted.
+                      The default is `5s`.
+                    maxLength: 80
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                      rule: >-
+                        self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                        *)+)$') || self.contains('{{')
+                required:
+                - service
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of gateway, istio and nginx
+                  rule: "[has(self.gateway), has(self.istio), has(self.nginx)].exists_one(given, given)"
               skipDryRun:
                 description: Start a release without first trying its objects in a server-side dry run.
                 type: boolean
@@ -538,10 +671,10 @@ spec:
             - fieldPath: .phases
               message: each phase needs a higher percent than the one before it
               rule: >-
-                has(self.strategy) && self.strategy == 'Standard' || !has(self.phases) ||
-                self.phases.filter(p, has(p.percent)).map(p, p.percent).isSorted() &&
-                self.phases.all(p, !has(p.percent) || self.phases.exists_one(q, has(q.percent) && q.percent ==
-                p.percent))
+                has(self.strategy) && self.strategy == 'Standard' || has(self.routing) ||
+                !has(self.phases) || self.phases.filter(p, has(p.percent)).map(p,
+                p.percent).isSorted() && self.phases.all(p, !has(p.percent) || self.phases.exists_one(q,
+                has(q.percent) && q.percent == p.percent))
           status:
             default:
               observedGeneration: -1
@@ -653,7 +786,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   traffic:
-                    description: Its percentage of the ready pods, and so of new connections.
+                    description: "Its percentage of the requests: the router's weight, or else its share of the ready pods."
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -664,7 +797,9 @@ spec:
                 minimum: 0.0
                 type: integer
               conditions:
-                description: Ready, Reconciling, Stalled and MetricsFound.
+                description: >-
+                  Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced while it is
+                  false.
                 items:
                   properties:
                     lastTransitionTime:
@@ -681,7 +816,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready, Reconciling, Stalled or MetricsFound.
+                      description: Ready, Reconciling, Stalled, MetricsFound or TrafficBalanced.
                       type: string
                   type: object
                 type: array
@@ -1163,12 +1298,103 @@ spec:
                           format: uint32
                           minimum: 0.0
                           type: integer
+                        traffic:
+                          description: The canary's share of the requests, where it was written.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
                       type: object
                     type: array
                   revisionLabel:
                     description: The pod label that each revision's number is appended to.
                     nullable: true
                     type: string
+                  routing:
+                    description: The router that splits the requests.
+                    nullable: true
+                    properties:
+                      cookie:
+                        description: >-
+                          Requests that have a cookie of this name, with the value `always`, go to the
+                          canary, at any weight.
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      gateway:
+                        description: Weights on a route of the Gateway API.
+                        nullable: true
+                        properties:
+                          grpcRoute:
+                            description: Your GRPCRoute, in this namespace.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          httpRoute:
+                            description: Your HTTPRoute, in this namespace.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                      header:
+                        description: Requests with this header go to the canary, at any weight.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The header's name, such as `x-canary`.
+                            minLength: 1
+                            type: string
+                          value:
+                            description: The whole value that it must have.
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - name
+                        - value
+                        type: object
+                      istio:
+                        description: Weights on an Istio VirtualService.
+                        nullable: true
+                        properties:
+                          destinationRule:
+                            description: >-
+                              Your DestinationRule for the Service. With it, traffic is split by subsets and
+                              keeps the rule's policy. Without it, by hosts.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          virtualService:
+                            description: >-
+                              Your VirtualService, in this namespace. Without it, haldane makes one for each
+                              release.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                      nginx:
+                        description: A canary Ingress beside yours, with ingress-nginx's annotations.
+                        nullable: true
+                        properties:
+                          ingress:
+                            description: Your Ingress, in this namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - ingress
+                        type: object
+                      service:
+                        description: >-
+                          Your Service, which the route leads to. In a release, haldane makes
+                          `<service>-stable` and `<service>-canary` from it.
+                        minLength: 1
+                        type: string
+                      settleTime:
+                        description: >-
+                          How long a change takes to reach every proxy, once it is written or accepted.
+                          The default is `5s`.
+                        type: string
+                    required:
+                    - service
+                    type: object
                   skipDryRun:
                     description: A release starts with no dry run.
                     type: boolean
@@ -1280,6 +1506,161 @@ spec:
                 - reason
                 - revision
                 type: object
+              route:
+                description: What has been asked of the router, from a release's start until all is put back.
+                nullable: true
+                properties:
+                  admitted:
+                    description: The canary that may have pods, since no request reaches them unasked.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  closing:
+                    description: It is being put back.
+                    type: boolean
+                  openedFor:
+                    description: The revision that was stable when it was set up.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  routing:
+                    description: The routing in force, which outlasts an edit until all is put back.
+                    properties:
+                      cookie:
+                        description: >-
+                          Requests that have a cookie of this name, with the value `always`, go to the
+                          canary, at any weight.
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      gateway:
+                        description: Weights on a route of the Gateway API.
+                        nullable: true
+                        properties:
+                          grpcRoute:
+                            description: Your GRPCRoute, in this namespace.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          httpRoute:
+                            description: Your HTTPRoute, in this namespace.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                      header:
+                        description: Requests with this header go to the canary, at any weight.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The header's name, such as `x-canary`.
+                            minLength: 1
+                            type: string
+                          value:
+                            description: The whole value that it must have.
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - name
+                        - value
+                        type: object
+                      istio:
+                        description: Weights on an Istio VirtualService.
+                        nullable: true
+                        properties:
+                          destinationRule:
+                            description: >-
+                              Your DestinationRule for the Service. With it, traffic is split by subsets and
+                              keeps the rule's policy. Without it, by hosts.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          virtualService:
+                            description: >-
+                              Your VirtualService, in this namespace. Without it, haldane makes one for each
+                              release.
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                      nginx:
+                        description: A canary Ingress beside yours, with ingress-nginx's annotations.
+                        nullable: true
+                        properties:
+                          ingress:
+                            description: Your Ingress, in this namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - ingress
+                        type: object
+                      service:
+                        description: >-
+                          Your Service, which the route leads to. In a release, haldane makes
+                          `<service>-stable` and `<service>-canary` from it.
+                        minLength: 1
+                        type: string
+                      settleTime:
+                        description: >-
+                          How long a change takes to reach every proxy, once it is written or accepted.
+                          The default is `5s`.
+                        type: string
+                    required:
+                    - service
+                    type: object
+                  sides:
+                    description: What the two Services should select. It is absent while they are removed.
+                    nullable: true
+                    properties:
+                      canary:
+                        description: The same, for `<service>-canary`.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      stable:
+                        description: >-
+                          The revision that `<service>-stable` selects. Without one, it selects all that
+                          your Service does.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  sidesAt:
+                    description: Since when they have been seen to.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  split:
+                    description: >-
+                      How the route should split requests. It is absent while the route should be as
+                      you wrote it.
+                    nullable: true
+                    properties:
+                      matching:
+                        description: The header and the cookie lead there too.
+                        type: boolean
+                      weight:
+                        description: The percentage of requests for `<service>-canary`.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  splitAt:
+                    description: Since when it has been seen to, and has been accepted.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  waitingSince:
+                    description: Since when the router or the endpoints have been waited for.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - openedFor
+                - routing
+                type: object
               selector:
                 description: A label selector for those pods, for the scale subresource.
                 nullable: true
@@ -1310,7 +1691,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   traffic:
-                    description: Its percentage of the ready pods, and so of new connections.
+                    description: "Its percentage of the requests: the router's weight, or else its share of the ready pods."
                     format: uint32
                     minimum: 0.0
                     type: integer

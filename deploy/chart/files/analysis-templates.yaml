@@ -136,7 +136,7 @@ spec:
       max: "{{ args.maxP99 }}"
 ---
 # Success rate and P99 from ingress-nginx, which needs --enable-metrics. It tells the sides apart
-# only where a canary Ingress of yours sends the canary its traffic.
+# only with a Canary's routing.nginx.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -351,8 +351,8 @@ spec:
       min: "{{ args.minUnthrottled }}"
       minCount: 100
 ---
-# Success rate and P99 from Traefik's service metrics. It tells the sides apart only where a route
-# of yours leads to two Services, named <target>-canary and <target>-stable.
+# Success rate and P99 from Traefik's service metrics. It tells the sides apart only with a Canary's
+# routing.gateway, and a Service that is named after the Deployment.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:

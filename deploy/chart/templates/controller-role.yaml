@@ -18,6 +18,21 @@ rules:
   # `list` asks a pending pod why, and `create` is only used as a dry run.
   - {apiGroups: [""], resources: [pods], verbs: [list, create]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
+  # The watch asks only for those of haldane's own Services.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  {{- if .Values.routers }}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, update, delete]}
+  {{- end }}
+  {{- if has "gateway" .Values.routers }}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, update]}
+  {{- end }}
+  {{- if has "istio" .Values.routers }}
+  - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, list, watch, update]}
+  {{- end }}
+  {{- if has "nginx" .Values.routers }}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, update, delete]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For each revision's copies. The watch asks for metadata alone.
   - {apiGroups: [""], resources: [configmaps{{ if .Values.versionSecrets }}, secrets{{ end }}], verbs: [get, list, watch, create]}

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::{Analysis, CanarySpec, Gate, Metric, Plan, Scalar, TemplateSpec, names};
+use crate::api::{Analysis, CanarySpec, Gate, Metric, Plan, Scalar, TemplateRef, TemplateSpec, names};
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach};
 use places::Places;
@@ -29,6 +29,7 @@ pub enum Rule {
     QuantileTotal,
     FixedRange,
     SameQuery,
+    UnevenTraffic,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -229,6 +230,16 @@ fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
     flaws
 }
 
+/// With no budget to go by, percentages are taken of 100 pods, and counts are passed over.
+fn uneven_traffic(mut plan: Plan, replicas: Option<u32>) -> Vec<Flaw> {
+    plan.phases
+        .iter_mut()
+        .filter(|phase| phase.count.is_some() && replicas.is_none())
+        .for_each(|phase| phase.traffic = None);
+    let overloads = crate::rollout::overloads(&plan, replicas.unwrap_or(100)).into_iter();
+    overloads.map(|(index, why)| (Rule::UnevenTraffic, format!("spec.phases[{index}].traffic"), why)).collect()
+}
+
 fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> {
     let analysis = spec.analysis.get_or_insert_default();
     let own = TemplateSpec {
@@ -245,9 +256,26 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
 
     // A template that is not among the files may well be in the cluster, so a sound one stands in for it.
     let mut known = templates.to_vec();
-    for (index, reference) in analysis.templates.iter().enumerate() {
+    let of_phases = spec
+        .phases
+        .iter()
+        .enumerate()
+        .map(|(index, phase)| (format!("spec.phases[{index}]"), phase.templates.as_ref()));
+    let lists = [("spec.analysis".into(), Some(&analysis.templates))].into_iter().chain(of_phases);
+    let references: Vec<(String, TemplateRef)> = lists
+        .flat_map(|(path, list)| {
+            let listed = list.into_iter().flatten().enumerate();
+            listed.map(move |(index, reference)| (format!("{path}.templates[{index}]"), reference.clone()))
+        })
+        .collect();
+    for (index, (_, reference)) in references.iter().enumerate() {
         if known.iter().all(|template| template.name != reference.name) {
-            let args: Vec<Value> = reference.args.keys().map(|name| json!({"name": name})).collect();
+            let args: Vec<Value> = references
+                .iter()
+                .filter(|(_, other)| other.name == reference.name)
+                .flat_map(|(_, other)| other.args.keys())
+                .map(|name| json!({"name": name, "default": ""}))
+                .collect();
             let spec = json!({"args": args, "metrics": [{"name": format!("template-{index}"), "prometheus": {"query": "1"}, "min": 1}]});
             known.push(NamedTemplate {
                 kind: reference.kind.unwrap_or_default(),
@@ -258,9 +286,8 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
         }
     }
     let find = |kind, name: &str| known.iter().find(|template| template.kind == kind && template.name == name);
-    let references = analysis.templates.clone();
     // Whether a policy selects it is not known offline, but it may be all the gate that it has.
-    let is_bare = references.is_empty() && analysis.metrics.is_empty();
+    let is_bare = analysis.templates.is_empty() && analysis.metrics.is_empty();
     let policy =
         known.iter().find(|template| is_bare && template.enforce.is_some() && check_template(template).is_empty());
     let policies = Vec::from_iter(policy.map(|template| Policy {
@@ -268,21 +295,19 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
         template: &template.spec,
         allow_args: &[],
     }));
-    let Err(problem) =
-        plan::build(&spec, &|kind, name| find(kind, name).map(|template| &template.spec), &policies, &Reach::offline())
-    else {
-        return flaws;
+    let lookup = |kind, name: &str| find(kind, name).map(|template| &template.spec);
+    let problem = match plan::build(&spec, &lookup, &policies, &Reach::offline()) {
+        Ok(plan) => return [flaws, uneven_traffic(plan, spec.replicas)].concat(),
+        Err(problem) => problem,
     };
 
-    let in_template = references.iter().position(|reference| {
+    let in_template = references.iter().find(|(_, reference)| {
         problem.field.starts_with(&format!("{} {}: ", reference.kind.unwrap_or_default(), reference.name))
     });
     match in_template {
-        Some(index) if !references[index].args.is_empty() => flaws.push((
-            Rule::Invalid,
-            format!("spec.analysis.templates[{index}].args"),
-            format!("with these, {}", problem.message),
-        )),
+        Some((path, reference)) if !reference.args.is_empty() => {
+            flaws.push((Rule::Invalid, format!("{path}.args"), format!("with these, {}", problem.message)))
+        }
         // The template's own check reports it.
         Some(_) => {}
         None if flaws.iter().any(|(_, field, _)| *field == problem.field) => {}

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::edits;
 use super::pods::{self, Standing};
 use super::versions::{promote, roll_back};
 use crate::analysis::{self, Assessment, Stage, Subject, Workload};
-use crate::api::{MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
+use crate::api::{OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
 use crate::rollout::{Observed, Revision, Target, Turn, goal};
 
 enum Ruling {
@@ -27,10 +28,10 @@ struct Trial {
 }
 
 pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
-    if let Ok(plan) = &turn.seen.plan {
-        apply_edit(turn, plan);
-    }
-    let Some(mut trial) = begin_trial(turn, valid) else {
+    let fits = |plan: &&Arc<Plan>| turn.status().plan.as_ref().is_none_or(|old| old.routes_like(plan));
+    let latest = turn.seen.plan.as_ref().ok().filter(fits);
+    latest.into_iter().for_each(|plan| edits::apply(turn, plan));
+    let Some(mut trial) = begin_trial(turn, valid && latest.is_some()) else {
         return roll_back(turn, Reason::StatusLost, "the status no longer holds its plan".into());
     };
     let standing = pods::standing(turn, target, &trial.plan, &mut trial.release);
@@ -43,48 +44,12 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     match ruling {
         Ruling::Stay if has_room => request_readings(turn, &trial.plan),
         Ruling::Stay => {}
-        Ruling::Advance(evidence) => advance(turn, &trial.plan, &evidence),
-        Ruling::RollBack(reason, message) => roll_back(turn, reason, message),
-    }
-}
-
-/// A valid edit applies at once. It costs a changed metric its passes, and never its breaches.
-fn apply_edit(turn: &mut Turn, plan: &Arc<Plan>) {
-    let (now, status) = (turn.now, &mut turn.step.status);
-    let Some(old) = status.plan.clone().filter(|old| old != plan) else { return };
-    let carry_over = |gate: &crate::api::Gate| {
-        let fresh = analysis::start(gate, now);
-        match status.metrics.iter().find(|state| state.name == gate.name) {
-            Some(state) if old.gates.contains(gate) => state.clone(),
-            Some(state) => MetricStatus {
-                breaches: state.breaches,
-                phase_breaches: state.phase_breaches,
-                message: state.message.clone(),
-                ..fresh
-            },
-            None => fresh,
+        Ruling::Advance(evidence) => {
+            advance(turn, &trial.plan, &evidence);
+            // The next phase may have other gates.
+            latest.into_iter().for_each(|plan| edits::apply(turn, plan));
         }
-    };
-    status.metrics = plan.gates.iter().map(carry_over).collect();
-
-    // The release goes on from the first phase beyond the share that it has passed.
-    let size = |phase: &Phase| (phase.percent, phase.count, phase.extra);
-    let before = goal::current_phase(status).as_ref().map(size);
-    let budget = f64::from(status.budget.max(1));
-    let reach = |phase: &Phase| match phase.count {
-        Some(count) => 100.0 * f64::from(count) / budget,
-        None if phase.percent == 100 && !phase.extra => f64::INFINITY,
-        None => phase.percent.into(),
-    };
-    if !old.phases.iter().map(size).eq(plan.phases.iter().map(size)) {
-        let done = old.phases.iter().take(status.phase.unwrap_or(1).saturating_sub(1) as usize);
-        let passed = done.map(reach).fold(0.0, f64::max);
-        status.phase = (1..).zip(&plan.phases).find(|(_, phase)| reach(phase) > passed).map(|(number, _)| number);
-    }
-    status.plan = Some(plan.clone());
-    if goal::current_phase(status).as_ref().map(size) != before {
-        status.metrics.iter_mut().for_each(analysis::clear_passes);
-        status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
+        Ruling::RollBack(reason, message) => roll_back(turn, reason, message),
     }
 }
 
@@ -139,7 +104,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
     let served_its_time = release.phase.split_at.is_some_and(|at| now >= at + phase.min_duration);
     let stage = Stage {
         phase: turn.status().phase.unwrap_or(1),
-        at_split: release.phase.split_at.is_some(),
+        at_split: release.phase.split_at.is_some() && !matches!(standing, Standing::Routing(_)),
         warm_from: release.warm_from,
         blocking: served_its_time && !awaits_person && trial.valid && release.phase.blocked_since.is_none(),
         policed: release.phase.split_at.is_some() && !awaits_person,
@@ -227,6 +192,7 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
         (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
         (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
         (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),
+        (Standing::Routing(message), _) => turn.say(State::Progressing, Reason::MovingTraffic, message),
         (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(turn, trial, evidence),
         (_, Assessment::Held(_, message) | Assessment::Gathering(_, message)) if awaits_approval(trial) => {
             let message = format!("it waits for `haldane approve {name}`, and its gate has shut again: {message}");

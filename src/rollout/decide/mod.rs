@@ -3,6 +3,7 @@
 mod adoption;
 mod budget;
 mod commands;
+mod edits;
 mod gates;
 mod pods;
 mod probe;
@@ -12,7 +13,7 @@ mod versions;
 
 pub use commands::{destination, refusal};
 
-use super::{Limits, Strategy, Target, Turn};
+use super::{Limits, Strategy, Target, Turn, traffic};
 use crate::api::{Activity, CanaryStatus, Plan, Reason, State};
 use crate::plan::Problem;
 
@@ -62,8 +63,8 @@ pub fn without_target(turn: &mut Turn) {
 }
 
 fn forget_target(status: &mut CanaryStatus) {
-    let CanaryStatus { last_revision, commands_seen, conditions, .. } = std::mem::take(status);
-    *status = CanaryStatus { last_revision, commands_seen, conditions, ..CanaryStatus::default() };
+    let CanaryStatus { last_revision, commands_seen, conditions, route, .. } = std::mem::take(status);
+    *status = CanaryStatus { last_revision, commands_seen, conditions, route, ..CanaryStatus::default() };
 }
 
 /// What keeps a release from starting or advancing.
@@ -74,7 +75,7 @@ fn problem(turn: &Turn, target: &Target) -> Option<Problem> {
         (None, Ok(plan)) => plan,
     };
     let budget = if status.stable.is_some() { status.budget } else { seen.replicas.unwrap_or(target.replicas) };
-    unsupported(&seen.target_name, target.strategy, budget, plan)
+    unsupported(&seen.target_name, target.strategy, budget, plan).or_else(|| traffic::problem(seen, plan))
 }
 
 /// Why a Deployment's strategy cannot carry this plan.

@@ -2,12 +2,14 @@
 
 use crate::api::{Plan, Release, Span, Time};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Target, Turn, goal};
+use crate::rollout::{Target, Turn, goal, traffic};
 
 pub enum Standing {
     /// The budget has no room for a canary, so the clocks are stopped.
     NoRoom,
     Moving(String),
+    /// The pods are in place, and their share of the requests is not.
+    Routing(String),
     /// Pods that were ready dropped out, so passes start again.
     Unsteady {
         message: String,
@@ -58,13 +60,30 @@ pub fn standing(turn: &mut Turn, target: &Target, plan: &Plan, release: &mut Rel
         };
     }
     let canary_has_pods = canary.pods.is_whole() && canary.pods.replicas >= wanted;
+    let delay = traffic::delay(turn, &sets);
+    let in_place = match traffic::has_phase_weight(turn, target, &sets) {
+        true => Standing::InPlace,
+        false => Standing::Routing("the canary's pods are ready for their share of the requests".into()),
+    };
     if batch::is_met(&sets) {
-        return if canary_has_pods { Standing::InPlace } else { Standing::Moving(describe(turn, &sets)) };
+        return match delay {
+            Some(delay) if is_overdue(turn, target) => {
+                Standing::Late(format!("the traffic did not follow within {deadline}: {delay}"))
+            }
+            Some(delay) => Standing::Routing(delay),
+            None if canary_has_pods => in_place,
+            None => Standing::Moving(describe(turn, &sets)),
+        };
     }
     let stable_is_broken = stable.pods.available < stable.pods.replicas;
     match is_overdue(turn, target) {
-        true if canary_has_pods && stable_is_broken => Standing::InPlace,
-        true => Standing::Late(format!("a batch was not ready within {deadline}: {}", describe(turn, &sets))),
+        true if canary_has_pods && stable_is_broken && !traffic::is_failing(turn) => {
+            delay.map_or(in_place, Standing::Routing)
+        }
+        true => {
+            let pods: Vec<String> = [describe(turn, &sets)].into_iter().chain(delay).collect();
+            Standing::Late(format!("a batch was not ready within {deadline}: {}", pods.join("; ")))
+        }
         false => Standing::Moving(describe(turn, &sets)),
     }
 }

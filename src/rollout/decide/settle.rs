@@ -3,19 +3,19 @@
 use super::pods::{describe, is_overdue};
 use crate::api::{Activity, Outcome, Reason, Rollback, State, version};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Observed, Target, Turn, goal};
+use crate::rollout::{Observed, Target, Turn, goal, traffic};
 
 pub fn settle(turn: &mut Turn, target: &Target) {
     let seen = turn.seen;
     let sets = goal::sets(seen, turn.status(), target);
     let Some(stable) = turn.status().stable.as_ref().map(|stable| stable.revision) else { return };
     let alone = seen.revisions.iter().all(|revision| revision.number == stable);
-    let in_place = alone && batch::is_met(&sets);
+    let (in_place, is_unrouted) = (alone && batch::is_met(&sets), traffic::is_done(turn));
     let name = seen.workload(stable);
     match turn.status().activity {
         Activity::Unadopted | Activity::Releasing => {}
         Activity::HandingBack => hand_back(turn, target, &sets),
-        Activity::RollingBack if in_place || (alone && seen.deleting) => {
+        Activity::RollingBack if is_unrouted && (in_place || (alone && seen.deleting)) => {
             if let Some(rollback) = &turn.status().rollback {
                 turn.note(Reason::RolledBack, rolled_back(seen, rollback)).outcome = Some(Outcome::RolledBack);
             }
@@ -38,7 +38,7 @@ pub fn settle(turn: &mut Turn, target: &Target) {
             rest(turn, target);
         }
         Activity::Adopting => say_moving(turn, target, &sets, State::Adopting, Reason::MovingPods, "adopting"),
-        Activity::Promoting if alone => rest(turn, target),
+        Activity::Promoting if alone && is_unrouted => rest(turn, target),
         Activity::Promoting => {
             say_moving(turn, target, &sets, State::Progressing, Reason::Promoting, "removing the old version")
         }
@@ -130,8 +130,8 @@ fn begin_hand_back(turn: &mut Turn, target: &Target) {
 fn hand_back(turn: &mut Turn, target: &Target, sets: &[Set]) {
     let (seen, status) = (turn.seen, turn.status());
     let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
-    let is_parked = seen.has_decoy || seen.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked);
-    if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked {
+    let is_parked = seen.has_decoy || seen.has_parked_autoscaler();
+    if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked && status.route.is_none() {
         let message = format!("{} runs its own {} pods again", seen.target_name, status.budget);
         super::forget_target(&mut turn.step.status);
         turn.say(State::HandingBack, Reason::HandedBack, message.clone());

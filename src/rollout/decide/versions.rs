@@ -60,9 +60,12 @@ pub fn follow(turn: &mut Turn, target: &Target, valid: bool) -> Option<Hold> {
     let is_in_flux = (status.target.changed_at.is_some() || seen.config.problem.is_some()) && !is(&status.stable);
     status.rejected_hash.take_if(|_| !is_rejected && !is_in_flux);
     let lost_its_name = status.canary.as_ref().is_some_and(|canary| seen.taken.contains(&canary.revision));
+    // The pods on trial get their requests by the old route, so they make way as for a third version.
+    let is_rerouted =
+        seen.plan.as_ref().is_ok_and(|plan| status.plan.as_ref().is_some_and(|old| !old.routes_like(plan)));
     let is_new = match status.activity {
         _ if is(&status.stable) || is_rejected => false,
-        Activity::Releasing => !is(&status.canary) || lost_its_name,
+        Activity::Releasing => !is(&status.canary) || lost_its_name || is_rerouted,
         // An adoption that cannot finish must not keep the fix out.
         Activity::Adopting => {
             target.pods.is_empty() || status.batch.is_some_and(|batch| turn.now >= batch.since + target.deadline)
@@ -109,7 +112,7 @@ fn renumber_stable(turn: &mut Turn, target: &Target) {
 
 fn start(turn: &mut Turn, target: &Target) {
     let (seen, now) = (turn.seen, turn.now);
-    let Ok(plan) = &seen.plan else { return };
+    let Ok(plan) = seen.plan.as_ref().map(|plan| plan.in_phase(1)) else { return };
     let canary = next_side(turn, target.hash.clone());
     let name = seen.workload(canary.revision);
     match (turn.status().activity, turn.status().rollback.clone()) {
@@ -118,8 +121,13 @@ fn start(turn: &mut Turn, target: &Target) {
                 Some(Outcome::RolledBack);
         }
         (Activity::Releasing | Activity::Adopting, _) => {
-            turn.note(Reason::Superseded, format!("a newer template, {name}, takes over")).outcome =
-                Some(Outcome::Superseded);
+            let message = match &turn.status().plan {
+                Some(old) if !old.routes_like(&plan) => {
+                    format!("spec.routing has changed, so the release starts again as {name}")
+                }
+                _ => format!("a newer template, {name}, takes over"),
+            };
+            turn.note(Reason::Superseded, message).outcome = Some(Outcome::Superseded);
         }
         _ => {}
     }

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::traffic_auditor::TrafficAuditor;
 use crate::api::{Activity, Milestone, Plan, ReadingRecord, Reason, Time, Verb, Verdict};
 use crate::rollout::{Amount, OWN, Step, Strategy, Write};
 use crate::sim::Behaviour;
-use crate::sim::world::{Watcher, World};
+use crate::sim::world::{Before, Watcher, World};
 
 #[derive(Default)]
 pub struct Auditor {
     pub faults: Vec<String>,
+    pub traffic: TrafficAuditor,
     /// The floor and the ceiling when each Deployment was last scaled.
     bounds: BTreeMap<u32, (u32, u32)>,
     /// The present phase's readings, by metric.
@@ -100,7 +102,9 @@ impl Auditor {
             let fresh = readings
                 .last()
                 .is_some_and(|last| last.value.is_some() && world.now - last.to < gate.interval * 2 + gate.lag);
-            let enough = good >= gate.passes as usize && requests >= f64::from(gate.min_count) && fresh;
+            let enough = good >= gate.passes as usize
+                && (!gate.counts_requests() || requests >= f64::from(gate.min_count))
+                && fresh;
             self.check(enough, || {
                 format!("evidence: v{revision} advanced on {good} readings and {requests} requests of {}", gate.name)
             });
@@ -155,6 +159,7 @@ impl Watcher for Auditor {
             self.milestones.insert(undone, vec![Milestone::Started]);
         }
         self.check_story(world, step);
+        self.faults.extend(self.traffic.stored(world, step));
         let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
         for (revision, reading) in &step.readings {
             if matches!(reading.verdict, Verdict::Pass | Verdict::Breach) {
@@ -164,7 +169,7 @@ impl Watcher for Auditor {
             self.readings.entry(reading.metric.clone()).or_default().push(reading.clone());
         }
         if let (Some(canary), Some(old_plan)) = (&before.canary, &before.plan) {
-            let plan = world.plan.as_ref().unwrap_or(old_plan);
+            let plan = &world.plan.as_ref().unwrap_or(old_plan).in_phase(before.phase.unwrap_or(1));
             let went_on = number(&after.canary) == Some(canary.revision)
                 && after.phase > before.phase
                 && plan.phases == old_plan.phases;
@@ -186,6 +191,7 @@ impl Watcher for Auditor {
     }
 
     fn wrote(&mut self, world: &World, write: &Write) {
+        self.faults.extend(self.traffic.wrote(world, write));
         match *write {
             Write::Scale { revision, replicas } => {
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
@@ -237,7 +243,8 @@ impl Watcher for Auditor {
         });
     }
 
-    fn synced(&mut self, world: &World, revision: u32, (pods_before, available_before): (u32, u32)) {
+    fn synced(&mut self, world: &World, revision: u32, ((pods_before, available_before), had_ready): Before) {
+        self.faults.extend(self.traffic.synced(world, revision, had_ready));
         let (pods, available) = world.cluster.totals(world.now);
         let ungated = revision == OWN && pods > pods_before && world.status.guarded && !world.deleting;
         self.check(!ungated, || "evidence: the user's Deployment started pods".into());

@@ -1,6 +1,9 @@
 mod auditor;
 mod random;
+mod routed;
+mod stage;
 mod stories;
+mod traffic_auditor;
 
 use std::sync::Arc;
 
@@ -19,5 +22,8 @@ fn plan_with(change: Value) -> Arc<Plan> {
         ]},
     });
     json_patch::merge(&mut spec, &change);
-    Arc::new(plan::build(&serde_json::from_value(spec).unwrap(), &|_, _| None, &[], &Reach::offline()).unwrap())
+    let template = |name| json!({"metrics": [{"name": name, "prometheus": {"query": "up"}, "min": 1}]});
+    let templates = ["smoke", "usual"].map(|name| (name, serde_json::from_value(template(name)).unwrap()));
+    let find = |_, name: &str| templates.iter().find(|(known, _)| *known == name).map(|(_, template)| template);
+    Arc::new(plan::build(&serde_json::from_value(spec).unwrap(), &find, &[], &Reach::offline()).unwrap())
 }

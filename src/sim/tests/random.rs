@@ -27,15 +27,24 @@ fn budget(rng: &mut Rng) -> u32 {
     rng.random_range(0..=most)
 }
 
-fn plan(rng: &mut Rng) -> std::sync::Arc<Plan> {
+fn plan(rng: &mut Rng, is_routed: bool) -> std::sync::Arc<Plan> {
     let percents: &[u32] = pick(rng, &[&[10, 50], &[25], &[1, 99], &[50], &[100]]);
     let phase = |percent| json!({"percent": percent, "approval": rng.random_bool(0.1), "minDuration": pick(rng, &["0s", "0s", "2m"])});
     let mut phases: Vec<_> = percents.iter().map(phase).collect();
     if rng.random_bool(0.15) {
         phases.insert(0, json!({"count": rng.random_range(1..=3)}));
     }
+    if is_routed && rng.random_bool(0.5) {
+        let mut smoke = phases[0].clone();
+        smoke["traffic"] = pick(rng, &[0, 0, 1]).into();
+        smoke["templates"] = json!([{"name": "smoke"}]);
+        let has_room = smoke["percent"] != 100 && smoke["percent"] != 1 && smoke["count"].is_null();
+        phases.splice(0..0, has_room.then_some(smoke));
+    }
+    let routing =
+        is_routed.then(|| json!({"service": "web", "istio": {}, "settleTime": pick(rng, &["1s", "5s", "30s"])}));
     plan_with(
-        json!({"phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
+        json!({"routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
             "passes": rng.random_range(1..=3),
             "breachLimit": rng.random_range(1..=3),
             "warmUp": pick(rng, &["0s", "0s", "90s"]),
@@ -56,7 +65,7 @@ fn world(seed: u64, core: Core) -> World {
     let strategy = Strategy::Rolling { surge, unavailable };
     let setting = Setting {
         name: "web".into(),
-        plan: plan(rng),
+        plan: plan(rng, seed.is_multiple_of(3)),
         replicas,
         strategy,
         deadline: Span::secs(300),
@@ -66,6 +75,7 @@ fn world(seed: u64, core: Core) -> World {
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
     let mut world = World::new(setting, first);
     world.core = core;
+    world.router.accepts_in = pick(rng, &[None, Some(Span(50)), Some(Span::secs(4)), Some(Span::secs(40))]);
     world.history_limit = pick(rng, &[0, 1, 10]);
     if rng.random_bool(0.3) {
         world.target.hash = "0+0".into();
@@ -100,8 +110,8 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..36) {
-        0..=6 | 30.. if !world.deleting => {
+    match rng.random_range(0..39) {
+        0..=6 | 33.. if !world.deleting => {
             world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready]))
         }
         7 if !world.deleting => {
@@ -115,7 +125,15 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             world.edit_target(|target| (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into())));
         }
         10 if !world.deleting => world.replicas = Some(new_budget),
-        11 => world.plan = Ok(plan(rng)),
+        11 => {
+            let is_routed = world.routing().is_some() ^ (world.setting.plan.routing.is_some() && rng.random_bool(0.3));
+            world.plan = Ok(plan(rng, is_routed));
+        }
+        29 | 30 if world.router.written.1.is_some() => {
+            world.reroute((world.router.written.0, None));
+            auditor.traffic.is_excused = true;
+        }
+        31 | 32 => world.router.is_broken ^= true,
         12 => world.plan = Err(Problem::new(Reason::InvalidSpec, "a bad edit")),
         13 | 14 => {
             let verb = pick(
@@ -143,6 +161,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             if let Some(&revision) = revisions.choose(rng) {
                 world.delete(revision);
                 auditor.excuse(revision);
+                auditor.traffic.is_excused = true;
             }
         }
         28 if rng.random_bool(0.3) => {
@@ -192,7 +211,7 @@ fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
         meddle(&mut world, &mut auditor, rng, &mut wanted);
     }
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
-    (world.config_is_missing, world.refusal) = (false, None);
+    (world.config_is_missing, world.refusal, world.router.is_broken) = (false, None, false);
     world.wake(world.now);
     run(&mut world, &mut auditor, MAX_TICKS);
     if auditor.faults.is_empty()
@@ -229,6 +248,9 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     }
     let hpa = &world.autoscalers;
     if hpa.has_decoy || hpa.users.as_ref().is_some_and(|users| users.is_parked) {
+        return false;
+    }
+    if world.router.in_force != (None, None) && status.activity != Activity::Releasing {
         return false;
     }
     if world.target_is_deleted {
@@ -323,7 +345,16 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 13] = [
+    let mutants: [(&str, &str, Core); 15] = [
+        ("a route taken to be in force at once", "traffic", |seen, now| {
+            tampered(seen, now, |seen| {
+                seen.router.refusal = None;
+                seen.status.route.iter_mut().for_each(|route| route.split_at = Some(Time(0)));
+            })
+        }),
+        ("a route left behind", "settles", |seen, now| {
+            with_writes(seen, now, |_, writes| writes.retain(|write| *write != Write::Sides(None)))
+        }),
         ("too much surge", "ceiling", |seen, now| tampered(seen, now, |seen| strategy(seen, 100, 0))),
         ("too many unavailable", "floor", |seen, now| tampered(seen, now, |seen| strategy(seen, 0, 100))),
         ("ready pods taken as available", "floor", |seen, now| {

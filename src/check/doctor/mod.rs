@@ -1,20 +1,21 @@
 //! What adopting a Deployment would run into, from the objects around it. It changes nothing.
 
+mod traffic;
+
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::api::{Plan, names};
-use crate::rollout::{self, Labels, Limits, Strategy};
+use crate::rollout::{self, Limits, Strategy};
+use crate::routing::Id;
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::config::{self, Reference};
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::Disruption;
+use crate::workload::list;
 use crate::workload::rival::Rival;
-use crate::workload::{labels, list};
-
-/// Labels whose value changes with each version, in most charts and conventions.
-const CHANGING_LABELS: [&str; 5] =
-    ["version", "app.kubernetes.io/version", "helm.sh/chart", "chart", "tags.datadoghq.com/version"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 pub enum Level {
@@ -42,6 +43,8 @@ pub struct Surroundings {
     pub disruption_budgets: Vec<Value>,
     pub quotas: Vec<Value>,
     pub claims: Vec<Value>,
+    /// The objects that the routing names or would make, unless one could not be read.
+    pub route: Option<BTreeMap<Id, Value>>,
     pub rivals: Vec<(&'static Rival, Value)>,
     /// None for one that is missing.
     pub config: Vec<(Reference, Option<Value>)>,
@@ -74,6 +77,7 @@ pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
     examination.batches(plan);
     examination.pods();
     examination.services();
+    examination.route(plan);
     examination.autoscalers();
     examination.disruption_budgets();
     examination.config();
@@ -151,14 +155,16 @@ impl Examination<'_> {
             format!("{budget} pods, never under {} available, and at most {ceiling} in a release", limits.floor),
         );
         self.quotas(ceiling - budget);
-        let Some(first) = plan.phases.first().filter(|phase| phase.count.is_none()) else { return };
+        let Some(first) = plan.phases.first().filter(|phase| phase.count.is_none() && plan.routing.is_none()) else {
+            return;
+        };
         let (stable, canary) = rollout::phase_pods(budget, *first);
         let share = 100 * u64::from(canary) / (u64::from(stable) + u64::from(canary));
         if share >= 2 * u64::from(first.percent) {
             self.say(
                 Level::Warning,
                 "budget",
-                format!("the first phase is {first}, but with so few pods the canary takes {share}% of the traffic"),
+                format!("the first phase is {first}, but with so few pods the canary takes {share}% of the traffic: spec.routing can give it less"),
             );
         }
     }
@@ -236,37 +242,6 @@ impl Examination<'_> {
         }
     }
 
-    fn services(&mut self) {
-        let pods = self.target.pod_labels.clone();
-        let selects = |selector: &Labels| {
-            !selector.is_empty() && selector.iter().all(|(key, value)| pods.get(key) == Some(value))
-        };
-        let services = self.around.services.iter().map(|service| (service, labels(service, "/spec/selector")));
-        let services: Vec<_> = services.filter(|(_, selector)| selects(selector)).collect();
-        if services.is_empty() {
-            self.say(
-                Level::Warning,
-                "traffic",
-                "no Service selects its pods, so see that the canary gets work in some other way",
-            );
-        }
-        for (service, selector) in services {
-            let name = name_of(service);
-            let may_change =
-                |key: &&String| CHANGING_LABELS.contains(&key.as_str()) && !self.target.selector_keys.contains(key);
-            if let Some(key) = selector.keys().find(may_change) {
-                self.say(Level::Warning, "traffic", format!("the Service {name} selects {key}, so a release that changes that label holds: take it out of the selector"));
-            }
-            if service["spec"]["sessionAffinity"] == "ClientIP" {
-                self.say(
-                    Level::Warning,
-                    "traffic",
-                    format!("the Service {name} keeps each client on one pod, so the canary gets only new clients"),
-                );
-            }
-        }
-    }
-
     fn autoscalers(&mut self) {
         let read =
             |object| Some((object, Autoscaler::read(object).filter(|autoscaler| autoscaler.target == self.name)?));
@@ -332,7 +307,7 @@ mod tests {
 
     fn troubles(change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
         let [mut deployment, service] =
-            serde_saphyr::from_multiple::<Value>(include_str!("../../examples/demo/web.yaml"))
+            serde_saphyr::from_multiple::<Value>(include_str!("../../../examples/demo/web.yaml"))
                 .unwrap()
                 .try_into()
                 .unwrap();

@@ -1,0 +1,53 @@
+//! Puts another plan in force mid-release: after an edit, or for a phase with templates of its own.
+
+use std::sync::Arc;
+
+use crate::analysis;
+use crate::api::{CanaryStatus, Gate, MetricStatus, Phase, PhaseProgress, Plan, Time};
+use crate::rollout::{Turn, goal};
+
+/// It applies at once, and costs a changed metric its passes, but never its breaches.
+pub fn apply(turn: &mut Turn, plan: &Arc<Plan>) {
+    let (now, status) = (turn.now, &mut turn.step.status);
+    let Some(old) = status.plan.clone().filter(|old| *old != plan.in_phase(status.phase.unwrap_or(1))) else { return };
+    let size = |phase: &Phase| (phase.percent, phase.count, phase.extra, phase.traffic);
+    let before = goal::current_phase(status).as_ref().map(size);
+    if !old.phases.iter().map(size).eq(plan.phases.iter().map(size)) {
+        status.phase = first_beyond_the_passed(status, &old, plan);
+    }
+    let plan = plan.in_phase(status.phase.unwrap_or(1));
+    status.metrics = plan.gates.iter().map(|gate| carried_over(gate, &old, &status.metrics, now)).collect();
+    status.plan = Some(plan);
+    if goal::current_phase(status).as_ref().map(size) != before {
+        status.metrics.iter_mut().for_each(analysis::clear_passes);
+        status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
+    }
+}
+
+fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time) -> MetricStatus {
+    let fresh = analysis::start(gate, now);
+    match states.iter().find(|state| state.name == gate.name) {
+        Some(state) if old.gates.contains(gate) => state.clone(),
+        Some(state) => MetricStatus {
+            breaches: state.breaches,
+            phase_breaches: state.phase_breaches,
+            message: state.message.clone(),
+            ..fresh
+        },
+        None => fresh,
+    }
+}
+
+/// The first phase with more pods or more requests than the release has passed with.
+fn first_beyond_the_passed(status: &CanaryStatus, old: &Plan, plan: &Plan) -> Option<u32> {
+    let pods = |phase: &Phase| match phase.count {
+        Some(count) => 100.0 * f64::from(count) / f64::from(status.budget.max(1)),
+        None if phase.percent == 100 && !phase.extra => f64::INFINITY,
+        None => phase.percent.into(),
+    };
+    let traffic = |phase: &Phase| plan.routing.as_ref().map(|_| goal::phase_traffic(status.budget, *phase));
+    let done = || old.phases.iter().take(status.phase.unwrap_or(1).saturating_sub(1) as usize);
+    let (most_pods, most_traffic) = (done().map(pods).fold(0.0, f64::max), done().filter_map(traffic).max());
+    let is_beyond = |phase: &Phase| pods(phase) > most_pods || traffic(phase) > most_traffic;
+    (1..).zip(&plan.phases).find(|(_, phase)| is_beyond(phase)).map(|(number, _)| number)
+}

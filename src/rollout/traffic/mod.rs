@@ -1,0 +1,324 @@
+//! The route's life: set up before a canary has pods, kept in step with them, and put back at the end.
+//!
+//! Each change is stored, then written, then seen, and only then, after the routing's settle time, relied on.
+
+mod balance;
+mod weight;
+
+pub use balance::overloads;
+
+use super::batch::{Move, Set};
+use super::{Observed, Target, Turn, Write, goal};
+use crate::api::{Activity, CanaryStatus, Leg, Plan, Reason, Route, Routing, Sides, Span, Split, Time};
+use crate::plan::Problem;
+
+/// How long, on top of its settle times, a router is waited for before it is worked around.
+const PATIENCE: Span = Span::secs(10);
+/// A router that never accepts the user's own route again must not keep our Services for ever.
+const LAST_PATIENCE: Span = Span::secs(300);
+
+/// Which of the route's two parts have had their time to reach the proxies.
+#[derive(Clone, Copy)]
+struct Settled {
+    sides: bool,
+    split: bool,
+}
+
+fn planned(status: &CanaryStatus) -> Option<&Routing> {
+    status.plan.as_ref()?.routing.as_deref()
+}
+
+/// What is wrong with a route that the Canary no longer names must not keep the new one from taking its place.
+pub(super) fn problem(seen: &Observed, plan: &Plan) -> Option<Problem> {
+    let (read, named) = seen.router.routing.as_ref().zip(plan.routing.as_ref())?;
+    seen.router.problem.clone().filter(|_| read.has_objects_of(named))
+}
+
+/// Whether the canary may have pods. Until the route keeps requests from them, they would get the pod ratio.
+pub fn admits(status: &CanaryStatus) -> bool {
+    match &status.route {
+        None => planned(status).is_none(),
+        Some(route) => !route.closing && route.admitted == status.canary.as_ref().map(|canary| canary.revision),
+    }
+}
+
+/// Notes what the cluster now shows of what was asked.
+pub(super) fn acknowledge(turn: &mut Turn) {
+    let (router, now) = (&turn.seen.router, turn.now);
+    let Some(mut route) = turn.step.status.route.take() else { return };
+    let was_taken = route.split_at.is_some();
+    let is_excused = route.split.is_none() && (was_taken || has_waited(turn, &route, LAST_PATIENCE));
+    let mark = |at: Option<Time>, holds: Option<bool>| holds.map_or(at, |holds| holds.then(|| at.unwrap_or(now)));
+    route.sides_at = mark(route.sides_at, router.has_sides);
+    route.split_at = mark(route.split_at, router.has_split.map(|has| has && (router.refusal.is_none() || is_excused)));
+    if was_taken && route.split.is_some() && router.has_split == Some(false) {
+        let message = format!(
+            "someone changed the route to {}, so its weights are written again. If a deploy tool did, have it ignore them",
+            route.routing.service
+        );
+        turn.warn(Reason::RouteReset, message);
+    }
+    turn.step.status.route = Some(route);
+}
+
+fn settled(turn: &mut Turn, route: &Route) -> Settled {
+    let mut since = |at: Option<Time>| at.is_some_and(|at| turn.reached(at + route.routing.settle_time()));
+    Settled { sides: since(route.sides_at), split: since(route.split_at) }
+}
+
+fn is_overdue(turn: &mut Turn, route: &Route) -> bool {
+    has_waited(turn, route, PATIENCE)
+}
+
+/// The controller's own downtime is not the router's.
+fn has_waited(turn: &mut Turn, route: &Route, patience: Span) -> bool {
+    let since = route.waiting_since.map(|since| since.max(turn.seen.running_since));
+    since.is_some_and(|since| turn.reached(since + route.routing.settle_time() * 2 + patience))
+}
+
+pub(super) fn is_failing(turn: &mut Turn) -> bool {
+    turn.status().route.clone().is_some_and(|route| is_overdue(turn, &route))
+}
+
+/// Whether a release may be called over. A route that cannot be put back is still tried afterwards.
+pub(super) fn is_done(turn: &mut Turn) -> bool {
+    turn.status().route.as_ref().is_none_or(|route| route.closing)
+        && (turn.status().route.is_none() || is_failing(turn))
+}
+
+fn set_sides(route: &mut Route, sides: Option<Sides>) {
+    if std::mem::replace(&mut route.sides, sides) != sides {
+        route.sides_at = None;
+    }
+}
+
+fn set_split(route: &mut Route, split: Option<Split>) {
+    if std::mem::replace(&mut route.split, split) != split {
+        route.split_at = None;
+    }
+}
+
+/// Brings the route in line with the pods, and gives `next` back once it would cost no request.
+pub(super) fn converge(turn: &mut Turn, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
+    balance::warn(turn);
+    let Some(mut route) = turn.step.status.route.take().or_else(|| recovered(turn)).or_else(|| opened(turn)) else {
+        return next;
+    };
+    let status = turn.status();
+    let same = planned(status).filter(|routing| routing.has_objects_of(&route.routing)).cloned();
+    let (is_wanted, stable) = (same.is_some(), status.stable.as_ref().map(|stable| stable.revision));
+    if let Some(edited) = same.filter(|routing| *routing != route.routing && !route.closing) {
+        (route.routing, route.split_at) = (edited, None);
+    }
+    let is_wide = route.sides == Some(Sides::WIDE) && settled(turn, &route).sides;
+    let is_spent = !is_wanted && (is_wide || !weight::has_leavers(turn.status(), &route, sets));
+    let is_closing = route.closing || stable != Some(route.opened_for) || is_spent;
+
+    let mut next = weight::spare_last_pod(turn, target, &route, sets, next);
+    let is_in_step = !is_closing && steer(turn, target, &mut route, sets, next, is_wanted);
+    let is_gone = is_closing && close(turn, &mut route);
+    let settled = settled(turn, &route);
+    let is_unused = route.split.is_none() && settled.split;
+    next.take_if(|next| {
+        let drops_unready = sets.iter().any(|set| set.number == next.number && next.to >= set.pods.ready);
+        let is_clear =
+            drops_unready || is_unused || is_in_step || (settled.sides && !weight::is_singled_out(&route, next.number));
+        next.to < next.from && turn.status().budget > 0 && !is_clear
+    });
+    turn.step.status.route = (!is_gone).then_some(route);
+    next
+}
+
+pub(super) fn without_target(turn: &mut Turn) {
+    let Some(mut route) = turn.step.status.route.take().or_else(|| recovered(turn)) else { return };
+    turn.step.status.route = (!close(turn, &mut route)).then_some(route);
+}
+
+/// Our Services are there and the status does not know of them, so it was lost.
+fn recovered(turn: &Turn) -> Option<Box<Route>> {
+    let (router, stable) = (&turn.seen.router, turn.status().stable.as_ref().map(|stable| stable.revision));
+    Some(Box::new(Route {
+        routing: router.routing.clone().filter(|_| router.has_sides == Some(false))?,
+        opened_for: stable.unwrap_or_default(),
+        sides: Some(Sides { stable, canary: None }),
+        split: router.weight.map(|weight| Split { weight, matching: false }),
+        ..Route::default()
+    }))
+}
+
+/// Only one that has been read whole and found sound, since no other could be put back.
+fn opened(turn: &Turn) -> Option<Box<Route>> {
+    let (status, router) = (turn.status(), &turn.seen.router);
+    let is_sound = router.problem.is_none() && router.has_sides.and(router.has_split).is_some();
+    let was_read = |routing: &&Routing| router.routing.as_ref().is_some_and(|read| read.has_objects_of(routing));
+    let (stable, canary) = (status.stable.as_ref()?.revision, status.canary.as_ref()?.revision);
+    Some(Box::new(Route {
+        routing: planned(status).filter(was_read).filter(|_| is_sound)?.clone(),
+        opened_for: stable,
+        sides: Some(Sides { stable: Some(stable), canary: Some(canary) }),
+        // It is as the user wrote it, and has long been.
+        split_at: Some(Time::default()),
+        ..Route::default()
+    }))
+}
+
+/// Gives whether the proxies have the split that `next` calls for.
+fn steer(
+    turn: &mut Turn,
+    target: &Target,
+    route: &mut Route,
+    sets: &[Set],
+    next: Option<Move>,
+    is_wanted: bool,
+) -> bool {
+    let Settled { sides: has_sides, split: has_split } = settled(turn, route);
+    let has_endpoints = weight::endpoints_lag(turn, route, sets).is_none();
+    let (is_ready, is_wide) = (has_split && has_endpoints, route.sides == Some(Sides::WIDE));
+    let (wanted, has_leavers) =
+        (weight::wanted(turn, target, route, sets, next), weight::has_leavers(turn.status(), route, sets));
+    let is_in_step = is_ready && route.split == Some(wanted);
+    route.waiting_since.take_if(|_| is_ready && (has_sides || route.split.is_some()));
+
+    let is_urgent = |now: Split| {
+        let is_unwritten = turn.seen.router.has_split == Some(false);
+        (now.matching && !wanted.matching) || (wanted.weight < now.weight && (wanted.weight == 0 || is_unwritten))
+    };
+    let may_start = is_wanted && has_sides && has_endpoints && (is_wide || !has_leavers);
+    if route.split.map_or(may_start, |now| is_ready || is_urgent(now)) {
+        set_split(route, Some(wanted));
+    }
+
+    let canary = turn.status().canary.as_ref().map(|canary| canary.revision).filter(|_| is_wanted);
+    let exact = Sides { stable: Some(route.opened_for), canary };
+    if has_leavers {
+        work_around(turn, target, route, sets);
+    } else if is_in_step && is_wanted {
+        set_sides(route, Some(exact));
+    }
+    let is_exact = route.sides == Some(exact) && route.sides_at.is_some() && !has_leavers;
+    if is_wanted && is_in_step && has_sides && (is_exact || route.sides == Some(Sides::WIDE) && is_wide) {
+        admit(turn, route, canary);
+    }
+    let settled = settled(turn, route);
+    if !(settled.split && has_endpoints && (settled.sides || route.split.is_some())) {
+        route.waiting_since.get_or_insert(turn.now);
+    }
+    is_in_step
+}
+
+fn admit(turn: &mut Turn, route: &mut Route, canary: Option<u32>) {
+    if std::mem::replace(&mut route.admitted, canary) != canary {
+        let (now, status) = (turn.now, &mut turn.step.status);
+        status.batch = None;
+        // A router's own metrics for the canary's Service still hold the requests of the canary before.
+        status.metrics.iter_mut().for_each(|state| crate::analysis::new_window(state, now));
+    }
+}
+
+/// Old pods must be able to leave though the router fails, and a fix to come in though stable is broken.
+/// A Service that selects every pod needs neither.
+fn work_around(turn: &mut Turn, target: &Target, route: &mut Route, sets: &[Set]) {
+    let status = turn.status();
+    let is_broken = sets.iter().any(|set| set.number == route.opened_for && set.pods.available < set.pods.replicas);
+    let batch = status.batch.filter(|_| is_broken && status.activity == Activity::Releasing);
+    let sides = route.sides.unwrap_or_default();
+    let is_following = route.split_at.is_some() && weight::endpoints_lag(turn, route, sets).is_none();
+    let (wider, why) = if batch.is_some_and(|batch| turn.reached(batch.since + Span(target.deadline.0 / 2))) {
+        (
+            Sides::WIDE,
+            "stable's pods do not turn ready, so requests go by the pod ratio until the last canary is gone".into(),
+        )
+    } else if route.split.is_some() && !is_following && is_overdue(turn, route) {
+        let name = route.routing.service_for(Leg::Canary);
+        (
+            Sides { canary: None, ..sides },
+            format!("the route does not follow, so {name} now selects every pod, and the canary's can leave"),
+        )
+    } else {
+        return;
+    };
+    if wider != sides {
+        set_sides(route, Some(wider));
+        turn.warn(Reason::RouteBypassed, why);
+    }
+}
+
+/// Puts the route back, and then removes the Services. Gives whether that is done.
+fn close(turn: &mut Turn, route: &mut Route) -> bool {
+    if !std::mem::replace(&mut route.closing, true) {
+        route.waiting_since = Some(turn.now);
+    }
+    set_split(route, None);
+    if settled(turn, route).split {
+        set_sides(route, None);
+    } else if route.sides.is_some() && is_overdue(turn, route) {
+        set_sides(route, Some(Sides::WIDE));
+    }
+    route.sides.is_none() && route.sides_at.is_some()
+}
+
+/// They go first: a rollback's first write takes its traffic away.
+pub(super) fn write(turn: &mut Turn) {
+    let Some(route) = turn.status().route.clone() else { return };
+    let (router, before) = (&turn.seen.router, turn.seen.status.route.as_ref());
+    // A route that was reset is safe as it is, and must not lead to sides that the proxies lack.
+    let may_lead_there = route.split.is_none() || router.weight.is_some() || settled(turn, &route).sides;
+    let is_new = |same: fn(&Route, &Route) -> bool| before.is_none_or(|before| !same(before, &route));
+    let is_due = |at: Option<Time>, has, is_new| at.is_none() && (has != Some(true) || is_new);
+    let split = is_due(route.split_at, router.has_split, is_new(|a, b| (a.split, &a.routing) == (b.split, &b.routing)));
+    let sides = is_due(route.sides_at, router.has_sides, is_new(|a, b| a.sides == b.sides));
+    let writes =
+        [(split && may_lead_there).then_some(Write::Split(route.split)), sides.then_some(Write::Sides(route.sides))];
+    turn.step.writes.splice(0..0, writes.into_iter().flatten());
+}
+
+/// What the route is waiting for, if anything.
+pub(super) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String> {
+    let Some(route) = turn.status().route.clone() else {
+        return planned(turn.status()).map(|routing| format!("the route to {} is being set up", routing.service));
+    };
+    let (router, settled, service) = (&turn.seen.router, settled(turn, &route), &route.routing.service);
+    let change = match route.split {
+        Some(split) => format!("a weight of {}% for the canary", split.weight),
+        None => "the route as you wrote it".into(),
+    };
+    Some(match &router.refusal {
+        Some(refusal) if route.split_at.is_none() && router.has_split == Some(true) => {
+            format!("waiting for the router to accept {change}: {refusal}")
+        }
+        _ if !settled.split => format!("waiting for {change} to reach the proxies"),
+        _ if route.closing => format!("removing the Services {service}-stable and {service}-canary"),
+        _ if !settled.sides => {
+            format!("waiting for the Services {service}-stable and {service}-canary to reach the proxies")
+        }
+        _ => match weight::endpoints_lag(turn, &route, sets) {
+            Some(leg) => {
+                format!("waiting for ready pods to show in the endpoints of {}", route.routing.service_for(leg))
+            }
+            None if turn.status().activity == Activity::Releasing && !admits(turn.status()) => {
+                "the new pods start once stable has all the traffic".into()
+            }
+            None => return None,
+        },
+    })
+}
+
+/// Whether the canary's Service is its alone, and is asked for the phase's share. While a broken stable
+/// keeps an earlier canary in place, the pod ratio has to do.
+pub(super) fn has_phase_weight(turn: &Turn, target: &Target, sets: &[Set]) -> bool {
+    let status = turn.status();
+    let (Some(route), Some(phase)) = (&status.route, goal::current_phase(status)) else { return true };
+    let share = goal::phase_traffic(status.budget, phase);
+    let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
+    let wanted = weight::wanted(turn, target, route, sets, None);
+    is_bypassed || (route.split == Some(wanted) && wanted.matching && wanted.weight >= share)
+}
+
+/// Each Service's share of the requests, with the revision that it selects.
+pub(super) fn shares(turn: &Turn) -> Vec<(u32, Option<u32>)> {
+    let sides = turn.status().route.as_ref().and_then(|route| route.sides);
+    match sides.zip(turn.seen.router.weight) {
+        Some((sides, weight)) => vec![(100_u32.saturating_sub(weight), sides.stable), (weight, sides.canary)],
+        None => vec![(100, None)],
+    }
+}

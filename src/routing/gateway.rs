@@ -1,0 +1,148 @@
+//! The Gateway API: weights on the user's HTTPRoute or GRPCRoute.
+
+use serde_json::{Value, json};
+
+use super::weights::{Naming, keep_order, leg_of, with_leg};
+use super::{Id, Kind, Router, Scene, Wanted, cookie_pattern, items, list_at, set, text};
+use crate::api::{GatewayRouting, Leg, Routing, Split};
+use crate::plan::Problem;
+
+/// Of rules in a route, of backends in a rule, and of headers in a match.
+const MAX_ITEMS: usize = 16;
+
+pub struct Gateway(Id);
+
+impl Gateway {
+    pub fn new(GatewayRouting { http_route, grpc_route }: &GatewayRouting) -> Self {
+        Self(match http_route {
+            Some(name) => Id::users(Kind::HttpRoute, name, "gateway.httpRoute"),
+            None => Id::users(Kind::GrpcRoute, grpc_route.as_deref().unwrap_or_default(), "gateway.grpcRoute"),
+        })
+    }
+}
+
+struct BackendRefs<'a>(&'a Scene<'a>);
+
+impl Naming for BackendRefs<'_> {
+    fn read(&self, backend: &Value) -> Option<Option<Leg>> {
+        let is = |field: &str, usual: &str| backend[field].as_str().is_none_or(|given| given == usual);
+        let is_a_service_here = is("group", "") && is("kind", "Service") && is("namespace", self.0.namespace);
+        leg_of(text(&backend["name"]), &self.0.routing.service).filter(|_| is_a_service_here)
+    }
+
+    fn write(&self, backend: &mut Value, leg: Option<Leg>) {
+        set(backend, "name", with_leg(&self.0.routing.service, leg));
+    }
+}
+
+impl Router for Gateway {
+    fn objects(&self, _: &Routing) -> Vec<Id> {
+        vec![self.0.clone()]
+    }
+
+    fn check(&self, scene: &Scene) -> Result<(), Problem> {
+        self.split(scene, Some(Split { weight: 1, matching: true })).map(drop)
+    }
+
+    fn split(&self, scene: &Scene, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
+        let edit = |route: &mut Value| rewrite(scene, list_at(route, "/spec/rules").unwrap_or(&mut Vec::new()), split);
+        Ok(vec![scene.edited(&self.0, split.is_some(), edit)?])
+    }
+
+    fn weight(&self, scene: &Scene) -> Option<u32> {
+        let rules = items(&scene.get(&self.0)?["spec"]["rules"]);
+        rules.iter().find_map(|rule| BackendRefs(scene).percent(items(&rule["backendRefs"])))
+    }
+
+    /// Entries for a Gateway that the route has left are never updated, and do not count.
+    fn refusal(&self, scene: &Scene) -> Option<String> {
+        let route = scene.get(&self.0)?;
+        let of_parent = |parent: &Value| {
+            let name = text(&parent["name"]);
+            let is_its = |entry: &&Value| {
+                entry["parentRef"]["name"] == name
+                    && (parent["sectionName"].is_null() || entry["parentRef"]["sectionName"] == parent["sectionName"])
+            };
+            let entries = items(&route["status"]["parents"]).iter().filter(is_its);
+            let current = entries
+                .flat_map(|entry| items(&entry["conditions"]))
+                .filter(|condition| condition["observedGeneration"] == route["metadata"]["generation"]);
+            ["Accepted", "ResolvedRefs"].into_iter().find_map(|kind| {
+                match current
+                    .clone()
+                    .filter(|condition| condition["type"] == kind)
+                    .min_by_key(|it| it["status"] == "True")
+                {
+                    Some(condition) if condition["status"] == "True" => None,
+                    Some(no) => {
+                        Some(format!("{name} says {kind} is false: {} {}", text(&no["reason"]), text(&no["message"])))
+                    }
+                    None => {
+                        Some(format!("{name} has not reported on the {} {} as it is now", self.0.kind, self.0.name))
+                    }
+                }
+            })
+        };
+        items(&route["spec"]["parentRefs"]).iter().find_map(of_parent)
+    }
+}
+
+fn rewrite(scene: &Scene, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), String> {
+    let (names, service) = (BackendRefs(scene), &scene.routing.service);
+    let before = rules.clone();
+    let wants_a_header = |rule: &Value| items(&rule["matches"]).iter().any(|one| !items(&one["headers"]).is_empty());
+    rules.retain(|rule| !(names.is_canary_alone(items(&rule["backendRefs"])) && wants_a_header(rule)));
+    for backends in rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs")) {
+        names.join(backends);
+    }
+    let Some(split) = split else { return Ok(()) };
+    if rules.iter().all(|rule| names.leading(items(&rule["backendRefs"])).is_none()) {
+        return Err(format!(
+            "has no rule that leads to the Service {service}: add it to a rule's backendRefs, or correct the names"
+        ));
+    }
+    let matching: Vec<Value> =
+        rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(scene, rule)).collect();
+    for backends in rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs")) {
+        names.split(backends, split.weight)?;
+    }
+    // They win by their extra header. At the end they lose any tie, and shift no rule's number in a proxy's metrics.
+    rules.extend(matching);
+    keep_order(before, rules);
+    let most = rules.iter().map(|rule| items(&rule["backendRefs"]).len()).fold(rules.len(), usize::max);
+    if most > MAX_ITEMS {
+        return Err(format!(
+            "would need {most} rules or backends, and may have {MAX_ITEMS}: move some to another route"
+        ));
+    }
+    Ok(())
+}
+
+/// The rule again, for the requests that also have the header or the cookie.
+fn for_matches(scene: &Scene, rule: &Value) -> Option<Value> {
+    let (names, routing) = (BackendRefs(scene), scene.routing);
+    let header =
+        routing.header.iter().map(|header| json!({"type": "Exact", "name": header.name, "value": header.value}));
+    let cookie = routing
+        .cookie
+        .iter()
+        .map(|name| json!({"type": "RegularExpression", "name": "cookie", "value": cookie_pattern(name)}));
+    // With the default that the API server would fill in.
+    let is_http = routing.gateway.as_ref().is_some_and(|gateway| gateway.http_route.is_some());
+    let any = [if is_http { json!({"path": {"type": "PathPrefix", "value": "/"}}) } else { json!({}) }];
+    let own = Some(items(&rule["matches"])).filter(|own| !own.is_empty()).unwrap_or(&any);
+    let mut matches = Vec::new();
+    for (extra, one) in header.chain(cookie).flat_map(|extra| own.iter().map(move |one| (extra.clone(), one))) {
+        let headers = items(&one["headers"]);
+        if headers.iter().all(|header| !text(&header["name"]).eq_ignore_ascii_case(text(&extra["name"]))) {
+            set(matches.push_mut(one.clone()), "headers", [headers, &[extra]].concat());
+        }
+    }
+    let backends =
+        names.canary_alone(names.leading(items(&rule["backendRefs"])).filter(|_| !matches.is_empty())?, Some(1));
+    let mut copy = rule.clone();
+    set(&mut copy, "name", Value::Null);
+    set(&mut copy, "matches", matches);
+    set(&mut copy, "backendRefs", backends);
+    Some(copy)
+}

@@ -1,0 +1,237 @@
+//! Istio: weights on a VirtualService, by hosts or by a DestinationRule's subsets.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::services::narrowed;
+use super::weights::{Naming, keep_order, leg_of, with_leg};
+use super::{Id, Kind, Router, Scene, Wanted, cookie_pattern, items, list_at, set, text};
+use crate::api::{IstioRouting, Leg, Routing, Sides, Split};
+use crate::plan::Problem;
+
+const PROTOCOLS: [&str; 3] = ["http", "tls", "tcp"];
+/// Our subsets are `haldane-stable` and `haldane-canary`, after the name of the user's if the route has one.
+const SUBSET: &str = "haldane";
+
+pub struct Istio {
+    service: Id,
+    rule: Option<Id>,
+}
+
+impl Istio {
+    pub fn new(routing: &Routing) -> Self {
+        let IstioRouting { virtual_service, destination_rule } = routing.istio.clone().unwrap_or_default();
+        let service = match virtual_service {
+            Some(name) => Id::users(Kind::VirtualService, &name, "istio.virtualService"),
+            None => Id::ours(Kind::VirtualService, format!("{}-haldane", routing.service)),
+        };
+        Self {
+            service,
+            rule: destination_rule.map(|name| Id::users(Kind::DestinationRule, &name, "istio.destinationRule")),
+        }
+    }
+
+    fn names<'a>(&self, scene: &'a Scene) -> Destinations<'a> {
+        Destinations { scene, by_subsets: self.rule.is_some() }
+    }
+
+    fn routes<'a>(&self, scene: &'a Scene) -> impl Iterator<Item = &'a [Value]> {
+        let spec = scene.get(&self.service).map(|service| &service["spec"]).unwrap_or_default();
+        PROTOCOLS.into_iter().flat_map(|protocol| items(&spec[protocol])).map(|rule| items(&rule["route"]))
+    }
+
+    /// The user's subsets that the route leads to. An empty name is the whole Service.
+    fn subsets(&self, scene: &Scene) -> BTreeSet<String> {
+        let names = self.names(scene);
+        let ours = self.routes(scene).flatten().filter(|backend| names.read(backend).is_some());
+        ours.map(|backend| split_subset(text(&backend["destination"]["subset"])).0.into())
+            .chain([String::new()])
+            .collect()
+    }
+}
+
+struct Destinations<'a> {
+    scene: &'a Scene<'a>,
+    by_subsets: bool,
+}
+
+impl Destinations<'_> {
+    /// A host's first label, and the rest, if it is a Service of this namespace.
+    fn local<'a>(&self, host: &'a str) -> Option<(&'a str, &'a str)> {
+        let (name, domain) = host.split_at(host.find('.').unwrap_or(host.len()));
+        let here = format!(".{}.svc.", self.scene.namespace);
+        (domain.is_empty() || domain.starts_with(&here)).then_some((name, domain))
+    }
+}
+
+/// The user's subset that a subset stands for, and which side it is.
+fn split_subset(name: &str) -> (&str, Option<Leg>) {
+    let with = |leg| Some((name.strip_suffix(&with_leg(SUBSET, Some(leg)))?.trim_end_matches('-'), Some(leg)));
+    Leg::BOTH.into_iter().find_map(with).unwrap_or((name, None))
+}
+
+fn subset_name(users: &str, leg: Leg) -> String {
+    format!("{users}-{SUBSET}-{leg}").trim_start_matches('-').into()
+}
+
+impl Naming for Destinations<'_> {
+    fn read(&self, backend: &Value) -> Option<Option<Leg>> {
+        let leg = leg_of(self.local(text(&backend["destination"]["host"]))?.0, &self.scene.routing.service)?;
+        match self.by_subsets {
+            true => leg.is_none().then(|| split_subset(text(&backend["destination"]["subset"])).1),
+            false => Some(leg),
+        }
+    }
+
+    fn write(&self, backend: &mut Value, leg: Option<Leg>) {
+        let Some(destination) = backend.get_mut("destination") else { return };
+        if self.by_subsets {
+            let users = split_subset(text(&destination["subset"])).0.to_owned();
+            let subset = leg.map(|leg| subset_name(&users, leg)).or((!users.is_empty()).then_some(users));
+            set(destination, "subset", subset);
+        } else {
+            let domain = self.local(text(&destination["host"])).unwrap_or_default().1;
+            set(destination, "host", with_leg(&self.scene.routing.service, leg) + domain);
+        }
+    }
+}
+
+impl Router for Istio {
+    fn objects(&self, _: &Routing) -> Vec<Id> {
+        [self.service.clone()].into_iter().chain(self.rule.clone()).collect()
+    }
+
+    fn check(&self, scene: &Scene) -> Result<(), Problem> {
+        let (subsets, service) = (self.subsets(scene), &scene.routing.service);
+        let mut named = subsets.iter().filter(|name| !name.is_empty());
+        if let Some(id) = &self.rule {
+            let spec = &scene.require(id)?["spec"];
+            if self.names(scene).local(text(&spec["host"])).is_none_or(|(host, _)| host != service) {
+                return Err(id.unusable(format!("is for {}: name the one for {service}", text(&spec["host"]))));
+            }
+            for name in named {
+                let subset = items(&spec["subsets"]).iter().find(|subset| subset["name"] == **name);
+                let subset =
+                    subset.ok_or(id.unusable(format!("lacks the subset {name}, which the route leads to: add it")))?;
+                if let Some(label) = scene.unmatched(&subset["labels"]) {
+                    let cure = "which the Deployment's pods lack: take that label out, or the subset out of the route";
+                    return Err(id.unusable(format!("has a subset {name} that selects {label}, {cure}")));
+                }
+            }
+        } else if let Some(name) = named.next() {
+            return Err(self
+                .service
+                .unusable(format!("leads to the subset {name}: set spec.routing.istio.destinationRule")));
+        }
+        self.split(scene, Some(Split { weight: 1, matching: true })).map(drop)
+    }
+
+    fn sides(&self, scene: &Scene, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
+        let edit = |rule: &mut Value| {
+            let mut subsets = items(&rule["spec"]["subsets"]).to_vec();
+            let before = subsets.len();
+            subsets.retain(|subset| split_subset(text(&subset["name"])).1.is_none());
+            for (sides, name) in
+                sides.into_iter().flat_map(|sides| self.subsets(scene).into_iter().map(move |name| (sides, name)))
+            {
+                let users = subsets.iter().find(|subset| subset["name"] == name).cloned().unwrap_or_default();
+                for leg in Leg::BOTH {
+                    let subset = subsets.push_mut(users.clone());
+                    set(subset, "name", subset_name(&name, leg));
+                    set(subset, "labels", narrowed(users["labels"].clone(), scene.canary, sides.of(leg)));
+                }
+            }
+            if let Some(spec) = rule.get_mut("spec").filter(|_| before + subsets.len() > 0) {
+                set(spec, "subsets", (!subsets.is_empty()).then_some(subsets));
+            }
+            Ok(())
+        };
+        self.rule.iter().map(|id| scene.edited(id, sides.is_some(), edit)).collect()
+    }
+
+    fn split(&self, scene: &Scene, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
+        let (names, host) = (self.names(scene), &scene.routing.service);
+        let edit = |service: &mut Value| rewrite(&names, service, split);
+        if self.service.field.is_some() {
+            return Ok(vec![scene.edited(&self.service, split.is_some(), edit)?]);
+        }
+        let plain = json!({"hosts": [host], "http": [{"route": [{"destination": {"host": host}}]}]});
+        let mut ours = split.and_then(|_| scene.made(&self.service, plain));
+        ours.as_mut().map(edit).transpose().map_err(|cure| self.service.unusable(cure))?;
+        Ok(vec![(self.service.clone(), ours)])
+    }
+
+    fn weight(&self, scene: &Scene) -> Option<u32> {
+        self.routes(scene).find_map(|route| self.names(scene).percent(route))
+    }
+}
+
+fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> Result<(), String> {
+    let mut leads_there = false;
+    for protocol in PROTOCOLS {
+        let Some(rules) = list_at(service, &format!("/spec/{protocol}")) else { continue };
+        let before = std::mem::take(rules);
+        for mut rule in before.clone() {
+            let wants_a_header = items(&rule["match"]).iter().any(|one| one["headers"].is_object());
+            let mut route = items(&rule["route"]).to_vec();
+            if names.is_canary_alone(&route) && wants_a_header {
+                continue;
+            }
+            // A lone destination needs no weight, and gets every request whatever it has.
+            if let (true, [only]) = (names.join(&mut route), &mut route[..]) {
+                set(only, "weight", only["weight"].as_u64().filter(|weight| *weight != 1));
+            }
+            if let Some((split, users)) = split.zip(leading(names, &route).cloned()) {
+                leads_there = true;
+                // The first rule that matches wins.
+                rules.extend(for_matches(names, &rule, &users).filter(|_| split.matching && protocol == "http"));
+                let is_lone = route.len() == 1;
+                for backend in route.iter_mut().filter(|backend| backend["weight"].as_u64().unwrap_or(0) == 0) {
+                    set(backend, "weight", u64::from(is_lone));
+                }
+                names.split(&mut route, split.weight)?;
+            }
+            if !route.is_empty() {
+                set(&mut rule, "route", route);
+            }
+            rules.push(rule);
+        }
+        keep_order(before, rules);
+    }
+    let service = &names.scene.routing.service;
+    if split.is_some() && !leads_there {
+        return Err(format!(
+            "has no route that leads to the host {service}: add it as a destination, or correct the names"
+        ));
+    }
+    Ok(())
+}
+
+/// Among several, a destination with no weight gets nothing.
+fn leading<'a>(names: &Destinations, route: &'a [Value]) -> Option<&'a Value> {
+    let gets_requests = |backend: &Value| route.len() == 1 || backend["weight"].as_u64() > Some(0);
+    route.iter().find(|backend| names.read(backend) == Some(None) && gets_requests(backend))
+}
+
+/// The rule again, for the requests that also have the header or the cookie.
+fn for_matches(names: &Destinations, rule: &Value, users: &Value) -> Option<Value> {
+    let routing = names.scene.routing;
+    let header = routing.header.iter().map(|header| (header.name.to_lowercase(), json!({"exact": header.value})));
+    let cookie = routing.cookie.iter().map(|name| ("cookie".into(), json!({"regex": cookie_pattern(name)})));
+    let any = [json!({})];
+    let own = Some(items(&rule["match"])).filter(|own| !own.is_empty()).unwrap_or(&any);
+    let mut matches = Vec::new();
+    for (name, test) in header.chain(cookie) {
+        for one in own.iter().filter(|one| one["headers"][&name].is_null()) {
+            let mut headers = one["headers"].clone();
+            set(&mut headers, &name, test.clone());
+            set(matches.push_mut(one.clone()), "headers", headers);
+        }
+    }
+    let mut copy = Some(rule.clone()).filter(|_| !matches.is_empty())?;
+    set(&mut copy, "name", Value::Null);
+    set(&mut copy, "match", matches);
+    set(&mut copy, "route", names.canary_alone(users, None));
+    Some(copy)
+}

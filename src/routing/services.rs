@@ -1,0 +1,74 @@
+//! `<service>-stable` and `<service>-canary`, made from the user's Service.
+
+use serde_json::{Value, json};
+
+use super::{Id, Kind, Scene, Wanted, items, set};
+use crate::api::names::{CANARY_LABEL, REVISION_LABEL};
+use crate::api::{Leg, Routing, Sides};
+use crate::plan::Problem;
+
+/// What decides how a request reaches a pod. They are set when the Service is made, since some cannot change.
+const COPIED: [&str; 6] = [
+    "ipFamilies",
+    "ipFamilyPolicy",
+    "sessionAffinity",
+    "sessionAffinityConfig",
+    "internalTrafficPolicy",
+    "trafficDistribution",
+];
+
+fn users(routing: &Routing) -> Id {
+    Id::users(Kind::Service, &routing.service, "service")
+}
+
+fn ours(routing: &Routing, leg: Leg) -> Id {
+    Id::ours(Kind::Service, routing.service_for(leg))
+}
+
+pub fn objects(routing: &Routing) -> Vec<Id> {
+    vec![users(routing), ours(routing, Leg::Stable), ours(routing, Leg::Canary)]
+}
+
+pub fn exist(scene: &Scene) -> bool {
+    Leg::BOTH.into_iter().any(|leg| scene.get(&ours(scene.routing, leg)).is_some())
+}
+
+pub fn check(scene: &Scene) -> Result<(), Problem> {
+    let id = users(scene.routing);
+    let selector = &scene.require(&id)?["spec"]["selector"];
+    match scene.unmatched(selector) {
+        _ if !selector.is_object() => Err(id.unusable("selects no pods: name the one that selects the Deployment's")),
+        Some(label) => Err(id.unusable(format!(
+            "selects {label}, which the Deployment's pods lack: take it out of the selector, or name another Service"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// These labels, narrowed to one revision or else widened to all.
+pub fn narrowed(mut labels: Value, canary: &str, revision: Option<u32>) -> Value {
+    set(&mut labels, CANARY_LABEL, revision.map(|_| canary));
+    set(&mut labels, REVISION_LABEL, revision.map(|number| number.to_string()));
+    labels
+}
+
+pub fn wanted(scene: &Scene, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
+    let service = |leg| {
+        let id = ours(scene.routing, leg);
+        let Some(sides) = sides else { return Ok((id, None)) };
+        // Ours must still be able to follow the pods when the user's is gone.
+        let live = scene.get(&id);
+        let like = &scene.require(&users(scene.routing)).or_else(|missing| live.ok_or(missing))?["spec"];
+        let mut ports = items(&like["ports"]).to_vec();
+        ports.iter_mut().for_each(|port| set(port, "nodePort", Value::Null));
+        let selector = narrowed(like["selector"].clone(), scene.canary, sides.of(leg));
+        let mut spec = json!({"selector": selector, "ports": (!ports.is_empty()).then_some(ports)});
+        if live.is_none() {
+            COPIED.iter().for_each(|field| set(&mut spec, field, like[field].clone()));
+            set(&mut spec, "clusterIP", like["clusterIP"].as_str().filter(|address| *address == "None"));
+        }
+        let service = scene.made(&id, spec);
+        Ok((id, service))
+    };
+    Leg::BOTH.into_iter().map(service).collect()
+}

@@ -1,0 +1,264 @@
+use std::sync::Arc;
+
+use proptest::prelude::*;
+
+use super::*;
+
+const WEB: &str = "{kind: Service, metadata: {name: web}, spec: {type: NodePort, clusterIP: 10.96.0.7, selector: {app: web}, ports: [{port: 80, nodePort: 30080}]}}";
+const GATEWAY: &str = "gateway: {httpRoute: web}";
+const SIDES: Option<Sides> = Some(Sides { stable: Some(1), canary: Some(2) });
+
+fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+fn route(rules: &str) -> String {
+    format!("{{kind: HTTPRoute, metadata: {{name: web}}, spec: {{rules: {rules}}}}}")
+}
+
+fn virtual_service(http: &str) -> String {
+    format!("{{kind: VirtualService, metadata: {{name: web}}, spec: {{http: {http}}}}}")
+}
+
+fn at(weight: u32, matching: bool) -> Option<Split> {
+    Some(Split { weight, matching })
+}
+
+struct Mesh {
+    routing: Routing,
+    labels: Labels,
+    objects: BTreeMap<Id, Value>,
+}
+
+impl Mesh {
+    fn new(routing: &str, given: &[&str]) -> Self {
+        let routing = yaml(&format!("{{service: web, header: {{name: X-Canary, value: true}}, {routing}}}"));
+        let routing: Routing = serde_json::from_value(routing).unwrap();
+        let place = |text: &&str| {
+            let object = yaml(text);
+            let is_it = |id: &Id| object["kind"] == id.kind.to_string() && object["metadata"]["name"] == id.name;
+            (objects(&routing).into_iter().find(is_it).unwrap(), object)
+        };
+        let objects = [WEB].iter().chain(given).map(place).collect();
+        Self { routing, labels: Arc::new([("app".into(), "web".into())].into()), objects }
+    }
+
+    fn scene(&self) -> Scene<'_> {
+        let target = Some((json!({"name": "web"}), &self.labels));
+        Scene { routing: &self.routing, namespace: "shop", canary: "web", target, objects: &self.objects }
+    }
+
+    /// Gives the names that were written, in order.
+    fn set(&mut self, sides: Option<Sides>, split: Option<Split>) -> Vec<String> {
+        let changes = |scene: Scene| {
+            [scene.sides(sides), scene.split(split)].into_iter().flat_map(Result::unwrap).collect::<Vec<_>>()
+        };
+        let mut written = Vec::new();
+        for (id, change) in changes(self.scene()) {
+            written.push(id.name.clone());
+            match change {
+                Change::Create(object) | Change::Replace(object) => self.objects.insert(id, object),
+                Change::Delete(_) => self.objects.remove(&id),
+            };
+        }
+        assert_eq!(changes(self.scene()), []);
+        assert_eq!(self.scene().weight(), split.map(|split| split.weight));
+        written
+    }
+
+    fn get(&mut self, kind: Kind, name: &str) -> &mut Value {
+        self.objects.iter_mut().find(|(id, _)| id.kind == kind && id.name == name).unwrap().1
+    }
+}
+
+#[test]
+fn the_services_select_one_revision_or_all_and_take_no_port_of_the_node() {
+    let mut mesh = Mesh::new("istio: {}", &[]);
+    mesh.set(Some(Sides { stable: Some(1), canary: None }), None);
+    let narrow = "{selector: {app: web, haldane.dev/canary: web, haldane.dev/revision: '1'}, ports: [{port: 80}]}";
+    assert_eq!(mesh.get(Kind::Service, "web-stable")["spec"], yaml(narrow));
+    assert_eq!(mesh.get(Kind::Service, "web-canary")["spec"], yaml("{selector: {app: web}, ports: [{port: 80}]}"));
+}
+
+#[test]
+fn a_gateway_route_changes_only_where_it_leads_to_the_service() {
+    let others =
+        "{backendRefs: [{name: web, namespace: other, weight: 1}, {name: web, kind: ServiceImport, weight: 1}]}";
+    let rules = format!(
+        "[{others}, {{name: shop, timeouts: {{request: 3s}}, matches: [{{path: {{value: /shop}}}}], backendRefs: [{{name: web, port: 80, weight: 3}}, {{name: old, weight: 1}}]}}]"
+    );
+    let mut mesh = Mesh::new(GATEWAY, &[&route(&rules)]);
+    mesh.set(SIDES, at(10, true));
+    let want = format!(
+        "[{others},
+          {{name: shop, timeouts: {{request: 3s}}, matches: [{{path: {{value: /shop}}}}], backendRefs: [
+            {{name: web-stable, port: 80, weight: 270}}, {{name: web-canary, port: 80, weight: 30}}, {{name: old, weight: 100}}]}},
+          {{timeouts: {{request: 3s}}, matches: [{{path: {{value: /shop}}, headers: [{{type: Exact, name: X-Canary, value: 'true'}}]}}],
+            backendRefs: [{{name: web-canary, port: 80, weight: 1}}]}}]"
+    );
+    assert_eq!(mesh.get(Kind::HttpRoute, "web")["spec"]["rules"], yaml(&want));
+
+    mesh.get(Kind::HttpRoute, "web")["spec"]["rules"][1]["timeouts"]["request"] = "9s".into();
+    mesh.set(None, None);
+    assert_eq!(*mesh.get(Kind::HttpRoute, "web"), yaml(&route(&rules.replace("3s", "9s"))));
+}
+
+#[test]
+fn two_canaries_share_a_rule_and_leave_it_in_either_order() {
+    let written = route("[{backendRefs: [{name: web, weight: 3}, {name: api, weight: 1}]}]");
+    let (mut web, mut api) = (Mesh::new(GATEWAY, &[&written]), Mesh::new(GATEWAY, &[&written]));
+    api.routing.service = "api".into();
+    web.set(None, at(10, true));
+    api.objects = web.objects.clone();
+    api.set(None, at(5, true));
+    web.objects = api.objects.clone();
+    assert_eq!(web.scene().split(at(10, true)), Ok(vec![]));
+    web.set(None, None);
+    api.objects = web.objects.clone();
+    api.set(None, None);
+    assert_eq!(*api.get(Kind::HttpRoute, "web"), yaml(&written));
+}
+
+#[test]
+fn a_gateway_has_accepted_only_what_it_reports_on_this_generation() {
+    let cases = [
+        (2, "True", None),
+        (1, "True", Some("edge has not reported on the HTTPRoute web as it is now")),
+        (2, "False", Some("edge says ResolvedRefs is false: BackendNotFound no web-canary")),
+    ];
+    for (generation, resolved, want) in cases {
+        let route = format!(
+            "{{kind: HTTPRoute, metadata: {{name: web, generation: 2}}, spec: {{parentRefs: [{{name: edge}}]}}, status: {{parents: [
+              {{parentRef: {{name: gone}}, conditions: [{{type: Accepted, status: 'False', observedGeneration: 1}}]}},
+              {{parentRef: {{name: edge}}, conditions: [{{type: Accepted, status: 'True', observedGeneration: {generation}}},
+                {{type: ResolvedRefs, status: '{resolved}', observedGeneration: {generation}, reason: BackendNotFound, message: no web-canary}}]}}]}}}}"
+        );
+        assert_eq!(Mesh::new(GATEWAY, &[&route]).scene().refusal().as_deref(), want);
+    }
+}
+
+#[test]
+fn istio_by_hosts_puts_the_header_first_and_keeps_the_domain() {
+    let written = virtual_service("[{route: [{destination: {host: web.shop.svc.cluster.local}}]}]");
+    let mut mesh = Mesh::new("istio: {virtualService: web}, cookie: beta", &[&written]);
+    mesh.set(SIDES, at(1, true));
+    let want = "[
+        {match: [{headers: {x-canary: {exact: 'true'}}}, {headers: {cookie: {regex: '^(.*; *)?beta=always(;.*)?$'}}}],
+         route: [{destination: {host: web-canary.shop.svc.cluster.local}}]},
+        {route: [{destination: {host: web-stable.shop.svc.cluster.local}, weight: 99},
+                 {destination: {host: web-canary.shop.svc.cluster.local}, weight: 1}]}]";
+    assert_eq!(mesh.get(Kind::VirtualService, "web")["spec"]["http"], yaml(want));
+    mesh.set(None, None);
+    assert_eq!(*mesh.get(Kind::VirtualService, "web"), yaml(&written));
+}
+
+#[test]
+fn istio_by_subsets_keeps_a_subsets_policy() {
+    let rule = "{kind: DestinationRule, metadata: {name: web}, spec: {host: web, subsets: [{name: main, labels: {app: web}, trafficPolicy: {tls: {}}}]}}";
+    let written = virtual_service("[{route: [{destination: {host: web, subset: main}, weight: 100}]}]");
+    let mut mesh = Mesh::new("istio: {virtualService: web, destinationRule: web}", &[&written, rule]);
+    let before = mesh.objects.clone();
+    mesh.set(SIDES, at(10, false));
+    let canarys = &mesh.get(Kind::VirtualService, "web")["spec"]["http"][0]["route"][1];
+    assert_eq!(*canarys, yaml("{destination: {host: web, subset: main-haldane-canary}, weight: 1000}"));
+    let want = "{name: main-haldane-canary, labels: {app: web, haldane.dev/canary: web, haldane.dev/revision: '2'}, trafficPolicy: {tls: {}}}";
+    assert_eq!(mesh.get(Kind::DestinationRule, "web")["spec"]["subsets"][4], yaml(want));
+    mesh.set(None, None);
+    assert_eq!(mesh.objects, before);
+}
+
+#[test]
+fn nginx_gets_a_canary_for_the_services_paths_and_a_main_backend_with_endpoints() {
+    let paths = "[{path: /, backend: {service: {name: web}}}, {path: /api, backend: {service: {name: api}}}]";
+    let written = format!(
+        "{{kind: Ingress, metadata: {{name: edge}}, spec: {{ingressClassName: nginx, tls: [{{}}], rules: [{{host: a, http: {{paths: {paths}}}}}]}}}}"
+    );
+    let mut mesh = Mesh::new("nginx: {ingress: edge}", &[&written]);
+    let main = |mesh: &mut Mesh| {
+        mesh.get(Kind::Ingress, "edge")["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"].clone()
+    };
+    assert_eq!(mesh.set(None, at(10, true)), ["edge", "edge-web-canary"]);
+    assert_eq!(main(&mut mesh), "web-stable");
+    let canary = mesh.get(Kind::Ingress, "edge-web-canary");
+    let want = "{ingressClassName: nginx, rules: [{host: a, http: {paths: [{path: /, backend: {service: {name: web-canary}}}]}}]}";
+    assert_eq!(canary["spec"], yaml(want));
+    assert_eq!(canary["metadata"]["annotations"]["nginx.ingress.kubernetes.io/canary-by-header-value"], "true");
+    mesh.set(None, at(100, false));
+    assert_eq!(main(&mut mesh), "web");
+    assert_eq!(mesh.get(Kind::Ingress, "edge-web-canary")["metadata"]["annotations"].as_object().unwrap().len(), 2);
+    mesh.set(None, at(0, false));
+    assert_eq!(mesh.objects.len(), 2);
+    mesh.set(None, None);
+    assert_eq!(*mesh.get(Kind::Ingress, "edge"), yaml(&written));
+}
+
+#[test]
+fn what_cannot_be_routed_is_named() {
+    let good = route("[{backendRefs: [{name: web}]}]");
+    let nine = route(&json!(vec![json!({"backendRefs": [{"name": "web"}]}); 9]).to_string());
+    let subset = virtual_service("[{route: [{destination: {host: web, subset: v1}}]}]");
+    let rule = |spec: &str| format!("{{kind: DestinationRule, metadata: {{name: web}}, spec: {spec}}}");
+    let by_subsets = "istio: {virtualService: web, destinationRule: web}";
+    let cases: [(&str, &[&str], &str); 15] = [
+        (GATEWAY, &[&good], ""),
+        (GATEWAY, &[], "spec.routing.gateway.httpRoute: there is no HTTPRoute web in the namespace shop"),
+        (GATEWAY, &[&route("[{backendRefs: [{name: api}]}]")], "has no rule that leads to the Service web"),
+        (GATEWAY, &[&route("[{backendRefs: [{name: web, weight: 0}]}]")], "has no rule that leads"),
+        (GATEWAY, &[&route("[{backendRefs: [{name: web, weight: 10001}]}]")], "has a weight over 10000"),
+        (GATEWAY, &[&route("[{backendRefs: [{name: web-stable}]}]")], "lead it to web itself"),
+        (
+            GATEWAY,
+            &[&route("[{backendRefs: [{name: web}]}, {backendRefs: [{name: web-canary}]}]")],
+            "lead it to web itself",
+        ),
+        (GATEWAY, &[&nine], "would need 18 rules"),
+        (GATEWAY, &[&good, "{kind: Service, metadata: {name: web-canary}}"], "web-canary is someone else's"),
+        (
+            GATEWAY,
+            &[&good, &WEB.replace("app: web", "app: pay")],
+            "spec.routing.service: the Service web selects app=pay",
+        ),
+        ("istio: {virtualService: web}", &[&subset], "set spec.routing.istio.destinationRule"),
+        (by_subsets, &[&subset, &rule("{host: api}")], "is for api"),
+        (by_subsets, &[&subset, &rule("{host: web}")], "lacks the subset v1"),
+        (
+            by_subsets,
+            &[&subset, &rule("{host: web, subsets: [{name: v1, labels: {version: v1}}]}")],
+            "selects version=v1",
+        ),
+        (
+            "nginx: {ingress: web}",
+            &["{kind: Ingress, metadata: {name: web}}"],
+            "has no path that leads to the Service web",
+        ),
+    ];
+    for (routing, objects, want) in cases {
+        let found =
+            Mesh::new(routing, objects).scene().problem(false).map(|problem| problem.message).unwrap_or_default();
+        assert!(found.contains(want) && found.is_empty() == want.is_empty(), "{want}: {found}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_run_of_splits_keeps_the_others_shares_and_ends_as_it_was_written(
+        ours in 1..=10_000_u32,
+        others in prop::collection::vec(0..=10_000_u32, 0..3),
+        splits in prop::collection::vec((0..=100_u32, any::<bool>()), 1..4),
+    ) {
+        let backend = |name: &str, weight: &u32| json!({"name": name, "weight": weight});
+        let backends: Vec<Value> = others.iter().map(|weight| backend("api", weight)).chain([backend("web", &ours)]).collect();
+        let mut mesh = Mesh::new(GATEWAY, &[&route(&json!([{"backendRefs": backends}]).to_string())]);
+        let before = mesh.objects.clone();
+        for (weight, matching) in splits {
+            mesh.set(SIDES, at(weight, matching));
+            let live = items(&mesh.get(Kind::HttpRoute, "web")["spec"]["rules"][0]["backendRefs"]).to_vec();
+            let want = others.iter().map(|other| 100 * other).chain([ours * (100 - weight), ours * weight]);
+            prop_assert!(live.iter().map(|backend| backend["weight"].clone()).eq(want.map(Value::from)));
+        }
+        mesh.set(None, None);
+        prop_assert_eq!(mesh.objects, before);
+    }
+}

@@ -1,0 +1,112 @@
+//! One rule's weighted backends, as the Gateway API and Istio both have them.
+//!
+//! A split multiplies every weight by 100. That keeps the other backends' shares, and can be undone
+//! exactly, in any order, by each Canary that shares the rule.
+
+use serde_json::Value;
+
+use super::set;
+use crate::api::Leg;
+
+/// The Gateway API's limit.
+const MAX_WEIGHT: u64 = 1_000_000;
+
+/// How a router's backends name the Service.
+pub trait Naming {
+    /// `Some(None)` is the user's Service itself, and `None` any other.
+    fn read(&self, backend: &Value) -> Option<Option<Leg>>;
+    fn write(&self, backend: &mut Value, leg: Option<Leg>);
+
+    /// The first that leads to the user's Service and gets any request.
+    fn leading<'a>(&self, backends: &'a [Value]) -> Option<&'a Value> {
+        backends.iter().find(|backend| self.read(backend) == Some(None) && weight(backend) > 0)
+    }
+
+    /// As a rule for the header and the cookie has it.
+    fn is_canary_alone(&self, backends: &[Value]) -> bool {
+        matches!(backends, [only] if self.read(only) == Some(Some(Leg::Canary)))
+    }
+
+    fn canary_alone(&self, users: &Value, weight: Option<u32>) -> Vec<Value> {
+        let mut backend = users.clone();
+        set(&mut backend, "weight", weight);
+        self.write(&mut backend, Some(Leg::Canary));
+        vec![backend]
+    }
+
+    fn split(&self, backends: &mut Vec<Value>, percent: u32) -> Result<(), String> {
+        if self.leading(backends).is_none() {
+            return Ok(());
+        }
+        if backends.iter().any(|backend| weight(backend) > MAX_WEIGHT / 100) {
+            return Err(format!(
+                "has a weight over {}, which leaves no room to split it: use smaller ones",
+                MAX_WEIGHT / 100
+            ));
+        }
+        for backend in std::mem::take(backends) {
+            let parts = match self.read(&backend) {
+                Some(None) => vec![(Some(Leg::Stable), 100_u32.saturating_sub(percent)), (Some(Leg::Canary), percent)],
+                _ => vec![(None, 100)],
+            };
+            for (leg, share) in parts {
+                let part = backends.push_mut(backend.clone());
+                set(part, "weight", weight(&backend) * u64::from(share));
+                leg.into_iter().for_each(|leg| self.write(part, Some(leg)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes a split, and gives whether there was one.
+    fn join(&self, backends: &mut Vec<Value>) -> bool {
+        let (mut before, mut was_split) = (None, false);
+        for mut backend in std::mem::take(backends) {
+            let leg = self.read(&backend).flatten();
+            match backends.last_mut() {
+                Some(stable) if (before, leg) == (Some(Leg::Stable), Some(Leg::Canary)) => {
+                    set(stable, "weight", weight(stable).saturating_add(weight(&backend)));
+                }
+                _ => {
+                    leg.into_iter().for_each(|_| self.write(&mut backend, None));
+                    backends.push(backend);
+                }
+            }
+            (before, was_split) = (leg, was_split || leg.is_some());
+        }
+        // After an edit by hand they may not divide, and then they keep their proportions as they are.
+        if was_split && backends.iter().all(|backend| weight(backend).is_multiple_of(100)) {
+            backends.iter_mut().for_each(|backend| set(backend, "weight", weight(backend) / 100));
+        }
+        was_split
+    }
+
+    /// The canary's part of what the two sides get, where the rule is split.
+    fn percent(&self, backends: &[Value]) -> Option<u32> {
+        let sum = |leg| -> u128 {
+            backends.iter().filter(|backend| self.read(backend) == Some(Some(leg))).map(weight).map(u128::from).sum()
+        };
+        let (stable, canary) = (sum(Leg::Stable), sum(Leg::Canary));
+        (100 * canary).checked_div(stable + canary).filter(|_| !self.is_canary_alone(backends))?.try_into().ok()
+    }
+}
+
+fn weight(backend: &Value) -> u64 {
+    backend["weight"].as_u64().unwrap_or(1)
+}
+
+/// Two Canaries that each put a rule in the same place would otherwise take turns at it for ever.
+pub fn keep_order(before: Vec<Value>, rules: &mut Vec<Value>) {
+    if before.len() == rules.len() && rules.iter().all(|rule| before.contains(rule)) {
+        *rules = before;
+    }
+}
+
+/// Which of `name`, `name-stable` and `name-canary` this is.
+pub fn leg_of(text: &str, name: &str) -> Option<Option<Leg>> {
+    [None, Some(Leg::Stable), Some(Leg::Canary)].into_iter().find(|leg| text == with_leg(name, *leg))
+}
+
+pub fn with_leg(name: &str, leg: Option<Leg>) -> String {
+    leg.map_or(name.into(), |leg| format!("{name}-{leg}"))
+}

@@ -1,0 +1,124 @@
+//! One audited world, which a story steps through.
+
+use serde_json::Value;
+
+use super::auditor::Auditor;
+use super::plan_with;
+use crate::api::{CanaryStatus, Reason, Span, State};
+use crate::rollout::{Amount, Step, Strategy, Write};
+use crate::sim::world::{Before, Watcher, World};
+use crate::sim::{Behaviour, Setting};
+
+pub const DEADLINE: Span = Span::secs(600);
+pub const HOUR: Span = Span::secs(3600);
+
+#[derive(Default)]
+pub struct Log {
+    pub auditor: Auditor,
+    pub notes: Vec<Reason>,
+    pub writes: Vec<Write>,
+    pub scales: Vec<(u32, u32)>,
+}
+
+impl Watcher for Log {
+    fn stored(&mut self, world: &World, step: &Step) {
+        self.auditor.stored(world, step);
+        self.notes.extend(step.notes.iter().map(|note| note.reason));
+    }
+
+    fn wrote(&mut self, world: &World, write: &Write) {
+        self.auditor.wrote(world, write);
+        self.writes.push(write.clone());
+        if let Write::Scale { revision, replicas } = *write {
+            self.scales.push((revision, replicas));
+        }
+    }
+
+    fn autoscaled(&mut self, world: &World, revision: u32, to: u32) {
+        self.auditor.autoscaled(world, revision, to);
+    }
+
+    fn synced(&mut self, world: &World, revision: u32, before: Before) {
+        self.auditor.synced(world, revision, before);
+    }
+}
+
+pub struct Stage {
+    pub world: World,
+    pub log: Log,
+}
+
+impl Stage {
+    pub fn new(replicas: u32, surge: u32, first: Behaviour, spec: Value) -> Self {
+        let strategy = Strategy::Rolling { surge: Amount::Pods(surge), unavailable: Amount::Pods(0) };
+        let setting = Setting {
+            name: "web".into(),
+            plan: plan_with(spec),
+            replicas,
+            strategy,
+            deadline: DEADLINE,
+            rate: 1000.0,
+            seed: 7,
+        };
+        let mut stage = Self { world: World::new(setting, first), log: Log::default() };
+        stage.pass(HOUR);
+        stage.log = Log { auditor: std::mem::take(&mut stage.log.auditor), ..Log::default() };
+        stage
+    }
+
+    pub fn releasing(behaviour: Behaviour, spec: Value) -> Self {
+        let mut stage = Self::new(10, 2, Behaviour::Good, spec);
+        stage.world.deploy(behaviour);
+        stage
+    }
+
+    pub fn status(&self) -> &CanaryStatus {
+        &self.world.status
+    }
+
+    #[track_caller]
+    pub fn until(&mut self, holds: impl Fn(&CanaryStatus) -> bool) {
+        self.world.wake(self.world.now);
+        for _ in 0..100_000 {
+            assert!(self.world.tick(&mut self.log), "it ended as: {}", self.status().message);
+            assert_eq!(self.log.auditor.faults, [""; 0]);
+            if holds(self.status()) {
+                return;
+            }
+        }
+        panic!("it is still: {}", self.status().message);
+    }
+
+    #[track_caller]
+    pub fn until_says(&mut self, state: State, reason: Reason) {
+        self.until(|status| (status.state, status.reason) == (Some(state), Some(reason)));
+    }
+
+    pub fn until_analysing(&mut self, phase: u32) {
+        self.until(|status| status.phase == Some(phase) && status.reason == Some(Reason::Analysing));
+    }
+
+    pub fn pass(&mut self, time: Span) {
+        let end = self.world.now + time;
+        self.world.wake(self.world.now);
+        while self.world.next_event().is_some_and(|next| next <= end) {
+            self.world.tick(&mut self.log);
+        }
+        self.world.now = end;
+        assert_eq!(self.log.auditor.faults, [""; 0]);
+    }
+
+    pub fn pods(&self) -> Vec<(u32, u32)> {
+        self.world
+            .cluster
+            .deployments
+            .iter()
+            .filter(|(_, of)| of.replicas > 0)
+            .map(|(&number, of)| (number, of.replicas))
+            .collect()
+    }
+
+    pub fn scale(&mut self, replicas: u32) {
+        self.world.edit_target(|target| (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into())));
+    }
+}

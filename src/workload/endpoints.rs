@@ -1,0 +1,31 @@
+//! The EndpointSlices of the Services that haldane makes, which carry their labels.
+
+use serde_json::Value;
+
+use super::{list, text};
+use crate::api::names::{self, CANARY_LABEL};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice {
+    pub canary: String,
+    pub service: String,
+    /// Those that are ready and have a port to be called on.
+    pub pods: Vec<String>,
+}
+
+impl Slice {
+    pub fn read(object: &Value) -> Option<Self> {
+        let label = |key: &str| object["metadata"]["labels"][key].as_str().map(String::from);
+        let serves = |endpoint: &&Value| endpoint["conditions"]["ready"] != false && !list(object, "/ports").is_empty();
+        let pods = list(object, "/endpoints").iter().filter(serves).filter_map(|one| text(one, "/targetRef/name"));
+        Some(Self { canary: label(CANARY_LABEL)?, service: label("kubernetes.io/service-name")?, pods: pods.collect() })
+    }
+}
+
+/// The revision of `target` that a pod belongs to.
+pub fn revision_of(pod: &str, target: &str) -> Option<u32> {
+    let workload = pod.rsplitn(3, '-').nth(2)?;
+    names::split_revision(workload)
+        .map(|(_, number)| number)
+        .filter(|&number| workload == names::workload(target, number))
+}

@@ -1,0 +1,229 @@
+//! The routers. Traefik serves the Gateway API and the NGINX annotations. Istio has only its CRDs here.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::namespace::*;
+use crate::support::server::free_address;
+use crate::support::{Process, data, repository, run};
+
+const SAMPLE: usize = 1000;
+
+struct Edge {
+    port: String,
+    manifest: String,
+    _traefik: Process,
+}
+
+impl Edge {
+    fn start(lab: &Namespace, router: &str) -> Self {
+        let port = free_address().rsplit(':').next().unwrap().to_owned();
+        let manifest = std::fs::read_to_string(repository(&format!("examples/demo/{router}.yaml"))).unwrap();
+        let traefik = Command::new(repository("tests/lab/traefik")).args([router, &lab.name, &port]).spawn().unwrap();
+        let edge = Self { manifest: manifest.replace("8000", &port), port, _traefik: Process(traefik) };
+        edge.apply(lab);
+        edge.curl("--retry 120 --retry-delay 1 --retry-all-errors", 1);
+        edge
+    }
+
+    /// As Helm 4 does, which fails on a field that haldane still owns.
+    fn apply(&self, lab: &Namespace) {
+        run(Command::new("kubectl").args(["-n", &lab.name, "apply", "--server-side", "-f", "-"]), &self.manifest).ok();
+    }
+
+    /// The version that answers each of `count` requests.
+    fn curl(&self, flags: &str, count: usize) -> Vec<String> {
+        let url = format!("http://localhost:{}/?[1-{count}]", self.port);
+        let answers = run(Command::new("curl").args(["-4fsS", &url]).args(flags.split_whitespace()), "").ok();
+        answers.lines().map(String::from).collect()
+    }
+
+    #[track_caller]
+    fn assert_split(&self, version: &str, percent: u32) {
+        let answers = self.curl("", SAMPLE);
+        let found = answers.iter().filter(|answer| *answer == version).count();
+        let (share, all) = (f64::from(percent) / 100.0, SAMPLE as f64);
+        let is_close = (found as f64 - share * all).abs() <= 3.0 * (all * share * (1.0 - share)).sqrt();
+        println!("{found} of {SAMPLE} requests at {percent}%");
+        assert!(answers.len() == SAMPLE && is_close, "{found} of {} requests at {percent}%", answers.len());
+    }
+}
+
+fn install_crds(lab: &Namespace, group: &str) -> Option<()> {
+    let files = std::fs::read_dir(data("crds")?).unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    let files: Vec<String> = files.filter(|file| file.contains(group)).map(|file| format!("-f {file}")).collect();
+    lab.kubectl(&format!("apply --server-side {}", files.join(" "))).ok();
+    lab.kubectl(&format!("wait --for condition=Established --timeout 2m {}", files.join(" "))).ok();
+    Some(())
+}
+
+#[track_caller]
+fn until_asked(lab: &mut Namespace, revision: u32, traffic: u32) {
+    lab.canaries.until(|canary| {
+        let (status, canary) = (&canary["status"], &canary["status"]["canary"]);
+        status["reason"] == "ApprovalNeeded" && canary["revision"] == revision && canary["traffic"] == traffic
+    });
+}
+
+fn until_weight(lab: &mut Namespace, holds: impl Fn(u64) -> bool) {
+    lab.canaries.until(|canary| canary["status"]["route"]["split"]["weight"].as_u64().is_some_and(&holds));
+}
+
+/// `kind` is that of the user's route.
+fn no_request_is_lost(mut lab: Namespace, router: &str, kind: &str, route: Value) {
+    let matches = json!({"service": "web", "header": {"name": "x-canary", "value": true}, "cookie": "beta"});
+    let phases = [1, 10, 50].map(|traffic| json!({"percent": 33, "traffic": traffic, "approval": true}));
+    let spec = json!({"routing": merged(matches, json!({router: route})), "phases": phases});
+    let mut objects = web(3, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}}));
+    // Traefik 3.7.1's provider for the NGINX annotations calls a terminating pod until that fails its probe.
+    objects[0]["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "DRAIN_SECONDS", "value": "6"}]);
+    lab.run_plain(objects);
+    lab.apply(&[canary(passing(), spec)]).ok();
+    lab.wait().says(2, &format!("there is no {kind} web in the namespace"));
+    let edge = Edge::start(&lab, router);
+    lab.until("Healthy", "Ready");
+    let routes = |lab: &Namespace| {
+        let all = lab.get(&format!("{kind},services"));
+        all["items"].as_array().unwrap().iter().map(|object| object["spec"].clone()).collect::<Vec<_>>()
+    };
+    let (before, load) = (routes(&lab), Load::start(&format!("127.0.0.1:{}", edge.port), "--rate 20 --slow-every 10"));
+
+    lab.deploy("VERSION=2");
+    for traffic in [1, 10, 50] {
+        until_asked(&mut lab, 2, traffic);
+        edge.assert_split("2", traffic);
+        assert_eq!(edge.curl("-H x-canary:true", 10), ["2"; 10]);
+        assert_eq!(edge.curl("-b a=1;beta=always", 10), ["2"; 10]);
+        if traffic == 1 {
+            edge.apply(&lab);
+            lab.event("RouteReset");
+            lab.until("Progressing", "MovingTraffic");
+            until_asked(&mut lab, 2, traffic);
+            edge.assert_split("2", traffic);
+        }
+        lab.haldane("approve web").ok();
+    }
+    until_weight(&mut lab, |weight| weight > 50);
+    lab.start_controller();
+    lab.wait().says(0, "web-v2 runs all 3 pods");
+    assert_eq!(routes(&lab), before);
+
+    lab.apply(&[canary(passing(), json!({"routing": lab.get("hc web")["spec"]["routing"], "phases": phases[2..]}))])
+        .ok();
+    lab.deploy("VERSION=3");
+    until_asked(&mut lab, 3, 50);
+    lab.deploy("VERSION=4");
+    until_asked(&mut lab, 4, 50);
+    assert_eq!(edge.curl("-H x-canary:true", 10), ["4"; 10]);
+    lab.haldane("abort web").ok();
+    until_weight(&mut lab, |weight| weight < 50);
+    lab.start_controller();
+    lab.wait().says(1, "ran abort");
+    assert_eq!((routes(&lab), edge.curl("-H x-canary:true", 10)), (before, vec!["2".into(); 10]));
+    lab.assert_bounds(3, 3, 5);
+    load.assert_none_lost();
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn the_gateway_api_splits_exactly_and_loses_no_request() {
+    let lab = Namespace::new("gateway", &[]);
+    if install_crds(&lab, "gateway.networking").is_some() {
+        no_request_is_lost(lab, "gateway", "HTTPRoute", json!({"httpRoute": "web"}));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn the_nginx_annotations_split_exactly_and_lose_no_request() {
+    no_request_is_lost(Namespace::new("nginx", &[]), "nginx", "Ingress", json!({"ingress": "web"}));
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_version_that_comes_with_a_new_port_name_is_not_kept_waiting_for_stables_endpoints() {
+    let mut lab = Namespace::new("renamed", &[]);
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    lab.apply(&[json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"defaultBackend": backend}})]).ok();
+    lab.adopt(web(1, json!({})), routed(json!({"nginx": {"ingress": "web"}})));
+    let renamed = json!(web(1, json!({}))).to_string().replace(r#""http""#, r#""main""#);
+    let [deployment, service]: [Value; 2] = serde_json::from_str(&renamed).unwrap();
+    lab.apply(&[service, deployment]).ok();
+    until_asked(&mut lab, 2, 100);
+}
+
+fn routed(routing: Value) -> Value {
+    let usual =
+        json!({"service": "web", "settleTime": "0s", "header": {"name": "X-Canary", "value": "1"}, "cookie": "beta"});
+    let phases = json!([{"percent": 50, "traffic": 10, "approval": true}]);
+    canary(passing(), json!({"routing": merged(usual, routing), "phases": phases}))
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn istios_crds_take_each_kind_of_split_and_all_is_put_back() {
+    let mut lab = Namespace::new("istio", &[]);
+    lab.run_plain(web(1, json!({})));
+    lab.apply(&[routed(json!({"istio": {"virtualService": "web"}}))]).ok();
+    lab.wait().says(2, "the cluster has no VirtualService of networking.istio.io/v1");
+    let Some(()) = install_crds(&lab, "istio.io") else { return };
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "networking.istio.io/v1", "kind": kind, "metadata": {"name": "web"}, "spec": spec});
+    let leading_to = |host: &str| {
+        object(
+            "VirtualService",
+            json!({"hosts": ["web"], "http": [{"timeout": "3s", "route": [{"destination": {"host": host}}]}]}),
+        )
+    };
+    let rule = object("DestinationRule", json!({"host": "web", "trafficPolicy": {"tls": {"mode": "ISTIO_MUTUAL"}}}));
+    lab.apply(&[leading_to("other"), rule]).ok();
+    lab.until_says("Invalid", "RouteUnusable", "has no route that leads to the host web");
+    lab.haldane("doctor web").says(1, "has no route that leads to the host web");
+    lab.apply(&[leading_to("web")]).ok();
+    lab.until("Healthy", "Ready");
+    let all = |lab: &Namespace| {
+        let all = lab.get("virtualservices,destinationrules,services");
+        all["items"].as_array().unwrap().iter().map(|object| object["spec"].clone()).collect::<Vec<_>>()
+    };
+    let before = all(&lab);
+
+    // Each change of the routing starts the release again, once the last is put back.
+    lab.deploy("VERSION=2");
+    for (revision, istio, name, canarys) in [
+        (2, json!({"virtualService": "web"}), "web", json!({"host": "web-canary"})),
+        (
+            3,
+            json!({"virtualService": "web", "destinationRule": "web"}),
+            "web",
+            json!({"host": "web", "subset": "haldane-canary"}),
+        ),
+        (4, json!({}), "web-haldane", json!({"host": "web-canary"})),
+    ] {
+        lab.apply(&[routed(json!({"istio": istio}))]).ok();
+        until_asked(&mut lab, revision, 10);
+        let rules = &lab.get(&format!("virtualservice {name}"))["spec"]["http"];
+        assert_eq!(rules[0]["match"][0]["headers"]["x-canary"]["exact"], "1");
+        assert_eq!(rules[1]["route"][1], json!({"destination": canarys, "weight": 10}));
+        let subsets = &lab.get("destinationrule web")["spec"]["subsets"];
+        assert_eq!(subsets[1]["labels"]["haldane.dev/revision"].as_str(), (revision == 3).then_some("3"));
+    }
+    lab.kubectl("delete hc web --timeout 5m").ok();
+    assert_eq!(all(&lab), before);
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_route_that_is_never_accepted_starts_no_pod_and_says_why() {
+    let mut lab = Namespace::new("grpc", &[]);
+    let Some(()) = install_crds(&lab, "gateway.networking") else { return };
+    let spec = json!({"parentRefs": [{"name": "absent"}], "rules": [{"backendRefs": [{"name": "web", "port": 80}]}]});
+    lab.apply(&[json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "GRPCRoute", "metadata": {"name": "web"}, "spec": spec})]).ok();
+    let before = lab.get("grpcroute web")["spec"].take();
+    lab.adopt(web(1, json!({})), routed(json!({"gateway": {"grpcRoute": "web"}})));
+    lab.kubectl(r#"patch deployment web -p {"spec":{"progressDeadlineSeconds":20}}"#).ok();
+    lab.deploy("VERSION=2");
+    lab.until_says("Progressing", "MovingTraffic", "absent has not reported on the GRPCRoute web");
+    lab.assert_replicas(&[("web", 0), ("web-v1", 1), ("web-v2", 0)]);
+    lab.wait().says(1, "the traffic did not follow within 20s: waiting for the router to accept a weight of 0%");
+    assert_eq!(lab.get("grpcroute web")["spec"], before);
+}
