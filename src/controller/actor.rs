@@ -366,6 +366,11 @@ impl Actor {
             self.routes = None;
             return true;
         }
+        if changed != 0 {
+            // What made such a write fail may just have been mended.
+            self.failed
+                .retain(|failed| failed.cause.is_none() || !matches!(failed.write, Write::Sides(_) | Write::Split(_)));
+        }
         let routes = self.routes.get_or_insert_default();
         routes.expect(snapshot, changed);
         if routes.due_at().is_some_and(|at| at <= Time::now()) {

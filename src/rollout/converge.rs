@@ -2,7 +2,7 @@
 
 use super::batch::{self, Move, Pace, Set};
 use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, traffic, upkeep};
-use crate::api::{Activity, Batch, Reason, Span};
+use crate::api::{Activity, Batch, Reason, Span, State};
 
 /// How long a batch's pods are waited for as one.
 const PATIENCE: Span = Span::secs(10);
@@ -18,8 +18,11 @@ pub fn converge(turn: &mut Turn, target: &Target) {
     let next = autoscaling::converge(turn, target, &sets, next);
     let delay = traffic::delay(turn, &sets);
     keep_batch(turn, &sets, next, delay.is_some());
-    if let Some((headline, delay)) =
-        turn.headline.as_mut().zip(delay).filter(|(said, _)| said.reason != Reason::MovingTraffic)
+    if let Some((headline, delay)) = turn
+        .headline
+        .as_mut()
+        .zip(delay)
+        .filter(|(said, _)| said.reason != Reason::MovingTraffic && said.state != State::Invalid)
     {
         headline.message += &format!("; {delay}");
     }

@@ -19,7 +19,7 @@ mod upkeep;
 pub use decide::{destination, refusal, unsupported};
 pub use goal::{Limits, phase_pods};
 pub use observed::*;
-pub use traffic::overloads;
+pub use traffic::{overloads, too_slow};
 
 use crate::analysis::Request;
 use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides, Split, State, Time};

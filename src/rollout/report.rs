@@ -10,7 +10,7 @@ pub fn report(turn: &mut Turn) {
     count_pods(turn);
     turn.step.status.observed_generation = turn.seen.generation;
     if let Some(mut headline) = turn.headline.take() {
-        if let Some(failure) = &turn.seen.failure {
+        if let Some(failure) = turn.seen.failure.as_ref().filter(|failure| !headline.message.contains(*failure)) {
             headline.message += &format!(". The last write failed: {failure}");
         }
         clip(&mut headline.message);

@@ -87,14 +87,16 @@ impl Router for Gateway {
     }
 }
 
+fn backend_lists(rules: &mut [Value]) -> impl Iterator<Item = &mut Vec<Value>> {
+    rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs"))
+}
+
 fn rewrite(scene: &Scene, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), String> {
     let (names, service) = (BackendRefs(scene), &scene.routing.service);
     let before = rules.clone();
     let wants_a_header = |rule: &Value| items(&rule["matches"]).iter().any(|one| !items(&one["headers"]).is_empty());
     rules.retain(|rule| !(names.is_canary_alone(items(&rule["backendRefs"])) && wants_a_header(rule)));
-    for backends in rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs")) {
-        names.join(backends);
-    }
+    let joined: Vec<_> = backend_lists(rules).map(|backends| names.join(backends)).collect();
     let Some(split) = split else { return Ok(()) };
     if rules.iter().all(|rule| names.leading(items(&rule["backendRefs"])).is_none()) {
         return Err(format!(
@@ -103,8 +105,8 @@ fn rewrite(scene: &Scene, rules: &mut Vec<Value>, split: Option<Split>) -> Resul
     }
     let matching: Vec<Value> =
         rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(scene, rule)).collect();
-    for backends in rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs")) {
-        names.split(backends, split.weight)?;
+    for (backends, joined) in backend_lists(rules).zip(joined) {
+        names.split(backends, split.weight, joined)?;
     }
     // They win by their extra header. At the end they lose any tie, and shift no rule's number in a proxy's metrics.
     rules.extend(matching);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::services::narrowed;
-use super::weights::{Naming, keep_order, leg_of, with_leg};
+use super::weights::{Joined, Naming, keep_order, leg_of, with_leg};
 use super::{Id, Kind, Router, Scene, Wanted, cookie_pattern, items, list_at, set, text};
 use crate::api::{IstioRouting, Leg, Routing, Sides, Split};
 use crate::plan::Problem;
@@ -178,8 +178,9 @@ fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> R
             if names.is_canary_alone(&route) && wants_a_header {
                 continue;
             }
+            let joined = names.join(&mut route);
             // A lone destination needs no weight, and gets every request whatever it has.
-            if let (true, [only]) = (names.join(&mut route), &mut route[..]) {
+            if let (Joined::AsWritten, [only]) = (joined, &mut route[..]) {
                 set(only, "weight", only["weight"].as_u64().filter(|weight| *weight != 1));
             }
             if let Some((split, users)) = split.zip(leading(names, &route).cloned()) {
@@ -190,7 +191,7 @@ fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> R
                 for backend in route.iter_mut().filter(|backend| backend["weight"].as_u64().unwrap_or(0) == 0) {
                     set(backend, "weight", u64::from(is_lone));
                 }
-                names.split(&mut route, split.weight)?;
+                names.split(&mut route, split.weight, joined)?;
             }
             if !route.is_empty() {
                 set(&mut rule, "route", route);

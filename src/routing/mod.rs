@@ -149,8 +149,11 @@ impl Scene<'_> {
     /// Why no release could be routed. `is_open` if one is, so that the route may well be split.
     pub fn problem(&self, is_open: bool) -> Option<Problem> {
         let (router, service) = (router(self.routing), &self.routing.service);
-        if let Some(id) = self.objects.keys().find(|id| self.get(id).is_none()) {
-            return Some(id.unusable("is someone else's, and haldane needs that name: delete it"));
+        if let Some((id, theirs)) = self.objects.iter().find(|(id, _)| self.get(id).is_none()) {
+            return Some(id.unusable(match theirs["metadata"]["labels"][CANARY_LABEL].as_str() {
+                Some(other) => format!("is in use by the Canary {other}: give each Canary a Service of its own"),
+                None => "is someone else's, and haldane needs that name: rename it".into(),
+            }));
         }
         let all = objects(self.routing);
         if let Some(problem) = all.iter().filter(|id| id.field.is_some()).find_map(|id| self.require(id).err()) {

@@ -104,6 +104,20 @@ fn a_gateway_route_changes_only_where_it_leads_to_the_service() {
 }
 
 #[test]
+fn weights_that_are_edited_mid_release_keep_their_proportions_and_do_not_grow() {
+    let mut mesh = Mesh::new(GATEWAY, &[&route("[{backendRefs: [{name: web, weight: 3}, {name: old, weight: 1}]}]")]);
+    mesh.set(None, at(30, false));
+    for weight in [50, 25, 20_001] {
+        mesh.get(Kind::HttpRoute, "web")["spec"]["rules"][0]["backendRefs"][2]["weight"] = weight.into();
+        assert_eq!(mesh.set(None, at(30, false)), [""; 0]);
+    }
+    mesh.set(None, at(0, false));
+    mesh.set(None, None);
+    let want = route("[{backendRefs: [{name: web, weight: 300}, {name: old, weight: 20001}]}]");
+    assert_eq!(*mesh.get(Kind::HttpRoute, "web"), yaml(&want));
+}
+
+#[test]
 fn two_canaries_share_a_rule_and_leave_it_in_either_order() {
     let written = route("[{backendRefs: [{name: web, weight: 3}, {name: api, weight: 1}]}]");
     let (mut web, mut api) = (Mesh::new(GATEWAY, &[&written]), Mesh::new(GATEWAY, &[&written]));
@@ -199,7 +213,7 @@ fn what_cannot_be_routed_is_named() {
     let subset = virtual_service("[{route: [{destination: {host: web, subset: v1}}]}]");
     let rule = |spec: &str| format!("{{kind: DestinationRule, metadata: {{name: web}}, spec: {spec}}}");
     let by_subsets = "istio: {virtualService: web, destinationRule: web}";
-    let cases: [(&str, &[&str], &str); 15] = [
+    let cases: [(&str, &[&str], &str); 16] = [
         (GATEWAY, &[&good], ""),
         (GATEWAY, &[], "spec.routing.gateway.httpRoute: there is no HTTPRoute web in the namespace shop"),
         (GATEWAY, &[&route("[{backendRefs: [{name: api}]}]")], "has no rule that leads to the Service web"),
@@ -210,6 +224,11 @@ fn what_cannot_be_routed_is_named() {
             GATEWAY,
             &[&route("[{backendRefs: [{name: web}]}, {backendRefs: [{name: web-canary}]}]")],
             "lead it to web itself",
+        ),
+        (
+            GATEWAY,
+            &[&good, "{kind: Service, metadata: {name: web-canary, labels: {haldane.dev/canary: pay}}}"],
+            "in use by the Canary pay",
         ),
         (GATEWAY, &[&nine], "would need 18 rules"),
         (GATEWAY, &[&good, "{kind: Service, metadata: {name: web-canary}}"], "web-canary is someone else's"),

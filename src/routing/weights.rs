@@ -11,6 +11,14 @@ use crate::api::Leg;
 /// The Gateway API's limit.
 const MAX_WEIGHT: u64 = 1_000_000;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Joined {
+    WasNotSplit,
+    AsWritten,
+    /// After an edit by hand the weights do not divide by 100, so they keep their proportions as they are.
+    StillLarge,
+}
+
 /// How a router's backends name the Service.
 pub trait Naming {
     /// `Some(None)` is the user's Service itself, and `None` any other.
@@ -34,32 +42,38 @@ pub trait Naming {
         vec![backend]
     }
 
-    fn split(&self, backends: &mut Vec<Value>, percent: u32) -> Result<(), String> {
+    fn split(&self, backends: &mut Vec<Value>, percent: u32, joined: Joined) -> Result<(), String> {
         if self.leading(backends).is_none() {
             return Ok(());
         }
-        if backends.iter().any(|backend| weight(backend) > MAX_WEIGHT / 100) {
+        let has_room = backends.iter().all(|backend| weight(backend) <= MAX_WEIGHT / 100);
+        let divides = |backend: &Value| self.read(backend).is_none() || weight(backend).is_multiple_of(100);
+        // Or each edit by hand would multiply them again.
+        let is_large_enough = joined == Joined::StillLarge && (!has_room || backends.iter().all(divides));
+        if !has_room && !is_large_enough {
             return Err(format!(
                 "has a weight over {}, which leaves no room to split it: use smaller ones",
                 MAX_WEIGHT / 100
             ));
         }
         for backend in std::mem::take(backends) {
+            let whole = weight(&backend).saturating_mul(if is_large_enough { 1 } else { 100 });
+            let canarys = whole.saturating_mul(percent.min(100).into()) / 100;
             let parts = match self.read(&backend) {
-                Some(None) => vec![(Some(Leg::Stable), 100_u32.saturating_sub(percent)), (Some(Leg::Canary), percent)],
-                _ => vec![(None, 100)],
+                Some(None) => vec![(Some(Leg::Stable), whole - canarys), (Some(Leg::Canary), canarys)],
+                _ => vec![(None, whole)],
             };
             for (leg, share) in parts {
                 let part = backends.push_mut(backend.clone());
-                set(part, "weight", weight(&backend) * u64::from(share));
+                set(part, "weight", share);
                 leg.into_iter().for_each(|leg| self.write(part, Some(leg)));
             }
         }
         Ok(())
     }
 
-    /// Undoes a split, and gives whether there was one.
-    fn join(&self, backends: &mut Vec<Value>) -> bool {
+    /// Undoes a split.
+    fn join(&self, backends: &mut Vec<Value>) -> Joined {
         let (mut before, mut was_split) = (None, false);
         for mut backend in std::mem::take(backends) {
             let leg = self.read(&backend).flatten();
@@ -74,11 +88,14 @@ pub trait Naming {
             }
             (before, was_split) = (leg, was_split || leg.is_some());
         }
-        // After an edit by hand they may not divide, and then they keep their proportions as they are.
-        if was_split && backends.iter().all(|backend| weight(backend).is_multiple_of(100)) {
-            backends.iter_mut().for_each(|backend| set(backend, "weight", weight(backend) / 100));
+        if !was_split {
+            return Joined::WasNotSplit;
         }
-        was_split
+        if backends.iter().any(|backend| !weight(backend).is_multiple_of(100)) {
+            return Joined::StillLarge;
+        }
+        backends.iter_mut().for_each(|backend| set(backend, "weight", weight(backend) / 100));
+        Joined::AsWritten
     }
 
     /// The canary's part of what the two sides get, where the rule is split.

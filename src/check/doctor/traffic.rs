@@ -54,7 +54,8 @@ impl Examination<'_> {
             target: Some((Value::Null, &self.target.pod_labels)),
             objects,
         };
-        match (scene.problem(canary.is_some_and(|canary| canary["status"]["route"].is_object())), scene.refusal()) {
+        let is_open = canary.is_some_and(|canary| canary["status"]["route"].is_object());
+        match (rollout::too_slow(routing, self.target.deadline).or_else(|| scene.problem(is_open)), scene.refusal()) {
             (Some(problem), _) => self.say(Level::Refused, "traffic", problem.message),
             (_, Some(refusal)) => {
                 self.say(Level::Warning, "traffic", format!("a release would wait for the router: {refusal}"))

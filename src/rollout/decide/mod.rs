@@ -75,7 +75,7 @@ fn problem(turn: &Turn, target: &Target) -> Option<Problem> {
         (None, Ok(plan)) => plan,
     };
     let budget = if status.stable.is_some() { status.budget } else { seen.replicas.unwrap_or(target.replicas) };
-    unsupported(&seen.target_name, target.strategy, budget, plan).or_else(|| traffic::problem(seen, plan))
+    unsupported(&seen.target_name, target.strategy, budget, plan).or_else(|| traffic::problem(seen, target, plan))
 }
 
 /// Why a Deployment's strategy cannot carry this plan.

@@ -3,14 +3,16 @@
 //! Each change is stored, then written, then seen, and only then, after the routing's settle time, relied on.
 
 mod balance;
+mod standing;
 mod weight;
 
 pub use balance::overloads;
+pub use standing::too_slow;
+pub(super) use standing::{delay, has_phase_weight, problem, shares};
 
 use super::batch::{Move, Set};
-use super::{Observed, Target, Turn, Write, goal};
-use crate::api::{Activity, CanaryStatus, Leg, Plan, Reason, Route, Routing, Sides, Span, Split, Time};
-use crate::plan::Problem;
+use super::{Target, Turn, Write};
+use crate::api::{Activity, CanaryStatus, Leg, Reason, Route, Routing, Sides, Span, Split, Time};
 
 /// How long, on top of its settle times, a router is waited for before it is worked around.
 const PATIENCE: Span = Span::secs(10);
@@ -28,12 +30,6 @@ fn planned(status: &CanaryStatus) -> Option<&Routing> {
     status.plan.as_ref()?.routing.as_deref()
 }
 
-/// What is wrong with a route that the Canary no longer names must not keep the new one from taking its place.
-pub(super) fn problem(seen: &Observed, plan: &Plan) -> Option<Problem> {
-    let (read, named) = seen.router.routing.as_ref().zip(plan.routing.as_ref())?;
-    seen.router.problem.clone().filter(|_| read.has_objects_of(named))
-}
-
 /// Whether the canary may have pods. Until the route keeps requests from them, they would get the pod ratio.
 pub fn admits(status: &CanaryStatus) -> bool {
     match &status.route {
@@ -49,11 +45,18 @@ pub(super) fn acknowledge(turn: &mut Turn) {
     let was_taken = route.split_at.is_some();
     let is_excused = route.split.is_none() && (was_taken || has_waited(turn, &route, LAST_PATIENCE));
     let mark = |at: Option<Time>, holds: Option<bool>| holds.map_or(at, |holds| holds.then(|| at.unwrap_or(now)));
+    let lost_sides = route.sides_at.is_some() && route.sides.is_some() && router.has_sides == Some(false);
     route.sides_at = mark(route.sides_at, router.has_sides);
     route.split_at = mark(route.split_at, router.has_split.map(|has| has && (router.refusal.is_none() || is_excused)));
     if was_taken && route.split.is_some() && router.has_split == Some(false) {
         let message = format!(
-            "someone changed the route to {}, so its weights are written again. If a deploy tool did, have it ignore them",
+            "the route to {} was changed or applied again, so its weights are written again",
+            route.routing.service
+        );
+        turn.warn(Reason::RouteReset, message);
+    } else if lost_sides {
+        let message = format!(
+            "{} or one of its sides was changed or deleted, so the sides are made again",
             route.routing.service
         );
         turn.warn(Reason::RouteReset, message);
@@ -270,55 +273,4 @@ pub(super) fn write(turn: &mut Turn) {
     let writes =
         [(split && may_lead_there).then_some(Write::Split(route.split)), sides.then_some(Write::Sides(route.sides))];
     turn.step.writes.splice(0..0, writes.into_iter().flatten());
-}
-
-/// What the route is waiting for, if anything.
-pub(super) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String> {
-    let Some(route) = turn.status().route.clone() else {
-        return planned(turn.status()).map(|routing| format!("the route to {} is being set up", routing.service));
-    };
-    let (router, settled, service) = (&turn.seen.router, settled(turn, &route), &route.routing.service);
-    let change = match route.split {
-        Some(split) => format!("a weight of {}% for the canary", split.weight),
-        None => "the route as you wrote it".into(),
-    };
-    Some(match &router.refusal {
-        Some(refusal) if route.split_at.is_none() && router.has_split == Some(true) => {
-            format!("waiting for the router to accept {change}: {refusal}")
-        }
-        _ if !settled.split => format!("waiting for {change} to reach the proxies"),
-        _ if route.closing => format!("removing the Services {service}-stable and {service}-canary"),
-        _ if !settled.sides => {
-            format!("waiting for the Services {service}-stable and {service}-canary to reach the proxies")
-        }
-        _ => match weight::endpoints_lag(turn, &route, sets) {
-            Some(leg) => {
-                format!("waiting for ready pods to show in the endpoints of {}", route.routing.service_for(leg))
-            }
-            None if turn.status().activity == Activity::Releasing && !admits(turn.status()) => {
-                "the new pods start once stable has all the traffic".into()
-            }
-            None => return None,
-        },
-    })
-}
-
-/// Whether the canary's Service is its alone, and is asked for the phase's share. While a broken stable
-/// keeps an earlier canary in place, the pod ratio has to do.
-pub(super) fn has_phase_weight(turn: &Turn, target: &Target, sets: &[Set]) -> bool {
-    let status = turn.status();
-    let (Some(route), Some(phase)) = (&status.route, goal::current_phase(status)) else { return true };
-    let share = goal::phase_traffic(status.budget, phase);
-    let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
-    let wanted = weight::wanted(turn, target, route, sets, None);
-    is_bypassed || (route.split == Some(wanted) && wanted.matching && wanted.weight >= share)
-}
-
-/// Each Service's share of the requests, with the revision that it selects.
-pub(super) fn shares(turn: &Turn) -> Vec<(u32, Option<u32>)> {
-    let sides = turn.status().route.as_ref().and_then(|route| route.sides);
-    match sides.zip(turn.seen.router.weight) {
-        Some((sides, weight)) => vec![(100_u32.saturating_sub(weight), sides.stable), (weight, sides.canary)],
-        None => vec![(100, None)],
-    }
 }

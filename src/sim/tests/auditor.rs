@@ -200,6 +200,7 @@ impl Watcher for Auditor {
                 // A pod that turns ready between this write and Kubernetes' act on it was never capacity to keep.
                 let floor = floor.min(world.cluster.totals(world.now).1);
                 let is_forced = world.commands.values().flatten().any(|command| command.now == Some(true));
+                self.bounds.values_mut().filter(|_| is_forced).for_each(|(floor, _)| *floor = 0);
                 // Scaling a lone Deployment is Kubernetes' own business, as is which of its pods go.
                 let is_alone = world
                     .cluster

@@ -27,22 +27,23 @@ fn budget(rng: &mut Rng) -> u32 {
     rng.random_range(0..=most)
 }
 
-fn plan(rng: &mut Rng, is_routed: bool) -> std::sync::Arc<Plan> {
+/// `settle_time` is the world's, which an edit does not change. With none, there is no router.
+fn plan(rng: &mut Rng, settle_time: Option<Span>) -> std::sync::Arc<Plan> {
     let percents: &[u32] = pick(rng, &[&[10, 50], &[25], &[1, 99], &[50], &[100]]);
     let phase = |percent| json!({"percent": percent, "approval": rng.random_bool(0.1), "minDuration": pick(rng, &["0s", "0s", "2m"])});
     let mut phases: Vec<_> = percents.iter().map(phase).collect();
     if rng.random_bool(0.15) {
         phases.insert(0, json!({"count": rng.random_range(1..=3)}));
     }
-    if is_routed && rng.random_bool(0.5) {
+    if settle_time.is_some() && rng.random_bool(0.5) {
         let mut smoke = phases[0].clone();
         smoke["traffic"] = pick(rng, &[0, 0, 1]).into();
         smoke["templates"] = json!([{"name": "smoke"}]);
         let has_room = smoke["percent"] != 100 && smoke["percent"] != 1 && smoke["count"].is_null();
         phases.splice(0..0, has_room.then_some(smoke));
     }
-    let routing =
-        is_routed.then(|| json!({"service": "web", "istio": {}, "settleTime": pick(rng, &["1s", "5s", "30s"])}));
+    let cookie = pick(rng, &[None, Some("beta")]);
+    let routing = settle_time.map(|time| json!({"service": "web", "istio": {}, "settleTime": time, "cookie": cookie}));
     plan_with(
         json!({"routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
             "passes": rng.random_range(1..=3),
@@ -63,9 +64,10 @@ fn world(seed: u64, core: Core) -> World {
     let (surge, unavailable) =
         pick(rng, &[(step, none), (percent, none), (percent, percent), (none, step), (none, percent), (step, step)]);
     let strategy = Strategy::Rolling { surge, unavailable };
+    let settle_time = seed.is_multiple_of(3).then(|| Span::secs(pick(rng, &[1, 5, 30])));
     let setting = Setting {
         name: "web".into(),
-        plan: plan(rng, seed.is_multiple_of(3)),
+        plan: plan(rng, settle_time),
         replicas,
         strategy,
         deadline: Span::secs(300),
@@ -126,8 +128,9 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         }
         10 if !world.deleting => world.replicas = Some(new_budget),
         11 => {
-            let is_routed = world.routing().is_some() ^ (world.setting.plan.routing.is_some() && rng.random_bool(0.3));
-            world.plan = Ok(plan(rng, is_routed));
+            let settle_time = world.setting.plan.routing.as_ref().map(|routing| routing.settle_time());
+            let is_routed = world.routing().is_some() ^ rng.random_bool(0.3);
+            world.plan = Ok(plan(rng, settle_time.filter(|_| is_routed)));
         }
         29 | 30 if world.router.written.1.is_some() => {
             world.reroute((world.router.written.0, None));

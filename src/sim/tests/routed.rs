@@ -133,7 +133,7 @@ fn a_router_that_fails_neither_stops_a_rollback_nor_hides_its_reason() {
     stage.until_says(State::RolledBack, Reason::Aborted);
     assert!(stage.world.now - began < DEADLINE && stage.log.notes.contains(&Reason::RouteBypassed));
     assert_eq!(stage.pods(), [(1, 10)]);
-    assert!(stage.status().message.contains("ran abort; waiting for the route as you wrote it"));
+    assert!(stage.status().message.contains("ran abort; writing the route as you wrote it"));
     stage.world.router.is_broken = false;
     stage.pass(HOUR);
     assert_eq!((stage.world.router.in_force, &stage.status().route), ((None, None), &None));
@@ -149,7 +149,14 @@ fn a_router_that_never_accepts_is_a_missed_deadline() {
 }
 
 #[test]
-fn an_uneven_phase_is_warned_of_once() {
+fn a_settle_time_that_cannot_meet_the_deadline_is_invalid() {
+    let spec = json!({"routing": {"service": "web", "istio": {}, "settleTime": "4m"}});
+    let stage = Stage::new(10, 2, Behaviour::Good, spec);
+    assert!(stage.status().message.ends_with("deadline of 10m: shorten it, or raise progressDeadlineSeconds to 720"));
+}
+
+#[test]
+fn an_uneven_phase_is_warned_of() {
     let stage = Stage::new(10, 2, Behaviour::Good, routed(json!({"phases": [{"percent": 10, "traffic": 50}]})));
     let condition = stage.status().condition("TrafficBalanced").unwrap();
     assert!(

@@ -1,0 +1,79 @@
+//! How the route stands, for the gates and for people.
+
+use super::{admits, planned, settled, weight};
+use crate::api::{Activity, Plan, Reason, Routing, Sides, Span};
+use crate::plan::Problem;
+use crate::rollout::batch::Set;
+use crate::rollout::{Observed, Target, Turn, goal};
+
+/// What is wrong with a route that the Canary no longer names must not keep the new one from taking its place.
+pub(in crate::rollout) fn problem(seen: &Observed, target: &Target, plan: &Plan) -> Option<Problem> {
+    let (read, named) = seen.router.routing.as_ref().zip(plan.routing.as_ref())?;
+    too_slow(named, target.deadline).or_else(|| seen.router.problem.clone().filter(|_| read.has_objects_of(named)))
+}
+
+/// A batch may wait for two changes to settle, besides its pods.
+pub fn too_slow(routing: &Routing, deadline: Span) -> Option<Problem> {
+    let least = routing.settle_time() * 3;
+    let message = format!(
+        "spec.routing.settleTime: with {}, a batch could miss the Deployment's deadline of {deadline}: shorten it, or raise progressDeadlineSeconds to {}",
+        routing.settle_time(),
+        least.rounded().as_secs_f64()
+    );
+    (deadline < least).then(|| Problem::new(Reason::InvalidSpec, message))
+}
+
+/// What the route is waiting for, if anything.
+pub(in crate::rollout) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String> {
+    let Some(route) = turn.status().route.clone() else {
+        return planned(turn.status()).map(|routing| format!("the route to {} is being set up", routing.service));
+    };
+    let (router, settled, service) = (&turn.seen.router, settled(turn, &route), &route.routing.service);
+    let change = match route.split {
+        Some(split) => format!("a weight of {}% for the canary", split.weight),
+        None => "the route as you wrote it".into(),
+    };
+    Some(match &router.refusal {
+        Some(refusal) if route.split_at.is_none() && router.has_split == Some(true) => {
+            format!("waiting for the router to accept {change}: {refusal}")
+        }
+        _ if route.sides_at.is_none() && !route.closing => {
+            format!("writing the Services {service}-stable and {service}-canary")
+        }
+        _ if route.split_at.is_none() => format!("writing {change}"),
+        _ if !settled.split => format!("waiting for {change} to reach the proxies"),
+        _ if route.closing => format!("removing the Services {service}-stable and {service}-canary"),
+        _ if !settled.sides => {
+            format!("waiting for the Services {service}-stable and {service}-canary to reach the proxies")
+        }
+        _ => match weight::endpoints_lag(turn, &route, sets) {
+            Some(leg) => {
+                format!("waiting for ready pods to show in the endpoints of {}", route.routing.service_for(leg))
+            }
+            None if turn.status().activity == Activity::Releasing && !admits(turn.status()) => {
+                "the new pods start once stable has all the traffic".into()
+            }
+            None => return None,
+        },
+    })
+}
+
+/// Whether the canary's Service is its alone, and is asked for the phase's share. While a broken stable
+/// keeps an earlier canary in place, the pod ratio has to do.
+pub(in crate::rollout) fn has_phase_weight(turn: &Turn, target: &Target, sets: &[Set]) -> bool {
+    let status = turn.status();
+    let (Some(route), Some(phase)) = (&status.route, goal::current_phase(status)) else { return true };
+    let share = goal::phase_traffic(status.budget, phase);
+    let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
+    let wanted = weight::wanted(turn, target, route, sets, None);
+    is_bypassed || (route.split == Some(wanted) && wanted.matching && wanted.weight >= share)
+}
+
+/// Each Service's share of the requests, with the revision that it selects.
+pub(in crate::rollout) fn shares(turn: &Turn) -> Vec<(u32, Option<u32>)> {
+    let sides = turn.status().route.as_ref().and_then(|route| route.sides);
+    match sides.zip(turn.seen.router.weight) {
+        Some((sides, weight)) => vec![(100_u32.saturating_sub(weight), sides.stable), (weight, sides.canary)],
+        None => vec![(100, None)],
+    }
+}
