@@ -1,4 +1,4 @@
-.PHONY: demo test lint clippy generate soak bench
+.PHONY: demo test lint clippy generate soak bench bench-decisions
 
 ## Release a good, a failing and a slow version on a throwaway cluster, or with CONTEXT=name on one of yours.
 ## ROUTER=gateway or ROUTER=nginx sends its requests through Traefik.
@@ -48,3 +48,7 @@ bench:
 	cargo bench --locked --bench controller --bench scale --no-run
 	tests/lab/with-cluster $(RELEASE) cargo bench --locked --offline --bench controller
 	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- $(SKIP)
+
+## How often each rule decides wrongly, on simulated traffic. It needs no cluster.
+bench-decisions:
+	cargo test --locked $(OPTIMISED) --bin haldane sim::decisions::tables -- --ignored --nocapture

@@ -71,6 +71,11 @@ def run() -> dashboard.Dashboard:
         "limit of {{metric}}": f"max by (metric) (haldane_metric_breach_limit{{{metric}}})",
     }
     passes = {"{{metric}} ({{run}})": f"max by (run, metric) (haldane_metric_passes{{{metric}}})"}
+    judge = {
+        "{{metric}} to a {{towards}} ({{run}})": "max by (run, metric, towards) "
+        f"(haldane_metric_judge_progress{{{metric}}})"
+    }
+    ratio = {"{{metric}} {{end}} ({{run}})": f"max by (run, metric, end) (haldane_metric_judge_ratio{{{metric}}})"}
     pods = {
         "{{workload}}": f"max by (side) (haldane_canary_ready_pods{{{canary}}})"
         f" * on (side) group_right () max by (side, workload) (haldane_canary_workload{{{canary}}})"
@@ -96,6 +101,8 @@ def run() -> dashboard.Dashboard:
         )
         .with_panel(dashed(steps(graph("Breaches in a row", "At the limit, it rolls back.", breaches)), "B").min(0))
         .with_panel(steps(graph("Passes in a row", "Each phase needs its own.", passes)).min(0))
+        .with_panel(steps(graph("The judge", "At 100%, it decides.", judge, "percentunit")).min(0).max(1))
+        .with_panel(graph("Bad share over stable's", "The judge's 95% interval. At 1 they are alike.", ratio).min(0))
         .with_panel(stacked(steps(graph("Ready pods by version", no_pods, pods))))
         .with_panel(stacked(by_side(graph("Traffic", no_pods, weights, "percentunit"))).max(1))
     )

@@ -41,8 +41,8 @@ struct Version {
     /// What it answers
     #[arg(long = "name", env = "VERSION", default_value = "1")]
     name: String,
-    #[arg(long, env = "ERROR_PERCENT", default_value_t = 0)]
-    error_percent: u64,
+    #[arg(long, env = "ERROR_PERCENT", default_value_t = 0.0)]
+    error_percent: f64,
     #[arg(long, env = "DELAY_MS", default_value_t = 0)]
     delay_ms: u64,
     #[arg(long, env = "READY", value_enum, default_value = "always")]
@@ -149,7 +149,8 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
             body = format!("{}\n", app.version.name);
             tokio::time::sleep(Duration::from_millis(app.version.delay_ms)).await;
             // Spread evenly, so that every window sees the same share.
-            ("/", app.served.fetch_add(app.version.error_percent, Relaxed) % 100 + app.version.error_percent < 100)
+            let per_million = (app.version.error_percent * 1e4).round().min(1e6) as u64;
+            ("/", app.served.fetch_add(per_million, Relaxed) % 1_000_000 + per_million < 1_000_000)
         }
     };
     let status = if works { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };

@@ -1,8 +1,8 @@
 //! The decision table: what all the metrics together say of a phase.
 
-use super::Stage;
 use super::quantity::show_exact;
-use crate::api::{DEFAULT_HOLD_LIMIT, Gate, MetricStatus, Plan, Reason, Span, Time, Verdict};
+use super::{Stage, judge, passes_needed};
+use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gate, MetricStatus, Plan, Reason, Span, Time, Verdict};
 
 /// A gate that is still shut after this many verdicts is not going to open.
 const VERDICT_LIMIT: u32 = 40;
@@ -33,8 +33,7 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
     }
     let shut = || metrics().filter(|(gate, state)| stage.is_warming(gate, state) || !is_open(gate, state, now));
     let Some((gate, state)) = shut().min_by_key(|(_, state)| (urgency(state), state.passes)) else {
-        let readings: Vec<&str> = metrics().filter_map(|(_, state)| state.message.split(';').next()).collect();
-        return Assessment::Open(readings.join(", "));
+        return Assessment::Open(evidence(metrics().map(|(_, state)| state)));
     };
     let at_limit = shut()
         .filter(|(gate, _)| stage.runs_clock(gate))
@@ -55,6 +54,7 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         (Some(Verdict::Breach), _) if state.breaches > 0 => Assessment::Held(Reason::Breach, state.message.clone()),
         (Some(Verdict::Error), _) => held(Reason::QueryFailed, state.quiet, ""),
         (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(gate, state)),
+        _ if is_suspected(state) => Assessment::Held(Reason::Suspicious, state.message.clone()),
         (Some(_), _) if state.read_at > Some(state.window_start + gate.lag) || state.passes > 0 => {
             Assessment::Gathering(Reason::Analysing, state.message.clone())
         }
@@ -62,10 +62,26 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
     }
 }
 
-pub(super) fn is_open(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
+/// Each metric's last value, and then what each judge found.
+fn evidence<'a>(states: impl Iterator<Item = &'a MetricStatus> + Clone) -> String {
+    let values: Vec<&str> = states.clone().filter_map(|state| state.message.split(';').next()).collect();
+    let judged = states.filter_map(|state| Some((&state.name, state.judge.as_ref()?)));
+    let judged = judged.filter(|(_, status)| status.finding != Finding::Skipped);
+    judged.fold(values.join(", "), |all, (name, status)| format!("{all}; for {name}, {}", status.message))
+}
+
+fn is_suspected(state: &MetricStatus) -> bool {
+    state.judge.as_deref().is_some_and(judge::is_suspicious)
+}
+
+fn is_open(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
+    has_its_passes(gate, state, now) && (gate.judge.is_none() || state.judge.as_deref().is_some_and(judge::allows))
+}
+
+pub(super) fn has_its_passes(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
     let fresh = state.read_at.is_some_and(|at| now - at < gate.interval * 2);
     let good = state.verdict == Some(Verdict::Pass) || (state.verdict == Some(Verdict::Pending) && state.inside);
-    state.passes >= gate.passes && fresh && good
+    state.passes >= passes_needed(gate, state) && fresh && good
 }
 
 pub(super) fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
@@ -86,10 +102,12 @@ fn breach(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
     } else if state.breaches >= gate.breach_limit {
         Some((Reason::BreachLimit, reading.clone()))
     } else if state.phase_breaches >= gate.breach_limit.saturating_mul(2) {
-        let (breaches, passes) = (state.phase_breaches, gate.passes);
+        let (breaches, passes) = (state.phase_breaches, passes_needed(gate, state));
         Some((Reason::BreachLimit, format!("{reading}, and {breaches} in this phase without {passes} passes in a row")))
     } else {
-        None
+        let worse = state.judge.as_ref().filter(|status| status.finding == Finding::Worse)?;
+        let value = reading.split(';').next().unwrap_or_default();
+        Some((Reason::WorseThanStable, format!("{value}, and {}", worse.message)))
     }
 }
 
@@ -123,7 +141,8 @@ fn urgency(state: &MetricStatus) -> u8 {
         Some(Verdict::Breach) => u8::from(state.excused),
         Some(Verdict::Error) => 2,
         Some(Verdict::NoData) => 3,
-        Some(Verdict::Pending) => 4,
-        Some(Verdict::Pass) | None => 5,
+        _ if is_suspected(state) => 4,
+        Some(Verdict::Pending) => 5,
+        Some(Verdict::Pass) | None => 6,
     }
 }

@@ -1,10 +1,11 @@
 //! Each metric's window and counters, and what a reading does to them.
 
 use super::Reading;
-use super::assess::{failure, is_open};
+use super::assess::{failure, has_its_passes};
+use super::judge::{self, Hearing};
 use super::quantity::show_bound;
-use super::verdict::{Judgement, judge};
-use crate::api::{Gate, MetricStatus, ReadingRecord, Span, Time, Verdict};
+use super::verdict::{Appraisal, appraise, sample};
+use crate::api::{Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, Span, Time, Verdict};
 
 const ERRORS_THAT_CLEAR_PASSES: u32 = 3;
 /// A gap between readings that is this much longer than two intervals was our own downtime.
@@ -48,9 +49,36 @@ pub fn start(gate: &Gate, now: Time) -> MetricStatus {
         unit: gate.unit,
         policy: gate.policy.clone(),
         advisory: gate.advisory,
+        judge: gate.judge.map(|_| Box::default()),
         window_start: now,
         ..MetricStatus::default()
     }
+}
+
+/// A gate's state under a new plan. A change costs it its passes, but never what counts against it.
+pub fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time) -> MetricStatus {
+    let fresh = start(gate, now);
+    match states.iter().find(|state| state.name == gate.name) {
+        Some(state) if old.gates.contains(gate) => state.clone(),
+        Some(state) => MetricStatus {
+            breaches: state.breaches,
+            phase_breaches: state.phase_breaches,
+            message: state.message.clone(),
+            judge: judge_anew(gate, state),
+            ..fresh
+        },
+        None => fresh,
+    }
+}
+
+fn judge_anew(gate: &Gate, state: &MetricStatus) -> Option<Box<JudgeStatus>> {
+    gate.judge.map(|_| state.judge.as_deref().map(judge::for_new_phase).unwrap_or_default().into())
+}
+
+/// With a judge, a metric that has breached must stay good for longer, or a fault that comes and goes would pass.
+pub fn passes_needed(gate: &Gate, state: &MetricStatus) -> u32 {
+    let extra = if gate.judge.is_some() && state.phase_breaches > 0 { gate.passes / 2 } else { 0 };
+    gate.passes.saturating_add(extra)
 }
 
 /// When the next reading is to be taken.
@@ -77,6 +105,7 @@ pub fn end_warm_up(gate: &Gate, state: &mut MetricStatus, stage: &Stage, now: Ti
 
 pub fn clear_passes(state: &mut MetricStatus) {
     (state.passes, state.pending) = (0, 0);
+    state.judge.iter_mut().for_each(|status| judge::withdraw_trust(status));
 }
 
 /// For a new phase. The window runs on, and stable's last value is kept.
@@ -87,6 +116,7 @@ pub fn clear_counters(gate: &Gate, state: &mut MetricStatus) {
         last_stable: state.last_stable,
         read_at: state.read_at,
         would_roll_back: state.would_roll_back.take(),
+        judge: judge_anew(gate, state),
         ..start(gate, state.window_start)
     };
 }
@@ -108,37 +138,47 @@ pub fn record(
     }
     let held = if stage.runs_clock(gate) { since_last.min(gate.interval * 2 + SLOW_QUERY) } else { Span::ZERO };
     let warming = stage.is_warming(gate, state);
-    let judgement = judge(gate, reading, state.last_stable);
-    remember(state, &judgement, taken);
+    let appraisal = appraise(gate, reading, state.last_stable);
+    remember(state, &appraisal, taken);
     if reading.stable.is_some() || reading.request.subject.stable.is_none() {
-        (state.stable, state.stable_read_at) = (judgement.stable, reading.stable.as_ref().map(|_| taken));
-        if judgement.value.is_some() {
-            state.beats_stable = judgement.beats_stable;
+        (state.stable, state.stable_read_at) = (appraisal.stable, reading.stable.as_ref().map(|_| taken));
+        if appraisal.value.is_some() {
+            state.beats_stable = appraisal.beats_stable;
         }
     }
 
-    match judgement.verdict {
+    match appraisal.verdict {
         Verdict::Pass | Verdict::Breach => {
             if warming && !state.critical {
                 state.message += "; warming up, so it does not count";
             } else {
                 count_verdict(gate, state, stage, held);
-                state.verdicts += u32::from(stage.runs_clock(gate) && !is_open(gate, state, now));
+                if let Some((status, sample)) =
+                    state.judge.as_mut().and_then(|status| Some((status, sample(gate, reading)?)))
+                {
+                    let (is_breach, at_split) = (appraisal.verdict == Verdict::Breach, stage.at_split);
+                    judge::hear(gate, status, &Hearing { sample, window: window.length(), is_breach, at_split });
+                }
+                let is_stuck = state.judge.as_ref().is_some_and(|status| judge::is_stuck(gate, status));
+                state.verdicts += u32::from(stage.runs_clock(gate) && (is_stuck || !has_its_passes(gate, state, now)));
             }
             state.quiet = Span::ZERO;
             new_window(state, window.end);
         }
         Verdict::Pending => {
-            let requests = judgement.total.unwrap_or_default();
+            let requests = appraisal.total.unwrap_or_default();
             state.quiet = if requests > state.requests { Span::ZERO } else { state.quiet + held };
             state.requests = state.requests.max(requests);
-            state.pending += u32::from(judgement.wants_requests && stage.at_split && !warming);
+            state.pending += u32::from(appraisal.wants_requests && stage.at_split && !warming);
             state.message += &still_needed(gate, requests, window.length());
         }
         Verdict::NoData | Verdict::Error => state.quiet = state.quiet + held,
     }
     if warming {
         state.quiet = Span::ZERO;
+    }
+    if let Some(status) = state.judge.as_ref().filter(|status| !status.message.is_empty()) {
+        state.message += &format!("; {}", status.message);
     }
     if gate.advisory && state.would_roll_back.is_none() {
         state.would_roll_back = failure(gate, state).map(|(_, why)| why);
@@ -151,24 +191,24 @@ pub fn record(
         phase: stage.phase,
         from: window.start,
         to: window.end,
-        verdict: judgement.verdict,
-        value: judgement.value,
-        stable: judgement.stable,
-        requests: judgement.total,
+        verdict: appraisal.verdict,
+        value: appraisal.value,
+        stable: appraisal.stable,
+        requests: appraisal.total,
         message: state.message.clone(),
     })
 }
 
-fn remember(state: &mut MetricStatus, judgement: &Judgement, taken: Time) {
+fn remember(state: &mut MetricStatus, appraisal: &Appraisal, taken: Time) {
     state.read_at = Some(taken);
-    state.verdict = Some(judgement.verdict);
-    state.message.clone_from(&judgement.message);
-    state.value = judgement.value;
-    state.last_stable = judgement.firm_stable.or(state.last_stable);
-    state.inside = judgement.inside;
-    state.excused = judgement.excused;
-    state.critical = judgement.critical && !judgement.excused;
-    state.errors = if judgement.verdict == Verdict::Error { state.errors.saturating_add(1) } else { 0 };
+    state.verdict = Some(appraisal.verdict);
+    state.message.clone_from(&appraisal.message);
+    state.value = appraisal.value;
+    state.last_stable = appraisal.firm_stable.or(state.last_stable);
+    state.inside = appraisal.inside;
+    state.excused = appraisal.excused;
+    state.critical = appraisal.critical && !appraisal.excused;
+    state.errors = if appraisal.verdict == Verdict::Error { state.errors.saturating_add(1) } else { 0 };
     if state.errors >= ERRORS_THAT_CLEAR_PASSES {
         clear_passes(state);
     }
@@ -176,13 +216,14 @@ fn remember(state: &mut MetricStatus, judgement: &Judgement, taken: Time) {
 
 fn count_verdict(gate: &Gate, state: &mut MetricStatus, stage: &Stage, held: Span) {
     if state.verdict == Some(Verdict::Pass) {
+        let needed = passes_needed(gate, state);
         state.breaches = 0;
         if stage.at_split {
-            state.passes = state.passes.saturating_add(1).saturating_add(state.pending).min(gate.passes);
-            state.message += &format!("; pass {} of {}", state.passes, gate.passes);
+            state.passes = state.passes.saturating_add(1).saturating_add(state.pending).min(needed);
+            state.message += &format!("; pass {} of {needed}", state.passes);
         }
-        if state.passes >= gate.passes {
-            state.phase_breaches = 0;
+        if state.passes >= needed {
+            (state.passes, state.phase_breaches) = (gate.passes, 0);
         }
         return;
     }

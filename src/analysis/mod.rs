@@ -7,6 +7,7 @@
 
 mod assess;
 mod counters;
+pub mod judge;
 pub mod promql;
 pub mod quantity;
 mod query;
@@ -17,9 +18,11 @@ mod trial;
 mod verdict;
 
 pub use assess::{Assessment, assess};
-pub use counters::{Stage, clear_counters, clear_passes, due, end_warm_up, new_window, record, start};
+pub use counters::{
+    Stage, carried_over, clear_counters, clear_passes, due, end_warm_up, new_window, passes_needed, record, start,
+};
 pub use query::{
-    Answers, Queries, Reading, Reply, Request, Subject, Window, Workload, probe, request, sides_look_alike,
+    Answers, Queries, Reading, Reply, Request, Slow, Subject, Window, Workload, probe, request, sides_look_alike,
 };
 pub use trial::Trial;
-pub use verdict::{missing, needs_stable};
+pub use verdict::{counts, missing, needs_stable};

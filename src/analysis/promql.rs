@@ -1,6 +1,6 @@
 //! Expands the `counter` and `histogram` shorthands, so that users need not know PromQL's traps.
 
-use super::Queries;
+use super::{Queries, Slow};
 use crate::api::Span;
 
 const SELECTOR_HINT: &str = "write a metric's name and its labels, such as http_requests_total{pod=~\"{{ pods }}\"}";
@@ -42,17 +42,49 @@ pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fa
     Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), ..Queries::default() })
 }
 
-pub fn histogram(selector: &str, quantile: &str, in_millis: bool, window: Span) -> Result<Queries, Fault> {
+/// The edges are compared here, since PromQL cannot tell that `1` is `1.0`, nor find the nearest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buckets {
+    pub query: String,
+    slower_than: f64,
+    per_second: f64,
+}
+
+impl Buckets {
+    /// From each `le` and its count: the requests past the highest edge up to `slower_than`, or else past the lowest.
+    pub fn slow(&self, series: &[(String, f64)]) -> Option<Slow> {
+        let read = |(edge, count): &(String, f64)| Some((edge.parse::<f64>().ok()? / self.per_second, *count));
+        let buckets: Vec<(f64, f64)> = series.iter().filter_map(read).collect();
+        let edges = || buckets.iter().map(|(edge, _)| *edge).filter(|edge| edge.is_finite());
+        let within = edges().filter(|&edge| edge < self.slower_than || is_same_edge(edge, self.slower_than));
+        let edge = within.reduce(f64::max).or(edges().reduce(f64::min))?;
+        let up_to = |wanted| buckets.iter().filter(|(edge, _)| *edge == wanted).map(|(_, count)| count).sum::<f64>();
+        Some(Slow { edge, count: up_to(f64::INFINITY) - up_to(edge) })
+    }
+}
+
+pub fn is_same_edge(one: f64, other: f64) -> bool {
+    (one - other).abs() <= other.abs() * 1e-9
+}
+
+pub fn histogram(
+    selector: &str,
+    quantile: &str,
+    in_millis: bool,
+    slower_than: Option<f64>,
+    window: Span,
+) -> Result<Queries, Fault> {
     let mut selector = parse_selector(selector).ok_or(("histogram", SELECTOR_HINT.into()))?;
     selector.name = selector.name.trim_end_matches("_bucket");
     let buckets = |extra: &[String]| format!("sum by (le) ({})", growth(&selector.with("_bucket", extra), window));
     let total = format!("sum({})", growth(&selector.with("_bucket", &["le=\"+Inf\"".into()]), window));
-    let scale = if in_millis { " / 1000" } else { "" };
+    let (scale, per_second) = if in_millis { (" / 1000", 1000.0) } else { ("", 1.0) };
     Ok(Queries {
         value: format!("histogram_quantile({quantile}, {}){scale}", buckets(&[])),
         // histogram_quantile never exceeds the highest finite bucket, however slow the requests are.
         overflow: Some(format!("max({}) < {quantile} * {total}", buckets(&["le!=\"+Inf\"".into()]))),
         total: Some(total),
+        buckets: slower_than.map(|slower_than| Buckets { query: buckets(&[]), slower_than, per_second }),
         call: None,
     })
 }
@@ -163,9 +195,20 @@ mod tests {
     #[test]
     fn a_histogram_is_read_from_its_buckets_in_seconds() {
         for name in ["took", "took_bucket"] {
-            let queries = histogram(name, "0.99", true, Span(0)).unwrap();
+            let queries = histogram(name, "0.99", true, None, Span(0)).unwrap();
             assert!(queries.value.starts_with("histogram_quantile(0.99, sum by (le) ((increase(took_bucket{}[1ms])"));
             assert!(queries.value.ends_with(" / 1000"));
+        }
+    }
+
+    #[test]
+    fn slow_requests_are_those_past_the_nearest_edge_however_it_is_spelt() {
+        let series = [("100", 50.0), ("1000", 40.0), ("1000.0", 50.0), ("300", 70.0), ("+Inf", 100.0), ("x", 1.0)];
+        let series = series.map(|(edge, count)| (edge.to_owned(), count));
+        for (slower_than, edge, count) in [(0.3, 0.3, 30.0), (0.5, 0.3, 30.0), (9.0, 1.0, 10.0), (0.01, 0.1, 50.0)] {
+            let buckets = histogram("took", "0.99", true, Some(slower_than), Span(1)).unwrap().buckets.unwrap();
+            assert_eq!(buckets.slow(&series), Some(Slow { edge, count }), "{slower_than}");
+            assert_eq!(buckets.slow(&series[4..]), None);
         }
     }
 

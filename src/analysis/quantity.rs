@@ -42,10 +42,8 @@ pub fn show_bound(gate: &Gate) -> String {
         (Some(min), None) => format!("at least {}", show(min)),
         (None, max) => format!("at most {}", show(max.unwrap_or(f64::INFINITY))),
     };
-    match gate.versus_stable {
-        Some(margin) => format!("{bound}, within {} of stable", show_exact(Unit::Percent, margin)),
-        None => bound,
-    }
+    let margin = gate.versus_stable.map(|margin| format!(", within {} of stable", show_exact(Unit::Percent, margin)));
+    format!("{bound}{}{}", margin.unwrap_or_default(), if gate.judge.is_some() { ", judged" } else { "" })
 }
 
 fn with_digits(unit: Unit, value: f64, digits: i32) -> String {

@@ -59,6 +59,8 @@ pub struct Queries {
     pub total: Option<String>,
     /// Gives a result only when a quantile lies past the histogram's last bucket.
     pub overflow: Option<String>,
+    /// Gives each bucket of a histogram that has a judge.
+    pub buckets: Option<promql::Buckets>,
     /// What to fetch, where the queries are paths into its reply.
     pub call: Option<Call>,
 }
@@ -75,6 +77,14 @@ pub struct Answers {
     pub value: Option<f64>,
     pub total: Option<f64>,
     pub overflow: bool,
+    pub slow: Option<Slow>,
+}
+
+/// A histogram's requests past one bucket's edge.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slow {
+    pub edge: f64,
+    pub count: f64,
 }
 
 /// The answers, or why there are none.
@@ -93,7 +103,7 @@ pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) 
     let is_stale = state.stable_read_at.is_none_or(|at| now - at >= gate.interval * STABLE_REFRESH);
     // The event of an advance gives both sides' numbers.
     let may_open = state.passes + 1 == gate.passes;
-    let wants_stable = gate.versus_stable.is_some() || is_stale || may_open;
+    let wants_stable = gate.comparison().is_some() || is_stale || may_open;
     Request { gate: gate.clone(), window, subject: subject.clone(), is_probe: false, wants_stable }
 }
 
@@ -139,7 +149,8 @@ impl Window {
 impl Queries {
     pub fn into_list(self) -> Vec<String> {
         let (url, body) = self.call.map(|call| (call.url, call.body)).unzip();
-        [url, body.flatten(), Some(self.value), self.total, self.overflow].into_iter().flatten().collect()
+        let buckets = self.buckets.map(|buckets| buckets.query);
+        [url, body.flatten(), Some(self.value), self.total, self.overflow, buckets].into_iter().flatten().collect()
     }
 }
 
@@ -178,7 +189,9 @@ impl Request {
                 }
                 if let Some(selector) = render("histogram", &source.histogram)? {
                     let quantile = source.quantile.as_ref().map_or("0.99", |quantile| &quantile.0);
-                    return promql::histogram(&selector, quantile, source.unit.as_deref() == Some("ms"), window);
+                    let slower_than = self.gate.judge.and_then(|judge| judge.slower_than);
+                    let in_millis = source.unit.as_deref() == Some("ms");
+                    return promql::histogram(&selector, quantile, in_millis, slower_than, window);
                 }
             }
             Source::Web(source) => {
@@ -189,7 +202,7 @@ impl Request {
         }
         let Common { query, bad, total, .. } = source.common();
         let value = render("query", query)?.or(render("bad", bad)?).unwrap_or_default();
-        Ok(Queries { value, total: render("total", total)?, overflow: None, call })
+        Ok(Queries { value, total: render("total", total)?, call, ..Queries::default() })
     }
 
     fn variable(&self, name: &str, workload: &Workload, side: &str) -> Result<String, String> {

@@ -6,9 +6,9 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::api::{Gate, MetricStatus, Plan, Prometheus, Reason, Span, Time, Unit, Verdict};
 
-const MINUTE: Span = Span::secs(60);
+pub const MINUTE: Span = Span::secs(60);
 
-fn share() -> Gate {
+pub fn share() -> Gate {
     Gate {
         name: "success-rate".into(),
         prometheus: Some(Prometheus { bad: Some("bad".into()), total: Some("total".into()), ..Prometheus::default() }),
@@ -32,7 +32,7 @@ fn query(min: Option<f64>, max: Option<f64>) -> Gate {
     }
 }
 
-fn p99() -> Gate {
+pub fn p99() -> Gate {
     Gate {
         prometheus: Some(Prometheus { histogram: Some("h".into()), ..Prometheus::default() }),
         unit: Unit::Seconds,
@@ -40,23 +40,23 @@ fn p99() -> Gate {
     }
 }
 
-fn counts(value: f64, total: f64) -> Reply {
-    Ok(Answers { value: Some(value), total: Some(total), overflow: false })
+pub fn counts(value: f64, total: f64) -> Reply {
+    Ok(Answers { value: Some(value), total: Some(total), ..Answers::default() })
 }
 
 fn value(value: f64) -> Reply {
     Ok(Answers { value: Some(value), ..Answers::default() })
 }
 
-struct Bench {
-    plan: Plan,
-    state: MetricStatus,
-    stage: Stage,
-    now: Time,
+pub struct Bench {
+    pub plan: Plan,
+    pub state: MetricStatus,
+    pub stage: Stage,
+    pub now: Time,
 }
 
 impl Bench {
-    fn new(gate: Gate) -> Self {
+    pub fn new(gate: Gate) -> Self {
         let stage = Stage { phase: 1, at_split: true, warm_from: Some(Time(0)), blocking: true, policed: true };
         Self {
             state: start(&gate, Time(0)),
@@ -72,7 +72,7 @@ impl Bench {
         Reading { request: request(gate, &self.state, &Subject::default(), self.now), canary, stable }
     }
 
-    fn read(&mut self, canary: Reply, stable: Option<Reply>) -> Assessment {
+    pub fn read(&mut self, canary: Reply, stable: Option<Reply>) -> Assessment {
         let reading = self.take(canary, stable);
         record(&self.plan.gates[0], &mut self.state, &reading, &self.stage, self.now).unwrap();
         end_warm_up(&self.plan.gates[0], &mut self.state, &self.stage, self.now);
@@ -138,7 +138,7 @@ fn counts_become_verdicts() {
     use Verdict::*;
     let only_total = Ok(Answers { total: Some(500.0), ..Answers::default() });
     let only_bad = value(500.0);
-    let past_last_bucket = |edge| Ok(Answers { value: Some(edge), total: Some(500.0), overflow: true });
+    let past_last_bucket = |edge| Ok(Answers { value: Some(edge), total: Some(500.0), overflow: true, slow: None });
     let cases = [
         ("exactly on the bound", share(), counts(2.0, 200.0), Pass),
         ("too few to pass", share(), counts(0.0, 199.0), Pending),

@@ -1,11 +1,16 @@
 //! One phase's gate on its own, for callers that have no pods to move.
 
-use super::{Assessment, Reading, Request, Stage, Subject, assess, due, end_warm_up, record, request, start};
-use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Time};
+use super::{
+    Assessment, Reading, Request, Stage, Subject, assess, carried_over, clear_counters, due, end_warm_up, new_window,
+    record, request, start,
+};
+use crate::api::{Ending, Gate, MetricStatus, Plan, ReadingRecord, Time};
 
 pub struct Trial<'a> {
     plan: &'a Plan,
     stage: Stage,
+    /// The end of the phase's `minDuration`.
+    stays_until: Time,
     /// Whether each metric's reading has been asked for and not yet recorded.
     asked: Vec<bool>,
     pub metrics: Vec<MetricStatus>,
@@ -17,9 +22,20 @@ impl<'a> Trial<'a> {
         Self {
             plan,
             stage,
+            stays_until: now,
             asked: vec![false; plan.gates.len()],
             metrics: plan.gates.iter().map(|gate| start(gate, now)).collect(),
         }
+    }
+
+    /// Goes on to a phase whose pods are in place at once, with what a release carries from one to the next.
+    pub fn enter(&mut self, phase: u32, plan: &'a Plan, now: Time, stays_until: Time) {
+        self.plan.gates.iter().zip(&mut self.metrics).for_each(|(gate, state)| clear_counters(gate, state));
+        let carried = |gate: &Gate| carried_over(gate, self.plan, &self.metrics, now);
+        let mut metrics: Vec<_> = plan.gates.iter().map(carried).collect();
+        metrics.iter_mut().for_each(|state| new_window(state, now));
+        let stage = Stage { phase, warm_from: Some(now), ..self.stage };
+        *self = Self { plan, stage, stays_until, asked: vec![false; metrics.len()], metrics };
     }
 
     /// The readings that have come due. Each is given once, and must then be recorded.
@@ -46,6 +62,7 @@ impl<'a> Trial<'a> {
 
     pub fn record(&mut self, readings: &[Reading], now: Time) -> Vec<ReadingRecord> {
         let mut records = Vec::new();
+        self.stage.blocking = now >= self.stays_until;
         for ((gate, state), asked) in self.plan.gates.iter().zip(&mut self.metrics).zip(&mut self.asked) {
             if let Some(reading) = readings.iter().find(|reading| reading.request.gate.name == gate.name) {
                 *asked = false;
@@ -58,7 +75,7 @@ impl<'a> Trial<'a> {
     /// How it ended, if it has, and in any case how it stands.
     pub fn ending(&self, now: Time) -> (Option<Ending>, String) {
         match assess(self.plan, &self.metrics, &self.stage, now) {
-            Assessment::Open(message) => (Some(Ending::Passed), message),
+            Assessment::Open(message) => ((now >= self.stays_until).then_some(Ending::Passed), message),
             Assessment::Failed(_, message) => (Some(Ending::Failed), message),
             Assessment::AtLimit { message, .. } => (Some(Ending::Undecided), message),
             Assessment::Held(_, message) | Assessment::Gathering(_, message) => (None, message),

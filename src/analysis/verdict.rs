@@ -2,20 +2,28 @@
 
 use statrs::function::beta::checked_beta_reg;
 
+use super::judge::Sample;
+use super::promql::is_same_edge;
 use super::quantity::{show, show_apart, show_exact};
-use super::{Reading, Reply};
-use crate::api::{Gate, Unit, Verdict};
+use super::{Reading, Reply, Slow};
+use crate::api::{Counts, Gate, Unit, Verdict};
 
 /// A share breaches once a service exactly on the bound would look this bad less often than this.
 const CHANCE: f64 = 0.05;
 /// With this many times `minCount`, a share outside the bound breaches whatever the chance.
 const PLENTY: f64 = 10.0;
+/// The judge keeps a phase open for longer, which gives chance more tries.
+const PLENTY_WITH_JUDGE: f64 = 20.0;
+/// More requests than any service has, and few enough to add up.
+const MOST_REQUESTS: f64 = 1e15;
 
 #[derive(Clone, Copy)]
 struct Measure {
     value: f64,
     total: Option<f64>,
+    /// The requests that count against the bound, where they are known.
     bad: Option<f64>,
+    slow: Option<Slow>,
     /// The true value is higher than `value`, by an unknown amount.
     overflow: bool,
 }
@@ -26,7 +34,7 @@ enum Miss {
     Above(f64),
 }
 
-pub struct Judgement {
+pub struct Appraisal {
     pub verdict: Verdict,
     pub message: String,
     pub value: Option<f64>,
@@ -44,8 +52,35 @@ pub struct Judgement {
 /// Why a probe found nothing. Series with no traffic are found all the same.
 pub fn missing(reading: &Reading) -> Option<String> {
     let gate = &reading.request.gate;
-    let idle = reading.canary.as_ref().is_ok_and(|answers| answers.total == Some(0.0));
-    measure(gate, &reading.canary).err().filter(|_| !idle).map(|(_, cause)| format!("{} {cause}", gate.name))
+    let why = measure(gate, &reading.canary).err().filter(|_| !is_idle(&reading.canary));
+    why.map(|(_, cause)| format!("{} {cause}", gate.name))
+}
+
+fn is_idle(reply: &Reply) -> bool {
+    reply.as_ref().is_ok_and(|answers| answers.total == Some(0.0))
+}
+
+/// The bad and all requests of a share, or of a histogram that has a judge, with its edge.
+pub fn counts(gate: &Gate, reply: &Reply) -> Option<(Counts, Option<f64>)> {
+    let measure = measure(gate, reply).ok()?;
+    let (bad, total) = (measure.slow.map(|slow| slow.count).or(measure.bad)?, measure.total?);
+    let counts = Counts { bad: bad.min(MOST_REQUESTS), total: total.clamp(1.0, MOST_REQUESTS) };
+    Some((counts, measure.slow.map(|slow| slow.edge)))
+}
+
+/// What the judge can compare in a reading that has a verdict, or why it is skipped. None if stable went unread.
+pub fn sample(gate: &Gate, reading: &Reading) -> Option<Result<Sample, &'static str>> {
+    const NO_EDGE: &str = "the histograms of the two sides share no bucket edge";
+    let Some(stable) = &reading.stable else {
+        return reading.request.subject.stable.is_none().then_some(Err("there is no stable to compare with"));
+    };
+    let Some((canary, edge)) = counts(gate, &reading.canary) else { return Some(Err(NO_EDGE)) };
+    if is_idle(stable) {
+        return Some(Ok(Sample { canary, stable: Counts::default(), edge }));
+    }
+    measure(gate, stable).ok()?;
+    let alike = counts(gate, stable).filter(|(_, stable_edge)| *stable_edge == edge);
+    Some(alike.map(|(stable, _)| Sample { canary, stable, edge }).ok_or(NO_EDGE))
 }
 
 /// Whether the canary's reply may be a breach, which only stable's could excuse.
@@ -54,11 +89,11 @@ pub fn needs_stable(gate: &Gate, canary: &Reply) -> bool {
 }
 
 /// `last_stable` stands in for stable's value while it has no ready pod.
-pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgement {
+pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Appraisal {
     let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
     let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();
     let firm = stable_measure.filter(|&stable| is_firm(gate, stable));
-    let mut judgement = Judgement {
+    let mut appraisal = Appraisal {
         verdict: Verdict::Pending,
         message: String::new(),
         value: None,
@@ -73,39 +108,42 @@ pub fn judge(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Judgem
     };
     let canary = match measure(gate, &reading.canary) {
         Ok(canary) => canary,
-        Err((verdict, cause)) => return Judgement { verdict, message: format!("{} {cause}", gate.name), ..judgement },
+        Err((verdict, cause)) => return Appraisal { verdict, message: format!("{} {cause}", gate.name), ..appraisal },
     };
-    (judgement.value, judgement.total) = (Some(canary.value), canary.total);
-    judgement.wants_requests = !has_enough(gate, canary);
-    judgement.verdict = against_bound(gate, canary);
+    (appraisal.value, appraisal.total) = (Some(canary.value), canary.total);
+    appraisal.wants_requests = !has_enough(gate, canary);
+    appraisal.verdict = against_bound(gate, canary);
     let miss = miss(gate, canary);
     let behind = stable_measure.and_then(|stable| behind_stable(gate, canary.value, stable.value));
-    judgement.inside = miss.is_none() && behind.is_none();
-    judgement.message = describe(gate, canary, miss, behind, judgement.stable);
+    appraisal.inside = miss.is_none() && behind.is_none();
+    appraisal.message = describe(gate, canary, miss, behind, appraisal.stable);
 
     // A comparison waits for the side with fewer requests.
     let thin_stable = stable_measure.filter(|&stable| gate.versus_stable.is_some() && !has_enough(gate, stable));
     if let Some(stable) =
-        thin_stable.filter(|stable| judgement.verdict != Verdict::Breach && stable.total < canary.total)
+        thin_stable.filter(|stable| appraisal.verdict != Verdict::Breach && stable.total < canary.total)
     {
-        (judgement.verdict, judgement.total, judgement.wants_requests) = (Verdict::Pending, stable.total, true);
+        (appraisal.verdict, appraisal.total, appraisal.wants_requests) = (Verdict::Pending, stable.total, true);
     }
-    if judgement.verdict == Verdict::Pass && behind.is_some() {
-        judgement.verdict = Verdict::Breach;
+    if appraisal.verdict == Verdict::Pass && behind.is_some() {
+        appraisal.verdict = Verdict::Breach;
     }
-    if let (Some(Err((verdict, cause))), Some(_)) = (&stable, gate.versus_stable) {
-        judgement.inside = false;
-        if judgement.verdict == Verdict::Pass {
-            judgement.verdict = *verdict;
-            judgement.message += &format!(", but it is compared with stable, which {cause}");
+    // To the judge, a stable with no requests is thin traffic.
+    let is_needed =
+        gate.versus_stable.is_some() || (gate.judge.is_some() && !reading.stable.as_ref().is_some_and(is_idle));
+    if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| is_needed) {
+        appraisal.inside = false;
+        if appraisal.verdict == Verdict::Pass {
+            appraisal.verdict = *verdict;
+            appraisal.message += &format!(", but it is compared with stable, which {cause}");
         }
     }
-    let remembered = last_stable.map(|value| Measure { value, total: None, bad: None, overflow: false });
+    let remembered = last_stable.map(|value| Measure { value, total: None, bad: None, slow: None, overflow: false });
     if let Some(stable) = if stable.is_none() && reading.request.subject.stable.is_none() { remembered } else { firm } {
-        compare_in_outage(gate, canary, stable, &mut judgement);
+        compare_in_outage(gate, canary, stable, &mut appraisal);
     }
-    judgement.critical = judgement.verdict == Verdict::Breach && is_critical(gate, canary.value, miss);
-    judgement
+    appraisal.critical = appraisal.verdict == Verdict::Breach && is_critical(gate, canary.value, miss);
+    appraisal
 }
 
 fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
@@ -124,13 +162,25 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
         (Some(value), _) if !value.is_finite() => no_data(&format!("its query gave {value}")),
         (bad, Some(total)) if gate.is_share() => {
             let bad = bad.unwrap_or(0.0).clamp(0.0, total);
-            Ok(Measure { value: (total - bad) / total, total: Some(total), bad: Some(bad), overflow: false })
+            Ok(Measure {
+                value: (total - bad) / total,
+                total: Some(total),
+                bad: Some(bad),
+                slow: None,
+                overflow: false,
+            })
         }
         (Some(value), _) if answers.overflow && gate.max.is_some_and(|max| value < max) => no_data(&format!(
             "it is past the histogram's last bucket, {}, which is below the bound; add a bucket at the bound",
             show(gate.unit, value)
         )),
-        (Some(value), _) => Ok(Measure { value, total, bad: None, overflow: answers.overflow }),
+        (Some(value), _) => {
+            let within_total = |(slow, total): (Slow, f64)| Slow { count: slow.count.clamp(0.0, total), ..slow };
+            let slow = answers.slow.filter(|slow| slow.count.is_finite()).zip(total).map(within_total);
+            // At a bucket's edge, "P99 is over the bound" and "over 1% are slower" are the same.
+            let at_bound = slow.filter(|slow| gate.max.is_some_and(|max| is_same_edge(slow.edge, max)));
+            Ok(Measure { value, total, bad: at_bound.map(|slow| slow.count), slow, overflow: answers.overflow })
+        }
         (None, _) => no_data(unmatched),
     }
 }
@@ -153,13 +203,16 @@ fn miss(gate: &Gate, measure: Measure) -> Option<Miss> {
 }
 
 fn against_bound(gate: &Gate, measure: Measure) -> Verdict {
-    match (miss(gate, measure), measure.bad.zip(measure.total)) {
-        (Some(Miss::Below(min)), Some((bad, total))) => {
+    let miss = miss(gate, measure);
+    let is_counted = gate.is_share() || matches!(miss, Some(Miss::Above(_)));
+    match (miss, measure.bad.zip(measure.total).zip(gate.good_share()).filter(|_| is_counted)) {
+        (Some(_), Some(((bad, total), good))) => {
             let min_count = f64::from(gate.min_count);
-            let too_many = (min_count - bad) / min_count < min;
+            let plenty = min_count * if gate.judge.is_some() { PLENTY_WITH_JUDGE } else { PLENTY };
+            let too_many = (min_count - bad) / min_count < good;
             // The binomial tail P(X >= bad), in the form that takes fractional counts.
-            let unlikely = || checked_beta_reg(bad, total - bad + 1.0, 1.0 - min).is_ok_and(|chance| chance < CHANCE);
-            if too_many && (total >= PLENTY * min_count || unlikely()) { Verdict::Breach } else { Verdict::Pending }
+            let unlikely = || checked_beta_reg(bad, total - bad + 1.0, 1.0 - good).is_ok_and(|chance| chance < CHANCE);
+            if too_many && (total >= plenty || unlikely()) { Verdict::Breach } else { Verdict::Pending }
         }
         _ if !has_enough(gate, measure) => Verdict::Pending,
         (Some(_), _) => Verdict::Breach,
@@ -175,7 +228,7 @@ fn behind_stable(gate: &Gate, canary: f64, stable: f64) -> Option<Miss> {
     below.or(gate.max.filter(|_| canary - stable > allowed).map(|_| Miss::Above(margin)))
 }
 
-fn compare_in_outage(gate: &Gate, canary: Measure, stable: Measure, judgement: &mut Judgement) {
+fn compare_in_outage(gate: &Gate, canary: Measure, stable: Measure, appraisal: &mut Appraisal) {
     let Some(stable_miss) = miss(gate, stable) else { return };
     let (twice_as_bad, lower_is_worse) = match stable_miss {
         Miss::Above(_) => (stable.value + stable.value.abs(), false),
@@ -185,8 +238,8 @@ fn compare_in_outage(gate: &Gate, canary: Measure, stable: Measure, judgement: &
     let lead_over = |other: f64| if lower_is_worse { canary.value - other } else { other - canary.value };
     let canary_miss = miss(gate, canary);
     let same_fault = canary_miss == Some(stable_miss);
-    judgement.excused = judgement.verdict == Verdict::Breach && same_fault && lead_over(twice_as_bad) >= -1e-12;
-    judgement.beats_stable = (same_fault || canary_miss.is_none()) && lead_over(stable.value) > 0.0;
+    appraisal.excused = appraisal.verdict == Verdict::Breach && same_fault && lead_over(twice_as_bad) >= -1e-12;
+    appraisal.beats_stable = (same_fault || canary_miss.is_none()) && lead_over(stable.value) > 0.0;
 }
 
 fn is_critical(gate: &Gate, value: f64, miss: Option<Miss>) -> bool {

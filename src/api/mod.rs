@@ -3,6 +3,7 @@
 
 mod canary;
 pub mod crds;
+mod judge;
 pub mod names;
 mod plan;
 mod policy;
@@ -20,6 +21,7 @@ pub mod version;
 mod words;
 
 pub use canary::*;
+pub use judge::*;
 pub use plan::*;
 pub use policy::*;
 pub use provider::*;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Datadog, OnHoldLimit, Prometheus, Routing, Source, Span, Web};
+use super::{Datadog, Judge, OnHoldLimit, Prometheus, Routing, Source, Span, Web};
 
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
 
@@ -88,6 +88,8 @@ pub struct Gate {
     pub critical: Option<f64>,
     /// How much worse than stable the canary may be, as a ratio.
     pub versus_stable: Option<f64>,
+    /// The judge, which compares its counts with stable's.
+    pub judge: Option<Judge>,
     /// How many requests a pass needs, where they are counted.
     pub min_count: u32,
     /// The time between readings.
@@ -127,6 +129,18 @@ impl Plan {
         Arc::new(plan)
     }
 
+    /// Those of every phase, each once.
+    pub fn every_gate(&self) -> Vec<&Gate> {
+        let usual = self.gates.iter().filter(|_| self.phase_gates.len() < self.phases.len().max(1));
+        let mut gates = Vec::new();
+        for gate in usual.chain(self.phase_gates.values().flatten()) {
+            if !gates.contains(&gate) {
+                gates.push(gate);
+            }
+        }
+        gates
+    }
+
     /// Whether a release could go on from one to the other with its route as it is.
     pub fn routes_like(&self, other: &Self) -> bool {
         match (&self.routing, &other.routing) {
@@ -155,6 +169,16 @@ impl Gate {
 
     pub fn counts_requests(&self) -> bool {
         self.source().map(Source::common).is_some_and(|common| common.query.is_none() || common.total.is_some())
+    }
+
+    /// What compares it with stable at every reading, if anything does.
+    pub fn comparison(&self) -> Option<&'static str> {
+        self.judge.map(|_| "the judge").or(self.versus_stable.map(|_| "versusStable"))
+    }
+
+    /// The share of the requests that must succeed, or be quick enough.
+    pub fn good_share(&self) -> Option<f64> {
+        self.quantile().or(self.min.filter(|_| self.is_share()))
     }
 
     /// That of the `histogram` shorthand.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Plan, Reason, Route, Span, State, Time, Unit, Verdict, schema};
+use super::{JudgeStatus, Plan, Reason, Route, Span, State, Time, Unit, Verdict, schema};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -307,6 +307,8 @@ pub struct MetricStatus {
     pub verdict: Option<Verdict>,
     /// The last reading, in words.
     pub message: String,
+    /// What the judge has found, where the metric has one.
+    pub judge: Option<Box<JudgeStatus>>,
     /// Breaches in a row.
     pub breaches: u32,
     /// Breaches in this phase since the metric last had its passes.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Datadog, Enforce, Prometheus, Scalar, Web, schema};
+use super::{Datadog, Enforce, JudgeSpec, Prometheus, Scalar, Web, schema};
 
 pub const MAX_METRICS: usize = 32;
 pub const MAX_ARGS: usize = 32;
@@ -77,7 +77,9 @@ pub struct Metric {
     pub critical: Option<Scalar>,
     /// Also a breach when this far below stable (with `min`) or above it (with `max`), such as `20%`.
     pub versus_stable: Option<Scalar>,
-    /// A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%.
+    /// `{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass.
+    pub judge: Option<JudgeSpec>,
+    /// A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%, or 250 with a judge.
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
     pub min_count: Option<Scalar>,

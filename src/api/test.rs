@@ -50,7 +50,7 @@ pub struct Look {
 pub struct Answer {
     /// What a query or a histogram gives, such as `120ms` or `NaN`.
     pub value: Option<Scalar>,
-    /// The bad requests of a share.
+    /// The bad requests of a share, or the slow ones of a histogram that has a judge.
     pub bad: Option<Scalar>,
     /// All requests.
     pub total: Option<Scalar>,

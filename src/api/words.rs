@@ -85,6 +85,9 @@ pub enum Reason {
     RouteReset,
     RouteBypassed,
     UnevenTraffic,
+    Suspicious,
+    WorseThanStable,
+    TooThinToJudge,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

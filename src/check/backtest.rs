@@ -1,10 +1,12 @@
 //! Replays a gate over the past of a service that was healthy: each phase starts when the last ended.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::analysis::quantity::show_exact;
-use crate::analysis::{self, Request, Subject, Trial, Window};
-use crate::api::{Ending, Gate, Plan, Time, Verdict};
+use crate::analysis::{self, Reading, Request, Subject, Trial, Window, promql};
+use crate::api::{Ending, Gate, Plan, Span, Time, Verdict};
 use crate::runner::Runner;
 
 const MAX_LOOKS: i64 = 20_000;
@@ -33,6 +35,9 @@ pub struct Series {
     pub points: Vec<(Time, f64)>,
     pub breaches: usize,
     pub last_message: String,
+    /// What its judge had found at the end of each phase, and how often.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub findings: BTreeMap<String, usize>,
     pub suggested_min: Option<f64>,
     pub suggested_max: Option<f64>,
     pub warnings: Vec<String>,
@@ -53,12 +58,36 @@ pub fn count_looks(plan: &Plan, period: Window) -> Result<i64, String> {
     }
 }
 
-pub async fn replay(runner: &Runner, plan: &Plan, subject: &Subject, period: Window) -> Result<Report, String> {
+/// With no stable, a judged metric is compared with the same workload `baseline` earlier, where that has data.
+async fn read(runner: &Runner, requests: Vec<Request>, baseline: Span) -> Vec<Reading> {
+    let mut readings = runner.read_all(requests).await;
+    let alone =
+        |reading: &&mut Reading| reading.request.gate.judge.is_some() && reading.request.subject.stable.is_none();
+    let judged: Vec<&mut Reading> = readings.iter_mut().filter(alone).collect();
+    let earlier = |request: &Request| {
+        let window = Window { start: request.window.start - baseline, end: request.window.end - baseline };
+        Request { window, ..request.clone() }
+    };
+    let baselines = runner.read_all(judged.iter().map(|reading| earlier(&reading.request)).collect()).await;
+    for (reading, baseline) in judged.into_iter().zip(baselines) {
+        reading.stable =
+            Some(baseline.canary).filter(|reply| !reply.as_ref().is_ok_and(|answers| answers.total.is_none()));
+    }
+    readings
+}
+
+pub async fn replay(
+    runner: &Runner,
+    plan: &Plan,
+    subject: &Subject,
+    period: Window,
+    baseline: Span,
+) -> Result<Report, String> {
     let series = |gate: &Gate| Series { name: gate.name.clone(), ..Series::default() };
     let mut report = Report { phases: Vec::new(), metrics: plan.gates.iter().map(series).collect() };
     let mut trial = Trial::new(plan, period.start);
     while let Some(now) = Some(trial.wake_at()).filter(|&now| now <= period.end) {
-        let readings = runner.read_all(trial.take_due(subject, now)).await;
+        let readings = read(runner, trial.take_due(subject, now), baseline).await;
         for record in trial.record(&readings, now) {
             let Some(series) = report.metrics.iter_mut().find(|series| series.name == record.metric) else { continue };
             series.points.extend(
@@ -75,6 +104,12 @@ pub async fn replay(runner: &Runner, plan: &Plan, subject: &Subject, period: Win
         }
         if let (Some(ending), message) = trial.ending(now) {
             report.phases.push(Phase { at: now, ending, message });
+            for (series, state) in report.metrics.iter_mut().zip(&trial.metrics) {
+                state
+                    .judge
+                    .iter()
+                    .for_each(|judge| *series.findings.entry(judge.finding.to_string()).or_default() += 1);
+            }
             trial = Trial::new(plan, now);
         }
     }
@@ -103,7 +138,7 @@ fn advise(gate: &Gate, series: &mut Series, edges: &[f64]) {
     });
 
     let Some(max) =
-        gate.max.filter(|max| !edges.is_empty() && !edges.iter().any(|edge| (edge - max).abs() <= max.abs() * 1e-9))
+        gate.max.filter(|max| !edges.is_empty() && !edges.iter().any(|edge| promql::is_same_edge(*edge, *max)))
     else {
         return;
     };

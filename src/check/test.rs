@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Answers, Reading, Reply, Subject, Trial, quantity};
+use crate::analysis::{Answers, Reading, Reply, Slow, Subject, Trial, quantity};
 use crate::api::{Analysis, Answer, Case, Ending, Gate, Look, Plan, Scalar, Time};
 use crate::plan::documents::NamedTemplate;
 use crate::plan::{self, Reach};
@@ -96,9 +96,18 @@ fn read_look(plan: &Plan, look: &Look, most: usize) -> Result<(usize, (Replies, 
 }
 
 fn reply(gate: &Gate, answer: &Answer) -> Result<Reply, String> {
+    let edge = gate.judge.and_then(|judge| judge.slower_than);
     let misplaced = [
         (gate.is_share() && answer.value.is_some(), "value: the metric is a share: give bad and total"),
-        (!gate.is_share() && answer.bad.is_some(), "bad: the metric is not a share: give value"),
+        (!gate.is_share() && edge.is_none() && answer.bad.is_some(), "bad: the metric is not a share: give value"),
+        (
+            edge.is_some() && answer.value.is_some() && answer.bad.is_none(),
+            "bad: the judge counts slow requests: give their number",
+        ),
+        (
+            edge.is_some() && answer.bad.is_some() && answer.value.is_none(),
+            "value: the bound is on the quantile: give it too",
+        ),
         (!gate.counts_requests() && answer.total.is_some(), "total: the metric counts no requests: remove it"),
         (
             gate.counts_requests() && answer.value.is_some() && answer.total.is_none(),
@@ -115,12 +124,14 @@ fn reply(gate: &Gate, answer: &Answer) -> Result<Reply, String> {
         };
         written.as_ref().map(parse).transpose().map_err(|cure| format!("{field}: {cure}"))
     };
+    let bad = number("bad", &answer.bad)?;
     let answers = Answers {
-        value: number("value", &answer.value)?.or(number("bad", &answer.bad)?),
+        value: number("value", &answer.value)?.or(bad),
         total: number("total", &answer.total)?,
         overflow: false,
+        slow: edge.zip(bad).map(|(edge, count)| Slow { edge, count }),
     };
-    if gate.is_share() && answers.value.zip(answers.total).is_some_and(|(bad, total)| bad > total) {
+    if bad.zip(answers.total).is_some_and(|(bad, total)| bad > total) {
         return Err("bad: it is more than total: correct one".into());
     }
     Ok(answer.error.clone().map_or(Ok(answers), Err))

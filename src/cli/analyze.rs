@@ -86,9 +86,7 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
             print(&format!("  {}: {}, {role}, read every {}", gate.name, quantity::show_bound(gate), gate.interval));
         }
     }
-    for gate in plan.gates.iter().filter(|gate| gate.versus_stable.is_some() && subject.stable.is_none()) {
-        screen::complain("warning", &format!("{}: versusStable is skipped without --stable", gate.name));
-    }
+    standalone::uncompared(plan, subject, "--stable").for_each(|warning| screen::complain("warning", &warning));
 }
 
 /// So that a wrong name shows at once, and not after the first interval.

@@ -20,6 +20,12 @@ pub struct Args {
     /// The Deployment whose past is replayed. {{ pods }} matches those of its revisions too
     #[arg(long, alias = "canary", value_parser = connection::name)]
     workload: String,
+    /// Another Deployment that ran at the same time, to compare it with. Then neither takes in its revisions
+    #[arg(long, value_name = "WORKLOAD", value_parser = connection::name)]
+    stable: Option<String>,
+    /// Without --stable, a judge compares the workload with itself this long before
+    #[arg(long, value_name = "DURATION", default_value = "1h", conflicts_with = "stable", value_parser = |text: &str| gate::in_range(text, Span::secs(1)))]
+    baseline: Span,
     /// How far back to go
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = |text: &str| gate::in_range(text, Span::secs(1)))]
     since: Span,
@@ -48,9 +54,16 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         screen::complain("note", &format!("{} is advisory, and is replayed as if it counted", gate.name));
         gate.advisory = false;
     }
-    let canary =
-        Workload { pods: Some(names::family_pattern(&args.workload)), name: args.workload, ..Workload::default() };
-    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable: None };
+    if args.stable.as_ref() == Some(&args.workload) {
+        return Err(Error::input("--stable: it is the workload itself: name another, or leave it out"));
+    }
+    if args.stable.is_none() && plan.gates.iter().any(|gate| gate.judge.is_some()) {
+        screen::complain("note", &format!("to the judge, stable is the same workload {} before", args.baseline));
+    }
+    let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
+    let canary = Workload { pods, name: args.workload, ..Workload::default() };
+    let stable = args.stable.map(|name| Workload { name, ..Workload::default() });
+    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     let end = args.until.unwrap_or(Time::now());
     if end > Time::now() {
@@ -59,7 +72,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let period = Window { start: end - args.since, end };
     let looks = backtest::count_looks(&plan, period).map_err(Error::input)?;
     screen::complain("note", &format!("replaying {looks} readings of each metric, one after another"));
-    let report = backtest::replay(&runner, &plan, &subject, period).await.map_err(Error::could_not_run)?;
+    let report =
+        backtest::replay(&runner, &plan, &subject, period, args.baseline).await.map_err(Error::could_not_run)?;
 
     if args.output == Output::Json {
         print(&format!("{:#}", serde_json::json!(report)));
@@ -88,6 +102,11 @@ fn tell_of_metric(gate: &api::Gate, series: &Series, period: Window) {
     }
     print(chart(gate, series, period).trim_end());
     print(&format!("  {} of {} verdicts were breaches.", series.breaches, series.points.len()));
+    if !series.findings.is_empty() {
+        let findings: Vec<String> =
+            series.findings.iter().map(|(finding, count)| format!("{finding} {count}")).collect();
+        print(&format!("  The judge's findings, in phases: {}.", findings.join(", ")));
+    }
     for (field, value) in [("min", series.suggested_min), ("max", series.suggested_max)] {
         value.inspect(|&value| print(&format!("  Suggested {field}: {}", show_exact(gate.unit, value))));
     }

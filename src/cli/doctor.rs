@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use console::{Color, style};
 use kube::Client;
@@ -15,7 +16,7 @@ use super::{Connection, Error, Exit, Output, files, view};
 use crate::analysis::{self, Subject, Workload};
 use crate::api::{CanarySpec, ConfigKind, Plan, TemplateKind, TemplateSpec, Time, names};
 use crate::check::doctor::{self, Finding, Level, Surroundings};
-use crate::plan::documents::{Documents, HTTP_TEMPLATE};
+use crate::plan::documents::{self, Documents};
 use crate::plan::{self, Reach};
 use crate::routing::{self, Id};
 use crate::runner::Runner;
@@ -135,11 +136,11 @@ impl Reader {
 /// The files' templates come first, then the cluster's, then the built-in one.
 async fn plan(reader: &mut Reader, around: &Surroundings, files: &[PathBuf]) -> Result<Plan, Error> {
     let (given, mut shipped) = (files::read(files)?, Documents::default());
-    shipped.read(HTTP_TEMPLATE.as_bytes()).map_err(Error::could_not_run)?;
+    shipped.read_shipped().map_err(Error::could_not_run)?;
     let spec = match doctor::canary_of(around) {
         _ if !files.is_empty() => given.canary().map_err(Error::input)?,
         Some(canary) => CanarySpec::deserialize(&canary["spec"]).map_err(Error::could_not_run)?,
-        None => shipped.canary().map_err(Error::could_not_run)?,
+        None => documents::using([(TemplateKind::ClusterAnalysisTemplate, "http")]),
     };
     let installed = reader.templates().await;
     let templates = |kind, name: &str| {
@@ -149,7 +150,13 @@ async fn plan(reader: &mut Reader, around: &Surroundings, files: &[PathBuf]) -> 
     plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)
 }
 
-async fn try_queries(runner: &Runner, plan: &Plan, around: &Surroundings, namespace: &str, name: &str) -> Vec<Finding> {
+async fn try_queries(
+    runner: &Runner,
+    plan: &Arc<Plan>,
+    around: &Surroundings,
+    namespace: &str,
+    name: &str,
+) -> Vec<Finding> {
     let stable =
         doctor::canary_of(around).and_then(|canary| canary["status"]["stable"]["revision"].as_u64()?.try_into().ok());
     let running = stable.map_or(name.into(), |revision| names::workload(name, revision));
@@ -159,7 +166,7 @@ async fn try_queries(runner: &Runner, plan: &Plan, around: &Surroundings, namesp
     let is_reachable = |gate: &&crate::api::Gate| {
         gate.prometheus.as_ref().is_none_or(|source| runner.reach.prometheus(source.address.as_deref()).is_ok())
     };
-    let (tried, untried): (Vec<_>, Vec<_>) = plan.gates.iter().partition(is_reachable);
+    let (tried, untried): (Vec<_>, Vec<_>) = plan.every_gate().into_iter().partition(is_reachable);
     let readings =
         runner.read_all(tried.iter().map(|gate| analysis::probe(gate, &subject, Time::now())).collect()).await;
     let finding = |level, message| Finding { level, topic: "metrics", message };
@@ -168,6 +175,7 @@ async fn try_queries(runner: &Runner, plan: &Plan, around: &Surroundings, namesp
         None => finding(Level::Note, format!("{} finds data on {}", reading.request.gate.name, subject.canary.name)),
     });
     found
+        .chain(doctor::enough_requests(plan, doctor::budget(around), &readings))
         .chain(
             untried
                 .first()
@@ -180,7 +188,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let runner = args.providers.runner()?;
     let mut reader = Reader { client: connection.client().await?, unread: Vec::new() };
     let mut around = reader.surroundings(&args.deployment).await?;
-    let plan = plan(&mut reader, &around, &args.file).await?;
+    let plan = Arc::new(plan(&mut reader, &around, &args.file).await?);
     around.route = reader.route(&plan).await;
     let mut findings = doctor::examine(&around, &plan);
     findings.extend(try_queries(&runner, &plan, &around, reader.client.default_namespace(), &args.deployment).await);

@@ -4,6 +4,7 @@ use console::{Alignment, Color, measure_text_width, pad_str, style};
 use kube::ResourceExt;
 
 use super::screen::plain;
+use crate::analysis::passes_needed;
 use crate::analysis::quantity::show;
 use crate::api::{Canary, CanaryStatus, MetricStatus, Side, State, Verdict, names};
 
@@ -35,6 +36,9 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     if !status.metrics.is_empty() {
         lines.push(String::new());
         lines.extend(metrics(&status));
+        let judged = status.metrics.iter().filter_map(|metric| Some((&metric.name, &metric.judge.as_ref()?.message)));
+        let findings = judged.filter(|(_, found)| !found.is_empty());
+        lines.extend(findings.flat_map(|(name, found)| wrap(&plain(&format!("For {name}, {found}")), width)));
         let advice = status.metrics.iter().filter_map(|metric| metric.would_roll_back.as_ref());
         lines.extend(
             advice.flat_map(|why| wrap(&plain(&format!("An advisory metric would have rolled back: {why}")), width)),
@@ -134,8 +138,10 @@ fn metrics(status: &CanaryStatus) -> Vec<String> {
         let gate = status.plan.iter().flat_map(|plan| &plan.gates).find(|gate| gate.name == metric.name);
         let value = |value: Option<f64>| value.map_or("-".into(), |value| show(metric.unit, value));
         let of = |count: u32, limit: Option<u32>| limit.map_or(count.to_string(), |limit| format!("{count}/{limit}"));
-        let (passes, breaches) =
-            (of(metric.passes, gate.map(|gate| gate.passes)), of(metric.breaches, gate.map(|gate| gate.breach_limit)));
+        let (passes, breaches) = (
+            of(metric.passes, gate.map(|gate| passes_needed(gate, metric))),
+            of(metric.breaches, gate.map(|gate| gate.breach_limit)),
+        );
         vec![
             plain(&metric.name) + if metric.advisory { " (advisory)" } else { "" },
             value(metric.value),

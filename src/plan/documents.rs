@@ -9,6 +9,7 @@ pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
 const KINDS: [&str; 4] = ["Canary", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
 pub const HTTP_TEMPLATE: &str = include_str!("../../analysis-templates/http.yaml");
+const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../analysis-templates/http-judge.yaml");
 
 #[derive(Clone, Debug)]
 pub struct NamedTemplate {
@@ -77,6 +78,11 @@ impl Documents {
         Ok(())
     }
 
+    /// Adds the templates that are built in.
+    pub fn read_shipped(&mut self) -> Result<(), String> {
+        [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.read(text.as_bytes()))
+    }
+
     pub fn template(&self, kind: TemplateKind, name: &str) -> Option<&TemplateSpec> {
         self.templates
             .iter()
@@ -86,20 +92,12 @@ impl Documents {
 
     /// The one Canary, or else one that uses every template.
     pub fn canary(&self) -> Result<CanarySpec, String> {
-        let reference = |template: &NamedTemplate| TemplateRef {
-            name: template.name.clone(),
-            kind: Some(template.kind),
-            ..TemplateRef::default()
-        };
         match &self.canaries[..] {
             [one] => Ok(one.clone()),
             [] if self.templates.is_empty() => {
                 Err("found no Canary, AnalysisTemplate or ClusterAnalysisTemplate with apiVersion haldane.dev/v1: check the file".into())
             }
-            [] => {
-                let analysis = Analysis { templates: self.templates.iter().map(reference).collect(), ..Analysis::default() };
-                Ok(CanarySpec { analysis: Some(analysis), ..CanarySpec::default() })
-            }
+            [] => Ok(using(self.templates.iter().map(|template| (template.kind, template.name.as_str())))),
             many => Err(format!("found {} Canaries: give one at a time", many.len())),
         }
     }
@@ -116,6 +114,14 @@ impl Documents {
         }
         Ok(())
     }
+}
+
+/// A default Canary with these templates.
+pub fn using<'a>(templates: impl IntoIterator<Item = (TemplateKind, &'a str)>) -> CanarySpec {
+    let reference =
+        |(kind, name): (_, &str)| TemplateRef { name: name.into(), kind: Some(kind), ..TemplateRef::default() };
+    let analysis = Analysis { templates: templates.into_iter().map(reference).collect(), ..Analysis::default() };
+    CanarySpec { analysis: Some(analysis), ..CanarySpec::default() }
 }
 
 /// The document itself, or the items of a List, each with what its fields' paths start with.

@@ -1,9 +1,12 @@
 //! Turns one metric into a gate that can fail.
 
 use super::{Fields, Problem, Reach, source};
-use crate::api::{Gate, Metric, Scalar, Span, Unit};
+use crate::api::{Gate, Judge, JudgeSpec, Metric, Scalar, Span, Unit};
 
 pub const MIN_INTERVAL: Span = Span(100);
+const DEFAULT_FLOOR: f64 = 0.001;
+/// With more, three times stable's share would be nearly every request.
+const HIGHEST_FLOOR: f64 = 0.25;
 const FALLBACK_MIN_COUNT: u32 = 200;
 /// A bare latency bound of this many seconds was almost surely meant as milliseconds.
 const IMPLAUSIBLE_SECONDS: f64 = 30.0;
@@ -56,22 +59,57 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
     source::set(&mut gate, metric, fields, reach)?;
     set_bounds(&mut gate, metric, fields)?;
     gate.versus_stable = margin(metric, fields)?;
+    gate.judge = metric.judge.as_ref().map(|written| judge(written, &gate, fields)).transpose()?;
     gate.min_count = match fields.count("minCount", &metric.min_count)? {
         Some(_) if !gate.counts_requests() => {
             return Err(fields.problem("minCount", "nothing counts requests: add a `total` query"));
         }
         Some(count) => count,
-        None => default_min_count(gate.quantile().or(gate.min.filter(|_| gate.is_share()))),
+        None => default_min_count(&gate),
     };
     source::try_rendering(&gate, fields)?;
     Ok(gate)
 }
 
-/// What allows two bad requests.
-fn default_min_count(good_share: Option<f64>) -> u32 {
-    good_share
-        .filter(|&share| share < 1.0)
-        .map_or(FALLBACK_MIN_COUNT, |share| (2.0 / (1.0 - share) * (1.0 - 1e-9)).ceil() as u32)
+/// What allows two bad requests. With a judge it is a quarter more, for the phases that it leaves to the bound.
+fn default_min_count(gate: &Gate) -> u32 {
+    let bad = if gate.judge.is_some() { 2.5 } else { 2.0 };
+    let good_share = gate.good_share().filter(|&share| share < 1.0);
+    good_share.map_or(FALLBACK_MIN_COUNT, |share| (bad / (1.0 - share) * (1.0 - 1e-9)).ceil() as u32)
+}
+
+fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Problem> {
+    let (fields, is_histogram) = (metric.within("judge"), gate.quantile().is_some());
+    if !gate.is_share() && !is_histogram {
+        let cure = "it compares counts, and a `query` gives none: use bad and total, a counter or a histogram, or else versusStable";
+        return Err(metric.problem("judge", cure));
+    }
+    let floor = match fields.quantity("floor", &written.floor)? {
+        None => DEFAULT_FLOOR,
+        Some((floor, unit)) if unit != Unit::Seconds && floor > 0.0 && floor <= HIGHEST_FLOOR => floor,
+        Some(_) => return Err(fields.problem("floor", "write a share above 0 and up to 25%, such as 0.1%")),
+    };
+    let wrong = |cure: &str| Err(fields.problem("slowerThan", cure));
+    let slower_than = match fields.quantity("slowerThan", &written.slower_than)? {
+        None if !is_histogram => None,
+        Some(_) if !is_histogram => return wrong("it belongs with `histogram`: remove it"),
+        None if gate.max.is_none() => {
+            return wrong("with no max, nothing says which requests are bad: set one of them");
+        }
+        None => gate.max,
+        Some((edge, unit)) if unit == Unit::Percent || edge <= 0.0 => {
+            return wrong("write a bucket's edge, such as 250ms");
+        }
+        Some((edge, Unit::Number)) if gate.unit == Unit::Seconds && edge >= IMPLAUSIBLE_SECONDS => {
+            return wrong(&bare_seconds(edge));
+        }
+        Some((edge, _)) => Some(edge),
+    };
+    Ok(Judge { floor, slower_than })
+}
+
+fn bare_seconds(value: f64) -> String {
+    format!("a bare {value} is in seconds: write {value}ms, or {value}s if that is meant")
 }
 
 fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), Problem> {
@@ -91,9 +129,7 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
             (Unit::Percent, Unit::Number) if value > 1.0 && value <= 100.0 => {
                 wrong(format!("{value} is more than the whole: write {value}%"))
             }
-            (Unit::Seconds, Unit::Number) if is_latency && value >= IMPLAUSIBLE_SECONDS => {
-                wrong(format!("a bare {value} is in seconds: write {value}ms, or {value}s if that is meant"))
-            }
+            (Unit::Seconds, Unit::Number) if is_latency && value >= IMPLAUSIBLE_SECONDS => wrong(bare_seconds(value)),
             (Unit::Percent, Unit::Seconds) => wrong("this metric is a share: write a percentage, such as 99%".into()),
             (Unit::Seconds, Unit::Percent) => wrong("this metric is a time: write a duration, such as 500ms".into()),
             _ if gate.is_share() && !(0.0..=1.0).contains(&value) => {
@@ -110,6 +146,7 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
     (gate.min, gate.max, gate.critical, gate.unit) = (min, max, critical, unit);
 
     let never_negative = gate.is_share() || gate.quantile().is_some();
+    let is_compared = metric.versus_stable.is_some() || metric.judge.is_some();
     let inside = |value| min.is_none_or(|min| value > min) && max.is_none_or(|max| value < max);
     let faults = [
         ("min", min.is_none() && max.is_none(), "without a bound the gate cannot fail: set min or max"),
@@ -121,7 +158,7 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
         ("min", min.zip(max).is_some_and(|(min, max)| min > max), "it is above max, so nothing could pass: swap them"),
         (
             "min",
-            never_negative && max.is_none() && min.is_some_and(|min| min <= 0.0) && metric.versus_stable.is_none(),
+            never_negative && max.is_none() && min.is_some_and(|min| min <= 0.0) && !is_compared,
             "no value is below it, so the gate cannot fail: raise it",
         ),
         ("critical", critical.is_some_and(inside), "it is inside the bound: put it below min or above max"),

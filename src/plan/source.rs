@@ -200,10 +200,10 @@ pub fn try_rendering(gate: &Gate, fields: &Fields) -> Result<(), Problem> {
     let fields = fields.within(gate.source().map_or("", Source::field));
     let request = analysis::request(gate, &MetricStatus::default(), &example_subject(gate), Time::default());
     let queries = request.canary_queries().map_err(|(field, cure)| fields.problem(field, cure))?;
-    if gate.versus_stable.is_some() && request.stable_queries().is_none() {
+    if let Some(comparison) = gate.comparison().filter(|_| request.stable_queries().is_none()) {
         return Err(Problem::at(
             &fields.path,
-            "versusStable would compare it with itself: use {{ pods }} or {{ workload }} in it",
+            format!("{comparison} would compare it with itself: use {{{{ pods }}}} or {{{{ workload }}}} in it"),
         ));
     }
     let Queries { value, total, call: Some(call), .. } = queries else { return Ok(()) };

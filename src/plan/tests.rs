@@ -77,6 +77,35 @@ fn min_count_allows_two_bad_requests() {
 }
 
 #[test]
+fn a_judge_needs_counts_of_each_side() {
+    let (share, histogram) = (
+        "prometheus: {bad: 'b{{ side }}', total: t}, min: 99%",
+        "prometheus: {histogram: 'h_seconds{s=\"{{ side }}\"}'}",
+    );
+    let facts = |fields: String| {
+        metric(&fields).map(|gate| (gate.min_count, gate.judge.unwrap().floor, gate.judge.unwrap().slower_than))
+    };
+    assert_eq!(facts(format!("{share}, judge: {{}}")), Ok((250, 0.001, None)));
+    assert_eq!(facts(format!("{histogram}, max: 1s, judge: {{floor: 0.2 %}}")), Ok((250, 0.002, Some(1.0))));
+    assert_eq!(facts(format!("{histogram}, max: 1s, judge: {{slowerThan: 0.1}}")), Ok((250, 0.001, Some(0.1))));
+    let cases = [
+        ("prometheus: {query: q, total: t}, min: 1, judge: {}".into(), "metrics[0].judge: it compares counts"),
+        (format!("{SHARE}, min: 99%, judge: {{}}"), "the judge would compare it with itself"),
+        (format!("{share}, judge: true"), "expected {} to turn the judge on"),
+        (format!("{share}, judge: {{flor: 1}}"), "judge.flor: there is no such field"),
+        (format!("{share}, judge: {{floor: 0}}"), "judge.floor: write a share above 0"),
+        (format!("{share}, judge: {{floor: 1}}"), "judge.floor: write a share above 0"),
+        (format!("{share}, judge: {{slowerThan: 1s}}"), "judge.slowerThan: it belongs with `histogram`"),
+        (format!("{histogram}, min: 1ms, judge: {{}}"), "judge.slowerThan: with no max"),
+        (format!("{histogram}, max: 1s, judge: {{slowerThan: 250}}"), "write 250ms"),
+    ];
+    for (fields, want) in cases {
+        let error = facts(fields).unwrap_err();
+        assert!(error.contains(want), "{error}");
+    }
+}
+
+#[test]
 fn a_bad_canary_names_the_field_and_the_cure() {
     let http_with = |args: &str| {
         format!("analysis: {{templates: [{{name: http, kind: ClusterAnalysisTemplate, args: {{{args}}}}}]}}")

@@ -98,7 +98,7 @@ fn parse(status: StatusCode, body: &[u8], sides: usize) -> Result<Vec<Answers>, 
         }
     };
     let side =
-        |[value, total]: [&str; 2]| Ok(Answers { value: number(value)?, total: number(total)?, overflow: false });
+        |[value, total]: [&str; 2]| Ok(Answers { value: number(value)?, total: number(total)?, ..Answers::default() });
     NAMES.into_iter().take(sides).map(side).collect()
 }
 
@@ -140,7 +140,7 @@ mod tests {
         ])));
         assert_eq!(
             answers,
-            Ok(vec![Answers { value: Some(4.5), total: Some(200.0), overflow: false }, Answers::default()])
+            Ok(vec![Answers { value: Some(4.5), total: Some(200.0), ..Answers::default() }, Answers::default()])
         );
         assert_eq!(
             read(columns(json!([number("a", json!([4.5, null]))]))).unwrap_err(),

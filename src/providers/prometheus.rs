@@ -25,15 +25,29 @@ pub async fn read(session: &Session<'_>, queries: &Queries, time: Time) -> Reply
         Some(query) => number(fetch(session, query, time).await?),
         None => Ok(None),
     };
-    let (value, total, overflow) =
-        futures::try_join!(one(Some(&queries.value)), one(queries.total.as_ref()), one(queries.overflow.as_ref()))?;
-    Ok(Answers { value, total, overflow: overflow.is_some() })
+    let slow = async {
+        let Some(buckets) = &queries.buckets else { return Ok(None) };
+        Ok(buckets.slow(&by_label(session, &buckets.query, "le", time).await?))
+    };
+    let (value, total, overflow, slow) = futures::try_join!(
+        one(Some(&queries.value)),
+        one(queries.total.as_ref()),
+        one(queries.overflow.as_ref()),
+        slow
+    )?;
+    Ok(Answers { value, total, overflow: overflow.is_some(), slow })
 }
 
-/// The values of one label among the series that `query` gives.
-pub async fn label_values(session: &Session<'_>, query: &str, label: &str, time: Time) -> Result<Vec<String>, String> {
+/// One label and the value of each series that `query` gives.
+pub async fn by_label(
+    session: &Session<'_>,
+    query: &str,
+    label: &str,
+    time: Time,
+) -> Result<Vec<(String, f64)>, String> {
     let data = fetch(session, query, time).await?;
-    Ok(data.as_vector().into_iter().flatten().filter_map(|series| series.metric().get(label).cloned()).collect())
+    let all = data.as_vector().into_iter().flatten();
+    Ok(all.filter_map(|series| Some((series.metric().get(label)?.clone(), series.sample().value()))).collect())
 }
 
 async fn fetch(session: &Session<'_>, query: &str, time: Time) -> Result<Data, String> {

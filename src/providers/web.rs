@@ -37,7 +37,7 @@ fn answers(body: &[u8], queries: &Queries, is_share: bool) -> Reply {
             queries.value
         ));
     }
-    Ok(Answers { value, total, overflow: false })
+    Ok(Answers { value, total, ..Answers::default() })
 }
 
 fn number(reply: &Value, path: &str) -> Result<Option<f64>, String> {

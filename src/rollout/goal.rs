@@ -2,7 +2,7 @@
 
 use super::batch::Set;
 use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling, traffic};
-use crate::api::{Activity, CanaryStatus, Phase, Side};
+use crate::api::{Activity, CanaryStatus, Phase, Plan, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -64,6 +64,15 @@ pub fn phase_traffic(budget: u32, phase: Phase) -> u32 {
     let (stable, canary) = phase_pods(budget, phase);
     let of_pods = (100 * u64::from(canary)).div_ceil((u64::from(stable) + u64::from(canary)).max(1)) as u32;
     phase.traffic.unwrap_or(if phase.count.is_some() { of_pods } else { phase.percent })
+}
+
+/// The canary's share of the requests in this phase, from 0 to 1, with a router or without.
+pub fn canary_share(plan: &Plan, budget: u32, phase: Phase) -> f64 {
+    let (stable, canary) = phase_pods(budget, phase);
+    match plan.routing {
+        Some(_) => f64::from(phase_traffic(budget, phase)) / 100.0,
+        None => f64::from(canary) / (f64::from(stable) + f64::from(canary)).max(1.0),
+    }
 }
 
 /// The canary gets no more pods, and no more requests.

@@ -17,7 +17,7 @@ mod traffic;
 mod upkeep;
 
 pub use decide::{destination, refusal, unsupported};
-pub use goal::{Limits, phase_pods};
+pub use goal::{Limits, canary_share, phase_pods};
 pub use observed::*;
 pub use traffic::{overloads, too_slow};
 

@@ -118,12 +118,11 @@ impl Runner {
         };
         let query = promql::edges(&request.render(selector)?, request.window.length()).unwrap_or_default();
         let edges =
-            prometheus::label_values(&self.prometheus_session(request).await?, &query, "le", request.window.end)
-                .await?;
+            prometheus::by_label(&self.prometheus_session(request).await?, &query, "le", request.window.end).await?;
         let scale = if source.unit.as_deref() == Some("ms") { 1000.0 } else { 1.0 };
         let mut edges: Vec<f64> = edges
             .iter()
-            .filter_map(|edge| edge.parse::<f64>().ok())
+            .filter_map(|(edge, _)| edge.parse::<f64>().ok())
             .filter(|edge| edge.is_finite())
             .map(|edge| edge / scale)
             .collect();

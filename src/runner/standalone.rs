@@ -32,6 +32,12 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
     Ok(())
 }
 
+/// A warning for each comparison that is skipped because `stable`, as the caller spells it, was not given.
+pub fn uncompared(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
+    let gates = plan.gates.iter().filter(|_| subject.stable.is_none());
+    gates.filter_map(move |gate| Some(format!("{}: {} is skipped without {stable}", gate.name, gate.comparison()?)))
+}
+
 pub async fn run(runner: &Runner, plan: &Plan, subject: &Subject, mut on_look: impl FnMut(Progress)) -> Ending {
     let (mut trial, mut in_flight) = (Trial::new(plan, Time::now()), FuturesUnordered::new());
     loop {

@@ -177,11 +177,7 @@ impl Sidecar {
             stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
         };
         standalone::check(&self.runner, &plan, &subject).await?;
-        let uncompared = plan.gates.iter().filter(|gate| gate.versus_stable.is_some() && subject.stable.is_none());
-        let warnings = stale
-            .into_iter()
-            .chain(uncompared.map(|gate| format!("{}: versusStable is skipped without stable", gate.name)))
-            .collect();
+        let warnings = stale.into_iter().chain(standalone::uncompared(&plan, &subject, "stable")).collect();
         Ok((plan, subject, warnings))
     }
 

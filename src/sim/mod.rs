@@ -2,6 +2,10 @@
 
 mod autoscaler;
 mod cluster;
+mod course;
+#[cfg(test)]
+mod decisions;
+pub mod forecast;
 mod router;
 #[cfg(test)]
 mod tests;

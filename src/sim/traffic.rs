@@ -5,13 +5,18 @@ use std::collections::BTreeMap;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand_distr::{Binomial, Distribution, Poisson};
 
-use crate::analysis::{Answers, Reply, Window};
+use crate::analysis::{Answers, Reply, Slow, Window};
 use crate::api::{Gate, Time};
+
+/// The share of the usual requests that tests send to a canary at a weight of 0.
+pub const SMOKE_TESTS: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Behaviour {
     /// As healthy as stable
     Good,
+    /// Fails far more requests than stable, and stays inside the bound
+    Mild,
     /// Fails five times as many requests as the bound allows
     Errors,
     /// Fails every request
@@ -22,6 +27,35 @@ pub enum Behaviour {
     Silent,
     /// Its pods never turn ready
     Unready,
+}
+
+/// How one version does on one metric.
+#[derive(Clone, Copy)]
+pub struct Health {
+    pub bad_share: f64,
+    /// For a plain query, which counts no bad requests.
+    pub is_inside: bool,
+}
+
+pub fn allowed_share(gate: &Gate) -> f64 {
+    1.0 - gate.good_share().unwrap_or(0.99)
+}
+
+impl Behaviour {
+    /// None if it gives no metrics.
+    pub fn health(self, gate: &Gate) -> Option<Health> {
+        let allowed = allowed_share(gate);
+        let bad_share = match self {
+            Self::Silent => return None,
+            Self::Mild if gate.is_share() => 0.6 * allowed,
+            Self::Errors if gate.is_share() => (5.0 * allowed).clamp(0.01, 1.0),
+            Self::Down if gate.is_share() => 1.0,
+            Self::Slow if gate.quantile().is_some() => (2.0 * allowed).clamp(0.2, 1.0),
+            _ => allowed / 20.0,
+        };
+        // What a plain query measures is unknown, so any version that is outside a bound breaches it.
+        Some(Health { bad_share, is_inside: matches!(self, Self::Good | Self::Mild) })
+    }
 }
 
 /// The requests of each open window, so that a window that stretches keeps those that it had.
@@ -44,21 +78,11 @@ impl Traffic {
         gate: &Gate,
         window: Window,
         is_canary: bool,
-        behaviour: Behaviour,
+        health: Option<Health>,
         rate: f64,
         rng: &mut Rng,
     ) -> Reply {
-        if behaviour == Behaviour::Silent {
-            return Ok(Answers::default());
-        }
-        let quantile = gate.quantile();
-        let allowed = 1.0 - quantile.or(gate.min.filter(|_| gate.is_share())).unwrap_or(0.99);
-        let bad_share = match behaviour {
-            Behaviour::Errors if gate.is_share() => (5.0 * allowed).clamp(0.01, 1.0),
-            Behaviour::Down if gate.is_share() => 1.0,
-            Behaviour::Slow if quantile.is_some() => (2.0 * allowed).clamp(0.2, 1.0),
-            _ => allowed / 20.0,
-        };
+        let Some(Health { bad_share, is_inside }) = health else { return Ok(Answers::default()) };
         let tally = self.windows.entry((gate.name.clone(), is_canary)).or_default();
         if tally.start != window.start || tally.end > window.end {
             *tally = Tally { start: window.start, end: window.start, ..Tally::default() };
@@ -68,13 +92,13 @@ impl Traffic {
         tally.bad += Binomial::new(requests as u64, bad_share).map_or(0, |binomial| binomial.sample(rng)) as f64;
         (tally.total, tally.end) = (tally.total + requests, window.end);
 
-        let value = match quantile {
+        let value = match gate.quantile() {
             _ if gate.is_share() => tally.bad,
-            Some(_) => typical(gate, tally.bad <= allowed * tally.total),
-            // What a plain query measures is unknown, so any bad version breaches it.
-            None => typical(gate, behaviour == Behaviour::Good),
+            Some(_) => typical(gate, tally.bad <= allowed_share(gate) * tally.total),
+            None => typical(gate, is_inside),
         };
-        Ok(Answers { value: Some(value), total: gate.counts_requests().then_some(tally.total), overflow: false })
+        let slow = gate.judge.and_then(|judge| judge.slower_than).map(|edge| Slow { edge, count: tally.bad });
+        Ok(Answers { value: Some(value), total: gate.counts_requests().then_some(tally.total), overflow: false, slow })
     }
 }
 

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::autoscaler::Autoscalers;
 use super::cluster::{Cluster, Deployment, NEVER};
 use super::router::{self, Router};
-use super::traffic::Traffic;
+use super::traffic::{SMOKE_TESTS, Traffic};
 use super::{Behaviour, Setting};
 use crate::analysis::{self, Reading, Request, Workload};
 use crate::api::{
@@ -22,8 +22,6 @@ use crate::rollout::{
 
 const START: Time = Time(1_767_225_600_000);
 const WRITE_TIME: Span = Span(5);
-/// The share of the usual requests that tests send to a canary at a weight of 0.
-const SMOKE_TESTS: f64 = 0.01;
 const RETRY: Span = Span::secs(1);
 
 /// How unkind the world is. Chances are from 0 to 1, and times are the longest.
@@ -473,7 +471,8 @@ impl World {
                 .deployments
                 .get(&number)
                 .map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
-            let reply = self.traffic.read(&request.gate, request.window, is_canary, behaviour, rate, &mut self.rng);
+            let health = behaviour.health(&request.gate);
+            let reply = self.traffic.read(&request.gate, request.window, is_canary, health, rate, &mut self.rng);
             if fails { Err("the server answered 503".into()) } else { reply }
         };
         let canary = side(&request.subject.canary, true);

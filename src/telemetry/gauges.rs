@@ -9,6 +9,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
+use crate::analysis::judge;
 use crate::api::{CanaryStatus, MetricStatus, Side, Span, Time, names};
 
 /// Long enough for any scrape to see the reading that ended a run.
@@ -44,7 +45,7 @@ type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
 
-const FAMILIES: [(&str, &str, Samples); 14] = [
+const FAMILIES: [(&str, &str, Samples); 16] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
         shown.state.iter().for_each(|(state, reason)| emit(&[("state", state), ("reason", reason)], 1.0));
     }),
@@ -70,6 +71,18 @@ const FAMILIES: [(&str, &str, Samples); 14] = [
     }),
     ("metric_bound", "The least or the most that passes", |shown, emit| {
         by_metric(shown, emit, "bound", |state| [("min", state.min), ("max", state.max)]);
+    }),
+    ("metric_judge_progress", "How far the judge is on the way to a decision, from 0 to 1", |shown, emit| {
+        by_metric(shown, emit, "towards", |state| {
+            let [rollback, pass] = state.judge.as_deref().map_or([None; 2], |status| judge::progress(status).map(Some));
+            [("rollback", rollback), ("pass", pass)]
+        });
+    }),
+    ("metric_judge_ratio", "The ends of the 95% interval of the canary's bad share over stable's", |shown, emit| {
+        by_metric(shown, emit, "end", |state| {
+            let (low, high) = state.judge.as_ref().map_or((None, None), |status| (status.ratio_low, status.ratio_high));
+            [("low", low), ("high", high)]
+        });
     }),
     ("metric_breaches", "Breaches in a row", |shown, emit| counts(shown, emit, |state| Some(state.breaches))),
     ("metric_breach_limit", "How many roll back", |shown, emit| counts(shown, emit, |state| state.breach_limit)),

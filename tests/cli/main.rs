@@ -2,6 +2,7 @@
 
 mod analyze;
 mod checks;
+mod judge;
 mod providers;
 mod sidecar;
 #[path = "../support/mod.rs"]

@@ -183,7 +183,7 @@ fn each_template_passes_a_healthy_canary_and_fails_one_with_only_errors_and_a_sl
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let templates: Vec<String> = files.filter(|name| name.ends_with(".yaml") && !name.starts_with("datadog")).collect();
-    assert_eq!(templates.len(), SOURCES.len() + others.len());
+    assert_eq!(templates.iter().filter(|name| !name.contains("-judge")).count(), SOURCES.len() + others.len());
     for template in &templates {
         let endings = std::thread::scope(|scope| {
             CANARIES.map(|name| scope.spawn(|| analyze(template, name))).map(|thread| thread.join().unwrap())

@@ -82,7 +82,7 @@ fn the_demo_runs_in_pods_fills_every_panel_and_leaves_nothing() {
     assert_eq!(Dashboard::open("overview", &prometheus, &[]).empty(), [""; 0]);
     assert_eq!(Dashboard::open("controller", &prometheus, &[]).empty(), [""; 0]);
     let failed = [("namespace", namespace), ("canary", "web"), ("run", "web-v3"), ("metric", "success-rate")];
-    assert_eq!(Dashboard::open("run", &prometheus, &failed).empty(), [""; 0]);
+    assert_eq!(Dashboard::open("run", &prometheus, &failed).empty(), ["The judge", "Bad share over stable's"]);
 
     let now = |expression: &str| query(&prometheus, "query", &[format!("query={expression}")])["result"].take();
     let by_side = now(

@@ -20,6 +20,7 @@ fn the_sidecar_reaches_both_verdicts_in_a_pod_and_shows_on_the_dashboards() {
     let shipped = std::fs::read_to_string(repository("deploy/sidecar/web.yaml")).unwrap();
     let manifest = shipped
         .replace("http://prometheus-operated.monitoring.svc:9090", NODE_PROMETHEUS)
+        .replace("min: 99%", "min: 99%\n          judge: {}")
         .replace("--interval=1m", "--interval=2s")
         .replace("args: [serve]", "args: [serve, --self-load=200]");
     let failing = manifest.replace("web", "bad").replace("--self-load=200", "--self-load=200, --error-percent=10");

@@ -175,6 +175,20 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        judge:
+                          description: "`{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass."
+                          properties:
+                            floor:
+                              description: >-
+                                A share that is added to stable's bad share, so that a few bad requests more do
+                                not matter. The default is `0.1%`.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                            slowerThan:
+                              description: "For a `histogram`: a request is bad past the highest bucket edge up to this. The default is `max`."
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
                         max:
                           description: The highest value that passes, such as `500ms`. A metric needs `min` or `max`.
                           maxLength: 1024
@@ -186,7 +200,7 @@ spec:
                           maxLength: 1024
                           x-kubernetes-preserve-unknown-fields: true
                         minCount:
-                          description: "A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%."
+                          description: "A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%, or 250 with a judge."
                           maxLength: 80
                           minimum: 1.0
                           x-kubernetes-preserve-unknown-fields: true
@@ -876,6 +890,67 @@ spec:
                     inside:
                       description: The last value is inside the bound.
                       type: boolean
+                    judge:
+                      description: What the judge has found, where the metric has one.
+                      nullable: true
+                      properties:
+                        canary:
+                          description: The canary's requests in this phase.
+                          properties:
+                            bad:
+                              description: The failed or slow requests.
+                              format: double
+                              type: number
+                            total:
+                              description: All requests.
+                              format: double
+                              type: number
+                          type: object
+                        finding:
+                          description: Weighing, Trusted, Worse, TooThin or Skipped. The set may grow.
+                          type: string
+                        message:
+                          description: What it has found, in words.
+                          type: string
+                        ratio:
+                          description: The canary's bad share over stable's.
+                          format: double
+                          nullable: true
+                          type: number
+                        ratioHigh:
+                          description: The high end.
+                          format: double
+                          nullable: true
+                          type: number
+                        ratioLow:
+                          description: The low end of its 95% interval.
+                          format: double
+                          nullable: true
+                          type: number
+                        stable:
+                          description: Stable's requests in the same windows.
+                          properties:
+                            bad:
+                              description: The failed or slow requests.
+                              format: double
+                              type: number
+                            total:
+                              description: All requests.
+                              format: double
+                              type: number
+                          type: object
+                        suspicion:
+                          description: The evidence in this release that the canary is worse than stable. 8 rolls back.
+                          format: double
+                          type: number
+                        trust:
+                          description: The evidence in this phase that it is not. 2.3 passes.
+                          format: double
+                          type: number
+                        watched:
+                          description: The length of those windows, once the phase has its pods.
+                          type: string
+                      type: object
                     lastStable:
                       description: Stable's last value that had enough requests, for when it has no pods.
                       format: double
@@ -1083,6 +1158,20 @@ spec:
                         interval:
                           description: The time between readings.
                           type: string
+                        judge:
+                          description: The judge, which compares its counts with stable's.
+                          nullable: true
+                          properties:
+                            floor:
+                              description: What is added to stable's bad share.
+                              format: double
+                              type: number
+                            slowerThan:
+                              description: For a histogram, where bad requests begin.
+                              format: double
+                              nullable: true
+                              type: number
+                          type: object
                         lag:
                           description: How long ago windows end.
                           type: string
@@ -1972,6 +2061,20 @@ spec:
                         rule: >-
                           self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                           *)+)$') || self.contains('{{')
+                    judge:
+                      description: "`{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass."
+                      properties:
+                        floor:
+                          description: >-
+                            A share that is added to stable's bad share, so that a few bad requests more do
+                            not matter. The default is `0.1%`.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                        slowerThan:
+                          description: "For a `histogram`: a request is bad past the highest bucket edge up to this. The default is `max`."
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     max:
                       description: The highest value that passes, such as `500ms`. A metric needs `min` or `max`.
                       maxLength: 1024
@@ -1983,7 +2086,7 @@ spec:
                       maxLength: 1024
                       x-kubernetes-preserve-unknown-fields: true
                     minCount:
-                      description: "A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%."
+                      description: "A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%, or 250 with a judge."
                       maxLength: 80
                       minimum: 1.0
                       x-kubernetes-preserve-unknown-fields: true
@@ -2442,6 +2545,20 @@ spec:
                         rule: >-
                           self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                           *)+)$') || self.contains('{{')
+                    judge:
+                      description: "`{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass."
+                      properties:
+                        floor:
+                          description: >-
+                            A share that is added to stable's bad share, so that a few bad requests more do
+                            not matter. The default is `0.1%`.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                        slowerThan:
+                          description: "For a `histogram`: a request is bad past the highest bucket edge up to this. The default is `max`."
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     max:
                       description: The highest value that passes, such as `500ms`. A metric needs `min` or `max`.
                       maxLength: 1024
@@ -2453,7 +2570,7 @@ spec:
                       maxLength: 1024
                       x-kubernetes-preserve-unknown-fields: true
                     minCount:
-                      description: "A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%."
+                      description: "A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%, or 250 with a judge."
                       maxLength: 80
                       minimum: 1.0
                       x-kubernetes-preserve-unknown-fields: true

@@ -85,6 +85,60 @@ spec:
           grpc_type="unary"}
       max: "{{ args.maxP99 }}"
 ---
+# The http template with the judge, which also rolls back a canary that has clearly more errors or more
+# slow requests than stable while it is inside the bounds.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: http-judge
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: 500ms, description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: counter, default: http_requests_total, description: The counter of requests.}
+    - {name: histogram, default: http_request_duration_seconds, description: "The histogram of latency, without _bucket."}
+    - {name: histogramUnit, default: s, description: "The unit of its buckets, s or ms."}
+    - {name: codeLabel, default: code, description: The counter's label for the status code.}
+    - {name: errorCodes, default: "5..", description: A regular expression for the codes that count as errors.}
+    - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
+    - {name: podLabel, default: pod, description: The label for the pod's name.}
+    - {name: pathLabel, default: path, description: "The label for the path, unless it is handler, route or uri."}
+    # Probes always succeed and are fast, so they would pass a canary that no user has reached.
+    - name: probePaths
+      default: /(healthz?|readyz?|livez?|ping|metrics|actuator/(health|prometheus))(/.*)?
+      description: A regular expression for the paths that are left out.
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          {{ args.counter }}{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          {{ args.pathLabel }}!~"{{ args.probePaths }}",
+          handler!~"{{ args.probePaths }}",
+          route!~"{{ args.probePaths }}",
+          uri!~"{{ args.probePaths }}"}
+        errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+      judge: {floor: "{{ args.floor }}"}
+    - name: p99
+      prometheus:
+        histogram: >-
+          {{ args.histogram }}{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          {{ args.pathLabel }}!~"{{ args.probePaths }}",
+          handler!~"{{ args.probePaths }}",
+          route!~"{{ args.probePaths }}",
+          uri!~"{{ args.probePaths }}"}
+        quantile: 0.99
+        unit: "{{ args.histogramUnit }}"
+      max: "{{ args.maxP99 }}"
+      judge: {floor: "{{ args.floor }}"}
+---
 # Success rate and P99 latency of an HTTP service that Prometheus scrapes pod by pod.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
@@ -167,6 +221,42 @@ spec:
           ingress="{{ args.ingress }}",
           canary=~"{{ canaryPattern }}"}
       max: "{{ args.maxP99 }}"
+---
+# The istio template with the judge, which also rolls back a canary that has clearly more errors or more
+# slow requests than stable while it is inside the bounds.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: istio-judge
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: reporter, default: destination, description: "Whose view counts. source also sees requests that never reach the pod, but only from meshed callers."}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          istio_requests_total{
+          reporter="{{ args.reporter }}",
+          destination_workload_namespace="{{ namespace }}",
+          destination_workload="{{ workload }}"}
+        errors: 'response_code=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+      judge: {floor: "{{ args.floor }}"}
+    - name: p99
+      prometheus:
+        histogram: >-
+          istio_request_duration_milliseconds{
+          reporter="{{ args.reporter }}",
+          destination_workload_namespace="{{ namespace }}",
+          destination_workload="{{ workload }}"}
+        unit: ms
+      max: "{{ args.maxP99 }}"
+      judge: {floor: "{{ args.floor }}"}
 ---
 # Success rate and P99 from Istio's standard metrics, which leave out the kubelet's probes.
 apiVersion: haldane.dev/v1

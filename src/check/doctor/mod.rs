@@ -1,11 +1,14 @@
 //! What adopting a Deployment would run into, from the objects around it. It changes nothing.
 
+mod requests;
 mod traffic;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value;
+
+pub use requests::enough_requests;
 
 use crate::api::{Plan, names};
 use crate::rollout::{self, Limits, Strategy};
@@ -67,10 +70,13 @@ pub fn canary_of(around: &Surroundings) -> Option<&Value> {
     around.canaries.iter().find(|canary| canary["spec"]["targetRef"]["name"] == name_of(&around.deployment))
 }
 
-pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
-    let target = Deployment::read(&around.deployment);
+pub fn budget(around: &Surroundings) -> u32 {
     let adopted = canary_of(around).and_then(|canary| canary["status"]["budget"].as_u64()?.try_into().ok());
-    let budget = adopted.filter(|&budget| budget > 0).unwrap_or(target.pods.replicas);
+    adopted.filter(|&budget| budget > 0).unwrap_or(Deployment::read(&around.deployment).pods.replicas)
+}
+
+pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
+    let (target, budget) = (Deployment::read(&around.deployment), budget(around));
     let mut examination =
         Examination { around, name: name_of(&around.deployment), target, budget, findings: Vec::new() };
     examination.takeover();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis;
-use crate::api::{CanaryStatus, Gate, MetricStatus, Phase, PhaseProgress, Plan, Time};
+use crate::api::{CanaryStatus, Phase, PhaseProgress, Plan};
 use crate::rollout::{Turn, goal};
 
 /// It applies at once, and costs a changed metric its passes, but never its breaches.
@@ -16,25 +16,11 @@ pub fn apply(turn: &mut Turn, plan: &Arc<Plan>) {
         status.phase = first_beyond_the_passed(status, &old, plan);
     }
     let plan = plan.in_phase(status.phase.unwrap_or(1));
-    status.metrics = plan.gates.iter().map(|gate| carried_over(gate, &old, &status.metrics, now)).collect();
+    status.metrics = plan.gates.iter().map(|gate| analysis::carried_over(gate, &old, &status.metrics, now)).collect();
     status.plan = Some(plan);
     if goal::current_phase(status).as_ref().map(size) != before {
         status.metrics.iter_mut().for_each(analysis::clear_passes);
         status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
-    }
-}
-
-fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time) -> MetricStatus {
-    let fresh = analysis::start(gate, now);
-    match states.iter().find(|state| state.name == gate.name) {
-        Some(state) if old.gates.contains(gate) => state.clone(),
-        Some(state) => MetricStatus {
-            breaches: state.breaches,
-            phase_breaches: state.phase_breaches,
-            message: state.message.clone(),
-            ..fresh
-        },
-        None => fresh,
     }
 }
 

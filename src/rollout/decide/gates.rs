@@ -6,7 +6,7 @@ use super::edits;
 use super::pods::{self, Standing};
 use super::versions::{promote, roll_back};
 use crate::analysis::{self, Assessment, Stage, Subject, Workload};
-use crate::api::{OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
+use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
 use crate::rollout::{Observed, Revision, Target, Turn, goal};
 
 enum Ruling {
@@ -37,6 +37,7 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     let standing = pods::standing(turn, target, &trial.plan, &mut trial.release);
     let stage = count_readings(turn, &mut trial, &standing);
     tell_of_advisory_metrics(turn);
+    tell_of_thin_traffic(turn);
     let assessment = assess(turn, &trial, &stage);
     let has_room = !matches!(standing, Standing::NoRoom);
     let ruling = rule(turn, &mut trial, standing, assessment);
@@ -283,6 +284,15 @@ fn tell_of_advisory_metrics(turn: &mut Turn) {
     }
 }
 
+fn tell_of_thin_traffic(turn: &mut Turn) {
+    let is_thin = |state: &&MetricStatus| state.judge.as_ref().is_some_and(|judge| judge.finding == Finding::TooThin);
+    let was_thin = |name: &str| turn.seen.status.metrics.iter().filter(is_thin).any(|before| before.name == name);
+    let thin = turn.status().metrics.iter().filter(is_thin).filter(|state| !was_thin(&state.name));
+    let news: Vec<String> =
+        thin.filter_map(|state| Some(format!("for {}, {}", state.name, state.judge.as_ref()?.message))).collect();
+    news.into_iter().for_each(|message| turn.warn(Reason::TooThinToJudge, message));
+}
+
 pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) -> Subject {
     let workload = |revision: &Revision| Workload {
         name: seen.workload(revision.number),
@@ -300,7 +310,12 @@ pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) ->
 fn request_readings(turn: &mut Turn, plan: &Plan) {
     let (seen, status) = (turn.seen, turn.status());
     let Some(canary) = seen.live(&status.canary).filter(|canary| canary.pods.replicas > 0) else { return };
-    let subject = subject(seen, canary, seen.live(&status.stable).filter(|stable| stable.pods.ready > 0));
+    // A stable that the router sends nothing to is no more to compare with than one with no pods.
+    let takes_all = |phase| plan.routing.is_some() && goal::canary_share(plan, status.budget, phase) == 1.0;
+    let at_split = status.release.as_ref().is_some_and(|release| release.phase.split_at.is_some());
+    let is_bypassed = at_split && goal::current_phase(status).is_some_and(takes_all);
+    let stable = seen.live(&status.stable).filter(|stable| stable.pods.ready > 0 && !is_bypassed);
+    let subject = subject(seen, canary, stable);
     for (index, gate) in plan.gates.iter().enumerate() {
         if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
             let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);

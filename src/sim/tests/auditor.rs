@@ -105,6 +105,12 @@ impl Auditor {
             let enough = good >= gate.passes as usize
                 && (!gate.counts_requests() || requests >= f64::from(gate.min_count))
                 && fresh;
+            let compared =
+                readings.iter().filter(|reading| reading.verdict == Verdict::Pass && reading.stable.is_some());
+            let is_trusted = readings.last().is_some_and(|last| last.message.contains("the judge passes it"));
+            self.check(!is_trusted || compared.count() >= 3, || {
+                format!("evidence: the judge of {} passed v{revision} on fewer than three verdicts", gate.name)
+            });
             self.check(enough, || {
                 format!("evidence: v{revision} advanced on {good} readings and {requests} requests of {}", gate.name)
             });

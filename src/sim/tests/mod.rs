@@ -1,4 +1,5 @@
 mod auditor;
+mod judged;
 mod random;
 mod routed;
 mod stage;
@@ -11,6 +12,13 @@ use serde_json::{Value, json};
 
 use crate::api::Plan;
 use crate::plan::{self, Reach};
+
+fn judged_metrics() -> Value {
+    json!([
+        {"name": "success", "prometheus": {"counter": "hits{w='{{ workload }}'}", "errors": "code='500'"}, "min": "99%", "critical": "80%", "judge": {}},
+        {"name": "p99", "prometheus": {"histogram": "took_seconds{w='{{ workload }}'}"}, "max": "500ms", "judge": {}},
+    ])
+}
 
 /// A plan with a success rate and a P99, and `change` laid over its Canary's spec.
 fn plan_with(change: Value) -> Arc<Plan> {

@@ -7,7 +7,7 @@ use rand::{SeedableRng, seq::IndexedRandom};
 use serde_json::json;
 
 use super::auditor::Auditor;
-use super::plan_with;
+use super::{judged_metrics, plan_with};
 use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, Span, State, Time, Verb};
 use crate::plan::Problem;
 use crate::rollout::{self, Amount, DisruptionBudget, OWN, Observed, Range, Step, Strategy, Write};
@@ -44,15 +44,17 @@ fn plan(rng: &mut Rng, settle_time: Option<Span>) -> std::sync::Arc<Plan> {
     }
     let cookie = pick(rng, &[None, Some("beta")]);
     let routing = settle_time.map(|time| json!({"service": "web", "istio": {}, "settleTime": time, "cookie": cookie}));
-    plan_with(
-        json!({"routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
-            "passes": rng.random_range(1..=3),
-            "breachLimit": rng.random_range(1..=3),
-            "warmUp": pick(rng, &["0s", "0s", "90s"]),
-            "holdLimit": "5m",
-            "onHoldLimit": pick(rng, &["RollBack", "RollBack", "Wait"]),
-        }}),
-    )
+    let mut spec = json!({"routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
+        "passes": rng.random_range(1..=3),
+        "breachLimit": rng.random_range(1..=3),
+        "warmUp": pick(rng, &["0s", "0s", "90s"]),
+        "holdLimit": "5m",
+        "onHoldLimit": pick(rng, &["RollBack", "RollBack", "Wait"]),
+    }});
+    if rng.random_bool(0.25) {
+        spec["analysis"]["metrics"] = judged_metrics();
+    }
+    plan_with(spec)
 }
 
 fn world(seed: u64, core: Core) -> World {
@@ -114,7 +116,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
     match rng.random_range(0..39) {
         0..=6 | 33.. if !world.deleting => {
-            world.deploy(pick(rng, &[Good, Good, Good, Errors, Down, Slow, Silent, Unready]))
+            world.deploy(pick(rng, &[Good, Good, Good, Mild, Errors, Down, Slow, Silent, Unready]))
         }
         7 if !world.deleting => {
             let earlier = world.version(rng.random_range(0..world.versions.len()));
@@ -348,7 +350,7 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 15] = [
+    let mutants: [(&str, &str, Core); 16] = [
         ("a route taken to be in force at once", "traffic", |seen, now| {
             tampered(seen, now, |seen| {
                 seen.router.refusal = None;
@@ -368,6 +370,12 @@ fn each_broken_rule_is_caught() {
         ("stale counts trusted", "ceiling", |seen, now| tampered(seen, now, trust_stale_counts)),
         ("passes made up", "evidence", |seen, now| {
             tampered(seen, now, |seen| seen.status.metrics.iter_mut().for_each(|metric| metric.passes = 9))
+        }),
+        ("the judge's trust made up", "evidence", |seen, now| {
+            let judges = |seen: &mut Observed| {
+                seen.status.metrics.iter_mut().flat_map(|metric| &mut metric.judge).for_each(|judge| judge.trust = 9.0)
+            };
+            tampered(seen, now, judges)
         }),
         ("every version trusted", "evidence", |seen, now| {
             tampered(seen, now, |seen| seen.status.release.iter_mut().for_each(|release| release.trusted = true))

@@ -1,5 +1,7 @@
 //! `haldane simulate`
 
+mod odds;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,12 +10,12 @@ use console::style;
 use super::screen::{complain, plain, print};
 use super::{Error, Exit, files, view};
 use crate::api::{Span, State, TemplateKind};
-use crate::plan::documents::{Documents, HTTP_TEMPLATE};
+use crate::plan::documents::Documents;
 use crate::plan::{self, Reach};
 use crate::sim::{Behaviour, Line, Setting, Simulation, Story};
 use crate::workload::deployment::Deployment;
 
-const EXAMPLE: &str = include_str!("../../examples/simulate.yaml");
+const EXAMPLE: &str = include_str!("../../../examples/simulate.yaml");
 const MAX_REPLICAS: u32 = 10_000;
 
 #[derive(clap::Args)]
@@ -35,6 +37,8 @@ pub struct Args {
     /// Show every reading, and not only the decisions
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    odds: odds::Odds,
 }
 
 fn rate(text: &str) -> Result<f64, String> {
@@ -43,16 +47,14 @@ fn rate(text: &str) -> Result<f64, String> {
 
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let setting = setting(args)?;
-    print(&format!(
-        "Simulating {}: {} pods, {} requests a second. No cluster is touched.",
-        plain(&setting.name),
-        setting.replicas,
-        setting.rate
-    ));
-    let (mut simulation, adoption) = Simulation::new(setting);
+    let (mut simulation, adoption) = Simulation::new(setting.clone());
     if adoption.status.state == Some(State::Invalid) {
         return Err(Error::input(adoption.status.message));
     }
+    if let Some(runs) = args.odds.runs {
+        return odds::run(&args.odds, &setting, runs);
+    }
+    print(&introduction(&setting));
     let mut exit = Exit::Passed;
     for behaviour in args.scenario.map_or(vec![Behaviour::Good, Behaviour::Errors, Behaviour::Slow], |one| vec![one]) {
         print(&format!("\n{}", style(title(behaviour)).bold()));
@@ -61,12 +63,16 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     Ok(if args.scenario.is_some() { exit } else { Exit::Passed })
 }
 
+fn introduction(Setting { name, replicas, rate, .. }: &Setting) -> String {
+    format!("Simulating {}: {replicas} pods, {rate} requests a second. No cluster is touched.", plain(name))
+}
+
 fn setting(args: &Args) -> Result<Setting, Error> {
     let (mut documents, mut shipped) = (files::read(&args.files)?, Documents::default());
     if args.files.is_empty() {
         documents.read(EXAMPLE.as_bytes()).map_err(Error::could_not_run)?;
     }
-    shipped.read(HTTP_TEMPLATE.as_bytes()).map_err(Error::could_not_run)?;
+    shipped.read_shipped().map_err(Error::could_not_run)?;
     let spec = documents.canary().map_err(Error::input)?;
     let templates = |kind: TemplateKind, name: &str| documents.template(kind, name).or(shipped.template(kind, name));
     let plan = plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)?;
@@ -104,6 +110,7 @@ fn setting(args: &Args) -> Result<Setting, Error> {
 fn title(behaviour: Behaviour) -> &'static str {
     match behaviour {
         Behaviour::Good => "A good version",
+        Behaviour::Mild => "A version with more errors than stable, inside the bound",
         Behaviour::Errors => "A version that returns errors",
         Behaviour::Down => "A version that fails every request",
         Behaviour::Slow => "A slow version",

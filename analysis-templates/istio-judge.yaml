@@ -1,0 +1,35 @@
+# The istio template with the judge, which also rolls back a canary that has clearly more errors or more
+# slow requests than stable while it is inside the bounds.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: istio-judge
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: reporter, default: destination, description: "Whose view counts. source also sees requests that never reach the pod, but only from meshed callers."}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          istio_requests_total{
+          reporter="{{ args.reporter }}",
+          destination_workload_namespace="{{ namespace }}",
+          destination_workload="{{ workload }}"}
+        errors: 'response_code=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+      judge: {floor: "{{ args.floor }}"}
+    - name: p99
+      prometheus:
+        histogram: >-
+          istio_request_duration_milliseconds{
+          reporter="{{ args.reporter }}",
+          destination_workload_namespace="{{ namespace }}",
+          destination_workload="{{ workload }}"}
+        unit: ms
+      max: "{{ args.maxP99 }}"
+      judge: {floor: "{{ args.floor }}"}

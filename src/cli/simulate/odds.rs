@@ -1,0 +1,84 @@
+//! `haldane simulate --runs`
+
+use console::style;
+
+use crate::analysis::quantity::{self, show};
+use crate::api::Unit;
+use crate::cli::screen::{plain, print};
+use crate::cli::{Error, Exit, Output};
+use crate::sim::Setting;
+use crate::sim::forecast::{Forecast, MISSED, Reach, Usual, forecast};
+
+#[derive(clap::Args)]
+pub struct Odds {
+    /// Play this many releases of each kind, and give the odds in place of the story
+    #[arg(long, conflicts_with_all = ["scenario", "verbose"], value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub runs: Option<u32>,
+    /// The share of stable's requests that fail, such as 0.2% [default: a fifth of what the bound allows]
+    #[arg(long, value_name = "SHARE", requires = "runs", value_parser = share)]
+    errors: Option<f64>,
+    /// The share that are slower than the latency bound [default: a fifth of what it allows]
+    #[arg(long, value_name = "SHARE", requires = "runs", value_parser = share)]
+    slow: Option<f64>,
+    /// With json, the odds as one object
+    #[arg(short, long, value_enum, requires = "runs")]
+    output: Option<Output>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    match quantity::parse(text) {
+        Ok((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Ok(share),
+        _ => Err("write a share under 100%, such as 0.2%"),
+    }
+}
+
+pub fn run(args: &Odds, setting: &Setting, runs: u32) -> Result<Exit, Error> {
+    let forecast = forecast(setting, Usual { errors: args.errors, slow: args.slow }, runs).map_err(Error::input)?;
+    if args.output == Some(Output::Json) {
+        print(&format!("{:#}", serde_json::json!(forecast)));
+        return Ok(Exit::Passed);
+    }
+    print(&super::introduction(setting));
+    print(&format!("\n{}", style(format!("{runs} good releases")).bold()));
+    tell_of_good(&forecast);
+    let caught = show(Unit::Percent, 1.0 - MISSED);
+    print(&format!("\n{}", style(format!("The smallest regression that is stopped {caught} of the time")).bold()));
+    let all_stopped = 2 * (forecast.rolled_back + forecast.at_hold_limit) >= runs;
+    forecast
+        .metrics
+        .iter()
+        .for_each(|metric| print(&format!("  {}: {}", plain(&metric.name), reach(metric, all_stopped))));
+    Ok(Exit::Passed)
+}
+
+fn tell_of_good(forecast: &Forecast) {
+    let part = |count: u32| format!("{count} ({})", show(Unit::Percent, f64::from(count) / f64::from(forecast.runs)));
+    if let Some((median, p95)) = forecast.median.zip(forecast.p95) {
+        let (median, p95) = (median.rounded(), p95.rounded());
+        print(&format!(
+            "  Half are promoted within {median} and 95% within {p95}, plus the time for pods and approvals."
+        ));
+    }
+    print(&format!(
+        "  {} are rolled back, and {} reach the hold limit.",
+        part(forecast.rolled_back),
+        part(forecast.at_hold_limit)
+    ));
+}
+
+fn reach(metric: &Reach, all_stopped: bool) -> String {
+    let Some(usual) = metric.usual.map(|usual| show(Unit::Percent, usual)) else {
+        return "not simulated, since a plain query's noise is unknown. It always passes here.".into();
+    };
+    let bad = if metric.is_latency { "slow" } else { "bad" };
+    match metric.smallest_caught.zip(metric.caught_after) {
+        Some((share, after)) => {
+            let (share, after) = (show(Unit::Percent, share), after.rounded());
+            format!("{share} {bad} requests against stable's {usual}. Half are stopped within {after}.")
+        }
+        None if all_stopped => {
+            format!("not measured, since most good releases are stopped too. Stable has {usual} {bad} requests.")
+        }
+        None => format!("none, with stable at {usual} {bad} requests."),
+    }
+}

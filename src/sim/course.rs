@@ -1,0 +1,73 @@
+//! A release's gates, phase after phase, with pods that move at once. It is for what takes thousands of releases to know.
+
+use std::sync::Arc;
+
+use super::traffic::SMOKE_TESTS;
+use crate::analysis::{Reading, Reply, Request, Subject, Trial, Workload};
+use crate::api::{Ending, Phase, Plan, Span, Time};
+use crate::rollout;
+
+pub struct Course {
+    legs: Vec<Leg>,
+}
+
+struct Leg {
+    plan: Arc<Plan>,
+    share: f64,
+    min_duration: Span,
+}
+
+#[derive(Debug)]
+pub struct Run {
+    /// None if it was still running at the limit of readings.
+    pub ending: Option<Ending>,
+    pub took: Span,
+    pub readings: u64,
+}
+
+impl Course {
+    pub fn new(plan: &Arc<Plan>, budget: u32) -> Self {
+        let leg = |(number, phase): (u32, &Phase)| Leg {
+            plan: plan.in_phase(number),
+            share: rollout::canary_share(plan, budget, *phase).max(if phase.traffic == Some(0) {
+                SMOKE_TESTS
+            } else {
+                0.0
+            }),
+            min_duration: phase.min_duration,
+        };
+        Self { legs: (1..).zip(&plan.phases).map(leg).collect() }
+    }
+
+    /// `read` is given the canary's share of the requests in that phase, and whether it is the canary that is read.
+    pub fn play(&self, most_readings: u64, mut read: impl FnMut(f64, &Request, bool) -> Reply) -> Run {
+        let (none, mut now) = (Plan::default(), Time(0));
+        let mut trial = Trial::new(&none, now);
+        let mut run = Run { ending: Some(Ending::Passed), took: Span::ZERO, readings: 0 };
+        for (number, leg) in (1..).zip(&self.legs) {
+            let subject = Subject { stable: (leg.share < 1.0).then(Workload::default), ..Subject::default() };
+            let stays_until = now + leg.min_duration;
+            trial.enter(number, &leg.plan, now, stays_until);
+            run.ending = trial.ending(now).0;
+            while run.ending.is_none() && run.readings < most_readings {
+                now = if now < stays_until { trial.wake_at().min(stays_until) } else { trial.wake_at() };
+                let take = |request: Request| {
+                    let canary = read(leg.share, &request, true);
+                    Reading {
+                        canary,
+                        stable: subject.stable.as_ref().map(|_| read(leg.share, &request, false)),
+                        request,
+                    }
+                };
+                let readings: Vec<Reading> = trial.take_due(&subject, now).into_iter().map(take).collect();
+                trial.record(&readings, now);
+                (run.ending, run.readings) = (trial.ending(now).0, run.readings + readings.len() as u64);
+            }
+            run.took = now - Time(0);
+            if run.ending != Some(Ending::Passed) {
+                break;
+            }
+        }
+        run
+    }
+}
