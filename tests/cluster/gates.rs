@@ -89,10 +89,9 @@ fn a_policy_joins_the_canaries_that_it_selects_and_an_advisory_metric_only_tells
 fn the_judge_rolls_back_four_times_the_errors_inside_the_bound() {
     let mut lab = Namespace::new("judged", &[]);
     let [mut deployment, service] = web(2, json!({}));
-    deployment["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "ERROR_PERCENT", "value": "0.2"}]);
+    deployment["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "ERROR_PERCENT", "value": "0.2"}, {"name": "SELF_LOAD", "value": "200"}]);
     let analysis = json!({"interval": "4s", "metrics": null, "templates": [{"name": "http-judge", "kind": "ClusterAnalysisTemplate"}]});
     lab.adopt([deployment, service], canary(passing(), json!({"analysis": analysis})));
-    let _load = lab.load(400);
     lab.deploy("ERROR_PERCENT=0.8");
     let held = lab.until("Holding", "Suspicious");
     assert!(held["metrics"][1]["judge"]["message"].as_str().unwrap().contains("requests over 500ms"), "{held:#}");
@@ -100,6 +99,5 @@ fn the_judge_rolls_back_four_times_the_errors_inside_the_bound() {
     lab.wait().says(1, "the judge finds it worse");
     assert!(lab.event("WorseThanStable").contains("times as many (95% interval"));
     let report = lab.haldane("history web --report 2").ok();
-    println!("{report}");
     assert!(report.contains("| Pass |") && !report.contains("| Breach |"), "{report}");
 }
