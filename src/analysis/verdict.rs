@@ -76,7 +76,7 @@ pub fn sample(gate: &Gate, reading: &Reading) -> Option<Result<Sample, &'static 
     };
     let Some((canary, edge)) = counts(gate, &reading.canary) else { return Some(Err(NO_EDGE)) };
     if is_idle(stable) {
-        return Some(Ok(Sample { canary, stable: Counts::default(), edge }));
+        return Some(Err("stable has no requests"));
     }
     measure(gate, stable).ok()?;
     let alike = counts(gate, stable).filter(|(_, stable_edge)| *stable_edge == edge);
@@ -128,7 +128,7 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     if appraisal.verdict == Verdict::Pass && behind.is_some() {
         appraisal.verdict = Verdict::Breach;
     }
-    // To the judge, a stable with no requests is thin traffic.
+    // The judge is skipped for a stable with no requests.
     let is_needed =
         gate.versus_stable.is_some() || (gate.judge.is_some() && !reading.stable.as_ref().is_some_and(is_idle));
     if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| is_needed) {

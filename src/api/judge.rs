@@ -8,12 +8,20 @@ use super::{Scalar, Span, schema};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", expecting = "{} to turn the judge on, or {floor: 0.1%}")]
+#[serde(
+    rename_all = "camelCase",
+    expecting = "{} to turn the judge on, or {floor: 0.1%}; to turn it off, remove the line"
+)]
 pub struct JudgeSpec {
     /// A share that is added to stable's bad share, so that a few bad requests more do not matter. The default is `0.1%`.
     pub floor: Option<Scalar>,
     /// For a `histogram`: a request is bad past the highest bucket edge up to this. The default is `max`.
     pub slower_than: Option<Scalar>,
+}
+
+/// A bare `judge:` is an error, since it looks as if it turned the judge on.
+pub(super) fn written<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<JudgeSpec>, D::Error> {
+    JudgeSpec::deserialize(deserializer).map(Some)
 }
 
 #[skip_serializing_none]
@@ -45,6 +53,8 @@ pub struct JudgeStatus {
     pub stable: Counts,
     /// The length of those windows, once the phase has its pods.
     pub watched: Span,
+    /// Verdicts in a row in which the sides could not be compared.
+    pub skipped: u32,
     /// The canary's bad share over stable's.
     pub ratio: Option<f64>,
     /// The low end of its 95% interval.

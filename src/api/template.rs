@@ -78,6 +78,7 @@ pub struct Metric {
     /// Also a breach when this far below stable (with `min`) or above it (with `max`), such as `20%`.
     pub versus_stable: Option<Scalar>,
     /// `{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass.
+    #[serde(default, deserialize_with = "super::judge::written")]
     pub judge: Option<JudgeSpec>,
     /// A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%, or 250 with a judge.
     #[serde(default)]

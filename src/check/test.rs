@@ -59,7 +59,10 @@ pub fn run_case(template: &NamedTemplate, case: &Case) -> Result<Option<String>,
     }
     let ending = standing.0.unwrap_or(Ending::Undecided);
     if ending != case.expect {
-        return Ok(Some(format!("expected {}, but it is {ending}: {}", case.expect, standing.1)));
+        let is_alone = looks.iter().all(|(_, stable)| stable.is_none());
+        let skipped = plan.gates.iter().find_map(Gate::comparison).filter(|_| is_alone);
+        let hint = skipped.map(|comparison| format!("; {comparison} is skipped without `stable`")).unwrap_or_default();
+        return Ok(Some(format!("expected {}, but it is {ending}: {}{hint}", case.expect, standing.1)));
     }
     Ok(trial.metrics.iter().find_map(|state| {
         let (wanted, verdict) = (case.verdicts.get(&state.name)?, state.verdict?);

@@ -7,6 +7,8 @@ pub const MIN_INTERVAL: Span = Span(100);
 const DEFAULT_FLOOR: f64 = 0.001;
 /// With more, three times stable's share would be nearly every request.
 const HIGHEST_FLOOR: f64 = 0.25;
+/// A bare floor this high was almost surely meant as a percentage.
+const IMPLAUSIBLE_FLOOR: f64 = 0.05;
 const FALLBACK_MIN_COUNT: u32 = 200;
 /// A bare latency bound of this many seconds was almost surely meant as milliseconds.
 const IMPLAUSIBLE_SECONDS: f64 = 30.0;
@@ -86,6 +88,9 @@ fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Pro
     }
     let floor = match fields.quantity("floor", &written.floor)? {
         None => DEFAULT_FLOOR,
+        Some((floor, Unit::Number)) if (IMPLAUSIBLE_FLOOR..=HIGHEST_FLOOR).contains(&floor) => {
+            return Err(fields.problem("floor", format!("a bare {floor} is a ratio: write {floor}%, or a percentage")));
+        }
         Some((floor, unit)) if unit != Unit::Seconds && floor > 0.0 && floor <= HIGHEST_FLOOR => floor,
         Some(_) => return Err(fields.problem("floor", "write a share above 0 and up to 25%, such as 0.1%")),
     };

@@ -92,6 +92,8 @@ fn a_judge_needs_counts_of_each_side() {
         ("prometheus: {query: q, total: t}, min: 1, judge: {}".into(), "metrics[0].judge: it compares counts"),
         (format!("{SHARE}, min: 99%, judge: {{}}"), "the judge would compare it with itself"),
         (format!("{share}, judge: true"), "expected {} to turn the judge on"),
+        (format!("{share}, judge: null"), "expected {} to turn the judge on"),
+        (format!("{share}, judge: {{floor: 0.1}}"), "judge.floor: a bare 0.1 is a ratio: write 0.1%"),
         (format!("{share}, judge: {{flor: 1}}"), "judge.flor: there is no such field"),
         (format!("{share}, judge: {{floor: 0}}"), "judge.floor: write a share above 0"),
         (format!("{share}, judge: {{floor: 1}}"), "judge.floor: write a share above 0"),

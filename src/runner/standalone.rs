@@ -28,6 +28,10 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
         if let Some(alike) = analysis::sides_look_alike(gate, subject).filter(|_| !gate.advisory) {
             return Err(format!("{alike}: give each side a value of its own"));
         }
+        let is_one_side = subject.stable.is_some() && request.stable_queries().is_none();
+        if let Some(comparison) = gate.comparison().filter(|_| is_one_side) {
+            return Err(named(format!("{comparison} would compare the canary with itself: name another stable")));
+        }
     }
     Ok(())
 }

@@ -92,12 +92,15 @@ impl Traffic {
         tally.bad += Binomial::new(requests as u64, bad_share).map_or(0, |binomial| binomial.sample(rng)) as f64;
         (tally.total, tally.end) = (tally.total + requests, window.end);
 
+        let edge = gate.judge.and_then(|judge| judge.slower_than);
         let value = match gate.quantile() {
             _ if gate.is_share() => tally.bad,
+            // The slow requests are those past the judge's edge, which say nothing of a higher bound.
+            Some(_) if is_inside && edge.is_some() && edge < gate.max => typical(gate, true),
             Some(_) => typical(gate, tally.bad <= allowed_share(gate) * tally.total),
             None => typical(gate, is_inside),
         };
-        let slow = gate.judge.and_then(|judge| judge.slower_than).map(|edge| Slow { edge, count: tally.bad });
+        let slow = edge.map(|edge| Slow { edge, count: tally.bad });
         Ok(Answers { value: Some(value), total: gate.counts_requests().then_some(tally.total), overflow: false, slow })
     }
 }

@@ -25,6 +25,7 @@ fn analyze_judges_counts_from_any_provider() {
         "Failed: m is 99.2% (stable 99.8%), and the judge finds it worse: 0.8% of 40000 requests bad against stable's 0.2%, 4 times as many (95% interval 3.1 to 5.1)",
     );
     analyze("web-v3").says(0, "m: the judge is skipped without --stable");
+    analyze("web-v3 --stable web-v3").says(2, "m: the judge would compare the canary with itself");
 }
 
 #[test]

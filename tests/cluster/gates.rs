@@ -89,7 +89,8 @@ fn a_policy_joins_the_canaries_that_it_selects_and_an_advisory_metric_only_tells
 fn the_judge_rolls_back_four_times_the_errors_inside_the_bound() {
     let mut lab = Namespace::new("judged", &[]);
     let [mut deployment, service] = web(2, json!({}));
-    deployment["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "ERROR_PERCENT", "value": "0.2"}, {"name": "SELF_LOAD", "value": "200"}]);
+    deployment["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "ERROR_PERCENT", "value": "0.2"}, {"name": "SELF_LOAD", "value": "200"}]);
     let analysis = json!({"interval": "4s", "metrics": null, "templates": [{"name": "http-judge", "kind": "ClusterAnalysisTemplate"}]});
     lab.adopt([deployment, service], canary(passing(), json!({"analysis": analysis})));
     lab.deploy("ERROR_PERCENT=0.8");

@@ -927,6 +927,11 @@ spec:
                           format: double
                           nullable: true
                           type: number
+                        skipped:
+                          description: Verdicts in a row in which the sides could not be compared.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
                         stable:
                           description: Stable's requests in the same windows.
                           properties:

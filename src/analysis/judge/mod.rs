@@ -19,9 +19,9 @@ const TRUST: Score = Score { limit: std::f64::consts::LN_10, longest_step: 1.0, 
 /// Trust past its limit rides out one bad window, and no more.
 const SPARE_TRUST: f64 = 1.5;
 /// Traffic is too thin if a canary as good as stable would need more readings than this.
-pub const PATIENCE: u32 = 20;
+pub const PATIENCE: u32 = 30;
 /// With this many times the requests that a pass takes, the judge is not merely short of them.
-const AMPLE: f64 = 3.0;
+const AMPLE: f64 = 2.0;
 
 struct Score {
     limit: f64,
@@ -67,7 +67,8 @@ fn expected_trust(judge: Judge, canary_total: f64, stable: Counts) -> f64 {
     if stable.total <= 0.0 {
         return 0.0;
     }
-    -evidence(judge, Counts { bad: stable.share() * canary_total, total: canary_total }, stable)
+    let alike = Counts { bad: stable.share() * canary_total, total: canary_total };
+    -evidence(judge, alike, stable) * (1.0 - TRUST.held_back)
 }
 
 /// How many times as much traffic it would take to decide in time, if this is too little.
@@ -81,8 +82,9 @@ pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
     let Some(judge) = gate.judge else { return };
     let Sample { canary, stable, edge } = match hearing.sample {
         Ok(sample) => sample,
-        Err(why) => return (status.finding, status.message) = (Finding::Skipped, words::skipped(why)),
+        Err(why) => return skip(gate, status, why),
     };
+    status.skipped = 0;
     if hearing.at_split {
         if status.watched == Span::ZERO {
             (status.canary, status.stable) = Default::default();
@@ -91,13 +93,11 @@ pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
     }
     status.canary += canary;
     status.stable += stable;
-    if stable.total > 0.0 {
-        let evidence = evidence(judge, canary, stable);
-        status.suspicion = (status.suspicion + SUSPICION.step(evidence)).clamp(0.0, SUSPICION.limit);
-        let most = if hearing.is_breach { 0.0 } else { TRUST.longest_step };
-        let earned = if hearing.at_split { TRUST.step(-evidence).min(most) } else { 0.0 };
-        status.trust = (status.trust + earned).min(TRUST.limit + SPARE_TRUST);
-    }
+    let evidence = evidence(judge, canary, stable);
+    status.suspicion = (status.suspicion + SUSPICION.step(evidence)).clamp(0.0, SUSPICION.limit);
+    let most = if hearing.is_breach { 0.0 } else { TRUST.longest_step };
+    let earned = if hearing.at_split { TRUST.step(-evidence).min(most) } else { 0.0 };
+    status.trust = (status.trust + earned).min(TRUST.limit + SPARE_TRUST);
     let shortfall = shortfall(gate, status.canary.total, status.stable, status.watched).filter(|_| hearing.at_split);
     status.finding = match shortfall {
         _ if status.suspicion >= SUSPICION.limit => Finding::Worse,
@@ -108,6 +108,16 @@ pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
     words::tell(gate, status, edge, shortfall);
 }
 
+/// A stable that is away for a moment must not open a gate that the judge holds shut.
+fn skip(gate: &Gate, status: &mut JudgeStatus, why: &str) {
+    status.skipped = status.skipped.saturating_add(1);
+    if allows(status) || status.watched == Span::ZERO || status.skipped >= gate.passes {
+        (status.finding, status.message) = (Finding::Skipped, words::skipped(why));
+    } else {
+        status.message = words::waiting(why);
+    }
+}
+
 /// Suspicion is the release's, and stays.
 pub fn for_new_phase(status: &JudgeStatus) -> JudgeStatus {
     JudgeStatus { suspicion: status.suspicion, ..JudgeStatus::default() }
@@ -115,8 +125,8 @@ pub fn for_new_phase(status: &JudgeStatus) -> JudgeStatus {
 
 /// Trust starts again with the passes. A debt of it stays, as breaches do.
 pub fn withdraw_trust(status: &mut JudgeStatus) {
-    if status.trust > 0.0 {
-        *status = for_new_phase(status);
+    if status.finding != Finding::Worse {
+        *status = JudgeStatus { trust: status.trust.min(0.0), ..for_new_phase(status) };
     }
 }
 

@@ -67,7 +67,9 @@ fn the_judge_beside_the_bounds() {
         ("so one bad reading in five never passes", 4, "BGGGG".repeat(9), ("BreachLimit", 26)),
         ("a shared outage earns nothing and costs nothing", 1, "OOOOOGGG".into(), ("Trusted", 8)),
         ("an unread stable holds", 4, "U".repeat(99), ("limit", 30)),
-        ("an idle stable leaves it to the bounds", 4, "IIII".into(), ("TooThin", 4)),
+        ("an idle stable leaves it to the bounds", 4, "IIII".into(), ("Skipped", 4)),
+        ("also once it has been compared", 4, "GIIII".into(), ("Skipped", 5)),
+        ("a moment without stable opens nothing", 4, "WWWNW".into(), ("WorseThanStable", 5)),
         ("and so does none", 4, "NNNN".into(), ("Skipped", 4)),
     ];
     for (case, passes, script, (ending, readings)) in cases {
@@ -87,7 +89,7 @@ fn it_says_both_rates_their_ratio_and_how_far_it_is() {
 
     let mut bench = Bench::new(judged_p99());
     bench.read(latency(0.4, 9.0, 0.3, 1e3), Some(latency(0.1, 0.0, 0.3, 9e3)));
-    let want = "0.9% of 1000 requests over 300ms against stable's 0%, at least 10 times as many (95% interval)";
+    let want = "0.9% of 1000 requests over 300ms against stable's 0%, at least 10 times as many (97.5% sure)";
     assert!(status(&bench).message.ends_with(want), "{}", status(&bench).message);
 }
 
@@ -101,7 +103,7 @@ fn thin_traffic_is_left_to_the_bounds_and_the_judge_can_still_roll_back() {
         });
         assessments.find(|assessment| matches!(assessment, Assessment::Open(_) | Assessment::Failed(..))).unwrap()
     };
-    let want = "too thin for the judge, so the bounds decide: it needs 3.6 times as much to pass within 20 readings";
+    let want = "too thin for the judge, so the bounds decide: it needs 3.6 times as much to pass within 30 readings";
     assert!(matches!(slowly(0.0), Assessment::Open(evidence) if evidence.contains(want)), "{:?}", slowly(0.0));
 
     let mut bench = Bench::new(Gate { interval: MINUTE, passes: 99, ..judged() });
@@ -146,6 +148,10 @@ fn suspicion_outlasts_a_phase_and_an_edit_and_trust_does_not() {
     play(&mut bench, "GG");
     clear_passes(&mut bench.state);
     assert_eq!(play(&mut bench, "GGG"), ("Trusted".into(), 3));
+    let mut bench = Bench::new(judged());
+    play(&mut bench, "WW");
+    clear_passes(&mut bench.state);
+    assert!(status(&bench).trust < 0.0 && status(&bench).canary.total == 0.0, "{:?}", status(&bench));
 }
 
 #[test]

@@ -10,6 +10,10 @@ pub fn skipped(why: &str) -> String {
     format!("the judge is skipped, since {why}")
 }
 
+pub fn waiting(why: &str) -> String {
+    format!("the judge waits, since {why}")
+}
+
 pub fn tell(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall: Option<f64>) {
     let (canary, stable) = (status.canary, status.stable);
     status.ratio = Some(canary.share() / stable.share()).filter(|ratio| ratio.is_finite());
@@ -18,7 +22,7 @@ pub fn tell(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall:
         (Some(ratio), Some(low), Some(high)) => {
             format!(", {} times as many (95% interval {} to {})", rough(ratio), rough(low), rough(high))
         }
-        (None, Some(low), _) => format!(", at least {} times as many (95% interval)", rough(low)),
+        (None, Some(low), _) => format!(", at least {} times as many (97.5% sure)", rough(low)),
         _ => String::new(),
     };
     let bad = edge.map_or("bad".into(), |edge| format!("over {}", show_exact(gate.unit, edge)));
@@ -30,12 +34,14 @@ pub fn tell(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall:
     status.message = match (status.finding, shortfall) {
         (Finding::Worse, _) => format!("the judge finds it worse: {found}"),
         (Finding::Trusted, _) => format!("the judge passes it: {found}"),
-        (Finding::TooThin, _) if stable.total == 0.0 => {
-            "stable has no requests for the judge, so the bounds decide".into()
-        }
         (Finding::TooThin, Some(shortfall)) => format!(
-            "traffic is too thin for the judge, so the bounds decide: it needs {} times as much to pass within {PATIENCE} readings, and has {found}",
-            rough((shortfall * 10.0).ceil() / 10.0)
+            "traffic is too thin for the judge, so the bounds decide: it needs {} times as much to pass within {PATIENCE} readings, and has {found}{}",
+            rough((shortfall * 10.0).ceil() / 10.0),
+            if stable.total < canary.total {
+                format!(". Stable has only {:.0} requests", stable.total)
+            } else {
+                String::new()
+            }
         ),
         _ => format!("the judge is {to_pass}% of the way to a pass{suspicion}: {found}"),
     };

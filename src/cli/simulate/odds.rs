@@ -17,7 +17,7 @@ pub struct Odds {
     /// The share of stable's requests that fail, such as 0.2% [default: a fifth of what the bound allows]
     #[arg(long, value_name = "SHARE", requires = "runs", value_parser = share)]
     errors: Option<f64>,
-    /// The share that are slower than the latency bound [default: a fifth of what it allows]
+    /// The share that are slower than the judge's edge, or else the bound [default: a fifth of what the bound allows]
     #[arg(long, value_name = "SHARE", requires = "runs", value_parser = share)]
     slow: Option<f64>,
     /// With json, the odds as one object
@@ -39,10 +39,13 @@ pub fn run(args: &Odds, setting: &Setting, runs: u32) -> Result<Exit, Error> {
         return Ok(Exit::Passed);
     }
     print(&super::introduction(setting));
-    print(&format!("\n{}", style(format!("{runs} good releases")).bold()));
+    print(&format!("\n{}", style(format!("Good releases: {runs}")).bold()));
     tell_of_good(&forecast);
-    let caught = show(Unit::Percent, 1.0 - MISSED);
-    print(&format!("\n{}", style(format!("The smallest regression that is stopped {caught} of the time")).bold()));
+    let caught = runs - (f64::from(runs) * MISSED) as u32;
+    print(&format!(
+        "\n{}",
+        style(format!("The smallest regression that is stopped in {caught} of {runs} releases")).bold()
+    ));
     let all_stopped = 2 * (forecast.rolled_back + forecast.at_hold_limit) >= runs;
     forecast
         .metrics

@@ -8,6 +8,8 @@ use crate::api::Counts;
 
 const BOUND: f64 = 0.01;
 const MOST_LOOKS: usize = 40;
+/// The always-valid test has no end of its own, so it waits for as many requests as haldane does.
+const LEAST_REQUESTS: f64 = 250.0;
 
 #[derive(Clone, Copy)]
 pub enum Model {
@@ -67,13 +69,17 @@ impl Model {
     pub fn play(self, draws: &mut Draws) -> Outcome {
         let (mut memory, mut outcome) = (Memory::default(), Outcome::default());
         for phase in 0..COMPARED_PHASES {
+            if matches!(self, Self::AlwaysValid) {
+                let Look { canary, stable } = memory.pooled;
+                (0..2).for_each(|metric| memory.suspicion[metric] += log_ratio(canary[metric], stable[metric]));
+            }
             memory = Memory { failures: memory.failures, suspicion: memory.suspicion, ..Memory::default() };
             for index in 0.. {
                 let look = draws.look(phase, index);
                 (outcome.looks, outcome.errors) = (outcome.looks + 1, outcome.errors + look.canary[0].bad);
                 match self.rule(&mut memory, look) {
                     Ruling::Advance => break,
-                    Ruling::Hold if index + 1 < MOST_LOOKS => {}
+                    Ruling::Hold if index + 1 < MOST_LOOKS || matches!(self, Self::AlwaysValid) => {}
                     Ruling::Hold => return Outcome { stop: Some(Stop::AtLimit), ..outcome },
                     Ruling::RollBack => return Outcome { stop: Some(Stop::RolledBack), ..outcome },
                 }
@@ -103,7 +109,9 @@ impl Model {
                 for_both_metrics(|metric| ruling(looks >= 10 && ranks_higher(&memory.looks, metric), looks >= 10))
             }
             Self::AlwaysValid => for_both_metrics(|metric| {
-                ruling(has_more_than_its_part(pooled.canary[metric], pooled.stable[metric]), looks >= 10)
+                let (canary, stable) = (pooled.canary[metric], pooled.stable[metric]);
+                let is_sure = memory.suspicion[metric] + log_ratio(canary, stable) >= 100f64.ln();
+                ruling(is_sure && canary.share() > stable.share(), looks >= 10 && canary.total >= LEAST_REQUESTS)
             }),
             Self::ThreeInARow => for_both_metrics(|metric| {
                 memory.in_a_row[metric] = if breaches[metric] { memory.in_a_row[metric] + 1 } else { 0 };
@@ -163,15 +171,15 @@ fn ranks_higher(looks: &[Look], metric: usize) -> bool {
 }
 
 /// A beta mixture of binomial likelihood ratios, which a canary like stable takes past 100 at most 1% of the time.
-fn has_more_than_its_part(canary: Counts, stable: Counts) -> bool {
+fn log_ratio(canary: Counts, stable: Counts) -> f64 {
     const CONCENTRATION: f64 = 10.0;
-    if stable.total == 0.0 || canary.share() <= stable.share() {
-        return false;
+    if stable.total == 0.0 || canary.total == 0.0 {
+        return 0.0;
     }
     let part = canary.total / (canary.total + stable.total);
     let (ours, theirs) = (CONCENTRATION * part, CONCENTRATION * (1.0 - part));
     let mixed = ln_beta(ours + canary.bad, theirs + stable.bad) - ln_beta(ours, theirs);
-    mixed - canary.bad * part.ln() - stable.bad * (1.0 - part).ln() >= 100f64.ln()
+    mixed - canary.bad * part.ln() - stable.bad * (1.0 - part).ln()
 }
 
 #[test]

@@ -72,7 +72,7 @@ pub const MAIN: [Scenario; 13] = [
     bad("masked", errors(0.2), errors(0.02), Twist::None),
 ];
 
-pub const HARDER: [Scenario; 12] = [
+pub const HARDER: [Scenario; 13] = [
     good("many blips", USUAL, USUAL, Twist::Blips(0.1, 0.02, 0.2)),
     good("large blips", USUAL, USUAL, Twist::Blips(0.05, 0.3, 0.6)),
     good("long outage", USUAL, USUAL, Twist::Outage(0.04, 8, 12)),
@@ -84,6 +84,7 @@ pub const HARDER: [Scenario; 12] = [
     bad("1 in 5, by chance", USUAL, USUAL, Twist::OneIn(5, 0.1)),
     bad("mild, with blips", errors(0.008), USUAL, BLIPS),
     bad("mildly slow", [USUAL[0], 0.008], [USUAL[0], 0.002], Twist::None),
+    bad("masked p99", [USUAL[0], 0.2], [USUAL[0], 0.02], Twist::None),
     bad("double", errors(0.004), USUAL, Twist::None),
 ];
 
