@@ -10,6 +10,7 @@ demo:
 ## Every test but the slow ones. FILTER=name picks among the cluster tests.
 test:
 	cargo test --locked
+	tests/lab/with-moto cargo test --locked --test cli -- --ignored
 	tests/lab/test cluster $(FILTER)
 	tests/lab/test install $(FILTER)
 

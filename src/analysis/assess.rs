@@ -18,6 +18,8 @@ pub enum Assessment {
         beats_stable: bool,
         enforced: bool,
     },
+    /// Too many readings met neither of a gate's conditions, so a person must decide.
+    Inconclusive(String),
     /// Something is wrong, but not yet wrong enough.
     Held(Reason, String),
     /// Nothing is wrong, and there is not yet enough evidence.
@@ -30,6 +32,13 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
     let metrics = || plan.gates.iter().zip(states).filter(|(gate, _)| !gate.advisory);
     if let Some((reason, message)) = metrics().find_map(|(gate, state)| failure(gate, state)) {
         return Assessment::Failed(reason, message);
+    }
+    if let Some((gate, state)) = metrics().find(|(gate, state)| is_inconclusive(gate, state)) {
+        let readings = state.inconclusive.unwrap_or(0);
+        return Assessment::Inconclusive(format!(
+            "{} was inconclusive on {readings} of this phase's readings",
+            gate.name
+        ));
     }
     let shut = || metrics().filter(|(gate, state)| stage.is_warming(gate, state) || !is_open(gate, state, now));
     let Some((gate, state)) = shut().min_by_key(|(_, state)| (urgency(state), state.passes)) else {
@@ -52,6 +61,7 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         }
         (Some(Verdict::Breach), _) if state.excused => held(Reason::SharedOutage, state.outage, ""),
         (Some(Verdict::Breach), _) if state.breaches > 0 => Assessment::Held(Reason::Breach, state.message.clone()),
+        (Some(Verdict::Inconclusive), _) => Assessment::Held(Reason::Inconclusive, state.message.clone()),
         (Some(Verdict::Error), _) => held(Reason::QueryFailed, state.quiet, ""),
         (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(gate, state)),
         _ if is_suspected(state) => Assessment::Held(Reason::Suspicious, state.message.clone()),
@@ -68,6 +78,10 @@ fn evidence<'a>(states: impl Iterator<Item = &'a MetricStatus> + Clone) -> Strin
     let judged = states.filter_map(|state| Some((&state.name, state.judge.as_ref()?)));
     let judged = judged.filter(|(_, status)| status.finding != Finding::Skipped);
     judged.fold(values.join(", "), |all, (name, status)| format!("{all}; for {name}, {}", status.message))
+}
+
+fn is_inconclusive(gate: &Gate, state: &MetricStatus) -> bool {
+    gate.conditions.as_ref().is_some_and(|conditions| state.inconclusive > Some(conditions.allowed_inconclusive))
 }
 
 fn is_suspected(state: &MetricStatus) -> bool {
@@ -99,7 +113,9 @@ fn breach(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
     let reading = &state.message;
     if let Some(critical) = gate.critical.filter(|_| state.critical) {
         Some((Reason::CriticalBreach, format!("{reading}; past the critical {}", show_exact(gate.unit, critical))))
-    } else if state.breaches >= gate.breach_limit {
+    } else if state.breaches >= gate.breach_limit
+        || gate.allowed_breaches.is_some_and(|most| state.all_breaches > Some(most))
+    {
         Some((Reason::BreachLimit, reading.clone()))
     } else if state.phase_breaches >= gate.breach_limit.saturating_mul(2) {
         let (breaches, passes) = (state.phase_breaches, passes_needed(gate, state));
@@ -120,6 +136,8 @@ fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
     let (limit, reading) = (hold_limit(plan, gate), format!("{}{}", state.message, enforcer(gate)));
     if state.quiet >= limit {
         Some(format!("no evidence for {limit}: {reading}{}", hint(gate, state)))
+    } else if gate.allowed_errors.is_some_and(|allowed| state.errors > allowed) {
+        Some(format!("{} queries in a row have failed: {reading}", state.errors))
     } else if state.excused && state.outage >= limit {
         Some(format!("a shared outage has lasted {limit}: {reading}"))
     } else if state.verdicts >= VERDICT_LIMIT.max(gate.passes.saturating_mul(2)) {
@@ -130,8 +148,10 @@ fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
 }
 
 fn hint(gate: &Gate, state: &MetricStatus) -> String {
-    let no_traffic =
-        state.verdict == Some(Verdict::NoData) && state.value.is_none() && !state.message.contains("bucket");
+    let no_traffic = state.verdict == Some(Verdict::NoData)
+        && state.value.is_none()
+        && !state.message.contains("bucket")
+        && !state.message.contains("it picks pods by");
     if no_traffic && gate.web.is_none() { format!(". {NO_TRAFFIC_HINT}") } else { String::new() }
 }
 
@@ -139,7 +159,7 @@ fn hint(gate: &Gate, state: &MetricStatus) -> String {
 fn urgency(state: &MetricStatus) -> u8 {
     match state.verdict {
         Some(Verdict::Breach) => u8::from(state.excused),
-        Some(Verdict::Error) => 2,
+        Some(Verdict::Error | Verdict::Inconclusive) => 2,
         Some(Verdict::NoData) => 3,
         _ if is_suspected(state) => 4,
         Some(Verdict::Pending) => 5,

@@ -63,6 +63,7 @@ pub fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time)
         Some(state) => MetricStatus {
             breaches: state.breaches,
             phase_breaches: state.phase_breaches,
+            all_breaches: state.all_breaches,
             message: state.message.clone(),
             judge: judge_anew(gate, state),
             ..fresh
@@ -148,7 +149,7 @@ pub fn record(
     }
 
     match appraisal.verdict {
-        Verdict::Pass | Verdict::Breach => {
+        Verdict::Pass | Verdict::Breach | Verdict::Inconclusive => {
             if warming && !state.critical {
                 state.message += "; warming up, so it does not count";
             } else {
@@ -228,13 +229,18 @@ fn count_verdict(gate: &Gate, state: &mut MetricStatus, stage: &Stage, held: Spa
         return;
     }
     state.passes = 0;
-    if state.excused {
+    if state.verdict == Some(Verdict::Inconclusive) {
+        state.inconclusive = Some(state.inconclusive.unwrap_or(0).saturating_add(1));
+    } else if state.excused {
         state.outage = state.outage + held;
         state.message += "; stable breaches too";
     } else {
         state.breaches = state.breaches.saturating_add(1);
         state.phase_breaches = state.phase_breaches.saturating_add(1);
-        if !state.critical && state.breaches <= gate.breach_limit {
+        state.all_breaches = gate.allowed_breaches.map(|_| state.all_breaches.unwrap_or(0).saturating_add(1));
+        if let Some((breaches, allowed)) = state.all_breaches.zip(gate.allowed_breaches) {
+            state.message += &format!("; breach {breaches} in this phase, which allows {allowed}");
+        } else if !state.critical && state.breaches <= gate.breach_limit {
             state.message += &format!("; breach {} of {}", state.breaches, gate.breach_limit);
         }
     }

@@ -6,6 +6,7 @@
 //! [`MetricStatus`]: crate::api::MetricStatus
 
 mod assess;
+pub mod condition;
 mod counters;
 pub mod judge;
 pub mod promql;
@@ -22,7 +23,8 @@ pub use counters::{
     Stage, carried_over, clear_counters, clear_passes, due, end_warm_up, new_window, passes_needed, record, start,
 };
 pub use query::{
-    Answers, Queries, Reading, Reply, Request, Slow, Subject, Window, Workload, probe, request, sides_look_alike,
+    Answers, Call, MISPLACED_SECRET, Queries, Reading, Reply, Request, Slow, Subject, Window, Workload, foreign_label,
+    is_variable, probe, request, secret_name, sides_look_alike,
 };
 pub use trial::Trial;
 pub use verdict::{counts, missing, needs_stable};

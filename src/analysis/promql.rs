@@ -85,7 +85,7 @@ pub fn histogram(
         overflow: Some(format!("max({}) < {quantile} * {total}", buckets(&["le!=\"+Inf\"".into()]))),
         total: Some(total),
         buckets: slower_than.map(|slower_than| Buckets { query: buckets(&[]), slower_than, per_second }),
-        call: None,
+        ..Queries::default()
     })
 }
 

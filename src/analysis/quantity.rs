@@ -36,6 +36,10 @@ pub fn show_exact(unit: Unit, value: f64) -> String {
 }
 
 pub fn show_bound(gate: &Gate) -> String {
+    if let Some(conditions) = &gate.conditions {
+        let fails = conditions.fail_if.as_ref().map(|condition| format!("not {condition}"));
+        return conditions.pass_if.iter().cloned().chain(fails).collect::<Vec<_>>().join(", and ");
+    }
     let show = |value| show_exact(gate.unit, value);
     let bound = match (gate.min, gate.max) {
         (Some(min), Some(max)) => format!("{} to {}", show(min), show(max)),

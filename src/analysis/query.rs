@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::condition::Outcome;
 use super::promql::{self, Fault};
 use super::render;
-use crate::api::{Common, Gate, MetricStatus, Source, Span, Time, names};
+use crate::api::{Common, DataQuery, Gate, MetricStatus, Source, Span, Time, names};
 
 const VARIABLES: &str =
     "namespace, target, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
+pub const MISPLACED_SECRET: &str =
+    "a secret can stand only in a header, in credentials, or in a web url or body: give the value itself";
 /// How far back a probe looks, so that thin traffic and slow scrapes still show.
 const PROBE_WINDOW: Span = Span::secs(300);
 
@@ -63,6 +66,10 @@ pub struct Queries {
     pub buckets: Option<promql::Buckets>,
     /// What to fetch, where the queries are paths into its reply.
     pub call: Option<Call>,
+    /// Datadog's queries by name, where `value` and `total` are formulas.
+    pub named: Vec<(String, String)>,
+    /// CloudWatch's, where they are ids or expressions.
+    pub data: Vec<DataQuery>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +85,8 @@ pub struct Answers {
     pub total: Option<f64>,
     pub overflow: bool,
     pub slow: Option<Slow>,
+    /// What a gate's conditions made of the result.
+    pub outcome: Option<Outcome>,
 }
 
 /// A histogram's requests past one bucket's edge.
@@ -133,6 +142,31 @@ pub fn sides_look_alike(gate: &Gate, subject: &Subject) -> Option<String> {
     })
 }
 
+/// Whether it is one of those that differ between sides or readings.
+pub fn is_variable(name: &str) -> bool {
+    name.starts_with("labels.") || VARIABLES.split(", ").any(|known| known == name)
+}
+
+/// The Secret and the key that the variable `secrets.NAME/KEY` stands for.
+pub fn secret_name(variable: &str) -> Option<(&str, &str)> {
+    variable.strip_prefix("secrets.")?.split_once('/').filter(|(name, _)| names::is_name(name))
+}
+
+/// Says so if a gate picks pods by something that only Argo Rollouts or Flagger gives them.
+pub fn foreign_label(source: Source) -> Option<String> {
+    const HASH: &str = "which only Argo Rollouts sets: pick them with pod=~\"{{ pods }}\", or by {{ workload }}";
+    const PRIMARY: &str =
+        "which only Flagger makes: compare the sides with versusStable or a judge, or drop the suffix";
+    let marks = [
+        ("rollouts-pod-template-hash", HASH),
+        ("rollouts_pod_template_hash", HASH),
+        ("{{ workload }}-primary", PRIMARY),
+        ("{{ workload }}-canary", "which only Flagger makes: a router's canary Service is {{ target }}-canary"),
+    ];
+    let (mark, cure) = marks.into_iter().find(|(mark, _)| source.templates().any(|text| text.contains(mark)))?;
+    Some(format!("it picks pods by {mark}, {cure}"))
+}
+
 impl Reading {
     /// Why a query of either side failed.
     pub fn error(&self) -> Option<&str> {
@@ -150,7 +184,11 @@ impl Queries {
     pub fn into_list(self) -> Vec<String> {
         let (url, body) = self.call.map(|call| (call.url, call.body)).unzip();
         let buckets = self.buckets.map(|buckets| buckets.query);
-        [url, body.flatten(), Some(self.value), self.total, self.overflow, buckets].into_iter().flatten().collect()
+        let named = self.named.into_iter().map(|(name, query)| format!("{name} = {query}"));
+        let data = self.data.into_iter().map(|query| serde_json::json!(query).to_string());
+        let value = Some(self.value).filter(|value| !value.is_empty());
+        let rest = [url, body.flatten(), value, self.total, self.overflow, buckets];
+        named.chain(data).chain(rest.into_iter().flatten()).collect()
     }
 }
 
@@ -162,8 +200,15 @@ impl Request {
     /// None if stable would be asked for the very same value, which would excuse every breach.
     pub fn stable_queries(&self) -> Option<Result<Queries, Fault>> {
         let stable = self.queries(self.subject.stable.as_ref()?, "stable");
-        let is_same = matches!((&stable, self.canary_queries()), (Ok(stable), Ok(canary)) if stable.value == canary.value && stable.call == canary.call);
+        let but_total = |queries: &Queries| Queries { total: None, ..queries.clone() };
+        let is_same = matches!((&stable, self.canary_queries()), (Ok(stable), Ok(canary)) if but_total(stable) == but_total(&canary));
         (!is_same).then_some(stable)
+    }
+
+    /// The time that the provider is asked about.
+    pub fn period(&self) -> Window {
+        let end = self.window.end;
+        self.gate.lookback.map_or(self.window, |lookback| Window { start: end - lookback, end })
     }
 
     /// One of the gate's texts, for the canary.
@@ -180,7 +225,7 @@ impl Request {
         let render = |field: &'static str, template: &Option<String>| {
             template.as_deref().map(|text| renderer(text, &lookup)).transpose().map_err(|cure| (field, cure))
         };
-        let mut call = None;
+        let (mut call, mut named, mut data) = (None, Vec::new(), Vec::new());
         match source {
             Source::Prometheus(source) => {
                 let window = self.window.length();
@@ -195,14 +240,30 @@ impl Request {
                 }
             }
             Source::Web(source) => {
+                // Secrets are filled in as the request is sent, and so never reach a record.
+                let lookup = |name: &str| if secret_name(name).is_some() { Ok(None) } else { lookup(name) };
                 let url = render::url(&source.url, &lookup).map_err(|cure| ("url", cure))?;
-                call = Some(Call { url, body: render("body", &source.body)? });
+                let body = source.body.as_deref().map(|body| render::query(body, &lookup));
+                call = Some(Call { url, body: body.transpose().map_err(|cure| ("body", cure))? });
             }
-            Source::Datadog(_) => {}
+            Source::Datadog(source) => {
+                for (name, query) in &source.queries {
+                    named.push((name.clone(), renderer(&query.0, &lookup).map_err(|cure| ("queries", cure))?));
+                }
+            }
+            Source::CloudWatch(source) => {
+                data.clone_from(&source.queries);
+                for query in &mut data {
+                    query.expression = render("queries", &query.expression)?;
+                    for value in query.values_mut() {
+                        *value = render::text(value, &lookup).map_err(|cure| ("queries", cure))?;
+                    }
+                }
+            }
         }
         let Common { query, bad, total, .. } = source.common();
         let value = render("query", query)?.or(render("bad", bad)?).unwrap_or_default();
-        Ok(Queries { value, total: render("total", total)?, call, ..Queries::default() })
+        Ok(Queries { value, total: render("total", total)?, call, named, data, ..Queries::default() })
     }
 
     fn variable(&self, name: &str, workload: &Workload, side: &str) -> Result<String, String> {
@@ -224,6 +285,7 @@ impl Request {
                 Some(key) => workload.labels.get(key).cloned().ok_or_else(|| {
                     format!("the pods of {} have no known label `{key}`: add it, or use {{{{ pods }}}}", workload.name)
                 })?,
+                None if secret_name(name).is_some() => return Err(MISPLACED_SECRET.into()),
                 None => return Err(format!("`{name}` is not a variable: use {VARIABLES}")),
             },
         })

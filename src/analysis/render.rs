@@ -37,7 +37,16 @@ pub fn text(template: &str, lookup: &Lookup) -> Result<String, String> {
 
 /// Renders PromQL, a JSONPath or JSON. A value is escaped inside quotes, and must be one word outside them.
 pub fn query(template: &str, lookup: &Lookup) -> Result<String, String> {
-    match fill(template, lookup, insert_in_query)? {
+    quoted(template, lookup, Place::after)
+}
+
+/// The same for a condition, in which `#` starts no comment.
+pub fn condition(template: &str, lookup: &Lookup) -> Result<String, String> {
+    quoted(template, lookup, |place, next| place.after(if next == '#' { ' ' } else { next }))
+}
+
+fn quoted(template: &str, lookup: &Lookup, after: fn(Place, char) -> Place) -> Result<String, String> {
+    match fill_with(template, lookup, insert_in_query, after)? {
         (query, Place::Code | Place::Comment) => Ok(query),
         (_, Place::Quoted(quote) | Place::Escaped(quote)) => Err(format!("a {quote} is never closed: add the other")),
     }
@@ -64,6 +73,25 @@ pub fn url(template: &str, lookup: &Lookup) -> Result<String, String> {
     fill(template, lookup, insert).map(|(url, _)| url)
 }
 
+/// Splits a URL after its scheme, host and port, or after the variables that stand for them.
+pub fn split_origin(url: &str) -> (&str, &str) {
+    let start = url.find("://").filter(|&end| !url[..end].contains(['/', '?', '#'])).map_or(0, |end| end + 3);
+    let is_in_variable = |index: usize| url[..index].rfind("{{") > url[..index].rfind("}}");
+    let mut ends = url.match_indices(['/', '?', '#']).map(|(index, _)| index);
+    url.split_at(ends.find(|&index| index >= start && !is_in_variable(index)).unwrap_or(url.len()))
+}
+
+/// Puts other variables in the place of some.
+pub fn rename(template: &str, new_name: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    text(template, &|name| Ok(new_name(name).map(|name| format!("{{{{ {name} }}}}"))))
+}
+
+/// The variable's name, if the text is one variable and no more.
+pub fn lone_variable(text: &str) -> Option<&str> {
+    let name = text.trim().strip_prefix("{{")?.strip_suffix("}}")?.trim();
+    is_word(&name.replace('/', "_")).then_some(name)
+}
+
 /// The names of a template's variables.
 pub fn variables(template: &str) -> Vec<String> {
     let names = std::cell::RefCell::new(Vec::new());
@@ -88,17 +116,24 @@ fn is_word(value: &str) -> bool {
     !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c))
 }
 
-fn fill(
+type Insert = fn(&str, String, Place) -> Result<String, String>;
+
+fn fill(template: &str, lookup: &Lookup, insert: Insert) -> Result<(String, Place), String> {
+    fill_with(template, lookup, insert, Place::after)
+}
+
+fn fill_with(
     template: &str,
     lookup: &Lookup,
-    insert: fn(&str, String, Place) -> Result<String, String>,
+    insert: Insert,
+    place_after: fn(Place, char) -> Place,
 ) -> Result<(String, Place), String> {
     let (mut out, mut place, mut rest) = (String::with_capacity(template.len()), Place::Code, template);
     while let Some(next) = rest.chars().next() {
         // In `name{{{ args.label }}="x"}` the first brace is PromQL's.
         let Some(inner) = rest.strip_prefix("{{").filter(|inner| !inner.starts_with('{')) else {
             out.push(next);
-            place = place.after(next);
+            place = place_after(place, next);
             rest = &rest[next.len_utf8()..];
             continue;
         };

@@ -98,7 +98,7 @@ impl Bench {
             match self.read(canary, Some(counts(if letter == 'O' { 40.0 } else { 0.0 }, 1000.0))) {
                 Assessment::Open(_) => return ("advance", index + 1),
                 Assessment::Failed(..) => return ("roll back", index + 1),
-                Assessment::AtLimit { .. } => return ("limit", index + 1),
+                Assessment::AtLimit { .. } | Assessment::Inconclusive(_) => return ("limit", index + 1),
                 Assessment::Held(..) | Assessment::Gathering(..) => {}
             }
         }
@@ -138,7 +138,8 @@ fn counts_become_verdicts() {
     use Verdict::*;
     let only_total = Ok(Answers { total: Some(500.0), ..Answers::default() });
     let only_bad = value(500.0);
-    let past_last_bucket = |edge| Ok(Answers { value: Some(edge), total: Some(500.0), overflow: true, slow: None });
+    let past_last_bucket =
+        |edge| Ok(Answers { value: Some(edge), total: Some(500.0), overflow: true, ..Answers::default() });
     let cases = [
         ("exactly on the bound", share(), counts(2.0, 200.0), Pass),
         ("too few to pass", share(), counts(0.0, 199.0), Pending),

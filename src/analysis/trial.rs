@@ -77,7 +77,9 @@ impl<'a> Trial<'a> {
         match assess(self.plan, &self.metrics, &self.stage, now) {
             Assessment::Open(message) => ((now >= self.stays_until).then_some(Ending::Passed), message),
             Assessment::Failed(_, message) => (Some(Ending::Failed), message),
-            Assessment::AtLimit { message, .. } => (Some(Ending::Undecided), message),
+            Assessment::AtLimit { message, .. } | Assessment::Inconclusive(message) => {
+                (Some(Ending::Undecided), message)
+            }
             Assessment::Held(_, message) | Assessment::Gathering(_, message) => (None, message),
         }
     }

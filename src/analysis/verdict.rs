@@ -2,6 +2,7 @@
 
 use statrs::function::beta::checked_beta_reg;
 
+use super::condition::{self, Outcome};
 use super::judge::Sample;
 use super::promql::is_same_edge;
 use super::quantity::{show, show_apart, show_exact};
@@ -52,8 +53,31 @@ pub struct Appraisal {
 /// Why a probe found nothing. Series with no traffic are found all the same.
 pub fn missing(reading: &Reading) -> Option<String> {
     let gate = &reading.request.gate;
-    let why = measure(gate, &reading.canary).err().filter(|_| !is_idle(&reading.canary));
+    let why = match gate.conditions {
+        Some(_) => outcome(gate, &reading.canary).err(),
+        None => measure(gate, &reading.canary).err().filter(|_| !is_idle(&reading.canary)),
+    };
     why.map(|(_, cause)| format!("{} {cause}", gate.name))
+}
+
+fn outcome(gate: &Gate, reply: &Reply) -> Result<Outcome, (Verdict, String)> {
+    let answers = reply.as_ref().map_err(unread)?;
+    answers.outcome.ok_or_else(|| match answers.value {
+        Some(value) => (Verdict::NoData, format!("has no data: its query gave {value}")),
+        None => (Verdict::NoData, format!("has no data: {}", unmatched(gate))),
+    })
+}
+
+fn unread(error: &String) -> (Verdict, String) {
+    (Verdict::Error, format!("could not be read: {error}"))
+}
+
+fn unmatched(gate: &Gate) -> String {
+    match gate.source().and_then(super::foreign_label) {
+        Some(why) => format!("nothing matches, and {why}"),
+        None if gate.web.is_some() => "its path matches nothing in the reply".into(),
+        None => "no series matches its query".into(),
+    }
 }
 
 fn is_idle(reply: &Reply) -> bool {
@@ -106,6 +130,12 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
         critical: false,
         beats_stable: false,
     };
+    if let Some(conditions) = &gate.conditions {
+        let value = reading.canary.as_ref().ok().and_then(|answers| answers.value).filter(|value| value.is_finite());
+        let told = outcome(gate, &reading.canary).map(|outcome| condition::tell(conditions, outcome, value));
+        let (verdict, words) = told.unwrap_or_else(|cause| cause);
+        return Appraisal { verdict, message: format!("{} {words}", gate.name), value, ..appraisal };
+    }
     let canary = match measure(gate, &reading.canary) {
         Ok(canary) => canary,
         Err((verdict, cause)) => return Appraisal { verdict, message: format!("{} {cause}", gate.name), ..appraisal },
@@ -147,13 +177,11 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
 }
 
 fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
-    let answers = reply.as_ref().map_err(|error| (Verdict::Error, format!("could not be read: {error}")))?;
+    let answers = reply.as_ref().map_err(unread)?;
     let no_data = |cause: &str| Err((Verdict::NoData, format!("has no data: {cause}")));
-    let unmatched =
-        if gate.web.is_some() { "its path matches nothing in the reply" } else { "no series matches its query" };
     let total = match answers.total {
         _ if !gate.counts_requests() => None,
-        None => return no_data(unmatched),
+        None => return no_data(&unmatched(gate)),
         Some(total) if !total.is_finite() => return no_data(&format!("its total is {total}")),
         Some(total) if total <= 0.0 => return no_data("there were no requests"),
         total => total,
@@ -181,7 +209,7 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
             let at_bound = slow.filter(|slow| gate.max.is_some_and(|max| is_same_edge(slow.edge, max)));
             Ok(Measure { value, total, bad: at_bound.map(|slow| slow.count), slow, overflow: answers.overflow })
         }
-        (None, _) => no_data(unmatched),
+        (None, _) => no_data(&unmatched(gate)),
     }
 }
 

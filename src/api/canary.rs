@@ -152,12 +152,25 @@ pub enum OnHoldLimit {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct TemplateRef {
     /// The template's name.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
-    /// `AnalysisTemplate` (the default), in this namespace, or `ClusterAnalysisTemplate`.
+    /// `AnalysisTemplate` (the default), in this namespace, `ClusterAnalysisTemplate`, or Flagger's `MetricTemplate`.
     pub kind: Option<TemplateKind>,
+    /// `haldane.dev` (the default), `argoproj.io` for Argo Rollouts' templates, or `flagger.app` for Flagger's.
+    pub api_group: Option<Group>,
+    /// The namespace of a MetricTemplate, if it is not this one. It must then have no Secret and no headers.
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
+    /// The lowest value of a MetricTemplate that passes.
+    pub min: Option<Scalar>,
+    /// The highest value of a MetricTemplate that passes.
+    pub max: Option<Scalar>,
+    /// Another name for the template's only metric, so that the template can be listed twice.
+    #[schemars(length(min = 1, max = 63))]
+    pub metric_name: Option<String>,
     /// Values for the template's arguments, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = super::MAX_ARGS))]
@@ -165,8 +178,50 @@ pub struct TemplateRef {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[allow(clippy::enum_variant_names, reason = "they are the kinds' own names")]
 pub enum TemplateKind {
     #[default]
     AnalysisTemplate,
     ClusterAnalysisTemplate,
+    MetricTemplate,
+}
+
+/// Whose kind of template it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum Group {
+    #[default]
+    #[serde(rename = "haldane.dev")]
+    #[strum(serialize = "haldane.dev")]
+    Haldane,
+    #[serde(rename = "argoproj.io")]
+    #[strum(serialize = "argoproj.io")]
+    Argo,
+    #[serde(rename = "flagger.app")]
+    #[strum(serialize = "flagger.app")]
+    Flagger,
+}
+
+impl TemplateRef {
+    /// Flagger has one kind, and no one else has it, so either tells the other.
+    pub fn family(&self) -> (Group, TemplateKind) {
+        match (self.api_group, self.kind) {
+            (Some(Group::Flagger), None) | (None, Some(TemplateKind::MetricTemplate)) => {
+                (Group::Flagger, TemplateKind::MetricTemplate)
+            }
+            (group, kind) => (group.unwrap_or_default(), kind.unwrap_or_default()),
+        }
+    }
+
+    pub fn to((group, kind): (Group, TemplateKind), name: &str) -> Self {
+        let api_group = Some(group).filter(|group| *group != Group::Haldane);
+        Self { name: name.into(), kind: Some(kind), api_group, ..Self::default() }
+    }
+}
+
+impl CanarySpec {
+    /// Those of the analysis and of every phase.
+    pub fn references(&self) -> impl Iterator<Item = &TemplateRef> {
+        let of_phases = self.phases.iter().flat_map(|phase| phase.templates.iter().flatten());
+        self.analysis.iter().flat_map(|analysis| &analysis.templates).chain(of_phases)
+    }
 }

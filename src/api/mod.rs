@@ -2,6 +2,7 @@
 //! `kubectl explain` prints. All that is here is stored in clusters: add, and never rename.
 
 mod canary;
+mod cloudwatch;
 pub mod crds;
 mod judge;
 pub mod names;
@@ -21,6 +22,7 @@ pub mod version;
 mod words;
 
 pub use canary::*;
+pub use cloudwatch::*;
 pub use judge::*;
 pub use plan::*;
 pub use policy::*;

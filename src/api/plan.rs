@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Datadog, Judge, OnHoldLimit, Prometheus, Routing, Source, Span, Web};
+use super::{CloudWatch, Datadog, Judge, Metric, OnHoldLimit, Prometheus, Routing, Source, Span, Web};
 
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
 
@@ -70,6 +70,12 @@ pub struct Gate {
     pub datadog: Option<Datadog>,
     /// Its endpoint and paths, with the arguments filled in.
     pub web: Option<Web>,
+    /// Its CloudWatch queries, with the arguments filled in.
+    pub cloudwatch: Option<Box<CloudWatch>>,
+    /// The conditions that stand in place of a bound.
+    pub conditions: Option<Box<Conditions>>,
+    /// Each reading goes this far back, whatever the readings before it.
+    pub lookback: Option<Span>,
     /// It decides nothing.
     pub advisory: bool,
     /// The ClusterAnalysisTemplate that enforces it.
@@ -100,8 +106,24 @@ pub struct Gate {
     pub warm_up: Span,
     /// How many breaches in a row roll back.
     pub breach_limit: u32,
+    /// How many breaches a phase may have in all.
+    pub allowed_breaches: Option<u32>,
+    /// How many queries in a row may fail.
+    pub allowed_errors: Option<u32>,
     /// How many passes in a row each phase needs.
     pub passes: u32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Conditions {
+    /// What a pass must meet.
+    pub pass_if: Option<String>,
+    /// What makes a breach.
+    pub fail_if: Option<String>,
+    /// How many readings of a phase may meet neither.
+    pub allowed_inconclusive: u32,
 }
 
 impl std::fmt::Display for Phase {
@@ -151,9 +173,15 @@ impl Plan {
 }
 
 impl Gate {
+    /// One that has only this metric's provider, as it is written.
+    pub fn of_source(metric: &Metric) -> Self {
+        let Metric { prometheus, datadog, cloudwatch, web, .. } = metric.clone();
+        Self { prometheus, datadog, cloudwatch, web, ..Self::default() }
+    }
+
     /// None only for a provider that a later release stored.
     pub fn source(&self) -> Option<Source<'_>> {
-        let datadog = self.datadog.as_ref().map(Source::Datadog);
+        let datadog = self.datadog.as_ref().map(Source::Datadog).or(self.cloudwatch.as_deref().map(Source::CloudWatch));
         self.prometheus.as_ref().map(Source::Prometheus).or(datadog).or(self.web.as_ref().map(Source::Web))
     }
 
@@ -168,7 +196,8 @@ impl Gate {
     }
 
     pub fn counts_requests(&self) -> bool {
-        self.source().map(Source::common).is_some_and(|common| common.query.is_none() || common.total.is_some())
+        let common = self.source().map(Source::common).filter(|_| self.conditions.is_none());
+        common.is_some_and(|common| common.query.is_none() || common.total.is_some())
     }
 
     /// What compares it with stable at every reading, if anything does.

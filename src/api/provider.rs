@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Scalar, schema};
+use super::{CloudWatch, Scalar, schema};
 
 pub const MAX_QUERY_BYTES: usize = 8192;
 pub const MAX_HEADERS: usize = 16;
+pub const MAX_QUERY_PARTS: usize = 32;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +59,31 @@ pub struct Prometheus {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_HEADERS))]
     pub headers: BTreeMap<String, Scalar>,
+    /// Credentials written here, with the keys of a Secret. A secret one is `{{ secrets.NAME/KEY }}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_HEADERS))]
+    pub credentials: BTreeMap<String, Scalar>,
+    /// Do not check the server's certificate.
+    pub insecure: Option<bool>,
+    /// How long to wait for an answer, up to `5m`. The default is `10s`.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::duration")]
+    pub timeout: Option<Scalar>,
+    /// Give a condition every point of `query` over a range of time.
+    pub range: Option<Box<Range>>,
+    /// If `query` gives several series, use the last, as Flagger does. Without it, that is an error.
+    pub last_series: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Range {
+    /// It starts this long ago, such as `5m`.
+    pub since: Scalar,
+    /// It ends this long ago. The default is `0s`.
+    pub until: Option<Scalar>,
+    /// The time between its points.
+    pub step: Scalar,
 }
 
 #[skip_serializing_none]
@@ -70,6 +96,14 @@ pub struct Datadog {
     pub site: Option<String>,
     /// A Secret with `api-key` and `app-key`. The default is `DD_API_KEY` and `DD_APP_KEY`.
     pub secret_ref: Option<SecretRef>,
+    /// `v2` (the default), or `v1`, which reads the newest point of the first series.
+    pub api_version: Option<DatadogApi>,
+    /// With `v1`, read the oldest point, as Flagger does, unless the newest is outside the bound.
+    pub oldest_point: Option<bool>,
+    /// Metrics queries by name. With them, `query`, `bad` and `total` are formulas, such as `a / b`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_QUERY_PARTS))]
+    pub queries: BTreeMap<String, Scalar>,
     /// A metrics query that gives one number.
     #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
     pub query: Option<String>,
@@ -81,9 +115,26 @@ pub struct Datadog {
     pub total: Option<String>,
     /// How the points of `query` become one number. The default suits the query.
     pub aggregator: Option<Aggregator>,
+    /// Read this far back each time, such as `5m` or `10 intervals`, and not only since the last verdict.
+    pub window: Option<Scalar>,
     /// Windows end this long ago, because points arrive late. The default is `60s`.
     #[schemars(schema_with = "schema::duration")]
     pub lag: Option<Scalar>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DatadogApi {
+    V1,
+    V2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    Get,
+    Post,
+    Put,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -126,7 +177,9 @@ pub struct Web {
     /// What to fetch. The controller's `--allow-address` must list its scheme, host and port.
     #[schemars(length(min = 1, max = 2048))]
     pub url: String,
-    /// JSON to POST. Without it, the request is a GET.
+    /// `GET`, `POST` or `PUT`. The default is `POST` with a body, and `GET` without.
+    pub method: Option<Method>,
+    /// JSON to send.
     #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
     pub body: Option<String>,
     /// Headers to send.
@@ -135,7 +188,17 @@ pub struct Web {
     pub headers: BTreeMap<String, Scalar>,
     /// Credentials, with the same keys as for Prometheus.
     pub secret_ref: Option<SecretRef>,
-    /// A JSONPath to one number in the reply. True is 1 and false is 0.
+    /// Credentials written here, with the keys of a Secret. A secret one is `{{ secrets.NAME/KEY }}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_HEADERS))]
+    pub credentials: BTreeMap<String, Scalar>,
+    /// Do not check the server's certificate.
+    pub insecure: Option<bool>,
+    /// How long to wait for an answer, up to `5m`. The default is `10s`.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::duration")]
+    pub timeout: Option<Scalar>,
+    /// A JSONPath to one number in the reply. True is 1 and false is 0. A condition gets the first match, whatever it is.
     #[schemars(length(min = 1, max = 1024))]
     pub query: Option<String>,
     /// A JSONPath to a count of bad requests. The metric's value is the good share of `total`.
@@ -164,6 +227,16 @@ pub enum Source<'a> {
     Prometheus(&'a Prometheus),
     Datadog(&'a Datadog),
     Web(&'a Web),
+    CloudWatch(&'a CloudWatch),
+}
+
+/// How to call a server that a template names.
+#[derive(Clone, Copy)]
+pub struct Connection<'a> {
+    pub headers: &'a BTreeMap<String, Scalar>,
+    pub credentials: &'a BTreeMap<String, Scalar>,
+    pub insecure: &'a Option<bool>,
+    pub timeout: &'a Option<Scalar>,
 }
 
 /// The fields that every provider has.
@@ -182,25 +255,38 @@ impl<'a> Source<'a> {
             Self::Prometheus(_) => "prometheus",
             Self::Datadog(_) => "datadog",
             Self::Web(_) => "web",
+            Self::CloudWatch(_) => "cloudwatch",
         }
     }
 
     pub fn common(self) -> Common<'a> {
         let (Self::Prometheus(Prometheus { query, bad, total, secret_ref, .. })
         | Self::Datadog(Datadog { query, bad, total, secret_ref, .. })
+        | Self::CloudWatch(CloudWatch { query, bad, total, secret_ref, .. })
         | Self::Web(Web { query, bad, total, secret_ref, .. })) = self;
         Common { query, bad, total, secret_ref }
     }
 
+    pub fn connection(self) -> Option<Connection<'a>> {
+        match self {
+            Self::Prometheus(Prometheus { headers, credentials, insecure, timeout, .. })
+            | Self::Web(Web { headers, credentials, insecure, timeout, .. }) => {
+                Some(Connection { headers, credentials, insecure, timeout })
+            }
+            Self::Datadog(_) | Self::CloudWatch(_) => None,
+        }
+    }
+
     /// Every text that variables are filled into.
     pub fn templates(self) -> impl Iterator<Item = &'a str> {
-        let own = match self {
-            Self::Prometheus(source) => [source.counter.as_ref(), source.errors.as_ref(), source.histogram.as_ref()],
-            Self::Datadog(_) => [None; 3],
-            Self::Web(source) => [Some(&source.url), source.body.as_ref(), None],
+        let own: Vec<&String> = match self {
+            Self::Prometheus(source) => source.counter.iter().chain(&source.errors).chain(&source.histogram).collect(),
+            Self::Datadog(source) => source.queries.values().map(|query| &query.0).collect(),
+            Self::Web(source) => [&source.url].into_iter().chain(&source.body).collect(),
+            Self::CloudWatch(source) => source.queries.iter().flat_map(|query| query.templates()).collect(),
         };
         let Common { query, bad, total, .. } = self.common();
-        own.into_iter().chain([query, bad, total].map(Option::as_ref)).flatten().map(String::as_str)
+        own.into_iter().chain([query, bad, total].into_iter().flatten()).map(String::as_str)
     }
 
     /// Metrics with the same server are read together.
@@ -209,6 +295,7 @@ impl<'a> Source<'a> {
             Self::Prometheus(source) => source.address.as_deref(),
             Self::Datadog(source) => source.site.as_deref(),
             Self::Web(source) => source.url.split('/').nth(2),
+            Self::CloudWatch(source) => source.region.as_deref(),
         };
         (self.field(), address)
     }

@@ -51,6 +51,10 @@ pub fn count(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 80, "minimum": 1})
 }
 
+pub fn allowance(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 80, "minimum": 0})
+}
+
 /// For the sets that may grow, which an `enum` in the schema would freeze.
 pub fn open_set(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string"})

@@ -302,7 +302,7 @@ pub struct MetricStatus {
     pub breach_limit: Option<u32>,
     /// How the values are shown.
     pub unit: Unit,
-    /// Pass, Breach, Pending, NoData or Error.
+    /// Pass, Breach, Pending, Inconclusive, NoData or Error.
     #[schemars(schema_with = "schema::open_set")]
     pub verdict: Option<Verdict>,
     /// The last reading, in words.
@@ -313,6 +313,10 @@ pub struct MetricStatus {
     pub breaches: u32,
     /// Breaches in this phase since the metric last had its passes.
     pub phase_breaches: u32,
+    /// All breaches in this phase, where `allowedBreaches` bounds them.
+    pub all_breaches: Option<u32>,
+    /// Readings in this phase that met neither condition.
+    pub inconclusive: Option<u32>,
     /// Passes in a row.
     pub passes: u32,
     /// Failed queries in a row.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Datadog, Enforce, JudgeSpec, Prometheus, Scalar, Web, schema};
+use super::{CloudWatch, Datadog, Enforce, JudgeSpec, Prometheus, Scalar, TemplateRef, Web, schema};
 
 pub const MAX_METRICS: usize = 32;
 pub const MAX_ARGS: usize = 32;
@@ -22,6 +22,22 @@ pub struct TemplateSpec {
     /// Each must pass for a release to advance, and any can roll it back.
     #[schemars(length(min = 1, max = MAX_METRICS), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub metrics: Vec<Metric>,
+    /// Set in the translation of another tool's template.
+    #[serde(skip)]
+    pub borrowed: Option<Box<Borrowed>>,
+    /// The sidecar runs it for any caller, so it is held to a cluster template's rules.
+    #[serde(skip)]
+    pub is_served: bool,
+}
+
+/// What another tool's template says that ours cannot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Borrowed {
+    /// A field that cannot be run, and the cure. It matters only once the template is used.
+    pub fault: Option<(String, String)>,
+    pub includes: Vec<TemplateRef>,
+    /// Patterns for the names of the advisory metrics, which may be those of an included template.
+    pub dry_run: Vec<String>,
 }
 
 /// Metrics, and the arguments that they take.
@@ -40,9 +56,9 @@ pub struct ClusterTemplateSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Argument {
     /// The argument's name.
-    #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9_-]+$"))]
+    #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9_.-]+$"))]
     pub name: String,
-    /// Its value when the Canary gives none. Without a default, the Canary must give one.
+    /// Its value when the Canary gives none. Without a default, the Canary must give one. It may be one variable, such as `{{ workload }}`.
     pub default: Option<Scalar>,
     /// What it is for.
     #[schemars(length(max = 1024))]
@@ -52,10 +68,10 @@ pub struct Argument {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("anyOf" = [{"required": ["min"]}, {"required": ["max"]}]))]
+#[schemars(extend("anyOf" = [{"required": ["min"]}, {"required": ["max"]}, {"required": ["passIf"]}, {"required": ["failIf"]}]))]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.prometheus), has(self.datadog), has(self.web)].exists_one(set, set)",
-    "message": "set exactly one of prometheus, datadog and web",
+    "rule": "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)",
+    "message": "set exactly one of prometheus, datadog, cloudwatch and web",
 }]))]
 pub struct Metric {
     /// The name in the status and in events. It is unique among a Canary's metrics.
@@ -65,6 +81,8 @@ pub struct Metric {
     pub prometheus: Option<Prometheus>,
     /// How to read the metric from Datadog.
     pub datadog: Option<Datadog>,
+    /// How to read the metric from CloudWatch.
+    pub cloudwatch: Option<Box<CloudWatch>>,
     /// How to read the metric from any endpoint that answers in JSON.
     pub web: Option<Web>,
     /// Read and show the metric, and say when it would have rolled back, but let it decide nothing.
@@ -73,6 +91,12 @@ pub struct Metric {
     pub min: Option<Scalar>,
     /// The highest value that passes, such as `500ms`. A metric needs `min` or `max`.
     pub max: Option<Scalar>,
+    /// In place of `min` and `max`, a condition on `result` that a pass must meet, such as `result[0] >= 0.99`.
+    #[schemars(length(min = 1, max = 1024))]
+    pub pass_if: Option<String>,
+    /// A condition that makes a breach. With both, a reading that meets neither is inconclusive.
+    #[schemars(length(min = 1, max = 1024))]
+    pub fail_if: Option<String>,
     /// One breach past this value rolls back at once.
     pub critical: Option<Scalar>,
     /// Also a breach when this far below stable (with `min`) or above it (with `max`), such as `20%`.
@@ -92,6 +116,18 @@ pub struct Metric {
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
     pub breach_limit: Option<Scalar>,
+    /// A whole number: one breach more than this in a phase rolls back, in a row or not. The Canary's `breachLimit` then does not apply.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::allowance")]
+    pub allowed_breaches: Option<Scalar>,
+    /// A whole number: one failed query more than this in a row is the hold limit.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::allowance")]
+    pub allowed_errors: Option<Scalar>,
+    /// A whole number: after one inconclusive reading more than this in a phase, the release waits for a person. The default is 0.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::allowance")]
+    pub allowed_inconclusive: Option<Scalar>,
     /// A whole number: how many passes in a row each phase needs, in place of the Canary's number.
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
@@ -100,4 +136,7 @@ pub struct Metric {
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]
     pub warm_up: Option<Scalar>,
+    /// Argo's `count`, which must leave room for a failure.
+    #[serde(skip)]
+    pub measurements: Option<Scalar>,
 }

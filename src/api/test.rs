@@ -54,6 +54,8 @@ pub struct Answer {
     pub bad: Option<Scalar>,
     /// All requests.
     pub total: Option<Scalar>,
+    /// What a condition reads as `result`, such as `[0.99]` or `{ok: true}`. For one number, `value` will do.
+    pub result: Option<serde_json::Value>,
     /// The query fails with these words.
     pub error: Option<String>,
 }

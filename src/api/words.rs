@@ -86,6 +86,7 @@ pub enum Reason {
     RouteBypassed,
     UnevenTraffic,
     Suspicious,
+    Inconclusive,
     WorseThanStable,
     TooThinToJudge,
     /// Written by a later release.
@@ -98,6 +99,7 @@ pub enum Verdict {
     Pass,
     Breach,
     Pending,
+    Inconclusive,
     NoData,
     Error,
 }

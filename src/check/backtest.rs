@@ -33,6 +33,7 @@ pub struct Series {
     pub name: String,
     /// The value at each verdict.
     pub points: Vec<(Time, f64)>,
+    pub verdicts: usize,
     pub breaches: usize,
     pub last_message: String,
     /// What its judge had found at the end of each phase, and how often.
@@ -96,6 +97,8 @@ pub async fn replay(
                     .filter(|_| matches!(record.verdict, Verdict::Pass | Verdict::Breach))
                     .map(|value| (record.to, value)),
             );
+            series.verdicts +=
+                usize::from(matches!(record.verdict, Verdict::Pass | Verdict::Breach | Verdict::Inconclusive));
             series.breaches += usize::from(record.verdict == Verdict::Breach);
             series.last_message = record.message;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Answers, Reading, Reply, Slow, Subject, Trial, quantity};
+use crate::analysis::{Answers, Reading, Reply, Slow, Subject, Trial, condition, quantity};
 use crate::api::{Analysis, Answer, Case, Ending, Gate, Look, Plan, Scalar, Time};
 use crate::plan::documents::NamedTemplate;
 use crate::plan::{self, Reach};
@@ -12,8 +12,8 @@ const MAX_LOOKS: usize = 10_000;
 type Replies = BTreeMap<String, Reply>;
 
 /// Why the case fails, if it does. An error names the case's field that is wrong.
-pub fn run_case(template: &NamedTemplate, case: &Case) -> Result<Option<String>, String> {
-    let mut plan = plan::of_template(template, case.args.clone(), &Analysis::default(), &Reach::offline())
+pub fn run_case(template: &NamedTemplate, includable: &[NamedTemplate], case: &Case) -> Result<Option<String>, String> {
+    let mut plan = plan::of_template(template, includable, case.args.clone(), &Analysis::default(), &Reach::offline())
         .map_err(|problem| format!("args: {}", problem.message.trim_start_matches("args.")))?;
     // A look reads every metric, whatever their intervals, and an advisory one is tested as it would count.
     let interval = plan.gates.iter().map(|gate| gate.interval).max().unwrap_or_default();
@@ -101,6 +101,8 @@ fn read_look(plan: &Plan, look: &Look, most: usize) -> Result<(usize, (Replies, 
 fn reply(gate: &Gate, answer: &Answer) -> Result<Reply, String> {
     let edge = gate.judge.and_then(|judge| judge.slower_than);
     let misplaced = [
+        (gate.conditions.is_none() && answer.result.is_some(), "result: only a condition reads it: give value"),
+        (answer.value.is_some() && answer.result.is_some(), "result: there is a value too: keep one"),
         (gate.is_share() && answer.value.is_some(), "value: the metric is a share: give bad and total"),
         (!gate.is_share() && edge.is_none() && answer.bad.is_some(), "bad: the metric is not a share: give value"),
         (
@@ -127,12 +129,24 @@ fn reply(gate: &Gate, answer: &Answer) -> Result<Reply, String> {
         };
         written.as_ref().map(parse).transpose().map_err(|cure| format!("{field}: {cure}"))
     };
+    if let Some(conditions) = gate.conditions.as_deref().filter(|_| answer.error.is_none()) {
+        let decide = |result| condition::evaluate(conditions, result);
+        return Ok(match (&answer.value, gate.web.is_some()) {
+            (None, _) => decide(condition::from_json(answer.result.as_ref().unwrap_or(&serde_json::Value::Null))),
+            (Some(_), true) => return Err("value: an endpoint's reply has types: give result".into()),
+            // Whether the query gives a number or a list of one is for the condition to say.
+            (Some(_), false) => {
+                let value = number("value", &answer.value)?.unwrap_or(f64::NAN);
+                decide(vec![value].into()).or_else(|_| decide(value.into()))
+            }
+        });
+    }
     let bad = number("bad", &answer.bad)?;
     let answers = Answers {
         value: number("value", &answer.value)?.or(bad),
         total: number("total", &answer.total)?,
-        overflow: false,
         slow: edge.zip(bad).map(|(edge, count)| Slow { edge, count }),
+        ..Answers::default()
     };
     if bad.zip(answers.total).is_some_and(|(bad, total)| bad > total) {
         return Err("bad: it is more than total: correct one".into());

@@ -86,7 +86,7 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
             print(&format!("  {}: {}, {role}, read every {}", gate.name, quantity::show_bound(gate), gate.interval));
         }
     }
-    standalone::uncompared(plan, subject, "--stable").for_each(|warning| screen::complain("warning", &warning));
+    standalone::warnings(plan, subject, "--stable").for_each(|warning| screen::complain("warning", &warning));
 }
 
 /// So that a wrong name shows at once, and not after the first interval.

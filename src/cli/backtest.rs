@@ -97,11 +97,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
 
 fn tell_of_metric(gate: &api::Gate, series: &Series, period: Window) {
     print(&format!("\n{}, {}", style(&gate.name).bold(), show_bound(gate)));
-    if series.points.is_empty() {
+    if series.verdicts == 0 {
         return print(&format!("  No reading had a verdict: {}", plain(&series.last_message)));
     }
-    print(chart(gate, series, period).trim_end());
-    print(&format!("  {} of {} verdicts were breaches.", series.breaches, series.points.len()));
+    if !series.points.is_empty() {
+        print(chart(gate, series, period).trim_end());
+    }
+    print(&format!("  {} of {} verdicts were breaches.", series.breaches, series.verdicts));
     if !series.findings.is_empty() {
         let findings: Vec<String> =
             series.findings.iter().map(|(finding, count)| format!("{finding} {count}")).collect();

@@ -1,6 +1,6 @@
 //! `haldane doctor`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use super::providers::LocalProviders;
 use super::screen::{plain, print};
 use super::{Connection, Error, Exit, Output, files, view};
 use crate::analysis::{self, Subject, Workload};
-use crate::api::{CanarySpec, ConfigKind, Plan, TemplateKind, TemplateSpec, Time, names};
+use crate::api::{CanarySpec, ConfigKind, Group, Plan, TemplateKind, TemplateRef, Time, names};
 use crate::check::doctor::{self, Finding, Level, Surroundings};
-use crate::plan::documents::{self, Documents};
+use crate::plan::documents::{self, Documents, Object};
 use crate::plan::{self, Reach};
 use crate::routing::{self, Id};
 use crate::runner::Runner;
@@ -118,18 +118,36 @@ impl Reader {
         Some(objects)
     }
 
-    async fn templates(&mut self) -> Vec<(TemplateKind, String, TemplateSpec)> {
-        let local = self
-            .list("haldane.dev/v1", "analysistemplates")
-            .await
-            .into_iter()
-            .map(|found| (TemplateKind::AnalysisTemplate, found));
-        let shared = self.items("/apis/haldane.dev/v1/clusteranalysistemplates").await;
-        let all = local.chain(shared.into_iter().map(|found| (TemplateKind::ClusterAnalysisTemplate, found)));
-        let read = |(kind, found): (_, Value)| {
-            Some((kind, found["metadata"]["name"].as_str()?.into(), TemplateSpec::deserialize(&found["spec"]).ok()?))
-        };
-        all.filter_map(read).collect()
+    /// Ours, and those of each other tool that the Canary refers to.
+    async fn templates(&mut self, spec: &CanarySpec) -> Documents {
+        let mut paths = vec![
+            self.inside("haldane.dev/v1", "analysistemplates"),
+            "/apis/haldane.dev/v1/clusteranalysistemplates".into(),
+        ];
+        for reference in spec.references() {
+            let namespace = reference
+                .namespace
+                .as_deref()
+                .filter(|name| names::is_name(name))
+                .unwrap_or(self.client.default_namespace());
+            paths.extend(match reference.family().0 {
+                Group::Haldane => Vec::new(),
+                Group::Argo => vec![
+                    self.inside("argoproj.io/v1alpha1", "analysistemplates"),
+                    "/apis/argoproj.io/v1alpha1/clusteranalysistemplates".into(),
+                ],
+                Group::Flagger => vec![format!("/apis/flagger.app/v1beta1/namespaces/{namespace}/metrictemplates")],
+            });
+        }
+        let mut installed = Documents::default();
+        for path in BTreeSet::from_iter(paths) {
+            for found in self.items(&path).await {
+                if let Ok(Some(Object::Template(template))) = Object::read(&found) {
+                    installed.templates.push(template);
+                }
+            }
+        }
+        installed
     }
 }
 
@@ -140,13 +158,11 @@ async fn plan(reader: &mut Reader, around: &Surroundings, files: &[PathBuf]) -> 
     let spec = match doctor::canary_of(around) {
         _ if !files.is_empty() => given.canary().map_err(Error::input)?,
         Some(canary) => CanarySpec::deserialize(&canary["spec"]).map_err(Error::could_not_run)?,
-        None => documents::using([(TemplateKind::ClusterAnalysisTemplate, "http")]),
+        None => documents::using([TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), "http")]),
     };
-    let installed = reader.templates().await;
-    let templates = |kind, name: &str| {
-        let in_cluster = installed.iter().find(|(of, named, _)| *of == kind && named == name).map(|(.., spec)| spec);
-        given.template(kind, name).or(in_cluster).or(shipped.template(kind, name))
-    };
+    let installed = reader.templates(&spec).await;
+    let templates =
+        |wanted: &TemplateRef| given.template(wanted).or(installed.template(wanted)).or(shipped.template(wanted));
     plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)
 }
 

@@ -31,7 +31,9 @@ enum Format {
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let (mut findings, objects) = lint::lint(&files::gather(&args.paths)?);
     if objects == 0 && findings.is_empty() {
-        return Err(Error::input("found no object with apiVersion haldane.dev/v1: check the paths"));
+        return Err(Error::input(
+            "found no object with apiVersion haldane.dev/v1, and no template of Argo Rollouts or Flagger: check the paths",
+        ));
     }
     findings.retain(|finding| !args.ignore.contains(&finding.rule));
     match args.output {

@@ -5,6 +5,7 @@ mod backtest;
 mod command;
 mod connection;
 mod controller;
+mod convert;
 mod doctor;
 mod files;
 mod gate;
@@ -114,6 +115,8 @@ enum Action {
     Test(test::Args),
     /// Replay a template over past Prometheus data, and suggest bounds
     Backtest(backtest::Args),
+    /// Print haldane's templates and Canaries from those of Argo Rollouts or Flagger
+    Convert(convert::Args),
     /// Print the JSON Schema of the files that haldane reads, for editors
     Schema,
     /// Play a Canary on a simulated cluster, traffic and clock
@@ -206,6 +209,7 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Lint(args) => lint::run(&args),
         Action::Test(args) => test::run(&args),
         Action::Backtest(args) => backtest::run(args, &connection).await,
+        Action::Convert(args) => convert::run(&args),
         Action::Schema => {
             screen::print(&format!("{:#}", api::crds::editor_schema()));
             Ok(Exit::Passed)

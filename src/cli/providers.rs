@@ -51,7 +51,7 @@ impl Providers {
             is_shared: false,
             default_credentials: self.prometheus_credentials.clone(),
             default_headers: self.prometheus_header.clone(),
-            datadog_site: variable("DD_SITE"),
+            datadog_site: variable("DD_SITE").or(variable("DD_ADDRESS")),
             datadog_keys: keys.map(|(api, app)| {
                 [("api-key".into(), api.into()), ("app-key".into(), app.into())].into_iter().collect()
             }),

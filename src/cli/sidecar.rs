@@ -47,8 +47,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         max_runs: args.max_runs.into(),
     };
     let runner = args.providers.runner()?;
-    let load =
-        move || files::read(&args.file).map(|documents| documents.templates).map_err(|Error(_, message)| message);
+    let load = move || {
+        let mut templates = files::read(&args.file).map_err(|Error(_, message)| message)?.templates;
+        args.pace.take_from_borrowed(&mut templates);
+        Ok(templates)
+    };
     let sidecar = Sidecar::new(settings, runner, Box::new(load)).map_err(Error::input)?;
     let stop = super::stop_signal()?;
     tokio::select! {

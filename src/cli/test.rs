@@ -6,6 +6,7 @@ use console::style;
 
 use super::screen::{plain, print};
 use super::{Error, Exit, files};
+use crate::api::Group;
 use crate::check::test::run_case;
 use crate::plan::documents::Documents;
 
@@ -47,9 +48,17 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
                     test.template
                 )));
             };
+            let all = places.iter().copied().chain(given.iter().map(|(_, documents)| documents));
+            let includable: Vec<_> = all
+                .flat_map(|documents| &documents.templates)
+                .filter(|other| other.group == Group::Argo)
+                .cloned()
+                .collect();
             for (index, case) in test.cases.iter().enumerate() {
                 let title = plain(&format!("{}: {}", test.template, case.name));
-                match run_case(template, case).map_err(|fault| within(format!("spec.cases[{index}].{fault}")))? {
+                match run_case(template, &includable, case)
+                    .map_err(|fault| within(format!("spec.cases[{index}].{fault}")))?
+                {
                     None => passed += 1,
                     Some(why) => {
                         failed += 1;

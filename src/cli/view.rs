@@ -162,7 +162,7 @@ pub fn verdict(verdict: Verdict) -> String {
     let colour = match verdict {
         Verdict::Pass => Color::Green,
         Verdict::Breach => Color::Red,
-        Verdict::Pending | Verdict::NoData | Verdict::Error => Color::Yellow,
+        Verdict::Pending | Verdict::Inconclusive | Verdict::NoData | Verdict::Error => Color::Yellow,
     };
     style(verdict).fg(colour).to_string()
 }

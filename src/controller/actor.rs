@@ -15,7 +15,7 @@ use super::retry::Backoff;
 use super::scribe::Scribe;
 use super::store::Key;
 use super::term::Bell;
-use super::{Context, config, preflight, publish, routes};
+use super::{Context, borrowed, config, preflight, publish, routes};
 use crate::api::{Activity, CanaryStatus, Span, Time};
 use crate::plan::Problem;
 use crate::rollout::{self, OWN, Preflight, Step, Write};
@@ -119,6 +119,9 @@ impl Actor {
 
     async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_turn: bool) -> Next {
         self.wake_at = None;
+        if !borrowed::are_listed(context, key) {
+            return Next::Sleep;
+        }
         let Some(mut snapshot) = self.observe(context, key) else { return Next::CanaryIsGone };
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;

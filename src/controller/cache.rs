@@ -23,6 +23,7 @@ pub struct Caches {
     pub canaries: Store<Canary>,
     pub templates: Store<Template>,
     pub cluster_templates: Store<ClusterTemplate>,
+    pub borrowed: super::borrowed::Templates,
     pub runs: Store<Run>,
     pub deployments: Store<Deployment>,
     pub replica_sets: Store<ReplicaSet>,

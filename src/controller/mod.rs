@@ -2,6 +2,7 @@
 
 mod actor;
 mod apply;
+mod borrowed;
 mod cache;
 mod cluster;
 mod companions;

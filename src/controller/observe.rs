@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::cache::{Caches, Canary};
 use super::store::Key;
 use super::{Controller, config};
-use crate::api::{Activity, DEFAULT_HISTORY, Leg, Outcome, Plan, Reason, TemplateKind, Time, names, version};
+use crate::api::{
+    Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, TemplateKind, TemplateRef, Time, names, version,
+};
 use crate::plan::{self, Policy, Problem, Reach};
 use crate::rollout::{Config, DisruptionBudget, Labels, OWN, Observed, Preflight, Router, Service, Target};
 use crate::workload::autoscaler::{self, Autoscaler};
@@ -219,13 +221,15 @@ fn build_plan(
             policies.push(Policy { name: &name.name, template: &cached.0.template, allow_args: &enforce.allow_args });
         }
     }
-    let templates = |kind, name: &str| match kind {
-        TemplateKind::AnalysisTemplate => caches.templates.get(&key.sibling(name)).map(|cached| &cached.0),
-        TemplateKind::ClusterAnalysisTemplate => {
-            caches.cluster_templates.get(&everywhere.sibling(name)).map(|cached| &cached.0.template)
+    let templates = |wanted: &TemplateRef| match wanted.family() {
+        (Group::Haldane, TemplateKind::ClusterAnalysisTemplate) => {
+            caches.cluster_templates.get(&everywhere.sibling(&wanted.name)).map(|cached| &cached.0.template)
         }
+        (Group::Haldane, _) => caches.templates.get(&key.sibling(&wanted.name)).map(|cached| &cached.0),
+        _ => caches.borrowed.get(wanted, key),
     };
     plan::build(&canary.spec, &templates, &policies, reach)
+        .map_err(|problem| caches.borrowed.explain(problem, canary.spec.references(), key))
 }
 
 fn replica_sets<'a>(caches: &'a Caches, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {

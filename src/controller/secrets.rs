@@ -47,10 +47,10 @@ impl ClusterSecrets {
             .cluster
             .get(SECRET, &key)
             .await
-            .map_err(|failure| format!("secretRef: cannot read the Secret {name}: {failure}{}", cure(&failure)))?;
+            .map_err(|failure| format!("cannot read the Secret {name}: {failure}{}", cure(&failure)))?;
         // One answer for both, so that a template cannot be used to learn which Secrets exist.
         let secret = secret.filter(|secret| secret["metadata"]["labels"][CREDENTIALS_LABEL] == "true").ok_or_else(|| {
-            format!("secretRef: the namespace {namespace} has no Secret {name} labelled {CREDENTIALS_LABEL}=true: make it, or label it")
+            format!("the namespace {namespace} has no Secret {name} labelled {CREDENTIALS_LABEL}=true: make it, or label it")
         })?;
         let data = BTreeMap::<String, ByteString>::deserialize(&secret["data"]).unwrap_or_default();
         let credentials: Credentials = data.into_iter().map(|(key, value)| (key, value.0)).collect();

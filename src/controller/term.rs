@@ -118,6 +118,7 @@ impl Drop for Term {
         context.is_ending.store(true, Relaxed);
         std::mem::take(&mut *context.actors.lock()).values().for_each(|(_, task)| task.abort());
         std::mem::take(&mut *context.route_watches.lock()).values().for_each(JoinHandle::abort);
+        context.caches.lock().borrowed.stop();
         context.controller.telemetry.show(None);
         context.leader.set(0);
     }

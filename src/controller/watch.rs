@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, join_all};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use kube::api::{Api, ListParams};
@@ -170,39 +170,49 @@ pub fn start(context: &Arc<Context>) -> JoinSet<()> {
 }
 
 async fn follow<T: Cached>(context: Arc<Context>, scope: Scope) {
-    let config = watcher::Config { label_selector: T::LABEL.map(String::from), ..watcher::Config::default() };
-    let api = scope.api::<T>(context.cluster.client.clone());
-    let mut events = watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff().boxed();
-    let (mut is_listed, mut epoch) = (false, 0);
-    while let Some(event) = events.next().await {
-        let ends_listing = matches!(event, Ok(Event::InitDone));
-        let mut caches = context.caches.lock();
-        let concerned = match event {
-            Ok(Event::Init) => {
-                epoch = T::store(&mut caches).begin_listing();
-                continue;
-            }
-            Ok(Event::InitApply(object) | Event::Apply(object)) => caches.put(object, epoch),
-            Ok(Event::Delete(mut object)) => {
-                object.value = None;
-                caches.put(object, epoch)
-            }
-            Ok(Event::InitDone) => {
-                let gone = T::store(&mut caches).unlisted(epoch, scope.namespace());
-                gone.iter().flat_map(|key| caches.remove::<T>(key)).collect()
-            }
+    let (mut listings, mut is_listed) = (listings::<T>(&context, &scope).boxed(), false);
+    while let Some(listed) = listings.next().await {
+        match listed {
+            Ok(()) if !std::mem::replace(&mut is_listed, true) => context.count_listing(&scope),
+            Ok(()) => {}
             Err(error) => {
                 let namespace = scope.namespace();
                 tracing::warn!(kind = T::KIND.name, namespace, %error, "the watch failed, and is tried again");
-                continue;
+            }
+        }
+    }
+}
+
+/// Keeps a kind's cache filled while it is polled, and gives the end of each listing, and each failure.
+pub fn listings<'a, T: Cached>(
+    context: &'a Arc<Context>,
+    scope: &'a Scope,
+) -> impl Stream<Item = Result<(), watcher::Error>> + Send + 'a {
+    let config = watcher::Config { label_selector: T::LABEL.map(String::from), ..watcher::Config::default() };
+    let (api, mut epoch) = (scope.api::<T>(context.cluster.client.clone()), 0);
+    let mut take = move |event| {
+        let (mut caches, ends_listing) = (context.caches.lock(), matches!(event, Event::InitDone));
+        let concerned = match event {
+            Event::Init => {
+                epoch = T::store(&mut caches).begin_listing();
+                Vec::new()
+            }
+            Event::InitApply(object) | Event::Apply(object) => caches.put::<T>(object, epoch),
+            Event::Delete(mut object) => {
+                object.value = None;
+                caches.put(object, epoch)
+            }
+            Event::InitDone => {
+                let gone = T::store(&mut caches).unlisted(epoch, scope.namespace());
+                gone.iter().flat_map(|key| caches.remove::<T>(key)).collect()
             }
         };
         drop(caches);
         concerned.into_iter().for_each(|key| context.wake(key));
-        if ends_listing && !std::mem::replace(&mut is_listed, true) {
-            context.count_listing(&scope);
-        }
-    }
+        ends_listing.then_some(())
+    };
+    let events = watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff();
+    events.filter_map(move |event| std::future::ready(event.map(&mut take).transpose()))
 }
 
 /// Asks for metadata alone, and keeps none of it.

@@ -17,7 +17,7 @@ use url::Url;
 
 pub use notice::Notice;
 
-use crate::providers::{Credentials, Http, http};
+use crate::providers::{Credentials, Http, Transport, http};
 use crate::telemetry::Telemetry;
 use settings::{Format, Receiver, Settings};
 
@@ -142,7 +142,11 @@ impl Courier {
     /// The URL is a secret, so no message has more of it than its host.
     async fn post(&self, Letter { receiver, body, .. }: &Letter) -> Result<(), Undelivered> {
         let passing = |why| Undelivered { why, retry_after: Some(Duration::ZERO) };
-        let session = self.http.session(receiver.url.clone(), &[], Credentials::default()).await.map_err(passing)?;
+        let session = self
+            .http
+            .session(receiver.url.clone(), &[], Credentials::default(), Transport::USUAL)
+            .await
+            .map_err(passing)?;
         let request = session.client.post(session.url.clone()).header(CONTENT_TYPE, "application/json");
         let request = request.headers(receiver.headers.clone()).body(body.clone());
         let response = request.send().await.map_err(|error| passing(http::cause(&error)))?;

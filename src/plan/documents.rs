@@ -3,7 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::{Analysis, CanarySpec, Enforce, TemplateKind, TemplateRef, TemplateSpec, TestSpec};
+use super::borrowed;
+use crate::api::{Analysis, CanarySpec, Enforce, Group, TemplateKind, TemplateRef, TemplateSpec, TestSpec};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
@@ -13,10 +14,22 @@ const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../analysis-templates/http-ju
 
 #[derive(Clone, Debug)]
 pub struct NamedTemplate {
+    pub group: Group,
     pub kind: TemplateKind,
     pub name: String,
     pub spec: TemplateSpec,
     pub enforce: Option<Enforce>,
+}
+
+impl NamedTemplate {
+    pub fn reference(&self) -> TemplateRef {
+        TemplateRef::to((self.group, self.kind), &self.name)
+    }
+
+    /// Files have no namespaces to tell templates apart by.
+    pub fn is(&self, wanted: &TemplateRef) -> bool {
+        (self.group, self.kind) == wanted.family() && self.name == wanted.name
+    }
 }
 
 pub enum Object {
@@ -83,11 +96,8 @@ impl Documents {
         [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.read(text.as_bytes()))
     }
 
-    pub fn template(&self, kind: TemplateKind, name: &str) -> Option<&TemplateSpec> {
-        self.templates
-            .iter()
-            .find(|template| template.kind == kind && template.name == name)
-            .map(|template| &template.spec)
+    pub fn template(&self, wanted: &TemplateRef) -> Option<&TemplateSpec> {
+        self.templates.iter().find(|template| template.is(wanted)).map(|template| &template.spec)
     }
 
     /// The one Canary, or else one that uses every template.
@@ -95,9 +105,9 @@ impl Documents {
         match &self.canaries[..] {
             [one] => Ok(one.clone()),
             [] if self.templates.is_empty() => {
-                Err("found no Canary, AnalysisTemplate or ClusterAnalysisTemplate with apiVersion haldane.dev/v1: check the file".into())
+                Err("found no Canary with apiVersion haldane.dev/v1, and no template of ours, Argo Rollouts' or Flagger's: check the file".into())
             }
-            [] => Ok(using(self.templates.iter().map(|template| (template.kind, template.name.as_str())))),
+            [] => Ok(using(self.templates.iter().map(NamedTemplate::reference))),
             many => Err(format!("found {} Canaries: give one at a time", many.len())),
         }
     }
@@ -105,7 +115,7 @@ impl Documents {
     fn add(&mut self, object: Object) -> Result<(), Fault> {
         match object {
             Object::Canary(spec) => self.canaries.push(spec),
-            Object::Template(template) if self.template(template.kind, &template.name).is_some() => {
+            Object::Template(template) if self.template(&template.reference()).is_some() => {
                 return Err(fault("metadata.name", "it is used twice: keep one"));
             }
             Object::Template(template) => self.templates.push(template),
@@ -117,10 +127,8 @@ impl Documents {
 }
 
 /// A default Canary with these templates.
-pub fn using<'a>(templates: impl IntoIterator<Item = (TemplateKind, &'a str)>) -> CanarySpec {
-    let reference =
-        |(kind, name): (_, &str)| TemplateRef { name: name.into(), kind: Some(kind), ..TemplateRef::default() };
-    let analysis = Analysis { templates: templates.into_iter().map(reference).collect(), ..Analysis::default() };
+pub fn using(templates: impl IntoIterator<Item = TemplateRef>) -> CanarySpec {
+    let analysis = Analysis { templates: templates.into_iter().collect(), ..Analysis::default() };
     CanarySpec { analysis: Some(analysis), ..CanarySpec::default() }
 }
 
@@ -132,11 +140,11 @@ pub fn objects(document: &Value) -> Vec<(String, &Value)> {
     }
 }
 
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().trim()
 }
 
-fn fault(field: &str, cure: impl ToString) -> Fault {
+pub fn fault(field: &str, cure: impl ToString) -> Fault {
     Fault { field: field.into(), cure: cure.to_string() }
 }
 
@@ -147,6 +155,12 @@ impl Object {
             (text(object, "/apiVersion"), text(object, "/kind"), text(object, "/metadata/name"));
         if (version, kind) == ("apps/v1", "Deployment") {
             return Ok(Some(Self::Deployment(object.clone())));
+        }
+        if let Some((group, kind)) = borrowed::family(object) {
+            let name =
+                Some(name).filter(|name| !name.is_empty()).ok_or(fault("metadata.name", "give it a name"))?.into();
+            let spec = borrowed::translate(group, object);
+            return Ok(Some(Self::Template(NamedTemplate { group, kind, name, spec, enforce: None })));
         }
         let is_ours = version.to_lowercase().starts_with("haldane") || (version.is_empty() && KINDS.contains(&kind));
         if !is_ours || kind == "AnalysisRun" {
@@ -161,7 +175,8 @@ impl Object {
         let mut spec =
             object.get("spec").filter(|spec| spec.is_object()).ok_or(fault("spec", "it is missing: add it"))?.clone();
         let template = |kind, spec: &Value, enforce| {
-            Ok(Self::Template(NamedTemplate { kind, name: name.into(), spec: strictly(spec, "spec")?, enforce }))
+            let spec = strictly(spec, "spec")?;
+            Ok(Self::Template(NamedTemplate { group: Group::Haldane, kind, name: name.into(), spec, enforce }))
         };
         let object = match kind {
             "Canary" => strictly(&spec, "spec").map(Self::Canary),
@@ -179,16 +194,16 @@ impl Object {
 
 /// A misspelt field is an error, since it may have been a bound.
 fn strictly<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Fault> {
-    let mut unknown = None;
-    let mut note = |path: serde_ignored::Path| {
-        unknown.get_or_insert_with(|| format!("{root}{}", dotted(&path)));
-    };
+    let (parsed, unknown) = leniently(value, root);
+    unknown.first().map_or(parsed, |field| Err(fault(field, "there is no such field: correct or remove it")))
+}
+
+/// Also gives the fields that `T` has no place for.
+pub fn leniently<T: DeserializeOwned>(value: &Value, root: &str) -> (Result<T, Fault>, Vec<String>) {
+    let mut unknown = Vec::new();
+    let mut note = |path: serde_ignored::Path| unknown.push(format!("{root}{}", dotted(&path)));
     let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
-    match (unknown, parsed) {
-        (Some(field), _) => Err(fault(&field, "there is no such field: correct or remove it")),
-        (None, Err(error)) => Err(fault(format!("{root}.{}", error.path()).trim_end_matches('.'), error.inner())),
-        (None, Ok(parsed)) => Ok(parsed),
-    }
+    (parsed.map_err(|error| fault(format!("{root}.{}", error.path()).trim_end_matches('.'), error.inner())), unknown)
 }
 
 fn dotted(path: &serde_ignored::Path) -> String {

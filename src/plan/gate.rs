@@ -1,7 +1,8 @@
 //! Turns one metric into a gate that can fail.
 
 use super::{Fields, Problem, Reach, source};
-use crate::api::{Gate, Judge, JudgeSpec, Metric, Scalar, Span, Unit};
+use crate::analysis::{condition, render};
+use crate::api::{Conditions, Gate, Judge, JudgeSpec, Metric, Scalar, Span, Unit};
 
 pub const MIN_INTERVAL: Span = Span(100);
 const DEFAULT_FLOOR: f64 = 0.001;
@@ -58,8 +59,13 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
         warm_up: pace.warm_up,
         ..Gate::default()
     };
+    gate.conditions = conditions(metric, fields)?;
+    let fields = &Fields { path: fields.path.clone(), has_conditions: gate.conditions.is_some(), ..*fields };
     source::set(&mut gate, metric, fields, reach)?;
-    set_bounds(&mut gate, metric, fields)?;
+    if gate.conditions.is_none() {
+        set_bounds(&mut gate, metric, fields)?;
+    }
+    set_allowances(&mut gate, metric, fields)?;
     gate.versus_stable = margin(metric, fields)?;
     gate.judge = metric.judge.as_ref().map(|written| judge(written, &gate, fields)).transpose()?;
     gate.min_count = match fields.count("minCount", &metric.min_count)? {
@@ -71,6 +77,50 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
     };
     source::try_rendering(&gate, fields)?;
     Ok(gate)
+}
+
+fn conditions(metric: &Metric, fields: &Fields) -> Result<Option<Box<Conditions>>, Problem> {
+    let read = |field: &str, written: &Option<String>| {
+        let text = fields.query(render::condition, field, written)?;
+        if let Some(variable) = text.iter().flat_map(|text| render::variables(text)).next() {
+            return Err(fields.problem(field, format!("`{variable}` cannot be used outside a query: use args.NAME")));
+        }
+        text.as_deref().map(condition::compile).transpose().map_err(|cure| fields.problem(field, cure))?;
+        Ok(text)
+    };
+    let (pass_if, fail_if) = (read("passIf", &metric.pass_if)?, read("failIf", &metric.fail_if)?);
+    let allowed = fields.whole("allowedInconclusive", &metric.allowed_inconclusive, 0)?;
+    if pass_if.is_none() && fail_if.is_none() {
+        let misplaced = fields.problem("allowedInconclusive", "it belongs with passIf and failIf: remove it");
+        return allowed.map_or(Ok(None), |_| Err(misplaced));
+    }
+    let of_bounds = [
+        ("min", metric.min.is_some()),
+        ("max", metric.max.is_some()),
+        ("critical", metric.critical.is_some()),
+        ("versusStable", metric.versus_stable.is_some()),
+        ("judge", metric.judge.is_some()),
+    ];
+    if let Some((field, _)) = of_bounds.into_iter().find(|(_, is_set)| *is_set) {
+        return Err(fields.problem(field, "a metric has either conditions or bounds: remove one of them"));
+    }
+    Ok(Some(Conditions { pass_if, fail_if, allowed_inconclusive: allowed.unwrap_or(0) }.into()))
+}
+
+fn set_allowances(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), Problem> {
+    gate.allowed_errors = fields.whole("allowedErrors", &metric.allowed_errors, 0)?;
+    gate.allowed_breaches = fields.whole("allowedBreaches", &metric.allowed_breaches, 0)?;
+    let Some(allowed) = gate.allowed_breaches else { return Ok(()) };
+    if metric.breach_limit.is_none() {
+        gate.breach_limit = allowed + 1;
+    }
+    match fields.count("measurements", &metric.measurements)?.filter(|&count| count <= allowed && !gate.advisory) {
+        Some(count) => Err(fields.problem(
+            "allowedBreaches",
+            format!("it allows {allowed} failures in a count of {count}, so the gate cannot fail: lower it"),
+        )),
+        None => Ok(()),
+    }
 }
 
 /// What allows two bad requests. With a judge it is a quarter more, for the phases that it leaves to the bound.
@@ -128,7 +178,8 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
         Unit::Number
     };
     let mut read = |field: &str, written: &Option<Scalar>| {
-        let Some((value, written_in)) = fields.quantity(field, written)? else { return Ok(None) };
+        let written = written.clone().filter(|written| !fields.is_unset(written));
+        let Some((value, written_in)) = fields.quantity(field, &written)? else { return Ok(None) };
         let wrong = |cure: String| Err(fields.problem(field, cure));
         match (unit, written_in) {
             (Unit::Percent, Unit::Number) if value > 1.0 && value <= 100.0 => {

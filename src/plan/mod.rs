@@ -1,5 +1,6 @@
 //! Turns a Canary and its templates into one validated [`Plan`], or says which field is wrong.
 
+pub mod borrowed;
 pub mod documents;
 mod fields;
 mod gate;
@@ -7,6 +8,7 @@ mod phases;
 mod reach;
 pub mod routing;
 mod source;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -15,11 +17,12 @@ use std::collections::BTreeMap;
 pub use fields::MAX_DURATION;
 pub use gate::MIN_INTERVAL;
 pub use reach::{Reach, datadog_site, parse_address};
-pub use source::example_subject;
+pub use source::{aws_host, example_subject};
+pub use template::with_includes;
 
 use crate::api::{
-    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES, PhaseSpec, Plan,
-    Reason, ReleaseStrategy, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
+    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES,
+    PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
 };
 use fields::Fields;
 use gate::Pace;
@@ -35,19 +38,26 @@ pub struct Problem {
     pub message: String,
     /// The field that the message starts with, if it names one.
     pub field: String,
+    /// The rest of the message.
+    pub cure: String,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), field: String::new() }
+        let message = message.into();
+        Self { reason, cure: message.clone(), message, field: String::new() }
     }
 
     fn at(field: &str, cure: impl std::fmt::Display) -> Self {
-        Self { field: field.into(), ..Self::new(Reason::InvalidSpec, format!("{field}: {cure}")) }
+        Self {
+            field: field.into(),
+            cure: cure.to_string(),
+            ..Self::new(Reason::InvalidSpec, format!("{field}: {cure}"))
+        }
     }
 }
 
-pub type Templates<'a> = dyn Fn(TemplateKind, &str) -> Option<&'a TemplateSpec> + 'a;
+pub type Templates<'a> = dyn Fn(&TemplateRef) -> Option<&'a TemplateSpec> + 'a;
 
 /// A ClusterAnalysisTemplate whose `enforce` selects the Canary.
 #[derive(Clone, Copy)]
@@ -74,10 +84,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
 
     let gates_with = |field: &str, listed: &[TemplateRef]| -> Result<Vec<Gate>, Problem> {
         at_most(MAX_TEMPLATES, listed.len(), field)?;
-        let mut gates = Vec::new();
-        for (index, reference) in listed.iter().enumerate() {
-            gates.extend(template_gates(&format!("{field}[{index}]"), reference, templates, pace, reach)?);
-        }
+        let mut gates = template::gates(field, listed, templates, pace, reach)?;
         at_most(
             MAX_METRICS,
             gates.len() + analysis.metrics.len(),
@@ -120,20 +127,28 @@ pub fn one_phase() -> Vec<PhaseSpec> {
     vec![PhaseSpec { percent: Some(100), approval: Some(true), ..PhaseSpec::default() }]
 }
 
-/// The plan of one template on its own, at the pace that `analysis` sets.
+/// The plan of one template and those that it includes, at the pace that `analysis` sets.
 pub fn of_template(
     template: &documents::NamedTemplate,
+    includable: &[documents::NamedTemplate],
     args: BTreeMap<String, Scalar>,
     analysis: &Analysis,
     reach: &Reach,
 ) -> Result<Plan, Problem> {
-    let templates = vec![TemplateRef { name: template.name.clone(), kind: Some(template.kind), args }];
+    let templates = vec![TemplateRef { args, ..template.reference() }];
     let phases = one_phase();
     let spec =
         CanarySpec { phases, analysis: Some(Analysis { templates, ..analysis.clone() }), ..CanarySpec::default() };
-    let planned = build(&spec, &|_, _| Some(&template.spec), &[], reach);
+    let find = |wanted: &TemplateRef| {
+        [template].into_iter().chain(includable).find(|named| named.is(wanted)).map(|named| &named.spec)
+    };
+    let planned = build(&spec, &find, &[], reach);
     planned.map_err(|problem| Problem {
-        message: problem.message.replacen("spec.analysis.templates[0].args", "args", 1),
+        message: problem.message.replacen("spec.analysis.templates[0].args", "args", 1).replacen(
+            "spec.analysis.templates[0].min",
+            "args.min",
+            1,
+        ),
         ..problem
     })
 }
@@ -160,16 +175,16 @@ fn revision_label(key: &str) -> Result<String, Problem> {
 /// A policy's gates take nothing from the Canary but the arguments that it allows. Their names have a
 /// slash, which no metric's may, so none can be shadowed.
 fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach: &Reach) -> Result<(), Problem> {
-    let kind = Some(TemplateKind::ClusterAnalysisTemplate);
+    let family = (Group::Haldane, TemplateKind::ClusterAnalysisTemplate);
     let mut args = listed
         .iter()
-        .find(|reference| reference.kind == kind && reference.name == policy.name)
+        .find(|reference| reference.family() == family && reference.name == policy.name)
         .map(|reference| reference.args.clone())
         .unwrap_or_default();
     args.retain(|name, _| policy.allow_args.contains(name));
-    let reference = TemplateRef { name: policy.name.into(), kind, args };
+    let reference = TemplateRef { args, ..TemplateRef::to(family, policy.name) };
     let field = format!("the enforced ClusterAnalysisTemplate {}, under spec.analysis.templates[]", policy.name);
-    for gate in template_gates(&field, &reference, &|_, _| Some(policy.template), Pace::DEFAULT, reach)? {
+    for gate in template::own_gates(&field, &reference, policy.template, Pace::DEFAULT, reach)? {
         gates.retain(|own| *own != gate);
         gates.push(Gate { name: format!("{}/{}", policy.name, gate.name), policy: Some(policy.name.into()), ..gate });
     }
@@ -180,92 +195,18 @@ fn at_most(limit: usize, length: usize, field: &str) -> Result<(), Problem> {
     if length > limit { Err(Problem::at(field, format!("there are {length}: keep at most {limit}"))) } else { Ok(()) }
 }
 
-fn template_gates(
-    field: &str,
-    reference: &TemplateRef,
-    templates: &Templates,
-    pace: Pace,
-    reach: &Reach,
-) -> Result<Vec<Gate>, Problem> {
-    let (kind, name) = (reference.kind.unwrap_or_default(), &reference.name);
-    let template = templates(kind, name).ok_or_else(|| not_found(field, kind, name, templates))?;
-    check_sizes(template, &format!("{kind} {name}: "))?;
-    let args = arguments(field, reference, template)?;
-    let gate = |(index, metric): (usize, &crate::api::Metric)| {
-        let is_shared = kind == TemplateKind::ClusterAnalysisTemplate;
-        let fields = Fields { path: format!("{kind} {name}: spec.metrics[{index}]"), args: &args, is_shared };
-        gate::build(metric, &fields, pace, reach)
-            .map_err(|problem| name_arguments(problem, metric, &fields.path, field))
-    };
-    template.metrics.iter().enumerate().map(gate).collect()
-}
-
-/// The template may be shared and sound, so the fault's message says which argument fills the field.
-fn name_arguments(
-    mut problem: Problem,
-    metric: &crate::api::Metric,
-    metric_path: &str,
-    reference_path: &str,
-) -> Problem {
-    let pointer = problem.field.strip_prefix(metric_path).unwrap_or_default().replace('.', "/");
-    let written = serde_json::json!(metric);
-    let text = written.pointer(&pointer).and_then(serde_json::Value::as_str).unwrap_or_default();
-    if let [only] = &crate::analysis::render::variables(text)[..]
-        && only.starts_with("args.")
-    {
-        problem.message += &format!(" (set it with {reference_path}.{only})");
+/// The faults of a template as a whole. `title` goes before each field's name.
+pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
+    if let Some((field, cure)) = template.borrowed.as_ref().and_then(|borrowed| borrowed.fault.as_ref()) {
+        return Err(Problem::at(&format!("{title}{field}"), cure));
     }
-    problem
-}
-
-/// `title` goes before each field's name.
-pub fn check_sizes(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
     at_most(MAX_ARGS, template.args.len(), &format!("{title}spec.args"))?;
     at_most(MAX_METRICS, template.metrics.len(), &format!("{title}spec.metrics"))?;
-    if template.metrics.is_empty() {
+    if template.metrics.is_empty() && template.borrowed.as_ref().is_none_or(|borrowed| borrowed.includes.is_empty()) {
         Err(Problem::at(&format!("{title}spec.metrics"), "there is none: add a metric"))
     } else {
         Ok(())
     }
-}
-
-fn not_found(field: &str, kind: TemplateKind, name: &str, templates: &Templates) -> Problem {
-    let other = match kind {
-        TemplateKind::AnalysisTemplate => TemplateKind::ClusterAnalysisTemplate,
-        TemplateKind::ClusterAnalysisTemplate => TemplateKind::AnalysisTemplate,
-    };
-    let cure = match templates(other, name) {
-        Some(_) => format!("set `kind: {other}` to use the one that exists"),
-        None => "apply it, or correct the name".into(),
-    };
-    Problem {
-        reason: Reason::TemplateNotFound,
-        ..Problem::at(field, format!("there is no {kind} named {name}: {cure}"))
-    }
-}
-
-fn arguments(
-    field: &str,
-    reference: &TemplateRef,
-    template: &TemplateSpec,
-) -> Result<BTreeMap<String, String>, Problem> {
-    let known: Vec<&str> = template.args.iter().map(|arg| arg.name.as_str()).collect();
-    if let Some(unknown) = reference.args.keys().find(|name| !known.contains(&name.as_str())) {
-        let cure = if known.is_empty() { "it takes none".into() } else { format!("use one of {}", known.join(", ")) };
-        return Err(Problem::at(
-            &format!("{field}.args.{unknown}"),
-            format!("{} has no such argument: {cure}", reference.name),
-        ));
-    }
-    let value = |arg: &crate::api::Argument| {
-        let at = |cure: &str| Problem::at(&format!("{field}.args.{}", arg.name), cure);
-        match reference.args.get(&arg.name).or(arg.default.as_ref()) {
-            Some(value) if value.0.len() > 1024 => Err(at("it is too long: keep to 1024 bytes")),
-            Some(value) => Ok((arg.name.clone(), value.0.clone())),
-            None => Err(at("the template has no default for it: give a value")),
-        }
-    };
-    template.args.iter().map(value).collect()
 }
 
 /// Gives their queries as one text.
@@ -276,7 +217,10 @@ fn check_gates(field: &str, gates: &[Gate], needs_no_metric: bool) -> Result<Str
     }
     for (index, gate) in gates.iter().enumerate() {
         if gates[..index].iter().any(|earlier| earlier.name == gate.name) {
-            return Err(Problem::at(field, format!("two metrics are named {}: rename one", gate.name)));
+            return Err(Problem::at(
+                field,
+                format!("two metrics are named {}: rename one, or give its template a metricName", gate.name),
+            ));
         }
     }
     let queries =

@@ -19,7 +19,7 @@ fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
             Some(Policy { name: &named.name, template: &named.spec, allow_args: &named.enforce.as_ref()?.allow_args })
         })
         .collect();
-    build(&documents.canary()?, &|kind, name| documents.template(kind, name), &policies, &reach)
+    build(&documents.canary()?, &|wanted| documents.template(wanted), &policies, &reach)
         .map_err(|problem| problem.message)
 }
 
@@ -211,7 +211,7 @@ fn other_providers_name_the_field_and_the_cure() {
     let web = |fields: &str| format!("web: {{url: 'https://thanos.example/{{{{ workload }}}}', {fields}}}, max: 1");
     let cases = [
         ("prometheus: {query: q}, min: 0, versusStable: 20%".into(), "versusStable would compare it with itself"),
-        ("max: 1".into(), "metrics[0]: set exactly one of prometheus, datadog and web"),
+        ("max: 1".into(), "metrics[0]: set exactly one of prometheus, datadog, cloudwatch and web"),
         ("prometheus: {query: q}, max: 1, advisory: true".into(), "nothing could stop a bad release"),
         (
             "prometheus: {query: q, headers: {Authorization: x}}, max: 1".into(),

@@ -15,6 +15,7 @@ use super::Credentials;
 use super::oauth::Tokens;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
+const LATE: &str = "no answer in time";
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
 const MAX_QUOTE_CHARS: usize = 300;
 /// For each scheme, host and port.
@@ -24,11 +25,13 @@ const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 
 #[derive(Default)]
 pub struct Http {
-    /// By the digest of their certificates.
-    clients: Mutex<BTreeMap<([u8; 32], Roots), Client>>,
+    clients: Mutex<BTreeMap<ClientKey, Client>>,
     queues: Mutex<BTreeMap<String, Arc<Semaphore>>>,
     tokens: Tokens,
 }
+
+/// It starts with the digest of the certificates.
+type ClientKey = ([u8; 32], Roots, Transport);
 
 /// Whom to trust when the credentials have a CA.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,11 +41,22 @@ enum Roots {
     Both,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Transport {
+    pub timeout: Duration,
+    pub checks_certificate: bool,
+}
+
+impl Transport {
+    pub const USUAL: Self = Self { timeout: TIMEOUT, checks_certificate: true };
+}
+
 /// How to call one server.
 pub struct Session<'a> {
     pub client: Client,
     pub url: Url,
     pub headers: HeaderMap,
+    pub timeout: Duration,
     http: &'a Http,
     credentials: Credentials,
     secrets: Vec<String>,
@@ -54,6 +68,14 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
+impl Answer {
+    pub fn into_response(self) -> http::Response<Vec<u8>> {
+        let mut response = http::Response::new(self.body);
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
+        response
+    }
+}
+
 impl Http {
     /// Later `headers` win over earlier ones, and the credentials' win over all.
     pub async fn session(
@@ -61,11 +83,19 @@ impl Http {
         url: Url,
         headers: &[(&str, &str)],
         credentials: Credentials,
+        transport: Transport,
     ) -> Result<Session<'_>, String> {
-        let client = self.client(&credentials, Roots::Private)?;
+        let client = self.client(&credentials, Roots::Private, transport)?;
         let secrets = credentials.secret_texts().chain(url.password().map(String::from)).collect();
-        let mut session =
-            Session { client, url, headers: HeaderMap::new(), http: self, credentials: credentials.clone(), secrets };
+        let mut session = Session {
+            client,
+            url,
+            headers: HeaderMap::new(),
+            timeout: transport.timeout,
+            http: self,
+            credentials: credentials.clone(),
+            secrets,
+        };
         for (name, value) in headers {
             session.set_header(name, value)?;
         }
@@ -75,7 +105,7 @@ impl Http {
         let token = match credentials.text("token-url") {
             Some(_) => Some(
                 self.tokens
-                    .get(&self.client(&credentials, Roots::Both)?, &credentials)
+                    .get(&self.client(&credentials, Roots::Both, Transport::USUAL)?, &credentials)
                     .await
                     .map_err(|error| session.quote(&error))?,
             ),
@@ -96,12 +126,15 @@ impl Http {
     }
 
     /// Follows no redirect, which could lead to a host that was not allowed.
-    fn client(&self, credentials: &Credentials, trusted: Roots) -> Result<Client, String> {
-        let (digest, mut clients) = ((credentials.digest(&TLS_KEYS), trusted), self.clients.lock());
+    fn client(&self, credentials: &Credentials, trusted: Roots, transport: Transport) -> Result<Client, String> {
+        let (digest, mut clients) = ((credentials.digest(&TLS_KEYS), trusted, transport), self.clients.lock());
         if let Some(client) = clients.get(&digest) {
             return Ok(client.clone());
         }
-        let mut builder = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
+        let mut builder = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(transport.timeout)
+            .tls_danger_accept_invalid_certs(!transport.checks_certificate);
         if let Some(authority) = credentials.bytes("ca.crt") {
             let roots = Certificate::from_pem_bundle(authority).ok().filter(|roots| !roots.is_empty());
             let roots = roots.ok_or("ca.crt holds no certificate: give it in PEM")?;
@@ -138,6 +171,11 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Keeps these out of what is quoted.
+    pub fn hide(&mut self, secrets: impl IntoIterator<Item = String>) {
+        self.secrets.extend(secrets);
+    }
+
     /// Starts the request when the server has a place for it, and reads the reply.
     pub async fn send<E: Error + 'static>(
         &self,
@@ -151,13 +189,19 @@ impl Session<'_> {
             .entry(server.clone())
             .or_insert_with(|| Arc::new(Semaphore::new(MAX_CONCURRENT)))
             .clone();
-        let busy = |_| format!("{server} is too slow for the queries that wait for it: lengthen the intervals");
+        let busy =
+            |_| self.quote(&format!("{server} is too slow for the queries that wait for it: lengthen the intervals"));
         let _place = tokio::time::timeout(TIMEOUT, queue.acquire()).await.map_err(busy)?;
-        let response = request.await.map_err(|error| format!("{server}: {}", cause(&error)))?;
+        let failed = |error| self.quote(&format!("{server}: {}", cause(&error).replace(LATE, &self.lateness())));
+        let response = request.await.map_err(failed)?;
         if response.status() == StatusCode::UNAUTHORIZED {
             self.http.tokens.forget(&self.credentials);
         }
         read(response).await
+    }
+
+    fn lateness(&self) -> String {
+        format!("no answer within {}s", self.timeout.as_secs())
     }
 
     /// A server's words, made short, free of our credentials, and safe to show in a terminal.
@@ -191,7 +235,7 @@ pub async fn read(mut response: Response) -> Result<Answer, String> {
 pub fn cause(error: &(dyn Error + 'static)) -> String {
     let chain = || std::iter::successors(Some(error), |&error| error.source());
     if chain().any(|error| error.downcast_ref::<reqwest::Error>().is_some_and(reqwest::Error::is_timeout)) {
-        return format!("no answer within {}s", TIMEOUT.as_secs());
+        return LATE.into();
     }
     chain().last().map(ToString::to_string).unwrap_or_default()
 }

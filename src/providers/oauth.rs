@@ -81,9 +81,6 @@ async fn fetch(client: reqwest::Client, credentials: &Credentials) -> Result<(St
 
 async fn exchange(client: reqwest::Client, request: HttpRequest) -> Result<HttpResponse, Unreachable> {
     let failed = |error: reqwest::Error| Unreachable(cause(&error));
-    let answer =
-        read(client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?).await.map_err(Unreachable)?;
-    let mut response = HttpResponse::new(answer.body);
-    (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
-    Ok(response)
+    let response = client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
+    Ok(read(response).await.map_err(Unreachable)?.into_response())
 }

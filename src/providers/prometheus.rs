@@ -4,10 +4,11 @@ use prometheus_http_query::response::Data;
 use reqwest::StatusCode;
 use serde::Deserialize;
 
-use super::Session;
-use super::http::{self, refusal};
+use super::http::refusal;
+use super::{Session, decide};
+use crate::analysis::condition::Found;
 use crate::analysis::{Answers, Queries, Reply};
-use crate::api::Time;
+use crate::api::{Gate, Range, Scalar, Span, Time};
 
 /// The crate's own envelope drops the two fields that say data is missing.
 #[derive(Deserialize)]
@@ -20,9 +21,18 @@ struct Envelope {
     is_partial: Option<bool>,
 }
 
-pub async fn read(session: &Session<'_>, queries: &Queries, time: Time) -> Reply {
+pub async fn read(session: &Session<'_>, gate: &Gate, queries: &Queries, time: Time) -> Reply {
+    let source = gate.prometheus.as_ref();
+    if let Some(conditions) = &gate.conditions {
+        let range = source.and_then(|source| source.range.as_deref());
+        return decide(conditions, result(fetch(session, &queries.value, time, range).await?)).await;
+    }
+    let takes_last = source.is_some_and(|source| source.last_series == Some(true));
     let one = async |query: Option<&String>| match query {
-        Some(query) => number(fetch(session, query, time).await?),
+        Some(query) => match fetch(session, query, time, None).await? {
+            Data::Vector(series) if takes_last => Ok(series.last().map(|series| series.sample().value())),
+            data => number(data),
+        },
         None => Ok(None),
     };
     let slow = async {
@@ -35,7 +45,7 @@ pub async fn read(session: &Session<'_>, queries: &Queries, time: Time) -> Reply
         one(queries.overflow.as_ref()),
         slow
     )?;
-    Ok(Answers { value, total, overflow: overflow.is_some(), slow })
+    Ok(Answers { value, total, overflow: overflow.is_some(), slow, outcome: None })
 }
 
 /// One label and the value of each series that `query` gives.
@@ -45,24 +55,29 @@ pub async fn by_label(
     label: &str,
     time: Time,
 ) -> Result<Vec<(String, f64)>, String> {
-    let data = fetch(session, query, time).await?;
+    let data = fetch(session, query, time, None).await?;
     let all = data.as_vector().into_iter().flatten();
     Ok(all.filter_map(|series| Some((series.metric().get(label)?.clone(), series.sample().value()))).collect())
 }
 
-async fn fetch(session: &Session<'_>, query: &str, time: Time) -> Result<Data, String> {
-    let client =
-        prometheus_http_query::Client::from(session.client.clone(), session.url.as_str().trim_end_matches('/'));
-    let request = client
-        .map_err(|error| http::cause(&error))?
-        .query(query)
-        .query("time", format!("{:.3}", time.0 as f64 / 1000.0))
-        .query("timeout", format!("{}s", http::TIMEOUT.as_secs()))
-        // Thanos and VictoriaMetrics would otherwise answer with what they have.
-        .query("partial_response", false)
-        .query("deny_partial_response", 1);
-    let request = session.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-    let answer = session.send(request.post_raw()).await?;
+async fn fetch(session: &Session<'_>, query: &str, time: Time, range: Option<&Range>) -> Result<Data, String> {
+    let seconds = |span: Span| format!("{:.3}", span.as_secs_f64());
+    let span = |written: &Scalar| written.0.parse::<Span>().unwrap_or_default();
+    let at = |ago: Span| seconds(time - ago - Time(0));
+    let (path, mut form) = match range {
+        None => ("query", vec![("time", at(Span::ZERO))]),
+        Some(Range { since, until, step }) => {
+            let end = at(until.as_ref().map(span).unwrap_or_default());
+            ("query_range", vec![("start", at(span(since))), ("end", end), ("step", seconds(span(step)))])
+        }
+    };
+    form.extend([("query", query.into()), ("timeout", format!("{}s", session.timeout.as_secs()))]);
+    // Thanos and VictoriaMetrics would otherwise answer with what they have.
+    form.extend([("partial_response", "false".into()), ("deny_partial_response", "1".into())]);
+    let mut url = session.url.clone();
+    url.set_path(&format!("{}/api/v1/{path}", session.url.path().trim_end_matches('/')));
+    let request = session.client.post(url).headers(session.headers.clone()).form(&form);
+    let answer = session.send(async { request.send().await }).await?;
     data(answer.status, &answer.body).map_err(|error| session.quote(&error))
 }
 
@@ -85,6 +100,17 @@ fn data(status: StatusCode, body: &[u8]) -> Result<Data, String> {
         .map_err(|_| "the query gave something other than a number, such as a string or a native histogram".into())
 }
 
+/// As Argo Rollouts gives it: a number for a scalar, and else one list of all the values.
+fn result(data: Data) -> Found {
+    match data {
+        Data::Scalar(sample) => sample.value().into(),
+        Data::Vector(all) => Vec::from_iter(all.iter().map(|series| series.sample().value())).into(),
+        Data::Matrix(all) => {
+            Vec::from_iter(all.iter().flat_map(|series| series.samples()).map(|sample| sample.value())).into()
+        }
+    }
+}
+
 /// None for an empty result.
 fn number(data: Data) -> Result<Option<f64>, String> {
     match data {
@@ -100,7 +126,7 @@ mod tests {
     use super::*;
 
     fn parse(status: StatusCode, body: &[u8]) -> Result<Option<f64>, String> {
-        data(status, body).map_err(|error| http::quote(&error)).and_then(number)
+        data(status, body).map_err(|error| crate::providers::http::quote(&error)).and_then(number)
     }
 
     fn success(kind: &str, result: &str, extra: &str) -> String {

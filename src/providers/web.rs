@@ -6,14 +6,19 @@ use serde_json::Value;
 
 use super::Session;
 use super::http::refusal;
-use crate::analysis::{Answers, Queries, Reply};
+use crate::analysis::{Answers, Queries, Reply, condition};
+use crate::api::{Conditions, Gate, Method};
 
-pub async fn read(session: &Session<'_>, queries: &Queries, is_share: bool) -> Reply {
-    let url = session.url.clone();
-    let request = match queries.call.as_ref().and_then(|call| call.body.clone()) {
-        Some(body) => session.client.post(url).header(CONTENT_TYPE, "application/json").body(body),
-        None => session.client.get(url),
+pub async fn read(session: &Session<'_>, gate: &Gate, queries: &Queries, body: Option<String>) -> Reply {
+    let method = match gate.web.as_ref().and_then(|source| source.method) {
+        Some(Method::Put) => reqwest::Method::PUT,
+        Some(Method::Post) => reqwest::Method::POST,
+        None if body.is_some() => reqwest::Method::POST,
+        Some(Method::Get) | None => reqwest::Method::GET,
     };
+    let request = session.client.request(method, session.url.clone());
+    let request =
+        body.into_iter().fold(request, |request, body| request.header(CONTENT_TYPE, "application/json").body(body));
     let answer = session
         .send(async { request.header(ACCEPT, "application/json").headers(session.headers.clone()).send().await })
         .await?;
@@ -21,9 +26,20 @@ pub async fn read(session: &Session<'_>, queries: &Queries, is_share: bool) -> R
         return Err(refusal(answer.status));
     }
     // A filter over a large reply is work, which other Canaries must not wait for.
-    let queries = queries.clone();
-    let found = tokio::task::spawn_blocking(move || answers(&answer.body, &queries, is_share)).await;
-    found.unwrap_or_else(|_| Err("the JSONPath could not be run on the reply".into()))
+    let (queries, conditions, is_share) = (queries.clone(), gate.conditions.clone(), gate.is_share());
+    let found = tokio::task::spawn_blocking(move || match conditions {
+        Some(conditions) => decide(&answer.body, &queries.value, &conditions),
+        None => answers(&answer.body, &queries, is_share),
+    });
+    found.await.unwrap_or_else(|_| Err("the JSONPath could not be run on the reply".into()))
+}
+
+/// A reply that is not JSON is one text, which only the path `$` matches.
+fn decide(body: &[u8], path: &str, conditions: &Conditions) -> Reply {
+    let reply = serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body).trim()));
+    let matches = reply.query(path).map_err(|_| format!("{path} is not a JSONPath"))?;
+    let first = matches.first().ok_or(format!("{path} matches nothing in the reply: check it, and the url"))?;
+    condition::evaluate(conditions, condition::from_json(first))
 }
 
 fn answers(body: &[u8], queries: &Queries, is_share: bool) -> Reply {

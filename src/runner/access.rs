@@ -1,19 +1,21 @@
 //! Which credentials go to which server. Addresses are checked again here, since a plan in a status
 //! may be older than the controller's flags.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use futures::future::BoxFuture;
 use url::Url;
 
 use super::Runner;
-use crate::analysis::Request;
-use crate::api::{Scalar, SecretRef};
-use crate::plan::{datadog_site, parse_address};
-use crate::providers::{Credentials, Session};
+use super::reveal::Revealed;
+use crate::analysis::{Call, Request, render};
+use crate::api::{Connection, SecretRef, Source, Span};
+use crate::plan::{aws_host, datadog_site, parse_address};
+use crate::providers::{Credentials, Session, Transport, aws};
 
 const DEFAULT_SITE: &str = "datadoghq.com";
+/// Where Argo Rollouts looks for Datadog's keys.
+const DEFAULT_DATADOG_SECRET: &str = "datadog";
 
 pub trait Secrets: Send + Sync {
     /// With no `namespace`, it is a cluster template's. None if Secrets cannot be had here at all.
@@ -46,28 +48,52 @@ pub struct Access {
     pub is_shared: bool,
 }
 
-fn pairs(headers: &BTreeMap<String, Scalar>) -> impl Iterator<Item = (&str, &str)> {
-    headers.iter().map(|(name, value)| (name.as_str(), value.0.as_str()))
+fn connection(request: &Request) -> Result<Connection<'_>, String> {
+    request.gate.source().and_then(Source::connection).ok_or("the metric names no server".into())
 }
 
 impl Runner {
-    async fn secret(&self, request: &Request, reference: &Option<SecretRef>) -> Result<Option<Credentials>, String> {
-        let Some(SecretRef { name }) = reference else { return Ok(None) };
+    pub(super) async fn secret(&self, request: &Request, name: &str) -> Result<Option<Credentials>, String> {
         let namespace = (!request.gate.cluster_scoped).then_some(request.subject.namespace.as_str());
-        let credentials = self.access.secrets.get(namespace, name).await?;
-        if let Some(url) = credentials.as_ref().and_then(|credentials| credentials.text("token-url")) {
-            self.reach.permit(&url).map_err(|cure| format!("token-url in the Secret {name}: {cure}"))?;
-        }
-        Ok(credentials)
+        self.access.secrets.get(namespace, name).await
     }
 
-    /// Those of a Prometheus or a web metric. The operator's stand in for a Secret that cannot be had here.
-    async fn http_credentials(&self, request: &Request, is_default: bool) -> Result<Credentials, String> {
-        let reference = request.gate.source().map_or(&None, |source| source.common().secret_ref);
-        match (self.secret(request, reference).await?, reference) {
-            (Some(found), Some(SecretRef { name })) => {
-                found.check_for_http().map(|()| found).map_err(|cure| format!("secretRef: {name}: {cure}"))
+    /// A Prometheus or a web metric's own. None if it names none, or only Secrets that cannot be had here.
+    async fn own_credentials(&self, request: &Request, secrets: &Revealed) -> Result<Option<Credentials>, String> {
+        let (reference, written) = (
+            request.gate.source().map_or(&None, |source| source.common().secret_ref),
+            connection(request)?.credentials,
+        );
+        let (found, place) = match reference {
+            Some(SecretRef { name }) => (self.secret(request, name).await?, format!("secretRef: {name}")),
+            None => {
+                let keys = secrets.fill_all(written).ok().filter(|keys| !keys.is_empty());
+                (
+                    keys.map(|keys| keys.into_iter().map(|(key, value)| (key, value.into())).collect()),
+                    "credentials".into(),
+                )
             }
+        };
+        let Some(found) = found else { return Ok(None) };
+        found.check_for_http().map_err(|cure| format!("{place}: {cure}"))?;
+        found
+            .text("token-url")
+            .map(|url| self.reach.permit(&url))
+            .transpose()
+            .map_err(|cure| format!("{place}: token-url: {cure}"))?;
+        Ok(Some(found))
+    }
+
+    /// The operator's credentials stand in for a Secret that cannot be had here.
+    async fn http_credentials(
+        &self,
+        request: &Request,
+        secrets: &Revealed,
+        is_default: bool,
+    ) -> Result<Credentials, String> {
+        let reference = request.gate.source().map_or(&None, |source| source.common().secret_ref);
+        match (self.own_credentials(request, secrets).await?, reference) {
+            (Some(own), _) => Ok(own),
             _ if is_default => Ok(self
                 .access
                 .default_credentials
@@ -78,38 +104,101 @@ impl Runner {
             (_, Some(SecretRef { name })) => {
                 Err(format!("secretRef: give --secrets DIR, with a file for each key in DIR/{name}"))
             }
-            (_, None) => Ok(Credentials::default()),
+            (_, None) => secrets.fill_all(connection(request)?.credentials).map(|_| Credentials::default()),
         }
     }
 
     /// Whether the request's credentials can be had. It asks no provider.
     pub(super) async fn check_credentials(&self, request: &Request) -> Result<(), String> {
-        if request.gate.datadog.is_some() {
-            return self.datadog_session(request).await.map(drop);
-        }
-        let place = request
-            .gate
-            .prometheus
-            .as_ref()
-            .map(|source| self.reach.prometheus(source.address.as_deref()))
+        let is_default = match request.gate.source() {
+            Some(Source::Datadog(_)) => return self.datadog_session(request).await.map(drop),
+            Some(Source::CloudWatch(_)) => return self.cloudwatch_session(request).await.map(drop),
+            Some(Source::Prometheus(source)) => self.reach.prometheus(source.address.as_deref())?.1,
+            Some(Source::Web(_)) | None => false,
+        };
+        let secrets = self.reveal(request).await?;
+        secrets.fill_all(connection(request)?.headers)?;
+        request
+            .canary_queries()
+            .ok()
+            .and_then(|queries| queries.call)
+            .map(|call| secrets.fill_call(&call))
             .transpose()?;
-        self.http_credentials(request, place.is_some_and(|(_, is_default)| is_default)).await.map(drop)
+        self.http_credentials(request, &secrets, is_default).await.map(drop)
+    }
+
+    async fn session(
+        &self,
+        request: &Request,
+        secrets: Revealed,
+        url: Url,
+        is_default: bool,
+    ) -> Result<Session<'_>, String> {
+        let Connection { headers, insecure, timeout, .. } = connection(request)?;
+        let mut headers = secrets.fill_all(headers)?;
+        let authorization = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let tokens: Vec<String> =
+            authorization.filter_map(|(_, value)| Some(value.rsplit(' ').next()?.into())).collect();
+        // The operator's headers win, or a template could read another tenant.
+        headers.extend(self.access.default_headers.iter().filter(|_| is_default).cloned());
+        let is_operators = is_default
+            && (self.access.default_credentials.is_some()
+                || !self.access.default_headers.is_empty()
+                || !url.username().is_empty());
+        let transport = Transport {
+            timeout: timeout
+                .as_ref()
+                .and_then(|timeout| timeout.0.parse::<Span>().ok())
+                .map_or(Transport::USUAL.timeout, Into::into),
+            // No template may expose the operator's credentials to a server that is not checked.
+            checks_certificate: *insecure != Some(true) || is_operators,
+        };
+        let headers: Vec<(&str, &str)> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let credentials = self.http_credentials(request, &secrets, is_default).await?;
+        let mut session = self.http.session(url, &headers, credentials, transport).await?;
+        session.hide(secrets.into_values().chain(tokens));
+        Ok(session)
     }
 
     pub(super) async fn prometheus_session(&self, request: &Request) -> Result<Session<'_>, String> {
         let source = request.gate.prometheus.as_ref().ok_or("the metric is not Prometheus's")?;
         let (url, is_default) = self.reach.prometheus(source.address.as_deref())?;
-        let mut headers: Vec<_> = pairs(&source.headers).collect();
-        if is_default {
-            // The operator's headers win, or a template could read another tenant.
-            headers.extend(self.access.default_headers.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-        }
-        self.http.session(url, &headers, self.http_credentials(request, is_default).await?).await
+        self.session(request, self.reveal(request).await?, url, is_default).await
     }
 
-    pub(super) async fn web_session(&self, request: &Request, url: &str) -> Result<Session<'_>, String> {
-        let headers: Vec<_> = request.gate.web.iter().flat_map(|source| pairs(&source.headers)).collect();
-        self.http.session(self.reach.permit(url)?, &headers, self.http_credentials(request, false).await?).await
+    /// Also gives the body to send.
+    pub(super) async fn web_session(
+        &self,
+        request: &Request,
+        call: &Call,
+    ) -> Result<(Session<'_>, Option<String>), String> {
+        let secrets = self.reveal(request).await?;
+        let (Call { url, body }, is_secret) =
+            (secrets.fill_call(call)?, render::split_origin(&call.url).0.contains("{{"));
+        let url = self.reach.permit(&url).map_err(|cure| match is_secret {
+            true => {
+                "url: its Secret does not hold an HTTP URL that --allow-address lists: correct one of the two".into()
+            }
+            false => cure,
+        })?;
+        let origin = is_secret.then(|| url.origin().ascii_serialization());
+        let mut session = self.session(request, secrets, url, false).await?;
+        session.hide(origin);
+        Ok((session, body))
+    }
+
+    /// The Secret that the metric names. Without one, the environment's keys come before the default Secret.
+    async fn datadog_secret(
+        &self,
+        request: &Request,
+        reference: &Option<SecretRef>,
+        may_use_own: bool,
+    ) -> Result<Option<Credentials>, String> {
+        match reference {
+            Some(SecretRef { name }) => self.secret(request, name).await,
+            None if may_use_own && self.access.datadog_keys.is_some() => Ok(None),
+            None => Ok(self.secret(request, DEFAULT_DATADOG_SECRET).await.ok().flatten()),
+        }
     }
 
     pub(super) async fn datadog_session(&self, request: &Request) -> Result<(Session<'_>, Credentials), String> {
@@ -122,11 +211,14 @@ impl Runner {
                 .map_or_else(|| self.reach.datadog(site), Ok)
                 .map_err(|cure| format!("DD_SITE: {cure}"))
         };
-        let url = source.site.as_deref().map_or_else(own_site, |site| self.reach.datadog(site))?;
-        let keys = match self.secret(request, &source.secret_ref).await? {
+        let may_use_own = !self.access.is_shared || request.gate.cluster_scoped;
+        let secret = self.datadog_secret(request, &source.secret_ref, may_use_own).await?;
+        let site = source.site.clone().or(secret.as_ref().and_then(|secret| secret.text("address")));
+        let url = site.map_or_else(own_site, |site| self.reach.datadog(&site))?;
+        let keys = match secret {
             Some(keys) => keys,
-            None if self.access.is_shared && !request.gate.cluster_scoped => {
-                return Err("secretRef: in a cluster, only a cluster template may use DD_API_KEY: name a Secret".into());
+            None if !may_use_own => {
+                return Err("secretRef: in a cluster, only a cluster template may use DD_API_KEY: name a Secret, or label one named datadog".into());
             }
             None if datadog_site(url.as_str()).is_none() && own_site().as_ref() != Ok(&url) => {
                 return Err("site: DD_API_KEY goes only to Datadog's own hosts and to DD_SITE: give a secretRef".into());
@@ -137,6 +229,26 @@ impl Runner {
                 .clone()
                 .ok_or("there are no Datadog keys: give a secretRef, or set DD_API_KEY and DD_APP_KEY")?,
         };
-        Ok((self.http.session(url, &[], keys.clone()).await?, keys))
+        Ok((self.http.session(url, &[], keys.clone(), Transport::USUAL).await?, keys))
+    }
+
+    /// Also gives the region, and the metric's own keys.
+    pub(super) async fn cloudwatch_session(
+        &self,
+        request: &Request,
+    ) -> Result<(Session<'_>, String, Option<Credentials>), String> {
+        let source = request.gate.cloudwatch.as_ref().ok_or("the metric is not CloudWatch's")?;
+        let (own_region, endpoint) = aws::settings().await?;
+        let region = source.region.clone().or(own_region).ok_or("region: there is none: set it, or AWS_REGION")?;
+        let url = parse_address(&endpoint.unwrap_or(format!("https://{}", aws_host(&region)?)));
+        let keys = match &source.secret_ref {
+            Some(SecretRef { name }) => self.secret(request, name).await?,
+            None => None,
+        };
+        keys.as_ref().map(aws::keys).transpose()?;
+        let url = url.map_err(|cure| format!("AWS_ENDPOINT_URL: {cure}"))?;
+        let mut session = self.http.session(url, &[], Credentials::default(), Transport::USUAL).await?;
+        session.hide(keys.iter().flat_map(Credentials::secret_texts));
+        Ok((session, region, keys))
     }
 }

@@ -1,6 +1,7 @@
 //! Runs the queries that the analysis says are due. It remembers nothing that a decision reads.
 
 mod access;
+mod reveal;
 pub mod standalone;
 
 use std::collections::BTreeMap;
@@ -13,8 +14,9 @@ pub use access::{Access, FolderSecrets, Secrets};
 use crate::analysis::{self, Queries, Reading, Reply, Request, promql};
 use crate::api::{Source, Time};
 use crate::plan::Reach;
-use crate::providers::datadog::Datadog;
-use crate::providers::{Http, prometheus, web};
+use crate::providers::aws::Aws;
+use crate::providers::datadog::{self, Datadog};
+use crate::providers::{Http, cloudwatch, prometheus, web};
 use crate::telemetry::Telemetry;
 
 pub struct Runner {
@@ -23,6 +25,7 @@ pub struct Runner {
     access: Access,
     http: Http,
     datadog: Datadog,
+    aws: Aws,
 }
 
 /// Groups the requests by server. Each group's readings are to be recorded together, so that a
@@ -43,7 +46,7 @@ fn worded((field, cure): promql::Fault) -> String {
 
 impl Runner {
     pub fn new(reach: Reach, access: Access, telemetry: Arc<Telemetry>) -> Self {
-        Self { reach, telemetry, access, http: Http::default(), datadog: Datadog::default() }
+        Self { reach, telemetry, access, http: Http::default(), datadog: Datadog::default(), aws: Aws::default() }
     }
 
     /// Always gives a reading for each request: a failure is a reading too.
@@ -64,9 +67,11 @@ impl Runner {
     }
 
     async fn read(&self, request: Request) -> Reading {
+        // A condition compares nothing with stable.
+        let stable = request.stable_queries().filter(|_| request.gate.conditions.is_none());
         let (canary, stable) =
-            (request.canary_queries().map_err(worded), request.stable_queries().map(|queries| queries.map_err(worded)));
-        let (canary, stable) = if request.gate.datadog.is_some() {
+            (request.canary_queries().map_err(worded), stable.map(|queries| queries.map_err(worded)));
+        let (canary, stable) = if datadog::is_batched(&request.gate) {
             self.ask_datadog(&request, canary, stable).await
         } else if request.wants_stable {
             futures::join!(
@@ -82,12 +87,23 @@ impl Runner {
     }
 
     async fn ask(&self, request: &Request, queries: Result<Queries, String>) -> Reply {
-        let queries = queries?;
-        match &queries.call {
-            Some(call) => {
-                web::read(&self.web_session(request, &call.url).await?, &queries, request.gate.is_share()).await
+        let (queries, gate) = (queries?, &request.gate);
+        // Boxed, so that a reading holds room only for its own provider.
+        match (gate.source(), &queries.call) {
+            (_, Some(call)) => {
+                let (session, body) = self.web_session(request, call).await?;
+                Box::pin(web::read(&session, gate, &queries, body)).await
             }
-            None => prometheus::read(&self.prometheus_session(request).await?, &queries, request.window.end).await,
+            (Some(Source::Datadog(_)), _) => {
+                let (session, keys) = self.datadog_session(request).await?;
+                Box::pin(self.datadog.read_one(session, &keys, request, &queries)).await
+            }
+            (Some(Source::CloudWatch(_)), _) => {
+                let (session, region, keys) = Box::pin(self.cloudwatch_session(request)).await?;
+                let signer = self.aws.signer(&session, &region, keys.as_ref())?;
+                Box::pin(cloudwatch::read(session, &signer, request, &queries)).await
+            }
+            _ => prometheus::read(&self.prometheus_session(request).await?, gate, &queries, request.window.end).await,
         }
     }
 
@@ -100,7 +116,7 @@ impl Runner {
         let both = async {
             let sides: Vec<Queries> = [canary?].into_iter().chain(stable.clone().and_then(Result::ok)).collect();
             let (session, keys) = self.datadog_session(request).await?;
-            self.datadog.read(session, &keys, &request.gate, request.window, &sides).await
+            self.datadog.read_sides(session, &keys, request, &sides).await
         };
         let answers = both.await;
         let side = |index: usize| {

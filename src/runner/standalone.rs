@@ -36,10 +36,18 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
     Ok(())
 }
 
-/// A warning for each comparison that is skipped because `stable`, as the caller spells it, was not given.
-pub fn uncompared(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
-    let gates = plan.gates.iter().filter(|_| subject.stable.is_none());
-    gates.filter_map(move |gate| Some(format!("{}: {} is skipped without {stable}", gate.name, gate.comparison()?)))
+/// Of each comparison that is skipped because `stable`, as the caller spells it, was not given, and each label of another tool's.
+pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
+    plan.gates.iter().flat_map(move |gate| {
+        let skipped = gate
+            .comparison()
+            .filter(|_| subject.stable.is_none())
+            .map(|what| format!("{what} is skipped without {stable}"));
+        skipped
+            .into_iter()
+            .chain(gate.source().and_then(analysis::foreign_label))
+            .map(|words| format!("{}: {words}", gate.name))
+    })
 }
 
 pub async fn run(runner: &Runner, plan: &Plan, subject: &Subject, mut on_look: impl FnMut(Progress)) -> Ending {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::api::{Analysis, TemplateKind};
+use crate::api::Analysis;
 use crate::plan::documents::NamedTemplate;
 use crate::runner::Runner;
 use crate::telemetry::Telemetry;
@@ -71,19 +71,19 @@ fn usable(
     runner: &Runner,
 ) -> Result<Vec<NamedTemplate>, String> {
     if templates.is_empty() {
-        return Err(
-            "found no AnalysisTemplate or ClusterAnalysisTemplate with apiVersion haldane.dev/v1: check the files"
-                .into(),
-        );
+        return Err("found no template of ours, Argo Rollouts' or Flagger's: check the files".into());
     }
-    templates.iter_mut().for_each(|template| template.kind = TemplateKind::ClusterAnalysisTemplate);
+    templates.iter_mut().for_each(|template| template.spec.is_served = true);
     for (index, template) in templates.iter().enumerate() {
         if templates[..index].iter().any(|earlier| earlier.name == template.name) {
             return Err(format!("two templates are named {}: rename one", template.name));
         }
-        if template.spec.args.iter().all(|arg| arg.default.is_some()) {
-            crate::plan::of_template(template, Default::default(), &settings.analysis, &runner.reach)
-                .map_err(runs::worded)?;
+        // One that waits for a caller's arguments is checked when it has them.
+        let planned =
+            crate::plan::of_template(template, &templates, Default::default(), &settings.analysis, &runner.reach);
+        if let Some(problem) = planned.err().filter(|problem| !problem.field.starts_with("spec.analysis.templates[0]."))
+        {
+            return Err(runs::worded(problem));
         }
     }
     Ok(templates)

@@ -72,12 +72,9 @@ pub enum Refusal {
     Full(String),
 }
 
-/// The sidecar treats every template as a cluster's, which its users need not hear of.
+/// The sidecar treats every template like a cluster's, which its users need not hear of.
 pub fn worded(problem: Problem) -> String {
-    problem
-        .message
-        .replace("ClusterAnalysisTemplate ", "the template ")
-        .replace("a cluster template's", "in the sidecar,")
+    problem.message.replace("a cluster template's", "in the sidecar,")
 }
 
 fn is_running(handle: &Handle) -> bool {
@@ -163,8 +160,9 @@ impl Sidecar {
             .iter()
             .find(|template| template.name == order.template)
             .ok_or_else(|| format!("template: there is none of that name: use one of {}", known()))?;
-        let plan = plan::of_template(template, order.args.clone(), &self.settings.analysis, &self.runner.reach)
-            .map_err(worded)?;
+        let plan =
+            plan::of_template(template, &templates, order.args.clone(), &self.settings.analysis, &self.runner.reach)
+                .map_err(worded)?;
         let workload = |name: &String, labels: &BTreeMap<String, Scalar>| Workload {
             name: name.clone(),
             labels: Arc::new(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()),
@@ -177,7 +175,7 @@ impl Sidecar {
             stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
         };
         standalone::check(&self.runner, &plan, &subject).await?;
-        let warnings = stale.into_iter().chain(standalone::uncompared(&plan, &subject, "stable")).collect();
+        let warnings = stale.into_iter().chain(standalone::warnings(&plan, &subject, "stable")).collect();
         Ok((plan, subject, warnings))
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand_distr::{Binomial, Distribution, Poisson};
 
+use crate::analysis::condition::Outcome;
 use crate::analysis::{Answers, Reply, Slow, Window};
 use crate::api::{Gate, Time};
 
@@ -83,6 +84,12 @@ impl Traffic {
         rng: &mut Rng,
     ) -> Reply {
         let Some(Health { bad_share, is_inside }) = health else { return Ok(Answers::default()) };
+        if gate.conditions.is_some() {
+            return Ok(Answers {
+                outcome: Some(if is_inside { Outcome::Passes } else { Outcome::Fails }),
+                ..Answers::default()
+            });
+        }
         let tally = self.windows.entry((gate.name.clone(), is_canary)).or_default();
         if tally.start != window.start || tally.end > window.end {
             *tally = Tally { start: window.start, end: window.start, ..Tally::default() };
@@ -101,7 +108,12 @@ impl Traffic {
             None => typical(gate, is_inside),
         };
         let slow = edge.map(|edge| Slow { edge, count: tally.bad });
-        Ok(Answers { value: Some(value), total: gate.counts_requests().then_some(tally.total), overflow: false, slow })
+        Ok(Answers {
+            value: Some(value),
+            total: gate.counts_requests().then_some(tally.total),
+            slow,
+            ..Answers::default()
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod autoscalers;
 mod bad_input;
 mod balancers;
+mod borrowed;
 mod config;
 mod failover;
 mod gates;

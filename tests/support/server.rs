@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub headers: BTreeMap<String, String>,
     pub body: String,
@@ -66,7 +67,9 @@ pub fn free_address() -> String {
 fn exchange(mut stream: TcpStream, answer: &dyn Fn(&Request) -> Reply) -> std::io::Result<()> {
     let mut reader = BufReader::new(&stream);
     let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
+    let [method, path, ..] = Vec::from_iter(head.iter().take(1).flat_map(|line| line.split(' ')))[..] else {
+        return Ok(());
+    };
     let headers: BTreeMap<String, String> = head
         .iter()
         .filter_map(|line| line.split_once(": "))
@@ -75,7 +78,7 @@ fn exchange(mut stream: TcpStream, answer: &dyn Fn(&Request) -> Reply) -> std::i
     let mut body = String::new();
     reader.take(headers.get("content-length").map_or(0, |length| length.parse().unwrap())).read_to_string(&mut body)?;
 
-    let reply = answer(&Request { path: path.into(), headers, body });
+    let reply = answer(&Request { method: method.into(), path: path.into(), headers, body });
     let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     stream.set_nodelay(true)?;
     stream.write_all(

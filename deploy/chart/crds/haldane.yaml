@@ -84,17 +84,189 @@ spec:
                         - min
                       - required:
                         - max
+                      - required:
+                        - passIf
+                      - required:
+                        - failIf
                       properties:
                         advisory:
                           description: >-
                             Read and show the metric, and say when it would have rolled back, but let it
                             decide nothing.
                           type: boolean
+                        allowedBreaches:
+                          description: "A whole number: one breach more than this in a phase rolls back, in a row or not. The Canary's `breachLimit` then does not apply."
+                          maxLength: 80
+                          minimum: 0.0
+                          x-kubernetes-preserve-unknown-fields: true
+                        allowedErrors:
+                          description: "A whole number: one failed query more than this in a row is the hold limit."
+                          maxLength: 80
+                          minimum: 0.0
+                          x-kubernetes-preserve-unknown-fields: true
+                        allowedInconclusive:
+                          description: "A whole number: after one inconclusive reading more than this in a phase, the release waits for a person. The default is 0."
+                          maxLength: 80
+                          minimum: 0.0
+                          x-kubernetes-preserve-unknown-fields: true
                         breachLimit:
                           description: "A whole number: how many breaches in a row roll back, in place of the Canary's number."
                           maxLength: 80
                           minimum: 1.0
                           x-kubernetes-preserve-unknown-fields: true
+                        cloudwatch:
+                          description: How to read the metric from CloudWatch.
+                          properties:
+                            aggregator:
+                              description: "How the points of `query` become one number: `avg`, `min`, `max`, `sum` or `last`. The default suits its `stat`."
+                              enum:
+                              - avg
+                              - min
+                              - max
+                              - sum
+                              - last
+                              - percentile
+                              - mean
+                              - l2norm
+                              - area
+                              type: string
+                            bad:
+                              description: >-
+                                The same, for a count of bad requests. The metric's value is the good share of
+                                `total`.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            lag:
+                              description: Windows end this long ago, because points arrive late. The default is `60s`.
+                              maxLength: 80
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                                rule: >-
+                                  self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                                  *)+)$') || self.contains('{{')
+                            queries:
+                              description: The queries of GetMetricData.
+                              items:
+                                properties:
+                                  accountId:
+                                    description: The account that has the metric, for a monitoring account.
+                                    maxLength: 1024
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  expression:
+                                    description: Metric math, a search or a Metrics Insights query.
+                                    maxLength: 8192
+                                    type: string
+                                  id:
+                                    description: Its name in expressions, which starts with a lower-case letter.
+                                    maxLength: 255
+                                    type: string
+                                  label:
+                                    description: Its label in the results.
+                                    maxLength: 1024
+                                    type: string
+                                  metricStat:
+                                    description: One statistic of one metric.
+                                    properties:
+                                      metric:
+                                        description: Which metric.
+                                        properties:
+                                          dimensions:
+                                            default: []
+                                            description: All of the metric's dimensions.
+                                            items:
+                                              properties:
+                                                name:
+                                                  description: The dimension's name.
+                                                  maxLength: 255
+                                                  type: string
+                                                value:
+                                                  description: Its value, such as `{{ workload }}`.
+                                                  maxLength: 1024
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              required:
+                                              - name
+                                              - value
+                                              type: object
+                                            maxItems: 30
+                                            type: array
+                                          metricName:
+                                            description: Such as `RequestCount`.
+                                            maxLength: 255
+                                            type: string
+                                          namespace:
+                                            description: Such as `AWS/ApplicationELB`.
+                                            maxLength: 255
+                                            type: string
+                                        required:
+                                        - metricName
+                                        - namespace
+                                        type: object
+                                      period:
+                                        description: The seconds of each point. The default is 60.
+                                        maxLength: 1024
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      stat:
+                                        description: Such as `Sum`, `Average` or `p99`.
+                                        maxLength: 256
+                                        type: string
+                                      unit:
+                                        description: Read only the points that have this unit.
+                                        maxLength: 256
+                                        type: string
+                                    required:
+                                    - metric
+                                    - stat
+                                    type: object
+                                  period:
+                                    description: The seconds of each of an expression's points.
+                                    maxLength: 1024
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  returnData:
+                                    description: Whether a condition's `result` has it. The default is true.
+                                    type: boolean
+                                required:
+                                - id
+                                type: object
+                              maxItems: 32
+                              type: array
+                            query:
+                              description: >-
+                                The id of one of the `queries`, or an expression. Without it, a condition reads
+                                the results of them all.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            region:
+                              description: Such as `eu-west-1`. The default is `AWS_REGION`, or that of the AWS profile.
+                              maxLength: 256
+                              type: string
+                            secretRef:
+                              description: >-
+                                A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. The default is
+                                haldane's own AWS identity.
+                              properties:
+                                name:
+                                  description: "A Secret labelled `haldane.dev/credentials: \"true\"`, in the template's namespace or, for a cluster template, the controller's."
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            total:
+                              description: The same, for a count of all requests.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            window:
+                              description: >-
+                                Read this far back each time, such as `5m` or `10 intervals`, and not only
+                                since the last verdict.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
                         critical:
                           description: One breach past this value rolls back at once.
                           maxLength: 1024
@@ -115,6 +287,12 @@ spec:
                               - l2norm
                               - area
                               type: string
+                            apiVersion:
+                              description: "`v2` (the default), or `v1`, which reads the newest point of the first series."
+                              enum:
+                              - v1
+                              - v2
+                              type: string
                             bad:
                               description: >-
                                 A query that counts bad requests. The metric's value is the good share of
@@ -131,6 +309,20 @@ spec:
                                 rule: >-
                                   self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                                   *)+)$') || self.contains('{{')
+                            oldestPoint:
+                              description: >-
+                                With `v1`, read the oldest point, as Flagger does, unless the newest is outside
+                                the bound.
+                              type: boolean
+                            queries:
+                              additionalProperties:
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Metrics queries by name. With them, `query`, `bad` and `total` are formulas,
+                                such as `a / b`.
+                              maxProperties: 32
+                              type: object
                             query:
                               description: A metrics query that gives one number.
                               maxLength: 8192
@@ -160,12 +352,25 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            window:
+                              description: >-
+                                Read this far back each time, such as `5m` or `10 intervals`, and not only
+                                since the last verdict.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
                           type: object
                           x-kubernetes-validations:
                           - message: set exactly one of query and bad (with total)
                             rule: has(self.query) != has(self.bad)
                           - message: bad needs total, which counts all requests
                             rule: "!has(self.bad) || has(self.total)"
+                        failIf:
+                          description: >-
+                            A condition that makes a breach. With both, a reading that meets neither is
+                            inconclusive.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
                         interval:
                           description: The time between this metric's readings, in place of the Canary's.
                           maxLength: 80
@@ -209,6 +414,13 @@ spec:
                           maxLength: 63
                           pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
                           type: string
+                        passIf:
+                          description: >-
+                            In place of `min` and `max`, a condition on `result` that a pass must meet,
+                            such as `result[0] >= 0.99`.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
                         passes:
                           description: "A whole number: how many passes in a row each phase needs, in place of the Canary's number."
                           maxLength: 80
@@ -237,6 +449,15 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            credentials:
+                              additionalProperties:
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Credentials written here, with the keys of a Secret. A secret one is `{{
+                                secrets.NAME/KEY }}`.
+                              maxProperties: 16
+                              type: object
                             errors:
                               description: >-
                                 Label matchers that pick the failed requests of `counter`, such as
@@ -258,6 +479,9 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            insecure:
+                              description: Do not check the server's certificate.
+                              type: boolean
                             lag:
                               description: >-
                                 Windows end this long ago, for a server whose newest data comes late. The
@@ -269,6 +493,11 @@ spec:
                                 rule: >-
                                   self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                                   *)+)$') || self.contains('{{')
+                            lastSeries:
+                              description: >-
+                                If `query` gives several series, use the last, as Flagger does. Without it,
+                                that is an error.
+                              type: boolean
                             quantile:
                               description: Which quantile of `histogram` to read. The default is 0.99.
                               maxLength: 1024
@@ -278,6 +507,25 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            range:
+                              description: Give a condition every point of `query` over a range of time.
+                              properties:
+                                since:
+                                  description: It starts this long ago, such as `5m`.
+                                  maxLength: 1024
+                                  x-kubernetes-preserve-unknown-fields: true
+                                step:
+                                  description: The time between its points.
+                                  maxLength: 1024
+                                  x-kubernetes-preserve-unknown-fields: true
+                                until:
+                                  description: It ends this long ago. The default is `0s`.
+                                  maxLength: 1024
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - since
+                              - step
+                              type: object
                             secretRef:
                               description: "Credentials: `token`, `username` and `password`, OAuth2's, `ca.crt`, `tls.crt` and `tls.key`, or `header.NAME`."
                               properties:
@@ -289,6 +537,15 @@ spec:
                               required:
                               - name
                               type: object
+                            timeout:
+                              description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                              maxLength: 80
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                                rule: >-
+                                  self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                                  *)+)$') || self.contains('{{')
                             total:
                               description: >-
                                 PromQL that counts all requests of the window. It must require the labels that
@@ -336,10 +593,19 @@ spec:
                               minLength: 1
                               type: string
                             body:
-                              description: JSON to POST. Without it, the request is a GET.
+                              description: JSON to send.
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            credentials:
+                              additionalProperties:
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Credentials written here, with the keys of a Secret. A secret one is `{{
+                                secrets.NAME/KEY }}`.
+                              maxProperties: 16
+                              type: object
                             headers:
                               additionalProperties:
                                 maxLength: 1024
@@ -347,6 +613,9 @@ spec:
                               description: Headers to send.
                               maxProperties: 16
                               type: object
+                            insecure:
+                              description: Do not check the server's certificate.
+                              type: boolean
                             lag:
                               description: Windows end this long ago. The default is `0s`.
                               maxLength: 80
@@ -356,8 +625,17 @@ spec:
                                 rule: >-
                                   self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                                   *)+)$') || self.contains('{{')
+                            method:
+                              description: "`GET`, `POST` or `PUT`. The default is `POST` with a body, and `GET` without."
+                              enum:
+                              - GET
+                              - POST
+                              - PUT
+                              type: string
                             query:
-                              description: A JSONPath to one number in the reply. True is 1 and false is 0.
+                              description: >-
+                                A JSONPath to one number in the reply. True is 1 and false is 0. A condition
+                                gets the first match, whatever it is.
                               maxLength: 1024
                               minLength: 1
                               type: string
@@ -372,6 +650,15 @@ spec:
                               required:
                               - name
                               type: object
+                            timeout:
+                              description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                              maxLength: 80
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                                rule: >-
+                                  self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                                  *)+)$') || self.contains('{{')
                             total:
                               description: A JSONPath to a count of all requests.
                               maxLength: 1024
@@ -396,8 +683,8 @@ spec:
                       - name
                       type: object
                       x-kubernetes-validations:
-                      - message: set exactly one of prometheus, datadog and web
-                        rule: "[has(self.prometheus), has(self.datadog), has(self.web)].exists_one(set, set)"
+                      - message: set exactly one of prometheus, datadog, cloudwatch and web
+                        rule: "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)"
                     maxItems: 32
                     type: array
                   onHoldLimit:
@@ -417,6 +704,13 @@ spec:
                     description: Templates whose metrics gate the release.
                     items:
                       properties:
+                        apiGroup:
+                          description: "`haldane.dev` (the default), `argoproj.io` for Argo Rollouts' templates, or `flagger.app` for Flagger's."
+                          enum:
+                          - haldane.dev
+                          - argoproj.io
+                          - flagger.app
+                          type: string
                         args:
                           additionalProperties:
                             maxLength: 1024
@@ -425,14 +719,37 @@ spec:
                           maxProperties: 32
                           type: object
                         kind:
-                          description: "`AnalysisTemplate` (the default), in this namespace, or `ClusterAnalysisTemplate`."
+                          description: "`AnalysisTemplate` (the default), in this namespace, `ClusterAnalysisTemplate`, or Flagger's `MetricTemplate`."
                           enum:
                           - AnalysisTemplate
                           - ClusterAnalysisTemplate
+                          - MetricTemplate
                           type: string
+                        max:
+                          description: The highest value of a MetricTemplate that passes.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                        metricName:
+                          description: >-
+                            Another name for the template's only metric, so that the template can be listed
+                            twice.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        min:
+                          description: The lowest value of a MetricTemplate that passes.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
                         name:
                           description: The template's name.
                           maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: >-
+                            The namespace of a MetricTemplate, if it is not this one. It must then have no
+                            Secret and no headers.
+                          maxLength: 63
                           minLength: 1
                           type: string
                       required:
@@ -494,6 +811,13 @@ spec:
                       description: The templates for this phase, in place of `analysis.templates`.
                       items:
                         properties:
+                          apiGroup:
+                            description: "`haldane.dev` (the default), `argoproj.io` for Argo Rollouts' templates, or `flagger.app` for Flagger's."
+                            enum:
+                            - haldane.dev
+                            - argoproj.io
+                            - flagger.app
+                            type: string
                           args:
                             additionalProperties:
                               maxLength: 1024
@@ -502,14 +826,37 @@ spec:
                             maxProperties: 32
                             type: object
                           kind:
-                            description: "`AnalysisTemplate` (the default), in this namespace, or `ClusterAnalysisTemplate`."
+                            description: "`AnalysisTemplate` (the default), in this namespace, `ClusterAnalysisTemplate`, or Flagger's `MetricTemplate`."
                             enum:
                             - AnalysisTemplate
                             - ClusterAnalysisTemplate
+                            - MetricTemplate
                             type: string
+                          max:
+                            description: The highest value of a MetricTemplate that passes.
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          metricName:
+                            description: >-
+                              Another name for the template's only metric, so that the template can be listed
+                              twice.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          min:
+                            description: The lowest value of a MetricTemplate that passes.
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
                           name:
                             description: The template's name.
                             maxLength: 253
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: >-
+                              The namespace of a MetricTemplate, if it is not this one. It must then have no
+                              Secret and no headers.
+                            maxLength: 63
                             minLength: 1
                             type: string
                         required:
@@ -859,6 +1206,12 @@ spec:
                     advisory:
                       description: The metric decides nothing.
                       type: boolean
+                    allBreaches:
+                      description: All breaches in this phase, where `allowedBreaches` bounds them.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     beatsStable:
                       description: The last reading was better than a breaching stable.
                       type: boolean
@@ -887,6 +1240,12 @@ spec:
                     excused:
                       description: The last breach was shared with stable.
                       type: boolean
+                    inconclusive:
+                      description: Readings in this phase that met neither condition.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     inside:
                       description: The last value is inside the bound.
                       type: boolean
@@ -1036,7 +1395,7 @@ spec:
                       nullable: true
                       type: number
                     verdict:
-                      description: Pass, Breach, Pending, NoData or Error.
+                      description: Pass, Breach, Pending, Inconclusive, NoData or Error.
                       type: string
                     verdicts:
                       description: Verdicts in this phase that left the gate shut.
@@ -1081,6 +1440,18 @@ spec:
                         advisory:
                           description: It decides nothing.
                           type: boolean
+                        allowedBreaches:
+                          description: How many breaches a phase may have in all.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        allowedErrors:
+                          description: How many queries in a row may fail.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
                         breachLimit:
                           description: How many breaches in a row roll back.
                           format: uint32
@@ -1091,11 +1462,170 @@ spec:
                             Windows start and end on multiples of this, where the provider counts in
                             buckets.
                           type: string
+                        cloudwatch:
+                          description: Its CloudWatch queries, with the arguments filled in.
+                          nullable: true
+                          properties:
+                            aggregator:
+                              description: "How the points of `query` become one number: `avg`, `min`, `max`, `sum` or `last`. The default suits its `stat`."
+                              enum:
+                              - avg
+                              - min
+                              - max
+                              - sum
+                              - last
+                              - percentile
+                              - mean
+                              - l2norm
+                              - area
+                              - null
+                              nullable: true
+                              type: string
+                            bad:
+                              description: >-
+                                The same, for a count of bad requests. The metric's value is the good share of
+                                `total`.
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            lag:
+                              description: Windows end this long ago, because points arrive late. The default is `60s`.
+                              type: string
+                            queries:
+                              description: The queries of GetMetricData.
+                              items:
+                                properties:
+                                  accountId:
+                                    description: The account that has the metric, for a monitoring account.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  expression:
+                                    description: Metric math, a search or a Metrics Insights query.
+                                    nullable: true
+                                    type: string
+                                  id:
+                                    description: Its name in expressions, which starts with a lower-case letter.
+                                    type: string
+                                  label:
+                                    description: Its label in the results.
+                                    nullable: true
+                                    type: string
+                                  metricStat:
+                                    description: One statistic of one metric.
+                                    nullable: true
+                                    properties:
+                                      metric:
+                                        description: Which metric.
+                                        properties:
+                                          dimensions:
+                                            description: All of the metric's dimensions.
+                                            items:
+                                              properties:
+                                                name:
+                                                  description: The dimension's name.
+                                                  type: string
+                                                value:
+                                                  description: Its value, such as `{{ workload }}`.
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              required:
+                                              - name
+                                              - value
+                                              type: object
+                                            maxItems: 30
+                                            type: array
+                                          metricName:
+                                            description: Such as `RequestCount`.
+                                            type: string
+                                          namespace:
+                                            description: Such as `AWS/ApplicationELB`.
+                                            type: string
+                                        required:
+                                        - metricName
+                                        - namespace
+                                        type: object
+                                      period:
+                                        description: The seconds of each point. The default is 60.
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      stat:
+                                        description: Such as `Sum`, `Average` or `p99`.
+                                        type: string
+                                      unit:
+                                        description: Read only the points that have this unit.
+                                        nullable: true
+                                        type: string
+                                    required:
+                                    - metric
+                                    - stat
+                                    type: object
+                                  period:
+                                    description: The seconds of each of an expression's points.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  returnData:
+                                    description: Whether a condition's `result` has it. The default is true.
+                                    nullable: true
+                                    type: boolean
+                                required:
+                                - id
+                                type: object
+                              maxItems: 32
+                              type: array
+                            query:
+                              description: >-
+                                The id of one of the `queries`, or an expression. Without it, a condition reads
+                                the results of them all.
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            region:
+                              description: Such as `eu-west-1`. The default is `AWS_REGION`, or that of the AWS profile.
+                              nullable: true
+                              type: string
+                            secretRef:
+                              description: >-
+                                A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. The default is
+                                haldane's own AWS identity.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: "A Secret labelled `haldane.dev/credentials: \"true\"`, in the template's namespace or, for a cluster template, the controller's."
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            total:
+                              description: The same, for a count of all requests.
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            window:
+                              description: >-
+                                Read this far back each time, such as `5m` or `10 intervals`, and not only
+                                since the last verdict.
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
                         clusterScoped:
                           description: >-
                             It comes from a ClusterAnalysisTemplate, so its Secret is in the controller's
                             namespace.
                           type: boolean
+                        conditions:
+                          description: The conditions that stand in place of a bound.
+                          nullable: true
+                          properties:
+                            allowedInconclusive:
+                              description: How many readings of a phase may meet neither.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            failIf:
+                              description: What makes a breach.
+                              nullable: true
+                              type: string
+                            passIf:
+                              description: What a pass must meet.
+                              nullable: true
+                              type: string
+                          type: object
                         critical:
                           description: One breach past this rolls back.
                           format: double
@@ -1120,6 +1650,14 @@ spec:
                               - null
                               nullable: true
                               type: string
+                            apiVersion:
+                              description: "`v2` (the default), or `v1`, which reads the newest point of the first series."
+                              enum:
+                              - v1
+                              - v2
+                              - null
+                              nullable: true
+                              type: string
                             bad:
                               description: >-
                                 A query that counts bad requests. The metric's value is the good share of
@@ -1130,6 +1668,20 @@ spec:
                             lag:
                               description: Windows end this long ago, because points arrive late. The default is `60s`.
                               type: string
+                            oldestPoint:
+                              description: >-
+                                With `v1`, read the oldest point, as Flagger does, unless the newest is outside
+                                the bound.
+                              nullable: true
+                              type: boolean
+                            queries:
+                              additionalProperties:
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Metrics queries by name. With them, `query`, `bad` and `total` are formulas,
+                                such as `a / b`.
+                              maxProperties: 32
+                              type: object
                             query:
                               description: A metrics query that gives one number.
                               minLength: 1
@@ -1159,6 +1711,11 @@ spec:
                               minLength: 1
                               nullable: true
                               type: string
+                            window:
+                              description: >-
+                                Read this far back each time, such as `5m` or `10 intervals`, and not only
+                                since the last verdict.
+                              x-kubernetes-preserve-unknown-fields: true
                           type: object
                         interval:
                           description: The time between readings.
@@ -1179,6 +1736,10 @@ spec:
                           type: object
                         lag:
                           description: How long ago windows end.
+                          type: string
+                        lookback:
+                          description: Each reading goes this far back, whatever the readings before it.
+                          nullable: true
                           type: string
                         max:
                           description: The highest value that passes, as a ratio or in seconds.
@@ -1231,6 +1792,14 @@ spec:
                               minLength: 1
                               nullable: true
                               type: string
+                            credentials:
+                              additionalProperties:
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Credentials written here, with the keys of a Secret. A secret one is `{{
+                                secrets.NAME/KEY }}`.
+                              maxProperties: 16
+                              type: object
                             errors:
                               description: >-
                                 Label matchers that pick the failed requests of `counter`, such as
@@ -1251,11 +1820,21 @@ spec:
                               minLength: 1
                               nullable: true
                               type: string
+                            insecure:
+                              description: Do not check the server's certificate.
+                              nullable: true
+                              type: boolean
                             lag:
                               description: >-
                                 Windows end this long ago, for a server whose newest data comes late. The
                                 default is `0s`.
                               type: string
+                            lastSeries:
+                              description: >-
+                                If `query` gives several series, use the last, as Flagger does. Without it,
+                                that is an error.
+                              nullable: true
+                              type: boolean
                             quantile:
                               description: Which quantile of `histogram` to read. The default is 0.99.
                               x-kubernetes-preserve-unknown-fields: true
@@ -1264,6 +1843,23 @@ spec:
                               minLength: 1
                               nullable: true
                               type: string
+                            range:
+                              description: Give a condition every point of `query` over a range of time.
+                              nullable: true
+                              properties:
+                                since:
+                                  description: It starts this long ago, such as `5m`.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                step:
+                                  description: The time between its points.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                until:
+                                  description: It ends this long ago. The default is `0s`.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - since
+                              - step
+                              type: object
                             secretRef:
                               description: "Credentials: `token`, `username` and `password`, OAuth2's, `ca.crt`, `tls.crt` and `tls.key`, or `header.NAME`."
                               nullable: true
@@ -1275,6 +1871,9 @@ spec:
                               required:
                               - name
                               type: object
+                            timeout:
+                              description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                              type: string
                             total:
                               description: >-
                                 PromQL that counts all requests of the window. It must require the labels that
@@ -1314,21 +1913,44 @@ spec:
                               nullable: true
                               type: string
                             body:
-                              description: JSON to POST. Without it, the request is a GET.
+                              description: JSON to send.
                               minLength: 1
                               nullable: true
                               type: string
+                            credentials:
+                              additionalProperties:
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Credentials written here, with the keys of a Secret. A secret one is `{{
+                                secrets.NAME/KEY }}`.
+                              maxProperties: 16
+                              type: object
                             headers:
                               additionalProperties:
                                 x-kubernetes-preserve-unknown-fields: true
                               description: Headers to send.
                               maxProperties: 16
                               type: object
+                            insecure:
+                              description: Do not check the server's certificate.
+                              nullable: true
+                              type: boolean
                             lag:
                               description: Windows end this long ago. The default is `0s`.
                               type: string
+                            method:
+                              description: "`GET`, `POST` or `PUT`. The default is `POST` with a body, and `GET` without."
+                              enum:
+                              - GET
+                              - POST
+                              - PUT
+                              - null
+                              nullable: true
+                              type: string
                             query:
-                              description: A JSONPath to one number in the reply. True is 1 and false is 0.
+                              description: >-
+                                A JSONPath to one number in the reply. True is 1 and false is 0. A condition
+                                gets the first match, whatever it is.
                               minLength: 1
                               nullable: true
                               type: string
@@ -1343,6 +1965,9 @@ spec:
                               required:
                               - name
                               type: object
+                            timeout:
+                              description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                              type: string
                             total:
                               description: A JSONPath to a count of all requests.
                               minLength: 1
@@ -1947,7 +2572,7 @@ spec:
                     default:
                       description: >-
                         Its value when the Canary gives none. Without a default, the Canary must give
-                        one.
+                        one. It may be one variable, such as `{{ workload }}`.
                       maxLength: 1024
                       x-kubernetes-preserve-unknown-fields: true
                     description:
@@ -1957,7 +2582,7 @@ spec:
                     name:
                       description: The argument's name.
                       maxLength: 63
-                      pattern: ^[A-Za-z0-9_-]+$
+                      pattern: ^[A-Za-z0-9_.-]+$
                       type: string
                   required:
                   - name
@@ -1975,17 +2600,189 @@ spec:
                     - min
                   - required:
                     - max
+                  - required:
+                    - passIf
+                  - required:
+                    - failIf
                   properties:
                     advisory:
                       description: >-
                         Read and show the metric, and say when it would have rolled back, but let it
                         decide nothing.
                       type: boolean
+                    allowedBreaches:
+                      description: "A whole number: one breach more than this in a phase rolls back, in a row or not. The Canary's `breachLimit` then does not apply."
+                      maxLength: 80
+                      minimum: 0.0
+                      x-kubernetes-preserve-unknown-fields: true
+                    allowedErrors:
+                      description: "A whole number: one failed query more than this in a row is the hold limit."
+                      maxLength: 80
+                      minimum: 0.0
+                      x-kubernetes-preserve-unknown-fields: true
+                    allowedInconclusive:
+                      description: "A whole number: after one inconclusive reading more than this in a phase, the release waits for a person. The default is 0."
+                      maxLength: 80
+                      minimum: 0.0
+                      x-kubernetes-preserve-unknown-fields: true
                     breachLimit:
                       description: "A whole number: how many breaches in a row roll back, in place of the Canary's number."
                       maxLength: 80
                       minimum: 1.0
                       x-kubernetes-preserve-unknown-fields: true
+                    cloudwatch:
+                      description: How to read the metric from CloudWatch.
+                      properties:
+                        aggregator:
+                          description: "How the points of `query` become one number: `avg`, `min`, `max`, `sum` or `last`. The default suits its `stat`."
+                          enum:
+                          - avg
+                          - min
+                          - max
+                          - sum
+                          - last
+                          - percentile
+                          - mean
+                          - l2norm
+                          - area
+                          type: string
+                        bad:
+                          description: >-
+                            The same, for a count of bad requests. The metric's value is the good share of
+                            `total`.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        lag:
+                          description: Windows end this long ago, because points arrive late. The default is `60s`.
+                          maxLength: 80
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                            rule: >-
+                              self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                              *)+)$') || self.contains('{{')
+                        queries:
+                          description: The queries of GetMetricData.
+                          items:
+                            properties:
+                              accountId:
+                                description: The account that has the metric, for a monitoring account.
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              expression:
+                                description: Metric math, a search or a Metrics Insights query.
+                                maxLength: 8192
+                                type: string
+                              id:
+                                description: Its name in expressions, which starts with a lower-case letter.
+                                maxLength: 255
+                                type: string
+                              label:
+                                description: Its label in the results.
+                                maxLength: 1024
+                                type: string
+                              metricStat:
+                                description: One statistic of one metric.
+                                properties:
+                                  metric:
+                                    description: Which metric.
+                                    properties:
+                                      dimensions:
+                                        default: []
+                                        description: All of the metric's dimensions.
+                                        items:
+                                          properties:
+                                            name:
+                                              description: The dimension's name.
+                                              maxLength: 255
+                                              type: string
+                                            value:
+                                              description: Its value, such as `{{ workload }}`.
+                                              maxLength: 1024
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          required:
+                                          - name
+                                          - value
+                                          type: object
+                                        maxItems: 30
+                                        type: array
+                                      metricName:
+                                        description: Such as `RequestCount`.
+                                        maxLength: 255
+                                        type: string
+                                      namespace:
+                                        description: Such as `AWS/ApplicationELB`.
+                                        maxLength: 255
+                                        type: string
+                                    required:
+                                    - metricName
+                                    - namespace
+                                    type: object
+                                  period:
+                                    description: The seconds of each point. The default is 60.
+                                    maxLength: 1024
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  stat:
+                                    description: Such as `Sum`, `Average` or `p99`.
+                                    maxLength: 256
+                                    type: string
+                                  unit:
+                                    description: Read only the points that have this unit.
+                                    maxLength: 256
+                                    type: string
+                                required:
+                                - metric
+                                - stat
+                                type: object
+                              period:
+                                description: The seconds of each of an expression's points.
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              returnData:
+                                description: Whether a condition's `result` has it. The default is true.
+                                type: boolean
+                            required:
+                            - id
+                            type: object
+                          maxItems: 32
+                          type: array
+                        query:
+                          description: >-
+                            The id of one of the `queries`, or an expression. Without it, a condition reads
+                            the results of them all.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        region:
+                          description: Such as `eu-west-1`. The default is `AWS_REGION`, or that of the AWS profile.
+                          maxLength: 256
+                          type: string
+                        secretRef:
+                          description: >-
+                            A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. The default is
+                            haldane's own AWS identity.
+                          properties:
+                            name:
+                              description: "A Secret labelled `haldane.dev/credentials: \"true\"`, in the template's namespace or, for a cluster template, the controller's."
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        total:
+                          description: The same, for a count of all requests.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        window:
+                          description: >-
+                            Read this far back each time, such as `5m` or `10 intervals`, and not only
+                            since the last verdict.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     critical:
                       description: One breach past this value rolls back at once.
                       maxLength: 1024
@@ -2006,6 +2803,12 @@ spec:
                           - l2norm
                           - area
                           type: string
+                        apiVersion:
+                          description: "`v2` (the default), or `v1`, which reads the newest point of the first series."
+                          enum:
+                          - v1
+                          - v2
+                          type: string
                         bad:
                           description: >-
                             A query that counts bad requests. The metric's value is the good share of
@@ -2022,6 +2825,20 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        oldestPoint:
+                          description: >-
+                            With `v1`, read the oldest point, as Flagger does, unless the newest is outside
+                            the bound.
+                          type: boolean
+                        queries:
+                          additionalProperties:
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Metrics queries by name. With them, `query`, `bad` and `total` are formulas,
+                            such as `a / b`.
+                          maxProperties: 32
+                          type: object
                         query:
                           description: A metrics query that gives one number.
                           maxLength: 8192
@@ -2051,12 +2868,25 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        window:
+                          description: >-
+                            Read this far back each time, such as `5m` or `10 intervals`, and not only
+                            since the last verdict.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of query and bad (with total)
                         rule: has(self.query) != has(self.bad)
                       - message: bad needs total, which counts all requests
                         rule: "!has(self.bad) || has(self.total)"
+                    failIf:
+                      description: >-
+                        A condition that makes a breach. With both, a reading that meets neither is
+                        inconclusive.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
                     interval:
                       description: The time between this metric's readings, in place of the Canary's.
                       maxLength: 80
@@ -2100,6 +2930,13 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
                       type: string
+                    passIf:
+                      description: >-
+                        In place of `min` and `max`, a condition on `result` that a pass must meet,
+                        such as `result[0] >= 0.99`.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
                     passes:
                       description: "A whole number: how many passes in a row each phase needs, in place of the Canary's number."
                       maxLength: 80
@@ -2128,6 +2965,15 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        credentials:
+                          additionalProperties:
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Credentials written here, with the keys of a Secret. A secret one is `{{
+                            secrets.NAME/KEY }}`.
+                          maxProperties: 16
+                          type: object
                         errors:
                           description: >-
                             Label matchers that pick the failed requests of `counter`, such as
@@ -2149,6 +2995,9 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        insecure:
+                          description: Do not check the server's certificate.
+                          type: boolean
                         lag:
                           description: >-
                             Windows end this long ago, for a server whose newest data comes late. The
@@ -2160,6 +3009,11 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        lastSeries:
+                          description: >-
+                            If `query` gives several series, use the last, as Flagger does. Without it,
+                            that is an error.
+                          type: boolean
                         quantile:
                           description: Which quantile of `histogram` to read. The default is 0.99.
                           maxLength: 1024
@@ -2169,6 +3023,25 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        range:
+                          description: Give a condition every point of `query` over a range of time.
+                          properties:
+                            since:
+                              description: It starts this long ago, such as `5m`.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                            step:
+                              description: The time between its points.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                            until:
+                              description: It ends this long ago. The default is `0s`.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - since
+                          - step
+                          type: object
                         secretRef:
                           description: "Credentials: `token`, `username` and `password`, OAuth2's, `ca.crt`, `tls.crt` and `tls.key`, or `header.NAME`."
                           properties:
@@ -2180,6 +3053,15 @@ spec:
                           required:
                           - name
                           type: object
+                        timeout:
+                          description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                          maxLength: 80
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                            rule: >-
+                              self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                              *)+)$') || self.contains('{{')
                         total:
                           description: >-
                             PromQL that counts all requests of the window. It must require the labels that
@@ -2227,10 +3109,19 @@ spec:
                           minLength: 1
                           type: string
                         body:
-                          description: JSON to POST. Without it, the request is a GET.
+                          description: JSON to send.
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        credentials:
+                          additionalProperties:
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Credentials written here, with the keys of a Secret. A secret one is `{{
+                            secrets.NAME/KEY }}`.
+                          maxProperties: 16
+                          type: object
                         headers:
                           additionalProperties:
                             maxLength: 1024
@@ -2238,6 +3129,9 @@ spec:
                           description: Headers to send.
                           maxProperties: 16
                           type: object
+                        insecure:
+                          description: Do not check the server's certificate.
+                          type: boolean
                         lag:
                           description: Windows end this long ago. The default is `0s`.
                           maxLength: 80
@@ -2247,8 +3141,17 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        method:
+                          description: "`GET`, `POST` or `PUT`. The default is `POST` with a body, and `GET` without."
+                          enum:
+                          - GET
+                          - POST
+                          - PUT
+                          type: string
                         query:
-                          description: A JSONPath to one number in the reply. True is 1 and false is 0.
+                          description: >-
+                            A JSONPath to one number in the reply. True is 1 and false is 0. A condition
+                            gets the first match, whatever it is.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -2263,6 +3166,15 @@ spec:
                           required:
                           - name
                           type: object
+                        timeout:
+                          description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                          maxLength: 80
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                            rule: >-
+                              self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                              *)+)$') || self.contains('{{')
                         total:
                           description: A JSONPath to a count of all requests.
                           maxLength: 1024
@@ -2287,8 +3199,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of prometheus, datadog and web
-                    rule: "[has(self.prometheus), has(self.datadog), has(self.web)].exists_one(set, set)"
+                  - message: set exactly one of prometheus, datadog, cloudwatch and web
+                    rule: "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)"
                 maxItems: 32
                 minItems: 1
                 type: array
@@ -2336,7 +3248,7 @@ spec:
                     default:
                       description: >-
                         Its value when the Canary gives none. Without a default, the Canary must give
-                        one.
+                        one. It may be one variable, such as `{{ workload }}`.
                       maxLength: 1024
                       x-kubernetes-preserve-unknown-fields: true
                     description:
@@ -2346,7 +3258,7 @@ spec:
                     name:
                       description: The argument's name.
                       maxLength: 63
-                      pattern: ^[A-Za-z0-9_-]+$
+                      pattern: ^[A-Za-z0-9_.-]+$
                       type: string
                   required:
                   - name
@@ -2459,17 +3371,189 @@ spec:
                     - min
                   - required:
                     - max
+                  - required:
+                    - passIf
+                  - required:
+                    - failIf
                   properties:
                     advisory:
                       description: >-
                         Read and show the metric, and say when it would have rolled back, but let it
                         decide nothing.
                       type: boolean
+                    allowedBreaches:
+                      description: "A whole number: one breach more than this in a phase rolls back, in a row or not. The Canary's `breachLimit` then does not apply."
+                      maxLength: 80
+                      minimum: 0.0
+                      x-kubernetes-preserve-unknown-fields: true
+                    allowedErrors:
+                      description: "A whole number: one failed query more than this in a row is the hold limit."
+                      maxLength: 80
+                      minimum: 0.0
+                      x-kubernetes-preserve-unknown-fields: true
+                    allowedInconclusive:
+                      description: "A whole number: after one inconclusive reading more than this in a phase, the release waits for a person. The default is 0."
+                      maxLength: 80
+                      minimum: 0.0
+                      x-kubernetes-preserve-unknown-fields: true
                     breachLimit:
                       description: "A whole number: how many breaches in a row roll back, in place of the Canary's number."
                       maxLength: 80
                       minimum: 1.0
                       x-kubernetes-preserve-unknown-fields: true
+                    cloudwatch:
+                      description: How to read the metric from CloudWatch.
+                      properties:
+                        aggregator:
+                          description: "How the points of `query` become one number: `avg`, `min`, `max`, `sum` or `last`. The default suits its `stat`."
+                          enum:
+                          - avg
+                          - min
+                          - max
+                          - sum
+                          - last
+                          - percentile
+                          - mean
+                          - l2norm
+                          - area
+                          type: string
+                        bad:
+                          description: >-
+                            The same, for a count of bad requests. The metric's value is the good share of
+                            `total`.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        lag:
+                          description: Windows end this long ago, because points arrive late. The default is `60s`.
+                          maxLength: 80
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                            rule: >-
+                              self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                              *)+)$') || self.contains('{{')
+                        queries:
+                          description: The queries of GetMetricData.
+                          items:
+                            properties:
+                              accountId:
+                                description: The account that has the metric, for a monitoring account.
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              expression:
+                                description: Metric math, a search or a Metrics Insights query.
+                                maxLength: 8192
+                                type: string
+                              id:
+                                description: Its name in expressions, which starts with a lower-case letter.
+                                maxLength: 255
+                                type: string
+                              label:
+                                description: Its label in the results.
+                                maxLength: 1024
+                                type: string
+                              metricStat:
+                                description: One statistic of one metric.
+                                properties:
+                                  metric:
+                                    description: Which metric.
+                                    properties:
+                                      dimensions:
+                                        default: []
+                                        description: All of the metric's dimensions.
+                                        items:
+                                          properties:
+                                            name:
+                                              description: The dimension's name.
+                                              maxLength: 255
+                                              type: string
+                                            value:
+                                              description: Its value, such as `{{ workload }}`.
+                                              maxLength: 1024
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          required:
+                                          - name
+                                          - value
+                                          type: object
+                                        maxItems: 30
+                                        type: array
+                                      metricName:
+                                        description: Such as `RequestCount`.
+                                        maxLength: 255
+                                        type: string
+                                      namespace:
+                                        description: Such as `AWS/ApplicationELB`.
+                                        maxLength: 255
+                                        type: string
+                                    required:
+                                    - metricName
+                                    - namespace
+                                    type: object
+                                  period:
+                                    description: The seconds of each point. The default is 60.
+                                    maxLength: 1024
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  stat:
+                                    description: Such as `Sum`, `Average` or `p99`.
+                                    maxLength: 256
+                                    type: string
+                                  unit:
+                                    description: Read only the points that have this unit.
+                                    maxLength: 256
+                                    type: string
+                                required:
+                                - metric
+                                - stat
+                                type: object
+                              period:
+                                description: The seconds of each of an expression's points.
+                                maxLength: 1024
+                                x-kubernetes-preserve-unknown-fields: true
+                              returnData:
+                                description: Whether a condition's `result` has it. The default is true.
+                                type: boolean
+                            required:
+                            - id
+                            type: object
+                          maxItems: 32
+                          type: array
+                        query:
+                          description: >-
+                            The id of one of the `queries`, or an expression. Without it, a condition reads
+                            the results of them all.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        region:
+                          description: Such as `eu-west-1`. The default is `AWS_REGION`, or that of the AWS profile.
+                          maxLength: 256
+                          type: string
+                        secretRef:
+                          description: >-
+                            A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. The default is
+                            haldane's own AWS identity.
+                          properties:
+                            name:
+                              description: "A Secret labelled `haldane.dev/credentials: \"true\"`, in the template's namespace or, for a cluster template, the controller's."
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        total:
+                          description: The same, for a count of all requests.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        window:
+                          description: >-
+                            Read this far back each time, such as `5m` or `10 intervals`, and not only
+                            since the last verdict.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
                     critical:
                       description: One breach past this value rolls back at once.
                       maxLength: 1024
@@ -2490,6 +3574,12 @@ spec:
                           - l2norm
                           - area
                           type: string
+                        apiVersion:
+                          description: "`v2` (the default), or `v1`, which reads the newest point of the first series."
+                          enum:
+                          - v1
+                          - v2
+                          type: string
                         bad:
                           description: >-
                             A query that counts bad requests. The metric's value is the good share of
@@ -2506,6 +3596,20 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        oldestPoint:
+                          description: >-
+                            With `v1`, read the oldest point, as Flagger does, unless the newest is outside
+                            the bound.
+                          type: boolean
+                        queries:
+                          additionalProperties:
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Metrics queries by name. With them, `query`, `bad` and `total` are formulas,
+                            such as `a / b`.
+                          maxProperties: 32
+                          type: object
                         query:
                           description: A metrics query that gives one number.
                           maxLength: 8192
@@ -2535,12 +3639,25 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        window:
+                          description: >-
+                            Read this far back each time, such as `5m` or `10 intervals`, and not only
+                            since the last verdict.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of query and bad (with total)
                         rule: has(self.query) != has(self.bad)
                       - message: bad needs total, which counts all requests
                         rule: "!has(self.bad) || has(self.total)"
+                    failIf:
+                      description: >-
+                        A condition that makes a breach. With both, a reading that meets neither is
+                        inconclusive.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
                     interval:
                       description: The time between this metric's readings, in place of the Canary's.
                       maxLength: 80
@@ -2584,6 +3701,13 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
                       type: string
+                    passIf:
+                      description: >-
+                        In place of `min` and `max`, a condition on `result` that a pass must meet,
+                        such as `result[0] >= 0.99`.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
                     passes:
                       description: "A whole number: how many passes in a row each phase needs, in place of the Canary's number."
                       maxLength: 80
@@ -2612,6 +3736,15 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        credentials:
+                          additionalProperties:
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Credentials written here, with the keys of a Secret. A secret one is `{{
+                            secrets.NAME/KEY }}`.
+                          maxProperties: 16
+                          type: object
                         errors:
                           description: >-
                             Label matchers that pick the failed requests of `counter`, such as
@@ -2633,6 +3766,9 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        insecure:
+                          description: Do not check the server's certificate.
+                          type: boolean
                         lag:
                           description: >-
                             Windows end this long ago, for a server whose newest data comes late. The
@@ -2644,6 +3780,11 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        lastSeries:
+                          description: >-
+                            If `query` gives several series, use the last, as Flagger does. Without it,
+                            that is an error.
+                          type: boolean
                         quantile:
                           description: Which quantile of `histogram` to read. The default is 0.99.
                           maxLength: 1024
@@ -2653,6 +3794,25 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        range:
+                          description: Give a condition every point of `query` over a range of time.
+                          properties:
+                            since:
+                              description: It starts this long ago, such as `5m`.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                            step:
+                              description: The time between its points.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                            until:
+                              description: It ends this long ago. The default is `0s`.
+                              maxLength: 1024
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - since
+                          - step
+                          type: object
                         secretRef:
                           description: "Credentials: `token`, `username` and `password`, OAuth2's, `ca.crt`, `tls.crt` and `tls.key`, or `header.NAME`."
                           properties:
@@ -2664,6 +3824,15 @@ spec:
                           required:
                           - name
                           type: object
+                        timeout:
+                          description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                          maxLength: 80
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                            rule: >-
+                              self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                              *)+)$') || self.contains('{{')
                         total:
                           description: >-
                             PromQL that counts all requests of the window. It must require the labels that
@@ -2711,10 +3880,19 @@ spec:
                           minLength: 1
                           type: string
                         body:
-                          description: JSON to POST. Without it, the request is a GET.
+                          description: JSON to send.
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        credentials:
+                          additionalProperties:
+                            maxLength: 1024
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Credentials written here, with the keys of a Secret. A secret one is `{{
+                            secrets.NAME/KEY }}`.
+                          maxProperties: 16
+                          type: object
                         headers:
                           additionalProperties:
                             maxLength: 1024
@@ -2722,6 +3900,9 @@ spec:
                           description: Headers to send.
                           maxProperties: 16
                           type: object
+                        insecure:
+                          description: Do not check the server's certificate.
+                          type: boolean
                         lag:
                           description: Windows end this long ago. The default is `0s`.
                           maxLength: 80
@@ -2731,8 +3912,17 @@ spec:
                             rule: >-
                               self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                               *)+)$') || self.contains('{{')
+                        method:
+                          description: "`GET`, `POST` or `PUT`. The default is `POST` with a body, and `GET` without."
+                          enum:
+                          - GET
+                          - POST
+                          - PUT
+                          type: string
                         query:
-                          description: A JSONPath to one number in the reply. True is 1 and false is 0.
+                          description: >-
+                            A JSONPath to one number in the reply. True is 1 and false is 0. A condition
+                            gets the first match, whatever it is.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -2747,6 +3937,15 @@ spec:
                           required:
                           - name
                           type: object
+                        timeout:
+                          description: How long to wait for an answer, up to `5m`. The default is `10s`.
+                          maxLength: 80
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                            rule: >-
+                              self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                              *)+)$') || self.contains('{{')
                         total:
                           description: A JSONPath to a count of all requests.
                           maxLength: 1024
@@ -2771,8 +3970,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of prometheus, datadog and web
-                    rule: "[has(self.prometheus), has(self.datadog), has(self.web)].exists_one(set, set)"
+                  - message: set exactly one of prometheus, datadog, cloudwatch and web
+                    rule: "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)"
                 maxItems: 32
                 minItems: 1
                 type: array

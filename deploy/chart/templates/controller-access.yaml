@@ -40,7 +40,7 @@ metadata:
   name: {{ $cluster }}-templates
   labels: {{- include "haldane.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [haldane.dev], resources: [clusteranalysistemplates], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev, argoproj.io], resources: [clusteranalysistemplates], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- include "haldane.binding" (dict "root" . "role" (print $cluster "-templates")) }}
 {{- end }}

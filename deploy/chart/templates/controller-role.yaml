@@ -36,6 +36,9 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For each revision's copies. The watch asks for metadata alone.
   - {apiGroups: [""], resources: [configmaps{{ if .Values.versionSecrets }}, secrets{{ end }}], verbs: [get, list, watch, create]}
+  # Only once a Canary refers to one of their templates.
+  - {apiGroups: [argoproj.io], resources: [analysistemplates, clusteranalysistemplates], verbs: [list, watch]}
+  - {apiGroups: [flagger.app], resources: [metrictemplates], verbs: [list, watch]}
   # Before adoption, to find another tool that drives the Deployment.
   - {apiGroups: [flagger.app], resources: [canaries], verbs: [list]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}

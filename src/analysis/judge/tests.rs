@@ -19,7 +19,7 @@ fn judged_p99() -> Gate {
 }
 
 fn latency(value: f64, count: f64, edge: f64, total: f64) -> Reply {
-    Ok(Answers { value: Some(value), total: Some(total), overflow: false, slow: Some(Slow { edge, count }) })
+    Ok(Answers { value: Some(value), total: Some(total), slow: Some(Slow { edge, count }), ..Answers::default() })
 }
 
 fn status(bench: &Bench) -> &JudgeStatus {
@@ -45,7 +45,7 @@ fn play(bench: &mut Bench, script: &str) -> (String, usize) {
         match bench.read(counts(canary, 1e4), stable) {
             Assessment::Open(_) => return (status(bench).finding.to_string(), index + 1),
             Assessment::Failed(reason, _) => return (reason.to_string(), index + 1),
-            Assessment::AtLimit { .. } => return ("limit".into(), index + 1),
+            Assessment::AtLimit { .. } | Assessment::Inconclusive(_) => return ("limit".into(), index + 1),
             Assessment::Held(..) | Assessment::Gathering(..) => {}
         }
     }

@@ -75,7 +75,7 @@ mod tests {
         let metric = json!({"name": "m", "prometheus": counter, "min": "99%", "judge": {}});
         let spec =
             serde_json::from_value(json!({"targetRef": {"name": "web"}, "analysis": {"metrics": [metric]}})).unwrap();
-        let plan = plan::build(&spec, &|_, _| None, &[], &Reach::offline()).unwrap().into();
+        let plan = plan::build(&spec, &|_| None, &[], &Reach::offline()).unwrap().into();
         let at = |rate: f64| {
             let plan: &std::sync::Arc<Plan> = &plan;
             let request = analysis::probe(&plan.gates[0], &Subject::default(), Time(300_000));

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::{Analysis, CanarySpec, Gate, Metric, Plan, Scalar, TemplateRef, TemplateSpec, names};
+use crate::api::{Analysis, CanarySpec, Gate, Group, Metric, Plan, Scalar, TemplateRef, TemplateSpec, names};
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
-use crate::plan::{self, Policy, Problem, Reach};
+use crate::plan::{self, Policy, Problem, Reach, borrowed};
 use places::Places;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, clap::ValueEnum)]
@@ -29,6 +29,7 @@ pub enum Rule {
     QuantileTotal,
     FixedRange,
     SameQuery,
+    ForeignLabel,
     UnevenTraffic,
 }
 
@@ -107,11 +108,8 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
 }
 
 fn invalid(problem: &Problem, field: &str) -> Flaw {
-    (
-        Rule::Invalid,
-        field.into(),
-        problem.message.strip_prefix(&format!("{}: ", problem.field)).unwrap_or(&problem.message).into(),
-    )
+    let hint = problem.message.rsplit_once(&problem.cure).map_or("", |(_, hint)| hint);
+    (Rule::Invalid, field.into(), format!("{}{hint}", problem.cure))
 }
 
 /// Each metric is planned on its own, so that one's fault hides no other's.
@@ -119,7 +117,11 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     for (index, metric) in template.spec.metrics.iter().enumerate() {
         let alone = NamedTemplate {
-            spec: TemplateSpec { args: template.spec.args.clone(), metrics: vec![metric.clone()] },
+            spec: TemplateSpec {
+                metrics: vec![metric.clone()],
+                borrowed: template.spec.borrowed.as_ref().map(|_| Box::default()),
+                ..template.spec.clone()
+            },
             ..template.clone()
         };
         let (args, at) = (stand_ins(&alone.spec, metric), format!("{path}[{index}]"));
@@ -128,7 +130,7 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
                 .as_str()
                 .is_some_and(|text| args.keys().any(|name| text.contains(&format!("args.{name}"))))
         };
-        let plan_with = |args| plan::of_template(&alone, args, &Analysis::default(), &Reach::offline());
+        let plan_with = |args| plan::of_template(&alone, &[], args, &Analysis::default(), &Reach::offline());
         let is_sound = |plan: &Plan| plan.gates.iter().flat_map(queries::faults).all(|(rule, ..)| rule != Rule::Promql);
         // An argument that was taken for a name or a duration may be a number.
         let as_number = |name: &String| {
@@ -142,6 +144,10 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
                 let field = problem.field.split_once("spec.metrics[0]").map(|(_, field)| field);
                 let is_our_guess = field.is_some_and(|field| [".min", ".max", ".critical"].contains(&field))
                     && ["min", "max", "critical"].into_iter().any(guessed);
+                let is_our_guess = is_our_guess
+                    || (field == Some(".allowedBreaches")
+                        && problem.cure.contains("cannot fail")
+                        && guessed("allowedBreaches"));
                 flaws.extend(
                     (!is_our_guess)
                         .then(|| invalid(&problem, &field.map_or("spec.args".into(), |field| format!("{at}{field}")))),
@@ -165,42 +171,63 @@ fn query_flaws(gate: &Gate, metric: &str) -> Vec<Flaw> {
 
 /// A likely value for each argument that has no default, going by the field that it stands in.
 fn stand_ins(template: &TemplateSpec, metric: &Metric) -> BTreeMap<String, Scalar> {
-    let kinds: [(&[&str], &str); 6] = [
-        (&["/interval", "/warmUp", "/prometheus/lag", "/datadog/lag", "/web/lag"], "1m"),
-        (&["/min", "/max", "/critical", "/versusStable", "/prometheus/quantile"], "0.5"),
-        (&["/passes", "/breachLimit", "/minCount"], "1"),
-        (&["/prometheus/unit"], "s"),
-        (&["/prometheus/address"], "http://example.invalid"),
-        (&["/datadog/site"], "datadoghq.com"),
+    let kinds: [(&[&str], &str); 9] = [
+        (&["interval", "warmUp", "lag", "window", "since", "step"], "1m"),
+        (&["min", "max", "critical", "versusStable", "quantile", "passIf", "failIf"], "0.5"),
+        (&["passes", "breachLimit", "minCount", "timeout", "period"], "60"),
+        (&["allowedBreaches", "allowedErrors", "allowedInconclusive", "until"], "0"),
+        (&["unit"], "s"),
+        (&["address", "url", "token-url"], "http://example.invalid"),
+        (&["site"], "datadoghq.com"),
+        (&["region"], "eu-west-1"),
+        (&["query", "bad", "total"], "x"),
     ];
     let metric = json!(metric);
     let stand_in = |name: &str| {
-        let variable = format!("args.{name}");
-        let stands_in = |pointer: &&str| {
-            metric
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .is_some_and(|text| crate::analysis::render::variables(text).contains(&variable))
+        let variable = format!("{{{{args.{name}}}}}");
+        let stands_in = |field: &&str| {
+            texts_of(&metric, field).iter().any(|text| match ["address", "url", "token-url"].contains(field) {
+                true => text.starts_with(&variable),
+                false => text.contains(&variable),
+            })
         };
-        let in_range = metric.to_string().replace(' ', "").contains(&format!("[{{{{{variable}}}}}"));
-        kinds
-            .iter()
-            .find(|(fields, _)| fields.iter().any(stands_in))
-            .map_or(if in_range { "1m" } else { "x" }, |(_, value)| value)
+        let is_after = |sign: &str| metric.to_string().replace(' ', "").contains(&format!("{sign}{variable}"));
+        match kinds.iter().find(|(fields, _)| fields.iter().any(stands_in)) {
+            _ if is_after("[") => "1m",
+            Some((_, value)) => value,
+            // It may be a port.
+            None if is_after(":") => "1",
+            None => "x",
+        }
     };
+    let is_bound =
+        |name: &str| ["min", "max"].iter().any(|bound| texts_of(&metric, bound) == [format!("{{{{args.{name}}}}}")]);
     template
         .args
         .iter()
-        .filter(|arg| arg.default.is_none())
+        .filter(|arg| arg.default.as_ref().is_none_or(|default| default.0.is_empty() && is_bound(&arg.name)))
         .map(|arg| (arg.name.clone(), stand_in(&arg.name).into()))
         .collect()
 }
 
-fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
-    if let Some(problem) = plan::check_sizes(&template.spec, "").err() {
+/// Those of every field with this name, without their spaces.
+fn texts_of(value: &Value, name: &str) -> Vec<String> {
+    let own = value[name].as_str().map(|text| text.replace(' ', ""));
+    let inner =
+        value.as_object().into_iter().flat_map(|fields| fields.values()).chain(value.as_array().into_iter().flatten());
+    own.into_iter().chain(inner.flat_map(|inner| texts_of(inner, name))).collect()
+}
+
+pub(super) fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
+    if let Some(problem) = plan::check_template(&template.spec, "").err() {
         return vec![invalid(&problem, &problem.field)];
     }
     let mut flaws = check_metrics(template, "spec.metrics");
+    if template.group != Group::Haldane {
+        // It runs unchanged, so advice on how ours are best written is not for it.
+        flaws.retain(|(rule, ..)| [Rule::Invalid, Rule::Promql, Rule::ForeignLabel].contains(rule));
+        flaws.iter_mut().for_each(|(_, field, _)| *field = borrowed::their_field(template.group, field));
+    }
     let Some(enforce) = &template.enforce else { return flaws };
     for (index, name) in enforce
         .allow_args
@@ -243,11 +270,17 @@ fn uneven_traffic(mut plan: Plan, replicas: Option<u32>) -> Vec<Flaw> {
 fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> {
     let analysis = spec.analysis.get_or_insert_default();
     let own = TemplateSpec {
-        args: Vec::new(),
         metrics: analysis.metrics.iter().take(crate::api::MAX_METRICS).cloned().collect(),
+        ..TemplateSpec::default()
     };
     let mut flaws = check_metrics(
-        &NamedTemplate { kind: Default::default(), name: "its own".into(), spec: own, enforce: None },
+        &NamedTemplate {
+            group: Group::Haldane,
+            kind: Default::default(),
+            name: "its own".into(),
+            spec: own,
+            enforce: None,
+        },
         "spec.analysis.metrics",
     );
     if !names::is_name(&spec.target_ref.name) {
@@ -274,18 +307,32 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
                 .iter()
                 .filter(|(_, other)| other.name == reference.name)
                 .flat_map(|(_, other)| other.args.keys())
+                .map(String::as_str)
+                .chain(["min", "max"].into_iter().filter(|_| reference.family().0 == Group::Flagger))
                 .map(|name| json!({"name": name, "default": ""}))
                 .collect();
             let spec = json!({"args": args, "metrics": [{"name": format!("template-{index}"), "prometheus": {"query": "1"}, "min": 1}]});
             known.push(NamedTemplate {
-                kind: reference.kind.unwrap_or_default(),
+                group: reference.family().0,
+                kind: reference.family().1,
                 name: reference.name.clone(),
                 spec: serde_json::from_value(spec).unwrap_or_default(),
                 enforce: None,
             });
         }
     }
-    let find = |kind, name: &str| known.iter().find(|template| template.kind == kind && template.name == name);
+    let is_known = |wanted: &TemplateRef| known.iter().any(|template| template.is(wanted));
+    let absent: Vec<TemplateRef> = known
+        .iter()
+        .flat_map(|template| &template.spec.borrowed)
+        .flat_map(|borrowed| &borrowed.includes)
+        .filter(|include| !is_known(include))
+        .cloned()
+        .collect();
+    for borrowed in known.iter_mut().flat_map(|template| &mut template.spec.borrowed).filter(|_| !absent.is_empty()) {
+        borrowed.includes.retain(|include| !absent.contains(include));
+        borrowed.dry_run.clear();
+    }
     // Whether a policy selects it is not known offline, but it may be all the gate that it has.
     let is_bare = analysis.templates.is_empty() && analysis.metrics.is_empty();
     let policy =
@@ -295,15 +342,16 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
         template: &template.spec,
         allow_args: &[],
     }));
-    let lookup = |kind, name: &str| find(kind, name).map(|template| &template.spec);
+    let lookup =
+        |wanted: &TemplateRef| known.iter().find(|template| template.is(wanted)).map(|template| &template.spec);
     let problem = match plan::build(&spec, &lookup, &policies, &Reach::offline()) {
         Ok(plan) => return [flaws, uneven_traffic(plan, spec.replicas)].concat(),
         Err(problem) => problem,
     };
 
-    let in_template = references.iter().find(|(_, reference)| {
-        problem.field.starts_with(&format!("{} {}: ", reference.kind.unwrap_or_default(), reference.name))
-    });
+    let in_template = references
+        .iter()
+        .find(|(_, reference)| problem.field.starts_with(&format!("{} {}: ", reference.family().1, reference.name)));
     match in_template {
         Some((path, reference)) if !reference.args.is_empty() => {
             flaws.push((Rule::Invalid, format!("{path}.args"), format!("with these, {}", problem.message)))

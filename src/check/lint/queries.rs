@@ -44,10 +44,19 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
         _ if gate.is_share() => "bad",
         _ => "query",
     };
-    let mut faults = Vec::new();
+    let mut faults = Vec::from_iter(analysis::foreign_label(source).map(|cure| (Rule::ForeignLabel, field, cure)));
     let blind_field = match request.stable_queries() {
+        None if gate.conditions.is_some() => None,
         None => Some(field),
-        Some(Ok(stable)) if total.is_some() && stable.total == total && gate.web.is_none() => Some("total"),
+        Some(Ok(stable))
+            if total.is_some()
+                && stable.total == total
+                && gate.web.is_none()
+                && stable.named.is_empty()
+                && stable.data.is_empty() =>
+        {
+            Some("total")
+        }
         Some(_) => None,
     };
     let cure = "it asks the same of canary and stable, so stable's traffic hides a bad canary: use {{ pods }}, {{ workload }} or {{ labels.KEY }}";
@@ -55,7 +64,7 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
     let read = |query: &str| match source {
         Source::Prometheus(_) => promql(query),
         Source::Datadog(_) => Ok(datadog(query)),
-        Source::Web(_) => Ok(Facts::default()),
+        Source::Web(_) | Source::CloudWatch(_) => Ok(Facts::default()),
     };
     // A shorthand's total is ours, and has no fault that its selector lacks.
     let total = total.filter(|_| source.common().total.is_some());
@@ -78,7 +87,7 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
     };
     let (value, total) = (facts(field, &value).unwrap_or_default(), total.and_then(|total| facts("total", &total)));
 
-    if value.has_quantile && !gate.counts_requests() {
+    if value.has_quantile && gate.conditions.is_none() && !gate.counts_requests() {
         faults.push((
             Rule::QuantileTotal,
             field,

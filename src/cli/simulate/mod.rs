@@ -9,7 +9,7 @@ use console::style;
 
 use super::screen::{complain, plain, print};
 use super::{Error, Exit, files, view};
-use crate::api::{Span, State, TemplateKind};
+use crate::api::{Span, State, TemplateRef};
 use crate::plan::documents::Documents;
 use crate::plan::{self, Reach};
 use crate::sim::{Behaviour, Line, Setting, Simulation, Story};
@@ -74,7 +74,7 @@ fn setting(args: &Args) -> Result<Setting, Error> {
     }
     shipped.read_shipped().map_err(Error::could_not_run)?;
     let spec = documents.canary().map_err(Error::input)?;
-    let templates = |kind: TemplateKind, name: &str| documents.template(kind, name).or(shipped.template(kind, name));
+    let templates = |wanted: &TemplateRef| documents.template(wanted).or(shipped.template(wanted));
     let plan = plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)?;
 
     let name = if spec.target_ref.name.is_empty() { "web".into() } else { spec.target_ref.name };

@@ -178,6 +178,11 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
         (_, Assessment::AtLimit { message, enforced: true, beats_stable: false }) => {
             return Ruling::RollBack(Reason::HoldLimit, message);
         }
+        (_, Assessment::Inconclusive(message)) => turn.say_stalled(
+            State::Holding,
+            Reason::Inconclusive,
+            format!("{message}. Run `haldane promote {name}` or `haldane abort {name}`"),
+        ),
         _ if trial.look_alike.is_some() => {
             let cure = format!(
                 "Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`, or run `haldane promote {name}`"

@@ -58,7 +58,7 @@ impl Rule {
         documents.read_shipped().unwrap();
         let analysis = json!({"interval": LOOK, "templates": [{"name": template, "kind": "ClusterAnalysisTemplate"}]});
         let spec = serde_json::from_value(json!({"targetRef": {"name": "web"}, "analysis": analysis})).unwrap();
-        let plan = plan::build(&spec, &|kind, name| documents.template(kind, name), &[], &Reach::offline()).unwrap();
+        let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], &Reach::offline()).unwrap();
         Self::Engine(Course::new(&Arc::new(plan), 100))
     }
 
@@ -90,7 +90,7 @@ fn through_the_engine(course: &Course, draws: &mut Draws) -> Outcome {
         let counts = if is_canary { sum.canary[metric] } else { sum.stable[metric] };
         let value = if metric == 0 { counts.bad } else { p99(counts) };
         let slow = request.gate.judge.and_then(|judge| judge.slower_than).map(|edge| Slow { edge, count: counts.bad });
-        Ok(Answers { value: Some(value), total: Some(counts.total), overflow: false, slow })
+        Ok(Answers { value: Some(value), total: Some(counts.total), slow, ..Answers::default() })
     });
     let stop = match run.ending.unwrap() {
         Ending::Passed => None,

@@ -32,6 +32,8 @@ fn plan_with(change: Value) -> Arc<Plan> {
     json_patch::merge(&mut spec, &change);
     let template = |name| json!({"metrics": [{"name": name, "prometheus": {"query": "up"}, "min": 1}]});
     let templates = ["smoke", "usual"].map(|name| (name, serde_json::from_value(template(name)).unwrap()));
-    let find = |_, name: &str| templates.iter().find(|(known, _)| *known == name).map(|(_, template)| template);
+    let find = |wanted: &crate::api::TemplateRef| {
+        templates.iter().find(|(known, _)| *known == wanted.name).map(|(_, template)| template)
+    };
     Arc::new(plan::build(&serde_json::from_value(spec).unwrap(), &find, &[], &Reach::offline()).unwrap())
 }

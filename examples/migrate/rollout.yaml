@@ -1,0 +1,45 @@
+# What a team has in Argo Rollouts. Try: haldane convert examples/migrate/rollout.yaml
+apiVersion: argoproj.io/v1alpha1
+kind: AnalysisTemplate
+metadata: {name: errors, namespace: shop}
+spec:
+  args: [{name: hash}]
+  metrics:
+    - name: errors
+      interval: 1m
+      count: 5
+      failureLimit: 1
+      successCondition: result[0] < 0.01
+      provider:
+        prometheus:
+          query: |
+            sum(rate(http_requests_total{rollouts_pod_template_hash="{{args.hash}}",code=~"5.."}[1m]))
+            / sum(rate(http_requests_total{rollouts_pod_template_hash="{{args.hash}}"}[1m]))
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: web, namespace: shop}
+spec:
+  replicas: 8
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers: [{name: web, image: "web:1"}]
+  strategy:
+    canary:
+      maxSurge: 2
+      maxUnavailable: 0
+      stableService: web
+      canaryService: web-next
+      scaleDownDelaySeconds: 60
+      trafficRouting: {nginx: {stableIngress: web}}
+      analysis:
+        templates: [{templateName: errors}]
+        args: [{name: hash, valueFrom: {podTemplateHashValue: Latest}}]
+      steps:
+        - setWeight: 25
+        - pause: {duration: 5m}
+        - pause: {duration: 30}
+        - setWeight: 50
+        - pause: {}

@@ -1,0 +1,180 @@
+//! Keeps a condition to the part of the language whose work is in step with the result's size,
+//! and rewrites what our implementation of it spells otherwise.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub(super) const ITEM: &str = "item";
+const MAX_BYTES: usize = 1024;
+/// The parser and the evaluator recurse, and the parser tries each bracket twice.
+const MAX_TOKENS: usize = 200;
+const MAX_DEPTH: usize = 8;
+const MAX_LOOPS: usize = 2;
+
+/// Each takes a list and a condition on `#`.
+const LOOPS: [&str; 8] = ["all", "any", "none", "one", "count", "filter", "map", "sum"];
+const FUNCTIONS: [&str; 25] = [
+    "len",
+    "min",
+    "max",
+    "mean",
+    "median",
+    "abs",
+    "ceil",
+    "floor",
+    "round",
+    "first",
+    "last",
+    "int",
+    "float",
+    "string",
+    "lower",
+    "upper",
+    "trim",
+    "hasPrefix",
+    "hasSuffix",
+    "isNaN",
+    "isInf",
+    "isNil",
+    "asInt",
+    "asFloat",
+    "default",
+];
+const OPERATORS: [&str; 7] = ["and", "or", "not", "in", "contains", "startsWith", "endsWith"];
+
+static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let text = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"#;
+    let number = r"(?:[0-9][0-9_]*(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?";
+    Regex::new(&format!(r"{text}|{number}|[A-Za-z_$#][A-Za-z0-9_]*|\.\.|\?\.|\?\?|\*\*|&&|\|\||[<>=!]=|[^ \t\r\n]"))
+        .ok()
+});
+
+pub struct Compiled {
+    pub(super) program: expr::Program,
+    /// The texts in it, as variables, since the parser misreads escapes.
+    pub(super) texts: Vec<(String, String)>,
+    /// The kinds of constant that the whole result is tested to be equal to.
+    pub(super) compared_with: Vec<&'static str>,
+}
+
+/// An open bracket.
+#[derive(Default)]
+struct Frame {
+    is_loop: bool,
+    is_past_list: bool,
+}
+
+pub fn compile(text: &str) -> Result<Compiled, String> {
+    let tokens: Vec<&str> = TOKEN.iter().flat_map(|token| token.find_iter(text)).map(|found| found.as_str()).collect();
+    if text.len() > MAX_BYTES || tokens.len() > MAX_TOKENS || text.matches('?').count() > 2 * MAX_DEPTH {
+        return Err(format!("it is too long: keep to {MAX_BYTES} bytes and {MAX_TOKENS} words and signs"));
+    }
+    let (mut code, mut texts, mut open) = (String::new(), Vec::new(), Vec::<Frame>::new());
+    let (mut reads_result, mut index) = (false, 0);
+    while let Some(&token) = tokens.get(index) {
+        let (before, after) = (index.checked_sub(1).map_or("", |index| tokens[index]), &tokens[index + 1..]);
+        let loops = open.iter().filter(|frame| frame.is_loop && frame.is_past_list).count();
+        let is_call = after.first() == Some(&"(");
+        let mut rewritten = token.to_owned();
+        match token {
+            _ if is_name(token) && [".", "?."].contains(&before) && !is_call => {}
+            "result" if loops > 0 => return Err("`result` cannot be read inside a loop over it: use #".into()),
+            "result" => {
+                reads_result = true;
+                if let ["[", position, "]", ..] = after
+                    && position.parse::<u16>().is_ok()
+                {
+                    (rewritten, index) = (format!("{ITEM}(result, {position})"), index + 3);
+                }
+            }
+            "#" if loops > 0 => {}
+            "." if loops > 0 && !ends_operand(before) => rewritten = "#.".into(),
+            "true" | "false" | "nil" => {}
+            _ if OPERATORS.contains(&token) => {}
+            _ if is_name(token)
+                && is_call
+                && before != "."
+                && (LOOPS.contains(&token) || FUNCTIONS.contains(&token)) => {}
+            _ if is_name(token) && is_call => {
+                return Err(format!(
+                    "the function {token} cannot be run: use {}, {}",
+                    LOOPS.join(", "),
+                    FUNCTIONS.join(", ")
+                ));
+            }
+            _ if is_name(token) => {
+                return Err(format!("`{token}` cannot be run: a condition reads `result`, and # in a loop"));
+            }
+            ".." | "|" | ";" | "=" => return Err(format!("`{token}` cannot be run: write the condition without it")),
+            "(" | "[" | "{" => open.push(Frame { is_loop: LOOPS.contains(&before), ..Frame::default() }),
+            ")" | "]" | "}" => _ = open.pop(),
+            "," => open.last_mut().into_iter().for_each(|frame| frame.is_past_list = true),
+            _ if is_text(token) => {
+                rewritten = format!("text{}", texts.len());
+                texts.push((rewritten.clone(), unquote(token)?));
+            }
+            // The parser panics on a whole number that is too large for it.
+            _ if is_number(token) && token.len() > 15 && !token.contains(['.', 'e', 'E']) => rewritten += ".0",
+            _ => {}
+        }
+        if open.len() > MAX_DEPTH || loops > MAX_LOOPS {
+            return Err(format!("it is nested too deeply: keep to {MAX_DEPTH} brackets and {MAX_LOOPS} loops"));
+        }
+        (code, index) = (code + &rewritten + " ", index + 1);
+    }
+    if !reads_result {
+        return Err("it never reads `result`, so the gate cannot fail: compare that with something".into());
+    }
+    let program = std::panic::catch_unwind(|| expr::compile(&code).ok()).ok().flatten();
+    let program = program.ok_or("it is not an expression: write one such as result[0] >= 0.99")?;
+    Ok(Compiled { program, texts, compared_with: compared_with(&tokens) })
+}
+
+fn is_name(token: &str) -> bool {
+    token.starts_with(|c: char| c.is_ascii_alphabetic() || "_$#".contains(c))
+}
+
+fn is_text(token: &str) -> bool {
+    token.len() > 1 && token.starts_with(['"', '\'', '`'])
+}
+
+fn is_number(token: &str) -> bool {
+    token.trim_start_matches('.').starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn ends_operand(token: &str) -> bool {
+    [")", "]", "}"].contains(&token) || is_text(token) || (is_name(token) && !OPERATORS.contains(&token))
+}
+
+fn unquote(token: &str) -> Result<String, String> {
+    let inner = &token[1..token.len() - 1];
+    let as_json = match &token[..1] {
+        "`" => return Ok(inner.into()),
+        "'" => {
+            inner.split(r"\\").map(|part| part.replace(r"\'", "'").replace('"', "\\\"")).collect::<Vec<_>>().join(r"\\")
+        }
+        _ => inner.into(),
+    };
+    serde_json::from_str(&format!("\"{as_json}\""))
+        .map_err(|_| format!("{token} has an unknown escape: double its backslash"))
+}
+
+fn compared_with(tokens: &[&str]) -> Vec<&'static str> {
+    let is_edge = |token: &str| ["", "(", ")", "&&", "||", "and", "or", "?"].contains(&token);
+    let padded = [&[""], tokens, &[""]].concat();
+    let constant = |window: &[&str]| match *window {
+        [before, "result", "==" | "!=", constant, after] | [before, constant, "==" | "!=", "result", after]
+            if is_edge(before) && is_edge(after) =>
+        {
+            let kinds = [
+                (is_text(constant), "a text"),
+                (is_number(constant), "a number"),
+                (["true", "false"].contains(&constant), "true or false"),
+            ];
+            kinds.into_iter().find_map(|(is_it, kind)| is_it.then_some(kind))
+        }
+        _ => None,
+    };
+    padded.windows(5).filter_map(constant).collect()
+}

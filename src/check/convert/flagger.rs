@@ -1,0 +1,340 @@
+//! A Canary from Flagger's.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Conversion;
+use crate::api::{
+    self, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec, ReleaseStrategy,
+    Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
+};
+use crate::plan::borrowed;
+use crate::plan::documents::{Fault, fault};
+
+const ADVICE: [(&str, &str); 8] = [
+    ("progressDeadlineSeconds", "set it on the Deployment"),
+    ("autoscalerRef", "haldane finds the autoscaler by itself"),
+    ("skipAnalysis", "use `haldane promote --full` for one release"),
+    ("revertOnDeletion", "deleting a Canary always hands the pods back"),
+    ("suspend", "use `haldane pause`"),
+    ("alerts", "use the controller's --notifications"),
+    ("metricsServer", "use the controller's --prometheus-url"),
+    ("mirror", "haldane does not mirror requests"),
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Canary {
+    provider: Option<String>,
+    target_ref: Reference,
+    ingress_ref: Option<Reference>,
+    #[serde(default)]
+    service: Value,
+    #[serde(default, alias = "canaryAnalysis")]
+    analysis: Analysis,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    #[serde(rename = "apiVersion")]
+    _api_version: Option<String>,
+    kind: Option<String>,
+    name: String,
+    namespace: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Analysis {
+    interval: Option<Scalar>,
+    threshold: Option<Scalar>,
+    iterations: Option<Scalar>,
+    max_weight: Option<Scalar>,
+    step_weight: Option<Scalar>,
+    step_weights: Vec<Scalar>,
+    metrics: Vec<TheirMetric>,
+    webhooks: Vec<Value>,
+    #[serde(rename = "match")]
+    matches: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TheirMetric {
+    name: String,
+    interval: Option<Scalar>,
+    threshold: Option<Scalar>,
+    threshold_range: Option<Range>,
+    query: Option<String>,
+    template_ref: Option<Reference>,
+    template_variables: Option<BTreeMap<String, Scalar>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Range {
+    min: Option<Scalar>,
+    max: Option<Scalar>,
+}
+
+pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
+    let theirs: Canary = conversion.read(&ADVICE)?;
+    if theirs.target_ref.kind.as_ref().is_some_and(|kind| kind != "Deployment") {
+        return Err(fault("spec.targetRef.kind", "haldane releases only Deployments"));
+    }
+    let mut spec =
+        CanarySpec { target_ref: TargetRef { name: theirs.target_ref.name.clone() }, ..CanarySpec::default() };
+    spec.routing = routing(conversion, &theirs).map(Box::new);
+    let mut analysis = api::Analysis { interval: theirs.analysis.interval.clone(), ..Default::default() };
+    analysis.breach_limit = theirs.analysis.threshold.clone().filter(|limit| limit.0 != "0").or(Some("1".into()));
+    conversion.note(
+        "spec.analysis.threshold",
+        "Flagger counts failed checks over a release. breachLimit counts them in a row, and twice as many in a phase",
+    );
+    match &theirs.analysis.iterations {
+        Some(iterations) if theirs.analysis.step_weight.is_none() && theirs.analysis.step_weights.is_empty() => {
+            let traffic = spec.routing.as_ref().map(|_| 0);
+            if traffic.is_none() {
+                conversion.note(
+                    "spec.analysis.iterations",
+                    "with no router, the new pods take half of the requests at once: add spec.routing, and traffic: 0",
+                );
+            }
+            spec.phases = vec![
+                PhaseSpec { percent: Some(100), traffic, ..PhaseSpec::default() },
+                PhaseSpec { percent: Some(100), ..PhaseSpec::default() },
+            ];
+            (spec.strategy, analysis.passes) = (Some(ReleaseStrategy::Standard), Some(iterations.clone()));
+        }
+        _ => {
+            spec.phases = weights(conversion, &theirs.analysis)?
+                .into_iter()
+                .map(|percent| PhaseSpec { percent: Some(percent), ..PhaseSpec::default() })
+                .collect();
+            conversion.note(
+                "spec.analysis",
+                "each phase needs 4 passes in a row, where Flagger needs one: set `passes` to change that",
+            );
+        }
+    }
+    for (index, metric) in theirs.analysis.metrics.iter().enumerate() {
+        add_metric(conversion, &theirs, &format!("spec.analysis.metrics[{index}]"), metric, &mut analysis)?;
+    }
+    webhooks(conversion, &theirs.analysis.webhooks, &mut spec.phases);
+    conversion.print_canary(CanarySpec { analysis: Some(analysis), ..spec })
+}
+
+fn weights(conversion: &mut Conversion, theirs: &Analysis) -> Result<Vec<u32>, Fault> {
+    let read = |field: &str, Scalar(weight): &Scalar| {
+        let weight = weight.trim().parse().ok().filter(|weight| (1..=100).contains(weight));
+        weight.ok_or(fault(&format!("spec.analysis.{field}"), "write a whole percentage from 1 to 100"))
+    };
+    let mut weights: Vec<u32> = match &theirs.step_weight {
+        Some(step) if theirs.step_weights.is_empty() => {
+            let (step, most): (u32, u32) = (
+                read("stepWeight", step)?,
+                theirs.max_weight.as_ref().map_or(Ok(100), |most| read("maxWeight", most))?,
+            );
+            (1..=most.div_ceil(step)).map(|steps| (steps * step).min(100)).collect()
+        }
+        _ => theirs.step_weights.iter().map(|weight| read("stepWeights", weight)).collect::<Result<_, _>>()?,
+    };
+    if weights.len() >= MAX_PHASES {
+        let every = weights.len().div_ceil(MAX_PHASES - 1);
+        conversion.note(
+            "spec.analysis.stepWeight",
+            format!("a Canary has at most {MAX_PHASES} phases, so one step in {every} is kept"),
+        );
+        weights = weights.into_iter().step_by(every).collect();
+    }
+    Ok(weights)
+}
+
+impl Canary {
+    fn service_name(&self) -> &str {
+        self.service["name"].as_str().unwrap_or(&self.target_ref.name)
+    }
+
+    /// Without one it is Flagger's flag, so it is told from the rest.
+    fn provider(&self) -> &str {
+        let has = |field: &str| !self.service[field].is_null();
+        let signs = [
+            (self.ingress_ref.is_some(), "nginx"),
+            (has("gatewayRefs"), "gatewayapi"),
+            (has("gateways") || has("hosts"), "istio"),
+        ];
+        let guess = signs.into_iter().find_map(|(is_it, provider)| is_it.then_some(provider));
+        self.provider.as_deref().and_then(|provider| provider.split(':').next()).or(guess).unwrap_or("kubernetes")
+    }
+}
+
+fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
+    let service = theirs.service_name();
+    conversion.note(
+        "spec.service",
+        format!("did not carry over: haldane makes no Service or route for you, so keep your own named {service}"),
+    );
+    if theirs.provider.is_none() {
+        conversion.note("spec.provider", format!("it is not set, and is taken to be {}", theirs.provider()));
+    }
+    let none = Routing { service: service.into(), ..Routing::default() };
+    let mut routing = match (theirs.provider(), &theirs.ingress_ref) {
+        ("istio", _) => Some(Routing {
+            istio: Some(api::IstioRouting { virtual_service: Some(service.into()), destination_rule: None }),
+            ..none
+        }),
+        ("gatewayapi", _) => Some(Routing {
+            gateway: Some(GatewayRouting { http_route: Some(service.into()), grpc_route: None }),
+            ..none
+        }),
+        ("nginx", Some(ingress)) => {
+            Some(Routing { nginx: Some(NginxRouting { ingress: ingress.name.clone() }), ..none })
+        }
+        ("kubernetes", _) => None,
+        (other, _) => {
+            conversion.note(
+                "spec.provider",
+                format!("did not carry over: haldane has no router for {other}, so traffic follows the pods"),
+            );
+            None
+        }
+    };
+    for (index, condition) in theirs.analysis.matches.iter().enumerate() {
+        let headers = condition["headers"]
+            .as_object()
+            .filter(|headers| headers.len() == 1 && *condition == json!({"headers": headers}));
+        let exact =
+            headers.and_then(|headers| headers.iter().find_map(|(name, rule)| Some((name, rule["exact"].as_str()?))));
+        match (&mut routing, exact) {
+            (Some(Routing { cookie: cookie @ None, nginx: Some(_), .. }), Some((name, value))) if name == "cookie" => {
+                *cookie = Some(value.into())
+            }
+            (Some(Routing { header: header @ None, .. }), Some((name, value))) => {
+                *header = Some(HeaderMatch { name: name.clone(), value: value.into() })
+            }
+            _ => conversion.note(
+                &format!("spec.analysis.match[{index}]"),
+                "did not carry over: a router takes one exact header, and one cookie",
+            ),
+        }
+    }
+    routing
+}
+
+fn add_metric(
+    conversion: &mut Conversion,
+    canary: &Canary,
+    field: &str,
+    theirs: &TheirMetric,
+    ours: &mut api::Analysis,
+) -> Result<(), Fault> {
+    let is_success_rate = theirs.name == "request-success-rate";
+    let lone = if is_success_rate {
+        Range { min: theirs.threshold.clone(), max: None }
+    } else {
+        Range { min: None, max: theirs.threshold.clone() }
+    };
+    let Range { min, max } = theirs.threshold_range.clone().unwrap_or(lone);
+    if theirs.interval.is_some() && theirs.interval != canary.analysis.interval {
+        conversion
+            .note(&format!("{field}.interval"), "did not carry over: each reading covers the time since the last");
+    }
+    let names = [
+        ("name", conversion.theirs["metadata"]["name"].as_str()),
+        ("service", Some(canary.service_name())),
+        ("ingress", canary.ingress_ref.as_ref().map(|ingress| ingress.name.as_str())),
+    ];
+    let mut args: BTreeMap<String, Scalar> = names
+        .into_iter()
+        .filter_map(|(key, name)| Some((key.into(), name.filter(|name| *name != canary.target_ref.name)?.into())))
+        .collect();
+    for (key, value) in theirs.template_variables.iter().flatten() {
+        let is_reserved = ["min", "max", "name", "service", "ingress", "route"].contains(&key.as_str());
+        args.insert(if is_reserved { format!("variables.{key}") } else { key.clone() }, value.clone());
+    }
+    let name = borrowed::metric_name(&theirs.name);
+    match (&theirs.template_ref, &theirs.query) {
+        (Some(template), _) => {
+            let namespace =
+                template.namespace.clone().filter(|namespace| namespace != super::namespace(conversion.theirs));
+            let metric_name = Some(name).filter(|name| *name != template.name);
+            let reference = TemplateRef::to((Group::Flagger, TemplateKind::MetricTemplate), &template.name);
+            ours.templates
+                .push(conversion.refer(field, TemplateRef { namespace, min, max, metric_name, args, ..reference }));
+        }
+        (None, Some(query)) => {
+            let template =
+                json!({"metadata": {"name": name}, "spec": {"provider": {"type": "prometheus"}, "query": query}});
+            let translated = borrowed::translate(Group::Flagger, &template);
+            let metric = translated.metrics.first().filter(|_| translated.args.len() == 2);
+            let metric = metric.ok_or(fault(
+                &format!("{field}.query"),
+                "it takes more than namespace, target and interval: move it to a MetricTemplate",
+            ))?;
+            ours.metrics.push(Metric { min, max, ..metric.clone() });
+        }
+        (None, None) if is_success_rate => {
+            built_in(conversion, canary, field, ours, "minSuccess", min.map(|Scalar(percent)| percent + "%"))
+        }
+        (None, None) if theirs.name == "request-duration" => {
+            built_in(conversion, canary, field, ours, "maxP99", max.map(|Scalar(millis)| millis + "ms"))
+        }
+        (None, None) => return Err(fault(field, "it is not built in, and has no templateRef: add one")),
+    }
+    Ok(())
+}
+
+/// Both of Flagger's own metrics are in one shipped template.
+fn built_in(
+    conversion: &mut Conversion,
+    canary: &Canary,
+    field: &str,
+    ours: &mut api::Analysis,
+    argument: &str,
+    bound: Option<String>,
+) {
+    let ingress = canary.ingress_ref.as_ref().filter(|_| canary.provider() == "nginx");
+    let name = ["istio", "linkerd"]
+        .into_iter()
+        .find(|mesh| *mesh == canary.provider())
+        .or(ingress.map(|_| "ingress-nginx"))
+        .unwrap_or("http");
+    conversion.note("Flagger's built-in metrics", format!("the shipped template {name} stands for both, with its own defaults for the rest. Check it with `haldane doctor`"));
+    let mut shipped = TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), name);
+    shipped.args.extend(ingress.map(|ingress| ("ingress".into(), Scalar(ingress.name.clone()))));
+    let listed = ours.templates.iter().position(|listed| listed.family() == shipped.family() && listed.name == name);
+    let reference = match listed {
+        Some(index) => &mut ours.templates[index],
+        None => ours.templates.push_mut(shipped),
+    };
+    // A `critical` may not be inside the bound.
+    let is_low = |bound: &String| {
+        bound.strip_suffix('%').and_then(|percent| percent.parse().ok()).is_some_and(|percent: f64| percent < 80.0)
+    };
+    reference.args.extend(bound.clone().filter(is_low).map(|_| ("criticalSuccess".into(), "0%".into())));
+    match bound {
+        Some(bound) => drop(reference.args.insert(argument.into(), Scalar(bound))),
+        None => conversion.note(field, format!("its bound did not carry over: set {argument}")),
+    }
+}
+
+fn webhooks(conversion: &mut Conversion, webhooks: &[Value], phases: &mut [PhaseSpec]) {
+    for (index, webhook) in webhooks.iter().enumerate() {
+        let (kind, before_last) = (webhook["type"].as_str().unwrap_or("rollout"), phases.len().saturating_sub(2));
+        let last = phases.iter().rposition(|phase| phase.percent < Some(100)).unwrap_or(before_last);
+        let (approved, words) = match kind {
+            "confirm-promotion" => (last..last + 1, "it is now an approval, which `haldane approve` gives"),
+            "confirm-traffic-increase" => {
+                (0..last + 1, "it is now an approval in each phase, which `haldane approve` gives")
+            }
+            "confirm-rollout" => (0..0, "did not carry over: start with a phase that has traffic: 0 and an approval"),
+            "rollback" => (0..0, "did not carry over: run `haldane abort`"),
+            "event" | "post-rollout" => (0..0, "did not carry over: use the controller's --notifications"),
+            _ => (0..0, "did not carry over, so it gates nothing and sends no load: make a test a `web` metric"),
+        };
+        phases.get_mut(approved).into_iter().flatten().for_each(|phase| phase.approval = Some(true));
+        let name = webhook["name"].as_str().unwrap_or_default();
+        conversion.note(&format!("spec.analysis.webhooks[{index}] ({kind} {name})"), words);
+    }
+}

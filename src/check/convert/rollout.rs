@@ -1,0 +1,358 @@
+//! A Canary, and a Deployment, from an Argo Rollout.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Conversion;
+use crate::api::{
+    self, CanarySpec, GatewayRouting, Group, IstioRouting, NginxRouting, PhaseSpec, ReleaseStrategy, Routing, Scalar,
+    Span, TargetRef, TemplateKind, TemplateRef,
+};
+use crate::plan::documents::{Fault, fault, text};
+
+const ADVICE: [(&str, &str); 9] = [
+    ("canaryService", "haldane makes its own Services in a release"),
+    ("previewService", "reach the new pods with routing.header"),
+    ("experiment", "it gates nothing now: compare the sides with a judge"),
+    ("setHeaderRoute", "use routing.header"),
+    ("startingStep", "the analysis runs from the first phase"),
+    ("dryRun", "those metrics now count: mark them advisory in the template"),
+    ("canaryMetadata", "pods have the label haldane.dev/revision"),
+    ("stableMetadata", "pods have the label haldane.dev/revision"),
+    ("paused", "use `haldane pause`"),
+];
+const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rollout {
+    replicas: Option<Value>,
+    selector: Option<Value>,
+    template: Option<Value>,
+    min_ready_seconds: Option<Value>,
+    revision_history_limit: Option<Value>,
+    progress_deadline_seconds: Option<Value>,
+    workload_ref: Option<Workload>,
+    strategy: Strategy,
+}
+
+#[derive(Deserialize)]
+struct Workload {
+    #[serde(rename = "apiVersion")]
+    _api_version: Option<String>,
+    kind: Option<String>,
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Strategy {
+    canary: Option<Canary>,
+    blue_green: Option<BlueGreen>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Canary {
+    steps: Vec<Step>,
+    analysis: Option<Analysis>,
+    max_surge: Option<Value>,
+    max_unavailable: Option<Value>,
+    stable_service: Option<String>,
+    traffic_routing: Option<Router>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BlueGreen {
+    auto_promotion_enabled: Option<bool>,
+    auto_promotion_seconds: Option<Scalar>,
+    pre_promotion_analysis: Option<Analysis>,
+    post_promotion_analysis: Option<Analysis>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Step {
+    set_weight: Option<Scalar>,
+    pause: Option<Pause>,
+    analysis: Option<Analysis>,
+    set_canary_scale: Option<Scale>,
+}
+
+#[derive(Deserialize)]
+struct Pause {
+    duration: Option<Scalar>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Scale {
+    replicas: Option<u32>,
+    weight: Option<u32>,
+    #[serde(rename = "matchTrafficWeight")]
+    _follows_traffic: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Analysis {
+    templates: Vec<Template>,
+    args: Vec<Arg>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Template {
+    template_name: String,
+    cluster_scope: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Arg {
+    name: String,
+    value: Option<Scalar>,
+    #[serde(default)]
+    value_from: Value,
+}
+
+#[derive(Deserialize)]
+struct Router {
+    nginx: Option<Nginx>,
+    istio: Option<Istio>,
+    plugins: Option<BTreeMap<String, Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Nginx {
+    stable_ingress: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Istio {
+    virtual_service: Option<TargetRef>,
+    destination_rule: Option<TargetRef>,
+}
+
+pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
+    let theirs: Rollout = conversion.read(&ADVICE)?;
+    let spec = match (&theirs.strategy.canary, &theirs.strategy.blue_green) {
+        (Some(canary), None) => from_steps(conversion, canary)?,
+        (None, Some(blue_green)) => from_blue_green(conversion, blue_green),
+        _ => return Err(fault("spec.strategy", "set exactly one of canary and blueGreen")),
+    };
+    let bounds = theirs
+        .strategy
+        .canary
+        .as_ref()
+        .map(|canary| json!({"maxSurge": canary.max_surge, "maxUnavailable": canary.max_unavailable}));
+    let has_bounds =
+        bounds.as_ref().is_some_and(|bounds| !bounds["maxSurge"].is_null() || !bounds["maxUnavailable"].is_null());
+    let mut deployment = json!({});
+    let fields = json!({
+        "replicas": theirs.replicas, "selector": theirs.selector, "template": theirs.template, "minReadySeconds": theirs.min_ready_seconds,
+        "revisionHistoryLimit": theirs.revision_history_limit, "progressDeadlineSeconds": theirs.progress_deadline_seconds,
+        "strategy": has_bounds.then(|| json!({"rollingUpdate": bounds})),
+    });
+    json_patch::merge(&mut deployment, &fields);
+    let name = match theirs.workload_ref {
+        Some(Workload { kind: Some(kind), .. }) if kind != "Deployment" => {
+            return Err(fault("spec.workloadRef.kind", "haldane releases only Deployments"));
+        }
+        Some(Workload { name, .. }) => {
+            conversion.note(
+                "spec.workloadRef",
+                format!("the Deployment {name} must run its own pods before the Rollout goes: give it {deployment}"),
+            );
+            name
+        }
+        None if theirs.template.is_none() => {
+            return Err(fault("spec.template", "it is missing: add it, or a workloadRef"));
+        }
+        None => {
+            conversion.note("Order", "apply the Deployment first, and the Canary once the Rollout is gone");
+            conversion.print("apps/v1", "Deployment", deployment)?;
+            text(conversion.theirs, "/metadata/name").into()
+        }
+    };
+    conversion.print_canary(CanarySpec { target_ref: TargetRef { name }, ..spec })
+}
+
+fn from_steps(conversion: &mut Conversion, theirs: &Canary) -> Result<CanarySpec, Fault> {
+    let routing = routing(conversion, theirs);
+    let background = references(conversion, "spec.strategy.canary.analysis", theirs.analysis.as_ref());
+    let (mut phases, mut weight, mut scale) = (Vec::<PhaseSpec>::new(), 0, Scale::default());
+    let mut early = PhaseSpec::default();
+    for (index, step) in theirs.steps.iter().enumerate() {
+        let field = format!("spec.strategy.canary.steps[{index}]");
+        if let Some(Scalar(written)) = &step.set_weight {
+            let parsed = written.trim().parse().ok().filter(|weight| *weight <= 100);
+            weight = parsed.ok_or(fault(&format!("{field}.setWeight"), "write a whole percentage from 0 to 100"))?;
+        }
+        scale = step.set_canary_scale.filter(|_| routing.is_some()).unwrap_or(scale);
+        let (count, percent) = (scale.replicas, scale.weight.or(Some(weight)).filter(|_| scale.replicas.is_none()));
+        let next = PhaseSpec {
+            count,
+            percent,
+            traffic: Some(weight).filter(|weight| percent != Some(*weight)),
+            ..PhaseSpec::default()
+        };
+        let is_new = phases
+            .last()
+            .is_none_or(|last| (last.count, last.percent, last.traffic) != (next.count, next.percent, next.traffic));
+        if is_new && count.or(percent) > Some(0) {
+            phases.push(PhaseSpec { count, percent, traffic: next.traffic, ..std::mem::take(&mut early) });
+        }
+        if phases.is_empty() && (step.pause.is_some() || step.analysis.is_some()) {
+            conversion.note(&field, "it came before any canary pod, and is now part of the first phase");
+        }
+        let phase = phases.last_mut().unwrap_or(&mut early);
+        match step.pause.as_ref().map(|pause| &pause.duration) {
+            Some(None) => phase.approval = Some(true),
+            Some(Some(duration)) => {
+                let before = phase.min_duration.as_ref().and_then(span).unwrap_or_default();
+                let more =
+                    span(duration).ok_or(fault(&format!("{field}.pause.duration"), "write one such as 30s or 10m"))?;
+                phase.min_duration = Some(Scalar((before + more).to_string()));
+            }
+            None => {}
+        }
+        if step.analysis.is_some() {
+            let more = references(conversion, &format!("{field}.analysis"), step.analysis.as_ref());
+            add(phase.templates.get_or_insert(background.clone()), more);
+        }
+    }
+    if phases.is_empty() {
+        phases.push(PhaseSpec { percent: Some(100), ..early });
+    }
+    let mut templates = background;
+    if templates.is_empty() && phases.iter().any(|phase| phase.templates.is_some()) {
+        conversion.note(
+            "spec.strategy.canary.steps",
+            "a phase with no analysis of its own would have no gate, so it takes those of all the steps",
+        );
+        phases.iter().flat_map(|phase| phase.templates.clone()).for_each(|more| add(&mut templates, more));
+    }
+    phases.iter_mut().for_each(|phase| drop(phase.templates.take_if(|own| *own == templates)));
+    let analysis =
+        Some(api::Analysis { templates, ..Default::default() }).filter(|analysis| !analysis.templates.is_empty());
+    Ok(CanarySpec { phases, routing: routing.map(Box::new), analysis, ..CanarySpec::default() })
+}
+
+/// A template is listed once, or its metrics' names would clash.
+fn add(listed: &mut Vec<TemplateRef>, more: Vec<TemplateRef>) {
+    for reference in more {
+        listed.retain(|known| (known.family(), &known.name) != (reference.family(), &reference.name));
+        listed.push(reference);
+    }
+}
+
+/// A bare number is in seconds.
+fn span(Scalar(text): &Scalar) -> Option<Span> {
+    text.parse::<u32>().map(|seconds| Span::secs(seconds.into())).ok().or(text.parse().ok())
+}
+
+fn from_blue_green(conversion: &mut Conversion, theirs: &BlueGreen) -> CanarySpec {
+    const FIELD: &str = "spec.strategy.blueGreen";
+    conversion.note(FIELD, "with no router, the new pods take half of the requests at once: add spec.routing, and traffic: 0 in the first phase");
+    let before =
+        references(conversion, &format!("{FIELD}.prePromotionAnalysis"), theirs.pre_promotion_analysis.as_ref());
+    let after =
+        references(conversion, &format!("{FIELD}.postPromotionAnalysis"), theirs.post_promotion_analysis.as_ref());
+    let whole = PhaseSpec { percent: Some(100), ..PhaseSpec::default() };
+    let preview = PhaseSpec {
+        approval: (theirs.auto_promotion_enabled == Some(false)).then_some(true),
+        min_duration: theirs.auto_promotion_seconds.as_ref().and_then(span).map(|span| Scalar(span.to_string())),
+        templates: Some(before.clone()).filter(|before| !before.is_empty() && !after.is_empty()),
+        ..whole.clone()
+    };
+    let analysis = api::Analysis { templates: if after.is_empty() { before } else { after }, ..Default::default() };
+    let analysis = Some(analysis).filter(|analysis| !analysis.templates.is_empty());
+    CanarySpec {
+        phases: vec![preview, whole],
+        strategy: Some(ReleaseStrategy::Standard),
+        analysis,
+        ..CanarySpec::default()
+    }
+}
+
+fn references(conversion: &mut Conversion, field: &str, theirs: Option<&Analysis>) -> Vec<TemplateRef> {
+    let Some(Analysis { templates, args }) = theirs else { return Vec::new() };
+    let value = |(index, arg): (usize, &Arg)| {
+        Some((arg.name.clone(), argument(conversion, &format!("{field}.args[{index}]"), arg)?))
+    };
+    let args: BTreeMap<String, Scalar> = args.iter().enumerate().filter_map(value).collect();
+    let refer = |Template { template_name, cluster_scope }: &Template| {
+        let kind = if *cluster_scope == Some(true) {
+            TemplateKind::ClusterAnalysisTemplate
+        } else {
+            TemplateKind::AnalysisTemplate
+        };
+        conversion
+            .refer(field, TemplateRef { args: args.clone(), ..TemplateRef::to((Group::Argo, kind), template_name) })
+    };
+    templates.iter().map(refer).collect()
+}
+
+fn argument(conversion: &mut Conversion, field: &str, arg: &Arg) -> Option<Scalar> {
+    let path = text(&arg.value_from, "/fieldRef/fieldPath");
+    let (fields, key) = path.split_once("['").map_or((path, None), |(fields, key)| (fields, key.strip_suffix("']")));
+    let found =
+        fields.split('.').chain(key).try_fold(conversion.theirs, |value, name| value.get(name)).and_then(Value::as_str);
+    let (value, words) = match (text(&arg.value_from, "/podTemplateHashValue"), path) {
+        _ if arg.value.is_some() => return arg.value.clone(),
+        (_, "metadata.namespace") => return Some("{{ namespace }}".into()),
+        (_, "metadata.name") => return Some("{{ target }}".into()),
+        ("Latest", _) => (
+            Some("{{ revision }}"),
+            "there is no such hash, so it is the revision's number, which the pod label haldane.dev/revision has",
+        ),
+        ("Stable", _) => (
+            None,
+            "did not carry over: a query is rendered for each side, so compare them with versusStable or a judge",
+        ),
+        _ if found.is_some() => (found, "it is the field's value today, and does not follow it"),
+        _ => (None, "did not carry over: give it a value"),
+    };
+    conversion.note(&format!("{field} ({})", arg.name), words);
+    value.map(Scalar::from)
+}
+
+fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
+    const FIELD: &str = "spec.strategy.canary.trafficRouting";
+    let Router { nginx, istio, plugins } = theirs.traffic_routing.as_ref()?;
+    for name in plugins.iter().flat_map(BTreeMap::keys).filter(|name| *name != GATEWAY_PLUGIN) {
+        conversion.note(&format!("{FIELD}.plugins.{name}"), "did not carry over");
+    }
+    let name = |reference: &Option<TargetRef>| reference.as_ref().map(|reference| reference.name.clone());
+    let plugin = plugins.as_ref().and_then(|plugins| plugins.get(GATEWAY_PLUGIN));
+    let route = |kind: &str| Some(plugin?[kind].as_str()?.to_owned());
+    let gateway = GatewayRouting { http_route: route("httpRoute"), grpc_route: route("grpcRoute") };
+    let routing = Routing {
+        service: theirs.stable_service.clone().unwrap_or(text(conversion.theirs, "/metadata/name").into()),
+        nginx: nginx.as_ref().and_then(|nginx| Some(NginxRouting { ingress: nginx.stable_ingress.clone()? })),
+        istio: istio.as_ref().map(|istio| IstioRouting {
+            virtual_service: name(&istio.virtual_service),
+            destination_rule: name(&istio.destination_rule),
+        }),
+        gateway: Some(gateway).filter(|gateway| *gateway != GatewayRouting::default()),
+        ..Routing::default()
+    };
+    if routing.nginx.is_none() && routing.istio.is_none() && routing.gateway.is_none() {
+        conversion.note(FIELD, "did not carry over, so traffic follows the pods");
+        return None;
+    }
+    conversion.note(
+        FIELD,
+        format!(
+            "make the route lead to the Service {} alone, and remove the pod hash from its selector",
+            routing.service
+        ),
+    );
+    Some(routing)
+}

@@ -1,0 +1,162 @@
+//! Their template as one of ours. It is the translation that runs theirs unchanged.
+
+use serde_json::{Value, json};
+
+use super::Conversion;
+use crate::analysis::{foreign_label, render};
+use crate::api::{Argument, Gate, Group, Metric, TemplateKind, TemplateSpec};
+use crate::check::lint::{self, Rule};
+use crate::plan::documents::{Fault, NamedTemplate, fault};
+use crate::plan::{self, borrowed};
+
+/// The fields in which a cluster template of ours takes no argument.
+const DESTINATIONS: [&str; 7] = [
+    "/prometheus/address",
+    "/prometheus/headers",
+    "/prometheus/credentials",
+    "/datadog/site",
+    "/web/url",
+    "/web/headers",
+    "/web/credentials",
+];
+
+pub fn our_kind(theirs: TemplateKind) -> TemplateKind {
+    if theirs == TemplateKind::ClusterAnalysisTemplate { theirs } else { TemplateKind::AnalysisTemplate }
+}
+
+/// With the metrics of all that it includes.
+pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateSpec, Fault> {
+    let find = |wanted: &_| match theirs.is(wanted) {
+        true => Some(&theirs.spec),
+        false => conversion.find(wanted).map(|index| &conversion.templates[index].0.spec),
+    };
+    let in_files = |problem: plan::Problem| {
+        fault(
+            problem.field.rsplit(": ").next().unwrap_or_default(),
+            problem.cure.replace("apply it", "give its file too"),
+        )
+    };
+    let all = plan::with_includes("spec", &theirs.reference(), &find).map_err(in_files)?;
+    let mut ours = TemplateSpec::default();
+    for (reference, template) in &all {
+        let named = NamedTemplate {
+            name: reference.name.clone(),
+            kind: reference.family().1,
+            spec: TemplateSpec::clone(template),
+            ..theirs.clone()
+        };
+        if let Some((_, field, cure)) =
+            lint::check_template(&named).into_iter().find(|(rule, ..)| *rule == Rule::Invalid)
+        {
+            return Err(fault(
+                &if named.is(&theirs.reference()) { field } else { format!("{}: {field}", named.name) },
+                cure,
+            ));
+        }
+        ours.metrics.extend(template.metrics.iter().cloned());
+        template.args.iter().for_each(|arg| add_argument(&mut ours.args, arg));
+    }
+    let mut advisory: Vec<bool> = ours.metrics.iter().map(|metric| metric.advisory == Some(true)).collect();
+    for pattern in all.iter().flat_map(|(_, template)| &template.borrowed).flat_map(|borrowed| &borrowed.dry_run) {
+        let metrics = ours.metrics.iter().map(|metric| metric.name.as_str()).zip(&mut advisory);
+        borrowed::mark_dry_run(pattern, metrics).map_err(|cure| fault("spec.dryRun", cure))?;
+    }
+    ours.metrics.iter_mut().zip(advisory).for_each(|(metric, advisory)| metric.advisory = advisory.then_some(true));
+    if theirs.kind == TemplateKind::ClusterAnalysisTemplate {
+        ours.metrics = ours.metrics.iter().map(|metric| with_defaults_in_destinations(metric, &ours.args)).collect();
+    }
+    let used = render::variables(&json!(ours.metrics).to_string());
+    ours.args.retain(|arg| used.contains(&format!("args.{}", arg.name)));
+    Ok(ours)
+}
+
+/// Of two with one name, the first that has a value gives it.
+fn add_argument(args: &mut Vec<Argument>, more: &Argument) {
+    match args.iter_mut().find(|arg| arg.name == more.name) {
+        Some(arg) if arg.default.as_ref().is_none_or(|default| default.0.is_empty()) => {
+            arg.default = more.default.clone().filter(|default| !default.0.is_empty() || arg.default.is_some());
+        }
+        Some(_) => {}
+        None => args.push(more.clone()),
+    }
+}
+
+fn with_defaults_in_destinations(metric: &Metric, args: &[Argument]) -> Metric {
+    let default =
+        |variable: &str| args.iter().find(|arg| variable.strip_prefix("args.") == Some(&arg.name))?.default.clone();
+    let mut written = json!(metric);
+    for pointer in DESTINATIONS {
+        let texts: Vec<&mut Value> = match written.pointer_mut(pointer) {
+            Some(Value::Object(fields)) => fields.values_mut().collect(),
+            other => other.into_iter().collect(),
+        };
+        for text in texts {
+            let whole = text.as_str().unwrap_or_default();
+            let (place, query) =
+                whole.split_at(whole.find('?').filter(|_| pointer == "/web/url").unwrap_or(whole.len()));
+            if let Ok(filled) = render::text(place, &|variable| Ok(default(variable).map(|value| value.0))) {
+                *text = (filled + query).into();
+            }
+        }
+    }
+    serde_json::from_value(written).unwrap_or(metric.clone())
+}
+
+pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<(), Fault> {
+    let (spec, kind) = (ours(conversion, theirs)?, our_kind(theirs.kind));
+    let written = &conversion.theirs["spec"];
+    let notes = [
+        ("spec.templates", written["templates"][0].is_object(), "their metrics are written out here"),
+        (
+            "spec.measurementRetention",
+            !written["measurementRetention"].is_null(),
+            "did not carry over: each run keeps its latest readings",
+        ),
+        (
+            "min and max",
+            theirs.group == Group::Flagger,
+            "a MetricTemplate has no bounds, so give one of these arguments, or a default",
+        ),
+    ];
+    notes.into_iter().filter(|(_, applies, _)| *applies).for_each(|(field, _, words)| conversion.note(field, words));
+    for (index, metric) in written["metrics"].as_array().into_iter().flatten().enumerate() {
+        let (field, has) = (format!("spec.metrics[{index}]"), |name: &str| !metric[name].is_null());
+        if has("count") && has("consecutiveSuccessLimit") {
+            conversion.note(
+                &format!("{field}.count"),
+                "did not carry over: readings go on until the passes in a row, or a limit",
+            );
+        } else if has("interval") && !has("count") && !has("consecutiveSuccessLimit") {
+            conversion.note(&field, "it has no count, so each phase needs the Canary's number of passes");
+        }
+    }
+    for metric in &spec.metrics {
+        let gate = Gate::of_source(metric);
+        gate.source().and_then(foreign_label).into_iter().for_each(|why| conversion.note(&metric.name, why));
+        if gate.source().is_some_and(|source| source.common().secret_ref.is_some())
+            || json!((metric, &spec.args)).to_string().contains("{{ secrets.")
+        {
+            let place = if kind == TemplateKind::AnalysisTemplate { "this" } else { "the controller's" };
+            conversion
+                .note("Secrets", format!("put them in {place} namespace, with the label haldane.dev/credentials=true"));
+        }
+    }
+    if kind == TemplateKind::ClusterAnalysisTemplate
+        && theirs
+            .spec
+            .metrics
+            .iter()
+            .zip(&spec.metrics)
+            .any(|(theirs, ours)| Gate::of_source(theirs) != Gate::of_source(ours))
+    {
+        conversion.note(
+            "spec.args",
+            "a cluster template's addresses and headers take no arguments, so their defaults are written there",
+        );
+    }
+    let converted = NamedTemplate { group: Group::Haldane, kind, spec, ..theirs.clone() };
+    for (_, field, cure) in lint::check_template(&converted).into_iter().filter(|(rule, ..)| *rule == Rule::Invalid) {
+        conversion.note("To mend before you apply it", format!("{field}: {cure}"));
+    }
+    conversion.print("haldane.dev/v1", &kind.to_string(), converted.spec)
+}

@@ -1,0 +1,210 @@
+//! CloudWatch's GetMetricData, in its JSON protocol.
+
+use reqsign_aws_v4::Credential;
+use reqsign_core::Signer;
+use reqwest::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::http::refusal;
+use super::{Session, aws, decide};
+use crate::analysis::{Answers, Queries, Reply, Request, condition};
+use crate::api::{Aggregator, DataQuery, Gate, Scalar};
+
+const TARGET: &str = "GraniteServiceVersion20100801.GetMetricData";
+const MAX_PAGES: usize = 10;
+const USUAL_PERIOD: u32 = 60;
+/// The ids of a `query` or a `bad`, and of a `total`, that are expressions.
+const OWN_IDS: [&str; 2] = ["haldaneValue", "haldaneTotal"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Page {
+    metric_data_results: Vec<Series>,
+    next_token: Option<String>,
+    #[serde(default)]
+    messages: Vec<Message>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Series {
+    id: String,
+    label: Option<String>,
+    timestamps: Vec<f64>,
+    values: Vec<f64>,
+    status_code: String,
+    messages: Vec<Message>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Message {
+    code: String,
+    value: String,
+}
+
+pub async fn read(
+    mut session: Session<'_>,
+    signer: &Signer<Credential>,
+    request: &Request,
+    queries: &Queries,
+) -> Reply {
+    let (data, [value, total]) = with_own(&request.gate, queries);
+    let (period, data_queries) = (request.period(), Vec::from_iter(data.iter().map(on_the_wire)));
+    let mut body =
+        json!({"StartTime": period.start.0 / 1000, "EndTime": period.end.0 / 1000, "MetricDataQueries": data_queries});
+    let mut all = Vec::new();
+    for pages in 1.. {
+        let page = fetch(&mut session, signer, &body).await?;
+        merge(&mut all, page.metric_data_results);
+        if let Some(message) = page.messages.first() {
+            return Err(session.quote(&format!("the reply may be partial: {} {}", message.code, message.value)));
+        }
+        match page.next_token.filter(|token| !token.is_empty()) {
+            Some(_) if pages == MAX_PAGES => {
+                return Err(format!("the reply has over {MAX_PAGES} pages: lengthen the period"));
+            }
+            Some(token) => body["NextToken"] = token.into(),
+            None => break,
+        }
+    }
+    check_complete(&all).map_err(|error| session.quote(&error))?;
+    let suited = || data.iter().find(|query| Some(&query.id) == value.as_ref()).map_or(Aggregator::Avg, suited_to);
+    let chosen = request.gate.cloudwatch.as_ref().and_then(|source| source.aggregator);
+    let aggregator = if request.gate.is_share() { Aggregator::Sum } else { chosen.unwrap_or_else(suited) };
+    let answers = Answers {
+        value: number(&all, &value, aggregator)?,
+        total: number(&all, &total, Aggregator::Sum)?,
+        ..Answers::default()
+    };
+    match (&request.gate.conditions, value) {
+        (None, _) => Ok(answers),
+        (Some(conditions), Some(_)) => decide(conditions, answers.value.map(Into::into).unwrap_or_default()).await,
+        (Some(conditions), None) => decide(conditions, results(&data, &all)).await,
+    }
+}
+
+/// The queries to send, and the ids of the value and the total.
+fn with_own(gate: &Gate, queries: &Queries) -> (Vec<DataQuery>, [Option<String>; 2]) {
+    let mut data = queries.data.clone();
+    let period = u32::try_from(gate.bucket.0 / 1000).ok().filter(|&seconds| seconds > 0).unwrap_or(USUAL_PERIOD);
+    let mut id = |text: Option<&String>, own: &str| {
+        let text = text.filter(|text| !text.is_empty())?;
+        if data.iter().any(|query| query.id == *text) {
+            return Some(text.clone());
+        }
+        let (expression, period) = (Some(text.clone()), Some(Scalar(period.to_string())));
+        data.push(DataQuery { id: own.into(), expression, period, ..DataQuery::default() });
+        Some(own.into())
+    };
+    let ids = [id(Some(&queries.value), OWN_IDS[0]), id(queries.total.as_ref(), OWN_IDS[1])];
+    for query in data.iter_mut().filter(|_| ids[0].is_some()) {
+        query.return_data = Some(ids.contains(&Some(query.id.clone())));
+    }
+    (data, ids)
+}
+
+fn on_the_wire(query: &DataQuery) -> Value {
+    let period = query.period().as_ref().and_then(|period| period.0.parse::<f64>().ok()).map(|seconds| seconds as u32);
+    let stat = query.metric_stat.as_ref().map(|stat| {
+        let dimensions = stat.metric.dimensions.iter().map(|dimension| json!({"Name": dimension.name, "Value": dimension.value}));
+        let metric = json!({"Namespace": stat.metric.namespace, "MetricName": stat.metric.metric_name, "Dimensions": Vec::from_iter(dimensions)});
+        json!({"Metric": metric, "Period": period.unwrap_or(USUAL_PERIOD), "Stat": stat.stat, "Unit": stat.unit})
+    });
+    let with_nulls = json!({
+        "Id": query.id, "Expression": query.expression, "Period": period.filter(|_| stat.is_none()), "MetricStat": stat,
+        "Label": query.label, "ReturnData": query.return_data, "AccountId": query.account_id,
+    });
+    // A merge patch leaves its nulls out.
+    let mut sent = json!({});
+    json_patch::merge(&mut sent, &with_nulls);
+    sent
+}
+
+async fn fetch(session: &mut Session<'_>, signer: &Signer<Credential>, body: &Value) -> Result<Page, String> {
+    let request = http::Request::post(session.url.as_str())
+        .header("content-type", "application/x-amz-json-1.0")
+        .header("x-amz-target", TARGET);
+    let request = aws::sign(signer, request, body.to_string()).await?;
+    // A refusal of the signature repeats the headers.
+    session.hide(request.headers().get("x-amz-security-token").and_then(|token| token.to_str().ok()).map(String::from));
+    let answer = session.send(session.client.execute(request)).await?;
+    page(answer.status, &answer.body).map_err(|error| session.quote(&error))
+}
+
+fn page(status: StatusCode, body: &[u8]) -> Result<Page, String> {
+    if status.is_success() {
+        return serde_json::from_slice(body)
+            .map_err(|_| "the reply is not CloudWatch's: check AWS_ENDPOINT_URL".into());
+    }
+    let fault: Value = serde_json::from_slice(body).unwrap_or_default();
+    let kind = fault["__type"].as_str().and_then(|kind| kind.rsplit('#').next());
+    let words = fault["message"].as_str().or(fault["Message"].as_str()).unwrap_or_default();
+    Err(refusal(status) + &kind.map(|kind| format!(" ({kind}: {words})")).unwrap_or_default())
+}
+
+/// A later page goes on with a series, and has the last word on its status.
+fn merge(all: &mut Vec<Series>, page: Vec<Series>) {
+    let earlier = all.len();
+    for more in page {
+        match all[..earlier].iter_mut().find(|series| (&series.id, &series.label) == (&more.id, &more.label)) {
+            Some(series) => {
+                series.timestamps.extend(more.timestamps);
+                series.values.extend(more.values);
+                series.messages.extend(more.messages);
+                series.status_code = more.status_code;
+            }
+            None => all.push(more),
+        }
+    }
+}
+
+fn check_complete(all: &[Series]) -> Result<(), String> {
+    let Some(series) = all.iter().find(|series| series.status_code != "Complete") else { return Ok(()) };
+    let words = series.messages.first().map(|message| format!(": {}", message.value)).unwrap_or_default();
+    Err(format!("the result of {} is not complete, but {}{words}", series.id, series.status_code))
+}
+
+fn suited_to(query: &DataQuery) -> Aggregator {
+    let function = || query.expression.as_deref()?.trim_start().strip_prefix("SELECT ")?.split('(').next();
+    match query.metric_stat.as_ref().map(|stat| stat.stat.as_str()).or_else(function).unwrap_or_default().trim() {
+        "Sum" | "SampleCount" | "SUM" | "COUNT" => Aggregator::Sum,
+        "Minimum" | "MIN" => Aggregator::Min,
+        "Maximum" | "MAX" => Aggregator::Max,
+        // Percentiles cannot be averaged.
+        stat if stat.starts_with('p') => Aggregator::Max,
+        _ => Aggregator::Avg,
+    }
+}
+
+fn number(all: &[Series], id: &Option<String>, aggregator: Aggregator) -> Result<Option<f64>, String> {
+    let series = match all.iter().filter(|series| Some(&series.id) == id.as_ref()).collect::<Vec<_>>()[..] {
+        [] => return Ok(None),
+        [one] => one,
+        ref many => return Err(format!("the query gave {} series: make it give one, as with SUM()", many.len())),
+    };
+    let values = series.values.iter().copied();
+    Ok(match aggregator {
+        Aggregator::Min => values.reduce(f64::min),
+        Aggregator::Max => values.reduce(f64::max),
+        Aggregator::Sum => values.reduce(|sum, value| sum + value),
+        Aggregator::Last => {
+            series.timestamps.iter().zip(values).max_by(|a, b| a.0.total_cmp(b.0)).map(|(_, value)| value)
+        }
+        _ => values.reduce(|sum, value| sum + value).map(|sum| sum / series.values.len() as f64),
+    })
+}
+
+/// Nil if any is empty, since a condition on all of its values would then hold.
+fn results(data: &[DataQuery], all: &[Series]) -> condition::Found {
+    let mut results = Vec::new();
+    for query in data.iter().filter(|query| query.return_data != Some(false)) {
+        let series: Vec<&Series> = all.iter().filter(|series| series.id == query.id).collect();
+        if series.is_empty() || series.iter().any(|series| series.values.is_empty()) {
+            return condition::Found::Nil;
+        }
+        results.extend(series);
+    }
+    condition::from_json(&json!(results))
+}

@@ -1,0 +1,125 @@
+//! `haldane convert`, on Rollouts and Flagger's Canaries.
+
+use serde_json::{Value, json};
+
+use crate::haldane;
+use crate::support::repository;
+
+/// What it prints, which must also be sound, and its documents.
+fn convert(input: &str) -> (String, Vec<Value>) {
+    let printed = haldane("convert -", input).ok();
+    assert!(!printed.contains("To mend"), "{printed}");
+    haldane("lint - --ignore fixed-range --ignore same-query --ignore uneven-traffic", &printed).ok();
+    let documents = serde_saphyr::from_multiple(&printed).unwrap();
+    (printed, documents)
+}
+
+fn example(name: &str) -> String {
+    std::fs::read_to_string(repository(&format!("examples/migrate/{name}.yaml"))).unwrap()
+}
+
+fn rollout(strategy: Value) -> String {
+    let spec = json!({"workloadRef": {"kind": "Deployment", "name": "web", "scaleDown": "never"}, "replicas": 3, "strategy": strategy});
+    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": {"name": "r"}, "spec": spec})
+        .to_string()
+}
+
+#[test]
+fn a_rollout_becomes_a_deployment_and_a_canary() {
+    let (printed, documents) = convert(&example("rollout"));
+    let [template, deployment, canary] = &documents[..] else { panic!("{printed}") };
+    assert_eq!(
+        (&template["apiVersion"], &template["spec"]["metrics"][0]["allowedBreaches"]),
+        (&json!("haldane.dev/v1"), &json!("1"))
+    );
+    assert_eq!((&deployment["kind"], &deployment["spec"]["replicas"]), (&json!("Deployment"), &json!(8)));
+    assert_eq!(deployment["spec"]["strategy"], json!({"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 0}}));
+    assert_eq!(
+        canary["spec"]["phases"],
+        json!([{"percent": 25, "minDuration": "5m30s"}, {"percent": 50, "approval": true}])
+    );
+    assert_eq!(
+        canary["spec"]["analysis"],
+        json!({"templates": [{"name": "errors", "args": {"hash": "{{ revision }}"}}]})
+    );
+    assert_eq!(canary["spec"]["routing"], json!({"service": "web", "nginx": {"ingress": "web"}}));
+    for words in [
+        "# spec.strategy.canary.canaryService: did not carry over",
+        "picks pods by rollouts_pod_template_hash",
+        "scaleDownDelaySeconds",
+    ] {
+        assert!(printed.contains(words), "{words}: {printed}");
+    }
+}
+
+#[test]
+fn steps_become_phases() {
+    let analysis = |name: &str| json!({"templates": [{"templateName": name}]});
+    let theirs = |name: &str| json!({"name": name, "kind": "AnalysisTemplate", "apiGroup": "argoproj.io"});
+    let istio = json!({"istio": {"virtualService": {"name": "web", "routes": ["main"]}}});
+    let cases = [
+        (
+            json!({"canary": {"steps": [{"pause": {}}, {"setWeight": "20"}]}}),
+            json!([{"percent": 20, "approval": true}]),
+        ),
+        (
+            json!({"canary": {"analysis": analysis("usual"), "steps": [{"setWeight": 20}, {"analysis": analysis("smoke")}, {"setWeight": 100}]}}),
+            json!([{"percent": 20, "templates": [theirs("usual"), theirs("smoke")]}, {"percent": 100}]),
+        ),
+        (
+            json!({"canary": {"trafficRouting": istio, "steps": [{"setCanaryScale": {"replicas": 1}}, {"pause": {}}, {"setCanaryScale": {"matchTrafficWeight": true}}, {"setWeight": 30}]}}),
+            json!([{"count": 1, "traffic": 0, "approval": true}, {"percent": 30}]),
+        ),
+        (
+            json!({"blueGreen": {"activeService": "web", "autoPromotionEnabled": false}}),
+            json!([{"percent": 100, "approval": true}, {"percent": 100}]),
+        ),
+    ];
+    for (strategy, phases) in cases {
+        let (printed, documents) = convert(&rollout(strategy));
+        assert_eq!(
+            (&documents[0]["spec"]["phases"], &documents[0]["spec"]["targetRef"]["name"]),
+            (&phases, &json!("web"))
+        );
+        assert!(
+            printed.contains(r#"give it {"replicas":3}"#) && printed.contains("workloadRef.scaleDown: did not"),
+            "{printed}"
+        );
+    }
+    haldane("convert -", &rollout(json!({"canary": {"steps": [{"setWeight": 20}]}})))
+        .says(0, "# To mend before you apply it: spec.analysis: nothing could stop");
+}
+
+#[test]
+fn flaggers_canary_brings_its_bounds_and_a_copy_of_its_template() {
+    let (printed, documents) = convert(&example("flagger"));
+    let [template, canary, copy] = &documents[..] else { panic!("{printed}") };
+    assert_eq!([template, copy].map(|template| template["metadata"]["namespace"].clone()), ["flagger-system", "shop"]);
+    assert_eq!(canary["spec"]["phases"], json!([{"percent": 20}, {"percent": 40}, {"percent": 60, "approval": true}]));
+    let shipped =
+        json!({"name": "istio", "kind": "ClusterAnalysisTemplate", "args": {"minSuccess": "99.5%", "maxP99": "250ms"}});
+    let own = json!({"name": "queue", "metricName": "orders-waiting", "args": {"max": "100", "queue": "orders"}});
+    assert_eq!(canary["spec"]["analysis"], json!({"interval": "30s", "breachLimit": "5", "templates": [shipped, own]}));
+    assert!(
+        printed.contains("# spec.analysis.webhooks[0] (rollout load): did not carry over, so it gates nothing"),
+        "{printed}"
+    );
+
+    let alone = example("flagger").split_once("---").unwrap().1.to_owned();
+    let theirs = &convert(&alone).1[0]["spec"]["analysis"]["templates"][1];
+    assert_eq!(
+        (&theirs["apiGroup"], &theirs["namespace"], &theirs["max"]),
+        (&json!("flagger.app"), &json!("flagger-system"), &json!("100"))
+    );
+}
+
+#[test]
+fn what_cannot_be_converted_is_left_out_whole_and_text_stays_in_its_comment() {
+    let refused = haldane("convert -", &example("rollout").replace("prometheus:\n", "newRelic:\n"));
+    let refused =
+        refused.says(2, "AnalysisTemplate errors is left out: spec.metrics[0].provider.newRelic: haldane cannot run");
+    assert!(refused.out.contains("errors was not converted") && !refused.out.contains("passIf"), "{}", refused.out);
+    haldane("convert -", crate::GAUGE).says(2, "found no template");
+    let (_, documents) = convert(&rollout(json!({"canary": {"steps": [{"pause": {}, "x\n---\nkind: Secret": 1}]}})));
+    assert_eq!(documents.len(), 1);
+}
