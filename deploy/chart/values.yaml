@@ -45,6 +45,10 @@ ipv6: false
 logFormat: text
 # Such as OTEL_EXPORTER_OTLP_ENDPOINT, DD_API_KEY, RUST_LOG or HTTPS_PROXY, as in a container.
 env: []
+
+serviceAccount:
+  # Such as eks.amazonaws.com/role-arn, for CloudWatch.
+  annotations: {}
 envFrom: []
 
 monitoring:

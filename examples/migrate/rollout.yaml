@@ -3,7 +3,7 @@ apiVersion: argoproj.io/v1alpha1
 kind: AnalysisTemplate
 metadata: {name: errors, namespace: shop}
 spec:
-  args: [{name: hash}]
+  args: [{name: service}]
   metrics:
     - name: errors
       interval: 1m
@@ -13,8 +13,8 @@ spec:
       provider:
         prometheus:
           query: |
-            sum(rate(http_requests_total{rollouts_pod_template_hash="{{args.hash}}",code=~"5.."}[1m]))
-            / sum(rate(http_requests_total{rollouts_pod_template_hash="{{args.hash}}"}[1m]))
+            sum(rate(http_requests_total{service="{{args.service}}",code=~"5.."}[1m]))
+            / sum(rate(http_requests_total{service="{{args.service}}"}[1m]))
 ---
 apiVersion: argoproj.io/v1alpha1
 kind: Rollout
@@ -36,7 +36,7 @@ spec:
       trafficRouting: {nginx: {stableIngress: web}}
       analysis:
         templates: [{templateName: errors}]
-        args: [{name: hash, valueFrom: {podTemplateHashValue: Latest}}]
+        args: [{name: service, value: web-canary}]
       steps:
         - setWeight: 25
         - pause: {duration: 5m}

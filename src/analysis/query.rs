@@ -207,7 +207,7 @@ impl Request {
 
     /// The time that the provider is asked about.
     pub fn period(&self) -> Window {
-        let end = self.window.end;
+        let end = self.window.end.floor(Span::secs(1));
         self.gate.lookback.map_or(self.window, |lookback| Window { start: end - lookback, end })
     }
 

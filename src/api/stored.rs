@@ -31,5 +31,6 @@ fn what_was_stored_reads_back_whole() {
     reads_back::<Canary>(include_str!("../../tests/stored/canary-autoscaled.json"));
     reads_back::<Canary>(include_str!("../../tests/stored/canary-configured.json"));
     reads_back::<Canary>(include_str!("../../tests/stored/canary-routed.json"));
+    reads_back::<Canary>(include_str!("../../tests/stored/canary-judged.json"));
     reads_back::<AnalysisRun>(include_str!("../../tests/stored/run.json"));
 }

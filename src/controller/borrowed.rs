@@ -2,6 +2,7 @@
 //! most clusters lack their CRDs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::runtime::watcher::Error;
@@ -9,11 +10,11 @@ use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use super::Context;
-use super::cache::{Cached, Caches};
+use super::cache::{Cached, Caches, Canary};
 use super::cluster::Kind;
 use super::store::{Key, Store};
 use super::watch::{self, Scope};
-use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec};
+use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec, names};
 use crate::plan::{Problem, borrowed};
 
 const KINDS: [((Group, TemplateKind), Kind); 3] = [
@@ -35,6 +36,9 @@ const KINDS: [((Group, TemplateKind), Kind); 3] = [
         Kind { group: "flagger.app", version: "v1beta1", name: "MetricTemplate", plural: "metrictemplates" },
     ),
 ];
+
+/// A first listing that takes longer must not keep a release from being guarded.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The translation of a template of one of the `KINDS`.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +94,7 @@ fn users(caches: &Caches, kind: usize) -> Vec<Key> {
 /// The kinds that a reference may need, and where they are. A cluster template's namespace is empty.
 fn needs<'a>(reference: &'a TemplateRef, canary: &'a Key) -> impl Iterator<Item = (usize, &'a str)> {
     let of_tool = KINDS.iter().enumerate().filter(|(_, ((group, _), _))| *group == reference.family().0);
+    let of_tool = of_tool.filter(|_| reference.namespace.as_deref().is_none_or(names::is_name));
     of_tool.map(|(index, ((_, kind), _))| match kind {
         TemplateKind::AnalysisTemplate => (index, canary.namespace.as_str()),
         TemplateKind::ClusterAnalysisTemplate => (index, ""),
@@ -98,9 +103,15 @@ fn needs<'a>(reference: &'a TemplateRef, canary: &'a Key) -> impl Iterator<Item 
 }
 
 impl Templates {
+    fn listing(&self, kind: usize, namespace: &str) -> Option<&Result<(), String>> {
+        self.watches.get(&(kind, None)).or(self.watches.get(&(kind, Some(namespace.into()))))?.listed.as_ref()
+    }
+
     pub fn get(&self, reference: &TemplateRef, canary: &Key) -> Option<&TemplateSpec> {
         let (kind, namespace) = needs(reference, canary).find(|(kind, _)| KINDS[*kind].0 == reference.family())?;
         let key = Key::new(namespace, &reference.name);
+        // Without a watch that has listed, what is stored is left from an earlier one.
+        self.listing(kind, namespace)?.as_ref().ok()?;
         match kind {
             0 => self.stores.0.get(&key).map(|cached| &cached.0),
             1 => self.stores.1.get(&key).map(|cached| &cached.0),
@@ -116,10 +127,9 @@ impl Templates {
         canary: &Key,
     ) -> Problem {
         let refusal = |(kind, namespace): (usize, &str)| {
-            let watch = self.watches.get(&(kind, None)).or(self.watches.get(&(kind, Some(namespace.into()))))?;
             let is_meant =
                 problem.cure.starts_with(&format!("there is no {} of {} ", KINDS[kind].0.1, KINDS[kind].0.0));
-            watch.listed.clone()?.err().filter(|_| is_meant)
+            self.listing(kind, namespace)?.clone().err().filter(|_| is_meant)
         };
         match references.flat_map(|reference| needs(reference, canary)).find_map(refusal) {
             Some(why) => Problem { message: format!("{}: {why}", problem.field), ..problem },
@@ -157,22 +167,26 @@ async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
     let scope = Scope::Served(watched.1.clone());
     let mut listings = watch::listings::<T>(&context, &scope).boxed();
     loop {
-        // A listing that hangs must not keep a release from being guarded.
-        let next = tokio::time::timeout(super::cluster::TIMEOUT, listings.next()).await;
+        let next = tokio::time::timeout(PATIENCE, listings.next()).await;
         let mut caches = context.caches.lock();
-        let users = users(&caches, watched.0);
-        let Some(watch) = caches.borrowed.watches.get_mut(&watched) else { return };
-        let listed = match next {
-            // The watch goes on from where it broke, with no new listing.
-            Ok(Some(Err(error))) if !matches!(error, Error::InitialListFailed(_)) && !users.is_empty() => continue,
-            Ok(Some(listed)) => listed.map_err(|error| refusal(T::KIND, &error)),
-            Err(_) if watch.listed.is_none() => Err(format!("the API server is slow to list {}: wait", T::KIND.plural)),
-            Err(_) => continue,
-            Ok(None) => return,
+        let needs_it = |(key, canary): &(&Key, &Canary)| {
+            let mut needed = canary.spec.references().flat_map(|reference| needs(reference, key));
+            needed.any(|(kind, namespace)| kind == watched.0 && scope.namespace().is_none_or(|own| own == namespace))
         };
-        if listed.is_err() && users.is_empty() {
+        let users: Vec<Key> = caches.canaries.iter().filter(needs_it).map(|(key, _)| key.clone()).collect();
+        let Some(watch) = caches.borrowed.watches.get_mut(&watched).filter(|_| !users.is_empty()) else {
             return drop(caches.borrowed.watches.remove(&watched));
-        }
+        };
+        let listed = match next {
+            Ok(Some(Ok(()))) => Ok(()),
+            Ok(Some(Err(error @ Error::InitialListFailed(_)))) if watch.listed != Some(Ok(())) => {
+                Err(refusal(T::KIND, &error))
+            }
+            Err(_) if watch.listed.is_none() => Err(format!("the API server is slow to list {}: wait", T::KIND.plural)),
+            // What was listed stays in use while the watch is tried again.
+            Ok(Some(Err(_))) | Err(_) => continue,
+            Ok(None) => return drop(caches.borrowed.watches.remove(&watched)),
+        };
         let is_news = watch.listed.replace(listed.clone()) != Some(listed);
         drop(caches);
         users.into_iter().filter(|_| is_news).for_each(|key| context.wake(key));

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 
 pub use fields::MAX_DURATION;
 pub use gate::MIN_INTERVAL;
+pub use phases::DEFAULT_PERCENTS;
 pub use reach::{Reach, datadog_site, parse_address};
 pub use source::{aws_host, example_subject};
 pub use template::with_includes;

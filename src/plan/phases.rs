@@ -4,7 +4,7 @@ use super::fields::Fields;
 use super::{Problem, at_most};
 use crate::api::{MAX_PHASES, Phase, PhaseSpec, Span};
 
-const DEFAULT_PERCENTS: [u32; 3] = [10, 25, 50];
+pub const DEFAULT_PERCENTS: [u32; 3] = [10, 25, 50];
 
 /// The last is always the one that replaces stable. In a standard release, all before it are extra.
 pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<Vec<Phase>, Problem> {

@@ -99,7 +99,7 @@ fn every_upstream_template_gives_the_right_verdict_and_so_does_its_conversion() 
             String::new()
         };
         let lint = haldane("lint -", &(read(name) + &included));
-        if name.ends_with("failure-condition") {
+        if name.ends_with("failure-condition") || name.ends_with("route") {
             lint.says(1, "foreign-label")
         } else {
             lint.says(0, "0 found")
@@ -135,6 +135,8 @@ fn datadogs_v1_gives_argo_its_newest_point_and_flagger_its_oldest() {
         (json!([9, 1]), (0, "m is 1"), (1, "t is 9")),
         (json!([1, 2]), (0, "m is 2"), (0, "t is 1")),
         (json!([1, 9]), (1, "m is 9"), (1, "t is 9")),
+        (json!([1, 2, null]), (3, "no data"), (0, "t is 1")),
+        (json!([1, null, null, null]), (3, "no data"), (3, "no data")),
         (json!([null]), (3, "no data"), (3, "no data")),
     ];
     for (points, argos_ending, flaggers_ending) in cases {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::haldane;
+use crate::support::namespace::merged;
 use crate::support::repository;
 
 /// What it prints, which must also be sound, and its documents.
@@ -40,16 +41,16 @@ fn a_rollout_becomes_a_deployment_and_a_canary() {
     );
     assert_eq!(
         canary["spec"]["analysis"],
-        json!({"templates": [{"name": "errors", "args": {"hash": "{{ revision }}"}}]})
+        json!({"templates": [{"name": "errors", "args": {"service": "web-canary"}}]})
     );
     assert_eq!(canary["spec"]["routing"], json!({"service": "web", "nginx": {"ingress": "web"}}));
-    for words in [
-        "# spec.strategy.canary.canaryService: did not carry over",
-        "picks pods by rollouts_pod_template_hash",
-        "scaleDownDelaySeconds",
-    ] {
+    for words in ["# spec.strategy.canary.canaryService: did not carry over", "scaleDownDelaySeconds"] {
         assert!(printed.contains(words), "{words}: {printed}");
     }
+    let by_hash = example("rollout")
+        .replace("{service=", "{rollouts_pod_template_hash=")
+        .replace("value: web-canary", "valueFrom: {podTemplateHashValue: Latest}");
+    haldane("convert -", &by_hash).says(0, "picks pods by rollouts_pod_template_hash").says(0, "{{ revision }}");
 }
 
 #[test]
@@ -57,7 +58,14 @@ fn steps_become_phases() {
     let analysis = |name: &str| json!({"templates": [{"templateName": name}]});
     let theirs = |name: &str| json!({"name": name, "kind": "AnalysisTemplate", "apiGroup": "argoproj.io"});
     let istio = json!({"istio": {"virtualService": {"name": "web", "routes": ["main"]}}});
+    let of = |service: &str| json!({"analysis": {"templates": [{"templateName": "usual"}], "args": [{"name": "s", "value": service}]}});
+    let for_service =
+        |service: &str, name: Value| merged(theirs("usual"), json!({"args": {"s": service}, "metricName": name}));
     let cases = [
+        (
+            json!({"canary": {"analysis": of("a")["analysis"], "steps": [{"setWeight": 20}, of("a"), of("b")]}}),
+            json!([{"percent": 20, "templates": [for_service("a", Value::Null), for_service("b", "usual-2".into())]}]),
+        ),
         (
             json!({"canary": {"steps": [{"pause": {}}, {"setWeight": "20"}]}}),
             json!([{"percent": 20, "approval": true}]),
@@ -104,6 +112,9 @@ fn flaggers_canary_brings_its_bounds_and_a_copy_of_its_template() {
         printed.contains("# spec.analysis.webhooks[0] (rollout load): did not carry over, so it gates nothing"),
         "{printed}"
     );
+
+    let stepless = convert(&example("flagger").replace("    stepWeight: 20\n", "")).1;
+    assert_eq!(stepless[1]["spec"]["phases"][2], json!({"percent": 50, "approval": true}));
 
     let alone = example("flagger").split_once("---").unwrap().1.to_owned();
     let theirs = &convert(&alone).1[0]["spec"]["analysis"]["templates"][1];

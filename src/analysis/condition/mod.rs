@@ -126,12 +126,19 @@ fn holds(text: &str, result: &Found) -> Result<bool, String> {
     match FUNCTIONS.run(&compiled.program, &context) {
         Ok(Found::Bool(holds)) => Ok(holds),
         Ok(other) => Err(format!("`{text}` gives {}, and not true or false: compare it with something", kind(&other))),
+        Err(expr::Error::ExprError(gap)) if GAPS.contains(&gap.as_str()) => Err(format!("`{text}` {gap}")),
         // The language's own words may quote the reply.
         Err(_) => {
             Err(format!("`{text}` does not fit the result, which is {}: check its fields and types", kind(result)))
         }
     }
 }
+
+const GAPS: [&str; 3] = [
+    "reads a field that is missing or null: correct it, or compare it with nil",
+    "loops over a list that is missing or empty, which is no evidence",
+    "divides by nothing, which is no evidence",
+];
 
 /// The language's own, and those that Argo adds.
 static FUNCTIONS: LazyLock<Environment> = LazyLock::new(|| {
@@ -144,10 +151,11 @@ static FUNCTIONS: LazyLock<Environment> = LazyLock::new(|| {
         _ => None,
     };
     type OfNumber = fn(f64) -> Found;
-    let of_a_number: [(&str, OfNumber); 4] = [
+    let of_a_number: [(&str, OfNumber); 5] = [
         ("isNaN", |number| number.is_nan().into()),
         ("isInf", |number| number.is_infinite().into()),
         ("asFloat", Found::Float),
+        ("float", Found::Float),
         ("asInt", |number| Found::Integer(number as i64)),
     ];
     for (name, function) in of_a_number {
@@ -161,5 +169,17 @@ static FUNCTIONS: LazyLock<Environment> = LazyLock::new(|| {
         [Found::Array(items), Found::Integer(index)] => items.get(*index as usize).cloned().ok_or_else(misfit),
         _ => Err(misfit()),
     });
+    type IsGap = fn(&Found) -> bool;
+    let guards: [(&str, IsGap); 3] = [
+        (syntax::PRESENT, |_| false),
+        (syntax::FILLED, is_empty),
+        (syntax::DIVISOR, |value| value.as_float() == Some(0.0)),
+    ];
+    for ((name, is_gap), words) in guards.into_iter().zip(GAPS) {
+        functions.add_function(name, move |mut call| {
+            let value = call.args.pop().filter(|value| *value != Found::Nil && !is_gap(value));
+            value.ok_or(expr::Error::ExprError(words.into()))
+        });
+    }
     functions
 });

@@ -5,7 +5,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+/// The functions that the rewritten code calls.
 pub(super) const ITEM: &str = "item";
+pub(super) const PRESENT: &str = "present";
+pub(super) const FILLED: &str = "filled";
+pub(super) const DIVISOR: &str = "divisor";
 const MAX_BYTES: usize = 1024;
 /// The parser and the evaluator recurse, and the parser tries each bracket twice.
 const MAX_TOKENS: usize = 200;
@@ -50,10 +54,12 @@ static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
         .ok()
 });
 
+type Texts = Vec<(String, String)>;
+
 pub struct Compiled {
     pub(super) program: expr::Program,
     /// The texts in it, as variables, since the parser misreads escapes.
-    pub(super) texts: Vec<(String, String)>,
+    pub(super) texts: Texts,
     /// The kinds of constant that the whole result is tested to be equal to.
     pub(super) compared_with: Vec<&'static str>,
 }
@@ -82,14 +88,12 @@ pub fn compile(text: &str) -> Result<Compiled, String> {
             "result" if loops > 0 => return Err("`result` cannot be read inside a loop over it: use #".into()),
             "result" => {
                 reads_result = true;
-                if let ["[", position, "]", ..] = after
-                    && position.parse::<u16>().is_ok()
-                {
-                    (rewritten, index) = (format!("{ITEM}(result, {position})"), index + 3);
-                }
+                (rewritten, index) = path("result", &tokens, index, index + 1, &mut texts)?;
             }
-            "#" if loops > 0 => {}
-            "." if loops > 0 && !ends_operand(before) => rewritten = "#.".into(),
+            "#" if loops > 0 => (rewritten, index) = path("#", &tokens, index, index + 1, &mut texts)?,
+            "." if loops > 0 && !ends_operand(before) && after.first().is_some_and(|name| is_name(name)) => {
+                (rewritten, index) = path("#", &tokens, index, index, &mut texts)?;
+            }
             "true" | "false" | "nil" => {}
             _ if OPERATORS.contains(&token) => {}
             _ if is_name(token)
@@ -110,10 +114,7 @@ pub fn compile(text: &str) -> Result<Compiled, String> {
             "(" | "[" | "{" => open.push(Frame { is_loop: LOOPS.contains(&before), ..Frame::default() }),
             ")" | "]" | "}" => _ = open.pop(),
             "," => open.last_mut().into_iter().for_each(|frame| frame.is_past_list = true),
-            _ if is_text(token) => {
-                rewritten = format!("text{}", texts.len());
-                texts.push((rewritten.clone(), unquote(token)?));
-            }
+            _ if is_text(token) => rewritten = variable_for(token, &mut texts)?,
             // The parser panics on a whole number that is too large for it.
             _ if is_number(token) && token.len() > 15 && !token.contains(['.', 'e', 'E']) => rewritten += ".0",
             _ => {}
@@ -129,6 +130,47 @@ pub fn compile(text: &str) -> Result<Compiled, String> {
     let program = std::panic::catch_unwind(|| expr::compile(&code).ok()).ok().flatten();
     let program = program.ok_or("it is not an expression: write one such as result[0] >= 0.99")?;
     Ok(Compiled { program, texts, compared_with: compared_with(&tokens) })
+}
+
+/// Reads the fields and items that follow `root`, and gives their code and their last token. It guards
+/// what would let a condition hold with nothing behind it, unless the condition itself looks for nil.
+fn path(
+    root: &str,
+    tokens: &[&str],
+    first: usize,
+    mut next: usize,
+    texts: &mut Texts,
+) -> Result<(String, usize), String> {
+    let mut code = root.to_owned();
+    loop {
+        (code, next) = match tokens[next..] {
+            [".", name, ref rest @ ..] if is_name(name) && rest.first() != Some(&"(") => {
+                (format!("{code}.{name}"), next + 2)
+            }
+            ["[", position, "]", ..] if position.parse::<u16>().is_ok() => {
+                (format!("{ITEM}({code}, {position})"), next + 3)
+            }
+            ["[", key, "]", ..] if is_text(key) => (format!("{code}[{}]", variable_for(key, texts)?), next + 3),
+            _ => break,
+        };
+    }
+    if next == first {
+        return Err("a field of # has no methods: remove the call".into());
+    }
+    let guard = match (&tokens[..first], &tokens[next..]) {
+        ([.., "nil", "==" | "!="], _) | (_, ["==" | "!=", "nil", ..] | ["??" | "?." | "." | "[", ..]) => "",
+        ([.., "isNil" | "default", "("], _) => "",
+        ([.., "all" | "none", "("], [",", ..]) => FILLED,
+        ([.., "/"], _) => DIVISOR,
+        _ => PRESENT,
+    };
+    Ok((if guard.is_empty() { code } else { format!("{guard}({code})") }, next - 1))
+}
+
+fn variable_for(text: &str, texts: &mut Texts) -> Result<String, String> {
+    let name = format!("text{}", texts.len());
+    texts.push((name.clone(), unquote(text)?));
+    Ok(name)
 }
 
 fn is_name(token: &str) -> bool {

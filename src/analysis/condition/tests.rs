@@ -86,6 +86,11 @@ fn a_condition_that_does_not_fit_is_an_error_that_does_not_quote_the_result() {
         ("result[1] == 5", json!([0]), "does not fit the result"),
         ("result.word > 1", json!({"word": "hunter2"}), "does not fit the result"),
         ("asFloat(result) > 1", json!("NaN"), "does not fit the result"),
+        ("result.status == 'failed'", json!({"word": "hunter2"}), "reads a field that is missing or null"),
+        ("any(result, .ok == false)", json!([{"ok": null}]), "reads a field that is missing or null"),
+        ("!all(result.checks, {.ok})", json!({"checks": []}), "loops over a list that is missing or empty"),
+        ("result.bad / result.all > 0.05", json!({"bad": 0, "all": 0}), "divides by nothing"),
+        ("float(result) > 5", json!("NaN"), "does not fit the result"),
         ("result.word", json!({"word": "hunter2"}), "gives a text"),
         ("len(result) > 1", json!(vec![0; 11_001]), "over 11000 values"),
     ];

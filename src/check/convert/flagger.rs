@@ -10,8 +10,8 @@ use crate::api::{
     self, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec, ReleaseStrategy,
     Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
 };
-use crate::plan::borrowed;
 use crate::plan::documents::{Fault, fault};
+use crate::plan::{DEFAULT_PERCENTS, borrowed};
 
 const ADVICE: [(&str, &str); 8] = [
     ("progressDeadlineSeconds", "set it on the Deployment"),
@@ -93,7 +93,10 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
         "Flagger counts failed checks over a release. breachLimit counts them in a row, and twice as many in a phase",
     );
     match &theirs.analysis.iterations {
-        Some(iterations) if theirs.analysis.step_weight.is_none() && theirs.analysis.step_weights.is_empty() => {
+        Some(iterations) if iterations.0 != "0" => {
+            if theirs.analysis.step_weight.is_some() || !theirs.analysis.step_weights.is_empty() {
+                conversion.note("spec.analysis", "its weights did not carry over, since iterations win over them");
+            }
             let traffic = spec.routing.as_ref().map(|_| 0);
             if traffic.is_none() {
                 conversion.note(
@@ -140,6 +143,10 @@ fn weights(conversion: &mut Conversion, theirs: &Analysis) -> Result<Vec<u32>, F
         }
         _ => theirs.step_weights.iter().map(|weight| read("stepWeights", weight)).collect::<Result<_, _>>()?,
     };
+    if weights.is_empty() {
+        conversion.note("spec.analysis", "it has no steps, so the phases are haldane's usual ones");
+        weights = DEFAULT_PERCENTS.into();
+    }
     if weights.len() >= MAX_PHASES {
         let every = weights.len().div_ceil(MAX_PHASES - 1);
         conversion.note(
@@ -250,8 +257,12 @@ fn add_metric(
         .filter_map(|(key, name)| Some((key.into(), name.filter(|name| *name != canary.target_ref.name)?.into())))
         .collect();
     for (key, value) in theirs.template_variables.iter().flatten() {
-        let is_reserved = ["min", "max", "name", "service", "ingress", "route"].contains(&key.as_str());
-        args.insert(if is_reserved { format!("variables.{key}") } else { key.clone() }, value.clone());
+        args.insert(borrowed::argument_of(key), value.clone());
+    }
+    let other_bound = if is_success_rate { &max } else { &min };
+    if theirs.template_ref.is_none() && theirs.query.is_none() && other_bound.is_some() {
+        conversion
+            .note(&format!("{field}.thresholdRange"), "only a success rate's min and a duration's max carried over");
     }
     let name = borrowed::metric_name(&theirs.name);
     match (&theirs.template_ref, &theirs.query) {

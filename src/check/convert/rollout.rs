@@ -186,6 +186,12 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
 fn from_steps(conversion: &mut Conversion, theirs: &Canary) -> Result<CanarySpec, Fault> {
     let routing = routing(conversion, theirs);
     let background = references(conversion, "spec.strategy.canary.analysis", theirs.analysis.as_ref());
+    if !background.is_empty() {
+        conversion.note(
+            "spec.strategy.canary.analysis",
+            "its failure limits now count in each phase, and not over the whole release",
+        );
+    }
     let (mut phases, mut weight, mut scale) = (Vec::<PhaseSpec>::new(), 0, Scale::default());
     let mut early = PhaseSpec::default();
     for (index, step) in theirs.steps.iter().enumerate() {
@@ -244,11 +250,15 @@ fn from_steps(conversion: &mut Conversion, theirs: &Canary) -> Result<CanarySpec
     Ok(CanarySpec { phases, routing: routing.map(Box::new), analysis, ..CanarySpec::default() })
 }
 
-/// A template is listed once, or its metrics' names would clash.
+/// A template that comes again with other arguments is another gate, and needs another name.
 fn add(listed: &mut Vec<TemplateRef>, more: Vec<TemplateRef>) {
     for reference in more {
-        listed.retain(|known| (known.family(), &known.name) != (reference.family(), &reference.name));
-        listed.push(reference);
+        let alike =
+            || listed.iter().filter(|known| (known.family(), &known.name) == (reference.family(), &reference.name));
+        if alike().all(|known| known.args != reference.args) {
+            let metric_name = alike().next().map(|_| format!("{}-{}", reference.name, alike().count() + 1));
+            listed.push(TemplateRef { metric_name, ..reference });
+        }
     }
 }
 

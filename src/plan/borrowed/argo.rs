@@ -6,7 +6,11 @@ use serde_json::Value;
 use super::argo_providers::Provider;
 use super::{metric_name, read};
 use crate::analysis::render;
-use crate::api::{Argument, Borrowed, Group, Metric, Scalar, TemplateKind, TemplateRef, TemplateSpec};
+use crate::api::{
+    Argument, Borrowed, Group, MAX_ARGS, MAX_METRICS, MAX_TEMPLATES, Metric, Scalar, TemplateKind, TemplateRef,
+    TemplateSpec,
+};
+use crate::plan::at_most;
 use crate::plan::documents::{Fault, fault};
 
 /// Our fields of a metric and theirs. The first that fits applies.
@@ -37,6 +41,7 @@ pub const FIELDS: [(&str, &str); 24] = [
     ("web", "provider.web"),
 ];
 const DEFAULT_ERROR_LIMIT: &str = "4";
+const MAX_PATTERN_LENGTH: usize = 256;
 const MAX_PATTERN_BYTES: usize = 64 * 1024;
 
 #[derive(Default, Deserialize)]
@@ -109,6 +114,11 @@ struct TheirMetric {
 
 pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
     let theirs: Template = read(spec, "spec")?;
+    let sizes = [("metrics", MAX_METRICS), ("dryRun", MAX_METRICS), ("args", MAX_ARGS), ("templates", MAX_TEMPLATES)];
+    for (field, most) in sizes {
+        let length = spec[field].as_array().map_or(0, Vec::len);
+        at_most(most, length, &format!("spec.{field}")).map_err(|problem| fault(&problem.field, problem.cure))?;
+    }
     let metrics = theirs.metrics.into_iter().flatten().enumerate();
     let mut metrics: Vec<Metric> =
         metrics.map(|(index, theirs)| metric(theirs, &format!("spec.metrics[{index}]"))).collect::<Result<_, _>>()?;
@@ -138,6 +148,9 @@ pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
 
 /// Makes advisory the metrics whose names the pattern is found in.
 pub fn mark_dry_run<'a>(pattern: &str, metrics: impl Iterator<Item = (&'a str, &'a mut bool)>) -> Result<(), String> {
+    if pattern.len() > MAX_PATTERN_LENGTH {
+        return Err(format!("it is too long: keep to {MAX_PATTERN_LENGTH} bytes"));
+    }
     let regex = regex::RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
     let regex =
         regex.map_err(|_| format!("`{pattern}` is not a small regular expression: write a metric's name, or .*"))?;

@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::api::{self, Aggregator, DataQuery, DatadogApi, Method, Metric, Scalar, SecretRef};
 use crate::plan::documents::{Fault, fault};
 
+/// The planner refuses a longer one.
+const MAX_PATH_BYTES: usize = 1024;
 const DEFAULT_WINDOW: &str = "5m";
 const PROMETHEUS_TIMEOUT: &str = "30s";
 
@@ -232,7 +234,7 @@ fn web(theirs: Web) -> Result<api::Web, Fault> {
 /// From Kubernetes' syntax, which has braces, may leave out the `$`, and takes any name after a dot.
 fn json_path(theirs: &str) -> String {
     let theirs = theirs.trim();
-    if theirs.len() > api::MAX_QUERY_BYTES {
+    if theirs.len() > MAX_PATH_BYTES {
         return theirs.into();
     }
     let inner = theirs.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(theirs).trim();

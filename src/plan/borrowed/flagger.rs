@@ -52,11 +52,6 @@ pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
     let Template { provider, query } = read(spec, "spec")?;
     let in_query = |cure| fault("spec.query", cure);
     let (query, inputs) = go_template::translate(&query.0).map_err(in_query)?;
-    // A variable is an argument of the same name, unless that is taken.
-    let argument_of = |key: &str| match ["min", "max"].contains(&key) || inputs.contains(&Input::Name(key.into())) {
-        true => format!("variables.{key}"),
-        false => key.into(),
-    };
     let renamed = |variable: &str| Some(format!("args.{}", argument_of(variable.strip_prefix("variables.")?)));
     let query = render::rename(&query, renamed).map_err(in_query)?;
 
@@ -81,6 +76,12 @@ pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
         borrowed: Some(Box::default()),
         is_served: false,
     })
+}
+
+/// A variable is an argument of the same name, unless that stands for something else.
+pub fn argument_of(variable: &str) -> String {
+    let is_taken = ["min", "max"].contains(&variable) || go_template::NAMES.contains(&variable);
+    if is_taken { format!("variables.{variable}") } else { variable.into() }
 }
 
 fn source(provider: Provider, query: String) -> Result<Metric, Fault> {

@@ -10,7 +10,7 @@ pub enum Input {
     Variable(String),
 }
 
-const NAMES: [&str; 4] = ["name", "service", "ingress", "route"];
+pub const NAMES: [&str; 4] = ["name", "service", "ingress", "route"];
 
 /// The query with our variables, and its inputs, which are `{{ args.NAME }}` and `{{ variables.KEY }}` in it.
 pub fn translate(template: &str) -> Result<(String, BTreeSet<Input>), String> {

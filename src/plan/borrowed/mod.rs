@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use argo::mark_dry_run;
+pub use flagger::argument_of;
 
 use super::documents::{Fault, fault, leniently, text};
 use crate::api::{Borrowed, Group, TemplateKind, TemplateSpec};

@@ -283,7 +283,7 @@ proptest! {
     }
 
     #[test]
-    fn any_path_url_or_range_is_run_or_refused(text in r#"(\{\{|\}\}|args\.a|https://checks.example|now\(\)|-duration\(|5m|[$.\[\]{}?@#/*:'"\\é) ]){0,12}"#) {
+    fn any_path_url_or_range_is_run_or_refused(text in r#"(\{\{|\}\}|args\.a|https://checks\.example|now\(\)|-duration\(|5m|[$.\[\]{}?@#/*:'"\\é) ]){0,12}"#) {
         let changes = [
             provider("web", json!({"url": "https://checks.example", "jsonPath": text})),
             provider("web", json!({"url": text})),

@@ -5,6 +5,7 @@ use crate::analysis::{Queries, render, secret_name};
 use crate::api::{Gate, Method, Source, Web};
 use crate::plan::{Fields, Problem, Reach};
 
+const MAX_URL_BYTES: usize = 2048;
 const MAX_PATH_BRACKETS: usize = 8;
 
 pub fn build(written: &Web, fields: &Fields, reach: &Reach) -> Result<Web, Problem> {
@@ -31,6 +32,9 @@ pub fn build(written: &Web, fields: &Fields, reach: &Reach) -> Result<Web, Probl
 
 /// An argument may be the start of the URL. Past the host, it is one piece of the path or the query.
 fn url(written: &str, fields: &Fields, reach: &Reach) -> Result<String, Problem> {
+    if written.len() > MAX_URL_BYTES {
+        return Err(fields.problem("url", format!("it is too long: keep to {MAX_URL_BYTES} bytes")));
+    }
     fields.check_destination("url", written.split('?').next().unwrap_or_default())?;
     let (start, rest) = render::split_origin(written);
     let rest = fields.query(render::url, "url", &Some(rest.to_owned()).filter(|rest| !rest.is_empty()))?;

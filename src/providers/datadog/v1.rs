@@ -6,6 +6,9 @@ use super::{NOT_DATADOG, accepted};
 use crate::analysis::Window;
 use crate::api::Gate;
 
+/// The last buckets may be unfinished. With this many empty, the canary has stopped reporting.
+const LATE_POINTS: usize = 3;
+
 pub fn request(client: &Client, site: &str, query: &str, window: Window) -> RequestBuilder {
     let [from, to] = [window.start, window.end].map(|time| (time.0 / 1000).to_string());
     let pairs = [("query", query), ("from", &from), ("to", &to)];
@@ -28,5 +31,6 @@ pub fn parse(status: StatusCode, body: &[u8], gate: &Gate) -> Result<Option<f64>
     }
     // The oldest may be from before the canary went wrong.
     let is_outside = |value: &f64| gate.min.is_some_and(|min| *value < min) || gate.max.is_some_and(|max| *value > max);
-    Ok(newest.filter(is_outside).or(oldest))
+    let latest = points.iter().rev().take(LATE_POINTS).find_map(|point| point[1].as_f64());
+    Ok(latest.filter(is_outside).or(latest.and(oldest)))
 }
