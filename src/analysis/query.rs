@@ -154,14 +154,17 @@ pub fn secret_name(variable: &str) -> Option<(&str, &str)> {
 
 /// Says so if a gate picks pods by something that only Argo Rollouts or Flagger gives them.
 pub fn foreign_label(source: Source) -> Option<String> {
-    const HASH: &str = "which only Argo Rollouts sets: pick them with pod=~\"{{ pods }}\", or by {{ workload }}";
+    const HASH: &str = "which only Argo Rollouts sets: pick them by their Deployment, {{ workload }}, or in PromQL with pod=~\"{{ pods }}\"";
     const PRIMARY: &str =
         "which only Flagger makes: compare the sides with versusStable or a judge, or drop the suffix";
     let marks = [
         ("rollouts-pod-template-hash", HASH),
         ("rollouts_pod_template_hash", HASH),
         ("{{ workload }}-primary", PRIMARY),
-        ("{{ workload }}-canary", "which only Flagger makes: a router's canary Service is {{ target }}-canary"),
+        (
+            "{{ workload }}-canary",
+            "such as web-v7-canary, which only Flagger makes: write web-canary, or {{ service }}-canary in a MetricTemplate",
+        ),
     ];
     let (mark, cure) = marks.into_iter().find(|(mark, _)| source.templates().any(|text| text.contains(mark)))?;
     Some(format!("it picks pods by {mark}, {cure}"))

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::screen::{complain, print};
 use super::{Error, Exit, files};
-use crate::check::convert::convert;
+use crate::check::convert::{TO_MEND, convert};
 use crate::plan::documents;
 
 #[derive(clap::Args)]
@@ -30,5 +30,8 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     }
     print(printed.join("---\n").trim_end());
     refusals.iter().for_each(|refusal| complain("error", refusal));
+    let mark = format!("# {TO_MEND}");
+    let to_mend = printed.iter().flat_map(|text| text.lines()).filter(|line| line.starts_with(&mark));
+    to_mend.for_each(|line| complain("warning", line.trim_start_matches("# ")));
     Ok(if refusals.is_empty() { Exit::Passed } else { Exit::WrongInput })
 }

@@ -182,6 +182,10 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
         let Some((value, written_in)) = fields.quantity(field, &written)? else { return Ok(None) };
         let wrong = |cure: String| Err(fields.problem(field, cure));
         match (unit, written_in) {
+            // Flagger's queries mostly give percentages and milliseconds, which 99% and 500ms are not.
+            (_, Unit::Percent | Unit::Seconds) if fields.is_borrowed => {
+                wrong("write a bare number, in the query's own unit, as in Flagger's thresholdRange".into())
+            }
             (Unit::Percent, Unit::Number) if value > 1.0 && value <= 100.0 => {
                 wrong(format!("{value} is more than the whole: write {value}%"))
             }

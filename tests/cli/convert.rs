@@ -47,6 +47,9 @@ fn a_rollout_becomes_a_deployment_and_a_canary() {
     for words in ["# spec.strategy.canary.canaryService: did not carry over", "scaleDownDelaySeconds"] {
         assert!(printed.contains(words), "{words}: {printed}");
     }
+    let mounted = example("rollout")
+        .replace("      containers:", "      volumes: [{name: v, secret: {defaultMode: 0400}}]\n      containers:");
+    haldane("convert -", &mounted).says(0, "defaultMode: 256\n");
     let by_hash = example("rollout")
         .replace("{service=", "{rollouts_pod_template_hash=")
         .replace("value: web-canary", "valueFrom: {podTemplateHashValue: Latest}");

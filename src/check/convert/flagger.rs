@@ -245,7 +245,7 @@ fn add_metric(
     let Range { min, max } = theirs.threshold_range.clone().unwrap_or(lone);
     if theirs.interval.is_some() && theirs.interval != canary.analysis.interval {
         conversion
-            .note(&format!("{field}.interval"), "did not carry over: each reading covers the time since the last");
+            .note(&format!("{field}.interval"), "did not carry over: a Prometheus query covers the time since the last verdict. For Datadog and CloudWatch, set the template's window to ten times this");
     }
     let names = [
         ("name", conversion.theirs["metadata"]["name"].as_str()),

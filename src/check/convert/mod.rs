@@ -12,6 +12,8 @@ use crate::api::{CanarySpec, Group, TemplateRef};
 use crate::plan::documents::{Documents, Fault, NamedTemplate, Object, leniently, text};
 use crate::plan::{self, Reach};
 
+/// Starts the comment on an object that would be Invalid.
+pub const TO_MEND: &str = "To mend before you apply it";
 /// Tools put them on an object to say that it is theirs, or what it was.
 const MARKS: [&str; 4] =
     ["kubectl.kubernetes.io/", "rollout.argoproj.io/", "argocd.argoproj.io/tracking-id", "meta.helm.sh/"];
@@ -169,7 +171,7 @@ impl Conversion<'_> {
         }
         let problem = plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline()).err();
         if let Some(problem) = problem.filter(|problem| problem.reason != crate::api::Reason::TemplateNotFound) {
-            self.note("To mend before you apply it", problem.message);
+            self.note(TO_MEND, problem.message);
         }
         self.print("haldane.dev/v1", "Canary", spec)
     }

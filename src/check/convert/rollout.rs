@@ -320,7 +320,7 @@ fn argument(conversion: &mut Conversion, field: &str, arg: &Arg) -> Option<Scala
         (_, "metadata.name") => return Some("{{ target }}".into()),
         ("Latest", _) => (
             Some("{{ revision }}"),
-            "there is no such hash, so it is the revision's number, which the pod label haldane.dev/revision has",
+            "there is no such hash, so it is the revision's number. Check the query: pods are named NAME-vNUMBER-…, and {{ pods }} matches them",
         ),
         ("Stable", _) => (
             None,

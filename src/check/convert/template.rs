@@ -115,7 +115,7 @@ pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<()
         (
             "min and max",
             theirs.group == Group::Flagger,
-            "a MetricTemplate has no bounds, so give one of these arguments, or a default",
+            "a MetricTemplate has no bounds, so give one of these arguments, or a default, as a bare number in the query's own unit",
         ),
     ];
     notes.into_iter().filter(|(_, applies, _)| *applies).for_each(|(field, _, words)| conversion.note(field, words));
@@ -156,7 +156,7 @@ pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<()
     }
     let converted = NamedTemplate { group: Group::Haldane, kind, spec, ..theirs.clone() };
     for (_, field, cure) in lint::check_template(&converted).into_iter().filter(|(rule, ..)| *rule == Rule::Invalid) {
-        conversion.note("To mend before you apply it", format!("{field}: {cure}"));
+        conversion.note(super::TO_MEND, format!("{field}: {cure}"));
     }
     conversion.print("haldane.dev/v1", &kind.to_string(), converted.spec)
 }

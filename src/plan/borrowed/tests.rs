@@ -228,6 +228,7 @@ fn a_metric_template_needs_a_bound_and_keeps_its_secret_at_home() {
     let cases = [
         ("up", &plain, &json!({}), "templates[0].min: t has no bounds of its own"),
         ("up", &plain, &json!({"min": ""}), "its reference's min: `` is not a value"),
+        ("up", &plain, &json!({"min": "99%"}), "its reference's min: write a bare number"),
         ("{{ variables.x }}", &plain, &bounded, "templates[0].args.x: the template has no default"),
         ("{{ if target }}a{{ end }}", &plain, &bounded, "spec.query: haldane cannot run {{ if target }}"),
         ("{{ target | upper }}", &plain, &bounded, "cannot run {{ target | upper }}"),
