@@ -36,9 +36,10 @@ generate:
 ## The proofs that take minutes each.
 OPTIMISED = --config profile.dev.package.haldane.opt-level=1
 soak:
-	SIM_RUNS=50000 cargo test --locked $(OPTIMISED) --bin haldane sim::tests::random
+	SIM_RUNS=50000 cargo test --locked $(OPTIMISED) --bin haldane -- sim::tests::random sim::tests::fleet
 	PROPTEST_CASES=30000 cargo test --locked $(OPTIMISED) --bin haldane -- plan::tests analysis::
-	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak $(FILTER)
+	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak --skip fleet:: $(FILTER)
+	REQUIRE_CLUSTER=1 tests/lab/test soak fleet::
 
 ## Reaction time, API requests, memory and scale, against their targets. SKIP="releases unrelated 5000" leaves out slow parts.
 RELEASE = "$${CARGO_TARGET_DIR:-target}/release"
@@ -46,8 +47,9 @@ bench:
 	tests/lab/cluster check
 	tests/lab/cluster install
 	cargo build --locked --release --bins --examples
-	cargo bench --locked --bench controller --bench scale --no-run
+	cargo bench --locked --bench controller --bench fleet --bench scale --no-run
 	tests/lab/with-cluster $(RELEASE) cargo bench --locked --offline --bench controller
+	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench fleet
 	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- $(SKIP)
 
 ## How often each rule decides wrongly, on simulated traffic. It needs no cluster.

@@ -11,8 +11,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [list, watch, patch]}
-  - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status], verbs: [update]}
-  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status, fleets/status], verbs: [update]}
+  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets], verbs: [list, watch]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
@@ -49,7 +49,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [haldane.dev]
-    resources: [canaries, analysisruns, analysistemplates, clusteranalysistemplates]
+    resources: [canaries, fleets, analysisruns, analysistemplates, clusteranalysistemplates]
     verbs: [get, list, watch]
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -59,6 +59,7 @@ kind: ClusterRole
 metadata: {name: haldane-approver}
 rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort, note]}
+  - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -70,6 +71,7 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries]
     verbs: [get, list, watch, abort, retry, approve, promote, pause, resume, rollback, note]
+  - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, retry, ignore, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---

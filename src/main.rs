@@ -5,6 +5,7 @@ mod api;
 mod check;
 mod cli;
 mod controller;
+mod helm;
 mod notify;
 mod plan;
 mod providers;

@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 8] = [
     &["rollout"],
     &["providers", "routing", "workload", "telemetry"],
     &["runner", "notify"],
-    &["controller", "sim", "sidecar", "check"],
+    &["controller", "sim", "sidecar", "check", "helm"],
     &["cli"],
 ];
 const IMPURE: &str = r"\b(async|await|tokio|reqwest|kube|tracing|Instant|SystemTime)\b|::now\(|std::(fs|io|net|env|thread|process)|print(ln)?!";

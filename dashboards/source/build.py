@@ -28,6 +28,11 @@ def overview() -> dashboard.Dashboard:
     unhealthy = f'max by (namespace, canary, state) (haldane_canary_state{{{chosen}, state!="Healthy"}})'
     weight = f'max by (namespace, canary) (haldane_canary_weight{{{chosen}, side="canary"}})'
     breaches = f"max by (namespace, canary, metric) (haldane_metric_breaches{{{chosen}}}) > 0"
+    fleets = (
+        f"max by (namespace, fleet, state, reason) (haldane_fleet_state{{{chosen}}})"
+        f" * on (namespace, fleet) group_left () max by (namespace, fleet) (haldane_fleet_phase{{{chosen}}})"
+    )
+    members = f"max by (namespace, fleet, member, state) (haldane_fleet_member_state{{{chosen}}})"
     return (
         board("overview", "Overview", "Every Canary, and every workload that a sidecar judges.")
         .with_variable(variable("namespace", "haldane_canary_state", many=True).all_value(".+"))
@@ -47,6 +52,9 @@ def overview() -> dashboard.Dashboard:
             steps(graph("Traffic on the canary", "", {"{{namespace}}/{{canary}}": weight}, "percentunit")).min(0).max(1)
         )
         .with_panel(steps(graph("Breaches in a row", "", {"{{namespace}}/{{canary}} {{metric}}": breaches})).min(0))
+        .with_row(dashboard.Row("Fleets"))
+        .with_panel(listing("Fleets", fleets, ["namespace", "fleet", "state", "reason"], "phase"))
+        .with_panel(states("Members", members, "{{fleet}}/{{member}} {{state}}"))
     )
 
 

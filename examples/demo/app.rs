@@ -13,6 +13,8 @@ use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
+/// More arguments, for a chart that can mount a file and set none.
+const ARGUMENTS: &str = "/etc/demo/arguments";
 const LOAD_SECONDS: u64 = 900;
 /// Longer than the preStop hook, so that a pod must finish it while it stops.
 const SLOW: Duration = Duration::from_secs(4);
@@ -89,7 +91,8 @@ fn lab_address(text: &str) -> Result<SocketAddr, String> {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let terminated = async move { terminate.recv().await.unwrap_or_default() };
-    match Cli::parse() {
+    let mounted = std::fs::read_to_string(ARGUMENTS).unwrap_or_default();
+    match Cli::parse_from(std::env::args().chain(mounted.split_whitespace().map(String::from))) {
         Cli::Serve(version) => serve(version, terminated).await?,
         Cli::Load { address, rate, seconds, slow_every } => {
             load(address, rate, slow_every, tokio::time::timeout(Duration::from_secs(seconds), terminated)).await?

@@ -21,6 +21,7 @@ pub const DEFAULT_HISTORY: u32 = 10;
 #[kube(category = "haldane", status = "CanaryStatus")]
 #[kube(doc = "A Canary releases each change to one Deployment in phases, and promotes or rolls it back on metrics.")]
 #[kube(validation = Rule::new("size(self.metadata.name) <= 63").message("metadata.name becomes a pod label, so use at most 63 characters"))]
+#[kube(validation = Rule::new("!self.metadata.name.startsWith('fleet.')").message("a name that starts with `fleet.` is kept for a Fleet's AnalysisRuns: use another"))]
 #[kube(scale(
     spec_replicas_path = ".spec.replicas",
     status_replicas_path = ".status.replicas",
@@ -60,6 +61,8 @@ pub struct CanarySpec {
     pub history_limit: Option<u32>,
     /// Any text that changes with each deploy, such as a chart's revision. Helm and Flux then wait for the release's outcome.
     pub release_id: Option<Scalar>,
+    /// Leave each phase only when the hub of a Fleet permits it. A breach still rolls back at once.
+    pub lockstep: Option<bool>,
     /// Start a release without first trying its objects in a server-side dry run.
     pub skip_dry_run: Option<bool>,
     /// A pod label that gets `-vN` appended in each revision, so that metrics tagged with it tell the sides apart.

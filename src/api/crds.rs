@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{AnalysisRun, AnalysisTemplate, Canary, ClusterAnalysisTemplate};
+use super::{AnalysisRun, AnalysisTemplate, Canary, ClusterAnalysisTemplate, Fleet};
 
 const POLICIES: [&str; 2] =
     [include_str!("../../deploy/policies/guard.yaml"), include_str!("../../deploy/policies/commands.yaml")];
@@ -39,13 +39,14 @@ pub fn editor_schema() -> Value {
             "then": {"properties": {"metadata": {"required": ["name"]}, "spec": spec}, "required": ["metadata", "spec"]},
         })
     };
-    let rules: Vec<Value> = definitions().into_iter().take(3).map(spec).chain([test]).map(rule).collect();
+    let rules: Vec<Value> = definitions().into_iter().take(4).map(spec).chain([test]).map(rule).collect();
     json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "haldane", "allOf": rules})
 }
 
-pub fn definitions() -> [Value; 4] {
-    let mut crds = [Canary::crd(), AnalysisTemplate::crd(), ClusterAnalysisTemplate::crd(), AnalysisRun::crd()]
-        .map(|crd| json!(crd));
+pub fn definitions() -> [Value; 5] {
+    let mut crds =
+        [Canary::crd(), AnalysisTemplate::crd(), ClusterAnalysisTemplate::crd(), Fleet::crd(), AnalysisRun::crd()]
+            .map(|crd| json!(crd));
     for crd in &mut crds {
         if let Some(status) = crd.pointer_mut(&format!("{PROPERTIES}/status")) {
             // Only the controller writes it, and a check that refused a write would stop a rollback.
@@ -63,7 +64,8 @@ pub fn definitions() -> [Value; 4] {
             });
         }
     }
-    if let Some(status) = crds[0].pointer_mut(&format!("{PROPERTIES}/status")) {
+    let [canary, _, _, fleet, _] = &mut crds;
+    for status in [canary, fleet].into_iter().filter_map(|crd| crd.pointer_mut(&format!("{PROPERTIES}/status"))) {
         // Helm and Flux take an object with no status as ready.
         status["default"] = json!({"observedGeneration": -1});
     }

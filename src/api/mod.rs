@@ -4,6 +4,7 @@
 mod canary;
 mod cloudwatch;
 pub mod crds;
+mod fleet;
 mod judge;
 pub mod names;
 mod plan;
@@ -23,6 +24,7 @@ mod words;
 
 pub use canary::*;
 pub use cloudwatch::*;
+pub use fleet::*;
 pub use judge::*;
 pub use plan::*;
 pub use policy::*;

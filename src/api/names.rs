@@ -22,6 +22,8 @@ pub const HANDED_BACK_ANNOTATION: &str = "haldane.dev/handed-back";
 pub const SOURCE_ANNOTATION: &str = "haldane.dev/source";
 /// The selector of the decoy, which no pod has.
 pub const PARKED_LABEL: &str = "haldane.dev/parked";
+/// Before a Fleet's name, in those of its AnalysisRuns.
+pub const FLEET_PREFIX: &str = "fleet.";
 pub const DECOY_SUFFIX: &str = "-parked";
 
 /// Kubernetes cuts a pod's name here, before it adds five random characters.

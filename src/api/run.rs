@@ -47,6 +47,12 @@ pub struct Command {
     /// With `rollback`: the revision to go back to. The default is the one that was stable before.
     #[schemars(range(max = 1_000_000_000))]
     pub to: Option<u32>,
+    /// With a fleet's `retry` and `ignore`: the member.
+    #[schemars(length(max = 63))]
+    pub member: Option<String>,
+    /// With a hub's `permit`, `cancel` and `rejoin`: the version that it is for.
+    #[schemars(length(max = 1024))]
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -61,6 +67,10 @@ pub enum Verb {
     Resume,
     Rollback,
     Note,
+    Ignore,
+    Cancel,
+    Permit,
+    Rejoin,
 }
 
 /// A bounded log that no decision reads.
@@ -112,7 +122,7 @@ pub struct ReadingRecord {
     pub from: Time,
     /// The end of the window.
     pub to: Time,
-    /// Pass, Breach, Pending, NoData or Error.
+    /// Pass, Breach, Pending, Inconclusive, NoData or Error.
     #[schemars(schema_with = "schema::open_set")]
     pub verdict: Verdict,
     /// The canary's value.
@@ -149,7 +159,7 @@ pub struct Response {
 
 impl Command {
     pub fn new(verb: Verb, by: String) -> Self {
-        Self { verb, by, phase: None, note: None, now: None, full: None, to: None }
+        Self { verb, by, phase: None, note: None, now: None, full: None, to: None, member: None, version: None }
     }
 
     /// As it was typed, without its note.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{JudgeStatus, Plan, Reason, Route, Span, State, Time, Unit, Verdict, schema};
+use super::{JudgeStatus, Lockstep, Plan, Reason, Route, Span, State, Time, Unit, Verdict, schema};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -76,6 +76,8 @@ pub struct CanaryStatus {
     pub batch: Option<Batch>,
     /// The running release's last valid plan, which goes on guarding after a bad edit.
     pub plan: Option<Arc<Plan>>,
+    /// What a Fleet's hub reads, with `lockstep`.
+    pub lockstep: Option<Box<Lockstep>>,
     /// The digest of the queries that MetricsFound describes.
     pub probed: Option<String>,
 }
@@ -214,6 +216,8 @@ pub struct PhaseProgress {
     pub asked: bool,
     /// Someone ran `haldane approve`.
     pub approved: bool,
+    /// The version that a Fleet's hub has permitted to leave this phase.
+    pub permit: Option<String>,
     /// Someone ran `haldane promote`.
     pub skipped: bool,
     /// The hold limit was reached, and the release waits for a person.

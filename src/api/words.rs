@@ -89,6 +89,12 @@ pub enum Reason {
     Inconclusive,
     WorseThanStable,
     TooThinToJudge,
+    WaitingForFleet,
+    FleetCancelled,
+    MemberMissing,
+    MemberFailed,
+    MemberUnreachable,
+    MemberInvalid,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

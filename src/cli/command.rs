@@ -54,9 +54,7 @@ pub async fn run(
     if verb == Verb::Note && note.as_ref().is_none_or(|text| text.trim().is_empty()) {
         return Err(Error::input("the note is empty: give its text after the Canary's name"));
     }
-    if note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE_CHARS) {
-        return Err(Error::input(format!("the note is too long: keep to {MAX_NOTE_CHARS} characters")));
-    }
+    check_note(note.as_deref())?;
     let client = connection.client().await?;
     let canaries = Api::<Canary>::default_namespaced(client.clone());
     let status = once_started(&client, call(canaries.get(&name)).await?, verb).await.status.unwrap_or_default();
@@ -104,6 +102,13 @@ pub async fn run(
     }
 }
 
+pub fn check_note(note: Option<&str>) -> Result<(), Error> {
+    if note.is_some_and(|note| note.chars().count() > MAX_NOTE_CHARS) {
+        return Err(Error::input(format!("the note is too long: keep to {MAX_NOTE_CHARS} characters")));
+    }
+    Ok(())
+}
+
 /// A command that follows a deploy is meant for that deploy's release, which takes a moment to start.
 async fn once_started(client: &Client, canary: Canary, verb: Verb) -> Canary {
     let is_releasing = canary.status.as_ref().is_some_and(|status| status.release.is_some());
@@ -129,16 +134,17 @@ fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -
     let release = after.release.as_ref().filter(|_| after.last_revision == before.last_revision);
     match command.verb {
         Verb::Note => true,
+        Verb::Ignore => false,
         Verb::Rollback => after.stable.as_ref().map(|stable| stable.revision) == command.to,
-        Verb::Abort => !is_promoted && release.is_none(),
-        Verb::Retry => after.last_revision != before.last_revision || after.rejected_hash.is_none(),
-        Verb::Approve | Verb::Promote => is_promoted || release.is_some(),
+        Verb::Abort | Verb::Cancel => !is_promoted && release.is_none(),
+        Verb::Retry | Verb::Rejoin => after.last_revision != before.last_revision || after.rejected_hash.is_none(),
+        Verb::Approve | Verb::Promote | Verb::Permit => is_promoted || release.is_some(),
         Verb::Pause => release.is_some_and(|release| release.paused),
         Verb::Resume => is_promoted || release.is_some_and(|release| !release.paused),
     }
 }
 
-async fn who_am_i(client: &Client) -> Result<String, Error> {
+pub async fn who_am_i(client: &Client) -> Result<String, Error> {
     let review = call(
         Api::<SelfSubjectReview>::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()),
     )
@@ -150,7 +156,7 @@ async fn who_am_i(client: &Client) -> Result<String, Error> {
 }
 
 /// Gives the command's place in the list, counted from 1.
-async fn append(client: &Client, run: &str, command: &Command) -> Result<usize, Error> {
+pub async fn append(client: &Client, run: &str, command: &Command) -> Result<usize, Error> {
     let runs = Api::<AnalysisRun>::default_namespaced(client.clone());
     if call(runs.get_opt(run)).await?.is_none() {
         let made = await_condition(runs.clone(), run, |found: Option<&AnalysisRun>| found.is_some());

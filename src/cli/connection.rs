@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Config};
 
 use super::Error;
-use crate::api::{Canary, names};
+use crate::api::names;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -21,10 +21,10 @@ pub struct Connection {
     pub namespace: Option<String>,
     /// The kubeconfig context, in place of the current one
     #[arg(long, global = true)]
-    context: Option<String>,
+    pub context: Option<String>,
     /// The kubeconfig file, in place of $KUBECONFIG
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 /// Names go into URLs and queries, so only what Kubernetes allows gets that far.
@@ -91,9 +91,12 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
     }
 }
 
-/// Each state of one Canary, and `None` when it is gone. It rides out an API server's restart.
-pub fn follow(canaries: Api<Canary>, name: &str) -> impl Stream<Item = Option<Canary>> + Unpin + use<> {
-    let states = watcher::watch_object(canaries, name).default_backoff();
+/// Each state of one object, and `None` when it is gone. It rides out an API server's restart.
+pub fn follow<K>(api: Api<K>, name: &str) -> impl Stream<Item = Option<K>> + Unpin + use<K>
+where
+    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let states = watcher::watch_object(api, name).default_backoff();
     Box::pin(states.filter_map(async |state| {
         state.inspect_err(|error| super::screen::complain("warning", &error.to_string())).ok()
     }))

@@ -29,6 +29,12 @@ pub fn bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Refuses one that is past the limit.
+pub fn whole(path: &Path) -> std::io::Result<Vec<u8>> {
+    let too_large = std::io::Error::other("it is over 1 MiB: give a plain file");
+    Some(bytes(path)?).filter(|bytes| bytes.len() <= MAX_FILE_BYTES).ok_or(too_large)
+}
+
 /// The paths, with each folder replaced by the YAML and JSON files in it.
 pub fn gather(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
     let load = |path: &Path| {

@@ -32,6 +32,12 @@ pub struct Gate {
     /// A file of templates, or a Canary and its templates; repeatable, and - is standard input
     #[arg(short, long, required = true)]
     file: Vec<PathBuf>,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(clap::Args)]
+pub struct Tuning {
     /// A template's argument; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     arg: Vec<(String, String)>,
@@ -89,9 +95,17 @@ impl Pace {
 }
 
 impl Gate {
-    /// The plan of the files' Canary, or else of all their templates, and what `{{ target }}` is for this workload.
+    /// The plan, and what `{{ target }}` is for this workload.
     pub fn plan(&self, workload: &str, reach: &Reach) -> Result<(Plan, String), Error> {
-        let mut documents = files::read(&self.file)?;
+        let (plan, target) = self.tuning.plan(&self.file, reach)?;
+        Ok((plan, Some(target).filter(|name| !name.is_empty()).unwrap_or(names::target_of(workload).into())))
+    }
+}
+
+impl Tuning {
+    /// The plan of the files' Canary, with its target, or else of all their templates.
+    pub fn plan(&self, paths: &[PathBuf], reach: &Reach) -> Result<(Plan, String), Error> {
+        let mut documents = files::read(paths)?;
         let mut spec = documents.canary().map_err(Error::input)?;
         // There are no phases here, and whether any metric could fail is for the caller to say.
         spec.phases = plan::one_phase();
@@ -111,10 +125,7 @@ impl Gate {
         let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], reach)
             .map_err(files::in_files)
             .map_err(as_flag)?;
-        Ok((
-            plan,
-            Some(spec.target_ref.name).filter(|name| !name.is_empty()).unwrap_or(names::target_of(workload).into()),
-        ))
+        Ok((plan, spec.target_ref.name))
     }
 }
 

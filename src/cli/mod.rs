@@ -8,7 +8,9 @@ mod controller;
 mod convert;
 mod doctor;
 mod files;
+mod fleet;
 mod gate;
+mod helm;
 mod history;
 mod install;
 mod lint;
@@ -103,12 +105,18 @@ enum Action {
     },
     /// List a Canary's releases, or print one as Markdown
     History(history::Args),
+    /// Follow and steer a release to several clusters, on their hub
+    #[command(subcommand)]
+    Fleet(fleet::Action),
     /// Say what would be refused, or would surprise, if a Canary adopted this Deployment
     Doctor(doctor::Args),
     /// Run one phase's gate against your own metrics, with no cluster
     Analyze(analyze::Args),
     /// Serve the same over HTTP, beside a workload or a pipeline
     Sidecar(sidecar::Args),
+    /// Canary a whole Helm release from a pipeline, with no controller
+    #[command(subcommand)]
+    Helm(Box<helm::Action>),
     /// Check Canaries and templates in files and folders, offline
     Lint(lint::Args),
     /// Run the table tests of templates, offline
@@ -203,9 +211,11 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
             give(Order::noting(name, text.or(note).unwrap_or_default()), Verb::Note, Flags::default()).await
         }
         Action::History(args) => history::run(args, &connection).await,
+        Action::Fleet(action) => fleet::run(action, &connection).await,
         Action::Doctor(args) => doctor::run(args, &connection).await,
         Action::Analyze(args) => analyze::run(args, &connection).await,
         Action::Sidecar(args) => sidecar::run(args, &connection).await,
+        Action::Helm(action) => helm::run(*action, &connection).await,
         Action::Lint(args) => lint::run(&args),
         Action::Test(args) => test::run(&args),
         Action::Backtest(args) => backtest::run(args, &connection).await,

@@ -41,8 +41,13 @@ pub struct Screen {
 
 impl Screen {
     pub fn show(&mut self, canary: &Canary) {
+        self.draw(view::canary(canary, width()), view::line(canary));
+    }
+
+    /// The `live` lines in a terminal, and else the one.
+    pub fn draw(&mut self, live: Vec<String>, line: String) {
         let term = Term::stdout();
-        let mut lines = if term.is_term() { view::canary(canary, width()) } else { vec![view::line(canary)] };
+        let mut lines = if term.is_term() { live } else { vec![line] };
         // What scrolls off the top could not be cleared.
         let rows = term.size_checked().map_or(usize::MAX, |(rows, _)| usize::from(rows).max(2) - 1);
         if lines.len() > rows {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use super::screen::plain;
 use crate::analysis::passes_needed;
 use crate::analysis::quantity::show;
-use crate::api::{Canary, CanaryStatus, MetricStatus, Side, State, Verdict, names};
+use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict, names};
 
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
@@ -35,7 +35,7 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     lines.extend((!config.is_empty()).then(|| plain(&format!("Config  {}", config.join(", ")))));
     if !status.metrics.is_empty() {
         lines.push(String::new());
-        lines.extend(metrics(&status));
+        lines.extend(metrics(status.plan.as_ref().map_or(&[], |plan| &plan.gates), &status.metrics));
         let judged = status.metrics.iter().filter_map(|metric| Some((&metric.name, &metric.judge.as_ref()?.message)));
         let findings = judged.filter(|(_, found)| !found.is_empty());
         lines.extend(findings.flat_map(|(name, found)| wrap(&plain(&format!("For {name}, {found}")), width)));
@@ -96,7 +96,7 @@ fn state(status: &CanaryStatus) -> String {
     style(state).fg(colour).bold().to_string()
 }
 
-fn wrap(text: &str, width: usize) -> Vec<String> {
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
     textwrap::wrap(text, width.saturating_sub(1).max(20)).into_iter().map(String::from).collect()
 }
 
@@ -133,9 +133,9 @@ fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
     lines
 }
 
-fn metrics(status: &CanaryStatus) -> Vec<String> {
+pub fn metrics(gates: &[Gate], metrics: &[MetricStatus]) -> Vec<String> {
     let row = |metric: &MetricStatus| {
-        let gate = status.plan.iter().flat_map(|plan| &plan.gates).find(|gate| gate.name == metric.name);
+        let gate = gates.iter().find(|gate| gate.name == metric.name);
         let value = |value: Option<f64>| value.map_or("-".into(), |value| show(metric.unit, value));
         let of = |count: u32, limit: Option<u32>| limit.map_or(count.to_string(), |limit| format!("{count}/{limit}"));
         let (passes, breaches) = (
@@ -152,10 +152,7 @@ fn metrics(status: &CanaryStatus) -> Vec<String> {
             breaches,
         ]
     };
-    table(
-        &["METRIC", "CANARY", "BOUND", "STABLE", "VERDICT", "PASSES", "BREACHES"],
-        status.metrics.iter().map(row).collect(),
-    )
+    table(&["METRIC", "CANARY", "BOUND", "STABLE", "VERDICT", "PASSES", "BREACHES"], metrics.iter().map(row).collect())
 }
 
 pub fn verdict(verdict: Verdict) -> String {

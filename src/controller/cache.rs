@@ -24,6 +24,7 @@ pub struct Caches {
     pub templates: Store<Template>,
     pub cluster_templates: Store<ClusterTemplate>,
     pub borrowed: super::borrowed::Templates,
+    pub fleets: Store<super::fleet::Fleet>,
     pub runs: Store<Run>,
     pub deployments: Store<Deployment>,
     pub replica_sets: Store<ReplicaSet>,

@@ -34,6 +34,7 @@ pub const CANARY: Kind = kind("haldane.dev", "Canary", "canaries");
 pub const TEMPLATE: Kind = kind("haldane.dev", "AnalysisTemplate", "analysistemplates");
 pub const CLUSTER_TEMPLATE: Kind = kind("haldane.dev", "ClusterAnalysisTemplate", "clusteranalysistemplates");
 pub const RUN: Kind = kind("haldane.dev", "AnalysisRun", "analysisruns");
+pub const FLEET: Kind = kind("haldane.dev", "Fleet", "fleets");
 pub const DEPLOYMENT: Kind = kind("apps", "Deployment", "deployments");
 pub const REPLICA_SET: Kind = kind("apps", "ReplicaSet", "replicasets");
 pub const CONTROLLER_REVISION: Kind = kind("apps", "ControllerRevision", "controllerrevisions");

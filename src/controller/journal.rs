@@ -193,14 +193,27 @@ async fn images(context: &Context, canary: &Key, number: u32) -> Result<Vec<Stri
 }
 
 fn event(canary: &Key, owner: &Value, id: i128, at: Time, note: &Note) -> Value {
-    let (metadata, stamp) = (&owner["metadata"], Time(at.0 / 1000 * 1000));
+    let metadata = &owner["metadata"];
+    let about = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]});
+    event_on(
+        &canary.namespace,
+        about,
+        id,
+        &Decision { at, reason: note.reason, message: note.message.clone() },
+        note.warning,
+    )
+}
+
+pub fn event_on(namespace: &str, mut about: Value, id: i128, note: &Decision, is_warning: bool) -> Value {
+    let stamp = Time(note.at.0 / 1000 * 1000);
+    about["namespace"] = namespace.into();
     json!({
         "apiVersion": "v1",
         "kind": "Event",
         // Timestamps have whole seconds, so the name is what keeps a second's events in order.
-        "metadata": {"name": format!("{}.{id:x}", canary.name)},
-        "involvedObject": {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "namespace": canary.namespace, "name": metadata["name"], "uid": metadata["uid"]},
-        "type": if note.warning { "Warning" } else { "Normal" },
+        "metadata": {"name": format!("{}.{id:x}", about["name"].as_str().unwrap_or_default())},
+        "involvedObject": about,
+        "type": if is_warning { "Warning" } else { "Normal" },
         "reason": note.reason,
         "message": note.message,
         "source": {"component": names::MANAGER},

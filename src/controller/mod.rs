@@ -8,6 +8,7 @@ mod cluster;
 mod companions;
 mod config;
 mod fence;
+mod fleet;
 mod inquiries;
 mod journal;
 mod lease;

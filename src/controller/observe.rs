@@ -18,6 +18,9 @@ use crate::workload::disruption::Disruption;
 use crate::workload::endpoints;
 use crate::workload::replica_set::ReplicaSet;
 
+/// What a command can name.
+const MAX_VERSION_CHARS: usize = 1024;
+
 /// An observation, and the versions that it was made from. Writes carry them as preconditions.
 pub struct Snapshot {
     pub seen: Observed,
@@ -98,7 +101,10 @@ pub fn observe(
             caches.deployments.get(&key.sibling(&names::workload(&target_key.name, stable.revision)))
         });
     let plan = build_plan(caches, key, canary, target, stable.map(|stable| &stable.pod_labels), reach).map(Arc::new);
+    let release_id = canary.spec.release_id.as_ref().map(|id| id.0.as_str()).or(target.map(|target| &*target.tags));
+    let lockstep = release_id.filter(|_| canary.spec.lockstep == Some(true));
     let seen = Observed {
+        lockstep: lockstep.map(|version| version.chars().take(MAX_VERSION_CHARS).collect()),
         name: key.name.clone(),
         namespace: key.namespace.clone(),
         generation: canary.generation,

@@ -4,7 +4,7 @@ use opentelemetry::KeyValue;
 
 use super::{Context, Controller};
 use crate::analysis::Reading;
-use crate::api::{Outcome, Time, Timeline, names};
+use crate::api::{FleetStatus, Outcome, Time, Timeline, names};
 use crate::notify::Notice;
 use crate::rollout::timeline::{self, Part, Stretch};
 use crate::rollout::{Observed, Step};
@@ -78,6 +78,10 @@ pub fn query(controller: &Controller, timeline: Option<&Timeline>, reading: &Rea
 }
 
 impl Source for Context {
+    fn each_fleet(&self, visit: &mut dyn FnMut(&str, &str, &FleetStatus)) {
+        self.caches.lock().fleets.iter().for_each(|(key, fleet)| visit(&key.namespace, &key.name, &fleet.status));
+    }
+
     fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown)) {
         for (key, canary) in self.caches.lock().canaries.iter() {
             let status = &canary.status;

@@ -15,8 +15,8 @@ use super::cluster::Cluster;
 use super::fence::Fence;
 use super::store::Key;
 use super::watch::{self, Scope};
-use super::{Controller, actor, route_watch};
-use crate::api::Time;
+use super::{Controller, actor, fleet, route_watch};
+use crate::api::{Time, names};
 
 /// How long a step in progress, and its Events, may delay the hand-over.
 const WIND_DOWN: Duration = Duration::from_secs(2);
@@ -35,7 +35,7 @@ pub struct Context {
     pub controller: Arc<Controller>,
     pub cluster: Cluster,
     pub caches: Mutex<Caches>,
-    /// Each Canary's task. Lock `caches` first.
+    /// Each Canary's and Fleet's task. Lock `caches` first.
     pub actors: Mutex<BTreeMap<Key, Task>>,
     pub route_watches: Mutex<BTreeMap<route_watch::Watched, JoinHandle<()>>>,
     pub running_since: Time,
@@ -175,7 +175,8 @@ impl Context {
         self.leader.set(1);
         let canaries = self.canaries_in(scope);
         tracing::info!(namespace = scope.namespace(), canaries = canaries.len(), "ready");
-        canaries.into_iter().for_each(|key| self.wake(key));
+        let fleets = Vec::from_iter(self.caches.lock().fleets.keys().map(fleet::task_key));
+        canaries.into_iter().chain(fleets).for_each(|key| self.wake(key));
     }
 
     pub fn wake(self: &Arc<Self>, key: Key) {
@@ -185,7 +186,10 @@ impl Context {
                 Some((bell, _)) => bell.ring(),
                 None => {
                     let bell = Arc::<Bell>::default();
-                    let task = tokio::spawn(actor::run(self.clone(), key.clone(), bell.clone()));
+                    let task = match key.name.starts_with(names::FLEET_PREFIX) {
+                        true => tokio::spawn(fleet::run(self.clone(), key.clone(), bell.clone())),
+                        false => tokio::spawn(actor::run(self.clone(), key.clone(), bell.clone())),
+                    };
                     actors.insert(key, (bell, task));
                 }
             }

@@ -88,6 +88,7 @@ impl Scope {
             Self::Served(_) => [
                 watched::<cache::Canary>(),
                 watched::<cache::Template>(),
+                watched::<super::fleet::Fleet>(),
                 watched::<cache::Run>(),
                 watched::<cache::Selector>(),
                 watched::<deployment::Deployment>(),

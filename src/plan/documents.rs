@@ -4,11 +4,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::borrowed;
-use crate::api::{Analysis, CanarySpec, Enforce, Group, TemplateKind, TemplateRef, TemplateSpec, TestSpec};
+use crate::api::{Analysis, CanarySpec, Enforce, FleetSpec, Group, TemplateKind, TemplateRef, TemplateSpec, TestSpec};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
-const KINDS: [&str; 4] = ["Canary", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
+const KINDS: [&str; 5] = ["Canary", "Fleet", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
 pub const HTTP_TEMPLATE: &str = include_str!("../../analysis-templates/http.yaml");
 const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../analysis-templates/http-judge.yaml");
 
@@ -36,6 +36,7 @@ pub enum Object {
     Canary(CanarySpec),
     Template(NamedTemplate),
     Test(TestSpec),
+    Fleet(FleetSpec),
     Deployment(Value),
 }
 
@@ -65,7 +66,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
         return Err(Unreadable { message: "it is over 1 MiB: split it".into(), at: (1, 1) });
     }
     let limits = serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_EVENTS };
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, alias_limits: limits };
+    let options = serde_saphyr::options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false, alias_limits: limits };
     serde_saphyr::read_with_options(&mut { bytes }, options).collect::<Result<_, _>>().map_err(|error| {
         // It looks like a space, so the parser's own words would puzzle.
         let hint = if String::from_utf8_lossy(bytes).contains('\u{a0}') {
@@ -120,6 +121,7 @@ impl Documents {
             }
             Object::Template(template) => self.templates.push(template),
             Object::Test(spec) => self.tests.push(spec),
+            Object::Fleet(_) => {}
             Object::Deployment(deployment) => self.deployments.push(deployment),
         }
         Ok(())
@@ -180,6 +182,7 @@ impl Object {
         };
         let object = match kind {
             "Canary" => strictly(&spec, "spec").map(Self::Canary),
+            "Fleet" => strictly(&spec, "spec").map(Self::Fleet),
             "AnalysisTest" => strictly(&spec, "spec").map(Self::Test),
             "AnalysisTemplate" => template(TemplateKind::AnalysisTemplate, &spec, None),
             "ClusterAnalysisTemplate" => {

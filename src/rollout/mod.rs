@@ -8,6 +8,7 @@ mod autoscaling;
 mod batch;
 mod converge;
 mod decide;
+pub mod fleet;
 mod goal;
 mod observed;
 mod protection;

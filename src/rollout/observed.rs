@@ -21,6 +21,8 @@ pub struct Observed {
     pub deleting: bool,
     pub has_finalizer: bool,
     pub replicas: Option<u32>,
+    /// In lockstep, the version that the target has.
+    pub lockstep: Option<String>,
     pub status: CanaryStatus,
     pub plan: Result<Arc<Plan>, Problem>,
     /// Another Canary, an autoscaler or another tool has the target.

@@ -58,6 +58,10 @@ impl Runner {
         self.access.secrets.get(namespace, name).await
     }
 
+    pub async fn labelled_secret(&self, namespace: &str, name: &str) -> Result<Credentials, String> {
+        Ok(self.access.secrets.get(Some(namespace), name).await?.unwrap_or_default())
+    }
+
     /// A Prometheus or a web metric's own. None if it names none, or only Secrets that cannot be had here.
     async fn own_credentials(&self, request: &Request, secrets: &Revealed) -> Result<Option<Credentials>, String> {
         let (reference, written) = (

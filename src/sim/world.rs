@@ -52,6 +52,7 @@ pub type Before = ((u32, u32), bool);
 pub struct World {
     pub setting: Setting,
     pub weather: Weather,
+    pub is_in_lockstep: bool,
     pub core: fn(&Observed, Time) -> Step,
     pub rng: Rng,
     pub now: Time,
@@ -121,6 +122,7 @@ impl World {
             crashes: 0.0,
         };
         Self {
+            is_in_lockstep: false,
             weather: calm,
             core: rollout::step,
             rng: Rng::seed_from_u64(setting.seed),
@@ -339,6 +341,7 @@ impl World {
             status: self.status.clone(),
             plan: self.plan.clone(),
             rival: None,
+            lockstep: self.is_in_lockstep.then(|| version::template(&self.target.hash).into()),
             target: Some(Target { pods: own.cached, active, labels: labels(&self.target.hash), ..self.target.clone() })
                 .filter(|_| !self.target_is_deleted),
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),

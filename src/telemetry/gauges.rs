@@ -1,4 +1,4 @@
-//! The series of each Canary and run. They are read from the source at each scrape and stored
+//! The series of each Canary, run and Fleet. They are read from the source at each scrape and stored
 //! nowhere, so they take no memory between scrapes and go when their Canary does.
 
 use std::fmt;
@@ -10,13 +10,15 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use crate::analysis::judge;
-use crate::api::{CanaryStatus, MetricStatus, Side, Span, Time, names};
+use crate::api::{CanaryStatus, FleetStatus, MetricStatus, Side, Span, Time, names};
 
 /// Long enough for any scrape to see the reading that ended a run.
 const AFTERGLOW: Span = Span::secs(300);
 
 pub trait Source: Send + Sync {
     fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown));
+    /// With each one's namespace and name.
+    fn each_fleet(&self, _visit: &mut dyn FnMut(&str, &str, &FleetStatus)) {}
 }
 
 /// A Canary, or a workload that the sidecar judges.
@@ -40,7 +42,7 @@ pub fn is_recent(ended_at: Option<Time>, now: Time) -> bool {
     ended_at.is_none_or(|at| now - at < AFTERGLOW)
 }
 
-/// Takes a sample's labels, after `namespace` and `canary`, and its value.
+/// Takes a sample's labels, after those that say whose it is, and its value.
 type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
@@ -88,6 +90,24 @@ const FAMILIES: [(&str, &str, Samples); 16] = [
     ("metric_breach_limit", "How many roll back", |shown, emit| counts(shown, emit, |state| state.breach_limit)),
     ("metric_passes", "Passes in a row", |shown, emit| counts(shown, emit, |state| Some(state.passes))),
     ("metric_errors", "Failed queries in a row", |shown, emit| counts(shown, emit, |state| Some(state.errors))),
+];
+
+type FleetSamples = fn(&FleetStatus, &mut Emit);
+
+const FLEET_FAMILIES: [(&str, &str, FleetSamples); 3] = [
+    ("fleet_state", "1 for the present state and reason", |status, emit| {
+        if let Some((state, reason)) = status.state.zip(status.reason) {
+            emit(&[("state", &state.to_string()), ("reason", &reason.to_string())], 1.0);
+        }
+    }),
+    ("fleet_phase", "The running release's phase, or 0", |status, emit| {
+        emit(&[], if status.is_active() { status.phase.min(status.phases.len() as u32).into() } else { 0.0 });
+    }),
+    ("fleet_member_state", "1 for each member's present state", |status, emit| {
+        for member in &status.members {
+            emit(&[("member", &member.name), ("state", &member.state.to_string())], 1.0);
+        }
+    }),
 ];
 
 fn sides<'a>(shown: &Shown<'a>) -> impl Iterator<Item = (&'static str, &'a Side)> + use<'a> {
@@ -147,6 +167,15 @@ impl Collector for Gauges {
             source.each(now, &mut |shown| {
                 samples(shown, &mut |labels, value| {
                     let labels = [&[("namespace", shown.namespace), ("canary", shown.canary)], labels].concat();
+                    result = result.and_then(|()| family.encode_family(&labels)?.encode_gauge(&value));
+                });
+            });
+        }
+        for (name, help, samples) in FLEET_FAMILIES {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            source.each_fleet(&mut |namespace, fleet, status| {
+                samples(status, &mut |labels, value| {
+                    let labels = [&[("namespace", namespace), ("fleet", fleet)], labels].concat();
                     result = result.and_then(|()| family.encode_family(&labels)?.encode_gauge(&value));
                 });
             });

@@ -21,6 +21,8 @@ pub struct Deployment {
     pub hash: String,
     /// Empty for a revision.
     pub config: Vec<Reference>,
+    /// Of its images. Empty for a revision.
+    pub tags: Box<str>,
     pub handed_back: Option<Box<HandedBack>>,
     pub stamp: Option<String>,
     pub paused: bool,
@@ -89,6 +91,7 @@ impl Deployment {
             replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
             our_fields: our_fields(object),
             config: if mark.is_some() { Vec::new() } else { config::references(&mut template) },
+            tags: if mark.is_some() { Box::default() } else { template::tags(&template).into() },
             handed_back: annotation(HANDED_BACK_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
             hash: version::of(&template::hash(template), digest),
             mark,

@@ -36,6 +36,15 @@ pub fn images(template: &Value) -> Vec<String> {
     containers.filter_map(|container| super::text(container, "/image")).collect()
 }
 
+/// What clusters can compare, though each pulls from a registry of its own.
+pub fn tags(template: &Value) -> String {
+    let tag = |image: &String| {
+        let (name, digest) = image.split_once('@').unwrap_or((image, "latest"));
+        name.rsplit_once(':').map(|(_, tag)| tag).filter(|tag| !tag.contains('/')).unwrap_or(digest).to_owned()
+    };
+    Vec::from_iter(std::collections::BTreeSet::from_iter(images(template).iter().map(tag))).join(",")
+}
+
 pub fn stamp(object: &Value) -> Option<String> {
     object["spec"]["template"]["metadata"]["annotations"][RESTART_STAMP].as_str().map(String::from)
 }
@@ -49,6 +58,19 @@ fn remove(template: &mut Value, map: &str, keys: &[&str]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tags_leave_out_the_registry() {
+        for (images, expected) in [
+            (&["eu.example:5000/web:1.4", "proxy:2", "web:1.4"][..], "1.4,2"),
+            (&["eu.example:5000/web"], "latest"),
+            (&["web@sha256:ab"], "sha256:ab"),
+            (&["web:1.4@sha256:ab"], "1.4"),
+        ] {
+            let containers = Vec::from_iter(images.iter().map(|image| json!({"image": image})));
+            assert_eq!(tags(&json!({"spec": {"containers": containers}})), expected);
+        }
+    }
 
     fn hash_with(metadata: Value, image: &str) -> String {
         hash(of(

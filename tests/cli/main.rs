@@ -65,6 +65,12 @@ fn wrong_input_exits_2_and_no_cluster_exits_4() {
         (format!("{analyze} web\"}}"), 2, "a name has only"),
         ("simulate missing.yaml".into(), 2, "missing.yaml: No such file"),
         ("simulate /dev/zero".into(), 2, "over 1 MiB"),
+        ("helm upgrade web chart".into(), 2, "nothing could stop a bad release"),
+        ("helm deploy web chart --instances 0".into(), 2, "write a count from 1"),
+        ("helm deploy web chart -- --kube-context=other".into(), 2, "--kube-context cannot be passed to helm"),
+        ("helm deploy web chart -- -nother".into(), 2, "give haldane -n"),
+        ("helm deploy web chart --env KUBECONFIG=other".into(), 2, "would point helm alone"),
+        (format!("helm delete {}", "a".repeat(47)), 2, "keep it to 46 characters"),
         ("status".into(), 4, "cannot find a cluster"),
         ("controller".into(), 4, "cannot find a cluster"),
     ];
@@ -77,8 +83,8 @@ fn wrong_input_exits_2_and_no_cluster_exits_4() {
 fn crds_come_before_the_policies_that_read_them() {
     let documents: Vec<Value> = serde_saphyr::from_multiple(&haldane("crds", "").ok()).unwrap();
     let kinds: Vec<&str> = documents.iter().map(|document| document["kind"].as_str().unwrap()).collect();
-    assert_eq!(kinds[..4], ["CustomResourceDefinition"; 4]);
-    assert_eq!(kinds[4..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(2));
+    assert_eq!(kinds[..5], ["CustomResourceDefinition"; 5]);
+    assert_eq!(kinds[5..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(2));
 }
 
 #[test]

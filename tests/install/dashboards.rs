@@ -72,7 +72,7 @@ impl<'a> Dashboard<'a> {
             |panel: &&Value| !panel["targets"].as_array().unwrap().iter().all(|target| self.has_data(target, 1));
         let unmarked = annotations.into_iter().flatten().filter(|annotation| !self.has_data(annotation, 60));
         assert!(panels.len() > 5);
-        let titles = panels.iter().filter(is_empty).map(|panel| &panel["title"]);
+        let titles = panels.iter().filter(|panel| panel["type"] != "row").filter(is_empty).map(|panel| &panel["title"]);
         titles.chain(unmarked.map(|annotation| &annotation["name"])).map(|title| title.as_str().unwrap()).collect()
     }
 }

@@ -44,5 +44,8 @@ fn the_sidecar_reaches_both_verdicts_in_a_pod_and_shows_on_the_dashboards() {
     let run = Dashboard::open("run", PROMETHEUS, &[("namespace", "beside"), ("canary", "bad")]);
     assert_eq!(run.empty(), ["Ready pods by version", "Traffic", "Rollbacks"]);
     let overview = Dashboard::open("overview", PROMETHEUS, &[("namespace", "beside")]);
-    assert_eq!(overview.empty(), ["Healthy", "Waiting for a person", "Holding", "Invalid", "Traffic on the canary"]);
+    assert_eq!(
+        overview.empty(),
+        ["Healthy", "Waiting for a person", "Holding", "Invalid", "Traffic on the canary", "Fleets", "Members"]
+    );
 }

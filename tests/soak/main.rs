@@ -1,5 +1,6 @@
 //! The proofs on the real cluster that take minutes each.
 
+mod fleet;
 #[path = "../support/mod.rs"]
 mod support;
 

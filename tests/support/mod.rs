@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each suite uses its own part")]
 
 pub mod datadog;
+pub mod fleet;
 pub mod metrics_api;
 pub mod namespace;
 pub mod proxy;

@@ -210,7 +210,11 @@ impl Namespace {
     }
 
     pub fn load(&self, rate: u32) -> Load {
-        let address = format!("{}:80", self.get("service web")["spec"]["clusterIP"].as_str().unwrap());
+        self.load_at(80, rate)
+    }
+
+    pub fn load_at(&self, port: u16, rate: u32) -> Load {
+        let address = format!("{}:{port}", self.get("service web")["spec"]["clusterIP"].as_str().unwrap());
         // kube-proxy learns of a new Service a moment after its pods are ready.
         let retries = ["-fs", "--retry", "60", "--retry-delay", "1", "--retry-all-errors", "--max-time", "2"];
         run(Command::new("curl").args(retries).arg(format!("http://{address}/healthz")), "").ok();

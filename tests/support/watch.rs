@@ -30,7 +30,7 @@ pub struct Census {
 impl Watch {
     pub fn start(namespace: &str, plural: &str) -> Self {
         let group = match plural {
-            "canaries" => "apis/haldane.dev",
+            "canaries" | "fleets" => "apis/haldane.dev",
             "deployments" => "apis/apps",
             _ => "api",
         };

@@ -777,6 +777,11 @@ spec:
                 maximum: 100.0
                 minimum: 0.0
                 type: integer
+              lockstep:
+                description: >-
+                  Leave each phase only when the hub of a Fleet permits it. A breach still rolls
+                  back at once.
+                type: boolean
               phases:
                 description: >-
                   The steps of a release, by rising percent. The default is 10, 25, 50 and 100,
@@ -1196,6 +1201,51 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              lockstep:
+                description: What a Fleet's hub reads, with `lockstep`.
+                nullable: true
+                properties:
+                  phases:
+                    description: The phases, which every member must share.
+                    items:
+                      properties:
+                        approval:
+                          description: Whether a person must approve.
+                          type: boolean
+                        count:
+                          description: The canary's pods, in place of a share.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        extra:
+                          description: They come on top of the budget, which stable keeps.
+                          type: boolean
+                        minDuration:
+                          description: The least time at that share.
+                          type: string
+                        percent:
+                          description: The canary's share of the pods, or 0 where it has a count.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        traffic:
+                          description: The canary's share of the requests, where it was written.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    type: array
+                  pulse:
+                    description: >-
+                      The shortest time between readings, or 0 with no metric. A hub tells by them
+                      that this status is alive.
+                    type: string
+                  version:
+                    description: The `releaseId`, or else the image tags, of the Deployment as it is now.
+                    type: string
+                type: object
               message:
                 description: Why, in a sentence with the numbers.
                 type: string
@@ -2166,6 +2216,10 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      permit:
+                        description: The version that a Fleet's hub has permitted to leave this phase.
+                        nullable: true
+                        type: string
                       skipped:
                         description: Someone ran `haldane promote`.
                         type: boolean
@@ -2532,6 +2586,8 @@ spec:
         x-kubernetes-validations:
         - message: metadata.name becomes a pod label, so use at most 63 characters
           rule: size(self.metadata.name) <= 63
+        - message: "a name that starts with `fleet.` is kept for a Fleet's AnalysisRuns: use another"
+          rule: "!self.metadata.name.startsWith('fleet.')"
     served: true
     storage: true
     subresources:
@@ -3991,6 +4047,278 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: fleets.haldane.dev
+spec:
+  group: haldane.dev
+  names:
+    categories:
+    - haldane
+    kind: Fleet
+    plural: fleets
+    shortNames:
+    - hf
+    singular: fleet
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Fleet keeps the Canaries of several clusters at the same phase, and advances
+          them when all have passed.
+        properties:
+          spec:
+            description: Which Canary, in which clusters.
+            properties:
+              canary:
+                description: "The Canary's name in every member. It needs `lockstep: true`."
+                maxLength: 63
+                minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              members:
+                description: The clusters. The hub is one only if it is listed.
+                items:
+                  properties:
+                    kubeconfigSecret:
+                      description: "A Secret in this namespace, labelled `haldane.dev/credentials: \"true\"`, with the key `kubeconfig`."
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    name:
+                      description: Its name in the status and in commands.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - kubeconfigSecret
+                  - name
+                  type: object
+                maxItems: 100
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              onFailure:
+                description: >-
+                  When a member fails, `Halt` (the default) for a person to answer, or `Rollback`
+                  every member at once.
+                enum:
+                - Halt
+                - Rollback
+                type: string
+            required:
+            - canary
+            - members
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: >-
+              Where the fleet stands, and why. The hub decides from this and the members' own
+              statuses.
+            nullable: true
+            properties:
+              approved:
+                description: Someone has approved this phase.
+                type: boolean
+              commandsSeen:
+                description: How many commands of the release's AnalysisRun have been handled.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: Ready, Reconciling, Stalled, MetricsFound or TrafficBalanced.
+                      type: string
+                  type: object
+                type: array
+              ending:
+                description: Promoted, Failed or Cancelled, once the release has ended.
+                type: string
+              history:
+                description: The last 50 decisions and commands.
+                items:
+                  properties:
+                    at:
+                      description: When it was made.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, with the numbers.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                  required:
+                  - at
+                  - message
+                  - reason
+                  type: object
+                type: array
+              members:
+                description: Each member, as it was last seen.
+                items:
+                  properties:
+                    hash:
+                      description: >-
+                        The hash of the template that it has for the fleet's version. Another starts
+                        the release again.
+                      nullable: true
+                      type: string
+                    ignored:
+                      description: The fleet goes on without it in this release.
+                      type: boolean
+                    joined:
+                      description: It has been seen to release that template.
+                      type: boolean
+                    message:
+                      description: Why, where that is not plain.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    phase:
+                      description: Its own phase.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    retried:
+                      description: Its failed revision that someone has asked to retry.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    state:
+                      description: >-
+                        Idle, Missing, Working, Passed, Promoted, RollingBack, Failed, Unreachable or
+                        Invalid. The set may grow.
+                      type: string
+                    version:
+                      description: The version that it has been given.
+                      type: string
+                  type: object
+                type: array
+              message:
+                description: Why, in a sentence that names the members.
+                type: string
+              observedGeneration:
+                description: The Fleet's generation that this status describes.
+                format: int64
+                type: integer
+              passedAt:
+                description: >-
+                  Since when all have been seen to pass. Each is asked once more before the fleet
+                  advances.
+                format: date-time
+                nullable: true
+                type: string
+              phase:
+                description: >-
+                  The phase that every member may be in, counted from 1. Past the last, they are
+                  promoted.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              phases:
+                description: The phases that the members share.
+                items:
+                  properties:
+                    approval:
+                      description: Whether a person must approve.
+                      type: boolean
+                    count:
+                      description: The canary's pods, in place of a share.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    extra:
+                      description: They come on top of the budget, which stable keeps.
+                      type: boolean
+                    minDuration:
+                      description: The least time at that share.
+                      type: string
+                    percent:
+                      description: The canary's share of the pods, or 0 where it has a count.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    traffic:
+                      description: The canary's share of the requests, where it was written.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  type: object
+                type: array
+              reason:
+                description: Why, in one word. The set may grow.
+                type: string
+              release:
+                description: >-
+                  The number of the latest release, or 0. Its commands are in the AnalysisRun
+                  `fleet.<name>-v<number>`.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              state:
+                description: >-
+                  Healthy, Progressing, AwaitingApproval, Halted, Failed, RollingBack, RolledBack
+                  or Invalid. The set may grow.
+                type: string
+              version:
+                description: Its version.
+                type: string
+            type: object
+        required:
+        - spec
+        title: Fleet
+        type: object
+        x-kubernetes-validations:
+        - message: use at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: analysisruns.haldane.dev
 spec:
   group: haldane.dev
@@ -4040,6 +4368,10 @@ spec:
                     full:
                       description: "With `promote`: skip every gate, and not only this phase's."
                       type: boolean
+                    member:
+                      description: "With a fleet's `retry` and `ignore`: the member."
+                      maxLength: 63
+                      type: string
                     note:
                       description: Why, in the caller's words.
                       maxLength: 1024
@@ -4070,6 +4402,14 @@ spec:
                       - resume
                       - rollback
                       - note
+                      - ignore
+                      - cancel
+                      - permit
+                      - rejoin
+                      type: string
+                    version:
+                      description: "With a hub's `permit`, `cancel` and `rejoin`: the version that it is for."
+                      maxLength: 1024
                       type: string
                   required:
                   - by
@@ -4201,7 +4541,7 @@ spec:
                       nullable: true
                       type: number
                     verdict:
-                      description: Pass, Breach, Pending, NoData or Error.
+                      description: Pass, Breach, Pending, Inconclusive, NoData or Error.
                       type: string
                   required:
                   - from

@@ -1,6 +1,6 @@
 ---
 # Makes an AnalysisRun's spec.commands a true record of who asked for what. A caller needs `patch` on
-# the AnalysisRun, and the command's verb (`approve`, `promote`, ...) as an RBAC verb on the Canary.
+# the AnalysisRun, and the command's verb (`approve`, `promote`, ...) as an RBAC verb on the Canary, or on the Fleet.
 # The schema defaults `commands` to [], so that a JSON patch can add to /spec/commands/-.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -28,15 +28,17 @@ spec:
     - {name: command, expression: "variables.after[size(variables.before)]"}
     # From the run's name, <canary>-v<revision>, because a caller could rewrite a label or an owner.
     - {name: canary, expression: "object.metadata.name.substring(0, object.metadata.name.lastIndexOf('-v'))"}
+    - {name: ofFleet, expression: "variables.canary.startsWith('fleet.')"}
+    - {name: owner, expression: "variables.ofFleet ? variables.canary.substring(6) : variables.canary"}
   validations:
     - expression: variables.appended
       message: spec.commands only grows, by one command at a time
     - expression: "!variables.appended || variables.command.by == request.userInfo.username"
       messageExpression: "'`by` must be ' + request.userInfo.username"
     - expression: >-
-        !variables.appended || authorizer.group('haldane.dev').resource('canaries')
-        .namespace(request.namespace).name(variables.canary).check(variables.command.verb).allowed()
-      messageExpression: "'you need the RBAC verb ' + string(variables.command.verb) + ' on the Canary ' + variables.canary"
+        !variables.appended || authorizer.group('haldane.dev').resource(variables.ofFleet ? 'fleets' : 'canaries')
+        .namespace(request.namespace).name(variables.owner).check(variables.command.verb).allowed()
+      messageExpression: "'you need the RBAC verb ' + string(variables.command.verb) + (variables.ofFleet ? ' on the Fleet ' : ' on the Canary ') + variables.owner"
       reason: Forbidden
     # The schema allows 256 commands. Notes must not fill the list and leave no room for an abort.
     - expression: "!variables.appended || variables.command.verb != 'note' || size(variables.after) <= 200"

@@ -18,7 +18,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
-      {{- range list "canaries" "analysistemplates" "clusteranalysistemplates" "analysisruns" }}
+      {{- range list "canaries" "analysistemplates" "clusteranalysistemplates" "fleets" "analysisruns" }}
       - {{ . }}.haldane.dev
       {{- end }}
     verbs: [create, patch]

@@ -7,7 +7,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [haldane.dev]
-    resources: [canaries, analysisruns, analysistemplates, clusteranalysistemplates]
+    resources: [canaries, fleets, analysisruns, analysistemplates, clusteranalysistemplates]
     verbs: [get, list, watch]
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -17,6 +17,7 @@ kind: ClusterRole
 metadata: {name: haldane-approver}
 rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort, note]}
+  - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -28,6 +29,7 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries]
     verbs: [get, list, watch, abort, retry, approve, promote, pause, resume, rollback, note]
+  - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, retry, ignore, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---

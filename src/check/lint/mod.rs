@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::{Analysis, CanarySpec, Gate, Group, Metric, Plan, Scalar, TemplateRef, TemplateSpec, names};
+use crate::api::{
+    Analysis, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef, TemplateSpec, names,
+};
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach, borrowed};
 use places::Places;
@@ -90,10 +92,11 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
         Err(Fault { field, cure }) => return Some(vec![(Rule::Schema, field, cure)]),
         Ok(None | Some(Object::Deployment(_))) => return None,
         Ok(Some(Object::Test(_))) => return Some(Vec::new()),
+        Ok(Some(Object::Fleet(spec))) => check_fleet(&spec),
         Ok(Some(Object::Template(template))) => check_template(&template),
         Ok(Some(Object::Canary(spec))) => check_canary(spec, templates),
     };
-    let longest = if written["kind"] == "Canary" { 63 } else { 253 };
+    let longest = if written["kind"] == "Canary" || written["kind"] == "Fleet" { 63 } else { 253 };
     if written["metadata"]["name"].as_str().is_some_and(|name| !names::is_name(name) || name.len() > longest) {
         flaws.insert(
             0,
@@ -105,6 +108,29 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
         );
     }
     Some(flaws)
+}
+
+fn check_fleet(spec: &FleetSpec) -> Vec<Flaw> {
+    const NAME: &str = "write a name of lower-case letters, digits, dashes and dots";
+    let mut faults = vec![
+        ("spec.canary".to_owned(), !names::is_name(&spec.canary), NAME),
+        ("spec.members".into(), !(1..=MAX_MEMBERS).contains(&spec.members.len()), "list 1 to 100"),
+    ];
+    for (index, member) in spec.members.iter().enumerate().take(MAX_MEMBERS) {
+        let field = |name| format!("spec.members[{index}].{name}");
+        faults.push((field("name"), !names::is_name(&member.name), NAME));
+        faults.push((
+            field("name"),
+            spec.members[..index].iter().any(|earlier| earlier.name == member.name),
+            "an earlier member has it: rename one",
+        ));
+        faults.push((field("kubeconfigSecret"), !names::is_name(&member.kubeconfig_secret), NAME));
+    }
+    faults
+        .into_iter()
+        .filter(|(_, is_wrong, _)| *is_wrong)
+        .map(|(field, _, cure)| (Rule::Schema, field, cure.into()))
+        .collect()
 }
 
 fn invalid(problem: &Problem, field: &str) -> Flaw {

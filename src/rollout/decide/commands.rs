@@ -66,17 +66,32 @@ pub fn destination(status: &CanaryStatus, proven: &[u32], to: Option<u32>) -> Re
 pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str> {
     let moved_on = command.phase.is_some() && command.phase != status.phase && command.full != Some(true);
     let is_outdated = status.canary.as_ref().is_some_and(|canary| canary.hash != status.target.hash);
+    let is_for_another =
+        status.lockstep.as_ref().is_none_or(|lockstep| command.version.as_ref() != Some(&lockstep.version));
     match command.verb {
+        Verb::Approve | Verb::Promote | Verb::Abort | Verb::Retry
+            if status.lockstep.is_some()
+                && !(command.verb == Verb::Abort && status.activity == Activity::RollingBack) =>
+        {
+            Some(
+                "it is in lockstep with a Fleet: run `haldane fleet approve`, `retry` or `cancel` on the hub, or set spec.lockstep to false",
+            )
+        }
+        Verb::Ignore => Some("that is a command for a fleet"),
+        Verb::Permit | Verb::Cancel | Verb::Rejoin if is_for_another => Some("it is not in lockstep with that version"),
         Verb::Note => status.stable.is_none().then_some("it has no release yet"),
         Verb::Rollback if status.activity == Activity::Releasing => Some("a release is running: use `haldane abort`"),
         Verb::Rollback => (status.activity != Activity::Resting)
             .then_some("its pods are still moving: try again after `haldane wait`"),
-        Verb::Retry => status.rejected_hash.is_none().then_some("its present template was not rolled back"),
+        Verb::Retry | Verb::Rejoin => {
+            status.rejected_hash.is_none().then_some("its present template was not rolled back")
+        }
         Verb::Abort if status.activity == Activity::RollingBack => None,
         _ if status.activity != Activity::Releasing => Some("no release is running"),
         Verb::Promote if is_outdated => {
             Some("a newer version is waiting to replace this canary: try again once it has")
         }
+        Verb::Permit if command.phase != status.phase => Some("the release is in another phase by now"),
         Verb::Approve | Verb::Promote if moved_on => Some("the release is in another phase by now"),
         Verb::Approve if !goal::current_phase(status).is_some_and(|phase| phase.approval) => {
             Some("this phase asks for no approval; `haldane promote` skips a gate")
@@ -88,7 +103,9 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
 fn apply(turn: &mut Turn, command: &Command, what: String) {
     let status = &mut turn.step.status;
     match (command.verb, &mut status.release) {
-        (Verb::Retry, _) => status.rejected_hash = None,
+        (Verb::Cancel, _) => roll_back(turn, Reason::FleetCancelled, what),
+        (Verb::Permit, Some(release)) => release.phase.permit.clone_from(&command.version),
+        (Verb::Retry | Verb::Rejoin, _) => status.rejected_hash = None,
         (Verb::Abort, _) => {
             if status.activity == Activity::Releasing {
                 roll_back(turn, Reason::Aborted, what);
@@ -101,6 +118,6 @@ fn apply(turn: &mut Turn, command: &Command, what: String) {
             release.skip_all |= command.full == Some(true);
             (release.phase.skipped, release.paused) = (true, false);
         }
-        (Verb::Note | Verb::Rollback, _) | (_, None) => {}
+        (Verb::Note | Verb::Rollback | Verb::Ignore, _) | (_, None) => {}
     }
 }

@@ -243,6 +243,17 @@ fn after_metrics(turn: &mut Turn, trial: &mut Trial, evidence: String) -> Ruling
             Reason::MinDuration,
             format!("staying at {} until {until}: {evidence}", trial.phase),
         );
+    } else if let Some(version) = &turn.seen.lockstep {
+        if trial.valid && trial.release.phase.permit.as_ref() == Some(version) {
+            return Ruling::Advance(evidence);
+        }
+        // Blips in a long wait must not add up to the hold limit.
+        turn.step.status.metrics.iter_mut().for_each(|state| state.verdicts = 0);
+        let message = format!(
+            "the gate has passed at {}, and it waits for its Fleet's hub to permit {version} to go on",
+            trial.phase
+        );
+        turn.say(State::Progressing, Reason::WaitingForFleet, message);
     } else if !skipped && trial.phase.approval && !trial.release.phase.approved {
         trial.release.phase.asked = true;
         let message = format!("the gate has passed at {}. Run `haldane approve {}`", trial.phase, turn.seen.name);

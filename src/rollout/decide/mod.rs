@@ -14,11 +14,12 @@ mod versions;
 pub use commands::{destination, refusal};
 
 use super::{Limits, Strategy, Target, Turn, traffic};
-use crate::api::{Activity, CanaryStatus, Plan, Reason, State};
+use crate::api::{Activity, CanaryStatus, Lockstep, Plan, Reason, State};
 use crate::plan::Problem;
 
 pub fn decide(turn: &mut Turn, target: &Target) {
     adoption::recover(turn, target);
+    tell_the_hub(turn);
     budget::follow(turn, target);
     versions::repin_hashes(turn, target);
     readiness::note_change(turn, target);
@@ -43,15 +44,25 @@ pub fn decide(turn: &mut Turn, target: &Target) {
         (None, Some(hold)) => hold.say(turn),
         (None, None) => {}
     }
+    tell_the_hub(turn);
     let status = &mut turn.step.status;
     status.observed_target_generation = target.generation;
     status.target.uid.clone_from(&target.uid);
     status.target.hash.clone_from(&target.hash);
 }
 
+fn tell_the_hub(turn: &mut Turn) {
+    let plan = turn.seen.plan.as_ref().ok().or(turn.status().plan.as_ref());
+    let phases = plan.map(|plan| plan.phases.clone()).unwrap_or_default();
+    let gates = turn.status().plan.iter().flat_map(|plan| &plan.gates);
+    let pulse = gates.map(|gate| gate.interval).min().unwrap_or_default();
+    turn.step.status.lockstep = turn.seen.lockstep.clone().map(|version| Lockstep { version, phases, pulse }.into());
+}
+
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
 pub fn without_target(turn: &mut Turn) {
     let seen = turn.seen;
+    turn.step.status.lockstep = None;
     if seen.deleting || seen.revisions.is_empty() {
         forget_target(&mut turn.step.status);
     }

@@ -1,4 +1,5 @@
 mod auditor;
+mod fleet;
 mod judged;
 mod random;
 mod routed;

@@ -1,0 +1,297 @@
+//! Turns the chart, as it renders for the canary's release, into one that can stand beside stable.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::manifest::{self, HOOK, hook_events, is_workload, kind, name, title};
+use crate::plan::documents::text;
+
+/// Only the canary's pods have it, so that nothing of the canary's selects stable's.
+pub const MARK: &str = "haldane.dev/helm-canary";
+/// A pod must outlast its endpoint, or removing the canary would lose requests.
+const DRAIN_SECONDS: u32 = 5;
+/// Stable's own cover the canary's pods too, and a second would rescale them, take a host, or do some work twice.
+const LEFT_OUT: [&str; 24] = [
+    "HorizontalPodAutoscaler",
+    "ScaledObject",
+    "VerticalPodAutoscaler",
+    "PodDisruptionBudget",
+    "Ingress",
+    "HTTPRoute",
+    "GRPCRoute",
+    "TLSRoute",
+    "TCPRoute",
+    "UDPRoute",
+    "Gateway",
+    "VirtualService",
+    "IngressRoute",
+    "HTTPProxy",
+    "Route",
+    "Mapping",
+    "ServiceMonitor",
+    "PodMonitor",
+    "PrometheusRule",
+    "Job",
+    "CronJob",
+    "ScaledJob",
+    "CustomResourceDefinition",
+    "Namespace",
+];
+/// A hook of these kinds runs nothing, and the pods may need it.
+const PASSIVE: [&str; 3] = ["ConfigMap", "Secret", "ServiceAccount"];
+
+pub type Selector = BTreeMap<String, String>;
+
+pub struct Sides<'a> {
+    /// The new chart as it renders for stable, and for the canary. Hooks are among the objects.
+    pub next: &'a [Value],
+    pub rendered: &'a [Value],
+    /// What stable has now.
+    pub live: &'a [Value],
+    /// The Deployment's place in both renderings.
+    pub workload: usize,
+    /// Those of the Services that send to stable's pods.
+    pub selectors: &'a [Selector],
+    pub namespace: &'a str,
+    pub release: &'a str,
+}
+
+pub struct Wishes {
+    pub pods: u32,
+    pub runs_hooks: bool,
+}
+
+pub struct Canary {
+    pub objects: Vec<Value>,
+    pub workload: Value,
+    pub left_out: Vec<String>,
+}
+
+pub fn selects(selector: &Value, labels: &Value) -> bool {
+    selector
+        .as_object()
+        .is_some_and(|selector| !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value))
+}
+
+pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
+    if !sides.next.iter().map(kind).eq(sides.rendered.iter().map(kind)) {
+        return Err("the chart renders other objects for another release's name, so the two cannot be matched: render the same for both".into());
+    }
+    let old_labels = &sides.rendered[sides.workload]["spec"]["template"]["metadata"]["labels"];
+    let mut new_labels: Map<String, Value> =
+        sides.selectors.iter().flatten().map(|(key, value)| (key.clone(), json!(value))).collect();
+    new_labels.insert(MARK.into(), sides.release.into());
+
+    let (mut objects, mut left_out, mut collisions) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, (rendered, twin)) in sides.rendered.iter().zip(sides.next).enumerate() {
+        let mut object = rendered.clone();
+        let is_kept = match hook_events(rendered)[..] {
+            [] => index == sides.workload || !(is_workload(rendered) || LEFT_OUT.contains(&kind(rendered))),
+            _ => adapt_hook(&mut object, name(rendered) == name(twin), wishes),
+        };
+        if !is_kept {
+            left_out.push(title(rendered));
+            continue;
+        }
+        let place = |object: &Value| {
+            (title(object), object["metadata"]["namespace"].as_str().unwrap_or(sides.namespace).to_owned())
+        };
+        if sides.next.iter().chain(sides.live).any(|stables| place(stables) == place(rendered)) {
+            collisions.push(title(rendered));
+        }
+        json_patch::merge(&mut object, &json!({"metadata": {"annotations": {"helm.sh/resource-policy": null}}}));
+        if index == sides.workload {
+            adapt_workload(&mut object, &new_labels, wishes.pods)?;
+        } else if kind(rendered) == "Service" {
+            adapt_service(&mut object, twin, old_labels, &new_labels);
+        } else if let Some(selector) =
+            object.pointer_mut("/spec/podSelector/matchLabels").filter(|selector| selects(selector, old_labels))
+        {
+            narrow(selector, &new_labels);
+        }
+        objects.push(object);
+    }
+    if !collisions.is_empty() {
+        let cure = "put the release's name in each, as by removing fullnameOverride";
+        return Err(format!("the canary would have the same {} as stable: {cure}", collisions.join(", ")));
+    }
+    let workload = objects.iter().find(|object| is_workload(object)).cloned().unwrap_or_default();
+    Ok(Canary { objects, workload, left_out })
+}
+
+/// Whether the canary keeps it.
+fn adapt_hook(object: &mut Value, has_fixed_name: bool, wishes: &Wishes) -> bool {
+    let events: Vec<String> = hook_events(object).into_iter().map(String::from).collect();
+    let has = |event: &str| events.iter().any(|own| own.starts_with(event));
+    let annotations = if has("test") && !has_fixed_name {
+        json!({"helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded,hook-failed"})
+    } else if wishes.runs_hooks && (has("pre-upgrade") || has("post-upgrade")) {
+        // The canary is an install that stands for an upgrade.
+        let upgrades =
+            events.iter().filter(|event| event.ends_with("-upgrade")).map(|event| event.replace("upgrade", "install"));
+        json!({HOOK: Vec::from_iter(upgrades).join(",")})
+    } else if PASSIVE.contains(&kind(object)) && (has("pre-install") || has("pre-upgrade")) && !has_fixed_name {
+        json!({HOOK: null})
+    } else {
+        return false;
+    };
+    json_patch::merge(object, &json!({"metadata": {"annotations": annotations}}));
+    true
+}
+
+/// Makes it select the canary's pods, with their new labels, and no others.
+fn narrow(selector: &mut Value, new_labels: &Map<String, Value>) {
+    let changed = new_labels.iter().filter(|(key, _)| *key == MARK || !selector[key].is_null());
+    let changed = changed.map(|(key, value)| (key.clone(), value.clone())).collect();
+    json_patch::merge(selector, &changed);
+}
+
+fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32) -> Result<(), String> {
+    let expressions = crate::workload::list(object, "/spec/selector/matchExpressions");
+    if let Some(key) =
+        expressions.iter().map(|expression| text(expression, "/key")).find(|key| new_labels.contains_key(*key))
+    {
+        return Err(format!(
+            "{} selects {key} by an expression, which cannot be rewritten: use matchLabels",
+            manifest::title(object)
+        ));
+    }
+    let mut selector = object["spec"]["selector"]["matchLabels"].clone();
+    narrow(&mut selector, new_labels);
+    let spec = json!({"replicas": pods, "selector": {"matchLabels": selector}, "template": {"metadata": {"labels": new_labels}}});
+    json_patch::merge(object, &json!({"spec": spec}));
+    let containers = object.pointer_mut("/spec/template/spec/containers").and_then(Value::as_array_mut);
+    for container in containers.into_iter().flatten().filter(|container| container["lifecycle"]["preStop"].is_null()) {
+        json_patch::merge(container, &json!({"lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}}}));
+    }
+    Ok(())
+}
+
+/// One for another workload leads to stable's, since the canary has no copy of it.
+fn adapt_service(object: &mut Value, twin: &Value, old_labels: &Value, new_labels: &Map<String, Value>) {
+    match object.pointer_mut("/spec/selector") {
+        Some(selector) if selects(selector, old_labels) => narrow(selector, new_labels),
+        Some(selector) => *selector = twin["spec"]["selector"].clone(),
+        None => {}
+    }
+    if text(object, "/spec/type") == "ExternalName" {
+        return;
+    }
+    // It takes no address, port or DNS name outside the cluster.
+    let outside =
+        ["externalIPs", "externalTrafficPolicy", "healthCheckNodePort", "allocateLoadBalancerNodePorts", "clusterIPs"];
+    if let Some(Value::Object(spec)) = object.get_mut("spec") {
+        spec.retain(|key, value| {
+            !(outside.contains(&key.as_str())
+                || key.starts_with("loadBalancer")
+                || key == "clusterIP" && value != "None")
+        });
+        spec.insert("type".into(), "ClusterIP".into());
+        let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+        ports.for_each(|port| json_patch::merge(port, &json!({"nodePort": null})));
+    }
+    let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+    annotations.into_iter().for_each(|annotations| annotations.retain(|key, _| !key.starts_with("external-dns.")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CHART: &str = r#"
+{kind: Deployment, metadata: {name: REL}, spec: {selector: {matchLabels: {app: web, rel: REL}}, template: {metadata: {labels: {app: web, rel: REL}}, spec: {containers: [{name: c}], volumes: [{secret: {defaultMode: 0400}}]}}}}
+---
+{kind: Service, metadata: {name: REL}, spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, ports: [{port: 80, nodePort: 30080}], selector: {app: web, rel: REL}}}
+---
+{kind: StatefulSet, metadata: {name: REL-db}}
+---
+{kind: Service, metadata: {name: REL-db}, spec: {clusterIP: None, selector: {app: db, rel: REL}}}
+---
+{kind: Ingress, metadata: {name: fixed}}
+---
+{kind: HorizontalPodAutoscaler, metadata: {name: REL}}
+---
+{kind: Job, metadata: {name: REL-migrate, annotations: {helm.sh/hook: "pre-install, pre-upgrade"}}}
+---
+{kind: Secret, metadata: {name: REL, annotations: {helm.sh/hook: pre-install, helm.sh/resource-policy: keep}}, stringData: {password: hunter2}}
+"#;
+
+    fn made(chart: &str, runs_hooks: bool) -> Result<Canary, String> {
+        let [next, rendered] =
+            ["web", "web-canary"].map(|release| manifest::parse(&chart.replace("REL", release)).unwrap());
+        let selectors = [serde_json::from_value(next[1]["spec"]["selector"].clone()).unwrap()];
+        let workload = manifest::choose(&next, Some("web"))?;
+        let sides = Sides {
+            next: &next,
+            rendered: &rendered,
+            live: &next,
+            workload,
+            selectors: &selectors,
+            namespace: "shop",
+            release: "web",
+        };
+        make(&sides, &Wishes { pods: 2, runs_hooks })
+    }
+
+    #[test]
+    fn the_canary_joins_stables_service_and_claims_nothing_of_stables() {
+        let Canary { objects, left_out, .. } = made(CHART, false).unwrap();
+        let [deployment, service, database, secret] = &objects[..] else { panic!("{objects:#?}") };
+        let (pod, stables) = (&deployment["spec"]["template"], json!({"app": "web", "rel": "web"}));
+        assert!(selects(&stables, &pod["metadata"]["labels"]) && deployment["spec"]["replicas"] == 2);
+        for own in [&deployment["spec"]["selector"]["matchLabels"], &service["spec"]["selector"]] {
+            assert!(selects(own, &pod["metadata"]["labels"]) && !selects(own, &stables), "{own}");
+        }
+        assert_eq!(
+            (&service["spec"]["type"], &service["spec"]["ports"], &service["spec"]["loadBalancerIP"]),
+            (&json!("ClusterIP"), &json!([{"port": 80}]), &Value::Null)
+        );
+        assert_eq!(
+            database["spec"],
+            json!({"type": "ClusterIP", "clusterIP": "None", "selector": {"app": "db", "rel": "web"}})
+        );
+        assert_eq!(
+            (&secret["metadata"]["annotations"], &pod["spec"]["volumes"][0]["secret"]["defaultMode"]),
+            (&json!({}), &json!(256))
+        );
+        assert_eq!(
+            left_out,
+            [
+                "StatefulSet web-canary-db",
+                "Ingress fixed",
+                "HorizontalPodAutoscaler web-canary",
+                "Job web-canary-migrate"
+            ]
+        );
+        let shown = manifest::redacted(&objects);
+        assert!(shown.contains("password: REDACTED") && !shown.contains("hunter2"));
+    }
+
+    #[test]
+    fn a_hook_runs_in_the_canary_only_when_asked() {
+        let objects = made(CHART, true).unwrap().objects;
+        assert_eq!(hook_events(objects.iter().find(|object| kind(object) == "Job").unwrap()), ["pre-install"]);
+    }
+
+    #[test]
+    fn what_cannot_stand_beside_stable_is_refused() {
+        let cases = [
+            (CHART.replace("name: REL-db}, spec", "name: db}, spec"), "the same Service db as stable"),
+            (CHART.replace("kind: Ingress", "kind: Rollout"), "has the Rollout fixed"),
+            (CHART.replace("kind: Deployment", "kind: DaemonSet"), "no Deployment"),
+            (
+                CHART.replace("{matchLabels: {app: web, rel: REL}}", "{matchExpressions: [{key: rel}]}"),
+                "use matchLabels",
+            ),
+        ];
+        for (chart, want) in cases {
+            assert!(made(&chart, false).err().unwrap().contains(want), "{want}");
+        }
+        let several = manifest::choose(&manifest::parse(CHART).unwrap(), None).unwrap_err();
+        assert!(
+            several.contains("(Deployment REL, StatefulSet REL-db): name one Deployment with --workload"),
+            "{several}"
+        );
+    }
+}

@@ -1,0 +1,120 @@
+//! What a release's history allows, and what it takes to undo a promotion.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Revision {
+    pub revision: u32,
+    pub status: String,
+    pub chart: String,
+}
+
+/// Oldest first.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct History(pub Vec<Revision>);
+
+/// Stable as it was found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Baseline {
+    /// The revision to go back to. A first install has none.
+    pub deployed: Option<u32>,
+    /// The newest of any status, or 0.
+    pub last: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Undo {
+    /// Helm wrote nothing.
+    Untouched,
+    RollBack(u32),
+    Uninstall,
+    /// A later revision is deployed, which is a rollback or someone else's.
+    Superseded(u32),
+}
+
+impl History {
+    pub fn last(&self) -> Option<&Revision> {
+        self.0.last()
+    }
+
+    pub fn baseline(&self, ignores_failure: bool) -> Result<Baseline, String> {
+        let Some(Revision { revision: last, status, .. }) = self.last() else { return Ok(Baseline::default()) };
+        let deployed = self.0.iter().rfind(|revision| revision.status == "deployed").map(|revision| revision.revision);
+        match status.as_str() {
+            "deployed" => Ok(Baseline { deployed, last: *last }),
+            "uninstalled" => Ok(Baseline { deployed: None, last: *last }),
+            "failed" if !ignores_failure => {
+                Err(format!("its revision {last} failed: run `helm rollback`, or give --ignore-failed-history"))
+            }
+            // A rollback that fails leaves no revision marked as deployed.
+            "failed" => {
+                let served =
+                    self.0.iter().rfind(|revision| revision.status == "superseded").map(|revision| revision.revision);
+                Ok(Baseline { deployed: deployed.or(served), last: *last })
+            }
+            other => Err(format!(
+                "its revision {last} is {other}: wait for that helm, or if it was killed, run `helm rollback`"
+            )),
+        }
+    }
+
+    /// For a promotion that began at this baseline.
+    pub fn undo(&self, baseline: Baseline) -> Undo {
+        match self.last().filter(|last| last.revision > baseline.last) {
+            None => Undo::Untouched,
+            Some(last) if last.revision > baseline.last + 1 && last.status == "deployed" => {
+                Undo::Superseded(last.revision)
+            }
+            Some(_) => baseline.deployed.map_or(Undo::Uninstall, Undo::RollBack),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn history(statuses: &str) -> History {
+        let revision =
+            |(revision, status): (u32, &str)| Revision { revision, status: status.into(), chart: String::new() };
+        History((1..).zip(statuses.split_whitespace()).map(revision).collect())
+    }
+
+    #[test]
+    fn the_baseline_is_the_last_revision_that_served() {
+        let cases = [
+            ("", false, Ok((None, 0))),
+            ("superseded deployed", false, Ok((Some(2), 2))),
+            ("superseded uninstalled", false, Ok((None, 2))),
+            ("deployed failed", false, Err("--ignore-failed-history")),
+            ("deployed failed failed", true, Ok((Some(1), 3))),
+            ("superseded failed", true, Ok((Some(1), 2))),
+            ("failed", true, Ok((None, 1))),
+            ("deployed pending-upgrade", true, Err("wait for that helm")),
+        ];
+        for (statuses, ignores_failure, want) in cases {
+            match (history(statuses).baseline(ignores_failure), want) {
+                (Ok(found), Ok(want)) => assert_eq!((found.deployed, found.last), want, "{statuses}"),
+                (found, want) => assert!(found.unwrap_err().contains(want.unwrap_err()), "{statuses}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_promotion_is_undone_once_and_never_over_a_later_revision() {
+        let second = Baseline { deployed: Some(1), last: 1 };
+        let cases = [
+            ("deployed", second, Undo::Untouched),
+            ("deployed pending-upgrade", second, Undo::RollBack(1)),
+            ("superseded deployed", second, Undo::RollBack(1)),
+            ("deployed failed pending-rollback", second, Undo::RollBack(1)),
+            ("superseded failed deployed", second, Undo::Superseded(3)),
+            ("failed", Baseline::default(), Undo::Uninstall),
+            ("", Baseline::default(), Undo::Untouched),
+        ];
+        for (statuses, baseline, want) in cases {
+            assert_eq!(history(statuses).undo(baseline), want, "{statuses}");
+        }
+    }
+}

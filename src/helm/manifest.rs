@@ -1,0 +1,85 @@
+//! The objects of a rendered chart.
+
+use serde_json::Value;
+
+use crate::plan::documents::{self, text};
+
+const MAX_BYTES: usize = 32 * 1024 * 1024;
+pub const HOOK: &str = "helm.sh/hook";
+const WORKLOADS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
+
+pub fn parse(manifest: &str) -> Result<Vec<Value>, String> {
+    if manifest.len() > MAX_BYTES {
+        return Err("the chart renders over 32 MiB: split it".into());
+    }
+    // Plain words such as `yes` and `0400` mean what they do to Kubernetes.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let parsed: Vec<Value> = serde_saphyr::from_multiple_with_options(manifest, options)
+        .map_err(|error| format!("what the chart renders cannot be read: {error}"))?;
+    Ok(parsed.iter().flat_map(documents::objects).map(|(_, object)| object.clone()).filter(Value::is_object).collect())
+}
+
+pub fn kind(object: &Value) -> &str {
+    text(object, "/kind")
+}
+
+pub fn name(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+pub fn title(object: &Value) -> String {
+    format!("{} {}", kind(object), name(object))
+}
+
+/// The events that it is a hook for.
+pub fn hook_events(object: &Value) -> Vec<&str> {
+    object["metadata"]["annotations"][HOOK]
+        .as_str()
+        .into_iter()
+        .flat_map(|events| events.split(','))
+        .map(str::trim)
+        .collect()
+}
+
+pub fn is_workload(object: &Value) -> bool {
+    WORKLOADS.contains(&kind(object)) && hook_events(object).is_empty()
+}
+
+/// The Deployment to canary, by its place among the objects.
+pub fn choose(objects: &[Value], wanted: Option<&str>) -> Result<usize, String> {
+    if let Some(rival) = objects.iter().find(|object| ["Canary", "Rollout"].contains(&kind(object))) {
+        return Err(format!(
+            "the chart has the {}, whose controller releases it: use plain `helm upgrade`",
+            title(rival)
+        ));
+    }
+    let workloads: Vec<(usize, &Value)> =
+        objects.iter().enumerate().filter(|(_, object)| is_workload(object)).collect();
+    let all = workloads.iter().map(|(_, object)| title(object)).collect::<Vec<_>>().join(", ");
+    let is_wanted = |(_, object): &&(usize, &Value)| wanted.is_none_or(|wanted| name(object) == wanted);
+    match (workloads.iter().find(is_wanted), wanted) {
+        (_, None) if workloads.len() > 1 => {
+            Err(format!("the chart has several workloads ({all}): name one Deployment with --workload"))
+        }
+        (Some((index, object)), _) if kind(object) == "Deployment" => Ok(*index),
+        (None, Some(wanted)) if !workloads.is_empty() => {
+            Err(format!("--workload: the chart has no {wanted}: use one of {all}"))
+        }
+        _ => Err("there is no Deployment to canary: use plain `helm upgrade`".into()),
+    }
+}
+
+/// As YAML, with no Secret's values.
+pub fn redacted(objects: &[Value]) -> String {
+    let shown = |object: &Value| {
+        let mut object = object.clone();
+        let fields =
+            if kind(&object) == "Secret" { &["/data", "/stringData", "/metadata/annotations"][..] } else { &[] };
+        for field in fields {
+            let values = object.pointer_mut(field).and_then(Value::as_object_mut).into_iter().flatten();
+            values.filter(|(key, _)| !key.starts_with("helm.sh/")).for_each(|(_, value)| *value = "REDACTED".into());
+        }
+        format!("---\n{}", serde_saphyr::to_string(&object).unwrap_or_default())
+    };
+    objects.iter().map(shown).collect()
+}

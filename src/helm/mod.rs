@@ -1,0 +1,104 @@
+//! Canaries a whole Helm release, on the real `helm` program and with no controller.
+
+mod analysis;
+mod canary;
+mod history;
+mod lock;
+mod manifest;
+mod prepare;
+mod program;
+mod steps;
+
+use serde::Serialize;
+
+pub use analysis::Gate;
+pub use lock::approve;
+pub use prepare::{Change, Instances};
+pub use program::{Helm, check_flags};
+pub use steps::Release;
+
+use crate::runner::standalone::Progress;
+
+const CANARY_SUFFIX: &str = "-canary";
+/// Helm's limit on a release's name, less the canary's suffix.
+pub const MAX_NAME: usize = 53 - CANARY_SUFFIX.len();
+
+/// Why a step did not end well.
+#[derive(Debug, PartialEq)]
+pub enum Stop {
+    /// The input or the release is not fit for it.
+    Refused(String),
+    Failed(String),
+    Undecided(String),
+    CouldNotRun(String),
+}
+
+/// What there is to show while a step runs.
+pub enum Event<'a> {
+    Step(String),
+    Warning(String),
+    Manifests(String),
+    Look(&'a Progress<'a>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
+pub enum State {
+    #[default]
+    Unchanged,
+    Planned,
+    Deployed,
+    Deleted,
+    Promoted,
+    RolledBack,
+    /// It ended early, with stable as it was, unless the message says otherwise.
+    Stopped,
+}
+
+/// How a step ended, for people and for scripts.
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub release: String,
+    pub namespace: String,
+    pub state: State,
+    pub message: String,
+    pub first_install: bool,
+    /// Stable's revision before the step, which a rollback goes to.
+    pub previous_revision: Option<u32>,
+    pub revision: Option<u32>,
+    pub stable_workload: Option<String>,
+    pub canary_release: Option<String>,
+    pub canary_workload: Option<String>,
+    pub canary_pods: Option<u32>,
+    pub metrics: Vec<crate::api::MetricStatus>,
+    pub manifests: Option<String>,
+}
+
+impl Stop {
+    pub fn message(&self) -> &str {
+        let (Self::Refused(message) | Self::Failed(message) | Self::Undecided(message) | Self::CouldNotRun(message)) =
+            self;
+        message
+    }
+
+    fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Refused(message) => Self::Refused(reword(message)),
+            Self::Failed(message) => Self::Failed(reword(message)),
+            Self::Undecided(message) => Self::Undecided(reword(message)),
+            Self::CouldNotRun(message) => Self::CouldNotRun(reword(message)),
+        }
+    }
+}
+
+/// One call to the API server, within a time limit.
+async fn call<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Stop> {
+    let why = match tokio::time::timeout(std::time::Duration::from_secs(20), request).await {
+        Ok(Ok(reply)) => return Ok(reply),
+        Ok(Err(kube::Error::Api(status))) => status.message,
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "the cluster did not answer in time".into(),
+    };
+    Err(Stop::CouldNotRun(format!("cannot {what}: {why}")))
+}

@@ -1,0 +1,217 @@
+//! Renders the chart for both releases, and refuses what would not work. It changes nothing.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Service;
+use kube::api::{Api, ListParams};
+use serde_json::{Value, json};
+
+use super::canary::{self, Canary, MARK, Selector, Sides, Wishes};
+use super::history::Baseline;
+use super::{Event, Release, Stop, call, manifest};
+use crate::analysis::Workload;
+use crate::api::names;
+use crate::workload::labels;
+
+const MAX_PODS: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Instances {
+    Count(u32),
+    /// Of stable's replicas.
+    Percent(u32),
+}
+
+/// The chart to release, and how.
+pub struct Change {
+    pub chart: String,
+    /// Its values, and the rest of what helm is given.
+    pub flags: Vec<OsString>,
+    pub workload: Option<String>,
+    pub instances: Instances,
+    pub runs_canary_hooks: bool,
+    pub runs_tests: bool,
+    pub renders_on_server: bool,
+    pub ignores_failed_history: bool,
+    pub keeps_failed_install: bool,
+    pub shows_manifests: bool,
+}
+
+pub struct Rendering {
+    pub objects: Vec<Value>,
+    values: Value,
+    /// Of the chart and its values, and not of the objects, which may be random.
+    pub digest: String,
+}
+
+pub struct Prepared {
+    pub baseline: Baseline,
+    pub next: Rendering,
+    /// Stable's Deployment once it is promoted.
+    pub promoted: Workload,
+    /// None for a first install, and for a promotion alone.
+    pub pair: Option<Pair>,
+}
+
+pub struct Pair {
+    pub canary: Canary,
+    pub pods: u32,
+    pub stable: Workload,
+    pub stable_pods: u32,
+}
+
+impl std::str::FromStr for Instances {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |text: &str, most| text.trim().parse().ok().filter(|number| (1..=most).contains(number));
+        let parsed = match text.trim().strip_suffix('%') {
+            Some(percent) => number(percent, 100).map(Self::Percent),
+            None => number(text, MAX_PODS).map(Self::Count),
+        };
+        parsed.ok_or(format!("write a count from 1 to {MAX_PODS}, or a whole percentage such as 25%"))
+    }
+}
+
+impl Instances {
+    fn beside(self, stable: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => stable.saturating_mul(percent).div_ceil(100).max(1),
+        }
+    }
+}
+
+pub fn workload_of(deployment: &Value) -> Workload {
+    Workload {
+        name: manifest::name(deployment).into(),
+        labels: labels(deployment, "/spec/template/metadata/labels"),
+        pods: None,
+    }
+}
+
+pub fn write(path: &Path, text: &str) -> Result<(), Stop> {
+    let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));
+    written.map_err(|error| Stop::CouldNotRun(format!("cannot write {}: {error}", path.display())))
+}
+
+/// Helm 4 says when each file was written, which differs in each checkout.
+fn without_times(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|key, _| !key.to_lowercase().ends_with("modtime"));
+            fields.values_mut().for_each(without_times);
+        }
+        Value::Array(items) => items.iter_mut().for_each(without_times),
+        _ => {}
+    }
+}
+
+impl Release<'_> {
+    /// As helm would upgrade it, so with the cluster's API versions, and the values that it would reuse.
+    pub(super) async fn render(&self, release: &str, change: &Change, first: Vec<OsString>) -> Result<Rendering, Stop> {
+        let mode = if change.renders_on_server { "--dry-run=server" } else { "--dry-run=client" };
+        let words = ["upgrade", release, &change.chart, "--install", mode, "--output=json"].map(OsString::from);
+        let printed = self.helm.run(words.into_iter().chain(first).chain(change.flags.clone())).await.map_err(
+            |stop| match stop {
+                Stop::Failed(words) => Stop::Refused(words),
+                other => other,
+            },
+        )?;
+        // A registry's progress may come before it.
+        let line = printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
+        let mut release: Value = serde_json::from_slice(line)
+            .map_err(|_| Stop::CouldNotRun("helm's dry run cannot be read: use Helm 3.13 or later".into()))?;
+        let hooks = crate::workload::list(&release, "/hooks").iter().map(|hook| &hook["manifest"]);
+        let texts = [&release["manifest"]].into_iter().chain(hooks).filter_map(Value::as_str);
+        let objects = texts.map(manifest::parse).collect::<Result<Vec<_>, _>>().map_err(Stop::Refused)?.concat();
+        without_times(&mut release["chart"]);
+        let values = Some(release["config"].take()).filter(Value::is_object).unwrap_or(json!({}));
+        Ok(Rendering {
+            objects,
+            digest: names::digest(json!([release["chart"], values]).to_string().as_bytes()),
+            values,
+        })
+    }
+
+    pub(super) async fn prepare(&self, change: &Change, with_canary: bool) -> Result<Prepared, Stop> {
+        let baseline = self.helm.history(&self.name).await?.baseline(change.ignores_failed_history);
+        let baseline =
+            baseline.map_err(|why| Stop::Refused(format!("{} cannot be upgraded, since {why}", self.name)))?;
+        let next = self.render(&self.name, change, Vec::new()).await?;
+        let place = manifest::choose(&next.objects, change.workload.as_deref()).map_err(Stop::Refused)?;
+        let pair = match baseline.deployed.filter(|_| with_canary) {
+            Some(revision) => Some(self.pair(change, &next, place, revision).await?),
+            None => None,
+        };
+        Ok(Prepared { baseline, promoted: workload_of(&next.objects[place]), next, pair })
+    }
+
+    async fn pair(&self, change: &Change, next: &Rendering, workload: usize, revision: u32) -> Result<Pair, Stop> {
+        let printed = self.helm.run(["get", "manifest", &self.name, &format!("--revision={revision}")]).await?;
+        let live = manifest::parse(&String::from_utf8_lossy(&printed)).map_err(Stop::Refused)?;
+        let name = manifest::name(&next.objects[workload]);
+        // The new chart may have renamed it.
+        let running = manifest::choose(&live, Some(name))
+            .or_else(|_| manifest::choose(&live, None))
+            .map(|index| manifest::name(&live[index]));
+        let lacking =
+            || Stop::Refused(format!("stable has no Deployment {name} to compare with: use plain `helm upgrade`"));
+        let deployments = Api::<Deployment>::default_namespaced(self.client.clone());
+        let stable = json!(
+            call("read stable's Deployment", deployments.get_opt(running.map_err(|_| lacking())?))
+                .await?
+                .ok_or_else(lacking)?
+        );
+        let stable_pods = stable["spec"]["replicas"].as_u64().unwrap_or(1) as u32;
+        let selectors = self.selectors(&stable["spec"]["template"]["metadata"]["labels"]).await?;
+        if selectors.is_empty() {
+            (self.tell)(Event::Warning(format!(
+                "no Service selects the pods of {name}, so the canary gets only the work that it finds itself"
+            )));
+        }
+
+        // The canary's release has no earlier values to reuse, so it is given those that stable would get.
+        let values = self.folder.path().join("values.json");
+        write(&values, &next.values.to_string())?;
+        let rendered = self.render(&self.canary_name(), change, vec!["--values".into(), values.into()]).await.map_err(|stop| {
+            let cure = "the chart has a fixed name, which the canary would share with stable: put the release's name in it, as by removing fullnameOverride";
+            stop.reworded(|words| if words.contains("cannot be imported") { format!("{cure}. {words}") } else { words })
+        })?;
+        let (pods, namespace) = (change.instances.beside(stable_pods), &self.helm.namespace);
+        let sides = Sides {
+            next: &next.objects,
+            rendered: &rendered.objects,
+            live: &live,
+            workload,
+            selectors: &selectors,
+            namespace,
+            release: &self.name,
+        };
+        let canary =
+            canary::make(&sides, &Wishes { pods, runs_hooks: change.runs_canary_hooks }).map_err(Stop::Refused)?;
+        Ok(Pair { canary, pods, stable: workload_of(&stable), stable_pods })
+    }
+
+    /// Those of every Service that sends to pods with these labels, whether or not it is the chart's.
+    async fn selectors(&self, pod_labels: &Value) -> Result<Vec<Selector>, Stop> {
+        let services = Api::<Service>::default_namespaced(self.client.clone());
+        let all = call("list the Services", services.list(&ListParams::default())).await?;
+        let selectors = all.into_iter().filter_map(|service| service.spec?.selector);
+        Ok(selectors
+            .filter(|selector| !selector.contains_key(MARK) && canary::selects(&json!(selector), pod_labels))
+            .collect())
+    }
+}
+
+#[test]
+fn instances_are_a_count_or_a_share_of_stable_rounded_up() {
+    for (text, stable, want) in [("2", 100, 2), ("25%", 10, 3), (" 25 % ", 8, 2), ("1%", 0, 1), ("100%", 3, 3)] {
+        assert_eq!(text.parse::<Instances>().unwrap().beside(stable), want, "{text}");
+    }
+    for text in ["0", "0%", "101%", "1.5", "-1", "1001", "two"] {
+        assert!(text.parse::<Instances>().is_err(), "{text}");
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs `helm`. Arguments go to it as they are, through no shell.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use super::Stop;
+use super::history::History;
+use crate::api::Span;
+
+/// Each would make helm and haldane act on different things, or hide what haldane reads.
+const RESERVED_FLAGS: [(&str, &str); 11] = [
+    ("--namespace", "give haldane -n"),
+    ("-n", "give haldane -n"),
+    ("--kube-", "give haldane --context or --kubeconfig"),
+    ("--kubeconfig", "give haldane --kubeconfig"),
+    ("--dry-run", "give haldane --dry-run"),
+    ("--hide-secret", "haldane redacts what it prints"),
+    ("--output", "give haldane -o"),
+    ("-o", "give haldane -o"),
+    ("--timeout", "give haldane --timeout"),
+    ("--help", "run helm for that"),
+    ("-h", "run helm for that"),
+];
+const CLUSTER_VARIABLES: [&str; 4] = ["HELM_KUBECONTEXT", "HELM_KUBEAPISERVER", "HELM_KUBETOKEN", "HELM_KUBEASUSER"];
+
+pub struct Helm {
+    pub program: PathBuf,
+    pub namespace: String,
+    pub context: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub environment: Vec<(String, String)>,
+    pub timeout: Span,
+    pub waits: bool,
+}
+
+/// Refuses what cannot be passed through to helm.
+pub fn check_flags(flags: &[String], environment: &[(String, String)]) -> Result<(), String> {
+    for flag in flags {
+        let name = flag.split('=').next().unwrap_or_default();
+        let is_it = |reserved: &str| {
+            name == reserved || (reserved.ends_with('-') || reserved.len() == 2) && name.starts_with(reserved)
+        };
+        if let Some((_, cure)) = RESERVED_FLAGS.iter().find(|(reserved, _)| is_it(reserved)) {
+            return Err(format!("{name} cannot be passed to helm: {cure}"));
+        }
+        if flag == "-" || flag.ends_with("=-") && ["-f", "--values"].contains(&name) {
+            return Err("helm runs several times, and could read standard input only once: give haldane -f -".into());
+        }
+    }
+    let is_reserved = |name: &&str| name.starts_with("HELM_KUBE") || ["KUBECONFIG", "HELM_NAMESPACE"].contains(name);
+    let given = environment.iter().map(|(name, _)| name.as_str()).find(is_reserved);
+    let inherited =
+        CLUSTER_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()));
+    match given.or(inherited) {
+        Some(name) => Err(format!(
+            "{name} would point helm alone at another place: unset it, and use -n, --context or --kubeconfig"
+        )),
+        None => Ok(()),
+    }
+}
+
+impl Helm {
+    /// Gives what it printed. Helm's own failure is `Failed`, with its words.
+    pub(super) async fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<u8>, Stop> {
+        let mut command = tokio::process::Command::new(&self.program);
+        command.arg(format!("--namespace={}", self.namespace));
+        command.args(self.context.iter().map(|context| format!("--kube-context={context}")));
+        command.args(self.kubeconfig.iter().flat_map(|path| [OsStr::new("--kubeconfig"), path.as_os_str()]));
+        command.args(arguments).envs(self.environment.iter().cloned()).stdin(Stdio::null());
+        // Ctrl-C is for haldane, which stops helm and then needs it to clean up.
+        command.process_group(0).kill_on_drop(true);
+        #[cfg(target_os = "linux")]
+        // SAFETY: prctl is safe between fork and exec. A helm that outlived a killed run would interleave with the next.
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            });
+        }
+        let output = command.output().await.map_err(|error| {
+            Stop::CouldNotRun(format!("cannot run {}: {error}. Install Helm, or give --helm", self.program.display()))
+        })?;
+        let words = String::from_utf8_lossy(&output.stderr);
+        let words = words.find("Error: ").map_or(&*words, |start| &words[start + "Error: ".len()..]);
+        match output.status.success() {
+            true => Ok(output.stdout),
+            false => Err(Stop::Failed(format!("helm says: {}", words.trim().chars().take(2000).collect::<String>()))),
+        }
+    }
+
+    /// For a command that changes a release.
+    pub(super) fn patience(&self, waits: bool) -> Vec<OsString> {
+        let timeout = format!("--timeout={}ms", self.timeout.0);
+        [timeout.into()].into_iter().chain(waits.then(|| "--wait".into())).collect()
+    }
+
+    /// Empty if there is no such release.
+    pub(super) async fn history(&self, release: &str) -> Result<History, Stop> {
+        match self.run(["history", release, "--max=1000", "--output=json"]).await {
+            Ok(printed) => serde_json::from_slice(&printed).map_err(|error| {
+                Stop::CouldNotRun(format!("helm's history cannot be read ({error}): use Helm 3.13 or later"))
+            }),
+            Err(Stop::Failed(words)) if words.contains("release: not found") => Ok(History::default()),
+            Err(stop) => Err(Stop::CouldNotRun(stop.message().into())),
+        }
+    }
+}

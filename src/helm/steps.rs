@@ -1,0 +1,400 @@
+//! The steps of a release. Each is safe to repeat, and what fails or is interrupted is undone.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{Api, ObjectMeta, PostParams};
+use tempfile::TempDir;
+
+use super::history::Undo;
+use super::lock::{Lock, Record, Stage};
+use super::prepare::{Pair, Prepared, write};
+use super::{CANARY_SUFFIX, Change, Event, Gate, Helm, Report, State, Stop, call, manifest};
+
+/// The canary is installed as a chart of this name, which holds the rewritten objects. It also tells it from a release of the user's.
+const CANARY_CHART: &str = "haldane-canary";
+/// Those of the user's flags that a rollback needs too.
+const ROLLBACK_FLAGS: [&str; 2] = ["--force-conflicts", "--no-hooks"];
+
+pub struct Release<'a> {
+    pub name: String,
+    pub helm: Helm,
+    pub client: kube::Client,
+    /// Only its owner can read it, since values and Secrets pass through it.
+    pub folder: TempDir,
+    pub tell: &'a dyn Fn(Event),
+    pub report: RefCell<Report>,
+}
+
+impl Release<'_> {
+    pub(super) fn canary_name(&self) -> String {
+        format!("{}{CANARY_SUFFIX}", self.name)
+    }
+
+    pub(super) fn step(&self, words: impl Into<String>) {
+        (self.tell)(Event::Step(words.into()));
+    }
+
+    fn end(&self, state: State, message: String) {
+        let mut report = self.report.borrow_mut();
+        (report.state, report.message) = (state, message);
+    }
+
+    /// Runs `work` as the release's only run. If it fails, or `signal` comes, the canary goes and stable is put back.
+    async fn alone(
+        &self,
+        flags: &[OsString],
+        signal: impl Future<Output = ()>,
+        work: impl AsyncFnOnce(&Lock) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let interrupted = || Stop::Undecided("it was interrupted".into());
+        let on_wait = |time: std::time::Duration| {
+            self.step(format!("Another run has the Lease. Watching it for {}s, in case it was killed", time.as_secs()))
+        };
+        tokio::pin!(signal);
+        self.end(State::Stopped, String::new());
+        if flags.iter().any(|flag| flag == "--create-namespace") {
+            self.create_namespace().await?;
+        }
+        let lock = tokio::select! {
+            lock = Lock::take(self.client.clone(), &self.name, on_wait) => lock?,
+            () = &mut signal => return Err(interrupted()),
+        };
+        let run = async {
+            if lock.record().stage == Stage::Promoting {
+                self.step("An earlier run ended in the middle of a promotion, which is undone first");
+                self.restore(&lock, flags).await?;
+                self.end(State::Stopped, String::new());
+            }
+            let done = tokio::select! {
+                done = work(&lock) => done,
+                () = &mut signal => Err(interrupted()),
+            };
+            match done {
+                Ok(()) => Ok(()),
+                Err(stop) => Err(self.clean_up(&lock, flags, stop).await),
+            }
+        };
+        let done = tokio::select! { done = run => done, lost = lock.keep() => Err(lost) };
+        lock.release().await;
+        done
+    }
+
+    async fn create_namespace(&self) -> Result<(), Stop> {
+        let (namespaces, name) = (Api::<Namespace>::all(self.client.clone()), self.helm.namespace.clone());
+        if call("read the namespace", namespaces.get_opt(&name)).await?.is_none() {
+            let namespace = Namespace {
+                metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+                ..Namespace::default()
+            };
+            call("create the namespace", namespaces.create(&PostParams::default(), &namespace)).await?;
+        }
+        Ok(())
+    }
+
+    async fn clean_up(&self, lock: &Lock, flags: &[OsString], stop: Stop) -> Stop {
+        // A canary that `deploy` left is another's, if this run is refused before it does anything.
+        let is_anothers = matches!(stop, Stop::Refused(_)) && self.report.borrow().canary_release.is_none();
+        let removed = if is_anothers { Ok(false) } else { self.remove_canary().await };
+        let restored = match lock.record().stage {
+            Stage::Promoting => self.restore(lock, flags).await,
+            _ => Ok(format!("{} is as it was", self.name)),
+        };
+        match (removed, restored) {
+            (Ok(removed), Ok(outcome)) => stop.reworded(|why| {
+                format!("{why}. {}{outcome}", if removed { "The canary is removed, and " } else { "" })
+            }),
+            (Err(more), _) | (_, Err(more)) => Stop::CouldNotRun(format!(
+                "{}. Cleaning up failed too, so run `haldane helm rollback {}`: {}",
+                stop.message(),
+                self.name,
+                more.message()
+            )),
+        }
+    }
+
+    /// The status of the canary's release, if there is one of ours.
+    async fn canary_status(&self) -> Result<Option<String>, Stop> {
+        match self.helm.history(&self.canary_name()).await?.last() {
+            Some(last) if !last.chart.starts_with(CANARY_CHART) => Err(Stop::Refused(format!(
+                "the release {} is not a canary of haldane's: rename or uninstall it",
+                self.canary_name()
+            ))),
+            last => Ok(last.map(|last| last.status.clone())),
+        }
+    }
+
+    /// Whether there was one.
+    async fn remove_canary(&self) -> Result<bool, Stop> {
+        match self.canary_status().await {
+            Ok(Some(_)) => {}
+            Ok(None) | Err(Stop::Refused(_)) => return Ok(false),
+            Err(stop) => return Err(stop),
+        }
+        self.step(format!("Removing {}", self.canary_name()));
+        let words = ["uninstall", &self.canary_name(), "--cascade=foreground"].map(OsString::from);
+        self.helm.run(words.into_iter().chain(self.helm.patience(true))).await.map(|_| true)
+    }
+
+    /// Undoes the recorded promotion, and says how stable stands.
+    async fn restore(&self, lock: &Lock, flags: &[OsString]) -> Result<String, Stop> {
+        let (record, name) = (lock.record(), &self.name);
+        self.report.borrow_mut().previous_revision = record.baseline.deployed;
+        let (state, outcome) = match self.helm.history(name).await?.undo(record.baseline) {
+            Undo::Untouched => (State::Stopped, format!("{name} is as it was")),
+            Undo::Superseded(revision) => (State::Stopped, format!("{name} is left at its later revision {revision}")),
+            Undo::Uninstall if record.keeps_failed_install => {
+                (State::Stopped, format!("the first install of {name} is kept"))
+            }
+            Undo::Uninstall => {
+                self.step(format!("Uninstalling {name}"));
+                self.helm.run(["uninstall".into(), name.into()].into_iter().chain(self.helm.patience(true))).await?;
+                (State::RolledBack, format!("the first install of {name} is removed"))
+            }
+            Undo::RollBack(revision) => {
+                self.step(format!("Rolling {name} back to revision {revision}"));
+                let words = ["rollback", name, &revision.to_string(), "--cleanup-on-fail"].map(OsString::from);
+                let flags = flags.iter().filter(|flag| ROLLBACK_FLAGS.iter().any(|needed| flag == needed)).cloned();
+                self.helm.run(words.into_iter().chain(flags).chain(self.helm.patience(self.helm.waits))).await?;
+                self.report.borrow_mut().revision = self.helm.history(name).await?.last().map(|last| last.revision);
+                (State::RolledBack, format!("{name} is rolled back to revision {revision}"))
+            }
+        };
+        lock.enter(Stage::RolledBack).await?;
+        self.end(state, outcome.clone());
+        Ok(outcome)
+    }
+
+    async fn examine(&self, change: &Change, gate: &Gate, with_canary: bool) -> Result<Prepared, Stop> {
+        let prepared = self.prepare(change, with_canary).await?;
+        self.check_gate(gate, &prepared).await?;
+        let (mut report, pair) = (self.report.borrow_mut(), prepared.pair.as_ref());
+        (report.previous_revision, report.revision) = (prepared.baseline.deployed, prepared.baseline.deployed);
+        report.first_install = prepared.baseline.deployed.is_none();
+        report.stable_workload = Some(pair.map_or(&prepared.promoted, |pair| &pair.stable).name.clone());
+        (report.canary_release, report.canary_pods) = pair.map(|pair| (self.canary_name(), pair.pods)).unzip();
+        report.canary_workload = pair.map(|pair| manifest::name(&pair.canary.workload).into());
+        if change.shows_manifests {
+            let canary =
+                pair.map(|pair| format!("# {}\n{}", self.canary_name(), manifest::redacted(&pair.canary.objects)));
+            report.manifests = Some(format!(
+                "{}# {}\n{}",
+                canary.unwrap_or_default(),
+                self.name,
+                manifest::redacted(&prepared.next.objects)
+            ));
+        }
+        let manifests = report.manifests.clone();
+        drop(report);
+        manifests.into_iter().for_each(|manifests| (self.tell)(Event::Manifests(manifests)));
+        Ok(prepared)
+    }
+
+    fn describe(&self, prepared: &Prepared) -> String {
+        match (&prepared.pair, prepared.baseline.deployed) {
+            (Some(Pair { pods, stable_pods, .. }), Some(revision)) => format!(
+                "{} beside revision {revision} of {}, with {pods} of the {} pods",
+                self.canary_name(),
+                self.name,
+                pods + stable_pods
+            ),
+            (_, Some(revision)) => format!("{} from revision {revision}", self.name),
+            (_, None) => format!("{} is a first install, so there is nothing to compare a canary with", self.name),
+        }
+    }
+
+    /// Says what would be done.
+    pub async fn rehearse(&self, change: &Change, gate: &Gate, with_canary: bool) -> Result<(), Stop> {
+        self.end(State::Stopped, String::new());
+        if with_canary {
+            self.canary_status().await?;
+        }
+        let prepared = self.examine(change, gate, with_canary).await?;
+        let left_out =
+            prepared.pair.iter().flat_map(|pair| &pair.canary.left_out).cloned().collect::<Vec<_>>().join(", ");
+        let left_out = if left_out.is_empty() { left_out } else { format!(", and without {left_out}") };
+        self.end(State::Planned, format!("{}{left_out}. Nothing was changed", self.describe(&prepared)));
+        Ok(())
+    }
+
+    async fn install_canary(&self, lock: &Lock, change: &Change, gate: &Gate) -> Result<Prepared, Stop> {
+        let mut is_standing = self.canary_status().await?.is_some_and(|status| status == "deployed");
+        if !is_standing {
+            self.remove_canary().await?;
+        }
+        let prepared = self.examine(change, gate, true).await?;
+        let (before, digest) = (lock.record(), prepared.next.digest.clone());
+        let canary_digest = format!(
+            "{digest}-{}-{:?}",
+            prepared.pair.as_ref().map_or(0, |pair| pair.pods),
+            prepared.pair.as_ref().map(|pair| manifest::name(&pair.canary.workload))
+        );
+        let canary_digest = crate::api::names::digest(canary_digest.as_bytes());
+        if is_standing && (before.canary_digest != canary_digest || before.baseline != prepared.baseline) {
+            is_standing = !self.remove_canary().await?;
+        }
+        lock.store(Record {
+            stage: Stage::Canary,
+            baseline: prepared.baseline,
+            digest,
+            canary_digest,
+            keeps_failed_install: false,
+        })
+        .await?;
+        let Some(Pair { canary, .. }) = &prepared.pair else {
+            self.step(self.describe(&prepared));
+            return Ok(prepared);
+        };
+        if !is_standing {
+            self.step(format!("Installing {}", self.describe(&prepared)));
+            let chart = self.folder.path().join(CANARY_CHART);
+            write(&chart.join("Chart.yaml"), &format!("{{apiVersion: v2, name: {CANARY_CHART}, version: 1.0.0}}"))?;
+            // As files, since a template would be rendered again.
+            let documents =
+                canary.objects.iter().map(|object| serde_saphyr::to_string(object).map(|text| format!("---\n{text}")));
+            let documents =
+                documents.collect::<Result<String, _>>().map_err(|error| Stop::CouldNotRun(error.to_string()))?;
+            write(&chart.join("objects.yaml"), &documents)?;
+            write(&chart.join("templates/objects.yaml"), r#"{{ .Files.Get "objects.yaml" }}"#)?;
+            let words = ["install".into(), self.canary_name().into(), chart.into_os_string()];
+            let installed = self.helm.run(words.into_iter().chain(self.helm.patience(self.helm.waits))).await;
+            installed.map_err(|stop| stop.reworded(|words| format!("the canary did not come up: {words}")))?;
+        }
+        Ok(prepared)
+    }
+
+    async fn test(&self, change: &Change, release: &str) -> Result<(), Stop> {
+        if change.runs_tests {
+            self.step(format!("Running the tests of {release}"));
+            let tested =
+                self.helm.run(["test".into(), release.into()].into_iter().chain(self.helm.patience(false))).await;
+            tested.map_err(|stop| stop.reworded(|words| format!("the tests of {release} failed: {words}")))?;
+        }
+        Ok(())
+    }
+
+    async fn upgrade_stable(&self, lock: &Lock, change: &Change, gate: &Gate, prepared: &Prepared) -> Result<(), Stop> {
+        let (baseline, digest, keeps_failed_install) =
+            (prepared.baseline, prepared.next.digest.clone(), change.keeps_failed_install);
+        self.remove_canary().await?;
+        lock.store(Record { stage: Stage::Promoting, baseline, digest, keeps_failed_install, ..lock.record() }).await?;
+        self.step(format!("{} {}", if baseline.deployed.is_some() { "Upgrading" } else { "Installing" }, self.name));
+        let words = ["upgrade", &self.name, &change.chart, "--install"].map(OsString::from);
+        let upgraded = self
+            .helm
+            .run(words.into_iter().chain(self.helm.patience(self.helm.waits)).chain(change.flags.clone()))
+            .await;
+        upgraded.map_err(|stop| stop.reworded(|words| format!("the promotion failed: {words}")))?;
+        self.test(change, &self.name).await?;
+        if baseline.deployed.is_some() && gate.metrics.is_some() {
+            self.step(format!("Analysing {} once more", self.name));
+            self.analyse(gate, &self.subjects(prepared).1).await?;
+        }
+        lock.enter(Stage::Promoted).await?;
+        self.report.borrow_mut().revision = Some(baseline.last + 1);
+        let caveat = if baseline.deployed.is_none() { ", a first install with nothing to compare it with" } else { "" };
+        self.end(State::Promoted, format!("{} is at revision {}{caveat}", self.name, baseline.last + 1));
+        Ok(())
+    }
+
+    pub async fn upgrade(&self, change: &Change, gate: &Gate, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+        let work = async |lock: &Lock| {
+            let prepared = self.install_canary(lock, change, gate).await?;
+            let beside = self.subjects(&prepared).0;
+            if let Some(subject) = &beside {
+                gate.metrics
+                    .iter()
+                    .for_each(|_| self.step(format!("Analysing {} against {}", subject.canary.name, subject.target)));
+                self.analyse(gate, subject).await?;
+                self.test(change, &self.canary_name()).await?;
+            }
+            self.await_approval(lock, gate, beside.as_ref()).await?;
+            // A repository may have a newer chart by now, or someone may have run helm.
+            let now = self.prepare(change, false).await?;
+            if (&now.next.digest, now.baseline) != (&prepared.next.digest, prepared.baseline) {
+                return Err(Stop::Undecided(
+                    "the chart, its values or the release changed during the canary: run this again".into(),
+                ));
+            }
+            self.upgrade_stable(lock, change, gate, &prepared).await
+        };
+        self.alone(&change.flags, signal, work).await
+    }
+
+    pub async fn deploy(&self, change: &Change, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+        let work = async |lock: &Lock| {
+            let prepared = self.install_canary(lock, change, &Gate::default()).await?;
+            if prepared.pair.is_some() {
+                self.test(change, &self.canary_name()).await?;
+            }
+            self.end(
+                if prepared.pair.is_some() { State::Deployed } else { State::Unchanged },
+                self.describe(&prepared),
+            );
+            Ok(())
+        };
+        self.alone(&change.flags, signal, work).await
+    }
+
+    pub async fn promote(&self, change: &Change, gate: &Gate, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+        let work = async |lock: &Lock| {
+            let (prepared, record) = (self.examine(change, gate, false).await?, lock.record());
+            let is_same = record.digest == prepared.next.digest;
+            if record.stage == Stage::Promoted
+                && is_same
+                && prepared.baseline.deployed == Some(record.baseline.last + 1)
+            {
+                self.report.borrow_mut().previous_revision = record.baseline.deployed;
+                self.end(State::Promoted, format!("{} is at revision {} already", self.name, prepared.baseline.last));
+                return Ok(());
+            }
+            if [Stage::Canary, Stage::AwaitingApproval].contains(&record.stage) && !is_same {
+                return Err(Stop::Refused(
+                    "the last canary had another chart or other values: run `haldane helm deploy` with these first"
+                        .into(),
+                ));
+            }
+            self.upgrade_stable(lock, change, gate, &prepared).await
+        };
+        self.alone(&change.flags, signal, work).await
+    }
+
+    pub async fn delete(&self, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+        let work = async |_: &Lock| {
+            match self.remove_canary().await? {
+                true => self.end(State::Deleted, format!("{} is removed", self.canary_name())),
+                false => self.end(State::Unchanged, format!("there is no {}", self.canary_name())),
+            }
+            Ok(())
+        };
+        self.alone(&[], signal, work).await
+    }
+
+    pub async fn roll_back(&self, flags: &[OsString], signal: impl Future<Output = ()>) -> Result<(), Stop> {
+        let work = async |lock: &Lock| {
+            let (removed, record, name) = (self.remove_canary().await?, lock.record(), &self.name);
+            match (record.stage, self.helm.history(name).await?.undo(record.baseline)) {
+                (Stage::Promoted, Undo::RollBack(_)) => {
+                    lock.enter(Stage::Promoting).await?;
+                    return self.restore(lock, flags).await.map(drop);
+                }
+                (Stage::Promoted, Undo::Uninstall) => {
+                    return Err(Stop::Refused(
+                        "a first install has no revision to go back to: run `helm uninstall`".into(),
+                    ));
+                }
+                (Stage::Promoted, Undo::Superseded(revision)) => {
+                    return Err(Stop::Refused(format!(
+                        "someone has since made revision {revision}: run `helm rollback`"
+                    )));
+                }
+                (Stage::RolledBack, _) => self.end(State::RolledBack, format!("{name} has been put back")),
+                _ if removed => self.end(State::Deleted, format!("the canary is removed, and {name} was not touched")),
+                _ => self.end(State::Unchanged, format!("{name} has no promotion to undo")),
+            }
+            Ok(())
+        };
+        self.alone(flags, signal, work).await
+    }
+}

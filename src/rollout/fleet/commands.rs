@@ -1,0 +1,90 @@
+//! People's commands to a fleet. Each is handled once, and either obeyed or answered with why not.
+
+use super::Turn;
+use crate::api::{Command, FleetEnding, FleetStatus, MemberState, MemberStatus, Reason, Verb};
+
+pub(super) fn obey(turn: &mut Turn) {
+    let (commands, handled) = (turn.seen.commands, turn.status.commands_seen as usize);
+    turn.status.commands_seen = commands.len().try_into().unwrap_or(u32::MAX);
+    for command in commands.iter().skip(handled) {
+        let words = [command.member.clone(), command.note.as_ref().map(|note| format!("({note})"))];
+        let what = words
+            .into_iter()
+            .flatten()
+            .fold(format!("{} ran fleet {}", command.by, command.verb), |all, word| format!("{all} {word}"));
+        match refusal(&turn.status, command) {
+            Some(why) => turn.note(Reason::CommandIgnored, format!("{what}, but {why}")),
+            None => {
+                turn.note(Reason::CommandAccepted, what);
+                apply(turn, command);
+            }
+        }
+    }
+}
+
+fn has_failed(member: &MemberStatus) -> bool {
+    matches!(member.state, MemberState::Failed | MemberState::RollingBack)
+}
+
+/// Why the command cannot be obeyed as things stand.
+pub fn refusal(status: &FleetStatus, command: &Command) -> Option<String> {
+    let named = command.member.as_ref().map(|name| status.members.iter().find(|member| member.name == *name));
+    let names = || Vec::from_iter(status.members.iter().map(|member| member.name.as_str())).join(", ");
+    let asks = status.phases.get((status.phase as usize).wrapping_sub(1)).is_some_and(|phase| phase.approval);
+    let is_given_up = matches!(status.ending, Some(FleetEnding::Failed | FleetEnding::Cancelled));
+    let why = match (command.verb, named) {
+        (_, Some(None)) => return Some(format!("it has no such member: use one of {}", names())),
+        _ if status.release == 0 => "it has had no release",
+        (Verb::Retry, Some(_)) if is_given_up => "the release was given up: name no member, which retries them all",
+        (Verb::Retry, Some(Some(member))) if !has_failed(member) => "that member has not failed",
+        (Verb::Retry, None) if !status.members.iter().any(has_failed) => "no member has failed",
+        (Verb::Retry, _) => return None,
+        _ if status.ending.is_some() => "no release is running",
+        (Verb::Approve, _) if command.phase != Some(status.phase) => "the release is in another phase by now",
+        (Verb::Approve, _) if !asks => "this phase asks for no approval",
+        (Verb::Ignore, Some(Some(member))) if [MemberState::Passed, MemberState::Promoted].contains(&member.state) => {
+            "that member holds no one back"
+        }
+        (Verb::Ignore, Some(Some(member)))
+            if status.members.iter().all(|other| other.ignored || other.name == member.name) =>
+        {
+            "no member would be left: cancel the release"
+        }
+        (Verb::Cancel, _) if status.members.iter().any(|member| member.state == MemberState::Promoted) => {
+            "some members are promoted already: run `haldane rollback` in each, once the rest have ended"
+        }
+        (Verb::Approve | Verb::Cancel, None) | (Verb::Ignore, Some(_)) => return None,
+        _ => "that is no command for a fleet",
+    };
+    Some(why.into())
+}
+
+fn apply(turn: &mut Turn, command: &Command) {
+    let status = &mut turn.status;
+    let is_meant = |member: &MemberStatus| {
+        command.member.as_ref().map_or(!member.ignored || status.ending.is_some(), |name| *name == member.name)
+    };
+    let meant: Vec<bool> = status.members.iter().map(is_meant).collect();
+    match command.verb {
+        Verb::Approve => status.approved = true,
+        Verb::Cancel => status.ending = Some(FleetEnding::Cancelled),
+        Verb::Ignore => status.members.iter_mut().zip(meant).for_each(|(member, is_meant)| member.ignored |= is_meant),
+        _ => {
+            for ((member, sight), _) in status
+                .members
+                .iter_mut()
+                .zip(turn.seen.sights)
+                .zip(meant)
+                .filter(|((member, _), is_meant)| *is_meant && has_failed(member))
+            {
+                (member.retried, member.ignored) = (sight.view.as_ref().ok().map(|view| view.revision), false);
+            }
+            // A release that was given up starts again, with its approvals.
+            let is_out = status.members.iter().any(|member| member.state == MemberState::Promoted);
+            if status.ending.take().is_some() && !is_out {
+                (status.phase, status.approved) = (1, false);
+            }
+        }
+    }
+    turn.judge_members();
+}
