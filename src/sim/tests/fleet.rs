@@ -38,6 +38,7 @@ impl Hub {
             let mut stage =
                 Stage::new(4, 1, Good, json!({"phases": phases, "analysis": {"interval": "20s", "passes": 2}}));
             stage.world.is_in_lockstep = true;
+            stage.world.wake(stage.world.now);
             stage
         };
         let members: Vec<Stage> = (0..size).map(stage).collect();
@@ -249,9 +250,9 @@ fn each_answer_to_a_halt() {
         hub.members[1].world.versions[1] = Good;
         hub.command(verb, member);
         if verb == Verb::Cancel {
-            drop(hub.until_state(FleetState::RolledBack))
+            hub.until_state(FleetState::RolledBack);
         } else {
-            drop(hub.finish())
+            hub.finish();
         }
         assert_eq!(hub.stables(), stables, "{verb}");
         assert!(hub.status.history.iter().any(|note| note.message.starts_with(&format!("someone ran fleet {verb}"))));
