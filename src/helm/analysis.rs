@@ -58,6 +58,12 @@ impl Release<'_> {
         }
     }
 
+    pub(super) async fn analyse_canary(&self, gate: &Gate, beside: Option<&Subject>) -> Result<(), Stop> {
+        let Some(subject) = beside.filter(|_| gate.metrics.is_some()) else { return Ok(()) };
+        self.step(format!("Analysing {} against {}", subject.canary.name, subject.target));
+        self.analyse(gate, subject).await
+    }
+
     /// The metrics go on guarding meanwhile, and an approval never stands in for a pass.
     pub(super) async fn await_approval(&self, lock: &Lock, gate: &Gate, subject: Option<&Subject>) -> Result<(), Stop> {
         let Some(limit) = gate.approval else { return Ok(()) };
@@ -80,7 +86,12 @@ impl Release<'_> {
         };
         self.step(format!("Approved by {approver}"));
         lock.enter(Stage::Canary).await?;
-        let is_unwell = self.report.borrow().metrics.iter().any(|metric| !metric.advisory && metric.passes == 0);
+        let is_unwell = self
+            .report
+            .borrow()
+            .metrics
+            .iter()
+            .any(|metric| !metric.advisory && (metric.passes == 0 || metric.phase_breaches > 0));
         match guarded.filter(|_| is_doubtful || is_unwell) {
             Some(subject) => self.analyse(gate, subject).await,
             None => Ok(()),

@@ -12,7 +12,7 @@ pub const MARK: &str = "haldane.dev/helm-canary";
 /// A pod must outlast its endpoint, or removing the canary would lose requests.
 const DRAIN_SECONDS: u32 = 5;
 /// Stable's own cover the canary's pods too, and a second would rescale them, take a host, or do some work twice.
-const LEFT_OUT: [&str; 24] = [
+const LEFT_OUT: [&str; 25] = [
     "HorizontalPodAutoscaler",
     "ScaledObject",
     "VerticalPodAutoscaler",
@@ -32,6 +32,7 @@ const LEFT_OUT: [&str; 24] = [
     "ServiceMonitor",
     "PodMonitor",
     "PrometheusRule",
+    "PersistentVolumeClaim",
     "Job",
     "CronJob",
     "ScaledJob",
@@ -60,6 +61,7 @@ pub struct Sides<'a> {
 pub struct Wishes {
     pub pods: u32,
     pub runs_hooks: bool,
+    pub runs_tests: bool,
 }
 
 pub struct Canary {
@@ -91,6 +93,7 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
             _ => adapt_hook(&mut object, name(rendered) == name(twin), wishes),
         };
         if !is_kept {
+            check_absence(rendered, &sides.rendered[sides.workload], wishes)?;
             left_out.push(title(rendered));
             continue;
         }
@@ -118,6 +121,20 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
     }
     let workload = objects.iter().find(|object| is_workload(object)).cloned().unwrap_or_default();
     Ok(Canary { objects, workload, left_out })
+}
+
+/// Refuses a canary that cannot do without this object.
+fn check_absence(object: &Value, workload: &Value, wishes: &Wishes) -> Result<(), String> {
+    let mut volumes = crate::workload::list(workload, "/spec/template/spec/volumes").iter();
+    let is_claim = kind(object) == "PersistentVolumeClaim";
+    let why = if is_claim && volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == name(object)) {
+        "would start empty in the canary, and lose what is written to it: have the chart use an existing claim"
+    } else if wishes.runs_tests && hook_events(object).iter().any(|event| event.starts_with("test")) {
+        "is a test with a fixed name, so the canary cannot run it: put the release's name in it, or leave out --test"
+    } else {
+        return Ok(());
+    };
+    Err(format!("the {} {why}", title(object)))
 }
 
 /// Whether the canary keeps it.
@@ -231,7 +248,7 @@ mod tests {
             namespace: "shop",
             release: "web",
         };
-        make(&sides, &Wishes { pods: 2, runs_hooks })
+        make(&sides, &Wishes { pods: 2, runs_hooks, runs_tests: true })
     }
 
     #[test]
@@ -278,6 +295,16 @@ mod tests {
     fn what_cannot_stand_beside_stable_is_refused() {
         let cases = [
             (CHART.replace("name: REL-db}, spec", "name: db}, spec"), "the same Service db as stable"),
+            (
+                CHART
+                    .replace("HorizontalPodAutoscaler", "PersistentVolumeClaim")
+                    .replace("volumes: [", "volumes: [{persistentVolumeClaim: {claimName: REL}}, "),
+                "would start empty",
+            ),
+            (
+                CHART.replace("name: fixed", "name: fixed, annotations: {helm.sh/hook: test}"),
+                "a test with a fixed name",
+            ),
             (CHART.replace("kind: Ingress", "kind: Rollout"), "has the Rollout fixed"),
             (CHART.replace("kind: Deployment", "kind: DaemonSet"), "no Deployment"),
             (

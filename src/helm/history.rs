@@ -29,7 +29,7 @@ pub enum Undo {
     Untouched,
     RollBack(u32),
     Uninstall,
-    /// A later revision is deployed, which is a rollback or someone else's.
+    /// A later revision has served, which is a rollback or someone else's.
     Superseded(u32),
 }
 
@@ -61,12 +61,11 @@ impl History {
 
     /// For a promotion that began at this baseline.
     pub fn undo(&self, baseline: Baseline) -> Undo {
-        match self.last().filter(|last| last.revision > baseline.last) {
-            None => Undo::Untouched,
-            Some(last) if last.revision > baseline.last + 1 && last.status == "deployed" => {
-                Undo::Superseded(last.revision)
-            }
-            Some(_) => baseline.deployed.map_or(Undo::Uninstall, Undo::RollBack),
+        let has_served = |later: &&Revision| ["deployed", "superseded", "uninstalled"].contains(&later.status.as_str());
+        match self.0.iter().filter(|later| later.revision > baseline.last + 1).rfind(has_served) {
+            Some(later) => Undo::Superseded(later.revision),
+            None if self.last().is_none_or(|last| last.revision <= baseline.last) => Undo::Untouched,
+            None => baseline.deployed.map_or(Undo::Uninstall, Undo::RollBack),
         }
     }
 }
@@ -110,6 +109,8 @@ mod tests {
             ("superseded deployed", second, Undo::RollBack(1)),
             ("deployed failed pending-rollback", second, Undo::RollBack(1)),
             ("superseded failed deployed", second, Undo::Superseded(3)),
+            ("superseded superseded deployed failed", second, Undo::Superseded(3)),
+            ("superseded deployed failed", Baseline::default(), Undo::Superseded(2)),
             ("failed", Baseline::default(), Undo::Uninstall),
             ("", Baseline::default(), Undo::Untouched),
         ];

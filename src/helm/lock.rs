@@ -39,6 +39,8 @@ pub enum Stage {
     Idle,
     Canary,
     AwaitingApproval,
+    /// The canary did not pass.
+    Rejected,
     Promoting,
     Promoted,
     RolledBack,

@@ -109,6 +109,13 @@ fn without_times(value: &mut Value) {
     }
 }
 
+/// Helm's dry run leaves them out. Those of a chart from a repository go with its version.
+fn subcharts(chart: &Path) -> Vec<String> {
+    let root = if chart.is_dir() { chart.join("charts") } else { chart.into() };
+    let files = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().flatten();
+    files.filter_map(|file| std::fs::read(file.path()).ok()).map(|bytes| names::digest(&bytes)).collect()
+}
+
 impl Release<'_> {
     /// As helm would upgrade it, so with the cluster's API versions, and the values that it would reuse.
     pub(super) async fn render(&self, release: &str, change: &Change, first: Vec<OsString>) -> Result<Rendering, Stop> {
@@ -131,7 +138,9 @@ impl Release<'_> {
         let values = Some(release["config"].take()).filter(Value::is_object).unwrap_or(json!({}));
         Ok(Rendering {
             objects,
-            digest: names::digest(json!([release["chart"], values]).to_string().as_bytes()),
+            digest: names::digest(
+                json!([release["chart"], values, subcharts(Path::new(&change.chart))]).to_string().as_bytes(),
+            ),
             values,
         })
     }
@@ -191,7 +200,8 @@ impl Release<'_> {
             release: &self.name,
         };
         let canary =
-            canary::make(&sides, &Wishes { pods, runs_hooks: change.runs_canary_hooks }).map_err(Stop::Refused)?;
+            canary::make(&sides, &Wishes { pods, runs_hooks: change.runs_canary_hooks, runs_tests: change.runs_tests })
+                .map_err(Stop::Refused)?;
         Ok(Pair { canary, pods, stable: workload_of(&stable), stable_pods })
     }
 

@@ -9,7 +9,7 @@ use super::history::History;
 use crate::api::Span;
 
 /// Each would make helm and haldane act on different things, or hide what haldane reads.
-const RESERVED_FLAGS: [(&str, &str); 11] = [
+const RESERVED_FLAGS: [(&str, &str); 12] = [
     ("--namespace", "give haldane -n"),
     ("-n", "give haldane -n"),
     ("--kube-", "give haldane --context or --kubeconfig"),
@@ -19,6 +19,8 @@ const RESERVED_FLAGS: [(&str, &str); 11] = [
     ("--output", "give haldane -o"),
     ("-o", "give haldane -o"),
     ("--timeout", "give haldane --timeout"),
+    // The canary is an install, so it would get the new chart's defaults, and stable the old one's.
+    ("--reuse-values", "use --reset-then-reuse-values"),
     ("--help", "run helm for that"),
     ("-h", "run helm for that"),
 ];

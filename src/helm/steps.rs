@@ -64,6 +64,10 @@ impl Release<'_> {
         let run = async {
             if lock.record().stage == Stage::Promoting {
                 self.step("An earlier run ended in the middle of a promotion, which is undone first");
+                // A first install that came up may have served ever since, and had no analysis to finish.
+                let is_up = self.helm.history(&self.name).await?.last().is_some_and(|last| last.status == "deployed");
+                let record = lock.record();
+                lock.store(Record { keeps_failed_install: record.keeps_failed_install || is_up, ..record }).await?;
                 self.restore(&lock, flags).await?;
                 self.end(State::Stopped, String::new());
             }
@@ -97,9 +101,13 @@ impl Release<'_> {
         // A canary that `deploy` left is another's, if this run is refused before it does anything.
         let is_anothers = matches!(stop, Stop::Refused(_)) && self.report.borrow().canary_release.is_none();
         let removed = if is_anothers { Ok(false) } else { self.remove_canary().await };
+        let untouched = format!("{} is as it was", self.name);
         let restored = match lock.record().stage {
             Stage::Promoting => self.restore(lock, flags).await,
-            _ => Ok(format!("{} is as it was", self.name)),
+            Stage::Canary | Stage::AwaitingApproval if matches!(stop, Stop::Failed(_) | Stop::Undecided(_)) => {
+                lock.enter(Stage::Rejected).await.map(|()| untouched)
+            }
+            _ => Ok(untouched),
         };
         match (removed, restored) {
             (Ok(removed), Ok(outcome)) => stop.reworded(|why| {
@@ -219,6 +227,10 @@ impl Release<'_> {
     }
 
     async fn install_canary(&self, lock: &Lock, change: &Change, gate: &Gate) -> Result<Prepared, Stop> {
+        if lock.record().stage == Stage::Promoted {
+            // A `rollback` that follows a failure here must not undo the release before.
+            lock.enter(Stage::Idle).await?;
+        }
         let mut is_standing = self.canary_status().await?.is_some_and(|status| status == "deployed");
         if !is_standing {
             self.remove_canary().await?;
@@ -281,10 +293,10 @@ impl Release<'_> {
         lock.store(Record { stage: Stage::Promoting, baseline, digest, keeps_failed_install, ..lock.record() }).await?;
         self.step(format!("{} {}", if baseline.deployed.is_some() { "Upgrading" } else { "Installing" }, self.name));
         let words = ["upgrade", &self.name, &change.chart, "--install"].map(OsString::from);
-        let upgraded = self
-            .helm
-            .run(words.into_iter().chain(self.helm.patience(self.helm.waits)).chain(change.flags.clone()))
-            .await;
+        // Without the wait, the old pods would pass the analysis for the new.
+        let waits = self.helm.waits || gate.metrics.is_some();
+        let upgraded =
+            self.helm.run(words.into_iter().chain(self.helm.patience(waits)).chain(change.flags.clone())).await;
         upgraded.map_err(|stop| stop.reworded(|words| format!("the promotion failed: {words}")))?;
         self.test(change, &self.name).await?;
         if baseline.deployed.is_some() && gate.metrics.is_some() {
@@ -302,11 +314,8 @@ impl Release<'_> {
         let work = async |lock: &Lock| {
             let prepared = self.install_canary(lock, change, gate).await?;
             let beside = self.subjects(&prepared).0;
-            if let Some(subject) = &beside {
-                gate.metrics
-                    .iter()
-                    .for_each(|_| self.step(format!("Analysing {} against {}", subject.canary.name, subject.target)));
-                self.analyse(gate, subject).await?;
+            self.analyse_canary(gate, beside.as_ref()).await?;
+            if beside.is_some() {
                 self.test(change, &self.canary_name()).await?;
             }
             self.await_approval(lock, gate, beside.as_ref()).await?;
@@ -349,11 +358,19 @@ impl Release<'_> {
                 self.end(State::Promoted, format!("{} is at revision {} already", self.name, prepared.baseline.last));
                 return Ok(());
             }
-            if [Stage::Canary, Stage::AwaitingApproval].contains(&record.stage) && !is_same {
-                return Err(Stop::Refused(
-                    "the last canary had another chart or other values: run `haldane helm deploy` with these first"
-                        .into(),
-                ));
+            let flaw = match record.stage {
+                Stage::Rejected => Some("did not pass"),
+                Stage::Canary | Stage::AwaitingApproval if !is_same => Some("had another chart or other values"),
+                Stage::Canary if record.baseline != prepared.baseline => Some("stood beside another revision"),
+                _ => None,
+            };
+            if let Some(flaw) = flaw {
+                return Err(Stop::Refused(format!(
+                    "the last canary {flaw}: run `haldane helm deploy` with these first"
+                )));
+            }
+            if gate.metrics.is_some() && self.canary_status().await?.is_some() {
+                self.analyse_canary(gate, self.subjects(&self.prepare(change, true).await?).0.as_ref()).await?;
             }
             self.upgrade_stable(lock, change, gate, &prepared).await
         };

@@ -30,19 +30,24 @@ pub fn hash(mut template: Value) -> String {
     names::digest(template.to_string().as_bytes())
 }
 
+fn containers(template: &Value) -> impl Iterator<Item = &Value> {
+    super::list(template, "/spec/containers").iter().chain(super::list(template, "/spec/initContainers"))
+}
+
 pub fn images(template: &Value) -> Vec<String> {
-    let containers =
-        super::list(template, "/spec/containers").iter().chain(super::list(template, "/spec/initContainers"));
-    containers.filter_map(|container| super::text(container, "/image")).collect()
+    containers(template).filter_map(|container| super::text(container, "/image")).collect()
 }
 
 /// What clusters can compare, though each pulls from a registry of its own.
 pub fn tags(template: &Value) -> String {
-    let tag = |image: &String| {
+    let tag = |container: &Value| {
+        let image = container["image"].as_str().unwrap_or_default();
         let (name, digest) = image.split_once('@').unwrap_or((image, "latest"));
         name.rsplit_once(':').map(|(_, tag)| tag).filter(|tag| !tag.contains('/')).unwrap_or(digest).to_owned()
     };
-    Vec::from_iter(std::collections::BTreeSet::from_iter(images(template).iter().map(tag))).join(",")
+    let mut by_name = Vec::from_iter(containers(template));
+    by_name.sort_by_key(|container| container["name"].as_str());
+    Vec::from_iter(by_name.into_iter().map(tag)).join(",")
 }
 
 pub fn stamp(object: &Value) -> Option<String> {
@@ -62,12 +67,12 @@ mod tests {
     #[test]
     fn tags_leave_out_the_registry() {
         for (images, expected) in [
-            (&["eu.example:5000/web:1.4", "proxy:2", "web:1.4"][..], "1.4,2"),
+            (&["eu.example:5000/web:1.4", "proxy:2", "web:1.4"][..], "1.4,2,1.4"),
             (&["eu.example:5000/web"], "latest"),
             (&["web@sha256:ab"], "sha256:ab"),
             (&["web:1.4@sha256:ab"], "1.4"),
         ] {
-            let containers = Vec::from_iter(images.iter().map(|image| json!({"image": image})));
+            let containers = Vec::from_iter(images.iter().map(|image| json!({"name": image, "image": image})));
             assert_eq!(tags(&json!({"spec": {"containers": containers}})), expected);
         }
     }

@@ -108,6 +108,8 @@ fn helm_promotes_a_good_chart_stops_a_bad_one_and_rolls_a_failed_promotion_back(
     let report: Value =
         serde_json::from_str(&stopped.says(1, "The canary is removed, and web is as it was").out).unwrap();
     assert_eq!((&report["state"], &report["metrics"][0]["stable"]), (&json!("Stopped"), &json!(1.0)));
+    pipeline.haldane("promote web ./web", Some("--error-percent 50")).says(2, "the last canary did not pass");
+    pipeline.haldane("rollback web", None).says(0, "no promotion to undo");
     assert_eq!(pipeline.state(), "web 4, runs 2");
 }
 
@@ -151,6 +153,14 @@ fn helms_steps_can_be_repeated_and_what_would_not_work_is_refused_first() {
     pipeline
         .haldane(&format!("promote {scaled}"), Some("--name 3"))
         .says(2, "the last canary had another chart or other values");
+    let subchart = pipeline.files.path().join("web/charts/more");
+    std::fs::create_dir(&subchart).unwrap();
+    std::fs::write(subchart.join("Chart.yaml"), "{apiVersion: v2, name: more, version: 1.0.0}").unwrap();
+    pipeline.haldane(&format!("promote {scaled}"), Some("--name 2")).says(2, "had another chart");
+    std::fs::remove_dir_all(subchart).unwrap();
+    // As in another checkout.
+    let chart = std::fs::File::open(pipeline.files.path().join("web/templates/service.yaml")).unwrap();
+    chart.set_modified(std::time::UNIX_EPOCH).unwrap();
     for words in ["Deleted", "Unchanged"] {
         pipeline.haldane("delete web", None).says(0, words);
     }

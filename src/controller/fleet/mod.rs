@@ -128,7 +128,7 @@ pub async fn run(context: Arc<Context>, task: Key, bell: Arc<Bell>) {
         crew.follow(&context, &task, &fleet);
         let sights: Vec<Sight> = crew.members.iter().map(|(sight, _)| sight.lock().clone()).collect();
         // A hub that has only just started must not take its members for lost. One that is slow delays no cancelling.
-        if sights.iter().all(|sight| sight.asked_at > Time(0)) || fleet.status.is_active() {
+        if sights.iter().all(Sight::was_asked) || fleet.status.is_active() {
             let (spec, status, generation) = (&fleet.spec, &fleet.status, fleet.generation);
             let seen = Observed {
                 name: &key.name,
@@ -139,6 +139,10 @@ pub async fn run(context: Arc<Context>, task: Key, bell: Arc<Bell>) {
                 sights: &sights,
             };
             let step = fleet::step(&seen, Time::now());
+            if step.status.release != status.release {
+                // First, so that a command can be given as soon as the release shows.
+                open_run(&context, &task, &key, &fleet, step.status.release).await;
+            }
             let stored = store(&context, &key, &version, &fleet, &step).await;
             crew.instruct(stored.as_ref().ok().map(|()| &step));
             if stored.is_ok() {
@@ -146,7 +150,7 @@ pub async fn run(context: Arc<Context>, task: Key, bell: Arc<Bell>) {
             }
             if stored.is_ok() && commands.is_none() && step.status.release > 0 && step.status.release == status.release
             {
-                open_run(&context, &task, &key, &fleet).await;
+                open_run(&context, &task, &key, &fleet, status.release).await;
             }
         }
         bell.rings().await;
@@ -189,8 +193,7 @@ async fn tell(context: &Context, key: &Key, fleet: &Fleet, step: &Step) {
 }
 
 /// Makes the AnalysisRun that takes the release's commands, and deletes the oldest.
-async fn open_run(context: &Context, task: &Key, key: &Key, fleet: &Fleet) {
-    let release = fleet.status.release;
+async fn open_run(context: &Context, task: &Key, key: &Key, fleet: &Fleet, release: u32) {
     let metadata = json!({"name": names::run(&task.name, release), "ownerReferences": [owner(key, fleet)]});
     let run = json!({"apiVersion": "haldane.dev/v1", "kind": RUN.name, "metadata": metadata, "spec": {"canary": fleet.spec.canary, "revision": release}});
     match context.cluster.create(RUN, &key.namespace, &run).await {

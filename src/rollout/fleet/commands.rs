@@ -1,12 +1,15 @@
 //! People's commands to a fleet. Each is handled once, and either obeyed or answered with why not.
 
-use super::Turn;
+use super::{Sight, Turn};
 use crate::api::{Command, FleetEnding, FleetStatus, MemberState, MemberStatus, Reason, Verb};
 
 pub(super) fn obey(turn: &mut Turn) {
     let (commands, handled) = (turn.seen.commands, turn.status.commands_seen as usize);
-    turn.status.commands_seen = commands.len().try_into().unwrap_or(u32::MAX);
-    for command in commands.iter().skip(handled) {
+    let knows_all = turn.seen.sights.iter().all(Sight::was_asked);
+    turn.status.commands_seen = handled.min(commands.len()) as u32;
+    // A hub that has just started must see its members before it can tell which have failed.
+    for command in commands.iter().skip(handled).take_while(|command| knows_all || command.verb == Verb::Cancel) {
+        turn.status.commands_seen += 1;
         let words = [command.member.clone(), command.note.as_ref().map(|note| format!("({note})"))];
         let what = words
             .into_iter()
@@ -31,11 +34,12 @@ pub fn refusal(status: &FleetStatus, command: &Command) -> Option<String> {
     let named = command.member.as_ref().map(|name| status.members.iter().find(|member| member.name == *name));
     let names = || Vec::from_iter(status.members.iter().map(|member| member.name.as_str())).join(", ");
     let asks = status.phases.get((status.phase as usize).wrapping_sub(1)).is_some_and(|phase| phase.approval);
-    let is_given_up = matches!(status.ending, Some(FleetEnding::Failed | FleetEnding::Cancelled));
     let why = match (command.verb, named) {
         (_, Some(None)) => return Some(format!("it has no such member: use one of {}", names())),
         _ if status.release == 0 => "it has had no release",
-        (Verb::Retry, Some(_)) if is_given_up => "the release was given up: name no member, which retries them all",
+        (Verb::Retry, Some(_)) if status.is_given_up() => {
+            "the release was given up: name no member, which retries them all"
+        }
         (Verb::Retry, Some(Some(member))) if !has_failed(member) => "that member has not failed",
         (Verb::Retry, None) if !status.members.iter().any(has_failed) => "no member has failed",
         (Verb::Retry, _) => return None,

@@ -54,6 +54,10 @@ impl Sight {
         }
     }
 
+    pub fn was_asked(&self) -> bool {
+        self.asked_at > Time(0)
+    }
+
     /// The next sight after this one. No two clocks are compared: a status is alive if it is seen to change.
     pub fn then(&self, asked_at: Time, status: Result<&CanaryStatus, (MemberState, String)>) -> Self {
         Self {
@@ -123,11 +127,14 @@ impl View {
 pub(super) fn judge(member: &mut MemberStatus, sight: &Sight, fleet: &FleetStatus) {
     let view = match &sight.view {
         Ok(view) => view,
+        Err(_) if !sight.was_asked() && member.state == MemberState::Promoted => return,
         Err((state, why)) => return (member.state, member.message, member.phase) = (*state, why.clone(), None),
     };
     (member.version, member.phase) = (view.version.clone(), view.phase);
     let has_version = fleet.release > 0 && view.version == fleet.version;
-    let is_ours = has_version && *member.hash.get_or_insert_with(|| view.hash.clone()) == view.hash;
+    // A stable template with the version's name may be the one from before a change of config.
+    let is_bystander = view.activity == Activity::Settled && !member.joined;
+    let is_ours = has_version && !is_bystander && *member.hash.get_or_insert_with(|| view.hash.clone()) == view.hash;
     member.joined |= is_ours && view.activity == Activity::Releasing;
     let is_retried = member.retried == Some(view.revision) && fleet.ending.is_none();
     let listed = |phases: &[Phase]| {

@@ -61,6 +61,10 @@ pub fn step(seen: &Observed, now: Time) -> Step {
             known(&member.name).unwrap_or(MemberStatus { name: member.name.clone(), ..Default::default() })
         });
     turn.status.members = members.collect();
+    if turn.counted().next().is_none() {
+        // The others have left the spec, and a release that no one judges must not pass.
+        turn.status.members.iter_mut().for_each(|member| member.ignored = false);
+    }
     turn.judge_members();
     commands::obey(&mut turn);
     if let Some(view) = turn.next_release() {
@@ -107,7 +111,8 @@ impl<'a> Turn<'a> {
         let has_changed = |(_, member, view): &(usize, &MemberStatus, &View)| {
             is_ours(view) && member.hash.as_ref().is_some_and(|hash| *hash != view.hash)
         };
-        let is_busy = releasing().any(|(_, member, view)| is_ours(view) && !member.ignored) && status.ending.is_none();
+        // One that was given up keeps its place until its members have been told.
+        let is_busy = releasing().any(|(_, member, view)| is_ours(view) && (!member.ignored || status.is_given_up()));
         let other = || releasing().find(|(.., view)| !is_ours(view)).filter(|_| !is_busy);
         releasing().find(has_changed).or_else(other).map(|(.., view)| view)
     }
@@ -154,7 +159,7 @@ impl<'a> Turn<'a> {
 
     fn decide(&mut self) {
         let passed_at = self.status.passed_at.take();
-        if self.status.release == 0 || self.status.ending.is_some() {
+        if self.status.release == 0 || self.status.ending.is_some() || self.status.members.is_empty() {
             return;
         }
         let (all, failed) = (self.counted().count(), self.count(&[MemberState::Failed, MemberState::RollingBack]));
@@ -226,7 +231,7 @@ impl<'a> Turn<'a> {
 
     fn orders(&self) -> Vec<Order> {
         let status = &self.status;
-        let is_given_up = matches!(status.ending, Some(FleetEnding::Failed | FleetEnding::Cancelled));
+        let is_given_up = status.is_given_up();
         let is_blocked = self.count(&[MemberState::Unreachable, MemberState::Invalid]) > 0;
         let has_failure = self.count(&[MemberState::Failed, MemberState::RollingBack]) > 0;
         let order = |(index, member, view): (usize, &MemberStatus, &View)| {
@@ -252,6 +257,10 @@ impl<'a> Turn<'a> {
 }
 
 impl FleetStatus {
+    fn is_given_up(&self) -> bool {
+        matches!(self.ending, Some(FleetEnding::Failed | FleetEnding::Cancelled))
+    }
+
     /// Whether a release runs, so that the members are worth asking often.
     pub fn is_active(&self) -> bool {
         matches!(

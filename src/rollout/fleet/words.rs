@@ -49,12 +49,13 @@ fn headline(turn: &Turn) -> (FleetState, Reason, String) {
     let is_over = status.release == 0
         || status.ending == Some(FleetEnding::Promoted)
         || turn.count(&[Missing]) == turn.counted().count();
+    let unfinished = [Working, Passed, RollingBack, Unreachable, Invalid];
     match status.ending {
         Some(FleetEnding::Failed) => (FleetState::Failed, Reason::MemberFailed, why_ended()),
-        Some(FleetEnding::Cancelled) if has(&[Working, Passed, RollingBack, Unreachable]) => (
+        Some(FleetEnding::Cancelled) if has(&unfinished) => (
             FleetState::RollingBack,
             Reason::FleetCancelled,
-            format!("{}; waiting for {}", why_ended(), those(&[Working, Passed, RollingBack, Unreachable])),
+            format!("{}; waiting for {}", why_ended(), those(&unfinished)),
         ),
         Some(FleetEnding::Cancelled) => (FleetState::RolledBack, Reason::FleetCancelled, why_ended()),
         _ if has(&[Invalid]) => (
@@ -110,7 +111,7 @@ pub(super) fn report(turn: &mut Turn) {
     let (state, reason, message) = headline(turn);
     let is_news = (turn.status.state, turn.status.reason) != (Some(state), Some(reason));
     let is_told = turn.notes.last().is_some_and(|note| note.reason == reason);
-    let is_first_sight = turn.seen.sights.iter().any(|sight| sight.asked_at.0 == 0);
+    let is_first_sight = turn.seen.sights.iter().any(|sight| !sight.was_asked());
     if is_news && !is_told && !is_first_sight && ![Reason::Analysing, Reason::Ready].contains(&reason) {
         turn.note(reason, message.clone());
     }

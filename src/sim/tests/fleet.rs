@@ -96,6 +96,10 @@ impl Hub {
                 if *is_cut { Err((MemberState::Unreachable, "cut off".into())) } else { Ok(&member.world.status) },
             );
         }
+        self.step();
+    }
+
+    fn step(&mut self) {
         let (spec, status) = (&self.spec, &self.status);
         let step = fleet::step(
             &Observed { name: "web", generation: 1, spec, status, commands: &self.commands, sights: &self.sights },
@@ -280,6 +284,41 @@ fn a_failure_is_progress_while_others_work_and_final_in_the_last_phase_or_in_all
     let mut hub = Hub::with_a_failure_in(1);
     hub.spec.on_failure = Some(OnFailure::Rollback);
     assert!(hub.until_state(FleetState::RolledBack).contains("is given up: it failed in m1") && is_resting(&hub));
+}
+
+#[test]
+fn a_cancel_reaches_the_members_though_one_has_a_newer_version() {
+    let mut hub = Hub::new(3);
+    hub.deploy(&[Good; 3]);
+    hub.until_state(FleetState::AwaitingApproval);
+    hub.members[2].world.deploy(Good);
+    hub.idle(12);
+    hub.command(Verb::Cancel, None);
+    hub.idle(60);
+    assert_eq!((hub.phases(), hub.status.version.as_str()), (vec![None, None, Some(1)], "2"));
+}
+
+#[test]
+fn a_restarted_hub_keeps_a_retry_until_it_has_seen_its_members() {
+    let mut hub = Hub::with_a_failure_in(1);
+    hub.until_state(FleetState::Halted);
+    hub.members[1].world.versions[1] = Good;
+    hub.command(Verb::Retry, None);
+    hub.restart();
+    hub.step();
+    assert_eq!((hub.status.commands_seen, hub.finish()), (0, vec![2, 3, 2]));
+}
+
+#[test]
+fn a_fleet_that_is_left_with_only_an_ignored_failure_has_failed() {
+    let mut hub = Hub::with_a_failure_in(1);
+    hub.until_state(FleetState::Halted);
+    hub.command(Verb::Ignore, Some(1));
+    hub.tick();
+    let (spec, sights) = (FleetSpec { members: hub.spec.members[1..2].into(), ..hub.spec }, &hub.sights[1..2]);
+    let seen =
+        Observed { name: "web", generation: 2, spec: &spec, status: &hub.status, commands: &hub.commands, sights };
+    assert_eq!(fleet::step(&seen, hub.now).status.ending, Some(FleetEnding::Failed));
 }
 
 #[test]
