@@ -7,11 +7,15 @@ given = $(findstring command line,$(origin $1))
 demo:
 	@examples/demo/$(if $(call given,CONTEXT),on-context "$$CONTEXT",run) $(if $(call given,ROUTER),"$$ROUTER")
 
-## Every test but the slow ones. FILTER=name picks among the cluster tests.
+# Cluster tests that `make soak` runs, so that CI stays short.
+SLOW = failover::a_leader_that_is_frozen failover::prometheus_hangs failover::sigterm_hands_over failover::the_watches_expire \
+	failover::writes_are_throttled helm::a_helm_run_is_alone
+
+## Every test but the slow ones. FILTER=name picks among the cluster tests, the slow ones too.
 test:
 	cargo test --locked
 	tests/lab/with-moto cargo test --locked --test cli -- --ignored
-	tests/lab/test cluster $(FILTER)
+	tests/lab/test cluster $(or $(FILTER),$(addprefix --skip ,$(SLOW)))
 	tests/lab/test install $(FILTER)
 
 # In a folder of its own, so that it can run beside a build.
@@ -38,6 +42,7 @@ OPTIMISED = --config profile.dev.package.haldane.opt-level=1
 soak:
 	SIM_RUNS=50000 cargo test --locked $(OPTIMISED) --bin haldane -- sim::tests::random sim::tests::fleet
 	PROPTEST_CASES=30000 cargo test --locked $(OPTIMISED) --bin haldane -- plan::tests analysis::
+	REQUIRE_CLUSTER=1 tests/lab/test cluster $(SLOW)
 	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak --skip fleet:: $(FILTER)
 	REQUIRE_CLUSTER=1 tests/lab/test soak fleet::
 
