@@ -11,10 +11,10 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 SOURCE = common_model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 SIDE_COLOURS = {"canary": "yellow", "stable": "blue"}
 STATE_COLOURS = {
-    "green": ["Healthy", "Passed"],
-    "blue": ["Adopting", "Progressing", "HandingBack", "Running"],
+    "green": ["Healthy", "Passed", "Promoted", "Idle"],
+    "blue": ["Adopting", "Progressing", "HandingBack", "Running", "Working"],
     "purple": ["Paused", "AwaitingApproval"],
-    "orange": ["Holding", "Undecided"],
+    "orange": ["Holding", "Undecided", "Missing", "Unreachable"],
     "red": ["RollingBack", "RolledBack", "Invalid", "Failed"],
 }
 

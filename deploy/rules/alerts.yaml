@@ -11,6 +11,17 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.canary }} needs a person"
           description: "It is invalid, past a deadline or at its hold limit. Run: haldane status {{ $labels.canary }} -n {{ $labels.namespace }}"
+      - alert: HaldaneFleetStalled
+        expr: |
+          max by (namespace, fleet) (
+            max_over_time(haldane_fleet_state{state=~"Halted|Invalid"}[2m])
+            or max_over_time(haldane_fleet_state{reason="MemberUnreachable"}[2m])
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Fleet {{ $labels.namespace }}/{{ $labels.fleet }} needs a person"
+          description: "It is halted or invalid, or a member does not answer. Run: haldane fleet status {{ $labels.fleet }} -n {{ $labels.namespace }}"
       - alert: HaldaneReleaseStuck
         expr: |
           max by (namespace, canary, state) (

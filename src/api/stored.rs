@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AnalysisRun, Canary};
+use super::{AnalysisRun, Canary, Fleet};
 
 fn assert_holds(whole: &Value, part: &Value, path: &str) {
     match part {
@@ -32,5 +32,7 @@ fn what_was_stored_reads_back_whole() {
     reads_back::<Canary>(include_str!("../../tests/stored/canary-configured.json"));
     reads_back::<Canary>(include_str!("../../tests/stored/canary-routed.json"));
     reads_back::<Canary>(include_str!("../../tests/stored/canary-judged.json"));
+    reads_back::<Canary>(include_str!("../../tests/stored/canary-lockstep.json"));
+    reads_back::<Fleet>(include_str!("../../tests/stored/fleet.json"));
     reads_back::<AnalysisRun>(include_str!("../../tests/stored/run.json"));
 }

@@ -87,3 +87,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="HaldaneProviderFailing",canary="web"}', value: 1}
           - {labels: '{alertname="HaldaneNotificationsLost"}', value: 1}
+
+  - name: a fleet that is halted or has lost a member alerts, and one that waits for an approval does not
+    interval: 1m
+    input_series:
+      - {series: 'haldane_fleet_state{namespace="shop",fleet="web",state="Halted",reason="MemberFailed"}', values: 1x20}
+      - {series: 'haldane_fleet_state{namespace="shop",fleet="api",state="Progressing",reason="MemberUnreachable"}', values: 1x20}
+      - {series: 'haldane_fleet_state{namespace="shop",fleet="pay",state="AwaitingApproval",reason="ApprovalNeeded"}', values: 1x20}
+    promql_expr_test:
+      - expr: &fleets sum by (fleet) (ALERTS{alertname="HaldaneFleetStalled",alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - expr: *fleets
+        eval_time: 11m
+        exp_samples: [{labels: '{fleet="web"}', value: 1}, {labels: '{fleet="api"}', value: 1}]
