@@ -83,9 +83,10 @@ pub async fn run(action: Action, connection: &Connection) -> Result<Exit, Error>
         Action::Status { name: None, output, .. } => list(&fleets, output).await,
         Action::Status { name: Some(name), watch, output } => status(fleets, &name, watch, output).await,
         Action::Wait { name, release, timeout } => {
+            let of = release.as_ref().map(|version| format!(" for the version {version}")).unwrap_or_default();
             let wait = wait(fleets, &name, release);
             let Some(timeout) = timeout.filter(|&timeout| timeout > Span::ZERO) else { return wait.await };
-            let timed_out = Error(Exit::Undecided, format!("{name} has no outcome after {timeout}"));
+            let timed_out = Error(Exit::Undecided, format!("{name} has no outcome{of} after {timeout}"));
             tokio::time::timeout(timeout.into(), wait).await.unwrap_or(Err(timed_out))
         }
         Action::Approve(order) => give(fleets, order, Verb::Approve, None).await,

@@ -177,7 +177,7 @@ fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32
     let mut selector = object["spec"]["selector"]["matchLabels"].clone();
     narrow(&mut selector, new_labels);
     let spec = json!({"replicas": pods, "selector": {"matchLabels": selector}, "template": {"metadata": {"labels": new_labels}}});
-    json_patch::merge(object, &json!({"spec": spec}));
+    json_patch::merge(object, &json!({"metadata": {"labels": {MARK: new_labels[MARK]}}, "spec": spec}));
     let containers = object.pointer_mut("/spec/template/spec/containers").and_then(Value::as_array_mut);
     for container in containers.into_iter().flatten().filter(|container| container["lifecycle"]["preStop"].is_null()) {
         json_patch::merge(container, &json!({"lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}}}));

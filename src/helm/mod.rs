@@ -2,6 +2,7 @@
 
 mod analysis;
 mod canary;
+mod canary_release;
 mod history;
 mod lock;
 mod manifest;

@@ -9,11 +9,9 @@ use tempfile::TempDir;
 
 use super::history::Undo;
 use super::lock::{Lock, Record, Stage};
-use super::prepare::{Pair, Prepared, write};
+use super::prepare::{Pair, Prepared};
 use super::{CANARY_SUFFIX, Change, Event, Gate, Helm, Report, State, Stop, call, manifest};
 
-/// The canary is installed as a chart of this name, which holds the rewritten objects. It also tells it from a release of the user's.
-const CANARY_CHART: &str = "haldane-canary";
 /// Those of the user's flags that a rollback needs too.
 const ROLLBACK_FLAGS: [&str; 2] = ["--force-conflicts", "--no-hooks"];
 
@@ -122,29 +120,6 @@ impl Release<'_> {
         }
     }
 
-    /// The status of the canary's release, if there is one of ours.
-    async fn canary_status(&self) -> Result<Option<String>, Stop> {
-        match self.helm.history(&self.canary_name()).await?.last() {
-            Some(last) if !last.chart.starts_with(CANARY_CHART) => Err(Stop::Refused(format!(
-                "the release {} is not a canary of haldane's: rename or uninstall it",
-                self.canary_name()
-            ))),
-            last => Ok(last.map(|last| last.status.clone())),
-        }
-    }
-
-    /// Whether there was one.
-    async fn remove_canary(&self) -> Result<bool, Stop> {
-        match self.canary_status().await {
-            Ok(Some(_)) => {}
-            Ok(None) | Err(Stop::Refused(_)) => return Ok(false),
-            Err(stop) => return Err(stop),
-        }
-        self.step(format!("Removing {}", self.canary_name()));
-        let words = ["uninstall", &self.canary_name(), "--cascade=foreground"].map(OsString::from);
-        self.helm.run(words.into_iter().chain(self.helm.patience(true))).await.map(|_| true)
-    }
-
     /// Undoes the recorded promotion, and says how stable stands.
     async fn restore(&self, lock: &Lock, flags: &[OsString]) -> Result<String, Stop> {
         let (record, name) = (lock.record(), &self.name);
@@ -202,7 +177,7 @@ impl Release<'_> {
     fn describe(&self, prepared: &Prepared) -> String {
         match (&prepared.pair, prepared.baseline.deployed) {
             (Some(Pair { pods, stable_pods, .. }), Some(revision)) => format!(
-                "{} beside revision {revision} of {}, with {pods} of the {} pods",
+                "{} beside revision {revision} of {}, with {pods} of the {} pods in all",
                 self.canary_name(),
                 self.name,
                 pods + stable_pods
@@ -260,18 +235,7 @@ impl Release<'_> {
         };
         if !is_standing {
             self.step(format!("Installing {}", self.describe(&prepared)));
-            let chart = self.folder.path().join(CANARY_CHART);
-            write(&chart.join("Chart.yaml"), &format!("{{apiVersion: v2, name: {CANARY_CHART}, version: 1.0.0}}"))?;
-            // As files, since a template would be rendered again.
-            let documents =
-                canary.objects.iter().map(|object| serde_saphyr::to_string(object).map(|text| format!("---\n{text}")));
-            let documents =
-                documents.collect::<Result<String, _>>().map_err(|error| Stop::CouldNotRun(error.to_string()))?;
-            write(&chart.join("objects.yaml"), &documents)?;
-            write(&chart.join("templates/objects.yaml"), r#"{{ .Files.Get "objects.yaml" }}"#)?;
-            let words = ["install".into(), self.canary_name().into(), chart.into_os_string()];
-            let installed = self.helm.run(words.into_iter().chain(self.helm.patience(self.helm.waits))).await;
-            installed.map_err(|stop| stop.reworded(|words| format!("the canary did not come up: {words}")))?;
+            self.install_objects(&canary.objects).await?;
         }
         Ok(prepared)
     }
@@ -381,7 +345,10 @@ impl Release<'_> {
         let work = async |_: &Lock| {
             match self.remove_canary().await? {
                 true => self.end(State::Deleted, format!("{} is removed", self.canary_name())),
-                false => self.end(State::Unchanged, format!("there is no {}", self.canary_name())),
+                false => self.end(
+                    State::Unchanged,
+                    format!("the namespace {} has no {}", self.helm.namespace, self.canary_name()),
+                ),
             }
             Ok(())
         };

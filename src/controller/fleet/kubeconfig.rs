@@ -18,8 +18,7 @@ const CLUSTER_FIELDS: [&str; 6] = [
 const USER_FIELDS: [&str; 6] =
     ["token", "client-certificate-data", "client-key-data", "username", "password", "extensions"];
 /// A parser's words may quote the file.
-const UNREADABLE: &str =
-    "it is not a kubeconfig with a current context: make one with `kubectl config view --raw --minify --flatten`";
+const UNREADABLE: &str = "it is not a kubeconfig whose current context has a server and a user: see docs/fleet.md";
 
 fn read(bytes: &[u8]) -> Result<Kubeconfig, String> {
     let written = documents::parse::<Value>(bytes).ok().and_then(|mut all| all.pop()).ok_or(UNREADABLE)?;

@@ -112,7 +112,12 @@ pub(super) fn report(turn: &mut Turn) {
     let is_news = (turn.status.state, turn.status.reason) != (Some(state), Some(reason));
     let is_told = turn.notes.last().is_some_and(|note| note.reason == reason);
     let is_first_sight = turn.seen.sights.iter().any(|sight| !sight.was_asked());
-    if is_news && !is_told && !is_first_sight && ![Reason::Analysing, Reason::Ready].contains(&reason) {
+    if turn.status.is_given_up() {
+        // Why has been told, and the message quotes that note.
+        if is_news && state == FleetState::RolledBack {
+            turn.note(Reason::RolledBack, format!("{} is rolled back", turn.status.version));
+        }
+    } else if is_news && !is_told && !is_first_sight && ![Reason::Analysing, Reason::Ready].contains(&reason) {
         turn.note(reason, message.clone());
     }
     let is_stalled =

@@ -254,7 +254,7 @@ fn each_answer_to_a_halt() {
         hub.members[1].world.versions[1] = Good;
         hub.command(verb, member);
         if verb == Verb::Cancel {
-            hub.until_state(FleetState::RolledBack);
+            assert_eq!(hub.until_state(FleetState::RolledBack), "someone ran fleet cancel");
         } else {
             hub.finish();
         }
