@@ -169,7 +169,8 @@ impl<'a> Turn<'a> {
             let rolls_back = self.seen.spec.on_failure == Some(OnFailure::Rollback);
             let ending = match failed + promoted + self.stopped() == all {
                 _ if failed == all => Some(FleetEnding::Failed),
-                true if self.is_last_phase() => Some(FleetEnding::Failed),
+                // With a member promoted it could not be cancelled, so a halt would lack that answer.
+                true if self.is_last_phase() || promoted > 0 => Some(FleetEnding::Failed),
                 _ => (rolls_back && promoted == 0).then_some(FleetEnding::Cancelled),
             };
             if let Some(ending) = ending {
