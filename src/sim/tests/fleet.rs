@@ -399,8 +399,7 @@ fn every_promise_holds_through_partitions_and_restarts() {
         assert!(is_over(&hub), "seed {seed}: {:#}", json!(hub.status));
         let is_promoted = hub.status.ending == Some(FleetEnding::Promoted);
         // The last permits are not atomic, and the message then names who is promoted.
-        let is_split = !is_promoted && hub.status.message.contains("It is promoted in")
-            || hub.status.phase > PHASES && !is_promoted;
+        let is_split = !is_promoted && (hub.status.phase > PHASES || hub.status.message.contains("It is promoted in"));
         let mut counted = (0..size).filter(|index| !hub.status.members[*index].ignored);
         assert!(
             is_split || counted.all(|index| (hub.runs(index) > 1) == is_promoted),
