@@ -33,7 +33,7 @@ fn has_failed(member: &MemberStatus) -> bool {
 pub fn refusal(status: &FleetStatus, command: &Command) -> Option<String> {
     let named = command.member.as_ref().map(|name| status.members.iter().find(|member| member.name == *name));
     let names = || Vec::from_iter(status.members.iter().map(|member| member.name.as_str())).join(", ");
-    let asks = status.phases.get((status.phase as usize).wrapping_sub(1)).is_some_and(|phase| phase.approval);
+    let asks = status.current_phase().is_some_and(|phase| phase.approval);
     let why = match (command.verb, named) {
         (_, Some(None)) => return Some(format!("it has no such member: use one of {}", names())),
         _ if status.release == 0 => "it has had no release",

@@ -8,8 +8,8 @@ pub use commands::refusal;
 pub use member::{Sight, View};
 
 use crate::api::{
-    Command, Decision, FleetEnding, FleetSpec, FleetState, FleetStatus, MemberState, MemberStatus, OnFailure, Reason,
-    Time, Verb,
+    Command, Decision, FleetEnding, FleetSpec, FleetState, FleetStatus, MemberState, MemberStatus, OnFailure, Phase,
+    Reason, Time, Verb,
 };
 use member::Activity;
 
@@ -215,7 +215,7 @@ impl<'a> Turn<'a> {
     /// Members that are all past the phase had their approval from a Fleet that has since been made anew.
     fn awaits_approval(&self) -> bool {
         let status = &self.status;
-        let asks = status.phases.get((status.phase as usize).wrapping_sub(1)).is_some_and(|phase| phase.approval);
+        let asks = status.current_phase().is_some_and(|phase| phase.approval);
         asks && !status.approved && self.counted().any(|member| member.phase == Some(status.phase))
     }
 
@@ -258,6 +258,11 @@ impl<'a> Turn<'a> {
 }
 
 impl FleetStatus {
+    /// None before the first release, and past the last phase.
+    fn current_phase(&self) -> Option<&Phase> {
+        self.phases.get((self.phase as usize).wrapping_sub(1))
+    }
+
     fn is_given_up(&self) -> bool {
         matches!(self.ending, Some(FleetEnding::Failed | FleetEnding::Cancelled))
     }

@@ -30,7 +30,7 @@ fn headline(turn: &Turn) -> (FleetState, Reason, String) {
     let (status, name) = (&turn.status, turn.seen.name);
     let (version, has) = (&status.version, |states: &[MemberState]| turn.count(states) > 0);
     let those = |states: &[MemberState]| names(turn.counted().filter(|member| states.contains(&member.state)));
-    let place = match status.phases.get((status.phase as usize).wrapping_sub(1)) {
+    let place = match status.current_phase() {
         Some(phase) => format!("{version} is in phase {} of {} ({phase})", status.phase, status.phases.len()),
         None => format!("{version} is being promoted"),
     };
