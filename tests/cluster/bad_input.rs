@@ -82,7 +82,7 @@ fn a_target_that_flagger_drives_is_invalid() {
     let version = json!({"name": "v1beta1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
     let spec = json!({"group": "flagger.app", "scope": "Namespaced", "names": {"kind": "Canary", "plural": "canaries"}, "versions": [version]});
     lab.apply(&[json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "canaries.flagger.app"}, "spec": spec})]).ok();
-    lab.kubectl("wait crd/canaries.flagger.app --for condition=Established").ok();
+    await_crds("crd/canaries.flagger.app");
     let theirs = json!({"apiVersion": "flagger.app/v1beta1", "kind": "Canary", "metadata": {"name": "old"}, "spec": {"targetRef": {"kind": "Deployment", "name": "web"}}});
     let [deployment, _] = web(0, json!({}));
     lab.apply(&[theirs, deployment, canary(passing(), json!({}))]).ok();

@@ -54,7 +54,7 @@ fn install_crds(lab: &Namespace, group: &str) -> Option<()> {
     let files = std::fs::read_dir(data("crds")?).unwrap().map(|entry| entry.unwrap().path().display().to_string());
     let files: Vec<String> = files.filter(|file| file.contains(group)).map(|file| format!("-f {file}")).collect();
     lab.kubectl(&format!("apply --server-side {}", files.join(" "))).ok();
-    lab.kubectl(&format!("wait --for condition=Established --timeout 2m {}", files.join(" "))).ok();
+    await_crds(&files.join(" "));
     Some(())
 }
 

@@ -40,8 +40,7 @@ fn their_templates_gate_a_release_once_their_crds_are_there() {
         definition("flagger.app", "v1beta1", "MetricTemplate"),
     ])
     .ok();
-    lab.kubectl("wait --for condition=Established crd/analysistemplates.argoproj.io crd/metrictemplates.flagger.app")
-        .ok();
+    await_crds("crd/analysistemplates.argoproj.io crd/metrictemplates.flagger.app");
     let argo = |fails_from: u32| {
         let metric = json!({
             "name": "served", "interval": "1s", "count": 2, "provider": {"prometheus": {"query": r#"max(up{pod=~"{{args.pods}}",namespace="borrowed"})"#}},

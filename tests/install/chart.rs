@@ -149,7 +149,7 @@ fn the_monitor_and_the_rules_are_what_the_prometheus_operator_takes() {
     let crds = ["servicemonitors", "prometheusrules"]
         .map(|kind| format!("-f {}/{kind}.monitoring.coreos.com.yaml", crds.display()));
     shell(&format!("kubectl apply --server-side {}", crds.join(" "))).ok();
-    shell(&format!("kubectl wait --for condition=Established {}", crds.join(" "))).ok();
+    await_crds(&crds.join(" "));
     shell_with("kubectl apply --dry-run=server --validate=strict -f -", &rendered).ok();
 }
 

@@ -19,6 +19,13 @@ pub fn lab(path: &str) -> String {
     format!("{lab}/{path}")
 }
 
+/// `selection` is as for kubectl.
+#[track_caller]
+pub fn await_crds(selection: &str) {
+    lab("");
+    run(Command::new(repository("tests/lab/await-crds")).args(selection.split(' ')), "").ok();
+}
+
 pub fn merged(mut base: Value, change: Value) -> Value {
     json_patch::merge(&mut base, &change);
     base
