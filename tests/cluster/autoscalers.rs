@@ -74,6 +74,8 @@ fn an_autoscaler_is_shared_out_followed_and_given_back() {
     lab.haldane("retry web").ok();
     lab.canaries
         .until(|canary| canary["status"]["reason"] == "ApprovalNeeded" && canary["status"]["lastRevision"] == 3);
+    // A scale that an autoscaler has already decided on cannot be stopped, so let both finish first.
+    until_pods(&mut lab, "ApprovalNeeded", 2, Some(2));
     lab.haldane("approve web").ok();
     lab.wait().says(0, "web-v3 runs all 3 pods");
     until_range(&lab, "web-v3", 1, 3);
