@@ -52,11 +52,13 @@ pub fn decide(turn: &mut Turn, target: &Target) {
 }
 
 fn tell_the_hub(turn: &mut Turn) {
-    let plan = turn.seen.plan.as_ref().ok().or(turn.status().plan.as_ref());
-    let phases = plan.map(|plan| plan.phases.clone()).unwrap_or_default();
-    let gates = turn.status().plan.iter().flat_map(|plan| &plan.gates);
-    let pulse = gates.map(|gate| gate.interval).min().unwrap_or_default();
-    turn.step.status.lockstep = turn.seen.lockstep.clone().map(|version| Lockstep { version, phases, pulse }.into());
+    turn.step.status.lockstep = turn.seen.lockstep.clone().map(|version| {
+        let plan = turn.seen.plan.as_ref().ok().or(turn.status().plan.as_ref());
+        let phases = plan.map(|plan| plan.phases.clone()).unwrap_or_default();
+        let gates = turn.status().plan.iter().flat_map(|plan| &plan.gates);
+        let pulse = gates.map(|gate| gate.interval).min().unwrap_or_default();
+        Lockstep { version, phases, pulse }.into()
+    });
 }
 
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
