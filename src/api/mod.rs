@@ -3,6 +3,7 @@
 
 mod canary;
 mod cloudwatch;
+mod count;
 pub mod crds;
 mod fleet;
 mod judge;
@@ -24,6 +25,7 @@ mod words;
 
 pub use canary::*;
 pub use cloudwatch::*;
+pub use count::counted;
 pub use fleet::*;
 pub use judge::*;
 pub use plan::*;

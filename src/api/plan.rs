@@ -130,8 +130,7 @@ impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let plus = if self.extra { "+" } else { "" };
         match self.count {
-            Some(1) => write!(f, "{plus}1 pod"),
-            Some(count) => write!(f, "{plus}{count} pods"),
+            Some(count) => write!(f, "{plus}{}", super::counted(count, "pod")),
             None => write!(f, "{plus}{}%", self.percent),
         }?;
         self.traffic.map_or(Ok(()), |traffic| write!(f, " ({traffic}% traffic)"))

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use super::screen::plain;
 use crate::analysis::passes_needed;
 use crate::analysis::quantity::show;
-use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict, names};
+use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict, counted, names};
 
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
@@ -23,8 +23,8 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     lines.extend(pods(&status, &canary.spec.target_ref.name));
     lines.extend(status.autoscaling.iter().map(|hpa| {
         format!(
-            "Budget  {} pods, set by the autoscaler {} within {} to {}",
-            status.budget,
+            "Budget  {}, set by the autoscaler {} within {} to {}",
+            counted(status.budget, "pod"),
             plain(&hpa.name),
             hpa.min,
             hpa.max

@@ -103,7 +103,7 @@ fn a_name_that_is_taken_is_skipped_and_its_owner_left_alone() {
     lab.apply(&[stranger]).ok();
     lab.adopt(web(1, json!({})), canary(passing(), json!({})));
     lab.deploy("VERSION=2");
-    lab.wait().says(0, "web-v3 runs all 1 pods");
+    lab.wait().says(0, "web-v3 runs its 1 pod");
     lab.assert_replicas(&[("web", 0), ("web-v1", 0), ("web-v3", 1)]);
     assert_eq!(lab.get("deployment web-v1")["metadata"]["generation"], 1);
     lab.assert_bounds(1, 1, 2);

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub use requests::enough_requests;
 
-use crate::api::{Plan, names};
+use crate::api::{Plan, counted, names};
 use crate::rollout::{self, Limits, Strategy};
 use crate::routing::Id;
 use crate::workload::autoscaler::{self, Autoscaler};
@@ -158,7 +158,11 @@ impl Examination<'_> {
         self.say(
             Level::Note,
             "budget",
-            format!("{budget} pods, never under {} available, and at most {ceiling} in a release", limits.floor),
+            format!(
+                "{}, never under {} available, and at most {ceiling} in a release",
+                counted(budget, "pod"),
+                limits.floor
+            ),
         );
         self.quotas(ceiling - budget);
         let Some(first) = plan.phases.first().filter(|phase| phase.count.is_none() && plan.routing.is_none()) else {

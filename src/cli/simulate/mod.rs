@@ -9,7 +9,7 @@ use console::style;
 
 use super::screen::{complain, plain, print};
 use super::{Error, Exit, files, view};
-use crate::api::{Span, State, TemplateRef};
+use crate::api::{Span, State, TemplateRef, counted};
 use crate::plan::documents::Documents;
 use crate::plan::{self, Reach};
 use crate::sim::{Behaviour, Line, Setting, Simulation, Story};
@@ -64,7 +64,11 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
 }
 
 fn introduction(Setting { name, replicas, rate, .. }: &Setting) -> String {
-    format!("Simulating {}: {replicas} pods, {rate} requests a second. No cluster is touched.", plain(name))
+    format!(
+        "Simulating {}: {}, {rate} requests a second. No cluster is touched.",
+        plain(name),
+        counted(*replicas, "pod")
+    )
 }
 
 fn setting(args: &Args) -> Result<Setting, Error> {

@@ -1,6 +1,6 @@
 //! The pod budget, which follows `spec.replicas`, an autoscaler, or else what people write to their Deployment.
 
-use crate::api::{Activity, Reason, Span};
+use crate::api::{Activity, Reason, Span, counted};
 use crate::rollout::goal::own_allowance;
 use crate::rollout::{Target, Turn, autoscaling};
 
@@ -32,7 +32,8 @@ pub fn unfreeze(turn: &mut Turn) {
     if wanted != before && !matches!(status.activity, Activity::Adopting | Activity::HandingBack) {
         turn.step.status.budget = wanted;
         let is_resting = turn.status().activity == Activity::Resting;
-        let note = turn.note(Reason::BudgetChanged, format!("the budget goes from {before} to {wanted} pods"));
+        let note =
+            turn.note(Reason::BudgetChanged, format!("the budget goes from {before} to {}", counted(wanted, "pod")));
         // An autoscaler would otherwise push the last release out of its own record.
         note.revision.take_if(|_| is_resting);
     }

@@ -6,7 +6,9 @@ use super::edits;
 use super::pods::{self, Standing};
 use super::versions::{promote, roll_back};
 use crate::analysis::{self, Assessment, Stage, Subject, Workload};
-use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict};
+use crate::api::{
+    Finding, MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict, counted,
+};
 use crate::rollout::{Observed, Revision, Target, Turn, goal};
 
 enum Ruling {
@@ -277,8 +279,9 @@ fn advance(turn: &mut Turn, plan: &Plan, evidence: &str) {
     plan.gates.iter().zip(&mut status.metrics).for_each(|(gate, state)| analysis::clear_counters(gate, state));
     let (stable, canary) = goal::phase_pods(status.budget, *next);
     let message = format!(
-        "phase {passed} of {} passed: {evidence}; going to {next} ({canary} new pods, {stable} old)",
+        "phase {passed} of {} passed: {evidence}; going to {next} ({}, {stable} old)",
         plan.phases.len(),
+        counted(canary, "new pod"),
     );
     turn.say(State::Progressing, Reason::MovingPods, message.clone());
     turn.note(Reason::Advanced, message);

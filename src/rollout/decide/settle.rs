@@ -1,7 +1,7 @@
 //! The activities that only move pods: each ends when they are in place, and never gives up.
 
 use super::pods::{describe, is_overdue};
-use crate::api::{Activity, Outcome, Reason, Rollback, State, version};
+use crate::api::{Activity, Outcome, Reason, Rollback, State, counted, version};
 use crate::rollout::batch::{self, Set};
 use crate::rollout::{Observed, Target, Turn, goal, traffic};
 
@@ -33,7 +33,7 @@ pub fn settle(turn: &mut Turn, target: &Target) {
         }
         _ if seen.deleting => begin_hand_back(turn, target),
         Activity::Adopting if in_place && target.replicas == 0 && !turn.status().target.paused => {
-            let message = format!("{name} runs the {} pods of {}", turn.status().budget, seen.target_name);
+            let message = format!("{name} runs the {} of {}", counted(turn.status().budget, "pod"), seen.target_name);
             turn.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
             rest(turn, target);
         }
@@ -97,13 +97,17 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
         say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
     } else if live.pods.available >= budget && seen.is_edited(stable) {
         let message =
-            format!("{name} runs all {budget} pods, but was edited by hand: the next release replaces that edit");
+            format!("{}, but was edited by hand: the next release replaces that edit", runs_all(&name, budget));
         turn.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
         turn.say(State::Healthy, Reason::PodsNotReady, describe(turn, sets));
     } else {
-        turn.say(State::Healthy, Reason::Ready, format!("{name} runs all {budget} pods"));
+        turn.say(State::Healthy, Reason::Ready, runs_all(&name, budget));
     }
+}
+
+fn runs_all(name: &str, budget: u32) -> String {
+    format!("{name} runs {} {}", if budget == 1 { "its" } else { "all" }, counted(budget, "pod"))
 }
 
 fn begin_hand_back(turn: &mut Turn, target: &Target) {
@@ -111,7 +115,7 @@ fn begin_hand_back(turn: &mut Turn, target: &Target) {
     turn.begin(Activity::HandingBack);
     turn.note(
         Reason::MovingPods,
-        format!("the Canary is deleted, so {name} gets its {} pods back", turn.status().budget),
+        format!("the Canary is deleted, so {name} gets its {} back", counted(turn.status().budget, "pod")),
     );
     if let Some(stable) = turn.status().stable.as_ref().filter(|stable| stable.hash != target.hash) {
         let config = match version::config(&stable.hash) == version::config(&target.hash) {
@@ -132,7 +136,7 @@ fn hand_back(turn: &mut Turn, target: &Target, sets: &[Set]) {
     let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
     let is_parked = seen.has_decoy || seen.has_parked_autoscaler();
     if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked && status.route.is_none() {
-        let message = format!("{} runs its own {} pods again", seen.target_name, status.budget);
+        let message = format!("{} runs its own {} again", seen.target_name, counted(status.budget, "pod"));
         super::forget_target(&mut turn.step.status);
         turn.say(State::HandingBack, Reason::HandedBack, message.clone());
         turn.note(Reason::HandedBack, message);
