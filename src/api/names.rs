@@ -20,6 +20,8 @@ pub const COPIES_ANNOTATION: &str = "haldane.dev/copies";
 pub const HANDED_BACK_ANNOTATION: &str = "haldane.dev/handed-back";
 /// On a clone: the digest of what it was made from.
 pub const SOURCE_ANNOTATION: &str = "haldane.dev/source";
+/// On `<service>-stable` and `<service>-canary`: the routing that they were made for, as JSON.
+pub const ROUTING_ANNOTATION: &str = "haldane.dev/routing";
 /// The selector of the decoy, which no pod has.
 pub const PARKED_LABEL: &str = "haldane.dev/parked";
 /// Before a Fleet's name, in those of its AnalysisRuns.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::cluster::{self, Kind};
 use super::store::{Key, Store};
 use super::summary::Summary;
-use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, TemplateSpec, names};
+use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, Routing, TemplateSpec, names};
 use crate::rollout::Labels;
 use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;
@@ -31,7 +31,7 @@ pub struct Caches {
     pub archive: Store<Archived>,
     pub autoscalers: Store<Autoscaler>,
     pub disruption_budgets: Store<Disruption>,
-    pub services: Store<Selector>,
+    pub services: Store<Service>,
     pub slices: Store<Slice>,
     pub namespaces: Store<Namespace>,
 }
@@ -66,7 +66,14 @@ pub struct Run {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Selector(pub Labels);
+pub enum Service {
+    /// With its selector.
+    Users(Labels),
+    Side {
+        canary: String,
+        made_for: Box<Routing>,
+    },
+}
 
 pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
     const KIND: Kind;
@@ -326,21 +333,31 @@ impl Cached for Disruption {
     }
 }
 
-impl Cached for Selector {
+impl Cached for Service {
     const KIND: Kind = cluster::SERVICE;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-        let is_ours = object["metadata"]["labels"][names::CANARY_LABEL].is_string();
-        Ok(Some(Self(crate::workload::labels(object, "/spec/selector")))
-            .filter(|selector| !selector.0.is_empty() && !is_ours))
+        let selector = crate::workload::labels(object, "/spec/selector");
+        Ok(match object["metadata"]["labels"][names::CANARY_LABEL].as_str() {
+            Some(canary) => crate::routing::made_for(object)
+                .map(|routing| Self::Side { canary: canary.into(), made_for: routing.into() }),
+            None => (!selector.is_empty()).then_some(Self::Users(selector)),
+        })
     }
 
     fn store(caches: &mut Caches) -> &mut Store<Self> {
         &mut caches.services
     }
 
+    fn parent(&self) -> Option<&str> {
+        match self {
+            Self::Users(_) => None,
+            Self::Side { canary, .. } => Some(canary),
+        }
+    }
+
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
-        caches.in_namespace(key)
+        self.parent().map_or_else(|| caches.in_namespace(key), |canary| vec![key.sibling(canary)])
     }
 }
 

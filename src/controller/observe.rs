@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::cache::{Caches, Canary};
+use super::cache::{self, Caches, Canary};
 use super::store::Key;
 use super::{Controller, config};
 use crate::api::{
-    Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, TemplateKind, TemplateRef, Time, names, version,
+    Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, Routing, TemplateKind, TemplateRef, Time, names,
+    version,
 };
 use crate::plan::{self, Policy, Problem, Reach};
 use crate::rollout::{Config, DisruptionBudget, Labels, OWN, Observed, Preflight, Router, Service, Target};
@@ -243,17 +244,23 @@ fn replica_sets<'a>(caches: &'a Caches, key: &Key, owner: &Deployment) -> Vec<&'
 }
 
 fn services(caches: &Caches, key: &Key) -> Vec<Service> {
-    let service = |(key, selector): (&Key, &super::cache::Selector)| Service {
-        name: key.name.clone(),
-        selector: selector.0.clone(),
+    let users = |(key, service): (&Key, &cache::Service)| match service {
+        cache::Service::Users(selector) => Some(Service { name: key.name.clone(), selector: selector.clone() }),
+        cache::Service::Side { .. } => None,
     };
-    caches.services.starting_with(&key.sibling("")).map(service).collect()
+    caches.services.starting_with(&key.sibling("")).filter_map(users).collect()
 }
 
 /// The part that the caches know. A routing counts though the rest of the plan is invalid, since it may have to be put back.
 fn router(caches: &Caches, key: &Key, canary: &Canary) -> Router {
-    let written = canary.spec.routing.as_deref().filter(|routing| plan::routing::check(routing).is_ok());
-    let Some(routing) = canary.status.route.as_ref().map(|route| &route.routing).or(written) else {
+    let is_sound = |routing: &&Routing| plan::routing::check(routing).is_ok();
+    let written = canary.spec.routing.as_deref().filter(is_sound);
+    let sides = caches.services.children(key).into_iter().filter_map(|(_, service)| match service {
+        cache::Service::Side { made_for, .. } => Some(&**made_for),
+        cache::Service::Users(_) => None,
+    });
+    let left_over = sides.filter(is_sound).find(|old| written.is_none_or(|written| !written.has_objects_of(old)));
+    let Some(routing) = canary.status.route.as_ref().map(|route| &route.routing).or(left_over).or(written) else {
         return Router::default();
     };
     let (slices, mut endpoints) = (caches.slices.children(key), BTreeMap::new());

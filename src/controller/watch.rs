@@ -90,7 +90,7 @@ impl Scope {
                 watched::<cache::Template>(),
                 watched::<super::fleet::Fleet>(),
                 watched::<cache::Run>(),
-                watched::<cache::Selector>(),
+                watched::<cache::Service>(),
                 watched::<deployment::Deployment>(),
                 watched::<replica_set::ReplicaSet>(),
                 watched::<archive::Archived>(),

@@ -19,6 +19,7 @@ use crate::api::names::{CANARY_LABEL, MANAGER};
 use crate::api::{Reason, Routing, Sides, Split};
 use crate::plan::Problem;
 use crate::rollout::Labels;
+pub use services::made_for;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
 pub enum Kind {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Id, Kind, Scene, Wanted, items, set};
-use crate::api::names::{CANARY_LABEL, REVISION_LABEL};
+use crate::api::names::{CANARY_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
 use crate::api::{Leg, Routing, Sides};
 use crate::plan::Problem;
 
@@ -31,6 +31,13 @@ pub fn objects(routing: &Routing) -> Vec<Id> {
 
 pub fn exist(scene: &Scene) -> bool {
     Leg::BOTH.into_iter().any(|leg| scene.get(&ours(scene.routing, leg)).is_some())
+}
+
+/// The routing that one of our Services was made for. With the status lost, nothing else may name it.
+pub fn made_for(service: &Value) -> Option<Routing> {
+    let metadata = &service["metadata"];
+    let routing: Routing = serde_json::from_str(metadata["annotations"][ROUTING_ANNOTATION].as_str()?).ok()?;
+    Leg::BOTH.into_iter().any(|leg| metadata["name"] == routing.service_for(leg)).then_some(routing)
 }
 
 pub fn check(scene: &Scene) -> Result<(), Problem> {
@@ -67,7 +74,10 @@ pub fn wanted(scene: &Scene, sides: Option<Sides>) -> Result<Vec<Wanted>, Proble
             COPIED.iter().for_each(|field| set(&mut spec, field, like[field].clone()));
             set(&mut spec, "clusterIP", like["clusterIP"].as_str().filter(|address| *address == "None"));
         }
-        let service = scene.made(&id, spec);
+        let mut service = scene.made(&id, spec);
+        if let Some(service) = service.as_mut().filter(|_| live.is_none()) {
+            service["metadata"]["annotations"] = json!({ROUTING_ANNOTATION: json!(scene.routing).to_string()});
+        }
         Ok((id, service))
     };
     Leg::BOTH.into_iter().map(service).collect()

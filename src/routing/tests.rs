@@ -81,6 +81,16 @@ fn the_services_select_one_revision_or_all_and_take_no_port_of_the_node() {
 }
 
 #[test]
+fn the_services_name_their_routing_and_a_copy_of_one_does_not() {
+    let mut mesh = Mesh::new("istio: {}", &[]);
+    mesh.set(SIDES, None);
+    let mut side = mesh.get(Kind::Service, "web-canary").clone();
+    assert_eq!(made_for(&side), Some(mesh.routing));
+    side["metadata"]["name"] = "copy".into();
+    assert_eq!(made_for(&side), None);
+}
+
+#[test]
 fn a_gateway_route_changes_only_where_it_leads_to_the_service() {
     let others =
         "{backendRefs: [{name: web, namespace: other, weight: 1}, {name: web, kind: ServiceImport, weight: 1}]}";

@@ -12,6 +12,8 @@ pub type Objects = (Option<Sides>, Option<Split>);
 #[derive(Default)]
 pub struct Router {
     pub written: Objects,
+    /// The routing that the two Services name.
+    pub made_for: Option<Routing>,
     /// What the proxies go by.
     pub in_force: Objects,
     /// Writes to the route are refused.
@@ -67,7 +69,7 @@ impl Router {
 
     pub fn observed(&self, route: Option<&Route>, planned: Option<&Routing>, now: Time) -> rollout::Router {
         rollout::Router {
-            routing: route.map(|route| &route.routing).or(planned).cloned(),
+            routing: route.map(|route| &route.routing).or(self.made_for.as_ref()).or(planned).cloned(),
             problem: None,
             has_sides: Some(self.written.0 == route.and_then(|route| route.sides)),
             has_split: Some(self.written.1 == route.and_then(|route| route.split)),

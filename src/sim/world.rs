@@ -79,7 +79,8 @@ pub struct World {
     /// Why a dry run is refused, if it is.
     pub refusal: Option<String>,
     pub history_limit: u32,
-    outcomes: BTreeMap<u32, Outcome>,
+    /// The AnalysisRuns, which outlast a lost status.
+    runs: BTreeMap<u32, Option<Outcome>>,
     dry_run: Option<(String, Result<(), String>)>,
     traffic: Traffic,
     readings: Vec<Reading>,
@@ -146,7 +147,7 @@ impl World {
             config_is_missing: false,
             refusal: None,
             history_limit: DEFAULT_HISTORY,
-            outcomes: BTreeMap::new(),
+            runs: BTreeMap::new(),
             dry_run: None,
             traffic: Traffic::default(),
             readings: Vec::new(),
@@ -346,11 +347,11 @@ impl World {
                 .filter(|_| !self.target_is_deleted),
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),
             archive: self.archive.clone(),
-            runs: Vec::new(),
+            runs: self.runs.keys().copied().collect(),
             proven: self
-                .outcomes
+                .runs
                 .iter()
-                .filter(|(_, outcome)| outcome.was_stable())
+                .filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable))
                 .map(|(&number, _)| number)
                 .collect(),
             history_limit: self.history_limit,
@@ -383,7 +384,10 @@ impl World {
             self.wake(self.now + WRITE_TIME);
         }
         watcher.stored(self, &step);
-        self.outcomes.extend(step.notes.iter().filter_map(|note| note.revision.zip(note.outcome)));
+        if step.status.last_revision > 0 {
+            self.runs.entry(step.status.last_revision).or_default();
+        }
+        self.runs.extend(step.notes.iter().filter_map(|note| Some((note.revision?, Some(note.outcome?)))));
         let Step { status, writes, requests, wake_at, wants_dry_run, .. } = step;
         let answer = wants_dry_run.then(|| (self.target.hash.clone(), self.refusal.clone().map_or(Ok(()), Err)));
         if std::mem::replace(&mut self.dry_run, answer) != self.dry_run && wants_dry_run {
@@ -451,12 +455,18 @@ impl World {
             Write::StopAutoscaling { revision } => drop(self.autoscalers.clones.remove(revision)),
             Write::Decoy(wanted) => self.autoscalers.has_decoy = *wanted,
             Write::Park(wanted) => self.autoscalers.users.iter_mut().for_each(|users| users.is_parked = *wanted),
-            Write::Forget { revision } => drop(self.archive.remove(revision)),
+            Write::Forget { revision } => {
+                self.archive.remove(revision);
+                self.runs.remove(revision);
+            }
             Write::Protect { revision, digest, .. } => drop(self.protections.insert(*revision, digest.clone())),
             Write::StopProtecting { revision } => drop(self.protections.remove(revision)),
             Write::Split(_) if self.router.is_broken => return false,
             Write::Split(split) => self.reroute((self.router.written.0, *split)),
-            Write::Sides(sides) => self.reroute((*sides, self.router.written.1)),
+            Write::Sides(sides) => {
+                self.router.made_for = sides.and(self.status.route.as_ref()).map(|route| route.routing.clone());
+                self.reroute((*sides, self.router.written.1));
+            }
             Write::Restart { .. } | Write::Reown { .. } => {}
         }
         true

@@ -143,14 +143,36 @@ fn the_nginx_annotations_split_exactly_and_lose_no_request() {
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_version_that_comes_with_a_new_port_name_is_not_kept_waiting_for_stables_endpoints() {
-    let mut lab = Namespace::new("renamed", &[]);
-    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
-    lab.apply(&[json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"defaultBackend": backend}})]).ok();
-    lab.adopt(web(1, json!({})), routed(json!({"nginx": {"ingress": "web"}})));
+    let mut lab = behind_an_ingress("renamed");
     let renamed = json!(web(1, json!({}))).to_string().replace(r#""http""#, r#""main""#);
     let [deployment, service]: [Value; 2] = serde_json::from_str(&renamed).unwrap();
     lab.apply(&[service, deployment]).ok();
     until_asked(&mut lab, 2, 100);
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_route_is_put_back_though_the_status_is_lost_and_the_spec_no_longer_names_it() {
+    let mut lab = behind_an_ingress("forgotten");
+    let names = |lab: &Namespace| lab.kubectl("get ingresses,services -o name").ok();
+    let before = names(&lab);
+    lab.deploy("VERSION=2");
+    until_asked(&mut lab, 2, 10);
+    assert_eq!(names(&lab).lines().count(), 5);
+    lab.controller = None;
+    lab.kubectl(r#"patch hc web --subresource status --type merge -p {"status":null}"#).ok();
+    lab.apply(&[canary(passing(), json!({}))]).ok();
+    lab.start_controller();
+    lab.wait().says(1, "status was lost");
+    assert_eq!(names(&lab), before);
+}
+
+fn behind_an_ingress(namespace: &str) -> Namespace {
+    let mut lab = Namespace::new(namespace, &[]);
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    lab.apply(&[json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"defaultBackend": backend}})]).ok();
+    lab.adopt(web(1, json!({})), routed(json!({"nginx": {"ingress": "web"}})));
+    lab
 }
 
 fn routed(routing: Value) -> Value {

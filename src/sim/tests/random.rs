@@ -17,6 +17,8 @@ use crate::sim::{Behaviour, Setting};
 type Core = fn(&Observed, Time) -> Step;
 
 const MAX_TICKS: u32 = 60_000;
+/// Worlds with pods that turn ready unreported, a route that only its Services name, and a status that is lost twice.
+const RARE_SEEDS: [u64; 3] = [33_169, 44_280, 44_735];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
@@ -299,8 +301,8 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn every_promise_holds_in_random_worlds() {
-    let seeds: Vec<u64> =
-        setting("SIM_SEED").map_or((0..setting("SIM_RUNS").unwrap_or(3000)).collect(), |seed| vec![seed]);
+    let usual = (0..setting("SIM_RUNS").unwrap_or(3000)).chain(RARE_SEEDS);
+    let seeds: Vec<u64> = setting("SIM_SEED").map_or(usual.collect(), |seed| vec![seed]);
     let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, rollout::step))).collect::<Vec<_>>();
     let (low, high) = seeds.split_at(seeds.len() / 2);
     let results = std::thread::scope(|scope| {

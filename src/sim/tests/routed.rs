@@ -103,6 +103,15 @@ fn a_reset_is_told_of_and_undone() {
 }
 
 #[test]
+fn a_route_that_neither_the_spec_nor_the_status_names_is_put_back() {
+    let mut stage = at_half(50);
+    (stage.world.status, stage.world.plan) = (Default::default(), Ok(super::plan_with(json!({}))));
+    stage.world.restart(Span::ZERO);
+    stage.until_says(State::RolledBack, Reason::StatusLost);
+    assert_eq!((stage.pods(), stage.world.router.written), (vec![(1, 10)], (None, None)));
+}
+
+#[test]
 fn after_a_reset_of_both_the_sides_come_back_before_the_route_leads_there() {
     let mut stage = at_half(10);
     stage.log.writes.clear();
