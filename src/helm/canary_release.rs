@@ -50,7 +50,7 @@ impl Release<'_> {
         if is_there {
             self.step(format!("Removing {}", self.canary_name()));
             let words = ["uninstall", &self.canary_name(), "--cascade=foreground"].map(OsString::from);
-            let removed = self.helm.run(words.into_iter().chain(self.helm.patience(false))).await;
+            let removed = self.helm.run(words.into_iter().chain(self.helm.clean_up_patience(false))).await;
             removed.map_err(|stop| Stop::CouldNotRun(stop.message().into()))?;
         }
         self.outlast_pods().await.map(|()| is_there)
@@ -66,7 +66,7 @@ impl Release<'_> {
             }
             Ok(())
         };
-        let (name, limit) = (self.canary_name(), self.helm.timeout);
+        let (name, limit) = (self.canary_name(), self.helm.clean_up_time());
         let late =
             format!("the Deployment of {name} is still there after {limit}: see what holds it, or raise --timeout");
         tokio::time::timeout(limit.into(), gone).await.unwrap_or(Err(Stop::CouldNotRun(late)))

@@ -8,6 +8,8 @@ use super::Stop;
 use super::history::History;
 use crate::api::Span;
 
+const LEAST_CLEAN_UP_TIME: Span = Span::secs(60);
+
 /// Each would make helm and haldane act on different things, or hide what haldane reads.
 const RESERVED_FLAGS: [(&str, &str); 12] = [
     ("--namespace", "give haldane -n"),
@@ -93,8 +95,16 @@ impl Helm {
 
     /// For a command that changes a release.
     pub(super) fn patience(&self, waits: bool) -> Vec<OsString> {
-        let timeout = format!("--timeout={}ms", self.timeout.0);
-        [timeout.into()].into_iter().chain(waits.then(|| "--wait".into())).collect()
+        wait_flags(self.timeout, waits)
+    }
+
+    /// A timeout that is short so as to fail fast must not cut the clean-up short too.
+    pub fn clean_up_time(&self) -> Span {
+        self.timeout.max(LEAST_CLEAN_UP_TIME)
+    }
+
+    pub fn clean_up_patience(&self, waits: bool) -> Vec<OsString> {
+        wait_flags(self.clean_up_time(), waits)
     }
 
     /// Empty if there is no such release.
@@ -107,4 +117,8 @@ impl Helm {
             Err(stop) => Err(Stop::CouldNotRun(stop.message().into())),
         }
     }
+}
+
+fn wait_flags(timeout: Span, waits: bool) -> Vec<OsString> {
+    [format!("--timeout={}ms", timeout.0).into()].into_iter().chain(waits.then(|| "--wait".into())).collect()
 }

@@ -132,14 +132,18 @@ impl Release<'_> {
             }
             Undo::Uninstall => {
                 self.step(format!("Uninstalling {name}"));
-                self.helm.run(["uninstall".into(), name.into()].into_iter().chain(self.helm.patience(true))).await?;
+                self.helm
+                    .run(["uninstall".into(), name.into()].into_iter().chain(self.helm.clean_up_patience(true)))
+                    .await?;
                 (State::RolledBack, format!("the first install of {name} is removed"))
             }
             Undo::RollBack(revision) => {
                 self.step(format!("Rolling {name} back to revision {revision}"));
                 let words = ["rollback", name, &revision.to_string(), "--cleanup-on-fail"].map(OsString::from);
                 let flags = flags.iter().filter(|flag| ROLLBACK_FLAGS.iter().any(|needed| flag == needed)).cloned();
-                self.helm.run(words.into_iter().chain(flags).chain(self.helm.patience(self.helm.waits))).await?;
+                self.helm
+                    .run(words.into_iter().chain(flags).chain(self.helm.clean_up_patience(self.helm.waits)))
+                    .await?;
                 self.report.borrow_mut().revision = self.helm.history(name).await?.last().map(|last| last.revision);
                 (State::RolledBack, format!("{name} is rolled back to revision {revision}"))
             }
