@@ -32,6 +32,10 @@ impl Istio {
         }
     }
 
+    fn is_for_the_service(&self, scene: &Scene, rule: &Value) -> bool {
+        self.names(scene).local(text(&rule["spec"]["host"])).is_some_and(|(host, _)| host == scene.routing.service)
+    }
+
     fn names<'a>(&self, scene: &'a Scene) -> Destinations<'a> {
         Destinations { scene, by_subsets: self.rule.is_some() }
     }
@@ -106,8 +110,9 @@ impl Router for Istio {
         let (subsets, service) = (self.subsets(scene), &scene.routing.service);
         let mut named = subsets.iter().filter(|name| !name.is_empty());
         if let Some(id) = &self.rule {
-            let spec = &scene.require(id)?["spec"];
-            if self.names(scene).local(text(&spec["host"])).is_none_or(|(host, _)| host != service) {
+            let rule = scene.require(id)?;
+            let spec = &rule["spec"];
+            if !self.is_for_the_service(scene, rule) {
                 return Err(id.unusable(format!("is for {}: name the one for {service}", text(&spec["host"]))));
             }
             for name in named {
@@ -129,6 +134,10 @@ impl Router for Istio {
 
     fn sides(&self, scene: &Scene, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
         let edit = |rule: &mut Value| {
+            // Another Service's rule may have another Canary's subsets.
+            if sides.is_none() && !self.is_for_the_service(scene, rule) {
+                return Ok(());
+            }
             let mut subsets = items(&rule["spec"]["subsets"]).to_vec();
             let before = subsets.len();
             subsets.retain(|subset| split_subset(text(&subset["name"])).1.is_none());

@@ -37,7 +37,8 @@ pub fn exist(scene: &Scene) -> bool {
 pub fn made_for(service: &Value) -> Option<Routing> {
     let metadata = &service["metadata"];
     let routing: Routing = serde_json::from_str(metadata["annotations"][ROUTING_ANNOTATION].as_str()?).ok()?;
-    Leg::BOTH.into_iter().any(|leg| metadata["name"] == routing.service_for(leg)).then_some(routing)
+    let is_a_side = Leg::BOTH.into_iter().any(|leg| metadata["name"] == routing.service_for(leg));
+    (is_a_side && metadata["deletionTimestamp"].is_null()).then_some(routing)
 }
 
 pub fn check(scene: &Scene) -> Result<(), Problem> {

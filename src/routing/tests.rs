@@ -81,13 +81,22 @@ fn the_services_select_one_revision_or_all_and_take_no_port_of_the_node() {
 }
 
 #[test]
-fn the_services_name_their_routing_and_a_copy_of_one_does_not() {
+fn the_services_name_their_routing_and_a_copy_or_a_deleted_one_does_not() {
     let mut mesh = Mesh::new("istio: {}", &[]);
     mesh.set(SIDES, None);
-    let mut side = mesh.get(Kind::Service, "web-canary").clone();
+    let side = mesh.get(Kind::Service, "web-canary").clone();
     assert_eq!(made_for(&side), Some(mesh.routing));
-    side["metadata"]["name"] = "copy".into();
-    assert_eq!(made_for(&side), None);
+    for field in ["name", "deletionTimestamp"] {
+        let mut other = side.clone();
+        other["metadata"][field] = "other".into();
+        assert_eq!(made_for(&other), None, "{field}");
+    }
+}
+
+#[test]
+fn the_subsets_of_another_services_rule_are_not_taken_out() {
+    let rule = "{kind: DestinationRule, metadata: {name: api}, spec: {host: api, subsets: [{name: haldane-stable}]}}";
+    assert_eq!(Mesh::new("istio: {destinationRule: api}", &[rule]).scene().sides(None).unwrap(), []);
 }
 
 #[test]

@@ -154,17 +154,22 @@ fn a_version_that_comes_with_a_new_port_name_is_not_kept_waiting_for_stables_end
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_route_is_put_back_though_the_status_is_lost_and_the_spec_no_longer_names_it() {
     let mut lab = behind_an_ingress("forgotten");
+    let mut other = lab.get("ingress web");
+    other["metadata"] = json!({"name": "other"});
+    lab.apply(&[other]).ok();
     let names = |lab: &Namespace| lab.kubectl("get ingresses,services -o name").ok();
     let before = names(&lab);
-    lab.deploy("VERSION=2");
-    until_asked(&mut lab, 2, 10);
-    assert_eq!(names(&lab).lines().count(), 5);
-    lab.controller = None;
-    lab.kubectl(r#"patch hc web --subresource status --type merge -p {"status":null}"#).ok();
-    lab.apply(&[canary(passing(), json!({}))]).ok();
-    lab.start_controller();
-    lab.wait().says(1, "status was lost");
-    assert_eq!(names(&lab), before);
+    for (revision, edited) in [(2, routed(json!({"nginx": {"ingress": "other"}}))), (3, canary(passing(), json!({})))] {
+        lab.deploy(&format!("VERSION={revision}"));
+        until_asked(&mut lab, revision, 10);
+        assert_eq!(names(&lab).lines().count(), 6);
+        lab.controller = None;
+        lab.kubectl(r#"patch hc web --subresource status --type merge -p {"status":null}"#).ok();
+        lab.apply(&[edited]).ok();
+        lab.start_controller();
+        lab.wait().says(1, "status was lost");
+        assert_eq!(names(&lab), before);
+    }
 }
 
 fn behind_an_ingress(namespace: &str) -> Namespace {

@@ -25,10 +25,15 @@ pub fn too_slow(routing: &Routing, deadline: Span) -> Option<Problem> {
 
 /// What the route is waiting for, if anything.
 pub(in crate::rollout) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String> {
+    // It may be a route that the Canary no longer names, of which nothing else would tell.
+    let router = &turn.seen.router;
+    if let Some(refusal) = router.problem.as_ref().filter(|_| router.has_sides.and(router.has_split).is_none()) {
+        return Some(refusal.message.clone());
+    }
     let Some(route) = turn.status().route.clone() else {
         return planned(turn.status()).map(|routing| format!("the route to {} is being set up", routing.service));
     };
-    let (router, settled, service) = (&turn.seen.router, settled(turn, &route), &route.routing.service);
+    let (settled, service) = (settled(turn, &route), &route.routing.service);
     let change = match route.split {
         Some(split) => format!("a weight of {}% for the canary", split.weight),
         None => "the route as you wrote it".into(),

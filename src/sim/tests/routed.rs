@@ -112,6 +112,20 @@ fn a_route_that_neither_the_spec_nor_the_status_names_is_put_back() {
 }
 
 #[test]
+fn a_route_that_cannot_be_read_is_named_though_the_spec_no_longer_has_it() {
+    let mut stage = at_half(50);
+    stage.world.core = |seen, now| {
+        let mut seen = seen.clone();
+        seen.router.has_split = None;
+        seen.router.problem = Some(crate::plan::Problem::new(Reason::RouteUnusable, "cannot read the HTTPRoute web"));
+        crate::rollout::step(&seen, now)
+    };
+    (stage.world.status, stage.world.plan) = (Default::default(), Ok(super::plan_with(json!({}))));
+    stage.world.restart(Span::ZERO);
+    stage.until(|status| status.message.contains("cannot read the HTTPRoute web"));
+}
+
+#[test]
 fn after_a_reset_of_both_the_sides_come_back_before_the_route_leads_there() {
     let mut stage = at_half(10);
     stage.log.writes.clear();
