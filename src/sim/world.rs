@@ -79,8 +79,8 @@ pub struct World {
     /// Why a dry run is refused, if it is.
     pub refusal: Option<String>,
     pub history_limit: u32,
-    /// The AnalysisRuns, which outlast a lost status.
-    runs: BTreeMap<u32, Option<Outcome>>,
+    /// The AnalysisRuns.
+    pub runs: BTreeMap<u32, Option<Outcome>>,
     dry_run: Option<(String, Result<(), String>)>,
     traffic: Traffic,
     readings: Vec<Reading>,

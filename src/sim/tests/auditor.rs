@@ -203,9 +203,11 @@ impl Watcher for Auditor {
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
                 let (floor, ceiling) =
                     allowing_for_autoscalers(world, revision, floor, ceiling.max(world.status.budget + extra(world)));
-                // A pod that Kubernetes had yet to report as available was never capacity to keep.
-                let reported = world.cluster.deployments.values().map(|live| live.status.available).sum();
-                let floor = floor.min(world.cluster.totals(world.now).1).min(reported);
+                // A pod of this side that Kubernetes had yet to report as available was never capacity to keep.
+                let scaled = world.cluster.deployments.get(&revision);
+                let unreported =
+                    scaled.map_or(0, |live| live.available(world.now).saturating_sub(live.status.available));
+                let floor = floor.min(world.cluster.totals(world.now).1 - unreported);
                 let is_forced = world.commands.values().flatten().any(|command| command.now == Some(true));
                 self.bounds.values_mut().filter(|_| is_forced).for_each(|(floor, _)| *floor = 0);
                 // Scaling a lone Deployment is Kubernetes' own business, as is which of its pods go.

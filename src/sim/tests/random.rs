@@ -158,6 +158,10 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             && *wanted == world.status.budget =>
         {
             world.status = CanaryStatus::default();
+            // A Canary that is made anew has lost its runs too.
+            if world.setting.seed.is_multiple_of(2) {
+                world.runs.clear();
+            }
         }
         18 if rng.random_bool(0.5) => world.deleting = true,
         19..=21 => world.autoscalers.demand = new_budget,
