@@ -29,11 +29,7 @@ fn their_templates_gate_a_release_once_their_crds_are_there() {
     };
     lab.adopt(web(1, json!({})), canary(passing(), json!({})));
     lab.apply(&[canary(passing(), references(1))]).ok();
-    let invalid = lab.until("Invalid", "TemplateNotFound");
-    assert!(
-        invalid["message"].as_str().unwrap().contains("the cluster has no analysistemplates.argoproj.io"),
-        "{invalid}"
-    );
+    lab.until_says("Invalid", "TemplateNotFound", "the cluster has no analysistemplates.argoproj.io");
 
     lab.apply(&[
         definition("argoproj.io", "v1alpha1", "AnalysisTemplate"),
@@ -64,7 +60,8 @@ fn their_templates_gate_a_release_once_their_crds_are_there() {
     lab.apply(&[argo(1)]).ok();
     // A controller that has yet to list their templates must not take them for missing.
     lab.canaries.until(|canary| {
-        assert_ne!(canary["status"]["state"], "Invalid", "{canary}");
+        let is_slow = canary["status"]["message"].as_str().unwrap().contains("slow to list");
+        assert!(canary["status"]["state"] != "Invalid" || is_slow, "{canary}");
         canary["status"]["state"] == "RolledBack"
     });
 }

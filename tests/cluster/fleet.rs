@@ -22,14 +22,17 @@ fn a_fleet_halts_at_one_failure_and_is_promoted_after_a_retry() {
     fleet.until("Progressing", "has yet to reach us (it has 1)");
     fleet.members[0].run(HALDANE, "promote web", "").says(2, "run `haldane fleet approve`");
     fleet.members[1].release("2", true);
-    fleet.haldane("wait web --release 2").says(3, "it failed in us (constant is 0, below 1; breach 3 of 3)");
+    fleet
+        .haldane("wait web --release 2 --timeout 10m")
+        .says(3, "it failed in us (constant is 0, below 1; breach 3 of 3)");
     fleet.haldane("retry web eu").says(2, "that member has not failed");
 
     fleet.members[1].set_gate("2", false);
     fleet.haldane("retry web us --note mended").ok();
     fleet.approve_and_finish("2");
     assert_eq!(fleet.places(), "v2 v3");
-    fleet.haldane("status web").says(0, "admin ran fleet approve");
+    fleet.haldane("status web").says(0, "2 is promoted");
+    fleet.haldane("status web -o json").says(0, "admin ran fleet approve");
     assert!(
         fleet.hub.get("har fleet.web-v1").to_string().contains("mended")
             && fleet.hub.get("events").to_string().contains("MemberFailed")

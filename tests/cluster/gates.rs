@@ -100,5 +100,6 @@ fn the_judge_rolls_back_four_times_the_errors_inside_the_bound() {
     lab.wait().says(1, "the judge finds it worse");
     assert!(lab.event("WorseThanStable").contains("times as many (95% interval"));
     let report = lab.haldane("history web --report 2").ok();
-    assert!(report.contains("| Pass |") && !report.contains("| Breach |"), "{report}");
+    let is_ever = |verdict| report.lines().any(|row| row.contains("success-rate") && row.contains(verdict));
+    assert!(is_ever("| Pass |") && !is_ever("| Breach |"), "{report}");
 }

@@ -105,9 +105,8 @@ fn helm_promotes_a_good_chart_stops_a_bad_one_and_rolls_a_failed_promotion_back(
 
     let _load = pipeline.lab.load_at(8080, 30);
     let stopped = pipeline.haldane("upgrade web ./web --analysis errors.yaml -o json", Some("--error-percent 50"));
-    let report: Value =
-        serde_json::from_str(&stopped.says(1, "The canary is removed, and web is as it was").out).unwrap();
-    assert_eq!((&report["state"], &report["metrics"][0]["stable"]), (&json!("Stopped"), &json!(1.0)));
+    let stopped = stopped.says(1, "The canary is removed, and web is as it was").says(1, "(stable 100%)");
+    assert_eq!(serde_json::from_str::<Value>(&stopped.out).unwrap()["state"], "Stopped");
     pipeline.haldane("promote web ./web", Some("--error-percent 50")).says(2, "the last canary did not pass");
     pipeline.haldane("rollback web", None).says(0, "no promotion to undo");
     assert_eq!(pipeline.state(), "web 4, runs 2");

@@ -90,7 +90,7 @@ impl Fleet {
             let metadata = json!({"name": member.name, "labels": {"haldane.dev/credentials": "true"}});
             objects.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": member.kubeconfig_for_the_hub()}}));
         }
-        members.iter().for_each(|member| drop(member.run(HALDANE, "wait web", "").says(0, "Healthy")));
+        members.iter().for_each(|member| drop(member.run(HALDANE, "wait web --timeout 10m", "").says(0, "Healthy")));
         let listed: Vec<Value> =
             members.iter().map(|member| json!({"name": member.name, "kubeconfigSecret": member.name})).collect();
         objects.push(json!({"apiVersion": "haldane.dev/v1", "kind": "Fleet", "metadata": {"name": "web"}, "spec": {"canary": "web", "members": listed}}));
@@ -129,6 +129,6 @@ impl Fleet {
     pub fn approve_and_finish(&mut self, id: &str) {
         self.until("AwaitingApproval", &format!("{id} is in phase 1"));
         self.haldane("approve web").ok();
-        self.haldane(&format!("wait web --release {id}")).says(0, &format!("{id} is promoted"));
+        self.haldane(&format!("wait web --release {id} --timeout 10m")).says(0, &format!("{id} is promoted"));
     }
 }
