@@ -142,7 +142,7 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
         "/healthz" => match app.version.ready {
             Ready::Always => ("/healthz", !app.is_stopping.load(Relaxed)),
             Ready::Never => ("/healthz", false),
-            Ready::Flicker => ("/healthz", app.started.elapsed().as_secs() % 6 < 4),
+            Ready::Flicker => ("/healthz", app.started.elapsed().as_secs() % 9 < 5),
         },
         "/slow" => {
             tokio::time::sleep(SLOW).await;

@@ -93,7 +93,8 @@ fn no_data_nan_and_a_dead_prometheus_hold_and_never_promote() {
 #[ignore = "needs the lab cluster: run `make test`"]
 fn pods_that_never_turn_ready_or_flicker_roll_back_at_the_deadline() {
     let mut lab = Namespace::new("unready", &[]);
-    lab.adopt(web(2, json!({})), canary(passing(), json!({"analysis": {"passes": 8}})));
+    // Longer than two of the pod's ready spells, since a busy kubelet can miss the gap between them.
+    lab.adopt(web(2, json!({})), canary(passing(), json!({"analysis": {"passes": 16}})));
     lab.kubectl(r#"patch deployment web -p {"spec":{"progressDeadlineSeconds":20}}"#).ok();
     lab.deploy("READY=never");
     lab.wait().says(1, "a batch was not ready within 20s: web-v2 has 0 of 1 pods ready");
