@@ -97,12 +97,12 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
         say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
     } else if live.pods.available >= budget && seen.is_edited(stable) {
         let message =
-            format!("{}, but was edited by hand: the next release replaces that edit", runs_all(&name, budget));
+            format!("{}, but was edited by hand: the next release replaces that edit", runs_all(name, budget));
         turn.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
         turn.say(State::Healthy, Reason::PodsNotReady, describe(turn, sets));
     } else {
-        turn.say(State::Healthy, Reason::Ready, runs_all(&name, budget));
+        turn.say(State::Healthy, Reason::Ready, runs_all(name, budget));
     }
 }
 
