@@ -48,11 +48,18 @@ fn restart_api_server() {
     shell(&format!("curl {ready}")).ok();
 }
 
-/// After a restart its watches back off, and meanwhile it sends requests to pods that have stopped, whoever stopped them.
-fn until_kube_proxy_follows(lab: &Namespace) {
+/// After a restart, Kubernetes backs off for a minute or more, and meanwhile the old Service leads to pods that
+/// have stopped, whoever stopped them. A new one for the same pods can be seen to be up to date.
+fn load_through_a_new_service(lab: &Namespace) -> Load {
     let address = lab.kubectl("expose service web --name fresh --target-port http -o jsonpath={.spec.clusterIP}").ok();
-    shell(&format!("curl -fs --retry 120 --retry-delay 1 --retry-all-errors --max-time 2 http://{address}/healthz"))
-        .ok();
+    let retries = "--retry 120 --retry-delay 1 --retry-all-errors --max-time 2";
+    let until_served = |port: u16| shell(&format!("curl -fs {retries} http://{address}:{port}/healthz")).ok();
+    until_served(80);
+    // Kubernetes can make an EndpointSlice while its own cache of them is stale, but cannot change one.
+    let renamed = json!({"spec": {"ports": [{"name": "renamed", "port": 81, "targetPort": "http"}]}});
+    lab.kubectl(&format!("patch service fresh --type merge -p {renamed}")).ok();
+    until_served(81);
+    Load::start(&format!("{address}:81"), "--rate 20")
 }
 
 #[test]
@@ -107,8 +114,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     lab.wait().says(1, "breach 4 of 4");
     lab.assert_bounds(2, 2, 3);
 
-    until_kube_proxy_follows(&lab);
-    let load = lab.load(20);
+    let load = load_through_a_new_service(&lab);
     lab.deploy("VERSION=4");
     awaits_approval(&mut lab, 4);
     let before = standing(&lab);
