@@ -32,6 +32,10 @@ credentials:
   # Where else the controller may read the Secrets that a secretRef names. Its own namespace is always one.
   namespaces: []
 
+# When a canary container exits, keep the end of its log in the AnalysisRun, for all who may read that. Set it to false
+# if logs can hold secrets: the controller then has no right to read any.
+crashLogs: true
+
 # The routers that a Canary may name. The controller gets the right to change their objects, and with any, Services.
 routers: [gateway, istio, nginx]
 

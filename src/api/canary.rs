@@ -136,6 +136,9 @@ pub struct Analysis {
     pub hold_limit: Option<Scalar>,
     /// At the hold limit, `RollBack` (the default), or `Wait` for `haldane promote` or `haldane abort`.
     pub on_hold_limit: Option<OnHoldLimit>,
+    /// A whole number: how many times the canary's containers may exit in a release, for each 20 pods. The default is 1.
+    #[schemars(schema_with = "schema::allowance")]
+    pub max_restarts: Option<Scalar>,
     /// Templates whose metrics gate the release.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_TEMPLATES))]

@@ -22,6 +22,9 @@ pub struct Plan {
     pub digest: String,
     /// How long a phase may go without evidence.
     pub hold_limit: Span,
+    /// How many restarts a canary of up to 20 pods may have. It is absent where they are left to the template `restarts`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_restarts: Option<u32>,
     /// The pod label that each revision's number is appended to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision_label: Option<String>,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Outcome, Reason, Time, Verdict, schema};
+use super::{Crash, Outcome, Reason, Time, Verdict, schema};
 
 /// Which revision this is, and what people have asked of its release.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,6 +100,9 @@ pub struct RunStatus {
     pub readings: Vec<ReadingRecord>,
     /// The last 100 decisions.
     pub decisions: Vec<Decision>,
+    /// The last 3 exits of the canary's containers, each with the end of its log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub crashes: Vec<Crash>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

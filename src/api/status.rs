@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{JudgeStatus, Lockstep, Plan, Reason, Route, Span, State, Time, Unit, Verdict, schema};
+use super::{JudgeStatus, Lockstep, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -202,6 +202,8 @@ pub struct Release {
     pub most_ready: u32,
     /// When new pods last turned ready, where a metric has a warm-up.
     pub warm_from: Option<Time>,
+    /// The containers that have exited.
+    pub restarts: Option<Box<Restarts>>,
     /// What has happened in the present phase.
     pub phase: PhaseProgress,
 }
@@ -222,7 +224,7 @@ pub struct PhaseProgress {
     pub skipped: bool,
     /// The hold limit was reached, and the release waits for a person.
     pub at_limit: bool,
-    /// Since when no pod may move: a Service excludes the canary, or a metric cannot tell the sides apart.
+    /// Since when no pod may move: a Service excludes the canary, the pods cannot be listed, or a metric cannot tell the sides apart.
     pub blocked_since: Option<Time>,
     /// When canary pods that had been ready first dropped out.
     pub unsteady_since: Option<Time>,

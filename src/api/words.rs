@@ -95,6 +95,9 @@ pub enum Reason {
     MemberFailed,
     MemberUnreachable,
     MemberInvalid,
+    PodsCrashing,
+    RestartLimit,
+    PodsUnknown,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -2,7 +2,7 @@
 
 use super::history::started_at;
 use super::screen::{clock, plain};
-use crate::api::{AnalysisRun, Command, Decision, ReadingRecord, RunStatus};
+use crate::api::{AnalysisRun, Command, Crash, Decision, ReadingRecord, RunStatus};
 
 /// What users and providers wrote stays text, on one line.
 fn text(written: &str) -> String {
@@ -17,8 +17,18 @@ fn section(title: &str, headings: &[&str], rows: Vec<Vec<String>>) -> Option<Str
     (!rows.is_empty()).then(|| rows.iter().fold(head, |table, row| table + &line(row)))
 }
 
+/// The log is indented, since it may hold any fence.
+fn crash(Crash { exit, log, no_log }: &Crash) -> String {
+    let log = match log.as_deref() {
+        None => format!("Its log was not kept: {}\n", text(no_log.as_deref().unwrap_or_default())),
+        Some("") => "Its log is empty.\n".into(),
+        Some(log) => log.lines().map(|line| format!("    {}\n", plain(line))).collect(),
+    };
+    format!("\nAt {}, {}:\n\n{log}", clock(exit.at), text(&exit.to_string()))
+}
+
 pub fn markdown(run: &AnalysisRun) -> String {
-    let RunStatus { outcome, reason, ended_at, images, answers, message, queries, readings, decisions } =
+    let RunStatus { outcome, reason, ended_at, images, answers, message, queries, readings, decisions, crashes } =
         run.status.clone().unwrap_or_default();
     let (namespace, name) =
         (run.metadata.namespace.clone().unwrap_or_default(), run.metadata.name.clone().unwrap_or_default());
@@ -68,6 +78,7 @@ pub fn markdown(run: &AnalysisRun) -> String {
             &["When", "Who", "Command", "Note", "Result"],
             (0..).zip(&run.spec.commands).map(command).collect(),
         ),
+        (!crashes.is_empty()).then(|| format!("## Crashes\n{}", crashes.iter().map(crash).collect::<String>())),
         section("Decisions", &["When", "Reason", "Message"], decisions.iter().map(decision).collect()),
         section(
             "Readings",

@@ -10,6 +10,7 @@ use super::apply::Writer;
 use super::cluster::{DEPLOYMENT, Failure};
 use super::inquiries::Inquiries;
 use super::observe::{Snapshot, observe, references};
+use super::pod_watch::PodWatch;
 use super::queries::Queries;
 use super::retry::Backoff;
 use super::scribe::Scribe;
@@ -53,6 +54,7 @@ struct Actor {
     routes: Option<Box<routes::Known>>,
     route_changed: u8,
     inquiries: Option<Box<Inquiries>>,
+    pod_watch: Option<PodWatch>,
     /// The Canary's generation when the target was last read for it.
     read_for: i64,
 }
@@ -94,12 +96,12 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
             () = bell.rings() => {}
             Some(()) = OptionFuture::from(sleep) => {}
             Some(()) = actor.queries.answered() => {}
-            Some(()) = actor.scribe.flushed() => {}
+            Some(()) = actor.scribe.progressed() => {}
         }
         wanted_at = Time::now();
     }
     drop((turn, place));
-    actor.queries = Queries::default();
+    (actor.queries, actor.pod_watch) = (Queries::default(), None);
     Box::pin(std::mem::take(&mut actor.scribe).finish(&context, &key, &actor.uid)).await;
 }
 
@@ -123,6 +125,12 @@ impl Actor {
             return Next::Sleep;
         }
         let Some(mut snapshot) = self.observe(context, key) else { return Next::CanaryIsGone };
+        match snapshot.seen.status.activity {
+            Activity::Releasing => _ = self.pod_watch.get_or_insert_with(|| PodWatch::start(context, key)),
+            // It lasts through a rollback, for the log of the exit that caused it.
+            Activity::RollingBack => {}
+            _ => self.pod_watch = None,
+        }
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;
         }
@@ -208,6 +216,7 @@ impl Actor {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
         }
         seen.readings.clone_from(&self.queries.readings);
+        seen.pods = self.pod_watch.as_ref().and_then(PodWatch::pods);
         seen.preflight = self.preflight;
         seen.rival = seen.rival.take().or(self.rival.clone());
         seen.failure = self.failed.iter().find_map(|failed| failed.cause.clone());

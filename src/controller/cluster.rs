@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::AsyncReadExt;
 use futures::future::OptionFuture;
-use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    ApiResource, DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::core::{GroupVersionKind, Request, request};
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -17,6 +20,7 @@ use crate::telemetry::Telemetry;
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 /// Each call in flight takes a connection, with its buffers. Steps have a limit of their own.
 const MAX_JOURNAL_CALLS: usize = 4;
+const MAX_LOG_BYTES: u32 = 1024 * 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Kind {
@@ -120,6 +124,25 @@ impl Cluster {
 
     pub async fn list(&self, kind: Kind, namespace: &str, which: &ListParams) -> Result<Value, Failure> {
         self.send(kind, kind.request(namespace).list(which)).await
+    }
+
+    /// The last lines of a container's log, or of the container that ran before it.
+    pub async fn log(&self, pod: &Key, container: &str, previous: bool, lines: usize) -> Result<String, Failure> {
+        let params = LogParams {
+            container: Some(container.into()),
+            previous,
+            tail_lines: lines.try_into().ok(),
+            limit_bytes: Some(MAX_LOG_BYTES.into()),
+            ..LogParams::default()
+        };
+        let request = POD.request(&pod.namespace).logs(&pod.name, &params).map_err(kube::Error::BuildRequest)?;
+        let read = async {
+            let (stream, mut bytes) = (self.client.request_stream(request).await?, Vec::new());
+            let read = std::pin::pin!(stream).take(MAX_LOG_BYTES.into()).read_to_end(&mut bytes).await;
+            read.map_err(|error| Failure::Unknown(error.to_string()))?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        tokio::time::timeout(TIMEOUT, read).await.map_err(|_| Failure::no_answer())?
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {

@@ -9,12 +9,15 @@ use super::Context;
 use super::cache::Run;
 use super::cluster::{CANARY, CONTROLLER_REVISION, EVENT, Failure, RUN};
 use super::store::Key;
-use crate::api::{Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus, Time, names};
+use crate::api::{
+    Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus, Time, names,
+};
 use crate::rollout::Note;
 use crate::workload::{archive, revision, template};
 
 const MAX_READINGS: usize = 200;
 const MAX_DECISIONS: usize = 100;
+const MAX_CRASHES: usize = 3;
 const MAX_QUERY_BYTES: usize = 16 * 1024;
 
 /// What is still to be written.
@@ -32,7 +35,7 @@ impl Journal {
 
     /// Readings can wait to be written with others.
     pub fn is_urgent(&self) -> bool {
-        !self.events.is_empty() || self.runs.values().any(|run| run.readings.is_empty())
+        !self.events.is_empty() || self.runs.values().any(|run| run.readings.is_empty() || !run.crashes.is_empty())
     }
 
     pub fn note(&mut self, note: Note, at: Time) {
@@ -61,6 +64,10 @@ impl Journal {
         sent.iter_mut().for_each(|query| query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES)));
         let queries = vec![QueryRecord { metric: reading.metric.clone(), sent }];
         self.add(revision, RunStatus { readings: vec![reading], queries, ..RunStatus::default() });
+    }
+
+    pub fn crash(&mut self, revision: u32, crash: Crash) {
+        self.add(revision, RunStatus { crashes: vec![crash], ..RunStatus::default() });
     }
 
     /// Sees to it that the run exists, with this outcome if it has none.
@@ -136,6 +143,15 @@ fn append(log: &mut RunStatus, news: RunStatus) {
     log.queries.extend(news.queries);
     log.readings.extend(news.readings);
     log.decisions.extend(news.decisions);
+    for crash in news.crashes {
+        match log.crashes.iter_mut().find(|old| old.exit == crash.exit) {
+            // A second try at a log that fails must not lose the first.
+            Some(_) if crash.log.is_none() => {}
+            Some(old) => *old = crash,
+            None => log.crashes.push(crash),
+        }
+    }
+    keep_last(&mut log.crashes, MAX_CRASHES);
     keep_last(&mut log.queries, crate::api::MAX_METRICS);
     keep_last(&mut log.readings, MAX_READINGS);
     keep_last(&mut log.decisions, MAX_DECISIONS);

@@ -7,6 +7,7 @@ mod cache;
 mod cluster;
 mod companions;
 mod config;
+mod crash_logs;
 mod fence;
 mod fleet;
 mod inquiries;
@@ -14,6 +15,7 @@ mod journal;
 mod lease;
 mod memory;
 mod observe;
+mod pod_watch;
 mod preflight;
 mod publish;
 mod queries;
@@ -55,6 +57,8 @@ pub struct Controller {
     pub namespaces: Vec<String>,
     /// No Secret is watched or copied.
     pub live_secrets: bool,
+    /// The end of a canary container's log is kept in the run when it exits.
+    pub keeps_crash_logs: bool,
 }
 
 impl Controller {

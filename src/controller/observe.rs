@@ -148,6 +148,7 @@ pub fn observe(
         runs: runs.iter().map(|(_, run)| run.number).collect(),
         taken,
         commands: commands.unwrap_or_default(),
+        pods: None,
         readings: Vec::new(),
         preflight: Preflight::NotRun,
         failure: None,

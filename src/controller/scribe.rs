@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::Context;
+use super::crash_logs::CrashLogs;
 use super::journal::Journal;
 use super::observe::Snapshot;
 use super::retry::Backoff;
@@ -23,6 +24,7 @@ pub struct Scribe {
     backoff: Backoff,
     /// At most one, which gives back what it could not write.
     flushes: JoinSet<Journal>,
+    crash_logs: CrashLogs,
 }
 
 impl Scribe {
@@ -43,6 +45,7 @@ impl Scribe {
             self.journal.reading(revision, record, sent.unwrap_or_default());
         }
         step.notes.drain(..).for_each(|note| self.journal.note(note, now));
+        self.crash_logs.start(context, seen);
         if !self.flushes.is_empty() {
             return None;
         }
@@ -65,20 +68,30 @@ impl Scribe {
         None
     }
 
-    /// Ends when a flush does, or at once with None if none is running.
-    pub async fn flushed(&mut self) -> Option<()> {
-        let left = self.flushes.join_next().await?.unwrap_or_default();
+    /// Ends when a flush does or a log has been read, or at once with None if neither is under way.
+    pub async fn progressed(&mut self) -> Option<()> {
+        tokio::select! {
+            Some(left) = self.flushes.join_next() => self.take_back(left.unwrap_or_default()),
+            Some((revision, crash)) = self.crash_logs.next() => self.journal.crash(revision, crash),
+            else => return None,
+        }
+        Some(())
+    }
+
+    /// Takes what a flush could not write.
+    fn take_back(&mut self, left: Journal) {
         match left.is_empty() {
             true => self.backoff = Backoff::default(),
             false => self.backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY),
         }
         self.journal.put_back(left);
-        Some(())
     }
 
     /// One last try, as for the events of a hand-back.
     pub async fn finish(mut self, context: &Context, key: &Key, uid: &str) {
-        self.flushed().await;
+        if let Some(left) = self.flushes.join_next().await {
+            self.take_back(left.unwrap_or_default());
+        }
         self.journal.flush(context, key, uid).await;
     }
 }

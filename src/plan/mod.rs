@@ -30,6 +30,7 @@ use gate::Pace;
 
 /// The plan is stored in the status, which is written at every reading.
 const MAX_PLAN_BYTES: usize = 128 * 1024;
+const DEFAULT_MAX_RESTARTS: u32 = 1;
 
 /// Why a Canary is `Invalid`. The message names the field and the cure.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -115,12 +116,18 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         digest: names::digest(queries.as_bytes()),
         gates,
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
+        max_restarts: fields.whole("maxRestarts", &analysis.max_restarts, 0)?.or(default_max_restarts(spec)),
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
         skip_dry_run: spec.skip_dry_run.unwrap_or_default(),
         routing: spec.routing.clone(),
         phase_gates,
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     })
+}
+
+/// A Canary that lists the template `restarts` has chosen its own limit.
+fn default_max_restarts(spec: &CanarySpec) -> Option<u32> {
+    spec.references().all(|reference| reference.name != "restarts").then_some(DEFAULT_MAX_RESTARTS)
 }
 
 /// For a gate that runs on its own. The approval lets metrics that are all advisory be planned.

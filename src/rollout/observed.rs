@@ -4,13 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::analysis::Reading;
-use crate::api::{CanaryStatus, Command, ConfigRecord, Leg, Plan, Routing, Selector, Side, Span, Time, names, version};
+use crate::api::{
+    CanaryStatus, Command, ConfigRecord, Exit, Leg, Plan, Routing, Selector, Side, Span, Time, names, version,
+};
 use crate::plan::Problem;
 
 /// Stands for the user's Deployment wherever a revision's number is expected.
 pub const OWN: u32 = 0;
 
 pub type Labels = Arc<BTreeMap<String, String>>;
+
+/// The pods of a Canary's revisions, or why they cannot be listed. None outside a release, and until the first listing.
+pub type PodList = Option<Result<Vec<Pod>, String>>;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
@@ -41,6 +46,7 @@ pub struct Observed {
     pub taken: Vec<u32>,
     /// Those of the latest run.
     pub commands: Vec<Command>,
+    pub pods: PodList,
     pub services: Vec<Service>,
     pub router: Router,
     pub config: Config,
@@ -141,6 +147,24 @@ pub struct Pods {
     pub current: bool,
     /// Why Kubernetes cannot make them, such as a quota.
     pub trouble: Option<String>,
+}
+
+/// One pod that is not being removed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub revision: u32,
+    /// None while it is not ready.
+    pub ready_since: Option<Time>,
+    /// It is ready, or has been.
+    pub was_ready: bool,
+    /// How many times its containers and sidecars have exited.
+    pub exits: u32,
+    /// How many times its init containers have failed.
+    pub init_exits: u32,
+    pub last_exit: Option<Exit>,
+    /// The kubelet has gone on from that container, so its log is the previous one.
+    pub last_exit_is_previous: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -15,6 +15,8 @@ pub struct Deployment {
     /// How many pods turn ready at each time.
     pub pods: BTreeMap<Time, u32>,
     pub min_ready: Span,
+    /// When its first pod was seen to be ready.
+    pub first_ready_at: Option<Time>,
     /// The budget at its last write.
     pub budget: u32,
     /// When Kubernetes acts on the last write.
@@ -103,6 +105,7 @@ impl Deployment {
                 current: true,
                 trouble: None,
             };
+            self.first_ready_at = self.first_ready_at.or((ready > 0).then_some(now));
             // Long-ready pods are alike, and one entry for them keeps a large Deployment quick.
             self.pods.retain(|at, _| *at > now - self.min_ready);
             self.pods.extend((available > 0).then_some((Time(0), available)));

@@ -28,6 +28,8 @@ pub enum Behaviour {
     Silent,
     /// Its pods never turn ready
     Unready,
+    /// One of its pods exits every two minutes, and counts no errors
+    Crashes,
 }
 
 /// How one version does on one metric.
@@ -55,7 +57,7 @@ impl Behaviour {
             _ => allowed / 20.0,
         };
         // What a plain query measures is unknown, so any version that is outside a bound breaches it.
-        Some(Health { bad_share, is_inside: matches!(self, Self::Good | Self::Mild) })
+        Some(Health { bad_share, is_inside: matches!(self, Self::Good | Self::Mild | Self::Crashes) })
     }
 }
 

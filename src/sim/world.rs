@@ -9,7 +9,7 @@ use super::autoscaler::Autoscalers;
 use super::cluster::{Cluster, Deployment, NEVER};
 use super::router::{self, Router};
 use super::traffic::{SMOKE_TESTS, Traffic};
-use super::{Behaviour, Setting};
+use super::{Behaviour, Setting, pods};
 use crate::analysis::{self, Reading, Request, Workload};
 use crate::api::{
     Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Routing, Span, State,
@@ -17,7 +17,7 @@ use crate::api::{
 };
 use crate::plan::Problem;
 use crate::rollout::{
-    self, Config, DisruptionBudget, Labels, OWN, Observed, Pods, Preflight, Revision, Step, Target, Write,
+    self, Config, DisruptionBudget, Labels, OWN, Observed, PodList, Pods, Preflight, Revision, Step, Target, Write,
 };
 
 const START: Time = Time(1_767_225_600_000);
@@ -76,6 +76,8 @@ pub struct World {
     /// It took all that it owned with it.
     pub target_is_deleted: bool,
     pub config_is_missing: bool,
+    /// Why the pods cannot be listed, if they cannot.
+    pub listing_fault: Option<String>,
     /// Why a dry run is refused, if it is.
     pub refusal: Option<String>,
     pub history_limit: u32,
@@ -145,6 +147,7 @@ impl World {
             protections: BTreeMap::new(),
             target_is_deleted: false,
             config_is_missing: false,
+            listing_fault: None,
             refusal: None,
             history_limit: DEFAULT_HISTORY,
             runs: BTreeMap::new(),
@@ -368,6 +371,7 @@ impl World {
             commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
             services: Vec::new(),
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
+            pods: self.pod_list(),
             readings: self.readings.clone(),
             preflight: self.preflight,
             failure: None,
@@ -375,8 +379,21 @@ impl World {
         }
     }
 
+    /// A controller that has just started has yet to list them.
+    fn pod_list(&self) -> PodList {
+        let of_revision = |(&number, live): (&u32, &Deployment)| {
+            pods::sample(&self.setting.name, number, live, self.behaviour(&live.hash), self.now)
+        };
+        let list = || self.cluster.deployments.range(1..).flat_map(of_revision).collect();
+        let is_listed = self.status.activity == Activity::Releasing && self.now > self.running_since;
+        is_listed.then(|| self.listing_fault.clone().map_or_else(|| Ok(list()), Err))
+    }
+
     fn run_controller(&mut self, watcher: &mut dyn Watcher) {
         let step = (self.core)(&self.observe(), self.now);
+        if self.now == self.running_since {
+            self.wake(self.now + WRITE_TIME);
+        }
         if !step.status.decides_like(&self.status) {
             if self.rng.random_bool(self.weather.write_fails) {
                 return self.wake(self.now + RETRY);

@@ -47,7 +47,7 @@ type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
 
-const FAMILIES: [(&str, &str, Samples); 16] = [
+const FAMILIES: [(&str, &str, Samples); 17] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
         shown.state.iter().for_each(|(state, reason)| emit(&[("state", state), ("reason", reason)], 1.0));
     }),
@@ -66,6 +66,7 @@ const FAMILIES: [(&str, &str, Samples); 16] = [
     ("canary_weight", "A side's share of the traffic, from 0 to 1", |shown, emit| {
         sides(shown).for_each(|(name, side)| emit(&[("side", name)], f64::from(side.traffic) / 100.0));
     }),
+    ("canary_restarts", "How many times a side's containers have exited in the running release", restarts),
     ("canary_workload", "1 for the Deployment that runs a side", workloads),
     ("run_event_timestamp_seconds", "When a run started, entered its phase, or began to roll back", events),
     ("metric_value", "A metric's last value, as a ratio or in seconds", |shown, emit| {
@@ -113,6 +114,14 @@ const FLEET_FAMILIES: [(&str, &str, FleetSamples); 3] = [
 fn sides<'a>(shown: &Shown<'a>) -> impl Iterator<Item = (&'static str, &'a Side)> + use<'a> {
     let both = |(_, status): (_, &'a CanaryStatus)| [("stable", &status.stable), ("canary", &status.canary)];
     shown.workloads.into_iter().flat_map(both).filter_map(|(name, side)| Some((name, side.as_ref()?)))
+}
+
+fn restarts(shown: &Shown, emit: &mut Emit) {
+    let Some(release) = shown.workloads.and_then(|(_, status)| status.release.as_ref()) else { return };
+    let counts = release.restarts.as_ref().map(|restarts| [restarts.stable.count, restarts.canary.count]);
+    for (side, count) in ["stable", "canary"].into_iter().zip(counts.unwrap_or_default()) {
+        emit(&[("side", side)], count.into());
+    }
 }
 
 fn workloads(shown: &Shown, emit: &mut Emit) {

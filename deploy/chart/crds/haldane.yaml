@@ -76,6 +76,11 @@ spec:
                       rule: >-
                         self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                         *)+)$') || self.contains('{{')
+                  maxRestarts:
+                    description: "A whole number: how many times the canary's containers may exit in a release, for each 20 pods. The default is 1."
+                    maxLength: 80
+                    minimum: 0.0
+                    x-kubernetes-preserve-unknown-fields: true
                   metrics:
                     description: Metrics written here, as in a template.
                     items:
@@ -2037,6 +2042,14 @@ spec:
                   holdLimit:
                     description: How long a phase may go without evidence.
                     type: string
+                  maxRestarts:
+                    description: >-
+                      How many restarts a canary of up to 20 pods may have. It is absent where they
+                      are left to the template `restarts`.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   onHoldLimit:
                     description: What happens at the hold limit.
                     enum:
@@ -2212,7 +2225,7 @@ spec:
                         description: The hold limit was reached, and the release waits for a person.
                         type: boolean
                       blockedSince:
-                        description: "Since when no pod may move: a Service excludes the canary, or a metric cannot tell the sides apart."
+                        description: "Since when no pod may move: a Service excludes the canary, the pods cannot be listed, or a metric cannot tell the sides apart."
                         format: date-time
                         nullable: true
                         type: string
@@ -2238,6 +2251,83 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                    type: object
+                  restarts:
+                    description: The containers that have exited.
+                    nullable: true
+                    properties:
+                      canary:
+                        description: The canary's, which `analysis.maxRestarts` bounds.
+                        properties:
+                          count:
+                            description: How many times a container has exited after its pod was ready.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          podSeconds:
+                            description: How long its pods have run, added up.
+                            format: double
+                            type: number
+                          seen:
+                            additionalProperties:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            description: Each pod's exits when it was last seen, so that none counts twice.
+                            type: object
+                        type: object
+                      countedUntil:
+                        description: The time up to which `podSeconds` is counted.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      exceededAt:
+                        description: Since when the canary has had more than it is allowed.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      last:
+                        description: The canary's last exit that was counted.
+                        nullable: true
+                        properties:
+                          at:
+                            description: When it exited.
+                            format: date-time
+                            type: string
+                          container:
+                            description: The container's name.
+                            type: string
+                          exitCode:
+                            description: Its exit code.
+                            format: int32
+                            type: integer
+                          pod:
+                            description: The pod's name.
+                            type: string
+                          reason:
+                            description: The kubelet's word for it, such as Error or OOMKilled.
+                            type: string
+                        type: object
+                      stable:
+                        description: Stable's, which can excuse the canary's.
+                        properties:
+                          count:
+                            description: How many times a container has exited after its pod was ready.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          podSeconds:
+                            description: How long its pods have run, added up.
+                            format: double
+                            type: number
+                          seen:
+                            additionalProperties:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            description: Each pod's exits when it was last seen, so that none counts twice.
+                            type: object
+                        type: object
                     type: object
                   skipAll:
                     description: Someone ran `haldane promote --full`.
@@ -4448,6 +4538,38 @@ spec:
                   required:
                   - at
                   - command
+                  type: object
+                type: array
+              crashes:
+                description: The last 3 exits of the canary's containers, each with the end of its log.
+                items:
+                  description: A canary container's exit, with the end of its log.
+                  properties:
+                    at:
+                      description: When it exited.
+                      format: date-time
+                      type: string
+                    container:
+                      description: The container's name.
+                      type: string
+                    exitCode:
+                      description: Its exit code.
+                      format: int32
+                      type: integer
+                    log:
+                      description: The last lines that it wrote, up to 50 and 4 KiB.
+                      nullable: true
+                      type: string
+                    noLog:
+                      description: Why there is no log.
+                      nullable: true
+                      type: string
+                    pod:
+                      description: The pod's name.
+                      type: string
+                    reason:
+                      description: The kubelet's word for it, such as Error or OOMKilled.
+                      type: string
                   type: object
                 type: array
               decisions:

@@ -83,3 +83,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .roleKind | default "Clu
 subjects:
   - {kind: ServiceAccount, name: {{ include "haldane.name" .root }}, namespace: {{ quote .root.Release.Namespace }}}
 {{- end }}
+
+{{/* An upgrade with --reuse-values has no such value, and gets the default. */}}
+{{- define "haldane.keepsCrashLogs" -}}
+{{- if ne (toString .Values.crashLogs) "false" }}true{{ end }}
+{{- end }}

@@ -15,8 +15,12 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
-  # `list` asks a pending pod why, and `create` is only used as a dry run.
-  - {apiGroups: [""], resources: [pods], verbs: [list, create]}
+  # A Canary's pods are watched while it releases. `create` is only used as a dry run.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create]}
+  {{- if include "haldane.keepsCrashLogs" . }}
+  # Only of a canary container that has exited.
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- end }}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
   # The watch asks only for those of haldane's own Services.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}

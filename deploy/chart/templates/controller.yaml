@@ -64,6 +64,9 @@ spec:
             {{- if not .Values.versionSecrets }}
             - --live-secrets
             {{- end }}
+            {{- if not (include "haldane.keepsCrashLogs" .) }}
+            - --no-crash-logs
+            {{- end }}
             {{- if .Values.notifications.secretName }}
             - --notifications=/etc/haldane/notifications/notifications.yaml
             {{- end }}

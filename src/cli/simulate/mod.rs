@@ -120,6 +120,7 @@ fn title(behaviour: Behaviour) -> &'static str {
         Behaviour::Slow => "A slow version",
         Behaviour::Silent => "A version that gives no metrics",
         Behaviour::Unready => "A version whose pods never turn ready",
+        Behaviour::Crashes => "A version that crashes every two minutes",
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::edits;
 use super::pods::{self, Standing};
 use super::versions::{promote, roll_back};
+use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Stage, Subject, Workload};
 use crate::api::{
     Finding, MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict, counted,
@@ -23,8 +23,8 @@ struct Trial {
     phase: Phase,
     release: Release,
     valid: bool,
-    /// A Service that selects stable's pods and not the canary's.
-    excluded_by: Option<String>,
+    /// A Service selects stable's pods and not the canary's, or the pods cannot be listed.
+    obstacle: Option<(Reason, String)>,
     /// A metric that cannot tell the sides apart.
     look_alike: Option<String>,
 }
@@ -42,7 +42,8 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     tell_of_thin_traffic(turn);
     let assessment = assess(turn, &trial, &stage);
     let has_room = !matches!(standing, Standing::NoRoom);
-    let ruling = rule(turn, &mut trial, standing, assessment);
+    let restarts = restarts::follow(turn, trial.plan.max_restarts, &mut trial.release.restarts);
+    let ruling = rule_on_restarts(turn, target, &mut trial, restarts, standing, assessment);
     turn.step.status.release = Some(trial.release);
     match ruling {
         Ruling::Stay if has_room => request_readings(turn, &trial.plan),
@@ -64,15 +65,22 @@ fn begin_trial(turn: &mut Turn, valid: bool) -> Option<Trial> {
     }
     let release = status.release.as_mut()?;
     let sides = seen.live(&status.stable).zip(seen.live(&status.canary));
-    let excluded_by =
-        sides.and_then(|(stable, canary)| excluding_service(seen, stable, canary)).filter(|_| !is_skipped(release));
+    let excluded = sides.and_then(|(stable, canary)| excluding_service(seen, stable, canary));
+    let obstacle = excluded.map(|why| (Reason::ServiceExcludesCanary, why)).or_else(|| unlisted_pods(seen));
+    let obstacle = obstacle.filter(|_| !is_skipped(release));
     let look_alike = sides.filter(|_| !is_skipped(release)).and_then(|(stable, canary)| {
         let subject = subject(seen, canary, Some(stable));
         plan.gates.iter().filter(|gate| !gate.advisory).find_map(|gate| analysis::sides_look_alike(gate, &subject))
     });
-    release.phase.blocked_since =
-        excluded_by.as_ref().or(look_alike.as_ref()).map(|_| release.phase.blocked_since.unwrap_or(now));
-    Some(Trial { plan, phase, release: release.clone(), valid, excluded_by, look_alike })
+    let is_blocked = obstacle.is_some() || look_alike.is_some();
+    release.phase.blocked_since = is_blocked.then(|| release.phase.blocked_since.unwrap_or(now));
+    Some(Trial { plan, phase, release: release.clone(), valid, obstacle, look_alike })
+}
+
+fn unlisted_pods(seen: &Observed) -> Option<(Reason, String)> {
+    let why = seen.pods.as_ref()?.as_ref().err()?;
+    let cure = "The controller's role needs list and watch on pods";
+    Some((Reason::PodsUnknown, format!("the pods cannot be listed, so a crash would go unseen: {why}. {cure}")))
 }
 
 fn is_skipped(release: &Release) -> bool {
@@ -160,6 +168,44 @@ fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
     }
 }
 
+/// Too many restarts overrule all but a rollback. Fewer are added to whatever else is said.
+fn rule_on_restarts(
+    turn: &mut Turn,
+    target: &Target,
+    trial: &mut Trial,
+    restarts: restarts::Finding,
+    standing: Standing,
+    assessment: Assessment,
+) -> Ruling {
+    use restarts::Finding;
+    let is_waived = trial.release.skip_all && trial.valid;
+    let has_failed = matches!(standing, Standing::Late(_)) || matches!(assessment, Assessment::Failed(..));
+    let (crashes, is_down) = match restarts {
+        Finding::None => return rule(turn, trial, standing, assessment),
+        Finding::Failed(message) if !is_waived => return Ruling::RollBack(Reason::RestartLimit, message),
+        Finding::Exceeded(message) if !is_waived && !has_failed => {
+            turn.say(State::Holding, Reason::PodsCrashing, message);
+            return Ruling::Stay;
+        }
+        Finding::Failed(message) | Finding::Exceeded(message) => (message, false),
+        Finding::Tolerated { message, is_down } => (message, is_down),
+    };
+    match rule(turn, trial, standing, assessment) {
+        Ruling::Advance(evidence) => Ruling::Advance(format!("{evidence}; {crashes}")),
+        Ruling::RollBack(reason, message) => Ruling::RollBack(reason, format!("{message}; {crashes}")),
+        Ruling::Stay => {
+            let Some(mut headline) = turn.headline.take() else { return Ruling::Stay };
+            headline.message += &format!("; {crashes}");
+            if is_down && matches!(headline.reason, Reason::MovingPods | Reason::PodsUnsteady) {
+                (headline.state, headline.reason) = (State::Holding, Reason::PodsCrashing);
+                headline.message.extend(pods::time_left(turn, target, &trial.release).map(|left| format!("; {left}")));
+            }
+            turn.headline = Some(headline);
+            Ruling::Stay
+        }
+    }
+}
+
 /// The first row that fits applies.
 fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Assessment) -> Ruling {
     let name = &turn.seen.name;
@@ -195,12 +241,15 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
                 format!("{}. {cure}", trial.look_alike.as_deref().unwrap_or_default()),
             );
         }
-        _ if trial.excluded_by.is_some() => return hold_for_service(turn, trial),
+        _ if trial.obstacle.is_some() => return hold_for_obstacle(turn, trial),
         (_, Assessment::AtLimit { message, beats_stable, .. }) => return at_limit(turn, trial, message, beats_stable),
         (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
         (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
         (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),
         (Standing::Routing(message), _) => turn.say(State::Progressing, Reason::MovingTraffic, message),
+        (Standing::InPlace, Assessment::Open(_)) if turn.seen.pods.is_none() && !is_skipped(&trial.release) => {
+            turn.say(State::Progressing, Reason::Analysing, "waiting for the list of pods");
+        }
         (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(turn, trial, evidence),
         (_, Assessment::Held(_, message) | Assessment::Gathering(_, message)) if awaits_approval(trial) => {
             let message = format!("it waits for `haldane approve {name}`, and its gate has shut again: {message}");
@@ -212,12 +261,12 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
     Ruling::Stay
 }
 
-fn hold_for_service(turn: &mut Turn, trial: &mut Trial) -> Ruling {
-    let (message, limit) = (trial.excluded_by.clone().unwrap_or_default(), trial.plan.hold_limit);
+fn hold_for_obstacle(turn: &mut Turn, trial: &mut Trial) -> Ruling {
+    let (Some((reason, message)), limit) = (trial.obstacle.clone(), trial.plan.hold_limit) else { return Ruling::Stay };
     if trial.release.phase.blocked_since.is_some_and(|since| turn.reached(since.max(turn.seen.running_since) + limit)) {
         return at_limit(turn, trial, format!("held for {limit}: {message}"), false);
     }
-    turn.say(State::Holding, Reason::ServiceExcludesCanary, message);
+    turn.say(State::Holding, reason, message);
     Ruling::Stay
 }
 

@@ -36,6 +36,17 @@ pub fn is_overdue(turn: &mut Turn, target: &Target) -> bool {
     turn.status().batch.is_some_and(|batch| turn.reached(batch.since + target.deadline))
 }
 
+/// When pods that stay as they are will roll the release back, in words.
+pub fn time_left(turn: &mut Turn, target: &Target, release: &Release) -> Option<String> {
+    let since = release.phase.unsteady_since.or(turn.status().batch.map(|batch| batch.since))?;
+    let (deadline, left) = (since + target.deadline, since + target.deadline - turn.now);
+    // Each change of the words is a write of the status, so they change seldom.
+    let step = Span::secs(if left > Span::secs(60) { 60 } else { 10 });
+    let shown = (Time(0) + left).ceil(step) - Time(0);
+    turn.reached(deadline - (shown - step));
+    Some(format!("it rolls back within {shown}, at {}, unless its pods stay ready", deadline.ceil(Span::secs(1))))
+}
+
 pub fn standing(turn: &mut Turn, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
     let sets = goal::sets(turn.seen, turn.status(), target);
     let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(turn.seen, turn.status(), target), &sets[..])

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::traffic_auditor::TrafficAuditor;
 use crate::api::{Activity, Milestone, Plan, ReadingRecord, Reason, Time, Verb, Verdict};
 use crate::rollout::{Amount, OWN, Step, Strategy, Write};
-use crate::sim::Behaviour;
 use crate::sim::world::{Before, Watcher, World};
+use crate::sim::{Behaviour, pods};
 
 #[derive(Default)]
 pub struct Auditor {
@@ -85,6 +85,8 @@ impl Auditor {
         self.check(!phase.approval || is_approved || Some(plan) != world.status.plan.as_deref(), || {
             format!("evidence: v{revision} advanced with no approval")
         });
+        self.check(world.listing_fault.is_none(), || format!("evidence: v{revision} advanced with its pods unseen"));
+        self.check_restarts(world, revision, hash);
         if self.proven.contains(hash) {
             return;
         }
@@ -115,6 +117,16 @@ impl Auditor {
                 format!("evidence: v{revision} advanced on {good} readings and {requests} requests of {}", gate.name)
             });
         }
+    }
+
+    /// No budget of a world is over twice its first, and six more.
+    fn check_restarts(&mut self, world: &World, revision: u32, hash: &str) {
+        let (live, allowed) = (world.cluster.deployments.get(&revision), (world.setting.replicas * 2 + 6) / 20);
+        let exits = live.map_or(0, |live| pods::exits(live, world.behaviour(hash), world.now));
+        let is_shared = world.status.stable.iter().any(|stable| world.behaviour(&stable.hash) == Behaviour::Crashes);
+        self.check(exits <= allowed.max(1) || is_shared, || {
+            format!("evidence: v{revision} advanced after {exits} restarts")
+        });
     }
 
     /// People hear once of each start and end, and a finished release's trace is one whole tree.

@@ -6,6 +6,7 @@ mod routed;
 mod stage;
 mod stories;
 mod traffic_auditor;
+mod unreported;
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ fn plan_with(change: Value) -> Arc<Plan> {
     });
     json_patch::merge(&mut spec, &change);
     let template = |name| json!({"metrics": [{"name": name, "prometheus": {"query": "up"}, "min": 1}]});
-    let templates = ["smoke", "usual"].map(|name| (name, serde_json::from_value(template(name)).unwrap()));
+    let templates = ["smoke", "usual", "restarts"].map(|name| (name, serde_json::from_value(template(name)).unwrap()));
     let find = |wanted: &crate::api::TemplateRef| {
         templates.iter().find(|(known, _)| *known == wanted.name).map(|(_, template)| template)
     };

@@ -118,7 +118,8 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
     match rng.random_range(0..39) {
         0..=6 | 33.. if !world.deleting => {
-            world.deploy(pick(rng, &[Good, Good, Good, Mild, Errors, Down, Slow, Silent, Unready]))
+            let unreported = [Silent, Crashes][(world.setting.seed / 3 % 2) as usize];
+            world.deploy(pick(rng, &[Good, Good, Good, Mild, Errors, Down, Slow, unreported, Unready]))
         }
         7 if !world.deleting => {
             let earlier = world.version(rng.random_range(0..world.versions.len()));
@@ -182,6 +183,9 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             (world.target_is_deleted, world.autoscalers.has_decoy, world.archive) = (true, false, Default::default());
         }
         25 => world.config_is_missing ^= true,
+        26 if world.setting.seed.is_multiple_of(5) => {
+            world.listing_fault = world.listing_fault.clone().xor(Some("forbidden".into()))
+        }
         26 => world.refusal = world.refusal.clone().xor(Some("a policy says no".into())),
         _ => {}
     }
@@ -223,6 +227,7 @@ fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     }
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
     (world.config_is_missing, world.refusal, world.router.is_broken) = (false, None, false);
+    world.listing_fault = None;
     world.wake(world.now);
     run(&mut world, &mut auditor, MAX_TICKS);
     if auditor.faults.is_empty()
@@ -356,7 +361,7 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 16] = [
+    let mutants: [(&str, &str, Core); 17] = [
         ("a route taken to be in force at once", "traffic", |seen, now| {
             tampered(seen, now, |seen| {
                 seen.router.refusal = None;
@@ -383,6 +388,7 @@ fn each_broken_rule_is_caught() {
             };
             tampered(seen, now, judges)
         }),
+        ("restarts unseen", "evidence", |seen, now| tampered(seen, now, |seen| seen.pods = Some(Ok(Vec::new())))),
         ("every version trusted", "evidence", |seen, now| {
             tampered(seen, now, |seen| seen.status.release.iter_mut().for_each(|release| release.trusted = true))
         }),

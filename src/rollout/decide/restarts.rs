@@ -1,0 +1,183 @@
+//! Containers that exit during a release. A pod that is down counts no errors, so its metrics never show this.
+
+use crate::api::{Reason, Restarts, SideRestarts, Span, Time, counted};
+use crate::rollout::{Pod, Turn};
+
+/// `analysis.maxRestarts` is for a canary of up to this many pods.
+const USUAL_PODS: u32 = 20;
+/// Time for a crash that both sides share to show on stable, and for the canary's log to be read.
+const GRACE: Span = Span::secs(10);
+/// Stable's restarts excuse the canary's while its pods restart at most this many times as often.
+const EXCUSED_RATIO: f64 = 2.0;
+/// Keeps the status small. A side with this many pods that have exited is not judged by one more.
+const MAX_TRACKED_PODS: usize = 500;
+
+/// What the restarts say of a release.
+pub enum Finding {
+    /// No canary container has exited.
+    None,
+    /// Some have, and the release may go on. `is_down`: such a pod is not ready now.
+    Tolerated { message: String, is_down: bool },
+    /// There are too many, and the grace period runs.
+    Exceeded(String),
+    /// There are too many, and the grace period is over.
+    Failed(String),
+}
+
+/// Counts the exits that are new. With no `max_restarts` they are only told of.
+pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Box<Restarts>>) -> Finding {
+    let (seen, now, status) = (turn.seen, turn.now, turn.status());
+    let (Some(Ok(pods)), Some(canary)) = (&seen.pods, seen.live(&status.canary)) else { return Finding::None };
+    let (stable, name) = (seen.live(&status.stable), seen.workload(canary.number));
+    let timeline = status.timeline.as_ref().filter(|timeline| timeline.revision == canary.number);
+    let started_at = timeline.map_or(now, |timeline| timeline.started_at);
+    let of = |revision: Option<u32>| pods.iter().filter(move |pod| Some(pod.revision) == revision);
+    let canary_pods = of(Some(canary.number));
+
+    let mut restarts = stored.take().unwrap_or_default();
+    let restarted = count(&mut restarts.canary, canary_pods.clone(), None);
+    let stable_restarted = count(&mut restarts.stable, of(stable.map(|stable| stable.number)), Some(started_at));
+    // Time is added only when the status is to be stored anyway.
+    if restarted.is_some() || stable_restarted.is_some() || !turn.step.readings.is_empty() {
+        let seconds = (now - restarts.counted_until.replace(now).unwrap_or(started_at)).as_secs_f64();
+        restarts.canary.pod_seconds += seconds * f64::from(canary.pods.replicas);
+        restarts.stable.pod_seconds += seconds * stable.map_or(0.0, |stable| stable.pods.replicas.into());
+    }
+    let allowed = max_restarts.map(|most| allowance(most, canary.pods.replicas));
+    let is_over = allowed.is_some_and(|allowed| restarts.canary.count > allowed);
+    if let Some(pod) = restarted {
+        restarts.last.clone_from(&pod.last_exit);
+        restarts.exceeded_at.get_or_insert(now);
+    }
+    restarts.exceeded_at.take_if(|_| !is_over || is_excused(&restarts.canary, &restarts.stable));
+
+    let down = canary_pods.filter(|pod| pod.ready_since.is_none()).filter(|pod| pod.last_exit.is_some());
+    let finding = match (describe(&name, &restarts, allowed), restarts.exceeded_at) {
+        (Some(message), Some(since)) if turn.reached(since + GRACE) => Finding::Failed(message),
+        (Some(message), Some(since)) => Finding::Exceeded(format!(
+            "{message}; it rolls back within {GRACE}, at {}, unless stable's pods restart as often",
+            (since + GRACE).ceil(Span::secs(1))
+        )),
+        (Some(message), None) => {
+            if restarted.is_some() {
+                turn.warn(Reason::PodsCrashing, message.clone());
+            }
+            Finding::Tolerated { message, is_down: down.count() > 0 }
+        }
+        (None, _) => down
+            .max_by_key(|pod| pod.exits + pod.init_exits)
+            .map_or(Finding::None, |pod| Finding::Tolerated { message: describe_start(pod), is_down: true }),
+    };
+    *stored = Some(restarts).filter(|restarts| **restarts != Restarts::default());
+    finding
+}
+
+fn allowance(max_restarts: u32, pods: u32) -> u32 {
+    let in_proportion = u64::from(max_restarts) * u64::from(pods.max(USUAL_PODS)) / u64::from(USUAL_PODS);
+    in_proportion.try_into().unwrap_or(u32::MAX)
+}
+
+/// Gives the last pod that had an exit counted. `older_than` is for pods that ran before that time: of one
+/// that is not tracked yet, only the last exit can be dated.
+fn count<'a>(
+    side: &mut SideRestarts,
+    pods: impl Iterator<Item = &'a Pod>,
+    older_than: Option<Time>,
+) -> Option<&'a Pod> {
+    let (before, mut restarted) = (std::mem::take(&mut side.seen), None);
+    let mut exited: Vec<&Pod> = pods.filter(|pod| pod.exits > 0).collect();
+    exited.sort_by_key(|pod| !before.contains_key(&pod.name));
+    for pod in exited {
+        let new = match (before.get(&pod.name), older_than) {
+            _ if side.seen.len() >= MAX_TRACKED_PODS => break,
+            (Some(&known), _) => pod.exits.saturating_sub(known),
+            (None, None) => pod.exits,
+            (None, Some(start)) if pod.last_exit.as_ref().is_some_and(|exit| exit.at >= start) => 1,
+            (None, Some(_)) => continue,
+        };
+        side.seen.insert(pod.name.clone(), pod.exits);
+        if new > 0 && pod.was_ready {
+            side.count = side.count.saturating_add(new);
+            restarted = Some(pod);
+        }
+    }
+    restarted
+}
+
+fn is_excused(canary: &SideRestarts, stable: &SideRestarts) -> bool {
+    let at_stables_rate = f64::from(stable.count) * canary.pod_seconds / stable.pod_seconds.max(1.0);
+    f64::from(canary.count) <= EXCUSED_RATIO * at_stables_rate
+}
+
+fn describe(name: &str, restarts: &Restarts, allowed: Option<u32>) -> Option<String> {
+    let (count, last) = (counted(restarts.canary.count, "restart"), restarts.last.as_ref()?);
+    let limit = allowed.map(|allowed| format!(", and is allowed {allowed}")).unwrap_or_default();
+    Some(format!("{name} has had {count} (stable {}){limit}: {last}", restarts.stable.count))
+}
+
+fn describe_start(pod: &Pod) -> String {
+    let last = pod.last_exit.as_ref().map(ToString::to_string).unwrap_or_default();
+    format!("a pod has had {} before turning ready: {last}", counted(pod.exits + pod.init_exits, "restart"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Exit;
+
+    fn pod(name: &str, exits: u32, was_ready: bool, last_at: i64) -> Pod {
+        let last_exit = Some(Exit { at: Time(last_at), ..Exit::default() });
+        Pod { name: name.into(), exits, was_ready, last_exit, ..Pod::default() }
+    }
+
+    fn counts(older_than: Option<Time>, listings: &[&[Pod]]) -> Vec<u32> {
+        let mut side = SideRestarts::default();
+        let after = |pods: &&[Pod]| {
+            count(&mut side, pods.iter(), older_than);
+            side.count
+        };
+        listings.iter().map(after).collect()
+    }
+
+    #[test]
+    fn an_exit_counts_once_after_readiness_and_outlives_its_pod() {
+        let listings: [&[Pod]; 6] = [
+            &[pod("a", 2, false, 1)],
+            &[pod("a", 2, true, 1)],
+            &[pod("a", 3, true, 2)],
+            &[pod("a", 3, true, 2), pod("b", 0, true, 0)],
+            &[pod("b", 2, true, 3)],
+            &[],
+        ];
+        assert_eq!(counts(None, &listings), [0, 0, 1, 1, 3, 3]);
+    }
+
+    #[test]
+    fn stables_exits_from_before_the_release_do_not_count() {
+        let listings: [&[Pod]; 3] = [&[pod("a", 40, true, 99)], &[pod("a", 41, true, 100)], &[pod("a", 43, true, 200)]];
+        assert_eq!(counts(Some(Time(100)), &listings), [0, 1, 3]);
+    }
+
+    #[test]
+    fn past_the_limit_on_pods_none_counts_twice() {
+        let pods: Vec<Pod> = (0..600).map(|index| pod(&index.to_string(), 1, true, 1)).collect();
+        let reversed: Vec<Pod> = pods.iter().rev().cloned().collect();
+        assert_eq!(counts(None, &[&pods, &reversed]), [500, 500]);
+    }
+
+    #[test]
+    fn the_allowance_grows_past_twenty_pods() {
+        for (most, pods, want) in [(1, 1, 1), (1, 39, 1), (1, 40, 2), (2, 30, 3), (0, 999, 0), (u32::MAX, 99, u32::MAX)]
+        {
+            assert_eq!(allowance(most, pods), want, "{most} for {pods} pods");
+        }
+    }
+
+    #[test]
+    fn stable_excuses_up_to_twice_its_own_rate() {
+        let side = |count, pod_seconds| SideRestarts { count, pod_seconds, ..SideRestarts::default() };
+        for (canary, stable, want) in [(2, 9, true), (2, 8, false), (2, 0, false)] {
+            assert_eq!(is_excused(&side(canary, 100.0), &side(stable, 900.0)), want, "{canary} against {stable}");
+        }
+    }
+}

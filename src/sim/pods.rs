@@ -1,0 +1,33 @@
+//! Simulated pods by name, for the rules that look at each.
+
+use super::Behaviour;
+use super::cluster::Deployment;
+use crate::api::{Exit, Span, Time, names};
+use crate::rollout::Pod;
+
+/// A few of a Deployment's pods are as telling as all, and far quicker.
+const SAMPLE: u32 = 4;
+const TIME_BETWEEN_CRASHES: Span = Span::secs(120);
+
+/// How many times a version that crashes has done so. It is back before its Deployment notices.
+pub fn exits(live: &Deployment, behaviour: Behaviour, now: Time) -> u32 {
+    let since = live.first_ready_at.filter(|_| behaviour == Behaviour::Crashes);
+    since.map_or(0, |since| ((now - since).0 / TIME_BETWEEN_CRASHES.0) as u32)
+}
+
+/// The first of its ready pods. Only the very first ever exits.
+pub fn sample(target: &str, revision: u32, live: &Deployment, behaviour: Behaviour, now: Time) -> Vec<Pod> {
+    let pod = |index: u32| {
+        let name = format!("{}-{index}", names::workload(target, revision));
+        let exits = if index == 0 { exits(live, behaviour, now) } else { 0 };
+        let last_exit = live.first_ready_at.filter(|_| exits > 0).map(|since| Exit {
+            pod: name.clone(),
+            container: target.into(),
+            at: since + TIME_BETWEEN_CRASHES * exits,
+            exit_code: 137,
+            reason: "OOMKilled".into(),
+        });
+        Pod { name, revision, ready_since: live.first_ready_at, was_ready: true, exits, last_exit, ..Pod::default() }
+    };
+    (0..live.cached.ready.min(SAMPLE)).map(pod).collect()
+}
