@@ -22,3 +22,5 @@ spec:
         total: sum(increase(container_cpu_cfs_periods_total{namespace="{{ namespace }}",pod=~"{{ pods }}",container!=""}[{{ window }}]))
       min: "{{ args.minUnthrottled }}"
       minCount: 100
+      # These are periods and not requests: a version that needs less CPU has fewer.
+      minShare: 0

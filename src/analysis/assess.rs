@@ -1,8 +1,8 @@
 //! The decision table: what all the metrics together say of a phase.
 
 use super::quantity::show_exact;
-use super::{Stage, judge, passes_needed};
-use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gate, MetricStatus, Plan, Reason, Span, Time, Verdict};
+use super::{Stage, coverage, judge, passes_needed};
+use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, Span, Time, Verdict};
 
 /// A gate that is still shut after this many verdicts is not going to open.
 const VERDICT_LIMIT: u32 = 40;
@@ -12,10 +12,10 @@ const NO_TRAFFIC_HINT: &str = "Look for a service with no traffic, a wrong metri
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assessment {
     Failed(Reason, String),
-    /// `beats_stable`: the canary measures better than a breaching stable. `enforced`: the gate is a policy's.
+    /// `doubt`: why a rollback may be wrong, so that a person must decide. `enforced`: the gate is a policy's.
     AtLimit {
         message: String,
-        beats_stable: bool,
+        doubt: Option<String>,
         enforced: bool,
     },
     /// Too many readings met neither of a gate's conditions, so a person must decide.
@@ -40,15 +40,20 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
             gate.name
         ));
     }
-    let shut = || metrics().filter(|(gate, state)| stage.is_warming(gate, state) || !is_open(gate, state, now));
+    let shut = || metrics().filter(|(gate, state)| stage.is_warming(gate, state) || !is_open(gate, state, stage, now));
     let Some((gate, state)) = shut().min_by_key(|(_, state)| (urgency(state), state.passes)) else {
         return Assessment::Open(evidence(metrics().map(|(_, state)| state)));
     };
     let at_limit = shut()
         .filter(|(gate, _)| stage.runs_clock(gate))
         .filter_map(|(gate, state)| Some((limit(plan, gate, state)?, gate.policy.is_some())));
-    if let Some((message, enforced)) = at_limit.min_by_key(|(_, enforced)| !enforced) {
-        return Assessment::AtLimit { message, enforced, beats_stable: metrics().any(|(_, state)| state.beats_stable) };
+    // A limit that leaves no doubt decides before one that does.
+    if let Some(((message, doubt), enforced)) =
+        at_limit.min_by_key(|((_, doubt), enforced)| (doubt.is_some(), !enforced))
+    {
+        let beats_stable = metrics().any(|(_, state)| state.beats_stable);
+        let doubt = doubt.or(beats_stable.then(|| "The canary measures better than stable".into()));
+        return Assessment::AtLimit { message, enforced, doubt };
     }
     let held = |reason, spent, hint: &str| {
         let left = (hold_limit(plan, gate) - spent).rounded();
@@ -64,6 +69,7 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         (Some(Verdict::Inconclusive), _) => Assessment::Held(Reason::Inconclusive, state.message.clone()),
         (Some(Verdict::Error), _) => held(Reason::QueryFailed, state.quiet, ""),
         (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(gate, state)),
+        _ if let Some((reason, _, spent)) = gap(state) => held(reason, spent, ""),
         _ if is_suspected(state) => Assessment::Held(Reason::Suspicious, state.message.clone()),
         (Some(_), _) if state.read_at > Some(state.window_start + gate.lag) || state.passes > 0 => {
             Assessment::Gathering(Reason::Analysing, state.message.clone())
@@ -88,8 +94,17 @@ fn is_suspected(state: &MetricStatus) -> bool {
     state.judge.as_deref().is_some_and(judge::is_suspicious)
 }
 
-fn is_open(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
-    has_its_passes(gate, state, now) && (gate.judge.is_none() || state.judge.as_deref().is_some_and(judge::allows))
+/// What the last reading's counts leave out, and for how long that has held the phase.
+fn gap(state: &MetricStatus) -> Option<(Reason, &Gap, Span)> {
+    let coverage = state.coverage.as_deref().filter(|coverage| coverage.checked)?;
+    coverage::gap(coverage).map(|(reason, gap)| (reason, gap, coverage.held))
+}
+
+fn is_open(gate: &Gate, state: &MetricStatus, stage: &Stage, now: Time) -> bool {
+    let is_covered =
+        !(stage.needs_coverage && gate.counts_requests()) || state.coverage.as_deref().is_some_and(coverage::allows);
+    let is_trusted = gate.judge.is_none() || state.judge.as_deref().is_some_and(judge::allows);
+    has_its_passes(gate, state, now) && is_trusted && is_covered
 }
 
 pub(super) fn has_its_passes(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
@@ -132,19 +147,22 @@ fn hold_limit(plan: &Plan, gate: &Gate) -> Span {
     if gate.policy.is_some() { plan.hold_limit.min(DEFAULT_HOLD_LIMIT) } else { plan.hold_limit }
 }
 
-fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<String> {
+/// Why the metric is at the hold limit, if it is, and any doubt that it should roll back.
+fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<(String, Option<String>)> {
     let (limit, reading) = (hold_limit(plan, gate), format!("{}{}", state.message, enforcer(gate)));
-    if state.quiet >= limit {
-        Some(format!("no evidence for {limit}: {reading}{}", hint(gate, state)))
+    let message = if state.quiet >= limit {
+        format!("no evidence for {limit}: {reading}{}", hint(gate, state))
     } else if gate.allowed_errors.is_some_and(|allowed| state.errors > allowed) {
-        Some(format!("{} queries in a row have failed: {reading}", state.errors))
+        format!("{} queries in a row have failed: {reading}", state.errors)
     } else if state.excused && state.outage >= limit {
-        Some(format!("a shared outage has lasted {limit}: {reading}"))
+        format!("a shared outage has lasted {limit}: {reading}")
     } else if state.verdicts >= VERDICT_LIMIT.max(gate.passes.saturating_mul(2)) {
-        Some(format!("the gate is still shut after {} verdicts: {reading}", state.verdicts))
+        format!("the gate is still shut after {} verdicts: {reading}", state.verdicts)
     } else {
-        None
-    }
+        let (_, gap, _) = gap(state).filter(|(.., spent)| *spent >= limit)?;
+        return Some((format!("held for {limit}: {reading}"), gap.doubt.clone()));
+    };
+    Some((message, None))
 }
 
 fn hint(gate: &Gate, state: &MetricStatus) -> String {
@@ -161,7 +179,7 @@ fn urgency(state: &MetricStatus) -> u8 {
         Some(Verdict::Breach) => u8::from(state.excused),
         Some(Verdict::Error | Verdict::Inconclusive) => 2,
         Some(Verdict::NoData) => 3,
-        _ if is_suspected(state) => 4,
+        _ if gap(state).is_some() || is_suspected(state) => 4,
         Some(Verdict::Pending) => 5,
         Some(Verdict::Pass) | None => 6,
     }

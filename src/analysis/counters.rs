@@ -1,11 +1,11 @@
 //! Each metric's window and counters, and what a reading does to them.
 
-use super::Reading;
 use super::assess::{failure, has_its_passes};
 use super::judge::{self, Hearing};
 use super::quantity::show_bound;
 use super::verdict::{Appraisal, appraise, sample};
-use crate::api::{Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, Span, Time, Verdict};
+use super::{Reading, coverage};
+use crate::api::{Coverage, Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, Span, Time, Verdict};
 
 const ERRORS_THAT_CLEAR_PASSES: u32 = 3;
 /// A gap between readings that is this much longer than two intervals was our own downtime.
@@ -23,6 +23,8 @@ pub struct Stage {
     pub blocking: bool,
     /// The same for a policy's gates, whose clock no setting of the Canary stops.
     pub policed: bool,
+    /// The caller knows the pods, so a gate opens only on counts that were checked against them.
+    pub needs_coverage: bool,
 }
 
 impl Stage {
@@ -66,6 +68,7 @@ pub fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time)
             all_breaches: state.all_breaches,
             message: state.message.clone(),
             judge: judge_anew(gate, state),
+            coverage: coverage_anew(state),
             ..fresh
         },
         None => fresh,
@@ -74,6 +77,10 @@ pub fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time)
 
 fn judge_anew(gate: &Gate, state: &MetricStatus) -> Option<Box<JudgeStatus>> {
     gate.judge.map(|_| state.judge.as_deref().map(judge::for_new_phase).unwrap_or_default().into())
+}
+
+fn coverage_anew(state: &MetricStatus) -> Option<Box<Coverage>> {
+    state.coverage.as_deref().map(coverage::for_new_phase).map(Box::new)
 }
 
 /// With a judge, a metric that has breached must stay good for longer, or a fault that comes and goes would pass.
@@ -118,6 +125,7 @@ pub fn clear_counters(gate: &Gate, state: &mut MetricStatus) {
         read_at: state.read_at,
         would_roll_back: state.would_roll_back.take(),
         judge: judge_anew(gate, state),
+        coverage: coverage_anew(state),
         ..start(gate, state.window_start)
     };
 }
@@ -178,6 +186,7 @@ pub fn record(
     if warming {
         state.quiet = Span::ZERO;
     }
+    check_coverage(gate, state, reading, stage.at_split && !warming, held);
     if let Some(status) = state.judge.as_ref().filter(|status| !status.message.is_empty()) {
         state.message += &format!("; {}", status.message);
     }
@@ -198,6 +207,25 @@ pub fn record(
         requests: appraisal.total,
         message: state.message.clone(),
     })
+}
+
+/// `counts`: the window is one of the phase's own. `held` is the time since the last reading that the hold limit counts.
+fn check_coverage(gate: &Gate, state: &mut MetricStatus, reading: &Reading, counts: bool, held: Span) {
+    if let Some(coverage) = state.coverage.as_mut() {
+        // A gap that was not checked again is no longer what holds the gate.
+        if std::mem::take(&mut coverage.checked) && coverage::gap(coverage).is_some() {
+            coverage.held = coverage.held + held;
+        }
+    }
+    let is_closed = state.verdict == Some(Verdict::Pass);
+    if !(reading.request.checks_coverage && counts && (is_closed || state.verdict == Some(Verdict::Pending))) {
+        return;
+    }
+    let coverage = state.coverage.get_or_insert_default();
+    coverage::check(gate, coverage, reading, is_closed);
+    if let Some((_, gap)) = coverage::gap(coverage) {
+        state.message += &format!(", but {}", gap.message);
+    }
 }
 
 fn remember(state: &mut MetricStatus, appraisal: &Appraisal, taken: Time) {

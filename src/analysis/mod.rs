@@ -8,6 +8,7 @@
 mod assess;
 pub mod condition;
 mod counters;
+pub mod coverage;
 pub mod judge;
 pub mod promql;
 pub mod quantity;

@@ -21,7 +21,38 @@ struct Selector<'a> {
 /// An error is the field at fault and its cure.
 pub type Fault = (&'static str, String);
 
-pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fault> {
+/// What a reading asks of a shorthand.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub window: Span,
+    /// The value of `{{ pods }}`, where each pod's counts are wanted.
+    pub pods: Option<String>,
+}
+
+/// Two queries that each give a series for each pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ByPod {
+    pub label: String,
+    /// For the pods that have a series at the window's end. A scrape that fails ends them at once.
+    pub series: String,
+    /// For those that were scraped in the window.
+    pub requests: String,
+}
+
+/// The pod's label is the one that is matched with `{{ pods }}`, or else the usual one.
+fn by_pod(selector: &Selector, series: &str, scope: &Scope) -> Option<ByPod> {
+    let pods = scope.pods.as_ref()?;
+    let picks_pods = |matcher: &&Matcher| matcher.operator == "=~" && matcher.value.contains(pods);
+    let label = selector.matchers.iter().find(picks_pods).map_or("pod", |matcher| matcher.label);
+    Some(ByPod {
+        label: label.into(),
+        series: format!("count by ({label}) ({series})"),
+        requests: format!("sum by ({label}) ({})", growth(series, scope.window)),
+    })
+}
+
+pub fn counter(selector: &str, errors: &str, scope: &Scope) -> Result<Queries, Fault> {
+    let window = scope.window;
     let selector = parse_selector(selector).ok_or(("counter", SELECTOR_HINT.into()))?;
     let errors = errors.trim();
     let errors = errors.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(errors);
@@ -39,7 +70,12 @@ pub fn counter(selector: &str, errors: &str, window: Span) -> Result<Queries, Fa
         .collect();
     let failed: Vec<String> = errors.iter().map(Matcher::with_status_classes).chain(labelled.clone()).collect();
     let sum = |extra: &[String]| format!("sum({})", growth(&selector.with("", extra), window));
-    Ok(Queries { value: sum(&failed), total: Some(sum(&labelled)), ..Queries::default() })
+    Ok(Queries {
+        value: sum(&failed),
+        total: Some(sum(&labelled)),
+        by_pod: by_pod(&selector, &selector.with("", &labelled), scope),
+        ..Queries::default()
+    })
 }
 
 /// The edges are compared here, since PromQL cannot tell that `1` is `1.0`, nor find the nearest.
@@ -72,8 +108,9 @@ pub fn histogram(
     quantile: &str,
     in_millis: bool,
     slower_than: Option<f64>,
-    window: Span,
+    scope: &Scope,
 ) -> Result<Queries, Fault> {
+    let window = scope.window;
     let mut selector = parse_selector(selector).ok_or(("histogram", SELECTOR_HINT.into()))?;
     selector.name = selector.name.trim_end_matches("_bucket");
     let buckets = |extra: &[String]| format!("sum by (le) ({})", growth(&selector.with("_bucket", extra), window));
@@ -84,6 +121,7 @@ pub fn histogram(
         // histogram_quantile never exceeds the highest finite bucket, however slow the requests are.
         overflow: Some(format!("max({}) < {quantile} * {total}", buckets(&["le!=\"+Inf\"".into()]))),
         total: Some(total),
+        by_pod: by_pod(&selector, &selector.with("_bucket", &["le=\"+Inf\"".into()]), scope),
         buckets: slower_than.map(|slower_than| Buckets { query: buckets(&[]), slower_than, per_second }),
         ..Queries::default()
     })
@@ -175,9 +213,13 @@ fn split_string(text: &str) -> Option<(&str, &str)> {
 mod tests {
     use super::*;
 
+    fn over(millis: i64) -> Scope {
+        Scope { window: Span(millis), ..Scope::default() }
+    }
+
     #[test]
     fn the_total_requires_the_label_that_errors_filters_on() {
-        let queries = counter("hits{ pod =~ \"a,}\\\"\", }", "code=~'5..'", Span(60_500)).unwrap();
+        let queries = counter("hits{ pod =~ \"a,}\\\"\", }", "code=~'5..'", &over(60_500)).unwrap();
         let series = r#"hits{pod=~"a,}\"",code!=""}"#;
         let want = "sum((increase(X[W]) and resets(X[W]) > 0) \
             or (last_over_time(X[W]) - last_over_time(X[1h] offset W) >= 0) or last_over_time(X[W]))";
@@ -187,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_class_of_status_codes_matches_its_codes() {
-        let bad = |errors| counter("hits", errors, Span(1)).unwrap().value;
+        let bad = |errors| counter("hits", errors, &over(1)).unwrap().value;
         assert_eq!(bad("code=~'5xx|4XX'"), bad("code=~'5..|4..'"));
         assert!(bad("status='5xx'").contains("status='5xx'"));
     }
@@ -195,7 +237,7 @@ mod tests {
     #[test]
     fn a_histogram_is_read_from_its_buckets_in_seconds() {
         for name in ["took", "took_bucket"] {
-            let queries = histogram(name, "0.99", true, None, Span(0)).unwrap();
+            let queries = histogram(name, "0.99", true, None, &over(0)).unwrap();
             assert!(queries.value.starts_with("histogram_quantile(0.99, sum by (le) ((increase(took_bucket{}[1ms])"));
             assert!(queries.value.ends_with(" / 1000"));
         }
@@ -206,7 +248,7 @@ mod tests {
         let series = [("100", 50.0), ("1000", 40.0), ("1000.0", 50.0), ("300", 70.0), ("+Inf", 100.0), ("x", 1.0)];
         let series = series.map(|(edge, count)| (edge.to_owned(), count));
         for (slower_than, edge, count) in [(0.3, 0.3, 30.0), (0.5, 0.3, 30.0), (9.0, 1.0, 10.0), (0.01, 0.1, 50.0)] {
-            let buckets = histogram("took", "0.99", true, Some(slower_than), Span(1)).unwrap().buckets.unwrap();
+            let buckets = histogram("took", "0.99", true, Some(slower_than), &over(1)).unwrap().buckets.unwrap();
             assert_eq!(buckets.slow(&series), Some(Slow { edge, count }), "{slower_than}");
             assert_eq!(buckets.slow(&series[4..]), None);
         }
@@ -215,10 +257,10 @@ mod tests {
     #[test]
     fn only_a_selector_is_a_shorthand() {
         for selector in ["", "rate(m[5m])", "m{a=b}", "m{a=\"b\"}[5m]", "m{a=\"b\" c=\"d\"}", "m{a=\"é", "m{"] {
-            assert_eq!(counter(selector, "a=\"b\"", Span(1)).unwrap_err().0, "counter", "{selector}");
+            assert_eq!(counter(selector, "a=\"b\"", &over(1)).unwrap_err().0, "counter", "{selector}");
         }
         for errors in ["", "5..", "code=500", "error_type!=\"\""] {
-            assert_eq!(counter("m", errors, Span(1)).unwrap_err().0, "errors", "{errors}");
+            assert_eq!(counter("m", errors, &over(1)).unwrap_err().0, "errors", "{errors}");
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::condition::Outcome;
+use super::coverage::{Census, PodCounts};
 use super::promql::{self, Fault};
 use super::render;
 use crate::api::{Common, DataQuery, Gate, MetricStatus, Source, Span, Time, names};
@@ -17,6 +18,9 @@ const PROBE_WINDOW: Span = Span::secs(300);
 
 /// When no decision needs stable's value, the one that is shown is this many intervals old at most.
 const STABLE_REFRESH: u32 = 5;
+
+/// The counts of a side with more pods might not fit in a reply.
+const MAX_COUNTED_PODS: usize = 5000;
 
 /// One side's Deployment.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +39,8 @@ pub struct Subject {
     pub canary: Workload,
     /// Absent while stable has no ready pod.
     pub stable: Option<Workload>,
+    /// Absent where the pods are not known, and until the phase has them.
+    pub census: Option<Arc<Census>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +59,8 @@ pub struct Request {
     pub is_probe: bool,
     /// Stable is to be asked whatever the canary answers. Otherwise, only if [`super::needs_stable`].
     pub wants_stable: bool,
+    /// It could open the gate, so its counts are checked against the census.
+    pub checks_coverage: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,6 +72,8 @@ pub struct Queries {
     pub overflow: Option<String>,
     /// Gives each bucket of a histogram that has a judge.
     pub buckets: Option<promql::Buckets>,
+    /// Give a shorthand's series and requests by pod.
+    pub by_pod: Option<promql::ByPod>,
     /// What to fetch, where the queries are paths into its reply.
     pub call: Option<Call>,
     /// Datadog's queries by name, where `value` and `total` are formulas.
@@ -79,12 +89,14 @@ pub struct Call {
 }
 
 /// The results of [`Queries`]. `None` is an empty result.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Answers {
     pub value: Option<f64>,
     pub total: Option<f64>,
     pub overflow: bool,
     pub slow: Option<Slow>,
+    /// By the pod's name.
+    pub pods: Option<BTreeMap<String, PodCounts>>,
     /// What a gate's conditions made of the result.
     pub outcome: Option<Outcome>,
 }
@@ -112,8 +124,10 @@ pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) 
     let is_stale = state.stable_read_at.is_none_or(|at| now - at >= gate.interval * STABLE_REFRESH);
     // The event of an advance gives both sides' numbers.
     let may_open = state.passes + 1 == gate.passes;
-    let wants_stable = gate.comparison().is_some() || is_stale || may_open;
-    Request { gate: gate.clone(), window, subject: subject.clone(), is_probe: false, wants_stable }
+    let could_have_passes = state.passes.saturating_add(state.pending) >= gate.passes.saturating_sub(1);
+    let checks_coverage = subject.census.is_some() && gate.counts_requests() && could_have_passes;
+    let wants_stable = gate.comparison().is_some() || is_stale || may_open || checks_coverage;
+    Request { gate: gate.clone(), window, subject: subject.clone(), is_probe: false, wants_stable, checks_coverage }
 }
 
 /// Tries a gate's queries on the recent past of `subject.canary`.
@@ -121,7 +135,7 @@ pub fn probe(gate: &Gate, subject: &Subject, now: Time) -> Request {
     let end = (now - gate.lag).floor(gate.bucket);
     let window = Window { start: (end - gate.interval.max(PROBE_WINDOW)).floor(gate.bucket), end };
     let subject = Subject { stable: None, ..subject.clone() };
-    Request { gate: gate.clone(), window, subject, is_probe: true, wants_stable: false }
+    Request { gate: gate.clone(), window, subject, is_probe: true, wants_stable: false, checks_coverage: false }
 }
 
 /// Says so if a gate means to tell the sides apart by a label, and cannot: it would judge their mixture.
@@ -190,7 +204,8 @@ impl Queries {
         let named = self.named.into_iter().map(|(name, query)| format!("{name} = {query}"));
         let data = self.data.into_iter().map(|query| serde_json::json!(query).to_string());
         let value = Some(self.value).filter(|value| !value.is_empty());
-        let rest = [url, body.flatten(), value, self.total, self.overflow, buckets];
+        let (series, requests) = self.by_pod.map(|by_pod| (by_pod.series, by_pod.requests)).unzip();
+        let rest = [url, body.flatten(), value, self.total, self.overflow, buckets, series, requests];
         named.chain(data).chain(rest.into_iter().flatten()).collect()
     }
 }
@@ -206,6 +221,16 @@ impl Request {
         let but_total = |queries: &Queries| Queries { total: None, ..queries.clone() };
         let is_same = matches!((&stable, self.canary_queries()), (Ok(stable), Ok(canary)) if but_total(stable) == but_total(&canary));
         (!is_same).then_some(stable)
+    }
+
+    /// Whether the canary's share of the requests is compared with stable's.
+    pub fn compares_share(&self) -> bool {
+        self.checks_coverage && self.gate.min_share != Some(0.0)
+    }
+
+    fn counts_by_pod(&self) -> bool {
+        let fits = |census: &Arc<Census>| census.canary.len().max(census.stable.len()) <= MAX_COUNTED_PODS;
+        self.checks_coverage && self.subject.census.as_ref().is_some_and(fits)
     }
 
     /// The time that the provider is asked about.
@@ -231,15 +256,16 @@ impl Request {
         let (mut call, mut named, mut data) = (None, Vec::new(), Vec::new());
         match source {
             Source::Prometheus(source) => {
-                let window = self.window.length();
+                let pods = self.variable("pods", workload, side).ok().filter(|_| self.counts_by_pod());
+                let scope = promql::Scope { window: self.window.length(), pods };
                 if let Some(selector) = render("counter", &source.counter)? {
-                    return promql::counter(&selector, &render("errors", &source.errors)?.unwrap_or_default(), window);
+                    return promql::counter(&selector, &render("errors", &source.errors)?.unwrap_or_default(), &scope);
                 }
                 if let Some(selector) = render("histogram", &source.histogram)? {
                     let quantile = source.quantile.as_ref().map_or("0.99", |quantile| &quantile.0);
                     let slower_than = self.gate.judge.and_then(|judge| judge.slower_than);
                     let in_millis = source.unit.as_deref() == Some("ms");
-                    return promql::histogram(&selector, quantile, in_millis, slower_than, window);
+                    return promql::histogram(&selector, quantile, in_millis, slower_than, &scope);
                 }
             }
             Source::Web(source) => {

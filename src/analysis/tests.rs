@@ -52,16 +52,25 @@ pub struct Bench {
     pub plan: Plan,
     pub state: MetricStatus,
     pub stage: Stage,
+    pub subject: Subject,
     pub now: Time,
 }
 
 impl Bench {
     pub fn new(gate: Gate) -> Self {
-        let stage = Stage { phase: 1, at_split: true, warm_from: Some(Time(0)), blocking: true, policed: true };
+        let stage = Stage {
+            phase: 1,
+            at_split: true,
+            warm_from: Some(Time(0)),
+            blocking: true,
+            policed: true,
+            needs_coverage: false,
+        };
         Self {
             state: start(&gate, Time(0)),
             plan: Plan { gates: vec![gate], hold_limit: MINUTE * 30, ..Plan::default() },
             stage,
+            subject: Subject::default(),
             now: Time(0),
         }
     }
@@ -69,7 +78,7 @@ impl Bench {
     fn take(&mut self, canary: Reply, stable: Option<Reply>) -> Reading {
         let gate = &self.plan.gates[0];
         self.now = due(gate, &self.state);
-        Reading { request: request(gate, &self.state, &Subject::default(), self.now), canary, stable }
+        Reading { request: request(gate, &self.state, &self.subject, self.now), canary, stable }
     }
 
     pub fn read(&mut self, canary: Reply, stable: Option<Reply>) -> Assessment {

@@ -18,7 +18,14 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(plan: &'a Plan, now: Time) -> Self {
-        let stage = Stage { phase: 1, at_split: true, warm_from: Some(now), blocking: true, policed: true };
+        let stage = Stage {
+            phase: 1,
+            at_split: true,
+            warm_from: Some(now),
+            blocking: true,
+            policed: true,
+            needs_coverage: false,
+        };
         Self {
             plan,
             stage,

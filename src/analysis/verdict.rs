@@ -161,7 +161,9 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     // The judge is skipped for a stable with no requests.
     let is_needed =
         gate.versus_stable.is_some() || (gate.judge.is_some() && !reading.stable.as_ref().is_some_and(is_idle));
-    if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| is_needed) {
+    // The canary's share needs no series of stable's, but a query that fails must not skip that rule.
+    let is_unread = reading.request.compares_share() && matches!(stable, Some(Err((Verdict::Error, _))));
+    if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| is_needed || is_unread) {
         appraisal.inside = false;
         if appraisal.verdict == Verdict::Pass {
             appraisal.verdict = *verdict;

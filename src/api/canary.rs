@@ -139,6 +139,8 @@ pub struct Analysis {
     /// A whole number: how many times the canary's containers may exit in a release, for each 20 pods. The default is 1.
     #[schemars(schema_with = "schema::allowance")]
     pub max_restarts: Option<Scalar>,
+    /// The least part of its due requests that the canary must count, such as `50%`. The default is a third, or 80% of a router's weight, and 0 turns it off.
+    pub min_share: Option<Scalar>,
     /// Templates whose metrics gate the release.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_TEMPLATES))]

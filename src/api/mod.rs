@@ -4,6 +4,7 @@
 mod canary;
 mod cloudwatch;
 mod count;
+mod coverage;
 pub mod crds;
 mod fleet;
 mod judge;
@@ -27,6 +28,7 @@ mod words;
 pub use canary::*;
 pub use cloudwatch::*;
 pub use count::counted;
+pub use coverage::*;
 pub use fleet::*;
 pub use judge::*;
 pub use plan::*;

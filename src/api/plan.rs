@@ -101,6 +101,8 @@ pub struct Gate {
     pub judge: Option<Judge>,
     /// How many requests a pass needs, where they are counted.
     pub min_count: u32,
+    /// The least part of its due requests that the canary must count, where that was written.
+    pub min_share: Option<f64>,
     /// The time between readings.
     pub interval: Span,
     /// How long ago windows end.
@@ -195,6 +197,11 @@ impl Gate {
     pub fn is_share(&self) -> bool {
         self.source().is_some_and(|source| source.common().bad.is_some())
             || self.prometheus.as_ref().is_some_and(|source| source.counter.is_some())
+    }
+
+    /// Whether it is a `counter` or a `histogram`, whose queries haldane writes.
+    pub fn is_shorthand(&self) -> bool {
+        self.prometheus.as_ref().is_some_and(|source| source.counter.is_some() || source.histogram.is_some())
     }
 
     pub fn counts_requests(&self) -> bool {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{JudgeStatus, Lockstep, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema};
+use super::{Coverage, JudgeStatus, Lockstep, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -315,6 +315,8 @@ pub struct MetricStatus {
     pub message: String,
     /// What the judge has found, where the metric has one.
     pub judge: Option<Box<JudgeStatus>>,
+    /// Whether its counts cover the canary's pods and requests.
+    pub coverage: Option<Box<Coverage>>,
     /// Breaches in a row.
     pub breaches: u32,
     /// Breaches in this phase since the metric last had its passes.

@@ -108,6 +108,8 @@ pub struct Metric {
     #[serde(default)]
     #[schemars(schema_with = "schema::count")]
     pub min_count: Option<Scalar>,
+    /// The least part of its due requests that the canary must count, in place of the Canary's. Use 0 where `total` is not requests.
+    pub min_share: Option<Scalar>,
     /// The time between this metric's readings, in place of the Canary's.
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]

@@ -98,6 +98,8 @@ pub enum Reason {
     PodsCrashing,
     RestartLimit,
     PodsUnknown,
+    SilentPods,
+    LowShare,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

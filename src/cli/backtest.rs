@@ -63,7 +63,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
     let canary = Workload { pods, name: args.workload, ..Workload::default() };
     let stable = args.stable.map(|name| Workload { name, ..Workload::default() });
-    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable };
+    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable, census: None };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     let end = args.until.unwrap_or(Time::now());
     if end > Time::now() {

@@ -140,6 +140,7 @@ impl Known {
             has_split: knows_split.then(|| holds(scene.split(route.and_then(|route| route.split)))),
             refusal: scene.refusal(),
             weight: scene.weight(),
+            is_sticky: scene.is_sticky(),
             endpoints: BTreeMap::new(),
         }
     }

@@ -18,7 +18,7 @@ impl Release<'_> {
     /// The canary against stable, if there is one, and stable alone once it is promoted.
     pub(super) fn subjects(&self, prepared: &Prepared) -> (Option<Subject>, Subject) {
         let (namespace, target) = (self.helm.namespace.clone(), prepared.promoted.name.clone());
-        let promoted = Subject { namespace, target, canary: prepared.promoted.clone(), stable: None };
+        let promoted = Subject { namespace, target, canary: prepared.promoted.clone(), ..Subject::default() };
         let beside = |pair: &super::prepare::Pair| Subject {
             canary: workload_of(&pair.canary.workload),
             stable: Some(pair.stable.clone()),

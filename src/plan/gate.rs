@@ -21,10 +21,12 @@ pub struct Pace {
     breach_limit: u32,
     passes: u32,
     warm_up: Span,
+    min_share: Option<f64>,
 }
 
 impl Pace {
-    pub const DEFAULT: Self = Self { interval: Span::secs(60), breach_limit: 3, passes: 4, warm_up: Span::ZERO };
+    pub const DEFAULT: Self =
+        Self { interval: Span::secs(60), breach_limit: 3, passes: 4, warm_up: Span::ZERO, min_share: None };
 
     pub fn overridden(
         self,
@@ -33,13 +35,23 @@ impl Pace {
         breach_limit: &Option<Scalar>,
         passes: &Option<Scalar>,
         warm_up: &Option<Scalar>,
+        min_share: &Option<Scalar>,
     ) -> Result<Self, Problem> {
         Ok(Self {
             interval: fields.duration("interval", interval, MIN_INTERVAL)?.unwrap_or(self.interval),
             breach_limit: fields.count("breachLimit", breach_limit)?.unwrap_or(self.breach_limit),
             passes: fields.count("passes", passes)?.unwrap_or(self.passes),
             warm_up: fields.duration("warmUp", warm_up, Span::ZERO)?.unwrap_or(self.warm_up),
+            min_share: self::min_share(fields, min_share)?.or(self.min_share),
         })
+    }
+}
+
+fn min_share(fields: &Fields, written: &Option<Scalar>) -> Result<Option<f64>, Problem> {
+    match fields.quantity("minShare", written)? {
+        Some((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Ok(Some(share)),
+        Some(_) => Err(fields.problem("minShare", "write a percentage under 100%, such as 50%, or 0 to turn it off")),
+        None => Ok(None),
     }
 }
 
@@ -48,7 +60,14 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
     if !(1..=63).contains(&metric.name.len()) || !metric.name.chars().all(is_name) {
         return Err(fields.problem("name", "use 1 to 63 letters, digits, dashes, dots and underscores"));
     }
-    let pace = pace.overridden(fields, &metric.interval, &metric.breach_limit, &metric.passes, &metric.warm_up)?;
+    let pace = pace.overridden(
+        fields,
+        &metric.interval,
+        &metric.breach_limit,
+        &metric.passes,
+        &metric.warm_up,
+        &metric.min_share,
+    )?;
     let mut gate = Gate {
         name: metric.name.clone(),
         advisory: metric.advisory.unwrap_or_default(),
@@ -75,6 +94,10 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
         Some(count) => count,
         None => default_min_count(&gate),
     };
+    if metric.min_share.is_some() && !gate.counts_requests() {
+        return Err(fields.problem("minShare", "nothing counts requests: add a `total` query"));
+    }
+    gate.min_share = pace.min_share.filter(|_| gate.counts_requests());
     source::try_rendering(&gate, fields)?;
     Ok(gate)
 }

@@ -79,6 +79,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         &analysis.breach_limit,
         &analysis.passes,
         &analysis.warm_up,
+        &analysis.min_share,
     )?;
     spec.routing.as_deref().map(routing::check).transpose()?;
     let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard), spec.routing.is_some())?;

@@ -1,5 +1,8 @@
 //! Prometheus, and the servers that speak its query API.
 
+use std::collections::BTreeMap;
+
+use futures::future::OptionFuture;
 use prometheus_http_query::response::Data;
 use reqwest::StatusCode;
 use serde::Deserialize;
@@ -7,6 +10,8 @@ use serde::Deserialize;
 use super::http::refusal;
 use super::{Session, decide};
 use crate::analysis::condition::Found;
+use crate::analysis::coverage::PodCounts;
+use crate::analysis::promql::ByPod;
 use crate::analysis::{Answers, Queries, Reply};
 use crate::api::{Gate, Range, Scalar, Span, Time};
 
@@ -39,13 +44,30 @@ pub async fn read(session: &Session<'_>, gate: &Gate, queries: &Queries, time: T
         let Some(buckets) = &queries.buckets else { return Ok(None) };
         Ok(buckets.slow(&by_label(session, &buckets.query, "le", time).await?))
     };
-    let (value, total, overflow, slow) = futures::try_join!(
+    let pods = async {
+        OptionFuture::from(queries.by_pod.as_ref().map(|asked| by_pod(session, asked, time))).await.transpose()
+    };
+    let (value, total, overflow, slow, pods) = futures::try_join!(
         one(Some(&queries.value)),
         one(queries.total.as_ref()),
         one(queries.overflow.as_ref()),
-        slow
+        slow,
+        pods
     )?;
-    Ok(Answers { value, total, overflow: overflow.is_some(), slow, outcome: None })
+    Ok(Answers { value, total, overflow: overflow.is_some(), slow, pods, outcome: None })
+}
+
+async fn by_pod(session: &Session<'_>, asked: &ByPod, time: Time) -> Result<BTreeMap<String, PodCounts>, String> {
+    let each = |query| by_label(session, query, &asked.label, time);
+    let (series, requests) = futures::try_join!(each(&asked.series), each(&asked.requests))?;
+    let mut pods = BTreeMap::<String, PodCounts>::new();
+    for (pod, _) in series {
+        pods.entry(pod).or_default().has_series = true;
+    }
+    for (pod, count) in requests {
+        pods.entry(pod).or_default().requests = Some(count).filter(|count| count.is_finite());
+    }
+    Ok(pods)
 }
 
 /// One label and the value of each series that `query` gives.

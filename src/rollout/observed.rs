@@ -80,6 +80,8 @@ pub struct Router {
     pub refusal: Option<String>,
     /// The canary's, if the route leads to the two Services.
     pub weight: Option<u32>,
+    /// The route keeps a client on the side that it first reached.
+    pub is_sticky: bool,
     /// The ready ones of each Service, by revision. Stable's has an entry as soon as Kubernetes has looked for any.
     pub endpoints: BTreeMap<(Leg, u32), u32>,
 }

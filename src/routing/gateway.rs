@@ -54,6 +54,11 @@ impl Router for Gateway {
         rules.iter().find_map(|rule| BackendRefs(scene).percent(items(&rule["backendRefs"])))
     }
 
+    fn is_sticky(&self, scene: &Scene) -> bool {
+        let rules = scene.get(&self.0).map_or(&[][..], |route| items(&route["spec"]["rules"]));
+        rules.iter().any(|rule| rule["sessionPersistence"].is_object())
+    }
+
     /// Entries for a Gateway that the route has left are never updated, and do not count.
     fn refusal(&self, scene: &Scene) -> Option<String> {
         let route = scene.get(&self.0)?;

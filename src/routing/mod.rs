@@ -114,6 +114,10 @@ trait Router {
     fn refusal(&self, _: &Scene) -> Option<String> {
         None
     }
+    /// Whether the user's route keeps a client on the side that it first reached, whatever the weight.
+    fn is_sticky(&self, _: &Scene) -> bool {
+        false
+    }
 }
 
 fn router(routing: &Routing) -> Box<dyn Router + '_> {
@@ -192,6 +196,10 @@ impl Scene<'_> {
 
     pub fn refusal(&self) -> Option<String> {
         router(self.routing).refusal(self)
+    }
+
+    pub fn is_sticky(&self) -> bool {
+        router(self.routing).is_sticky(self)
     }
 
     fn changes(&self, wanted: Vec<Wanted>) -> Result<Vec<(Id, Change)>, Problem> {

@@ -8,6 +8,7 @@ use crate::api::{Leg, NginxRouting, Routing, Split};
 use crate::plan::Problem;
 
 const CANARY: &str = "nginx.ingress.kubernetes.io/canary";
+const AFFINITY: &str = "nginx.ingress.kubernetes.io/affinity";
 const CLASS: &str = "kubernetes.io/ingress.class";
 
 pub struct Nginx<'a> {
@@ -105,6 +106,10 @@ impl Router for Nginx<'_> {
         let split = split.filter(|split| split.weight > 0 || split.matching);
         let canary = main.1.as_ref().zip(split).and_then(|(main, split)| self.canary_ingress(scene, main, split));
         Ok(vec![main, (self.canary.clone(), canary)])
+    }
+
+    fn is_sticky(&self, scene: &Scene) -> bool {
+        scene.get(&self.main).is_some_and(|main| main["metadata"]["annotations"][AFFINITY].is_string())
     }
 
     fn weight(&self, scene: &Scene) -> Option<u32> {

@@ -120,7 +120,7 @@ impl Runner {
         };
         let answers = both.await;
         let side = |index: usize| {
-            answers.as_ref().map(|answers| answers.get(index).copied().unwrap_or_default()).map_err(String::clone)
+            answers.as_ref().map(|answers| answers.get(index).cloned().unwrap_or_default()).map_err(String::clone)
         };
         (side(0), stable.map(|queries| queries.and_then(|_| side(1))))
     }

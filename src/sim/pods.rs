@@ -1,7 +1,10 @@
 //! Simulated pods by name, for the rules that look at each.
 
+use std::collections::BTreeMap;
+
 use super::Behaviour;
 use super::cluster::Deployment;
+use crate::analysis::coverage::PodCounts;
 use crate::api::{Exit, Span, Time, names};
 use crate::rollout::Pod;
 
@@ -30,4 +33,11 @@ pub fn sample(target: &str, revision: u32, live: &Deployment, behaviour: Behavio
         Pod { name, revision, ready_since: live.first_ready_at, was_ready: true, exits, last_exit, ..Pod::default() }
     };
     (0..live.cached.ready.min(SAMPLE)).map(pod).collect()
+}
+
+/// What a query by pod gives for that sample. Only the very first is ever not scraped.
+pub fn counts(workload: &str, behaviour: Behaviour, ready: u32, total: f64) -> BTreeMap<String, PodCounts> {
+    let first = u32::from(behaviour == Behaviour::Unscraped);
+    let counts = PodCounts { has_series: true, requests: Some(total / f64::from(ready.saturating_sub(first).max(1))) };
+    (first..ready.min(SAMPLE)).map(|index| (format!("{workload}-{index}"), counts)).collect()
 }

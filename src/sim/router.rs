@@ -75,6 +75,7 @@ impl Router {
             has_split: Some(self.written.1 == route.and_then(|route| route.split)),
             refusal: (now < self.accepted_at).then(|| "it has not reported yet".into()),
             weight: self.written.1.map(|split| split.weight),
+            is_sticky: false,
             endpoints: self.endpoints.clone(),
         }
     }

@@ -30,6 +30,10 @@ pub enum Behaviour {
     Unready,
     /// One of its pods exits every two minutes, and counts no errors
     Crashes,
+    /// Hangs on nine requests in ten, and never counts them
+    Hangs,
+    /// One of its pods is not scraped
+    Unscraped,
 }
 
 /// How one version does on one metric.
@@ -57,7 +61,16 @@ impl Behaviour {
             _ => allowed / 20.0,
         };
         // What a plain query measures is unknown, so any version that is outside a bound breaches it.
-        Some(Health { bad_share, is_inside: matches!(self, Self::Good | Self::Mild | Self::Crashes) })
+        Some(Health { bad_share, is_inside: !matches!(self, Self::Errors | Self::Down | Self::Slow | Self::Unready) })
+    }
+
+    /// The part of its requests that a version with this many ready pods counts.
+    pub fn counted_part(self, ready: u32) -> f64 {
+        match self {
+            Self::Hangs => 0.1,
+            Self::Unscraped => f64::from(ready.saturating_sub(1)) / f64::from(ready.max(1)),
+            _ => 1.0,
+        }
     }
 }
 

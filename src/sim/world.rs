@@ -502,7 +502,14 @@ impl World {
                 .get(&number)
                 .map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
             let health = behaviour.health(&request.gate);
-            let reply = self.traffic.read(&request.gate, request.window, is_canary, health, rate, &mut self.rng);
+            let ready = self.cluster.ready(number, self.now);
+            let rate = rate * behaviour.counted_part(ready);
+            let mut reply = self.traffic.read(&request.gate, request.window, is_canary, health, rate, &mut self.rng);
+            if let Some(answers) =
+                reply.as_mut().ok().filter(|_| request.checks_coverage && request.gate.is_shorthand())
+            {
+                answers.pods = answers.total.map(|total| pods::counts(&workload.name, behaviour, ready, total));
+            }
             if fails { Err("the server answered 503".into()) } else { reply }
         };
         let canary = side(&request.subject.canary, true);

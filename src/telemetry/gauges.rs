@@ -47,7 +47,7 @@ type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
 
-const FAMILIES: [(&str, &str, Samples); 17] = [
+const FAMILIES: [(&str, &str, Samples); 18] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
         shown.state.iter().for_each(|(state, reason)| emit(&[("state", state), ("reason", reason)], 1.0));
     }),
@@ -87,10 +87,13 @@ const FAMILIES: [(&str, &str, Samples); 17] = [
             [("low", low), ("high", high)]
         });
     }),
-    ("metric_breaches", "Breaches in a row", |shown, emit| counts(shown, emit, |state| Some(state.breaches))),
-    ("metric_breach_limit", "How many roll back", |shown, emit| counts(shown, emit, |state| state.breach_limit)),
-    ("metric_passes", "Passes in a row", |shown, emit| counts(shown, emit, |state| Some(state.passes))),
-    ("metric_errors", "Failed queries in a row", |shown, emit| counts(shown, emit, |state| Some(state.errors))),
+    ("metric_share_of_due", "The canary's requests as a part of what it is due beside stable", |shown, emit| {
+        each_metric(shown, emit, |state| state.coverage.as_ref()?.share_of_due);
+    }),
+    ("metric_breaches", "Breaches in a row", |shown, emit| each_metric(shown, emit, |state| Some(state.breaches))),
+    ("metric_breach_limit", "How many roll back", |shown, emit| each_metric(shown, emit, |state| state.breach_limit)),
+    ("metric_passes", "Passes in a row", |shown, emit| each_metric(shown, emit, |state| Some(state.passes))),
+    ("metric_errors", "Failed queries in a row", |shown, emit| each_metric(shown, emit, |state| Some(state.errors))),
 ];
 
 type FleetSamples = fn(&FleetStatus, &mut Emit);
@@ -151,10 +154,10 @@ fn by_metric(shown: &Shown, emit: &mut Emit, label: &str, values: Pair) {
     }
 }
 
-fn counts(shown: &Shown, emit: &mut Emit, count: fn(&MetricStatus) -> Option<u32>) {
+fn each_metric<T: Into<f64>>(shown: &Shown, emit: &mut Emit, number: fn(&MetricStatus) -> Option<T>) {
     let Some(run) = &shown.run else { return };
-    for (state, count) in run.metrics.iter().filter_map(|state| Some((state, count(state)?))) {
-        emit(&[("run", &run.name), ("metric", &state.name)], count.into());
+    for (state, number) in run.metrics.iter().filter_map(|state| Some((state, number(state)?))) {
+        emit(&[("run", &run.name), ("metric", &state.name)], number.into());
     }
 }
 

@@ -120,6 +120,8 @@ fn title(behaviour: Behaviour) -> &'static str {
         Behaviour::Slow => "A slow version",
         Behaviour::Silent => "A version that gives no metrics",
         Behaviour::Unready => "A version whose pods never turn ready",
+        Behaviour::Hangs => "A version that hangs on nine requests in ten",
+        Behaviour::Unscraped => "A version with a pod that is not scraped",
         Behaviour::Crashes => "A version that crashes every two minutes",
     }
 }

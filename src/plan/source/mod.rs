@@ -96,7 +96,13 @@ pub fn example_subject(gate: &Gate) -> Subject {
             .filter_map(|variable| Some((variable.strip_prefix("labels.")?.to_owned(), name.to_owned())));
         Workload { name: name.into(), labels: Arc::new(labels.collect()), pods: None }
     };
-    Subject { namespace: "default".into(), target: "web".into(), canary: side("web-v2"), stable: Some(side("web-v1")) }
+    Subject {
+        namespace: "default".into(),
+        target: "web".into(),
+        canary: side("web-v2"),
+        stable: Some(side("web-v1")),
+        census: None,
+    }
 }
 
 /// Finds unknown variables and malformed shorthands and paths now, and not at the first reading.

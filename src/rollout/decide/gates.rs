@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::pods::{self, Standing};
+use super::readings::{self, subject};
 use super::versions::{promote, roll_back};
 use super::{edits, restarts};
-use crate::analysis::{self, Assessment, Stage, Subject, Workload};
+use crate::analysis::{self, Assessment, Stage};
 use crate::api::{
     Finding, MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict, counted,
 };
@@ -46,7 +47,7 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     let ruling = rule_on_restarts(turn, target, &mut trial, restarts, standing, assessment);
     turn.step.status.release = Some(trial.release);
     match ruling {
-        Ruling::Stay if has_room => request_readings(turn, &trial.plan),
+        Ruling::Stay if has_room => readings::request(turn, &trial.plan),
         Ruling::Stay => {}
         Ruling::Advance(evidence) => {
             advance(turn, &trial.plan, &evidence);
@@ -119,6 +120,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
         warm_from: release.warm_from,
         blocking: served_its_time && !awaits_person && trial.valid && release.phase.blocked_since.is_none(),
         policed: release.phase.split_at.is_some() && !awaits_person,
+        needs_coverage: true,
     };
     let Some(revision) = turn.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
     let workload = seen.workload(revision);
@@ -223,7 +225,7 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
             Reason::Paused,
             format!("paused; metrics still guard it. Run `haldane resume {name}`"),
         ),
-        (_, Assessment::AtLimit { message, enforced: true, beats_stable: false }) => {
+        (_, Assessment::AtLimit { message, enforced: true, doubt: None }) => {
             return Ruling::RollBack(Reason::HoldLimit, message);
         }
         (_, Assessment::Inconclusive(message)) => turn.say_stalled(
@@ -242,7 +244,7 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
             );
         }
         _ if trial.obstacle.is_some() => return hold_for_obstacle(turn, trial),
-        (_, Assessment::AtLimit { message, beats_stable, .. }) => return at_limit(turn, trial, message, beats_stable),
+        (_, Assessment::AtLimit { message, doubt, .. }) => return at_limit(turn, trial, message, doubt),
         (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
         (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
         (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),
@@ -264,19 +266,19 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
 fn hold_for_obstacle(turn: &mut Turn, trial: &mut Trial) -> Ruling {
     let (Some((reason, message)), limit) = (trial.obstacle.clone(), trial.plan.hold_limit) else { return Ruling::Stay };
     if trial.release.phase.blocked_since.is_some_and(|since| turn.reached(since.max(turn.seen.running_since) + limit)) {
-        return at_limit(turn, trial, format!("held for {limit}: {message}"), false);
+        return at_limit(turn, trial, format!("held for {limit}: {message}"), None);
     }
     turn.say(State::Holding, reason, message);
     Ruling::Stay
 }
 
-fn at_limit(turn: &mut Turn, trial: &mut Trial, message: String, beats_stable: bool) -> Ruling {
+fn at_limit(turn: &mut Turn, trial: &mut Trial, message: String, doubt: Option<String>) -> Ruling {
     let at_limit = &mut trial.release.phase.at_limit;
-    *at_limit |= beats_stable || trial.plan.on_hold_limit == OnHoldLimit::Wait;
+    *at_limit |= doubt.is_some() || trial.plan.on_hold_limit == OnHoldLimit::Wait;
     if !*at_limit {
         return Ruling::RollBack(Reason::HoldLimit, message);
     }
-    let (name, why) = (&turn.seen.name, if beats_stable { ". The canary measures better than stable" } else { "" });
+    let (name, why) = (&turn.seen.name, doubt.map(|doubt| format!(". {doubt}")).unwrap_or_default());
     turn.say_stalled(
         State::Holding,
         Reason::HoldLimit,
@@ -359,35 +361,4 @@ fn tell_of_thin_traffic(turn: &mut Turn) {
     let news: Vec<String> =
         thin.filter_map(|state| Some(format!("for {}, {}", state.name, state.judge.as_ref()?.message))).collect();
     news.into_iter().for_each(|message| turn.warn(Reason::TooThinToJudge, message));
-}
-
-pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) -> Subject {
-    let workload = |revision: &Revision| Workload {
-        name: seen.workload(revision.number),
-        labels: revision.labels.clone(),
-        pods: None,
-    };
-    Subject {
-        namespace: seen.namespace.clone(),
-        target: seen.target_name.clone(),
-        canary: workload(canary),
-        stable: stable.map(workload),
-    }
-}
-
-fn request_readings(turn: &mut Turn, plan: &Plan) {
-    let (seen, status) = (turn.seen, turn.status());
-    let Some(canary) = seen.live(&status.canary).filter(|canary| canary.pods.replicas > 0) else { return };
-    // A stable that the router sends nothing to is no more to compare with than one with no pods.
-    let takes_all = |phase| plan.routing.is_some() && goal::canary_share(plan, status.budget, phase) == 1.0;
-    let at_split = status.release.as_ref().is_some_and(|release| release.phase.split_at.is_some());
-    let is_bypassed = at_split && goal::current_phase(status).is_some_and(takes_all);
-    let stable = seen.live(&status.stable).filter(|stable| stable.pods.ready > 0 && !is_bypassed);
-    let subject = subject(seen, canary, stable);
-    for (index, gate) in plan.gates.iter().enumerate() {
-        if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
-            let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);
-            turn.step.requests.push(request);
-        }
-    }
 }

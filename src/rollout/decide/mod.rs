@@ -8,6 +8,7 @@ mod gates;
 mod pods;
 mod probe;
 mod readiness;
+mod readings;
 mod restarts;
 mod settle;
 mod versions;

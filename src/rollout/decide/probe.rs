@@ -1,6 +1,6 @@
 //! The condition `MetricsFound`: tries the gates on stable, so that a wrong query shows before a release.
 
-use super::gates::subject;
+use super::readings::subject;
 use crate::analysis;
 use crate::api::{Activity, Gate, Reason};
 use crate::rollout::{Turn, report};

@@ -93,6 +93,7 @@ impl Auditor {
         let behaviour = world.behaviour(hash);
         let is_hopeless = matches!(behaviour, Behaviour::Down | Behaviour::Silent | Behaviour::Unready);
         self.check(!is_hopeless, || format!("evidence: v{revision} advanced though it is {behaviour:?}"));
+        self.check_coverage(world, plan, revision, behaviour);
         for gate in plan.gates.iter().filter(|gate| !gate.advisory) {
             let readings = self.readings.remove(&gate.name).unwrap_or_default();
             let since_breach = || readings.iter().rev().take_while(|reading| reading.verdict != Verdict::Breach);
@@ -117,6 +118,21 @@ impl Auditor {
                 format!("evidence: v{revision} advanced on {good} readings and {requests} requests of {}", gate.name)
             });
         }
+    }
+
+    /// Beside a sound stable with most of the requests, a canary that leaves requests or a pod uncounted must not pass.
+    fn check_coverage(&mut self, world: &World, plan: &Plan, revision: u32, behaviour: Behaviour) {
+        let Some(stable) = &world.status.stable else { return };
+        let share = |revision| world.router.share(&world.cluster, revision, world.now);
+        let pods = |revision| world.cluster.ready(revision, world.now);
+        let is_plain = world.behaviour(&stable.hash) == Behaviour::Good
+            && share(stable.revision) >= 0.5
+            && share(revision) > 0.0
+            && share(revision) <= f64::from(pods(revision)) / f64::from(pods(revision) + pods(stable.revision)) + 0.01;
+        let is_uncounted = matches!(behaviour, Behaviour::Hangs | Behaviour::Unscraped);
+        self.check(!(is_plain && is_uncounted && plan.gates.iter().any(|gate| gate.is_shorthand())), || {
+            format!("evidence: v{revision} advanced though it is {behaviour:?}")
+        });
     }
 
     /// No budget of a world is over twice its first, and six more.

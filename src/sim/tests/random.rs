@@ -118,7 +118,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
     match rng.random_range(0..39) {
         0..=6 | 33.. if !world.deleting => {
-            let unreported = [Silent, Crashes][(world.setting.seed / 3 % 2) as usize];
+            let unreported = [Silent, Crashes, Hangs, Unscraped][(world.setting.seed / 3 % 4) as usize];
             world.deploy(pick(rng, &[Good, Good, Good, Mild, Errors, Down, Slow, unreported, Unready]))
         }
         7 if !world.deleting => {
@@ -361,7 +361,7 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 17] = [
+    let mutants: [(&str, &str, Core); 19] = [
         ("a route taken to be in force at once", "traffic", |seen, now| {
             tampered(seen, now, |seen| {
                 seen.router.refusal = None;
@@ -389,6 +389,19 @@ fn each_broken_rule_is_caught() {
             tampered(seen, now, judges)
         }),
         ("restarts unseen", "evidence", |seen, now| tampered(seen, now, |seen| seen.pods = Some(Ok(Vec::new())))),
+        ("silent pods unseen", "evidence", |seen, now| {
+            let canaries = |seen: &mut Observed| {
+                seen.readings.iter_mut().flat_map(|reading| &mut reading.canary).for_each(|canary| canary.pods = None)
+            };
+            tampered(seen, now, canaries)
+        }),
+        ("the canary's share unchecked", "evidence", |seen, now| {
+            let stables = |seen: &mut Observed| {
+                let answers = seen.readings.iter_mut().flat_map(|reading| &mut reading.stable).flatten();
+                answers.for_each(|stable| (stable.value, stable.total) = (Some(0.0), Some(1.0)))
+            };
+            tampered(seen, now, stables)
+        }),
         ("every version trusted", "evidence", |seen, now| {
             tampered(seen, now, |seen| seen.status.release.iter_mut().for_each(|release| release.trusted = true))
         }),

@@ -65,3 +65,31 @@ fn pods_that_cannot_be_listed_hold_the_release_until_they_can() {
     mended.world.listing_fault = None;
     mended.until_says(State::Healthy, Reason::Ready);
 }
+
+#[test]
+fn a_version_that_hangs_or_is_not_scraped_holds_its_first_phase_until_the_limit() {
+    let routed = json!({"routing": {"service": "web", "istio": {}}});
+    let judged = json!({"analysis": {"metrics": super::judged_metrics()}});
+    let cases = [
+        (Behaviour::Hangs, json!({}), Reason::LowShare, "It may hang on requests"),
+        (Behaviour::Hangs, judged, Reason::LowShare, "asks for 33.3%"),
+        (Behaviour::Hangs, routed, Reason::LowShare, "asks for 80%"),
+        (Behaviour::Unscraped, json!({"phases": [{"percent": 20}]}), Reason::SilentPods, "2 ready pods: web-v2-0."),
+    ];
+    for (behaviour, spec, reason, words) in cases {
+        let mut stage = Stage::releasing(behaviour, spec);
+        stage.until_says(State::Holding, reason);
+        stage.until_says(State::RolledBack, Reason::HoldLimit);
+        assert!(stage.status().message.contains(words), "{}", stage.status().message);
+        assert!(!stage.log.notes.contains(&Reason::Advanced));
+    }
+}
+
+#[test]
+fn beside_two_stable_pods_a_low_share_waits_for_a_person() {
+    let mut stage = Stage::new(3, 1, Behaviour::Good, json!({}));
+    stage.world.deploy(Behaviour::Hangs);
+    stage.pass(HOUR * 2);
+    assert_eq!((stage.status().reason, stage.status().is_stalled()), (Some(Reason::HoldLimit), true));
+    assert!(stage.status().message.contains("the counts of 3 stable pods"), "{}", stage.status().message);
+}

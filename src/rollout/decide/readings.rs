@@ -1,0 +1,58 @@
+//! Which readings a release asks for, and of whom.
+
+use std::sync::Arc;
+
+use crate::analysis::coverage::{Census, ReadyPod};
+use crate::analysis::{self, Subject, Workload};
+use crate::api::Plan;
+use crate::rollout::{Observed, Pod, Revision, Turn, goal};
+
+/// The two sides, as queries name them.
+pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) -> Subject {
+    let workload = |revision: &Revision| Workload {
+        name: seen.workload(revision.number),
+        labels: revision.labels.clone(),
+        pods: None,
+    };
+    Subject {
+        namespace: seen.namespace.clone(),
+        target: seen.target_name.clone(),
+        canary: workload(canary),
+        stable: stable.map(workload),
+        census: None,
+    }
+}
+
+/// Asks for the readings that are due, and to be woken for the others.
+pub fn request(turn: &mut Turn, plan: &Plan) {
+    let (seen, status) = (turn.seen, turn.status());
+    let Some(canary) = seen.live(&status.canary).filter(|canary| canary.pods.replicas > 0) else { return };
+    let at_split = status.release.as_ref().is_some_and(|release| release.phase.split_at.is_some());
+    let phase = goal::current_phase(status).filter(|_| at_split && plan.routing.is_some());
+    let weight = phase.map(|phase| goal::canary_share(plan, status.budget, phase));
+    // A stable that the router sends nothing to is no more to compare with than one with no pods.
+    let stable = seen.live(&status.stable).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
+    for (index, gate) in plan.gates.iter().enumerate() {
+        if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
+            let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
+            let subject = Subject { census, ..subject(seen, canary, stable) };
+            let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);
+            turn.step.requests.push(request);
+        }
+    }
+}
+
+fn census(seen: &Observed, canary: &Revision, stable: Option<&Revision>, weight: Option<f64>) -> Option<Census> {
+    let pods = seen.pods.as_ref()?.as_ref().ok()?;
+    let ready = |side: &Revision| {
+        let ready = |pod: &Pod| Some(ReadyPod { name: pod.name.clone(), since: pod.ready_since? });
+        pods.iter().filter(|pod| pod.revision == side.number).filter_map(ready).collect()
+    };
+    let all_ready = f64::from(canary.pods.ready) + stable.map_or(0.0, |stable| stable.pods.ready.into());
+    Some(Census {
+        canary: ready(canary),
+        stable: stable.map(ready).unwrap_or_default(),
+        due_share: (f64::from(canary.pods.ready) / all_ready.max(1.0)).min(weight.unwrap_or(1.0)),
+        is_weighted: weight.is_some() && !seen.router.is_sticky,
+    })
+}
