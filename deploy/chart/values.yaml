@@ -21,6 +21,8 @@ prometheus:
   secretName: ""
   # Such as {X-Scope-OrgID: shop}.
   headers: {}
+  # How late a sample may arrive, such as 60s with remote write. Empty is 15s, or a metric's interval if that is shorter.
+  lag: ""
 
 # Other servers that a template may name, each as scheme, host and port.
 allowAddresses: []

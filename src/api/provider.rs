@@ -50,7 +50,7 @@ pub struct Prometheus {
     /// The unit of the histogram's buckets: `s` (the default) or `ms`.
     #[schemars(length(max = 80))]
     pub unit: Option<String>,
-    /// Windows end this long ago, for a server whose newest data comes late. The default is `0s`.
+    /// Windows end this long ago, since samples arrive late. The default is `--prometheus-lag`, or else `15s` or a shorter interval.
     #[schemars(schema_with = "schema::duration")]
     pub lag: Option<Scalar>,
     /// Credentials: `token`, `username` and `password`, OAuth2's, `ca.crt`, `tls.crt` and `tls.key`, or `header.NAME`.

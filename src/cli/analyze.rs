@@ -46,7 +46,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     introduce(&plan, &subject, args.output);
 
     let (mut readings, mut message, mut metrics) = (Vec::new(), String::new(), Vec::new());
-    let gate = standalone::run(&runner, &plan, &subject, |progress| {
+    let gate = standalone::run(&runner, &plan, &subject, Time::now(), |progress| {
         (message, metrics) = (progress.message.into(), progress.metrics.to_vec());
         match args.output {
             Output::Json => readings.extend(progress.readings),

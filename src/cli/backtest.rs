@@ -65,7 +65,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let stable = args.stable.map(|name| Workload { name, ..Workload::default() });
     let subject = Subject { namespace: gate::namespace(connection), target, canary, stable, census: None };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
-    let end = args.until.unwrap_or(Time::now());
+    // The past has all its samples, so only its end needs to lag.
+    let lag = plan.gates.iter_mut().map(|gate| std::mem::take(&mut gate.lag)).max().unwrap_or_default();
+    let end = args.until.unwrap_or(Time::now() - lag);
     if end > Time::now() {
         return Err(Error::input(format!("--until: {end} has not come yet: give a time in the past")));
     }

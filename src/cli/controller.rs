@@ -84,7 +84,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let access =
         args.providers.access(Box::new(ClusterSecrets::new(client.clone(), telemetry.clone(), own_namespace)))?;
     let access = Access { is_shared: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(), ..access };
-    let reach = Reach::Listed { default: args.providers.prometheus_url, allowed: args.allow_address };
+    let Providers { prometheus_url, prometheus_lag, .. } = args.providers;
+    let reach = Reach::Listed { default: prometheus_url, allowed: args.allow_address, lag: prometheus_lag };
     let runner = Runner::new(reach, access, telemetry.clone());
     if let Some(address) = args.listen {
         tokio::spawn(telemetry::serve(super::listen(address).await?, telemetry.clone()));

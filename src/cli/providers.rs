@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::Error;
+use super::{Error, gate};
+use crate::api::Span;
 use crate::plan::{Reach, parse_address};
 use crate::providers::Credentials;
 use crate::runner::{Access, FolderSecrets, Runner, Secrets};
@@ -21,6 +22,9 @@ pub struct Providers {
     /// A header to send it, such as X-Scope-OrgID=shop; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = key_value, requires = "prometheus_url")]
     prometheus_header: Vec<(String, String)>,
+    /// How late a sample may arrive, as with remote write. A metric's own lag wins [default: 15s, or a shorter interval]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| gate::in_range(text, Span::ZERO))]
+    pub prometheus_lag: Option<Span>,
 }
 
 /// For the commands that have no cluster to read Secrets from.
@@ -62,6 +66,8 @@ impl Providers {
 impl LocalProviders {
     pub fn runner(&self) -> Result<Runner, Error> {
         let access = self.providers.access(Box::new(FolderSecrets(self.secrets.clone())))?;
-        Ok(Runner::new(Reach::Trusted { prometheus: self.providers.prometheus_url.clone() }, access, Arc::default()))
+        let reach =
+            Reach::Trusted { prometheus: self.providers.prometheus_url.clone(), lag: self.providers.prometheus_lag };
+        Ok(Runner::new(reach, access, Arc::default()))
     }
 }

@@ -4,7 +4,7 @@ use super::lock::{Lock, Stage};
 use super::prepare::{Prepared, workload_of};
 use super::{Event, Release, Stop};
 use crate::analysis::Subject;
-use crate::api::{Ending, Plan, Span};
+use crate::api::{Ending, Plan, Span, Time};
 use crate::runner::{Runner, standalone};
 
 #[derive(Default)]
@@ -44,9 +44,19 @@ impl Release<'_> {
     }
 
     pub(super) async fn analyse(&self, gate: &Gate, subject: &Subject) -> Result<(), Stop> {
+        self.analyse_from(Time::now(), gate, subject).await
+    }
+
+    /// Goes on from where the last analysis stopped reading, so that no sample falls between the two.
+    async fn analyse_again(&self, gate: &Gate, subject: &Subject) -> Result<(), Stop> {
+        let unread_from = self.report.borrow().metrics.iter().map(|metric| metric.window_start).min();
+        self.analyse_from(unread_from.unwrap_or_else(Time::now), gate, subject).await
+    }
+
+    async fn analyse_from(&self, start: Time, gate: &Gate, subject: &Subject) -> Result<(), Stop> {
         let Some((plan, runner)) = &gate.metrics else { return Ok(()) };
         let mut message = String::new();
-        let ending = standalone::run(runner, plan, subject, |progress| {
+        let ending = standalone::run(runner, plan, subject, start, |progress| {
             message = format!("{}: {}", subject.canary.name, progress.message);
             self.report.borrow_mut().metrics = progress.metrics.to_vec();
             (self.tell)(Event::Look(&progress));
@@ -72,7 +82,7 @@ impl Release<'_> {
         let (guarded, mut is_doubtful) = (subject.filter(|_| gate.metrics.is_some()), false);
         let guard = async {
             while let Some(subject) = guarded {
-                is_doubtful = match self.analyse(gate, subject).await {
+                is_doubtful = match self.analyse_again(gate, subject).await {
                     Err(Stop::Undecided(_)) => true,
                     passed => passed.map(|()| false)?,
                 };
@@ -93,7 +103,7 @@ impl Release<'_> {
             .iter()
             .any(|metric| !metric.advisory && (metric.passes == 0 || metric.phase_breaches > 0));
         match guarded.filter(|_| is_doubtful || is_unwell) {
-            Some(subject) => self.analyse(gate, subject).await,
+            Some(subject) => self.analyse_again(gate, subject).await,
             None => Ok(()),
         }
     }

@@ -2,6 +2,8 @@
 
 use url::Url;
 
+use crate::api::Span;
+
 const DATADOG_SITES: [&str; 9] = [
     "datadoghq.com",
     "datadoghq.eu",
@@ -17,9 +19,9 @@ const DATADOG_SITES: [&str; 9] = [
 #[derive(Clone, Debug)]
 pub enum Reach {
     /// The controller's rule: its default Prometheus, Datadog, and the origins that its operator listed.
-    Listed { default: Option<Url>, allowed: Vec<Url> },
+    Listed { default: Option<Url>, allowed: Vec<Url>, lag: Option<Span> },
     /// The templates are the caller's own files. Every Prometheus query goes to the one that is given.
-    Trusted { prometheus: Option<Url> },
+    Trusted { prometheus: Option<Url>, lag: Option<Span> },
 }
 
 pub fn parse_address(text: &str) -> Result<Url, String> {
@@ -37,12 +39,18 @@ pub fn datadog_site(site: &str) -> Option<Url> {
 impl Reach {
     /// For commands that send no query.
     pub fn offline() -> Self {
-        Self::Trusted { prometheus: Url::parse("http://offline.invalid").ok() }
+        Self::Trusted { prometheus: Url::parse("http://offline.invalid").ok(), lag: None }
+    }
+
+    /// `--prometheus-lag`, for the metrics that set no `lag` of their own.
+    pub fn prometheus_lag(&self) -> Option<Span> {
+        let (Self::Listed { lag, .. } | Self::Trusted { lag, .. }) = self;
+        *lag
     }
 
     /// Where to send a query whose metric gives this `address`, and whether that is the default provider.
     pub fn prometheus(&self, address: Option<&str>) -> Result<(Url, bool), String> {
-        let (Self::Listed { default, .. } | Self::Trusted { prometheus: default }) = self;
+        let (Self::Listed { default, .. } | Self::Trusted { prometheus: default, .. }) = self;
         let named = address.map(plain_address).transpose()?;
         let Some(url) = named.filter(|_| matches!(self, Self::Listed { .. }) || default.is_none()) else {
             return Ok((default.clone().ok_or("there is no default Prometheus: give --prometheus-url")?, true));

@@ -10,8 +10,11 @@ fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
     let mut documents = Documents::default();
     files.iter().try_for_each(|file| documents.read(file))?;
     let url = |text| parse_address(text).unwrap();
-    let reach =
-        Reach::Listed { default: Some(url("http://prometheus:9090")), allowed: vec![url("https://thanos.example")] };
+    let reach = Reach::Listed {
+        default: Some(url("http://prometheus:9090")),
+        allowed: vec![url("https://thanos.example")],
+        lag: None,
+    };
     let policies: Vec<Policy> = documents
         .templates
         .iter()
@@ -246,6 +249,20 @@ fn other_providers_name_the_field_and_the_cure() {
 #[test]
 fn a_comma_in_a_paths_text_or_function_is_no_list() {
     metric(r#"web: {url: 'https://thanos.example', query: '$[?match(@.name, "a,b")].n'}, max: 1"#).unwrap();
+}
+
+#[test]
+fn a_prometheus_metric_lags_by_a_scrape_unless_it_or_the_operator_says_otherwise() {
+    let lag = |interval: &str, own: Option<&str>, operators: Option<i64>| {
+        let metric =
+            serde_json::json!({"name": "m", "prometheus": {"query": "q", "lag": own}, "max": 1, "interval": interval});
+        let spec = serde_json::json!({"targetRef": {"name": "web"}, "analysis": {"metrics": [metric]}});
+        let reach = Reach::Trusted { prometheus: parse_address("http://p").ok(), lag: operators.map(Span::secs) };
+        build(&serde_json::from_value(spec).unwrap(), &|_| None, &[], &reach).unwrap().gates[0].lag.0 / 1000
+    };
+    let lags =
+        [lag("1m", None, None), lag("10s", None, None), lag("10s", None, Some(90)), lag("1m", Some("0s"), Some(90))];
+    assert_eq!(lags, [15, 10, 90, 0]);
 }
 
 #[test]

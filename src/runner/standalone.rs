@@ -50,8 +50,15 @@ pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<I
     })
 }
 
-pub async fn run(runner: &Runner, plan: &Plan, subject: &Subject, mut on_look: impl FnMut(Progress)) -> Ending {
-    let (mut trial, mut in_flight) = (Trial::new(plan, Time::now()), FuturesUnordered::new());
+/// Its first windows begin at `start`.
+pub async fn run(
+    runner: &Runner,
+    plan: &Plan,
+    subject: &Subject,
+    start: Time,
+    mut on_look: impl FnMut(Progress),
+) -> Ending {
+    let (mut trial, mut in_flight) = (Trial::new(plan, start), FuturesUnordered::new());
     loop {
         in_flight.extend(looks(trial.take_due(subject, Time::now())).into_iter().map(|look| runner.read_all(look)));
         let readings = tokio::select! {

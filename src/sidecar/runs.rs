@@ -199,7 +199,7 @@ impl Sidecar {
         };
         let mut changes = handle.subscribe();
         tokio::select! {
-            _ = standalone::run(&self.runner, &plan, &subject, on_look) => {}
+            _ = standalone::run(&self.runner, &plan, &subject, Time::now(), on_look) => {}
             () = async { _ = changes.wait_for(|run| run.state != State::Running).await } => {}
             () = tokio::time::sleep(MAX_RUN_TIME) => self.update(&handle, State::Undecided, "there was no outcome within a day", |_| {}),
         }

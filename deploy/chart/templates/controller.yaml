@@ -47,6 +47,9 @@ spec:
             {{- with $prometheus.url }}
             - {{ print "--prometheus-url=" . | replace "$" "$$" | quote }}
             {{- end }}
+            {{- with $prometheus.lag }}
+            - --prometheus-lag={{ . }}
+            {{- end }}
             {{- if $prometheus.secretName }}
             - --prometheus-credentials=/etc/haldane/prometheus
             {{- end }}

@@ -58,7 +58,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_listed_server_with_inline_credentials_is_taken() {
-        let reach = Reach::Listed { default: None, allowed: vec![parse_address("http://127.0.0.1:9").unwrap()] };
+        let reach =
+            Reach::Listed { default: None, allowed: vec![parse_address("http://127.0.0.1:9").unwrap()], lag: None };
         let cases = [
             (json!({}), json!({"token": "s3cret"}), "shop"),
             (json!({"server": "http://127.0.0.1:10"}), json!({}), "--allow-address http://127.0.0.1:10"),

@@ -22,8 +22,11 @@ fn gates(reference: Value, templates: &[Value]) -> Result<Vec<Gate>, String> {
     let mut documents = Documents::default();
     templates.iter().chain([&canary]).try_for_each(|object| documents.read(object.to_string().as_bytes()))?;
     let url = |text| parse_address(text).unwrap();
-    let reach =
-        Reach::Listed { default: Some(url("http://prometheus:9090")), allowed: vec![url("https://checks.example")] };
+    let reach = Reach::Listed {
+        default: Some(url("http://prometheus:9090")),
+        allowed: vec![url("https://checks.example")],
+        lag: None,
+    };
     let plan = build(&documents.canary()?, &|wanted| documents.template(wanted), &[], &reach);
     plan.map(|plan| plan.gates).map_err(|problem| problem.message)
 }

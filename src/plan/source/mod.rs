@@ -16,6 +16,8 @@ use crate::api::{Gate, Metric, MetricStatus, Scalar, SecretRef, Source, Span, Ti
 
 /// For the providers whose points arrive late.
 const USUAL_LAG: Span = Span::secs(60);
+/// A sample bears the time at which its scrape began, and shows when that has ended, which takes 10 s at most by default.
+const SCRAPE_LAG: Span = Span::secs(15);
 
 pub fn set(gate: &mut Gate, metric: &Metric, fields: &Fields, reach: &Reach) -> Result<(), Problem> {
     let lag = |fields: &Fields, written| fields.duration("lag", written, Span::ZERO);
@@ -23,7 +25,7 @@ pub fn set(gate: &mut Gate, metric: &Metric, fields: &Fields, reach: &Reach) -> 
         (Some(written), None, None, None) => {
             let fields = fields.within("prometheus");
             gate.prometheus = Some(prometheus::build(written, &fields, reach)?);
-            gate.lag = lag(&fields, &written.lag)?.unwrap_or_default();
+            gate.lag = lag(&fields, &written.lag)?.or(reach.prometheus_lag()).unwrap_or(SCRAPE_LAG.min(gate.interval));
         }
         (None, Some(written), None, None) => {
             let fields = fields.within("datadog");

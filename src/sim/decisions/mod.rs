@@ -58,7 +58,10 @@ impl Rule {
         documents.read_shipped().unwrap();
         let analysis = json!({"interval": LOOK, "templates": [{"name": template, "kind": "ClusterAnalysisTemplate"}]});
         let spec = serde_json::from_value(json!({"targetRef": {"name": "web"}, "analysis": analysis})).unwrap();
-        let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], &Reach::offline()).unwrap();
+        // Every rule that is compared gets its counts at once.
+        let reach =
+            Reach::Trusted { prometheus: plan::parse_address("http://unsent.invalid").ok(), lag: Some(Span::ZERO) };
+        let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], &reach).unwrap();
         Self::Engine(Course::new(&Arc::new(plan), 100))
     }
 
