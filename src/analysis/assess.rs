@@ -108,7 +108,9 @@ fn is_open(gate: &Gate, state: &MetricStatus, stage: &Stage, now: Time) -> bool 
 }
 
 pub(super) fn has_its_passes(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
-    let fresh = state.read_at.is_some_and(|at| now - at < gate.interval * 2);
+    // A slow query's answer is the newest that can be had until the next has had its time.
+    let pace = gate.interval + state.took.unwrap_or_default();
+    let fresh = state.read_at.is_some_and(|at| now - at < pace * 2);
     let good = state.verdict == Some(Verdict::Pass) || (state.verdict == Some(Verdict::Pending) && state.inside);
     state.passes >= passes_needed(gate, state) && fresh && good
 }

@@ -10,6 +10,8 @@ use crate::api::{Coverage, Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord,
 const ERRORS_THAT_CLEAR_PASSES: u32 = 3;
 /// A gap between readings that is this much longer than two intervals was our own downtime.
 const SLOW_QUERY: Span = Span::secs(30);
+/// Each side's turn and the longest `timeout`, one after the other.
+const LONGEST_READING: Span = Span::secs(2 * (10 + 300));
 
 /// Where the release stands when a reading arrives.
 #[derive(Clone, Copy, Debug, Default)]
@@ -149,6 +151,7 @@ pub fn record(
     let warming = stage.is_warming(gate, state);
     let appraisal = appraise(gate, reading, state.last_stable);
     remember(state, &appraisal, taken);
+    state.took = Some(now - taken).filter(|&took| took > gate.interval && took <= LONGEST_READING);
     if reading.stable.is_some() || reading.request.subject.stable.is_none() {
         (state.stable, state.stable_read_at) = (appraisal.stable, reading.stable.as_ref().map(|_| taken));
         if appraisal.value.is_some() {
@@ -189,6 +192,9 @@ pub fn record(
     check_coverage(gate, state, reading, stage.at_split && !warming, held);
     if let Some(status) = state.judge.as_ref().filter(|status| !status.message.is_empty()) {
         state.message += &format!("; {}", status.message);
+    }
+    if let Some(took) = state.took.filter(|&took| took >= gate.interval * 2) {
+        state.message += &format!("; its answer took {}, which is longer than the interval", took.rounded());
     }
     if gate.advisory && state.would_roll_back.is_none() {
         state.would_roll_back = failure(gate, state).map(|(_, why)| why);

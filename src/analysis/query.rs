@@ -93,7 +93,8 @@ pub struct Call {
 pub struct Answers {
     pub value: Option<f64>,
     pub total: Option<f64>,
-    pub overflow: bool,
+    /// The requests inside a histogram's last bucket, if the quantile is past it.
+    pub overflow: Option<f64>,
     pub slow: Option<Slow>,
     /// By the pod's name.
     pub pods: Option<BTreeMap<String, PodCounts>>,

@@ -148,7 +148,7 @@ fn counts_become_verdicts() {
     let only_total = Ok(Answers { total: Some(500.0), ..Answers::default() });
     let only_bad = value(500.0);
     let past_last_bucket =
-        |edge| Ok(Answers { value: Some(edge), total: Some(500.0), overflow: true, ..Answers::default() });
+        |edge| Ok(Answers { value: Some(edge), total: Some(500.0), overflow: Some(0.0), ..Answers::default() });
     let cases = [
         ("exactly on the bound", share(), counts(2.0, 200.0), Pass),
         ("too few to pass", share(), counts(0.0, 199.0), Pending),
@@ -161,7 +161,12 @@ fn counts_become_verdicts() {
         ("just over, with under ten times minCount", share(), counts(21.0, 1999.0), Pending),
         ("just over, with ten times minCount", share(), counts(21.0, 2000.0), Breach),
         ("a bound of 100%", Gate { min: Some(1.0), ..share() }, counts(1.0, 50.0), Breach),
-        ("more bad than total", share(), counts(900.0, 300.0), Breach),
+        ("a little more bad than total", share(), counts(330.0, 300.0), Breach),
+        ("far more bad than total", share(), counts(900.0, 300.0), Error),
+        ("bad beside a total of zero", share(), counts(900.0, 0.0), Error),
+        ("a negative bad", share(), counts(-900.0, 1000.0), Error),
+        ("a bad that rounding left negative", share(), counts(-1e-9, 1000.0), Pass),
+        ("a negative total", p99(), counts(0.1, -1000.0), Error),
         ("an empty bad is zero", share(), only_total, Pass),
         ("an empty total is no data", share(), only_bad, NoData),
         ("a total of zero", share(), counts(0.0, 0.0), NoData),
@@ -200,6 +205,44 @@ fn a_breach_is_excused_up_to_twice_as_bad_as_a_breaching_stable() {
             "{canary} against {stable}"
         );
     }
+}
+
+#[test]
+fn a_quantile_past_the_last_bucket_is_excused_only_by_a_stable_that_is_past_it_about_as_often() {
+    let past = |requests: f64| {
+        Ok(Answers { value: Some(1.0), total: Some(1000.0), overflow: Some(1000.0 - requests), ..Answers::default() })
+    };
+    let cases = [
+        (0.9, past(1000.0), counts(0.6, 1000.0), "CriticalBreach"),
+        (1.0, past(1000.0), counts(0.6, 1000.0), "CriticalBreach"),
+        (2.0, past(1000.0), counts(0.6, 1000.0), "Breach"),
+        (2.0, past(1000.0), counts(1.8, 1000.0), "Breach"),
+        (0.9, past(1000.0), past(20.0), "CriticalBreach"),
+        (0.9, past(1000.0), past(600.0), "SharedOutage"),
+    ];
+    for (critical, canary, stable, want) in cases {
+        let mut bench = Bench::new(Gate { critical: Some(critical), ..p99() });
+        let (Assessment::Failed(reason, message) | Assessment::Held(reason, message)) =
+            bench.read(canary, Some(stable))
+        else {
+            panic!("{}", bench.state.message)
+        };
+        assert_eq!((reason.to_string().as_str(), bench.state.beats_stable), (want, false), "{message}");
+    }
+}
+
+#[test]
+fn a_query_that_takes_several_intervals_opens_its_gate_and_is_told_of() {
+    let answer_after = |took: Span| {
+        let mut bench = Bench::new(Gate { passes: 1, ..share() });
+        let reading = bench.take(counts(0.0, 1000.0), None);
+        bench.now = bench.now + took;
+        record(&bench.plan.gates[0], &mut bench.state, &reading, &bench.stage, bench.now);
+        (matches!(bench.assess(), Assessment::Open(_)), bench.state.message)
+    };
+    let slow = "success-rate is 100%; pass 1 of 1; its answer took 3m, which is longer than the interval";
+    assert_eq!(answer_after(MINUTE * 3), (true, slow.into()));
+    assert!(!answer_after(MINUTE * 60).0, "no query takes that long, so haldane itself was stopped");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::condition::{self, Outcome};
 use super::judge::Sample;
 use super::promql::is_same_edge;
 use super::quantity::{show, show_apart, show_exact};
-use super::{Reading, Reply, Slow};
+use super::{Answers, Reading, Reply, Slow};
 use crate::api::{Counts, Gate, Unit, Verdict};
 
 /// A share breaches once a service exactly on the bound would look this bad less often than this.
@@ -15,6 +15,8 @@ const CHANCE: f64 = 0.05;
 const PLENTY: f64 = 10.0;
 /// The judge keeps a phase open for longer, which gives chance more tries.
 const PLENTY_WITH_JUDGE: f64 = 20.0;
+/// Two counts that are each estimated, as by `increase()`, can put `bad` a little over `total`, but not this many times.
+const MOST_BAD_OF_TOTAL: f64 = 1.25;
 /// More requests than any service has, and few enough to add up.
 const MOST_REQUESTS: f64 = 1e15;
 
@@ -25,8 +27,9 @@ struct Measure {
     /// The requests that count against the bound, where they are known.
     bad: Option<f64>,
     slow: Option<Slow>,
-    /// The true value is higher than `value`, by an unknown amount.
-    overflow: bool,
+    /// The share of the requests past the last bucket, if the quantile is among them. The true value is then
+    /// higher than `value`, by an unknown amount.
+    overflow: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -170,17 +173,23 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
             appraisal.message += &format!(", but it is compared with stable, which {cause}");
         }
     }
-    let remembered = last_stable.map(|value| Measure { value, total: None, bad: None, slow: None, overflow: false });
+    // A remembered value that is exactly the last bucket's edge was past it too, by as much for all that is known.
+    let overflow = |value: f64| canary.overflow.filter(|_| is_same_edge(value, canary.value));
+    let remembered =
+        last_stable.map(|value| Measure { value, total: None, bad: None, slow: None, overflow: overflow(value) });
     if let Some(stable) = if stable.is_none() && reading.request.subject.stable.is_none() { remembered } else { firm } {
         compare_in_outage(gate, canary, stable, &mut appraisal);
     }
-    appraisal.critical = appraisal.verdict == Verdict::Breach && is_critical(gate, canary.value, miss);
+    appraisal.critical = appraisal.verdict == Verdict::Breach && is_critical(gate, canary, miss);
     appraisal
 }
 
 fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
     let answers = reply.as_ref().map_err(unread)?;
     let no_data = |cause: &str| Err((Verdict::NoData, format!("has no data: {cause}")));
+    if let Some(why) = impossible(gate, answers) {
+        return Err(unread(&why));
+    }
     let total = match answers.total {
         _ if !gate.counts_requests() => None,
         None => return no_data(&unmatched(gate)),
@@ -192,15 +201,9 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
         (Some(value), _) if !value.is_finite() => no_data(&format!("its query gave {value}")),
         (bad, Some(total)) if gate.is_share() => {
             let bad = bad.unwrap_or(0.0).clamp(0.0, total);
-            Ok(Measure {
-                value: (total - bad) / total,
-                total: Some(total),
-                bad: Some(bad),
-                slow: None,
-                overflow: false,
-            })
+            Ok(Measure { value: (total - bad) / total, total: Some(total), bad: Some(bad), slow: None, overflow: None })
         }
-        (Some(value), _) if answers.overflow && gate.max.is_some_and(|max| value < max) => no_data(&format!(
+        (Some(value), _) if answers.overflow.is_some() && gate.max.is_some_and(|max| value < max) => no_data(&format!(
             "it is past the histogram's last bucket, {}, which is below the bound; add a bucket at the bound",
             show(gate.unit, value)
         )),
@@ -209,9 +212,25 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
             let slow = answers.slow.filter(|slow| slow.count.is_finite()).zip(total).map(within_total);
             // At a bucket's edge, "P99 is over the bound" and "over 1% are slower" are the same.
             let at_bound = slow.filter(|slow| gate.max.is_some_and(|max| is_same_edge(slow.edge, max)));
-            Ok(Measure { value, total, bad: at_bound.map(|slow| slow.count), slow, overflow: answers.overflow })
+            let overflow = answers.overflow.map(|inside| total.map_or(1.0, |total| 1.0 - inside / total));
+            Ok(Measure { value, total, bad: at_bound.map(|slow| slow.count), slow, overflow })
         }
         (None, _) => no_data(&unmatched(gate)),
+    }
+}
+
+/// Why no service could have these counts. Rounding may leave one a little under 0.
+fn impossible(gate: &Gate, answers: &Answers) -> Option<String> {
+    let total = answers.total.filter(|total| total.is_finite() && gate.counts_requests())?;
+    let bad = answers.value.filter(|bad| bad.is_finite() && gate.is_share()).unwrap_or(0.0);
+    let [bad_text, total_text] = [bad, total].map(|count| show(Unit::Number, count));
+    if total <= -0.5 {
+        Some(format!("its total is {total_text}, and no count is negative: correct the query"))
+    } else if bad <= -0.5 {
+        Some(format!("bad is {bad_text}, and no count is negative: correct the query"))
+    } else {
+        (bad > total * MOST_BAD_OF_TOTAL + 1.0)
+            .then(|| format!("bad is {bad_text} and total only {total_text}: make total count the bad requests too"))
     }
 }
 
@@ -229,7 +248,7 @@ fn is_firm(gate: &Gate, stable: Measure) -> bool {
 
 fn miss(gate: &Gate, measure: Measure) -> Option<Miss> {
     let below = gate.min.filter(|&min| measure.value < min).map(Miss::Below);
-    below.or(gate.max.filter(|&max| measure.value > max || measure.overflow).map(Miss::Above))
+    below.or(gate.max.filter(|&max| measure.value > max || measure.overflow.is_some()).map(Miss::Above))
 }
 
 fn against_bound(gate: &Gate, measure: Measure) -> Verdict {
@@ -268,14 +287,24 @@ fn compare_in_outage(gate: &Gate, canary: Measure, stable: Measure, appraisal: &
     let lead_over = |other: f64| if lower_is_worse { canary.value - other } else { other - canary.value };
     let canary_miss = miss(gate, canary);
     let same_fault = canary_miss == Some(stable_miss);
-    appraisal.excused = appraisal.verdict == Verdict::Breach && same_fault && lead_over(twice_as_bad) >= -1e-12;
-    appraisal.beats_stable = (same_fault || canary_miss.is_none()) && lead_over(stable.value) > 0.0;
+    // Past the last bucket the canary could be any number of times as slow, so only the shares past it can be compared.
+    let (is_alike, is_better) = match canary.overflow.filter(|_| !lower_is_worse) {
+        Some(past) => {
+            let stables = stable.overflow.filter(|_| stable.value >= canary.value);
+            (stables.is_some_and(|stables| past <= 2.0 * stables), false)
+        }
+        None => (lead_over(twice_as_bad) >= -1e-12, lead_over(stable.value) > 0.0),
+    };
+    appraisal.excused = appraisal.verdict == Verdict::Breach && same_fault && is_alike;
+    appraisal.beats_stable = (same_fault || canary_miss.is_none()) && is_better;
 }
 
-fn is_critical(gate: &Gate, value: f64, miss: Option<Miss>) -> bool {
+fn is_critical(gate: &Gate, Measure { value, overflow, .. }: Measure, miss: Option<Miss>) -> bool {
     match (gate.critical, miss) {
         (Some(critical), Some(Miss::Below(min))) => critical <= min && value < critical,
-        (Some(critical), Some(Miss::Above(max))) => critical >= max && value > critical,
+        (Some(critical), Some(Miss::Above(max))) => {
+            critical >= max && (value > critical || (value == critical && overflow.is_some()))
+        }
         _ => false,
     }
 }
@@ -283,7 +312,7 @@ fn is_critical(gate: &Gate, value: f64, miss: Option<Miss>) -> bool {
 fn describe(gate: &Gate, canary: Measure, miss: Option<Miss>, behind: Option<Miss>, stable: Option<f64>) -> String {
     let unit = gate.unit;
     let value = match miss {
-        _ if canary.overflow => format!("over {}", show(unit, canary.value)),
+        _ if canary.overflow.is_some() => format!("over {}", show(unit, canary.value)),
         Some(Miss::Below(bound) | Miss::Above(bound)) => show_apart(unit, canary.value, bound),
         None => show(unit, canary.value),
     };

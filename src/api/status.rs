@@ -198,6 +198,9 @@ pub struct Release {
     pub paused: bool,
     /// Someone ran `haldane promote --full`.
     pub skip_all: bool,
+    /// A canary pod has been ready, so readings are taken.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_served: bool,
     /// The most ready pods that the canary has had, where a metric has a warm-up.
     pub most_ready: u32,
     /// When new pods last turned ready, where a metric has a warm-up.
@@ -349,6 +352,8 @@ pub struct MetricStatus {
     pub window_start: Time,
     /// When the last reading was taken.
     pub read_at: Option<Time>,
+    /// How long its answer took, if that was longer than the interval.
+    pub took: Option<Span>,
     /// Time with neither a verdict nor a new request, which `holdLimit` bounds.
     pub quiet: Span,
     /// Time in this phase in a shared outage, which `holdLimit` bounds.

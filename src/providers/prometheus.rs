@@ -54,7 +54,7 @@ pub async fn read(session: &Session<'_>, gate: &Gate, queries: &Queries, time: T
         slow,
         pods
     )?;
-    Ok(Answers { value, total, overflow: overflow.is_some(), slow, pods, outcome: None })
+    Ok(Answers { value, total, overflow, slow, pods, outcome: None })
 }
 
 async fn by_pod(session: &Session<'_>, asked: &ByPod, time: Time) -> Result<BTreeMap<String, PodCounts>, String> {

@@ -124,8 +124,12 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
     };
     let Some(revision) = turn.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
     let workload = seen.workload(revision);
-    let idle =
-        matches!(standing, Standing::NoRoom) || seen.revision(revision).is_none_or(|live| live.pods.replicas == 0);
+    // Until a pod has been ready there is nothing to read, and a query with `or vector(0)` would breach.
+    let pods = seen.revision(revision).map(|live| &live.pods).filter(|pods| pods.replicas > 0);
+    let had_served = release.has_served;
+    release.has_served = pods.is_some_and(|pods| had_served || pods.ready > 0);
+    let idle = matches!(standing, Standing::NoRoom) || !(had_served && release.has_served);
+    let starts_window = just_split || (release.has_served && !had_served);
     for (gate, state) in plan.gates.iter().zip(&mut turn.step.status.metrics) {
         for reading in seen
             .readings
@@ -139,7 +143,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
                 .readings
                 .extend(analysis::record(gate, state, reading, &stage, now).map(|record| (revision, record)));
         }
-        if just_split {
+        if starts_window {
             analysis::new_window(state, now);
         }
         if matches!(standing, Standing::Unsteady { out_now: true, .. } | Standing::NoRoom) {

@@ -26,8 +26,9 @@ pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) ->
 /// Asks for the readings that are due, and to be woken for the others.
 pub fn request(turn: &mut Turn, plan: &Plan) {
     let (seen, status) = (turn.seen, turn.status());
-    let Some(canary) = seen.live(&status.canary).filter(|canary| canary.pods.replicas > 0) else { return };
-    let at_split = status.release.as_ref().is_some_and(|release| release.phase.split_at.is_some());
+    let release = status.release.as_ref().filter(|release| release.has_served);
+    let (Some(canary), Some(release)) = (seen.live(&status.canary), release) else { return };
+    let at_split = release.phase.split_at.is_some();
     let phase = goal::current_phase(status).filter(|_| at_split && plan.routing.is_some());
     let weight = phase.map(|phase| goal::canary_share(plan, status.budget, phase));
     // A stable that the router sends nothing to is no more to compare with than one with no pods.

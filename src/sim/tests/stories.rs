@@ -496,3 +496,18 @@ fn a_refused_dry_run_starts_nothing_unless_it_is_skipped() {
     stage.world.plan = Ok(plan_with(json!({"skipDryRun": true})));
     stage.until_says(State::Healthy, Reason::Ready);
 }
+
+#[test]
+fn nothing_is_read_until_a_canary_pod_has_been_ready() {
+    let absent_is_zero = json!({"name": "up", "prometheus": {"query": "sum(up) or vector(0)"}, "min": 1});
+    let mut stage = Stage::releasing(Behaviour::Unready, json!({"analysis": {"metrics": [absent_is_zero]}}));
+    stage.pass(Span::secs(400));
+    assert_eq!((stage.status().reason, stage.status().metrics[0].read_at), (Some(Reason::MovingPods), None));
+
+    stage.world.versions[1] = Behaviour::Good;
+    let ready_at = stage.world.now + Span(1);
+    stage.world.cluster.deployments.get_mut(&2).unwrap().pods = [(ready_at, 1)].into();
+    stage.until(|status| status.metrics[0].read_at.is_some());
+    assert!(stage.status().metrics[0].read_at > Some(ready_at + Span::secs(60)), "its first scrape needs time");
+    stage.until_says(State::Healthy, Reason::Ready);
+}
