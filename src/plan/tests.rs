@@ -234,6 +234,10 @@ fn other_providers_name_the_field_and_the_cure() {
             "web.url: the controller may not call",
         ),
         ("web: {url: 'https://{{ workload }}/', query: $.a}, max: 1".into(), "only after the host and port"),
+        (
+            "cloudwatch: {queries: [{id: a, expression: SELECT 1}, {id: b, expression: select 2}], query: a / b}, max: 1".into(),
+            "cloudwatch.queries: an expression reads two Metrics Insights queries",
+        ),
         (web("query: '{.a}'"), "web.query: it is not a JSONPath"),
         (web("query: '$..*..*'"), "web.query: it is too complex"),
         (web("query: '$[*,*][*,*]'"), "web.query: it is too complex"),
@@ -243,6 +247,22 @@ fn other_providers_name_the_field_and_the_cure() {
     for (fields, want) in cases {
         let error = metric(&fields).unwrap_err();
         assert!(error.contains(want), "{error}");
+    }
+}
+
+#[test]
+fn each_of_awss_partitions_has_its_own_host() {
+    let cases = [
+        ("eu-west-1", Some("amazonaws.com")),
+        ("us-gov-west-1", Some("amazonaws.com")),
+        ("cn-north-1", Some("amazonaws.com.cn")),
+        ("eusc-de-east-1", Some("amazonaws.eu")),
+        ("us-isob-east-1", Some("sc2s.sgov.gov")),
+        ("bucket-de-east-1", None),
+        ("eusc-x.s3-east-1", None),
+    ];
+    for (region, domain) in cases {
+        assert_eq!(aws_host(region).ok(), domain.map(|domain| format!("monitoring.{region}.{domain}")));
     }
 }
 

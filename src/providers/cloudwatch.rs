@@ -8,14 +8,13 @@ use serde_json::{Value, json};
 
 use super::http::refusal;
 use super::{Session, aws, decide};
-use crate::analysis::{Answers, Queries, Reply, Request, condition};
-use crate::api::{Aggregator, DataQuery, Gate, Scalar};
+use crate::analysis::{Answers, Queries, Reply, Request, Window, condition};
+use crate::api::{Aggregator, DataQuery, Time};
+use crate::plan::{cloudwatch_bucket, cloudwatch_calls, cloudwatch_queries};
 
 const TARGET: &str = "GraniteServiceVersion20100801.GetMetricData";
 const MAX_PAGES: usize = 10;
 const USUAL_PERIOD: u32 = 60;
-/// The ids of a `query` or a `bad`, and of a `total`, that are expressions.
-const OWN_IDS: [&str; 2] = ["haldaneValue", "haldaneTotal"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -50,26 +49,17 @@ pub async fn read(
     request: &Request,
     queries: &Queries,
 ) -> Reply {
-    let (data, [value, total]) = with_own(&request.gate, queries);
-    let (period, data_queries) = (request.period(), Vec::from_iter(data.iter().map(on_the_wire)));
-    let mut body =
-        json!({"StartTime": period.start.0 / 1000, "EndTime": period.end.0 / 1000, "MetricDataQueries": data_queries});
-    let mut all = Vec::new();
-    for pages in 1.. {
-        let page = fetch(&mut session, signer, &body).await?;
-        merge(&mut all, page.metric_data_results);
-        if let Some(message) = page.messages.first() {
-            return Err(session.quote(&format!("the reply may be partial: {} {}", message.code, message.value)));
-        }
-        match page.next_token.filter(|token| !token.is_empty()) {
-            Some(_) if pages == MAX_PAGES => {
-                return Err(format!("the reply has over {MAX_PAGES} pages: lengthen the period"));
-            }
-            Some(token) => body["NextToken"] = token.into(),
-            None => break,
-        }
+    let (data, [value, total]) = cloudwatch_queries(&request.gate, queries);
+    let (period, mut all) = (request.period(), Vec::new());
+    for call in cloudwatch_calls(&data)? {
+        all.extend(read_pages(&mut session, signer, &call, period).await?);
     }
     check_complete(&all).map_err(|error| session.quote(&error))?;
+    // A window that is shorter than a period has no finished point to wait for.
+    let bucket = request.gate.cloudwatch.as_deref().map(cloudwatch_bucket);
+    if let Some(bucket) = bucket.filter(|&bucket| request.gate.lookback >= Some(bucket)) {
+        all.iter_mut().for_each(|series| series.keep_until(period.end - bucket));
+    }
     let suited = || data.iter().find(|query| Some(&query.id) == value.as_ref()).map_or(Aggregator::Avg, suited_to);
     let chosen = request.gate.cloudwatch.as_ref().and_then(|source| source.aggregator);
     let aggregator = if request.gate.is_share() { Aggregator::Sum } else { chosen.unwrap_or_else(suited) };
@@ -85,24 +75,38 @@ pub async fn read(
     }
 }
 
-/// The queries to send, and the ids of the value and the total.
-fn with_own(gate: &Gate, queries: &Queries) -> (Vec<DataQuery>, [Option<String>; 2]) {
-    let mut data = queries.data.clone();
-    let period = u32::try_from(gate.bucket.0 / 1000).ok().filter(|&seconds| seconds > 0).unwrap_or(USUAL_PERIOD);
-    let mut id = |text: Option<&String>, own: &str| {
-        let text = text.filter(|text| !text.is_empty())?;
-        if data.iter().any(|query| query.id == *text) {
-            return Some(text.clone());
+async fn read_pages(
+    session: &mut Session<'_>,
+    signer: &Signer<Credential>,
+    queries: &[DataQuery],
+    period: Window,
+) -> Result<Vec<Series>, String> {
+    let queries = Vec::from_iter(queries.iter().map(on_the_wire));
+    let mut body =
+        json!({"StartTime": period.start.0 / 1000, "EndTime": period.end.0 / 1000, "MetricDataQueries": queries});
+    let mut all = Vec::new();
+    for _ in 0..MAX_PAGES {
+        let page = fetch(session, signer, &body).await?;
+        merge(&mut all, page.metric_data_results);
+        if let Some(message) = page.messages.first() {
+            return Err(session.quote(&format!("the reply may be partial: {} {}", message.code, message.value)));
         }
-        let (expression, period) = (Some(text.clone()), Some(Scalar(period.to_string())));
-        data.push(DataQuery { id: own.into(), expression, period, ..DataQuery::default() });
-        Some(own.into())
-    };
-    let ids = [id(Some(&queries.value), OWN_IDS[0]), id(queries.total.as_ref(), OWN_IDS[1])];
-    for query in data.iter_mut().filter(|_| ids[0].is_some()) {
-        query.return_data = Some(ids.contains(&Some(query.id.clone())));
+        match page.next_token.filter(|token| !token.is_empty()) {
+            Some(token) => body["NextToken"] = token.into(),
+            None => return Ok(all),
+        }
     }
-    (data, ids)
+    Err(format!("the reply has over {MAX_PAGES} pages: lengthen the period"))
+}
+
+impl Series {
+    /// Drops the points whose period starts later, and so is still filling.
+    fn keep_until(&mut self, last_start: Time) {
+        let is_finished = |seconds: &f64| seconds * 1000.0 <= last_start.0 as f64;
+        let mut starts = self.timestamps.iter();
+        self.values.retain(|_| starts.next().is_none_or(is_finished));
+        self.timestamps.retain(is_finished);
+    }
 }
 
 fn on_the_wire(query: &DataQuery) -> Value {

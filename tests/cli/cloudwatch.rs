@@ -110,6 +110,26 @@ fn windows_are_whole_periods_and_an_expression_needs_no_id() {
 }
 
 #[test]
+fn each_metrics_insights_query_has_a_call_of_its_own_and_a_period_that_is_filling_is_left_out() {
+    let url = serve(|request| {
+        let asked = body(request);
+        let queries = asked["MetricDataQueries"].as_array().unwrap();
+        let expressions = Vec::from_iter(queries.iter().map(|query| query["Expression"].as_str().unwrap()));
+        let values = match expressions[..] {
+            ["failed * 2", "SELECT SUM(Failed) FROM Shop"] if queries[1]["ReturnData"] == false => [400, 2],
+            ["SELECT SUM(Orders) FROM Shop"] => [400, 1000],
+            _ => return Reply::new(400, json!({"__type": "ValidationError", "message": format!("{expressions:?}")})),
+        };
+        let end = asked["EndTime"].as_u64().unwrap();
+        let result = json!({"Id": queries[0]["Id"], "Values": values, "Timestamps": [end - 59, end - 119], "StatusCode": "Complete"});
+        Reply::new(200, json!({"MetricDataResults": [result]}))
+    });
+    let failed = json!({"id": "failed", "expression": "SELECT SUM(Failed) FROM Shop", "period": 60});
+    let insights = json!({"queries": [failed], "bad": "failed * 2", "total": "SELECT SUM(Orders) FROM Shop"});
+    analyze(&url, &KEYS, "web", &share(insights)).says(0, "m is 99.8%");
+}
+
+#[test]
 fn credentials_come_from_the_usual_places_and_are_never_shown() {
     let url = serve(|request| match request.path.as_str() {
         "/role" => Reply::new(

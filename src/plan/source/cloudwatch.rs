@@ -1,21 +1,36 @@
 //! A CloudWatch metric.
 
 use super::check_form;
-use crate::analysis::render;
-use crate::api::{Aggregator, CloudWatch, DataQuery, MAX_QUERY_PARTS, Source, Span};
+use crate::analysis::{Queries, render};
+use crate::api::{Aggregator, CloudWatch, DataQuery, Gate, MAX_QUERY_PARTS, Scalar, Source, Span};
 use crate::plan::{Fields, Problem, at_most};
 
 const USUAL_PERIOD: Span = Span::secs(60);
 const LONGEST_PERIOD: u32 = 86_400;
+/// The ids of a `query` or a `bad`, and of a `total`, that are expressions.
+const OWN_IDS: [&str; 2] = ["haldaneValue", "haldaneTotal"];
+/// What the regions of each of AWS's other partitions start with, and its domain.
+const PARTITIONS: [(&str, &str); 6] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+    ("us-isof-", "csp.hci.ic.gov"),
+    ("eu-isoe-", "cloud.adc-e.uk"),
+];
 
 /// Only a region's own shape is taken, since other names under amazonaws.com are anyone's to have.
 pub fn aws_host(region: &str) -> Result<String, String> {
     let is_word = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase());
+    let domain = PARTITIONS.iter().find(|(start, _)| region.starts_with(start)).map(|(_, domain)| *domain);
     match region.split('-').collect::<Vec<_>>()[..] {
         [ref words @ .., number]
-            if words.len() >= 2 && words[0].len() == 2 && words.iter().all(is_word) && number.parse::<u8>().is_ok() =>
+            if words.len() >= 2
+                && (words[0].len() == 2 || domain.is_some())
+                && words.iter().all(is_word)
+                && number.parse::<u8>().is_ok() =>
         {
-            Ok(format!("monitoring.{region}.amazonaws.com{}", if words[0] == "cn" { ".cn" } else { "" }))
+            Ok(format!("monitoring.{region}.{}", domain.unwrap_or("amazonaws.com")))
         }
         _ => Err(format!("`{region}` is not a region: write one such as eu-west-1")),
     }
@@ -91,4 +106,58 @@ pub fn bucket(source: &CloudWatch) -> Span {
         None => query.metric_stat.as_ref().map(|_| USUAL_PERIOD),
     };
     source.queries.iter().filter_map(period).max().unwrap_or(USUAL_PERIOD)
+}
+
+/// The queries to send, and the ids of the value and the total.
+pub fn with_own(gate: &Gate, queries: &Queries) -> (Vec<DataQuery>, [Option<String>; 2]) {
+    let mut data = queries.data.clone();
+    let period = Some(gate.bucket).filter(|&bucket| bucket > Span::ZERO).unwrap_or(USUAL_PERIOD).0 / 1000;
+    let mut id = |text: Option<&String>, own: &str| {
+        let text = text.filter(|text| !text.is_empty())?;
+        if data.iter().any(|query| query.id == *text) {
+            return Some(text.clone());
+        }
+        let (expression, period) = (Some(text.clone()), Some(Scalar(period.to_string())));
+        data.push(DataQuery { id: own.into(), expression, period, ..DataQuery::default() });
+        Some(own.into())
+    };
+    let ids = [id(Some(&queries.value), OWN_IDS[0]), id(queries.total.as_ref(), OWN_IDS[1])];
+    for query in data.iter_mut().filter(|_| ids[0].is_some()) {
+        query.return_data = Some(ids.contains(&Some(query.id.clone())));
+    }
+    (data, ids)
+}
+
+/// CloudWatch takes one Metrics Insights query a call. With more, each result gets a call with only what it reads.
+pub fn calls(data: &[DataQuery]) -> Result<Vec<Vec<DataQuery>>, String> {
+    let has_several = |queries: &[DataQuery]| queries.iter().filter(|query| is_insights(query)).count() > 1;
+    if !has_several(data) {
+        return Ok(vec![data.to_vec()]);
+    }
+    let call = |result: &DataQuery| {
+        let (mut call, mut next) = (vec![result.clone()], 0);
+        while let Some(reader) = call.get(next).cloned() {
+            let is_new = |query: &&DataQuery| call.iter().all(|known| known.id != query.id);
+            let read: Vec<&DataQuery> = data.iter().filter(is_new).filter(|query| reads(&reader, query)).collect();
+            call.extend(read.into_iter().map(|query| DataQuery { return_data: Some(false), ..query.clone() }));
+            next += 1;
+        }
+        match has_several(&call) {
+            true => Err("an expression reads two Metrics Insights queries, and CloudWatch takes one a call: give them as bad and total".into()),
+            false => Ok(call),
+        }
+    };
+    data.iter().filter(|query| query.return_data != Some(false)).map(call).collect()
+}
+
+fn is_insights(query: &DataQuery) -> bool {
+    let first_word = query.expression.as_deref().and_then(|text| text.split_whitespace().next());
+    first_word.is_some_and(|word| word.eq_ignore_ascii_case("SELECT"))
+}
+
+/// Whether one query's metric math names the other.
+fn reads(reader: &DataQuery, other: &DataQuery) -> bool {
+    let Some(math) = reader.expression.as_deref().filter(|_| !is_insights(reader)) else { return false };
+    let mut words = math.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.any(|word| word == other.id || (word == "METRICS" && other.metric_stat.is_some()))
 }

@@ -8,7 +8,10 @@ mod web;
 
 use std::sync::Arc;
 
-pub use cloudwatch::aws_host;
+pub use cloudwatch::{
+    aws_host, bucket as cloudwatch_bucket, calls as cloudwatch_calls, with_own as cloudwatch_queries,
+};
+pub use datadog::bucket as datadog_bucket;
 
 use super::{Fields, MAX_DURATION, Problem, Reach};
 use crate::analysis::{self, Subject, Workload, render};
@@ -117,6 +120,9 @@ pub fn try_rendering(gate: &Gate, fields: &Fields) -> Result<(), Problem> {
             &fields.path,
             format!("{comparison} would compare it with itself: use {{{{ pods }}}} or {{{{ workload }}}} in it"),
         ));
+    }
+    if gate.cloudwatch.is_some() {
+        cloudwatch::calls(&cloudwatch::with_own(gate, &queries).0).map_err(|cure| fields.problem("queries", cure))?;
     }
     if gate.web.is_some() { web::check_rendered(gate, queries, &fields) } else { Ok(()) }
 }

@@ -14,6 +14,7 @@ use super::{Credentials, Session, decide};
 use crate::analysis::condition::Found;
 use crate::analysis::{Answers, Queries, Reply, Request, Window};
 use crate::api::{self, Aggregator, DatadogApi, Gate, Span, Time};
+use crate::plan::datadog_bucket;
 
 /// Datadog's own operator, and Flagger, name the keys otherwise. Their Secrets work as they are.
 const API_KEY: [&str; 3] = ["api-key", "api_key", "datadog_api_key"];
@@ -34,6 +35,13 @@ pub fn is_batched(gate: &Gate) -> bool {
     gate.conditions.is_none() && gate.datadog.as_ref().is_some_and(is_plain)
 }
 
+/// v2 does not say which bucket a value is from, so a fixed `window` must end where a bucket does.
+fn whole_buckets(request: &Request) -> Window {
+    let (period, bucket) = (request.period(), request.gate.datadog.as_ref().map(datadog_bucket));
+    let end = period.end.floor(bucket.filter(|&bucket| bucket <= period.length()).unwrap_or_default());
+    Window { start: end - period.length(), end }
+}
+
 impl Datadog {
     /// Gives the answers of each side.
     pub async fn read_sides(
@@ -43,7 +51,7 @@ impl Datadog {
         request: &Request,
         sides: &[Queries],
     ) -> Result<Vec<Answers>, String> {
-        let answer = self.scalar(&mut session, keys, request.period(), body(&request.gate, sides)).await?;
+        let answer = self.scalar(&mut session, keys, whole_buckets(request), body(&request.gate, sides)).await?;
         parse(answer.status, &answer.body, sides.len()).map_err(|error| session.quote(&error))
     }
 
@@ -60,10 +68,11 @@ impl Datadog {
         {
             let answer =
                 self.send(&mut session, keys, |client, site| v1::request(client, site, &queries.value, period)).await?;
-            let point = v1::parse(answer.status, &answer.body, gate).map_err(|error| session.quote(&error))?;
+            let point =
+                v1::parse(answer.status, &answer.body, gate, period.end).map_err(|error| session.quote(&error))?;
             (point.map(Found::from).unwrap_or_default(), None)
         } else {
-            let answer = self.scalar(&mut session, keys, period, formulas(gate, queries)).await?;
+            let answer = self.scalar(&mut session, keys, whole_buckets(request), formulas(gate, queries)).await?;
             results(answer.status, &answer.body, queries).map_err(|error| session.quote(&error))?
         };
         match (&gate.conditions, result) {
@@ -226,6 +235,17 @@ mod tests {
         ];
         for (query, want) in cases {
             assert_eq!(Aggregator::suited_to(query), want, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_fixed_window_ends_where_a_bucket_does_unless_it_is_shorter_than_one() {
+        let cases = [("a{*}", 300, (300, 600)), ("a{*}.rollup(sum, 10)", 300, (330, 630)), ("a{*}", 20, (617, 637))];
+        for (query, seconds, want) in cases {
+            let datadog = Some(api::Datadog { query: Some(query.into()), ..Default::default() });
+            let gate = Gate { datadog, lookback: Some(Span::secs(seconds)), ..Gate::default() };
+            let window = whole_buckets(&crate::analysis::probe(&gate, &Default::default(), Time(637_500)));
+            assert_eq!((window.start.0 / 1000, window.end.0 / 1000), want, "{query}");
         }
     }
 
