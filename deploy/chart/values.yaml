@@ -23,6 +23,8 @@ prometheus:
   headers: {}
   # How late a sample may arrive, such as 60s with remote write. Empty is 15s, or a metric's interval if that is shorter.
   lag: ""
+  # Sign its queries for Amazon Managed Service for Prometheus in this region. Amazon's own addresses need none.
+  sigv4Region: ""
 
 # Other servers that a template may name, each as scheme, host and port.
 allowAddresses: []
@@ -53,7 +55,7 @@ logFormat: text
 env: []
 
 serviceAccount:
-  # Such as eks.amazonaws.com/role-arn, for CloudWatch.
+  # Such as eks.amazonaws.com/role-arn, for CloudWatch and Amazon's Prometheus.
   annotations: {}
 envFrom: []
 

@@ -110,6 +110,7 @@ pub fn new_window(state: &mut MetricStatus, start: Time) {
 pub fn end_warm_up(gate: &Gate, state: &mut MetricStatus, stage: &Stage, now: Time) {
     if let Some(warm) = stage.warm_at(gate).filter(|&warm| warm <= now && state.window_start < warm) {
         new_window(state, warm);
+        state.warmed_at = Some(warm);
     }
 }
 
@@ -125,6 +126,7 @@ pub fn clear_counters(gate: &Gate, state: &mut MetricStatus) {
         stable: state.stable,
         last_stable: state.last_stable,
         read_at: state.read_at,
+        warmed_at: state.warmed_at,
         would_roll_back: state.would_roll_back.take(),
         judge: judge_anew(gate, state),
         coverage: coverage_anew(state),

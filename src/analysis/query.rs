@@ -61,6 +61,8 @@ pub struct Request {
     pub wants_stable: bool,
     /// It could open the gate, so its counts are checked against the census.
     pub checks_coverage: bool,
+    /// When the last warm-up ended. No request from before then may count.
+    pub warmed_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,6 +76,10 @@ pub struct Queries {
     pub buckets: Option<promql::Buckets>,
     /// Give a shorthand's series and requests by pod.
     pub by_pod: Option<promql::ByPod>,
+    /// Give the values of the labels that a counter's `errors` reads.
+    pub label_values: Vec<promql::LabelValues>,
+    /// The same for a native histogram, to be asked if these find no series.
+    pub native: Option<Box<Queries>>,
     /// What to fetch, where the queries are paths into its reply.
     pub call: Option<Call>,
     /// Datadog's queries by name, where `value` and `total` are formulas.
@@ -98,6 +104,10 @@ pub struct Answers {
     pub slow: Option<Slow>,
     /// By the pod's name.
     pub pods: Option<BTreeMap<String, PodCounts>>,
+    /// Each label that `errors` reads, with its values. An empty one is that of a series without the label.
+    pub label_values: Vec<(String, Vec<String>)>,
+    /// They are from the queries for a native histogram.
+    pub is_native: bool,
     /// What a gate's conditions made of the result.
     pub outcome: Option<Outcome>,
 }
@@ -128,7 +138,15 @@ pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) 
     let could_have_passes = state.passes.saturating_add(state.pending) >= gate.passes.saturating_sub(1);
     let checks_coverage = subject.census.is_some() && gate.counts_requests() && could_have_passes;
     let wants_stable = gate.comparison().is_some() || is_stale || may_open || checks_coverage;
-    Request { gate: gate.clone(), window, subject: subject.clone(), is_probe: false, wants_stable, checks_coverage }
+    Request {
+        gate: gate.clone(),
+        window,
+        subject: subject.clone(),
+        is_probe: false,
+        wants_stable,
+        checks_coverage,
+        warmed_at: state.warmed_at,
+    }
 }
 
 /// Tries a gate's queries on the recent past of `subject.canary`.
@@ -136,7 +154,15 @@ pub fn probe(gate: &Gate, subject: &Subject, now: Time) -> Request {
     let end = (now - gate.lag).floor(gate.bucket);
     let window = Window { start: (end - gate.interval.max(PROBE_WINDOW)).floor(gate.bucket), end };
     let subject = Subject { stable: None, ..subject.clone() };
-    Request { gate: gate.clone(), window, subject, is_probe: true, wants_stable: false, checks_coverage: false }
+    Request {
+        gate: gate.clone(),
+        window,
+        subject,
+        is_probe: true,
+        wants_stable: false,
+        checks_coverage: false,
+        warmed_at: None,
+    }
 }
 
 /// Says so if a gate means to tell the sides apart by a label, and cannot: it would judge their mixture.
@@ -186,6 +212,13 @@ pub fn foreign_label(source: Source) -> Option<String> {
 }
 
 impl Reading {
+    /// The queries that gave the canary's answers.
+    pub fn sent(&self) -> Vec<String> {
+        let Ok(mut queries) = self.request.canary_queries() else { return Vec::new() };
+        let is_native = self.canary.as_ref().is_ok_and(|answers| answers.is_native);
+        queries.native.take().filter(|_| is_native).map_or(queries, |native| *native).into_list()
+    }
+
     /// Why a query of either side failed.
     pub fn error(&self) -> Option<&str> {
         [&self.canary].into_iter().chain(&self.stable).find_map(|reply| reply.as_ref().err()).map(String::as_str)
@@ -207,7 +240,8 @@ impl Queries {
         let value = Some(self.value).filter(|value| !value.is_empty());
         let (series, requests) = self.by_pod.map(|by_pod| (by_pod.series, by_pod.requests)).unzip();
         let rest = [url, body.flatten(), value, self.total, self.overflow, buckets, series, requests];
-        named.chain(data).chain(rest.into_iter().flatten()).collect()
+        let listings = self.label_values.into_iter().map(|values| values.query);
+        named.chain(data).chain(rest.into_iter().flatten()).chain(listings).collect()
     }
 }
 
@@ -257,8 +291,13 @@ impl Request {
         let (mut call, mut named, mut data) = (None, Vec::new(), Vec::new());
         match source {
             Source::Prometheus(source) => {
-                let pods = self.variable("pods", workload, side).ok().filter(|_| self.counts_by_pod());
-                let scope = promql::Scope { window: self.window.length(), pods };
+                let scope = promql::Scope {
+                    window: self.window.length(),
+                    since_warm_up: self.warmed_at.map(|at| self.window.end - at),
+                    pods: self.variable("pods", workload, side).unwrap_or_default(),
+                    by_pod: self.counts_by_pod(),
+                    lists_values: self.is_probe,
+                };
                 if let Some(selector) = render("counter", &source.counter)? {
                     return promql::counter(&selector, &render("errors", &source.errors)?.unwrap_or_default(), &scope);
                 }

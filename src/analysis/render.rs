@@ -1,6 +1,7 @@
 //! Fills `{{ variables }}` into text. A value stays a value: it can never change a query's shape.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 
 pub type Renderer = fn(&str, &Lookup) -> Result<String, String>;
 
@@ -38,6 +39,27 @@ pub fn text(template: &str, lookup: &Lookup) -> Result<String, String> {
 /// Renders PromQL, a JSONPath or JSON. A value is escaped inside quotes, and must be one word outside them.
 pub fn query(template: &str, lookup: &Lookup) -> Result<String, String> {
     quoted(template, lookup, Place::after)
+}
+
+/// The same for PromQL, in which a value that was written as a list is a regular expression for any of its items.
+pub fn promql(template: &str, lookup: &Lookup) -> Result<String, String> {
+    query(template, &|name| lookup(name)?.map(|value| any_of(name, value)).transpose())
+}
+
+fn any_of(name: &str, value: String) -> Result<String, String> {
+    let item = |item: &Value| item.as_str().map(String::from).or(item.is_number().then(|| item.to_string()));
+    match serde_json::from_str(&value) {
+        // `[45]` is a class of characters.
+        Ok(Value::Array(one)) if matches!(&one[..], [Value::Number(code)] if code.as_u64() < Some(100)) => Ok(value),
+        Ok(Value::Array(items)) => {
+            let items = items.iter().map(item).collect::<Option<Vec<_>>>().filter(|items| !items.is_empty());
+            items
+                .map(|items| items.join("|"))
+                .ok_or(format!("{{{{ {name} }}}} is `{value}`: give a text, or a list of them"))
+        }
+        Ok(Value::Object(_)) => Err(format!("{{{{ {name} }}}} is `{value}`: give a text, or a list of them")),
+        _ => Ok(value),
+    }
 }
 
 /// The same for a condition, in which `#` starts no comment.

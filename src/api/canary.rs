@@ -180,7 +180,7 @@ pub struct TemplateRef {
     #[schemars(length(min = 1, max = 63))]
     pub metric_name: Option<String>,
     /// Values for the template's arguments, by name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "schema::without_nulls", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = super::MAX_ARGS))]
     pub args: BTreeMap<String, Scalar>,
 }

@@ -39,10 +39,10 @@ pub struct Prometheus {
     /// A selector for a counter of requests. The metric's value is the share that `errors` does not match.
     #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
     pub counter: Option<String>,
-    /// Label matchers that pick the failed requests of `counter`, such as `code=~"5.."`.
+    /// Label matchers that pick the failed requests of `counter`, such as `code=~"5.."`. `or` joins alternatives.
     #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
     pub errors: Option<String>,
-    /// A selector for a classic histogram, without `_bucket`. The metric's value is its `quantile`.
+    /// A selector for a classic or a native histogram, without `_bucket`. The metric's value is its `quantile`.
     #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
     pub histogram: Option<String>,
     /// Which quantile of `histogram` to read. The default is 0.99.
@@ -69,10 +69,20 @@ pub struct Prometheus {
     #[serde(default)]
     #[schemars(schema_with = "schema::duration")]
     pub timeout: Option<Scalar>,
+    /// Sign each query for Amazon Managed Service for Prometheus. Its own addresses need no such setting.
+    pub sigv4: Option<SigV4>,
     /// Give a condition every point of `query` over a range of time.
     pub range: Option<Box<Range>>,
     /// If `query` gives several series, use the last, as Flagger does. Without it, that is an error.
     pub last_series: Option<bool>,
+}
+
+/// How queries are signed for AWS.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SigV4 {
+    /// The workspace's region, such as `eu-west-1`.
+    #[schemars(length(min = 1, max = 256))]
+    pub region: String,
 }
 
 #[skip_serializing_none]

@@ -1,6 +1,7 @@
 //! Values that people write as either a number or a string, and the schemas that check them.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -23,6 +24,12 @@ impl<'de> Deserialize<'de> for Scalar {
             other => other.to_string(),
         }))
     }
+}
+
+/// An argument that is null is not given, as the API server has it too.
+pub fn without_nulls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Scalar>, D::Error> {
+    let written = BTreeMap::<String, Option<Scalar>>::deserialize(deserializer)?;
+    Ok(written.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }
 
 impl JsonSchema for Scalar {

@@ -350,6 +350,8 @@ pub struct MetricStatus {
     pub last_stable: Option<f64>,
     /// Where the next window starts.
     pub window_start: Time,
+    /// When the last warm-up ended.
+    pub warmed_at: Option<Time>,
     /// When the last reading was taken.
     pub read_at: Option<Time>,
     /// How long its answer took, if that was longer than the interval.

@@ -23,7 +23,7 @@ pub struct Case {
     /// What it shows.
     pub name: String,
     /// Values for the template's arguments.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::schema::without_nulls")]
     pub args: BTreeMap<String, Scalar>,
     /// What the provider answers, look by look.
     pub readings: Vec<Look>,

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::{Error, gate};
 use crate::api::Span;
-use crate::plan::{Reach, parse_address};
+use crate::plan::{Reach, aws_host, parse_address};
 use crate::providers::Credentials;
 use crate::runner::{Access, FolderSecrets, Runner, Secrets};
 
@@ -22,6 +22,9 @@ pub struct Providers {
     /// A header to send it, such as X-Scope-OrgID=shop; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = key_value, requires = "prometheus_url")]
     prometheus_header: Vec<(String, String)>,
+    /// Sign its queries for Amazon Managed Service for Prometheus in this region. Amazon's own addresses need no flag
+    #[arg(long, value_name = "REGION", value_parser = region, requires = "prometheus_url")]
+    prometheus_sigv4_region: Option<String>,
     /// How late a sample may arrive, as with remote write. A metric's own lag wins [default: 15s, or a shorter interval]
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| gate::in_range(text, Span::ZERO))]
     pub prometheus_lag: Option<Span>,
@@ -43,6 +46,10 @@ pub fn key_value(text: &str) -> Result<(String, String), String> {
         .ok_or("write a name, an = and a value".into())
 }
 
+fn region(text: &str) -> Result<String, String> {
+    aws_host(text).map(|_| text.into())
+}
+
 impl Providers {
     pub fn access(&self, secrets: Box<dyn Secrets>) -> Result<Access, Error> {
         let usable =
@@ -55,6 +62,7 @@ impl Providers {
             is_shared: false,
             default_credentials: self.prometheus_credentials.clone(),
             default_headers: self.prometheus_header.clone(),
+            default_sigv4_region: self.prometheus_sigv4_region.clone(),
             datadog_site: variable("DD_SITE").or(variable("DD_ADDRESS")),
             datadog_keys: keys.map(|(api, app)| {
                 [("api-key".into(), api.into()), ("app-key".into(), app.into())].into_iter().collect()

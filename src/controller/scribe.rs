@@ -10,6 +10,7 @@ use super::journal::Journal;
 use super::observe::Snapshot;
 use super::retry::Backoff;
 use super::store::Key;
+use crate::analysis::Reading;
 use crate::api::{Activity, CanaryStatus, Outcome, Span, Time};
 use crate::rollout::Step;
 
@@ -39,9 +40,8 @@ impl Scribe {
     ) -> Option<Time> {
         let seen = &snapshot.seen;
         for (revision, record) in step.readings.drain(..) {
-            let mut asked = seen.readings.iter().map(|reading| &reading.request);
-            let request = asked.find(|request| request.gate.name == record.metric && !request.is_probe);
-            let sent = request.and_then(|request| request.canary_queries().ok()).map(|queries| queries.into_list());
+            let is_its = |reading: &&Reading| reading.request.gate.name == record.metric && !reading.request.is_probe;
+            let sent = seen.readings.iter().find(is_its).map(Reading::sent);
             self.journal.reading(revision, record, sent.unwrap_or_default());
         }
         step.notes.drain(..).for_each(|note| self.journal.note(note, now));

@@ -148,7 +148,8 @@ fn check_reference(field: &str, reference: &TemplateRef, template: &TemplateSpec
 fn filling_argument(problem: &Problem, metric: &Metric, metric_path: &str) -> Option<String> {
     let pointer = problem.field.strip_prefix(metric_path)?.replace('.', "/");
     let mut variables = render::variables(serde_json::json!(metric).pointer(&pointer)?.as_str()?);
-    variables.pop().filter(|only| variables.is_empty() && only.starts_with("args."))
+    // In `errors` a label comes before its values, which are what can be wrong.
+    variables.pop().filter(|last| (variables.is_empty() || pointer.ends_with("/errors")) && last.starts_with("args."))
 }
 
 fn not_found(field: &str, wanted: &TemplateRef, templates: &Templates) -> Problem {

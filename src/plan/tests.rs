@@ -161,6 +161,29 @@ fn a_bad_canary_names_the_field_and_the_cure() {
 }
 
 #[test]
+fn error_codes_as_a_list_or_null_mean_what_they_say() {
+    let bad = |codes: &str| {
+        let gate = canary(&HTTP.replace("}]}", &format!(", args: {{errorCodes: {codes}}}}}]}}")))?.gates.remove(0);
+        let query = crate::analysis::probe(&gate, &example_subject(&gate), crate::api::Time(0)).canary_queries();
+        Ok::<_, String>(query.unwrap().value.split("code=~\"").nth(1).unwrap().split('"').next().unwrap().to_owned())
+    };
+    let cases = [
+        ("[500, 502]", "500|502"),
+        ("[503]", "503"),
+        ("[5xx, '429', 400-409]", "5..|429|400-409|40."),
+        ("'500,502'", "500|502"),
+        ("'[45]..'", "[45].."),
+        ("null", "5.."),
+    ];
+    for (codes, want) in cases {
+        assert_eq!(bad(codes).as_deref(), Ok(want));
+    }
+    for codes in ["[]", "[[500]]", "{a: 1}", "'>=500'", "''"] {
+        assert!(bad(codes).unwrap_err().contains("prometheus.errors: "), "{codes}");
+    }
+}
+
+#[test]
 fn a_bad_metric_names_the_field_and_the_cure() {
     let at = |address: &str| format!("prometheus: {{query: q, address: '{address}'}}, max: 1");
     let cases = [

@@ -7,16 +7,18 @@ use parking_lot::Mutex;
 use reqsign_aws_v4::{Credential, DefaultCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider};
 use reqsign_core::{Context, Error, FileRead, HttpSend, OsEnv, Signer};
 
-use super::http::{TIMEOUT, cause, read};
+use super::http::{TIMEOUT, build_client, cause, read};
 use super::{Credentials, Session};
 
-const SERVICE: &str = "monitoring";
+/// What CloudWatch and Amazon Managed Service for Prometheus are called in a signature.
+pub const CLOUDWATCH: &str = "monitoring";
+pub const PROMETHEUS: &str = "aps";
 const MAX_REGIONS: usize = 64;
 
 #[derive(Default)]
 pub struct Aws {
     /// Each keeps haldane's own credentials until they expire.
-    signers: Mutex<BTreeMap<String, Signer<Credential>>>,
+    signers: Mutex<BTreeMap<(&'static str, String), Signer<Credential>>>,
 }
 
 #[derive(Debug)]
@@ -28,13 +30,16 @@ impl FileRead for Files {
     }
 }
 
+/// Fetches credentials. That is rare, and their server's certificate is none of the provider's.
 #[derive(Debug)]
-struct Sender(reqwest::Client);
+struct Sender;
 
 impl HttpSend for Sender {
     async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
         let failed = |error: reqwest::Error| Error::unexpected(cause(&error));
-        let response = self.0.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
+        let request = reqwest::Request::try_from(request).map_err(failed)?;
+        let client = build_client(request.url(), |builder| builder.timeout(TIMEOUT)).map_err(Error::unexpected)?;
+        let response = client.execute(request).await.map_err(failed)?;
         Ok(read(response).await.map_err(Error::unexpected)?.into_response().map(Bytes::from))
     }
 }
@@ -61,12 +66,11 @@ pub fn keys(secret: &Credentials) -> Result<StaticCredentialProvider, String> {
 impl Aws {
     pub fn signer(
         &self,
-        session: &Session,
+        service: &'static str,
         region: &str,
         secret: Option<&Credentials>,
     ) -> Result<Signer<Credential>, String> {
-        let (context, signer) =
-            (context().with_http_send(Sender(session.client.clone())), RequestSigner::new(SERVICE, region));
+        let (context, signer) = (context().with_http_send(Sender), RequestSigner::new(service, region));
         if let Some(secret) = secret {
             return Ok(Signer::new(context, keys(secret)?, signer));
         }
@@ -75,21 +79,28 @@ impl Aws {
             signers.clear();
         }
         let own = || Signer::new(context, DefaultCredentialProvider::new(), signer);
-        Ok(signers.entry(region.into()).or_insert_with(own).clone())
+        Ok(signers.entry((service, region.into())).or_insert_with(own).clone())
     }
 }
 
+/// Adds the signature to the request's headers.
 pub async fn sign(
     signer: &Signer<Credential>,
-    request: http::request::Builder,
-    body: String,
-) -> Result<reqwest::Request, String> {
+    session: &Session<'_>,
+    request: &mut reqwest::Request,
+) -> Result<(), String> {
     // Without it, the body would go unsigned, which only S3 takes.
-    let request = request.header("x-amz-content-sha256", reqsign_core::hash::hex_sha256(body.as_bytes()));
-    let (mut parts, body) = request.body(body).map_err(|error| error.to_string())?.into_parts();
+    let digest = reqsign_core::hash::hex_sha256(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default());
+    let head = http::Request::builder().method(request.method()).uri(request.url().as_str());
+    let head = head.header("x-amz-content-sha256", digest).body(()).map_err(|error| error.to_string())?;
+    let (mut parts, ()) = head.into_parts();
+    parts.headers.extend(std::mem::take(request.headers_mut()));
     // The cause may quote a credentials server's reply.
     if !matches!(tokio::time::timeout(TIMEOUT, signer.sign(&mut parts, None)).await, Ok(Ok(()))) {
         return Err("found no AWS credentials that work: give haldane a role, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a secretRef".into());
     }
-    http::Request::from_parts(parts, body).try_into().map_err(|error| cause(&error))
+    // A refusal of the signature repeats the headers.
+    session.hide(parts.headers.get("x-amz-security-token").and_then(|token| token.to_str().ok()).map(String::from));
+    *request.headers_mut() = parts.headers;
+    Ok(())
 }

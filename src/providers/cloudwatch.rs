@@ -6,7 +6,7 @@ use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::http::refusal;
+use super::http::{cause, refusal};
 use super::{Session, aws, decide};
 use crate::analysis::{Answers, Queries, Reply, Request, Window, condition};
 use crate::api::{Aggregator, DataQuery, Time};
@@ -43,16 +43,11 @@ struct Message {
     value: String,
 }
 
-pub async fn read(
-    mut session: Session<'_>,
-    signer: &Signer<Credential>,
-    request: &Request,
-    queries: &Queries,
-) -> Reply {
+pub async fn read(session: Session<'_>, signer: &Signer<Credential>, request: &Request, queries: &Queries) -> Reply {
     let (data, [value, total]) = cloudwatch_queries(&request.gate, queries);
     let (period, mut all) = (request.period(), Vec::new());
     for call in cloudwatch_calls(&data)? {
-        all.extend(read_pages(&mut session, signer, &call, period).await?);
+        all.extend(read_pages(&session, signer, &call, period).await?);
     }
     check_complete(&all).map_err(|error| session.quote(&error))?;
     // A window that is shorter than a period has no finished point to wait for.
@@ -76,7 +71,7 @@ pub async fn read(
 }
 
 async fn read_pages(
-    session: &mut Session<'_>,
+    session: &Session<'_>,
     signer: &Signer<Credential>,
     queries: &[DataQuery],
     period: Window,
@@ -126,13 +121,11 @@ fn on_the_wire(query: &DataQuery) -> Value {
     sent
 }
 
-async fn fetch(session: &mut Session<'_>, signer: &Signer<Credential>, body: &Value) -> Result<Page, String> {
-    let request = http::Request::post(session.url.as_str())
-        .header("content-type", "application/x-amz-json-1.0")
-        .header("x-amz-target", TARGET);
-    let request = aws::sign(signer, request, body.to_string()).await?;
-    // A refusal of the signature repeats the headers.
-    session.hide(request.headers().get("x-amz-security-token").and_then(|token| token.to_str().ok()).map(String::from));
+async fn fetch(session: &Session<'_>, signer: &Signer<Credential>, body: &Value) -> Result<Page, String> {
+    let request = session.client.post(session.url.clone()).body(body.to_string());
+    let request = request.header("content-type", "application/x-amz-json-1.0").header("x-amz-target", TARGET);
+    let mut request = request.build().map_err(|error| cause(&error))?;
+    aws::sign(signer, session, &mut request).await?;
     let answer = session.send(session.client.execute(request)).await?;
     page(answer.status, &answer.body).map_err(|error| session.quote(&error))
 }

@@ -10,7 +10,7 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// These name things and grant nothing.
 const PUBLIC_KEYS: [&str; 3] = ["username", "token-url", "scopes"];
 
-const LEADING_KEYS: [&str; 5] = ["token", "username", "token-url", "ca.crt", "tls.crt"];
+const LEADING_KEYS: [&str; 6] = ["token", "username", "token-url", "ca.crt", "tls.crt", "AWS_ACCESS_KEY_ID"];
 
 #[derive(Clone, Default)]
 pub struct Credentials(Arc<BTreeMap<String, Vec<u8>>>);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Client, Identity, Response, StatusCode};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, Response, StatusCode};
 use tokio::sync::Semaphore;
 use url::Url;
 
@@ -30,8 +30,8 @@ pub struct Http {
     tokens: Tokens,
 }
 
-/// It starts with the digest of the certificates.
-type ClientKey = ([u8; 32], Roots, Transport);
+/// It starts with the digest of the certificates, and ends with whether it is for HTTPS.
+type ClientKey = ([u8; 32], Roots, Transport, bool);
 
 /// Whom to trust when the credentials have a CA.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,7 @@ pub struct Session<'a> {
     pub timeout: Duration,
     http: &'a Http,
     credentials: Credentials,
-    secrets: Vec<String>,
+    secrets: Mutex<Vec<String>>,
 }
 
 pub struct Answer {
@@ -85,8 +85,9 @@ impl Http {
         credentials: Credentials,
         transport: Transport,
     ) -> Result<Session<'_>, String> {
-        let client = self.client(&credentials, Roots::Private, transport)?;
+        let client = self.client(&url, &credentials, Roots::Private, transport)?;
         let secrets = credentials.secret_texts().chain(url.password().map(String::from)).collect();
+        let secrets = Mutex::new(secrets);
         let mut session = Session {
             client,
             url,
@@ -103,12 +104,11 @@ impl Http {
             session.set_header(name, &credentials.text(key).unwrap_or_default())?;
         }
         let token = match credentials.text("token-url") {
-            Some(_) => Some(
-                self.tokens
-                    .get(&self.client(&credentials, Roots::Both, Transport::USUAL)?, &credentials)
-                    .await
-                    .map_err(|error| session.quote(&error))?,
-            ),
+            Some(issuer) => {
+                let issuer = Url::parse(&issuer).map_err(|_| "cannot get an OAuth2 token: token-url is not a URL")?;
+                let client = self.client(&issuer, &credentials, Roots::Both, Transport::USUAL)?;
+                Some(self.tokens.get(&client, &credentials).await.map_err(|error| session.quote(&error))?)
+            }
             None => credentials.text("token"),
         };
         let request = match (token, credentials.text("username")) {
@@ -120,46 +120,62 @@ impl Http {
         };
         let request = request.build().map_err(|_| "the token cannot go in a header: keep it to one line")?;
         let sent = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        session.secrets.extend(sent.map(|(_, secret)| secret.to_owned()));
+        session.hide(sent.map(|(_, secret)| secret.to_owned()));
         session.headers.extend(request.headers().clone());
         Ok(session)
     }
 
-    /// Follows no redirect, which could lead to a host that was not allowed.
-    fn client(&self, credentials: &Credentials, trusted: Roots, transport: Transport) -> Result<Client, String> {
-        let (digest, mut clients) = ((credentials.digest(&TLS_KEYS), trusted, transport), self.clients.lock());
-        if let Some(client) = clients.get(&digest) {
+    fn client(
+        &self,
+        url: &Url,
+        credentials: &Credentials,
+        trusted: Roots,
+        transport: Transport,
+    ) -> Result<Client, String> {
+        let key = (credentials.digest(&TLS_KEYS), trusted, transport, url.scheme() == "https");
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
-        let mut builder = Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(transport.timeout)
-            .tls_danger_accept_invalid_certs(!transport.checks_certificate);
-        if let Some(authority) = credentials.bytes("ca.crt") {
+        let read_roots = |authority| {
             let roots = Certificate::from_pem_bundle(authority).ok().filter(|roots| !roots.is_empty());
-            let roots = roots.ok_or("ca.crt holds no certificate: give it in PEM")?;
-            builder =
-                if trusted == Roots::Both { builder.tls_certs_merge(roots) } else { builder.tls_certs_only(roots) };
-        }
-        if let Some(pair) = [credentials.bytes("tls.crt"), credentials.bytes("tls.key")]
-            .into_iter()
-            .flatten()
-            .map(Vec::from)
-            .reduce(|crt, key| [crt, key].join(&b'\n'))
-        {
-            builder = builder.identity(
-                Identity::from_pem(&pair)
-                    .map_err(|_| "tls.crt and tls.key are not a certificate and its key: give both, in PEM")?,
-            );
-        }
-        let client = builder.user_agent(concat!("haldane/", env!("CARGO_PKG_VERSION"))).build();
-        let client = client.map_err(|error| format!("cannot make an HTTP client: {}", cause(&error)))?;
+            roots.ok_or("ca.crt holds no certificate: give it in PEM")
+        };
+        let roots = credentials.bytes("ca.crt").map(read_roots).transpose()?;
+        let pair = [credentials.bytes("tls.crt"), credentials.bytes("tls.key")].into_iter().flatten().map(Vec::from);
+        let identity =
+            pair.reduce(|crt, key| [crt, key].join(&b'\n')).map(|pair| Identity::from_pem(&pair)).transpose();
+        let identity =
+            identity.map_err(|_| "tls.crt and tls.key are not a certificate and its key: give both, in PEM")?;
+        let client = build_client(url, |builder| {
+            let builder = match (roots.clone(), trusted) {
+                (Some(roots), Roots::Both) => builder.tls_certs_merge(roots),
+                (Some(roots), Roots::Private) => builder.tls_certs_only(roots),
+                (None, _) => builder,
+            };
+            let builder = identity.iter().cloned().fold(builder, ClientBuilder::identity);
+            builder.timeout(transport.timeout).tls_danger_accept_invalid_certs(!transport.checks_certificate)
+        })?;
         if clients.len() >= MAX_CLIENTS {
             clients.clear();
         }
-        clients.insert(digest, client.clone());
+        clients.insert(key, client.clone());
         Ok(client)
     }
+}
+
+/// A client for this URL's scheme. It follows no redirect, which could lead to a host that was not allowed.
+pub fn build_client(url: &Url, configure: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client, String> {
+    let builder = || {
+        let agent = concat!("haldane/", env!("CARGO_PKG_VERSION"));
+        configure(Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent(agent))
+    };
+    // An image may have no CA bundle. Plain HTTP needs one only for a proxy that speaks TLS.
+    let client = builder().build().or_else(|error| match url.scheme() {
+        "http" => builder().tls_certs_only([]).build(),
+        _ => Err(error),
+    });
+    client.map_err(|error| format!("cannot make an HTTP client: {}", cause(&error)))
 }
 
 impl Session<'_> {
@@ -171,9 +187,13 @@ impl Session<'_> {
         Ok(())
     }
 
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
     /// Keeps these out of what is quoted.
-    pub fn hide(&mut self, secrets: impl IntoIterator<Item = String>) {
-        self.secrets.extend(secrets);
+    pub fn hide(&self, secrets: impl IntoIterator<Item = String>) {
+        self.secrets.lock().extend(secrets);
     }
 
     /// Starts the request when the server has a place for it, and reads the reply.
@@ -209,6 +229,7 @@ impl Session<'_> {
         quote(
             &self
                 .secrets
+                .lock()
                 .iter()
                 .filter(|secret| !secret.is_empty())
                 .fold(text.to_owned(), |text, secret| text.replace(secret, "***")),

@@ -11,6 +11,7 @@ use super::reveal::Revealed;
 use crate::analysis::{Call, Request, render};
 use crate::api::{Connection, SecretRef, Source, Span};
 use crate::plan::{aws_host, datadog_site, parse_address};
+use crate::providers::prometheus::{self, Prometheus};
 use crate::providers::{Credentials, Session, Transport, aws};
 
 const DEFAULT_SITE: &str = "datadoghq.com";
@@ -41,6 +42,8 @@ pub struct Access {
     /// The default Prometheus's, read at each use so that they can rotate.
     pub default_credentials: Option<PathBuf>,
     pub default_headers: Vec<(String, String)>,
+    /// The AWS region that its queries are signed for, where its address does not say.
+    pub default_sigv4_region: Option<String>,
     /// `DD_SITE`, and `DD_API_KEY` and `DD_APP_KEY`.
     pub datadog_site: Option<String>,
     pub datadog_keys: Option<Credentials>,
@@ -159,15 +162,23 @@ impl Runner {
         };
         let headers: Vec<(&str, &str)> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         let credentials = self.http_credentials(request, &secrets, is_default).await?;
-        let mut session = self.http.session(url, &headers, credentials, transport).await?;
+        let session = self.http.session(url, &headers, credentials, transport).await?;
         session.hide(secrets.into_values().chain(tokens));
         Ok(session)
     }
 
-    pub(super) async fn prometheus_session(&self, request: &Request) -> Result<Session<'_>, String> {
+    pub(super) async fn prometheus(&self, request: &Request) -> Result<Prometheus<'_>, String> {
         let source = request.gate.prometheus.as_ref().ok_or("the metric is not Prometheus's")?;
         let (url, is_default) = self.reach.prometheus(source.address.as_deref())?;
-        self.session(request, self.reveal(request).await?, url, is_default).await
+        let session = self.session(request, self.reveal(request).await?, url, is_default).await?;
+        let operators = self.access.default_sigv4_region.as_deref().filter(|_| is_default);
+        let written = source.sigv4.as_ref().map(|sigv4| sigv4.region.as_str());
+        let keys = Some(session.credentials()).filter(|keys| keys.bytes("AWS_ACCESS_KEY_ID").is_some());
+        let signer = match operators.or(written).or(prometheus::amazon_region(&session.url)) {
+            Some(region) => Some(self.aws.signer(aws::PROMETHEUS, region, keys)?),
+            None => None,
+        };
+        Ok(Prometheus { session, signer, strict_servers: &self.strict_servers })
     }
 
     /// Also gives the body to send.
@@ -186,7 +197,7 @@ impl Runner {
             false => cure,
         })?;
         let origin = is_secret.then(|| url.origin().ascii_serialization());
-        let mut session = self.session(request, secrets, url, false).await?;
+        let session = self.session(request, secrets, url, false).await?;
         session.hide(origin);
         Ok((session, body))
     }
@@ -251,7 +262,7 @@ impl Runner {
         };
         keys.as_ref().map(aws::keys).transpose()?;
         let url = url.map_err(|cure| format!("AWS_ENDPOINT_URL: {cure}"))?;
-        let mut session = self.http.session(url, &[], Credentials::default(), Transport::USUAL).await?;
+        let session = self.http.session(url, &[], Credentials::default(), Transport::USUAL).await?;
         session.hide(keys.iter().flat_map(Credentials::secret_texts));
         Ok((session, region, keys))
     }

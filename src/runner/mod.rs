@@ -14,9 +14,10 @@ pub use access::{Access, FolderSecrets, Secrets};
 use crate::analysis::{self, Queries, Reading, Reply, Request, promql};
 use crate::api::{Source, Time};
 use crate::plan::Reach;
-use crate::providers::aws::Aws;
+use crate::providers::aws::{self, Aws};
 use crate::providers::datadog::{self, Datadog};
-use crate::providers::{Http, cloudwatch, prometheus, web};
+use crate::providers::prometheus::StrictServers;
+use crate::providers::{Http, cloudwatch, web};
 use crate::telemetry::Telemetry;
 
 pub struct Runner {
@@ -26,6 +27,7 @@ pub struct Runner {
     http: Http,
     datadog: Datadog,
     aws: Aws,
+    strict_servers: StrictServers,
 }
 
 /// Groups the requests by server. Each group's readings are to be recorded together, so that a
@@ -46,7 +48,15 @@ fn worded((field, cure): promql::Fault) -> String {
 
 impl Runner {
     pub fn new(reach: Reach, access: Access, telemetry: Arc<Telemetry>) -> Self {
-        Self { reach, telemetry, access, http: Http::default(), datadog: Datadog::default(), aws: Aws::default() }
+        Self {
+            reach,
+            telemetry,
+            access,
+            http: Http::default(),
+            datadog: Datadog::default(),
+            aws: Aws::default(),
+            strict_servers: StrictServers::default(),
+        }
     }
 
     /// Always gives a reading for each request: a failure is a reading too.
@@ -100,10 +110,10 @@ impl Runner {
             }
             (Some(Source::CloudWatch(_)), _) => {
                 let (session, region, keys) = Box::pin(self.cloudwatch_session(request)).await?;
-                let signer = self.aws.signer(&session, &region, keys.as_ref())?;
+                let signer = self.aws.signer(aws::CLOUDWATCH, &region, keys.as_ref())?;
                 Box::pin(cloudwatch::read(session, &signer, request, &queries)).await
             }
-            _ => prometheus::read(&self.prometheus_session(request).await?, gate, &queries, request.window.end).await,
+            _ => self.prometheus(request).await?.read(gate, &queries, request.window.end).await,
         }
     }
 
@@ -133,8 +143,7 @@ impl Runner {
             return Ok(Vec::new());
         };
         let query = promql::edges(&request.render(selector)?, request.window.length()).unwrap_or_default();
-        let edges =
-            prometheus::by_label(&self.prometheus_session(request).await?, &query, "le", request.window.end).await?;
+        let edges = self.prometheus(request).await?.by_label(&query, "le", request.window.end).await?;
         let scale = if source.unit.as_deref() == Some("ms") { 1000.0 } else { 1.0 };
         let mut edges: Vec<f64> = edges
             .iter()

@@ -1,7 +1,7 @@
 {{- $name := include "haldane.name" . }}
 {{- $prometheus := .Values.prometheus }}
-{{- if and (not $prometheus.url) (or $prometheus.secretName $prometheus.headers) }}
-{{- fail "prometheus.secretName and prometheus.headers are for the default Prometheus: set prometheus.url too" }}
+{{- if and (not $prometheus.url) (or $prometheus.secretName $prometheus.headers $prometheus.sigv4Region) }}
+{{- fail "prometheus.secretName, .headers and .sigv4Region are for the default Prometheus: set prometheus.url too" }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -46,6 +46,9 @@ spec:
             - --log-format={{ .Values.logFormat }}
             {{- with $prometheus.url }}
             - {{ print "--prometheus-url=" . | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- with $prometheus.sigv4Region }}
+            - --prometheus-sigv4-region={{ . }}
             {{- end }}
             {{- with $prometheus.lag }}
             - --prometheus-lag={{ . }}

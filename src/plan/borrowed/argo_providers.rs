@@ -129,7 +129,21 @@ impl Provider {
     }
 }
 
-fn prometheus(theirs: Prometheus) -> Result<api::Prometheus, Fault> {
+/// None where no region is given, which Amazon's own addresses tell.
+fn sigv4(mut theirs: BTreeMap<String, Value>) -> Result<Option<api::SigV4>, Fault> {
+    theirs.retain(|_, value| !value.is_null() && value != "");
+    let region = theirs.remove("region").map(|region| region.as_str().unwrap_or_default().to_owned());
+    match theirs.keys().next() {
+        Some(field) => {
+            let cure = "haldane signs as itself: give its service account the right to query, and remove it";
+            Err(fault(&format!(".prometheus.authentication.sigv4.{field}"), cure))
+        }
+        None => Ok(region.map(|region| api::SigV4 { region })),
+    }
+}
+
+fn prometheus(mut theirs: Prometheus) -> Result<api::Prometheus, Fault> {
+    let signing = theirs.authentication.as_mut().and_then(|authentication| authentication.sigv4.take());
     let range = |Range { start, end, step }| {
         let (since, until) = (ago(&start, "start")?.unwrap_or("0s".into()), ago(&end, "end")?);
         Ok::<_, Fault>(api::Range { since, until, step }.into())
@@ -141,6 +155,7 @@ fn prometheus(theirs: Prometheus) -> Result<api::Prometheus, Fault> {
         insecure: theirs.insecure,
         headers: headers(theirs.headers),
         credentials: credentials(theirs.authentication, "prometheus")?,
+        sigv4: sigv4(signing.unwrap_or_default())?,
         range: theirs.range_query.map(range).transpose()?,
         ..Default::default()
     })

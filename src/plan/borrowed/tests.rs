@@ -105,8 +105,8 @@ fn what_cannot_run_or_cannot_fail_is_refused_by_its_own_name() {
         (provider("newRelic", json!({})), "metrics[0].provider.newRelic: haldane cannot run this provider"),
         (provider("job", json!({"spec": {}})), "metrics[0].provider.job: haldane cannot run this provider"),
         (
-            provider("prometheus", json!({"authentication": {"sigv4": {"region": "eu-west-1"}}})),
-            "authentication.sigv4: haldane cannot sign",
+            provider("prometheus", json!({"authentication": {"sigv4": {"region": "eu-west-1", "roleArn": "a"}}})),
+            "authentication.sigv4.roleArn: haldane signs as itself",
         ),
         (
             provider("prometheus", json!({"rangeQuery": {"start": "date('x')", "end": "now()", "step": "1m"}})),

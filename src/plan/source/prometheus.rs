@@ -1,8 +1,8 @@
 //! A Prometheus metric.
 
-use super::{check_form, connection};
+use super::{aws_host, check_form, connection};
 use crate::analysis::render;
-use crate::api::{Prometheus, Range, Scalar, Source, Span, Unit};
+use crate::api::{Prometheus, Range, Scalar, SigV4, Source, Span, Unit};
 use crate::plan::{Fields, Problem, Reach};
 
 const MAX_POINTS: i64 = 11_000;
@@ -33,7 +33,7 @@ pub fn build(written: &Prometheus, fields: &Fields, reach: &Reach) -> Result<Pro
     let address = written.address.as_deref().map(|address| fields.destination("address", address)).transpose()?;
     reach.prometheus(address.as_deref()).map_err(|cure| fields.problem("address", cure))?;
     let query = |field, template| {
-        let query = fields.query(render::query, field, template)?;
+        let query = fields.query(render::promql, field, template)?;
         let packed = query.as_deref().unwrap_or_default().replace([' ', '\n'], "").replace(['\'', '`'], "\"");
         if packed.contains("=\"{{pods}}") {
             return Err(
@@ -60,7 +60,14 @@ pub fn build(written: &Prometheus, fields: &Fields, reach: &Reach) -> Result<Pro
         timeout: connection::timeout(&written.timeout, fields)?,
         range: written.range.as_deref().map(|written| range(written, &fields.within("range"))).transpose()?,
         last_series: written.last_series,
+        sigv4: written.sigv4.as_ref().map(|written| sigv4(written, &fields.within("sigv4"))).transpose()?,
     })
+}
+
+fn sigv4(written: &SigV4, fields: &Fields) -> Result<SigV4, Problem> {
+    let region = fields.text("region", &written.region)?;
+    aws_host(&region).map_err(|cure| fields.problem("region", cure))?;
+    Ok(SigV4 { region })
 }
 
 fn range(written: &Range, fields: &Fields) -> Result<Box<Range>, Problem> {
