@@ -10,6 +10,7 @@ pub mod condition;
 mod counters;
 pub mod coverage;
 pub mod judge;
+pub mod probe;
 pub mod promql;
 pub mod quantity;
 mod query;

@@ -76,7 +76,7 @@ pub struct Queries {
     pub buckets: Option<promql::Buckets>,
     /// Give a shorthand's series and requests by pod.
     pub by_pod: Option<promql::ByPod>,
-    /// Give the values of the labels that a counter's `errors` reads.
+    /// Give the values of the labels that a counter's `errors` reads, or of a histogram's `le`.
     pub label_values: Vec<promql::LabelValues>,
     /// The same for a native histogram, to be asked if these find no series.
     pub native: Option<Box<Queries>>,
@@ -104,7 +104,7 @@ pub struct Answers {
     pub slow: Option<Slow>,
     /// By the pod's name.
     pub pods: Option<BTreeMap<String, PodCounts>>,
-    /// Each label that `errors` reads, with its values. An empty one is that of a series without the label.
+    /// Each label that was asked about, with its values. An empty one is that of a series without the label.
     pub label_values: Vec<(String, Vec<String>)>,
     /// They are from the queries for a native histogram.
     pub is_native: bool,

@@ -32,6 +32,8 @@ pub const DECOY_SUFFIX: &str = "-parked";
 const POD_PREFIX: usize = 58;
 /// What a Deployment adds to its name in that prefix: a hash of up to 10 characters, between dashes.
 const POD_INFIX: usize = 12;
+/// The characters of a ReplicaSet's hash and of a pod's random end. Having no vowels, they spell few words.
+const GENERATED: &str = "[b-df-hj-np-tv-xz24-9]";
 /// Leaves room for `-v` and six digits.
 const STEM: usize = POD_PREFIX - POD_INFIX - 8;
 
@@ -90,14 +92,19 @@ pub fn is_name(text: &str) -> bool {
 
 /// A regular expression for the pods of a Deployment and of all its revisions.
 pub fn family_pattern(target: &str) -> String {
-    format!("{}|{}[0-9]+-[a-z0-9]+-[a-z0-9]+", pods_pattern(target), workload_prefix(target).replace('.', "[.]"))
+    format!("{}|{}[0-9]+-{}", pods_pattern(target), workload_prefix(target).replace('.', "[.]"), hash_and_end())
+}
+
+/// A hash is a 32-bit number's digits in other characters, so one in 400,000 has under five.
+fn hash_and_end() -> String {
+    format!("{GENERATED}{{5,10}}-{GENERATED}{{5}}")
 }
 
 /// A regular expression for the pods of this Deployment and of no other.
 pub fn pods_pattern(workload: &str) -> String {
     let head = format!("{workload}-").chars().take(POD_PREFIX).collect::<String>().replace('.', "[.]");
     let may_be_cut = workload.len() + POD_INFIX > POD_PREFIX;
-    if may_be_cut { format!("{head}[a-z0-9]*-?[a-z0-9]{{5}}") } else { format!("{head}[a-z0-9]+-[a-z0-9]+") }
+    if may_be_cut { format!("{head}{GENERATED}*-?{GENERATED}{{5}}") } else { head + &hash_and_end() }
 }
 
 #[cfg(test)]
@@ -117,6 +124,11 @@ mod tests {
         assert!(selects("web-v1", &pod_of("web-v1")));
         for other in ["web-v10", "web", "web-v1-api", "my-web-v1"] {
             assert!(!selects("web-v1", &pod_of(other)), "{other}");
+        }
+        for other in
+            ["web-redis-0", "web-db-0", "web-db-x7k2p", "web-migrate-x7k2p", "web-28374650-0", "web-http-proxy"]
+        {
+            assert!(!selects("web", other), "{other}");
         }
         assert!(!selects("a.b", &pod_of("axb")));
         for length in 40..70 {

@@ -231,4 +231,5 @@ pub enum Unit {
     Number,
     Percent,
     Seconds,
+    Bytes,
 }

@@ -100,6 +100,7 @@ pub enum Reason {
     PodsUnknown,
     SilentPods,
     LowShare,
+    MetricsDoubtful,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

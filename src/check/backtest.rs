@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::analysis::quantity::show_exact;
-use crate::analysis::{self, Reading, Request, Subject, Trial, Window, promql};
+use crate::analysis::{self, Reading, Request, Subject, Trial, Window};
 use crate::api::{Ending, Gate, Plan, Span, Time, Verdict};
 use crate::runner::Runner;
 
@@ -139,23 +138,7 @@ fn advise(gate: &Gate, series: &mut Series, edges: &[f64]) {
         let roomy = highest + highest.abs() * (HEADROOM - 1.0);
         edges.iter().copied().find(|&edge| edge >= roomy).or(edges.last().copied()).unwrap_or(round_up(roomy))
     });
-
-    let Some(max) =
-        gate.max.filter(|max| !edges.is_empty() && !edges.iter().any(|edge| promql::is_same_edge(*edge, *max)))
-    else {
-        return;
-    };
-    let show = |value: f64| show_exact(gate.unit, value);
-    let near: Vec<String> = [edges.iter().rfind(|&&edge| edge < max), edges.iter().find(|&&edge| edge > max)]
-        .into_iter()
-        .flatten()
-        .map(|&edge| show(edge))
-        .collect();
-    series.warnings.push(format!(
-        "{} is not a bucket's edge, so a value near it is a guess: use {}",
-        show(max),
-        near.join(" or ")
-    ));
+    series.warnings.extend(analysis::probe::off_edge(gate, edges));
 }
 
 /// To two digits.

@@ -93,6 +93,9 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
 async fn warn_of_empty_queries(runner: &Runner, plan: &Plan, subject: &Subject) -> Ending {
     let probes = plan.gates.iter().map(|gate| analysis::probe(gate, subject, Time::now())).collect();
     for reading in runner.read_all(probes).await {
+        if let Some(remark) = analysis::probe::remark(&reading).filter(|remark| remark.is_warning) {
+            screen::complain("warning", &remark.message);
+        }
         let Some(missing) = analysis::missing(&reading) else { continue };
         let written = reading.request.gate.source().into_iter().flat_map(Source::templates);
         let asked: Vec<String> = written.filter_map(|template| reading.request.render(template).ok()).collect();

@@ -33,6 +33,9 @@ pub struct Args {
     file: Vec<PathBuf>,
     #[command(flatten)]
     providers: LocalProviders,
+    /// Exit with 1 for a warning too
+    #[arg(long)]
+    strict: bool,
     /// With json, a list of the findings
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
@@ -190,7 +193,11 @@ async fn try_queries(
         Some(missing) => finding(Level::Warning, format!("{missing}. A release would hold, and then roll back")),
         None => finding(Level::Note, format!("{} finds data on {}", reading.request.gate.name, subject.canary.name)),
     });
+    let remarks = readings.iter().filter_map(analysis::probe::remark);
     found
+        .chain(
+            remarks.map(|remark| finding(if remark.is_warning { Level::Warning } else { Level::Note }, remark.message)),
+        )
         .chain(doctor::enough_requests(plan, doctor::budget(around), &readings))
         .chain(
             untried
@@ -217,5 +224,6 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
             print(&format!("{} {topic:<11} {}", view::padded(&style(level).fg(colour).to_string(), 8), plain(message)));
         }),
     }
-    Ok(if findings.iter().any(|finding| finding.level == Level::Refused) { Exit::Failed } else { Exit::Passed })
+    let fails = |finding: &Finding| finding.level == Level::Refused || (args.strict && finding.level == Level::Warning);
+    Ok(if findings.iter().any(fails) { Exit::Failed } else { Exit::Passed })
 }

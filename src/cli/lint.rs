@@ -6,7 +6,8 @@ use console::style;
 
 use super::screen::{plain, print};
 use super::{Error, Exit, files};
-use crate::check::lint::{self, Finding, Rule};
+use crate::api::counted;
+use crate::check::lint::{self, Finding, Level, Rule};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +17,9 @@ pub struct Args {
     /// Do not report this rule; repeatable
     #[arg(long, value_enum, value_name = "RULE")]
     ignore: Vec<Rule>,
+    /// Exit with 1 for a warning too
+    #[arg(long)]
+    strict: bool,
     /// With github, annotations for a workflow
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
@@ -36,24 +40,32 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
         ));
     }
     findings.retain(|finding| !args.ignore.contains(&finding.rule));
+    let warnings = findings.iter().filter(|finding| finding.level == Level::Warning).count();
+    let faults = findings.len() - warnings;
     match args.output {
         Format::Json => print(&format!("{:#}", serde_json::json!(findings))),
         Format::Github => findings.iter().map(annotation).for_each(|line| print(&line)),
         Format::Text => {
-            for Finding { file, line, column, rule, message } in &findings {
-                print(&format!("{}:{line}:{column}: {}: {}", plain(file), style(rule).red(), plain(message)));
+            for Finding { file, line, column, rule, level, message } in &findings {
+                let rule = match level {
+                    Level::Error => style(rule.to_string()).red(),
+                    Level::Warning => style(format!("{rule}: warning")).yellow(),
+                };
+                print(&format!("{}:{line}:{column}: {rule}: {}", plain(file), plain(message)));
             }
-            print(&format!("{objects} checked, {} found", findings.len()));
+            let warned =
+                if warnings > 0 { format!(", {}", counted(warnings as u32, "warning")) } else { String::new() };
+            print(&format!("{objects} checked, {faults} found{warned}"));
         }
     }
-    Ok(if findings.is_empty() { Exit::Passed } else { Exit::Failed })
+    Ok(if faults > 0 || (args.strict && warnings > 0) { Exit::Failed } else { Exit::Passed })
 }
 
 /// Escaped as GitHub asks, so that a file's text cannot end the command and start another.
-fn annotation(Finding { file, line, column, rule, message }: &Finding) -> String {
+fn annotation(Finding { file, line, column, rule, level, message }: &Finding) -> String {
     let data = |text: &str| plain(&text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"));
     format!(
-        "::error file={},line={line},col={column},title={rule}::{}",
+        "::{level} file={},line={line},col={column},title={rule}::{}",
         data(file).replace(':', "%3A").replace(',', "%2C"),
         data(message)
     )

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use super::screen::plain;
 use crate::analysis::passes_needed;
 use crate::analysis::quantity::show;
-use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict, counted, names};
+use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Reason, Side, State, Verdict, counted, names};
 
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
@@ -50,7 +50,7 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
 pub fn missing_metrics(status: &CanaryStatus) -> Option<&str> {
     status
         .condition("MetricsFound")
-        .filter(|condition| condition.status == "False")
+        .filter(|condition| condition.status == "False" || condition.reason == Reason::MetricsDoubtful.to_string())
         .map(|condition| condition.message.as_str())
 }
 

@@ -51,7 +51,7 @@ impl Queries {
         }
         if step.status.activity == Activity::Adopting {
             // The new pods have not been scraped yet.
-            let interval = plan.gates.iter().map(|gate| gate.interval + gate.lag).min().unwrap_or_default();
+            let interval = plan.every_gate().iter().map(|gate| gate.interval + gate.lag).min().unwrap_or_default();
             self.probe.1 = Backoff::until(now + interval.min(Span::secs(60)));
         }
         if step.probes.is_empty() || self.in_flight.iter().any(|(_, probe)| *probe) {

@@ -1,14 +1,36 @@
 //! Reads our kinds of object from the YAML or JSON of a file, as strictly as the API server would.
 
+use schemars::schema_for;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::borrowed;
-use crate::api::{Analysis, CanarySpec, Enforce, FleetSpec, Group, TemplateKind, TemplateRef, TemplateSpec, TestSpec};
+use crate::api::{
+    Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, TemplateKind, TemplateRef, TemplateSpec,
+    TestSpec,
+};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
 const KINDS: [&str; 5] = ["Canary", "Fleet", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
+const TOP_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+const METADATA_FIELDS: [&str; 15] = [
+    "name",
+    "generateName",
+    "namespace",
+    "labels",
+    "annotations",
+    "finalizers",
+    "ownerReferences",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
 pub const HTTP_TEMPLATE: &str = include_str!("../../analysis-templates/http.yaml");
 const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../analysis-templates/http-judge.yaml");
 
@@ -174,6 +196,9 @@ impl Object {
         if name.is_empty() {
             return Err(fault("metadata.name", "give it a name"));
         }
+        if let Some(field) = strays(object).into_iter().find(|field| is_spec_field(kind, field)) {
+            return Err(fault(&field, "it belongs under spec, and does nothing here: indent it"));
+        }
         let mut spec =
             object.get("spec").filter(|spec| spec.is_object()).ok_or(fault("spec", "it is missing: add it"))?.clone();
         let template = |kind, spec: &Value, enforce| {
@@ -193,6 +218,30 @@ impl Object {
         };
         object.map(Some)
     }
+}
+
+/// The paths of the fields beside `spec`, and in `metadata`, that no Kubernetes object has.
+pub fn strays(object: &Value) -> Vec<String> {
+    let unknown = |fields: &Value, known: &[&str], path: &str| {
+        let names = fields.as_object().into_iter().flat_map(|fields| fields.keys());
+        Vec::from_iter(names.filter(|name| !known.contains(&name.as_str())).map(|name| format!("{path}{name}")))
+    };
+    [unknown(object, &TOP_FIELDS, ""), unknown(&object["metadata"], &METADATA_FIELDS, "metadata.")].concat()
+}
+
+/// Whether the spec of this kind has a field of that name, at any depth.
+fn is_spec_field(kind: &str, path: &str) -> bool {
+    fn has(schema: &Value, name: &str) -> bool {
+        let mut inner = schema.as_object().into_iter().flat_map(|fields| fields.values());
+        schema["properties"].get(name).is_some() || inner.any(|inner| has(inner, name))
+    }
+    let schema = match kind {
+        "Canary" => schema_for!(CanarySpec),
+        "Fleet" => schema_for!(FleetSpec),
+        "AnalysisTest" => schema_for!(TestSpec),
+        _ => schema_for!(ClusterTemplateSpec),
+    };
+    has(schema.as_value(), path.trim_start_matches("metadata."))
 }
 
 /// A misspelt field is an error, since it may have been a bound.

@@ -164,7 +164,11 @@ fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Pro
         Some((floor, Unit::Number)) if (IMPLAUSIBLE_FLOOR..=HIGHEST_FLOOR).contains(&floor) => {
             return Err(fields.problem("floor", format!("a bare {floor} is a ratio: write {floor}%, or a percentage")));
         }
-        Some((floor, unit)) if unit != Unit::Seconds && floor > 0.0 && floor <= HIGHEST_FLOOR => floor,
+        Some((floor, unit))
+            if [Unit::Percent, Unit::Number].contains(&unit) && floor > 0.0 && floor <= HIGHEST_FLOOR =>
+        {
+            floor
+        }
         Some(_) => return Err(fields.problem("floor", "write a share above 0 and up to 25%, such as 0.1%")),
     };
     let wrong = |cure: &str| Err(fields.problem("slowerThan", cure));
@@ -178,6 +182,7 @@ fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Pro
         Some((edge, unit)) if unit == Unit::Percent || edge <= 0.0 => {
             return wrong("write a bucket's edge, such as 250ms");
         }
+        Some((_, Unit::Bytes)) if gate.unit == Unit::Seconds => return wrong("write a bucket's edge, such as 250ms"),
         Some((edge, Unit::Number)) if gate.unit == Unit::Seconds && edge >= IMPLAUSIBLE_SECONDS => {
             return wrong(&bare_seconds(edge));
         }
@@ -213,8 +218,15 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
                 wrong(format!("{value} is more than the whole: write {value}%"))
             }
             (Unit::Seconds, Unit::Number) if is_latency && value >= IMPLAUSIBLE_SECONDS => wrong(bare_seconds(value)),
-            (Unit::Percent, Unit::Seconds) => wrong("this metric is a share: write a percentage, such as 99%".into()),
-            (Unit::Seconds, Unit::Percent) => wrong("this metric is a time: write a duration, such as 500ms".into()),
+            (Unit::Percent, Unit::Seconds | Unit::Bytes) => {
+                wrong("this metric is a share: write a percentage, such as 99%".into())
+            }
+            (Unit::Seconds, Unit::Percent | Unit::Bytes) => {
+                wrong("this metric is a time: write a duration, such as 500ms".into())
+            }
+            (Unit::Bytes, Unit::Percent | Unit::Seconds) => {
+                wrong("this metric is a size: write one such as 512Mi".into())
+            }
             _ if gate.is_share() && !(0.0..=1.0).contains(&value) => {
                 wrong("a share is from 0% to 100%: write one such as 99%".into())
             }

@@ -102,16 +102,17 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         Ok(gates)
     };
     let (gates, mut phase_gates) = (gates_with("spec.analysis.templates", &analysis.templates)?, BTreeMap::new());
+    let mut phases_queries = String::new();
     for ((number, spec), phase) in (1..).zip(&spec.phases).zip(&phases) {
         let (field, Some(listed)) = (format!("spec.phases[{}].templates", number - 1), &spec.templates) else {
             continue;
         };
         let own = gates_with(&field, listed)?;
-        check_gates(&field, &own, phase.approval)?;
+        phases_queries += &check_gates(&field, &own, phase.approval)?;
         phase_gates.insert(number, own);
     }
     let needs_no_metric = phase_gates.len() == phases.len() || phases.iter().any(|phase| phase.approval);
-    let queries = check_gates("spec.analysis", &gates, needs_no_metric)?;
+    let queries = check_gates("spec.analysis", &gates, needs_no_metric)? + &phases_queries;
     Ok(Plan {
         phases,
         digest: names::digest(queries.as_bytes()),

@@ -207,6 +207,13 @@ fn a_bad_metric_names_the_field_and_the_cure() {
             "prometheus.quantile: write a number between 0 and 1",
         ),
         ("prometheus: {histogram: h_seconds}, max: 500".into(), "max: a bare 500 is in seconds: write 500ms"),
+        (
+            "prometheus: {query: q}, max: 500m".into(),
+            "max: `500m` is 500 minutes: write 500ms, 0.5 for thousandths, or 500min",
+        ),
+        ("prometheus: {histogram: h_seconds}, max: 1s, critical: 512Mi".into(), "critical: this metric is a time"),
+        ("prometheus: {query: q}, max: 1, minShare: 50%".into(), "minShare: nothing counts requests"),
+        (format!("{SHARE}, min: 99%, minShare: 50"), "minShare: write a percentage under 100%"),
         ("prometheus: {query: q}, min: 2, max: 1".into(), "min: it is above max"),
         ("prometheus: {query: q}, max: 1, minCount: 5".into(), "minCount: nothing counts requests"),
         ("prometheus: {query: q}, max: 1, versusStable: 20".into(), "versusStable: write a percentage"),

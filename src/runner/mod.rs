@@ -137,22 +137,11 @@ impl Runner {
 
     /// The finite bucket edges of the request's `histogram`, in seconds and in order.
     pub async fn bucket_edges(&self, request: &Request) -> Result<Vec<f64>, String> {
-        let Some((source, selector)) =
-            request.gate.prometheus.as_ref().and_then(|source| Some((source, source.histogram.as_ref()?)))
-        else {
+        let Some(selector) = request.gate.prometheus.as_ref().and_then(|source| source.histogram.as_ref()) else {
             return Ok(Vec::new());
         };
         let query = promql::edges(&request.render(selector)?, request.window.length()).unwrap_or_default();
-        let edges = self.prometheus(request).await?.by_label(&query, "le", request.window.end).await?;
-        let scale = if source.unit.as_deref() == Some("ms") { 1000.0 } else { 1.0 };
-        let mut edges: Vec<f64> = edges
-            .iter()
-            .filter_map(|(edge, _)| edge.parse::<f64>().ok())
-            .filter(|edge| edge.is_finite())
-            .map(|edge| edge / scale)
-            .collect();
-        edges.sort_by(f64::total_cmp);
-        edges.dedup();
-        Ok(edges)
+        let series = self.prometheus(request).await?.by_label(&query, "le", request.window.end).await?;
+        Ok(analysis::probe::edges(&request.gate, series.iter().map(|(edge, _)| edge)))
     }
 }

@@ -153,6 +153,55 @@ fn lint_is_neither_fooled_nor_too_quick() {
 }
 
 #[test]
+fn a_finding_that_proves_no_fault_fails_only_a_strict_lint() {
+    let query = |query: &str, max: &str| template(json!({"prometheus": {"query": query}, "max": max}));
+    let windowed = |more: &str| format!("sum(increase(m{{pod=~\"{{{{ pods }}}}\"{more}}}[{{{{ window }}}}]))");
+    let canary = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}\nspec:\n  targetRef: {name: web}\n";
+    let cases = [
+        (
+            query("max(depth{pod=~'{{ pods }}'})", "9"),
+            "no-window: warning: spec.metrics[0].prometheus.query: it has no window",
+        ),
+        (
+            query(&windowed(""), "50m"),
+            "minutes: warning: spec.metrics[0].max: `50m` is 50 minutes: write 50ms, 0.05 for",
+        ),
+        (
+            query(&windowed(",code=~'500,502'"), "9"),
+            "status-codes: warning: spec.metrics[0].prometheus.query: `500,502`",
+        ),
+        (
+            format!("{canary}  analysis: {{templates: [{{name: http, args: {{maxP99: 50m, window: 5m}}}}]}}"),
+            "minutes: warning: spec.analysis.templates[0].args.maxP99",
+        ),
+        (
+            format!("{canary}  analysis: {{templates: [{{name: http}}]}}\nx-anchors: {{}}"),
+            "-:7:1: stray-field: warning",
+        ),
+    ];
+    for (file, words) in cases {
+        haldane("lint -", &file).says(0, words).says(0, "1 checked, 0 found, 1 warning");
+        haldane("lint - --strict -o github", &file).says(1, "::warning file=-");
+    }
+}
+
+#[test]
+fn a_field_that_has_slipped_out_of_spec_is_a_fault() {
+    let canary = "apiVersion: haldane.dev/v1\nkind: Canary\nspec:\n  targetRef: {name: web}\n  \
+        analysis: {templates: [{name: http, kind: ClusterAnalysisTemplate}]}\nmetadata:\n  name: web\n";
+    let cases = [
+        (format!("{canary}phases: [{{percent: 50, approval: true}}]"), "-:8:1: schema: phases: it belongs under spec"),
+        (format!("{canary}  phases: []"), "schema: metadata.phases: it belongs under spec"),
+        (format!("{canary}approval: true"), "schema: approval: it belongs under spec"),
+        (format!("{GAUGE}\nenforce: {{}}"), "schema: enforce: it belongs under spec"),
+    ];
+    for (file, words) in cases {
+        haldane("lint -", &file).says(1, words);
+        haldane("simulate -", &file).says(2, "it belongs under spec");
+    }
+}
+
+#[test]
 fn lint_passes_over_what_is_not_ours_in_a_folder_but_not_a_broken_file_of_ours() {
     let canary = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}\nspec:\n  targetRef: {name: web}\n  analysis: {templates: [{name: gauge, args: {nope: 1}}]}";
     let files = [
@@ -172,7 +221,7 @@ fn lint_passes_over_what_is_not_ours_in_a_folder_but_not_a_broken_file_of_ours()
 
 #[test]
 fn all_that_we_ship_lints_clean_and_every_template_has_passing_tests() {
-    haldane("lint analysis-templates examples", "").says(0, " 0 found");
+    haldane("lint --strict analysis-templates examples", "").says(0, " 0 found");
     let report = haldane("test analysis-templates", "").says(0, " 0 failed").out;
     for entry in std::fs::read_dir(repository("analysis-templates")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();

@@ -38,7 +38,7 @@ fn a_good_release_keeps_the_bounds_loses_no_request_and_restarts_no_pod() {
         run["status"]["queries"][0]["sent"][1]
             .as_str()
             .unwrap()
-            .contains(r#"pod=~"web-v2-[a-z0-9]+-[a-z0-9]+",path="/",code!=""}"#)
+            .contains(r#"pod=~"web-v2-[b-df-hj-np-tv-xz24-9]{5,10}-[b-df-hj-np-tv-xz24-9]{5}",path="/",code!=""}"#)
     );
     assert_eq!(run["spec"]["commands"][2], json!({"verb": "approve", "phase": 3, "by": "admin"}));
 }

@@ -47,29 +47,32 @@ fn as_meant(matcher: Matcher) -> Result<Matcher, String> {
     }
     let written = &written.replace(" - ", "-");
     let quote = matcher.value.chars().next().unwrap_or('"');
-    Ok(match as_regex(written) {
-        Some(regex) => Matcher { value: format!("{quote}{regex}{quote}"), ..matcher },
-        None => matcher,
-    })
+    Ok(Matcher { value: format!("{quote}{}{quote}", as_regex(written)), ..matcher })
 }
 
 /// The regular expression that a list, a range or a class of codes stands for, if the text is not that already.
-pub fn as_regex(written: &str) -> Option<String> {
-    let is_word = |item: &str| item.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    let item = |item: &str| codes(item).or(is_word(item).then(|| item.into()));
-    // A space parts codes, and may well be inside a word such as `Bad Gateway`.
-    let is_list = !written.contains(' ') || written.contains(',') || items(written).all(|item| codes(item).is_some());
-    let parts: Vec<&str> = match items(written).all(|item| codes(item).is_some()) {
-        true => items(written).collect(),
-        false => written.split([',', '|']).map(str::trim).collect(),
-    };
-    let list = parts.into_iter().map(item).collect::<Option<Vec<_>>>().filter(|list| is_list && !list.is_empty());
-    // Inside a regular expression of the user's own, only a class is changed.
+pub fn misread_codes(written: &str) -> Option<String> {
+    let list = items(written).map(codes).collect::<Option<Vec<_>>>().filter(|list| !list.is_empty());
+    list.map(|list| list.join("|")).filter(|regex| regex != written && !has_empty_alternative(written))
+}
+
+/// The same, with names among the codes. In a regular expression of the user's own, only a class is changed.
+fn as_regex(written: &str) -> String {
+    // A space parts codes, but may well be inside a name such as `Bad Gateway`.
+    let is_name = |item: &str| item.chars().all(|c| c.is_ascii_alphanumeric() || "_- ".contains(c));
+    let items = written.split([',', '|']).map(str::trim).filter(|item| !item.is_empty());
+    let list = items.map(|item| codes(item).or(is_name(item).then(|| item.into()))).collect::<Option<Vec<_>>>();
     let widen = |text: String, class| {
         text.replace(&format!("{class}xx"), &format!("{class}..")).replace(&format!("{class}XX"), &format!("{class}.."))
     };
-    let regex = list.map_or_else(|| ('1'..='5').fold(written.into(), widen), |list| list.join("|"));
-    Some(regex).filter(|regex| regex != written)
+    let list = list.filter(|list| !list.is_empty());
+    let regex = misread_codes(written).or(list.map(|list| list.join("|"))).filter(|_| !has_empty_alternative(written));
+    regex.unwrap_or_else(|| ('1'..='5').fold(written.into(), widen))
+}
+
+/// One, as in `2..|`, stands for a series without the label.
+fn has_empty_alternative(written: &str) -> bool {
+    written.split('|').any(str::is_empty)
 }
 
 fn items(written: &str) -> impl Iterator<Item = &str> {

@@ -4,7 +4,7 @@ mod errors;
 mod growth;
 mod selector;
 
-pub use errors::as_regex;
+pub use errors::misread_codes;
 
 use regex::Regex;
 
@@ -30,7 +30,7 @@ pub struct Scope {
     pub pods: String,
     /// Each pod's counts are wanted.
     pub by_pod: bool,
-    /// The values of the labels in `errors` are wanted.
+    /// The values of the labels in `errors`, or a histogram's edges, are wanted.
     pub lists_values: bool,
 }
 
@@ -204,6 +204,7 @@ pub fn histogram(
         overflow: Some(format!("max({}) < {quantile} * {total}", by_edge(&finite))),
         total: Some(total),
         by_pod: writer.by_pod(&all),
+        label_values: Vec::from_iter(scope.lists_values.then(|| writer.label_values("le"))),
         buckets: slower_than.map(|slower_than| Buckets { query: by_edge(&[]), slower_than, per_second }),
         native: Some(Box::new(native)),
         ..Queries::default()
@@ -276,7 +277,7 @@ mod tests {
         assert_eq!(counter.by_pod.as_ref().unwrap().label, "k8s.pod.name");
         let natives = [&counter, &histogram].map(|queries| *queries.native.clone().unwrap());
         let all: Vec<String> = [counter, histogram].into_iter().chain(natives).flat_map(Queries::into_list).collect();
-        assert_eq!(all.len(), 24);
+        assert_eq!(all.len(), 25);
         for query in all {
             assert!(promql_parser::parser::parse(&query).is_ok(), "{query}");
             assert!(!with_bare_labels(&query).unwrap().contains("\"k8s."), "{query}");

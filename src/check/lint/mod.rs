@@ -1,5 +1,6 @@
 //! Checks files offline, with the planner that the controller uses, and places each fault.
 
+mod minutes;
 mod places;
 mod queries;
 
@@ -33,6 +34,28 @@ pub enum Rule {
     SameQuery,
     ForeignLabel,
     UnevenTraffic,
+    NoWindow,
+    Minutes,
+    StatusCodes,
+    StrayField,
+}
+
+/// Whether a finding is a fault, or only may be one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warning,
+}
+
+impl Rule {
+    pub fn level(self) -> Level {
+        match self {
+            Self::NoWindow | Self::Minutes | Self::StatusCodes | Self::StrayField => Level::Warning,
+            _ => Level::Error,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -41,6 +64,7 @@ pub struct Finding {
     pub line: u64,
     pub column: u64,
     pub rule: Rule,
+    pub level: Level,
     pub message: String,
 }
 
@@ -59,8 +83,15 @@ pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
             .collect();
     let (mut findings, mut objects) = (Vec::new(), 0);
     for ((path, bytes), documents) in files.iter().zip(parsed) {
-        let mut report = |(line, column), rule, message| {
-            findings.push(Finding { file: path.display().to_string(), line, column, rule, message })
+        let mut report = |(line, column), rule: Rule, message| {
+            findings.push(Finding {
+                file: path.display().to_string(),
+                line,
+                column,
+                rule,
+                level: rule.level(),
+                message,
+            })
         };
         let documents = documents.unwrap_or_else(|Unreadable { message, at }| {
             report(at, Rule::Yaml, message);
@@ -96,6 +127,10 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
         Ok(Some(Object::Template(template))) => check_template(&template),
         Ok(Some(Object::Canary(spec))) => check_canary(spec, templates),
     };
+    if borrowed::family(written).is_none() {
+        let cure = "no such field is read here, and kubectl may refuse it: correct or remove it";
+        flaws.extend(documents::strays(written).into_iter().map(|field| (Rule::StrayField, field, cure.into())));
+    }
     let longest = if written["kind"] == "Canary" || written["kind"] == "Fleet" { 63 } else { 253 };
     if written["metadata"]["name"].as_str().is_some_and(|name| !names::is_name(name) || name.len() > longest) {
         flaws.insert(
@@ -180,6 +215,7 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
                 );
             }
         }
+        flaws.extend(minutes::in_metric(metric, &template.spec, &at));
         if template.spec.metrics[..index].iter().any(|earlier| earlier.name == metric.name) {
             flaws.push((Rule::Invalid, format!("{at}.name"), "an earlier metric has it: rename one".into()));
         }
@@ -327,6 +363,10 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
             listed.map(move |(index, reference)| (format!("{path}.templates[{index}]"), reference.clone()))
         })
         .collect();
+    for (path, reference) in &references {
+        let template = templates.iter().find(|template| template.is(reference));
+        flaws.extend(minutes::in_arguments(reference, template.map(|template| &template.spec), path));
+    }
     for (index, (_, reference)) in references.iter().enumerate() {
         if known.iter().all(|template| template.name != reference.name) {
             let args: Vec<Value> = references

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use promql_parser::label::MatchOp;
 use promql_parser::parser::{Expr, Offset, VectorSelector};
 use promql_parser::util::{ExprVisitor, walk_expr};
 
 use super::Rule;
+use crate::analysis::promql::misread_codes;
 use crate::analysis::{self, Queries};
 use crate::api::{Aggregator, Gate, MetricStatus, Source, Time};
 use crate::plan::example_subject;
@@ -26,6 +28,9 @@ struct Facts {
     filters: BTreeSet<(String, String)>,
     fixed_range: Option<Duration>,
     has_quantile: bool,
+    has_window: bool,
+    /// A label's regular expression that was meant as a list or a range of codes, and what to write.
+    misread_codes: Option<(String, String)>,
 }
 
 pub fn faults(gate: &Gate) -> Vec<Fault> {
@@ -83,6 +88,19 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
                 .fixed_range
                 .map(|range| (Rule::FixedRange, field, fixed(range.as_millis().try_into().unwrap_or(i64::MAX)))),
         );
+        let is_instant = !facts.has_window && facts.fixed_range.is_none() && !facts.filters.is_empty();
+        if is_instant && gate.prometheus.as_ref().is_some_and(|source| source.range.is_none()) {
+            let cure = "it has no window, so one old sample can pass every reading, and what happens between two is missed: \
+                use max_over_time(…[{{ window }}]) or the like";
+            faults.push((Rule::NoWindow, field, cure.into()));
+        }
+        if let Some((written, regex)) = facts.misread_codes.as_ref().filter(|_| !gate.is_shorthand()) {
+            faults.push((
+                Rule::StatusCodes,
+                field,
+                format!("`{written}` is a regular expression, and matches no such code: write {regex}"),
+            ));
+        }
         Some(facts)
     };
     let (value, total) = (facts(field, &value).unwrap_or_default(), total.and_then(|total| facts("total", &total)));
@@ -128,6 +146,13 @@ fn promql(query: &str) -> Result<Facts, String> {
 
 impl Facts {
     fn select(&mut self, selector: &VectorSelector) {
+        let regexes = selector
+            .matchers
+            .matchers
+            .iter()
+            .filter(|matcher| matches!(matcher.op, MatchOp::Re(_) | MatchOp::NotRe(_)));
+        let mut misread = regexes.filter_map(|matcher| Some((matcher.value.clone(), misread_codes(&matcher.value)?)));
+        self.misread_codes = self.misread_codes.take().or_else(|| misread.next());
         let labels = selector
             .matchers
             .matchers
@@ -140,6 +165,7 @@ impl Facts {
 
     /// A range that ends where the window starts only finds a baseline.
     fn range(&mut self, range: Duration, offset: &Option<Offset>) {
+        self.has_window |= range == WINDOW;
         if range != WINDOW && *offset != Some(Offset::Pos(WINDOW)) {
             self.fixed_range.get_or_insert(range);
         }
@@ -178,6 +204,6 @@ fn datadog(query: &str) -> Facts {
     Facts {
         filters: tags.chain([""]).map(|tag| (name.into(), tag.into())).collect(),
         has_quantile: Aggregator::suited_to(query) == Aggregator::Percentile,
-        fixed_range: None,
+        ..Facts::default()
     }
 }

@@ -1,7 +1,7 @@
 //! The condition `MetricsFound`: tries the gates on stable, so that a wrong query shows before a release.
 
 use super::readings::subject;
-use crate::analysis;
+use crate::analysis::{self, Reading, probe};
 use crate::api::{Activity, Gate, Reason};
 use crate::rollout::{Turn, report};
 
@@ -16,28 +16,46 @@ pub fn metrics_found(turn: &mut Turn) {
     let result =
         |gate: &Gate| seen.readings.iter().rfind(|reading| reading.request.is_probe && reading.request.gate == *gate);
     let is_current = turn.status().probed.as_ref() == Some(&plan.digest);
-    let before = turn.status().condition(CONDITION).filter(|_| is_current).map(|condition| condition.status.clone());
+    if is_current && is_found(turn) {
+        return;
+    }
+    let before = turn.status().condition(CONDITION).filter(|_| is_current).map(|condition| condition.reason.clone());
+    let gates = plan.every_gate();
 
-    if let Some(results) = plan.gates.iter().map(result).collect::<Option<Vec<_>>>() {
-        let missing: Vec<String> = results.into_iter().filter_map(analysis::missing).collect();
+    if let Some(results) = gates.iter().copied().map(result).collect::<Option<Vec<_>>>() {
+        let (holds, warning, message) = findings(&results);
+        let reason = warning.map_or("Found".into(), |reason| reason.to_string());
         turn.step.status.probed = Some(plan.digest.clone());
-        if missing.is_empty() {
-            report::set_condition(turn, CONDITION, Some(true), "Found", "every metric's queries find data on stable");
-        } else {
-            let message = format!("on stable, {}", missing.join("; "));
-            report::set_condition(turn, CONDITION, Some(false), &Reason::MetricsMissing.to_string(), &message);
-            if before.as_deref() != Some("False") {
-                turn.warn(Reason::MetricsMissing, message);
-            }
+        report::set_condition(turn, CONDITION, Some(holds), &reason, &message);
+        if let Some(warning) = warning.filter(|_| before != Some(reason)) {
+            turn.warn(warning, message);
         }
     } else if !is_current {
         turn.step.status.probed = Some(plan.digest.clone());
         report::set_condition(turn, CONDITION, None, "NotTried", "the queries have not been tried on stable yet");
     }
 
-    let found = turn.status().condition(CONDITION).is_some_and(|condition| condition.status == "True");
-    if let Some(stable) = seen.live(&turn.status().stable).filter(|stable| stable.pods.ready > 0 && !found) {
+    if let Some(stable) = seen.live(&turn.status().stable).filter(|stable| stable.pods.ready > 0 && !is_found(turn)) {
         let subject = subject(seen, stable, None);
-        turn.step.probes = plan.gates.iter().map(|gate| analysis::probe(gate, &subject, now)).collect();
+        turn.step.probes = gates.iter().map(|gate| analysis::probe(gate, &subject, now)).collect();
     }
+}
+
+fn is_found(turn: &Turn) -> bool {
+    turn.status().condition(CONDITION).is_some_and(|condition| condition.status == "True")
+}
+
+/// Whether every query finds data, the reason for any warning, and the message.
+fn findings(results: &[&Reading]) -> (bool, Option<Reason>, String) {
+    let missing: Vec<String> = results.iter().copied().filter_map(analysis::missing).collect();
+    let mut remarks: Vec<_> = results.iter().copied().filter_map(probe::remark).collect();
+    let is_doubtful = remarks.iter().any(|remark| remark.is_warning);
+    // The rest would hide what is wrong.
+    remarks.retain(|remark| remark.is_warning || (missing.is_empty() && !is_doubtful));
+    let (lead, warning) = match missing.is_empty() {
+        false => (format!("on stable, {}", missing.join("; ")), Some(Reason::MetricsMissing)),
+        true if results.is_empty() => ("there is no metric to try".into(), None),
+        true => ("every metric's queries find data on stable".into(), is_doubtful.then_some(Reason::MetricsDoubtful)),
+    };
+    (missing.is_empty(), warning, remarks.iter().fold(lead, |all, remark| format!("{all}; {}", remark.message)))
 }
