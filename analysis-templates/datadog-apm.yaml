@@ -14,12 +14,12 @@ spec:
   metrics:
     - name: success-rate
       datadog:
-        bad: "sum:trace.{{ args.span }}.errors{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
-        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+        bad: "sum:trace.{{ args.span }}.errors{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}.as_count()"
+        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}.as_count()"
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
       datadog:
-        query: "p99:trace.{{ args.span }}{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}"
-        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+        query: "p99:trace.{{ args.span }}{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}"
+        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}.as_count()"
       max: "{{ args.maxP99 }}"

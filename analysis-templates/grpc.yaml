@@ -1,4 +1,4 @@
-# Success rate and P99 of a gRPC server with the go-grpc-middleware metrics, or their ports.
+# Success rate and P99 of a gRPC server with the go-grpc-middleware metrics, or their Java and Python ports.
 # P99 needs the handling-time histogram turned on, and leaves streams out.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
@@ -11,7 +11,10 @@ spec:
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
     - {name: podLabel, default: pod, description: The label for the pod's name.}
-    - {name: errorCodes, default: "Unknown|DeadlineExceeded|Unimplemented|Internal|Unavailable|DataLoss", description: The codes that are the server's fault.}
+    - {name: codeLabel, default: grpc_code, description: "The counter's label for the status. It is code in the Python port's legacy mode."}
+    - name: errorCodes
+      default: (?i)Unknown|Deadline_?Exceeded|Unimplemented|Internal|Unavailable|Data_?Loss
+      description: The codes that are the server's fault. Go writes DataLoss, and the ports DATA_LOSS.
   metrics:
     - name: success-rate
       prometheus:
@@ -20,7 +23,7 @@ spec:
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
           grpc_service!="grpc.health.v1.Health"}
-        errors: 'grpc_code=~"{{ args.errorCodes }}"'
+        errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
@@ -30,5 +33,10 @@ spec:
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
           grpc_service!="grpc.health.v1.Health",
-          grpc_type="unary"}
+          grpc_type=~"unary|UNARY"}
+          or grpc_server_handled_latency_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          grpc_service!="grpc.health.v1.Health",
+          grpc_type="UNARY"}
       max: "{{ args.maxP99 }}"

@@ -10,16 +10,20 @@ spec:
     - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
-    - {name: reporter, default: destination, description: "Whose view counts. source also sees requests that never reach the pod, but only from meshed callers."}
+    - name: reporter
+      default: destination|waypoint
+      description: Whose view counts, a sidecar's or in ambient mode a waypoint's. source also sees requests that never reach the pod, but only from meshed callers.
+    - {name: errorCodes, default: "5..|0", description: "The HTTP codes that count as errors. 0 is a request that got no response."}
+    - {name: grpcErrorCodes, default: "2|4|12|13|14|15", description: "The gRPC statuses that are the server's fault, which come with the HTTP code 200."}
   metrics:
     - name: success-rate
       prometheus:
         counter: >-
           istio_requests_total{
-          reporter="{{ args.reporter }}",
+          reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
           destination_workload="{{ workload }}"}
-        errors: 'response_code=~"5.."'
+        errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
       judge: {floor: "{{ args.floor }}"}
@@ -27,7 +31,7 @@ spec:
       prometheus:
         histogram: >-
           istio_request_duration_milliseconds{
-          reporter="{{ args.reporter }}",
+          reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
           destination_workload="{{ workload }}"}
         unit: ms

@@ -1,5 +1,5 @@
 # Success rate and P99, to the first byte, from Linkerd's inbound proxy. Probes and the proxy's
-# own admin port are left out.
+# own admin port are left out. Linkerd takes gRPC's Unimplemented for a success.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:

@@ -1,5 +1,7 @@
 # Success rate and P99 of a Spring Boot service. P99 needs the buckets that
-# management.metrics.distribution.percentiles-histogram.http.server.requests=true turns on.
+# management.metrics.distribution.percentiles-histogram.http.server.requests=true turns on. Their nearest
+# edges to 500ms are 447ms and 537ms, so add one at the bound with
+# management.metrics.distribution.slo.http.server.requests=500ms. MetricsFound warns while it is missing.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:

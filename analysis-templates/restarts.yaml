@@ -1,4 +1,5 @@
-# Container restarts, from kube-state-metrics. Use it beside a template that counts requests.
+# Container restarts, from kube-state-metrics. A Canary that lists it is left to it, and not to
+# analysis.maxRestarts. Use it beside a template that counts requests.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -11,10 +12,11 @@ spec:
     - name: restarts
       prometheus:
         # A pod that is new in the window has no earlier count, so all of its restarts are the window's.
+        # The scrape's own labels are dropped, since they change when kube-state-metrics restarts.
         query: >-
           sum(
-          last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])
-          - last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[1h] offset {{ window }}) >= 0
-          or last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+          max by (pod, uid, container) (last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+          - max by (pod, uid, container) (last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[1h] offset {{ window }})) >= 0
+          or max by (pod, uid, container) (last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])))
       max: "{{ args.maxRestarts }}"
       critical: "{{ args.criticalRestarts }}"

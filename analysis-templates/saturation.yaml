@@ -1,5 +1,5 @@
 # Memory and CPU against their limits, from cAdvisor and kube-state-metrics. The containers need both
-# limits: with none there is no data, and so no pass.
+# limits: with none there is no data, and so no pass. One without a limit beside one that has it is left out.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:

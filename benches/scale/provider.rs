@@ -32,8 +32,8 @@ async fn answer(State(provider): State<Arc<Mutex<Provider>>>, body: String) -> S
     let form: BTreeMap<_, _> = url::form_urlencoded::parse(body.as_bytes()).collect();
     let (query, now, mut provider) = (&form["query"], Timestamp::now(), provider.lock());
     let between = |start, end| query.split_once(start).unwrap().1.split_once(end).unwrap().0;
-    let workload = between("pod=~\"", "-[a-z0-9]");
-    let value = if query.starts_with("max(") {
+    let workload = between("pod=~\"", "-[");
+    let value = if query.starts_with("max(") || query.starts_with("count by") || query.starts_with("sum by") {
         None
     } else if query.starts_with("histogram_quantile") {
         Some(0.05)

@@ -47,6 +47,15 @@ struct Version {
     error_percent: f64,
     #[arg(long, env = "DELAY_MS", default_value_t = 0)]
     delay_ms: u64,
+    /// Answer only one request in this many, and hang on the others without counting them
+    #[arg(long, env = "ANSWER_EVERY", default_value_t = 1)]
+    answer_every: u64,
+    /// Exit with the code 3 at this request
+    #[arg(long, env = "EXIT_AT")]
+    exit_at: Option<u64>,
+    /// Take this long over a scrape, after its counts were taken
+    #[arg(long, env = "SCRAPE_DELAY_MS", default_value_t = 0)]
+    scrape_delay_ms: u64,
     #[arg(long, env = "READY", value_enum, default_value = "always")]
     ready: Ready,
     /// Seconds to go on serving after SIGTERM, while it fails its readiness probe
@@ -70,7 +79,10 @@ struct App {
     version: Version,
     started: Instant,
     served: AtomicU64,
+    received: AtomicU64,
     is_stopping: AtomicBool,
+    /// A request for `/hide-metrics` makes every later scrape fail.
+    hides_metrics: AtomicBool,
     requests: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     registry: Registry,
@@ -111,7 +123,9 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
         version,
         started: Instant::now(),
         served: AtomicU64::new(0),
+        received: AtomicU64::new(0),
         is_stopping: false.into(),
+        hides_metrics: false.into(),
         requests,
         durations,
         registry,
@@ -138,7 +152,12 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
 async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, String) {
     let (began, mut body) = (Instant::now(), String::new());
     let (path, works) = match request.uri().path() {
-        "/metrics" => ("/metrics", prometheus_client::encoding::text::encode(&mut body, &app.registry).is_ok()),
+        "/metrics" => {
+            let is_written = prometheus_client::encoding::text::encode(&mut body, &app.registry).is_ok();
+            tokio::time::sleep(Duration::from_millis(app.version.scrape_delay_ms)).await;
+            ("/metrics", is_written && !app.hides_metrics.load(Relaxed))
+        }
+        "/hide-metrics" => ("/metrics", !app.hides_metrics.swap(true, Relaxed)),
         "/healthz" => match app.version.ready {
             Ready::Always => ("/healthz", !app.is_stopping.load(Relaxed)),
             Ready::Never => ("/healthz", false),
@@ -149,6 +168,14 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
             ("/slow", true)
         }
         _ => {
+            let number = app.received.fetch_add(1, Relaxed) + 1;
+            if app.version.exit_at == Some(number) {
+                eprintln!("fatal: request {number} was one too many");
+                std::process::exit(3);
+            }
+            if !number.is_multiple_of(app.version.answer_every) {
+                std::future::pending::<()>().await;
+            }
             body = format!("{}\n", app.version.name);
             tokio::time::sleep(Duration::from_millis(app.version.delay_ms)).await;
             // Spread evenly, so that every window sees the same share.

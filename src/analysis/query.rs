@@ -9,8 +9,7 @@ use super::promql::{self, Fault};
 use super::render;
 use crate::api::{Common, DataQuery, Gate, MetricStatus, Source, Span, Time, names};
 
-const VARIABLES: &str =
-    "namespace, target, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
+const VARIABLES: &str = "namespace, target, service, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
 pub const MISPLACED_SECRET: &str =
     "a secret can stand only in a header, in credentials, or in a web url or body: give the value itself";
 /// How far back a probe looks, so that thin traffic and slow scrapes still show.
@@ -36,6 +35,8 @@ pub struct Workload {
 pub struct Subject {
     pub namespace: String,
     pub target: String,
+    /// The Service that a router splits, where there is one.
+    pub service: Option<String>,
     pub canary: Workload,
     /// Absent while stable has no ready pod.
     pub stable: Option<Workload>,
@@ -339,6 +340,7 @@ impl Request {
         Ok(match name {
             "namespace" => self.subject.namespace.clone(),
             "target" => self.subject.target.clone(),
+            "service" => self.subject.service.as_ref().unwrap_or(&self.subject.target).clone(),
             "workload" => workload.name.clone(),
             "pods" => workload.pods.clone().unwrap_or_else(|| names::pods_pattern(&workload.name)),
             "canaryPattern" => if side == "canary" { ".+" } else { "" }.into(),

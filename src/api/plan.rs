@@ -167,6 +167,11 @@ impl Plan {
         gates
     }
 
+    /// The Service that a router splits, where there is one.
+    pub fn routed_service(&self) -> Option<String> {
+        self.routing.as_ref().map(|routing| routing.service.clone())
+    }
+
     /// Whether a release could go on from one to the other with its route as it is.
     pub fn routes_like(&self, other: &Self) -> bool {
         match (&self.routing, &other.routing) {

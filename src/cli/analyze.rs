@@ -41,7 +41,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let workload = |name, labels: Vec<_>| Workload { name, labels: Arc::new(labels.into_iter().collect()), pods: None };
     let (canary, stable) =
         (workload(args.canary, args.canary_label), args.stable.map(|name| workload(name, args.stable_label)));
-    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable, census: None };
+    let subject = Subject {
+        namespace: gate::namespace(connection),
+        target,
+        service: plan.routed_service(),
+        canary,
+        stable,
+        census: None,
+    };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     introduce(&plan, &subject, args.output);
 

@@ -63,7 +63,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
     let canary = Workload { pods, name: args.workload, ..Workload::default() };
     let stable = args.stable.map(|name| Workload { name, ..Workload::default() });
-    let subject = Subject { namespace: gate::namespace(connection), target, canary, stable, census: None };
+    let subject = Subject {
+        namespace: gate::namespace(connection),
+        target,
+        service: plan.routed_service(),
+        canary,
+        stable,
+        census: None,
+    };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     // The past has all its samples, so only its end needs to lag.
     let lag = plan.gates.iter_mut().map(|gate| std::mem::take(&mut gate.lag)).max().unwrap_or_default();

@@ -181,7 +181,13 @@ async fn try_queries(
     let running = stable.map_or(name.into(), |revision| names::workload(name, revision));
     let canary =
         Workload { name: running, labels: labels(&around.deployment, "/spec/template/metadata/labels"), pods: None };
-    let subject = Subject { namespace: namespace.into(), target: name.into(), canary, ..Subject::default() };
+    let subject = Subject {
+        namespace: namespace.into(),
+        target: name.into(),
+        service: plan.routed_service(),
+        canary,
+        ..Subject::default()
+    };
     let is_reachable = |gate: &&crate::api::Gate| {
         gate.prometheus.as_ref().is_none_or(|source| runner.reach.prometheus(source.address.as_deref()).is_ok())
     };

@@ -173,7 +173,7 @@ impl Sidecar {
             target: names::target_of(&order.canary).into(),
             canary: workload(&order.canary, &order.canary_labels),
             stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
-            census: None,
+            ..Subject::default()
         };
         standalone::check(&self.runner, &plan, &subject).await?;
         let warnings = stale.into_iter().chain(standalone::warnings(&plan, &subject, "stable")).collect();

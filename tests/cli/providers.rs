@@ -205,6 +205,83 @@ fn a_partial_reply_is_no_pass() {
     analyze(&format!("--prometheus-url {partial}"), up(json!({}))).says(3, "the reply is partial");
 }
 
+/// The refusal has the shape that Google's managed Prometheus gives.
+#[test]
+fn a_server_that_refuses_unknown_parameters_is_asked_without_them_from_then_on() {
+    let refusals = Arc::new(AtomicUsize::new(0));
+    let counted = refusals.clone();
+    let google = serve(move |request| {
+        if request.body.contains("partial_response") {
+            counted.fetch_add(1, SeqCst);
+            return Reply::new(
+                400,
+                json!({"error": {"code": 400, "message": "Unknown name", "status": "INVALID_ARGUMENT"}}),
+            );
+        }
+        Reply::vector(&["1"])
+    });
+    analyze(&format!("--prometheus-url {google}"), merged(up(json!({})), json!({"passes": 8}))).ok();
+    assert!((1..=2).contains(&refusals.load(SeqCst)), "{refusals:?} refusals in 8 readings and a probe");
+}
+
+#[test]
+fn amazons_prometheus_gets_a_signature_over_the_query() {
+    let amazon = serve(|request| {
+        let digest = reqsign_core::hash::hex_sha256(request.body.as_bytes());
+        let is_signed = |signature: &String| {
+            signature.contains("Credential=KEY/") && signature.contains("/eu-west-1/aps/aws4_request")
+        };
+        match request.headers.get("authorization") {
+            Some(signature) if is_signed(signature) && request.headers["x-amz-content-sha256"] == digest => {
+                Reply::vector(&["1"])
+            }
+            _ => Reply::new(403, json!({"message": "Missing Authentication Token"})),
+        }
+    });
+    let keys = folder(&[("AWS_ACCESS_KEY_ID", "KEY"), ("AWS_SECRET_ACCESS_KEY", "s3cret")]);
+    let flags = format!("--prometheus-url {amazon} --prometheus-credentials {}", keys.path().display());
+    analyze(&flags, up(json!({}))).says(3, "check the credentials (Missing Authentication Token)");
+    analyze(&flags, up(json!({"sigv4": {"region": "eu-west-1"}}))).ok();
+    analyze(&format!("{flags} --prometheus-sigv4-region eu-west-1"), up(json!({}))).ok();
+}
+
+#[test]
+fn plain_http_needs_no_ca_bundle() {
+    let (url, empty) = (serve(|_| Reply::vector(&["1"])), folder(&[("none.pem", "")]));
+    let without_roots = |url: &str| {
+        let mut command = command(&format!("{ANALYZE} --prometheus-url {url}"));
+        command.env("SSL_CERT_FILE", empty.path().join("none.pem")).env("SSL_CERT_DIR", empty.path());
+        run(&mut command, &template(up(json!({}))))
+    };
+    without_roots(&url).ok();
+    without_roots(&url.replace("http:", "https:")).says(3, "No CA certificates");
+}
+
+#[test]
+fn a_histogram_with_no_buckets_is_read_as_a_native_one_where_the_server_has_them() {
+    let metric = json!({"prometheus": {"histogram": "took_seconds"}, "max": "500ms"});
+    let native = serve(|request| match request.form("query") {
+        query if query.contains("_bucket") || query.starts_with("histogram_fraction") => Reply::vector(&[]),
+        query => Reply::vector(&[if query.starts_with("histogram_count") { "900" } else { "0.7" }]),
+    });
+    analyze(&format!("--prometheus-url {native}"), metric.clone()).says(1, "m is 700ms, above 500ms");
+    let old = serve(|request| match request.form("query").contains("histogram_count") {
+        true => Reply::new(400, json!({"status": "error", "error": "unknown function"})),
+        false => Reply::vector(&[]),
+    });
+    analyze(&format!("--prometheus-url {old}"), metric).says(3, "m has no data: no series matches");
+}
+
+#[test]
+fn datadog_apm_leaves_out_probes_and_no_route_that_merely_starts_like_one() {
+    let shipped = std::fs::read_to_string(repository("analysis-templates/datadog-apm.yaml")).unwrap();
+    let patterns = shipped.split("!resource_name:").skip(1).filter_map(|rest| rest.split([',', '}']).next());
+    let left_out = regex::RegexSet::new(patterns.map(|glob| format!("^{}$", glob.replace('*', ".*")))).unwrap();
+    let routes =
+        ["get_/healthz", "get_/actuator/health/liveness", "get_/ready", "get_/live-scores", "get_/health-plans"];
+    assert_eq!(routes.map(|route| left_out.is_match(route)), [true, true, true, false, false]);
+}
+
 #[test]
 fn one_server_gets_at_most_sixteen_queries_at_once() {
     let open = Arc::new((Mutex::new((0, 0)), Condvar::new()));

@@ -18,3 +18,4 @@ mod standard;
 mod support;
 mod templates;
 mod tools;
+mod unreported;

@@ -35,6 +35,14 @@ impl Prometheus {
             }
         });
         let job = json!({"job_name": "pod", "scrape_interval": "200ms", "static_configs": [{"targets": [pod.trim_start_matches("http://")]}]});
+        let prometheus = Self::start(job, flags);
+        (0..8).for_each(|_| {
+            first_scrapes.recv_timeout(std::time::Duration::from_secs(120)).expect("Prometheus does not scrape")
+        });
+        prometheus
+    }
+
+    pub fn start(job: Value, flags: &[&str]) -> Self {
         let (folder, address) =
             (folder(&[("prometheus.yml", &json!({"scrape_configs": [job]}).to_string())]), free_address());
         let mut command = Command::new("prometheus");
@@ -47,9 +55,6 @@ impl Prometheus {
                 .spawn()
                 .unwrap(),
         );
-        (0..8).for_each(|_| {
-            first_scrapes.recv_timeout(std::time::Duration::from_secs(120)).expect("Prometheus does not scrape")
-        });
         Self { address, _process: process, _folder: folder }
     }
 }
@@ -100,6 +105,39 @@ fn counter_counts_neither_less_nor_a_whole_life_across_a_restart() {
     let (requests, errors) = counted(before.chain(after));
     // The window with the restart falls back on increase(), which estimates its first scrape's share.
     assert!((220.0..=260.0).contains(&requests) && errors == 0.0, "{requests} requests and {errors} errors");
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn after_a_warm_up_each_pods_first_scrape_is_its_baseline_and_a_series_born_later_counts_whole() {
+    let (scrapes, (scraped, first_scrapes)) = (AtomicUsize::new(0), mpsc::channel());
+    let scraped = Mutex::new(scraped);
+    // Each scrape has 100 more errors than the one before, up to the third. The fifth has 7 of a new kind.
+    let pod = serve(move |_| {
+        let scrape = scrapes.fetch_add(1, Ordering::SeqCst) + 1;
+        let _ = scraped.lock().unwrap().send(jiff::Timestamp::now());
+        let born = if scrape >= 5 { "hits{code=\"503\"} 7\n" } else { "" };
+        let page =
+            format!("hits{{code=\"200\"}} {}\nhits{{code=\"500\"}} {}\n{born}", 100 * scrape, 100 * scrape.min(3));
+        Reply { headers: vec![("content-type", "text/plain; version=0.0.4".into())], ..Reply::new(200, page) }
+    });
+    let job = json!({"job_name": "pod", "scrape_interval": "2s", "static_configs": [{"targets": [pod.trim_start_matches("http://")]}]});
+    let prometheus = Prometheus::start(job, &[]);
+    let at = Vec::from_iter(first_scrapes.iter().take(8));
+    // A backtest is the same engine on a clock of its own, so its warm-up can end just between two scrapes.
+    let (start, end) = (at[0] + at[0].duration_until(at[1]) / 2, at[6]);
+    let (warm_up, since) = (start.duration_until(at[1] + at[1].duration_until(at[2]) / 2), start.duration_until(end));
+    let flags = format!(
+        "backtest --prometheus-url http://{} --workload web --until {end} --since {}ms --warm-up {}ms --interval 2s -o json",
+        prometheus.address,
+        since.as_millis(),
+        warm_up.as_millis(),
+    );
+    let metric =
+        json!({"prometheus": {"counter": "hits", "errors": "code=~'5..'"}, "min": "1%", "minCount": 1, "passes": 9});
+    let report: Value = serde_json::from_str(&haldane(&flags, metric).out).unwrap();
+    let values = report["metrics"][0]["points"].as_array().unwrap().iter().map(|point| point[1].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(values), [1.0, 100.0 / 107.0, 1.0], "{report:#}");
 }
 
 #[test]
@@ -190,7 +228,8 @@ fn victoria_metrics_gives_the_same_counts_and_its_bucket_edges() {
     let end = jiff::Timestamp::now().as_second() / 60 * 60 - 120;
     let sample = |index: i64| {
         let (at, good, pod) =
-            ((end - 900 + 15 * index - 7) * 1000, 1_000_000 + 100 * index, "pod=\"web-v7-5d8f7c9b64-x7k2p\"");
+            ((end - 900 + 15 * index - 7) * 1000, 1_000_000 + 100 * index, r#"pod="POD",k8s.pod.name="POD""#);
+        let pod = pod.replace("POD", "web-v7-5d8f7c9b64-x7k2p");
         let errors = if index > 40 { format!("hits{{{pod},code=\"500\"}} 20 {at}\n") } else { String::new() };
         let buckets = ["0.1", "0.3", "1.2", "+Inf"]
             .map(|edge| format!("took_seconds_bucket{{{pod},le=\"{edge}\"}} {good} {at}\n"));
@@ -208,6 +247,11 @@ fn victoria_metrics_gives_the_same_counts_and_its_bucket_edges() {
     let values: Vec<f64> =
         report["metrics"][0]["points"].as_array().unwrap().iter().map(|point| point[1].as_f64().unwrap()).collect();
     assert_eq!(values, [1.0, 1.0, 1.0, 1.0, 1.0, 400.0 / 420.0, 1.0, 1.0, 1.0, 1.0]);
+    let dotted =
+        json!({"prometheus": {"counter": "hits{k8s.pod.name=~\"{{ pods }}\"}", "errors": "code='500'"}, "min": "99%"});
+    haldane(&flags, dotted).says(0, "1 of 10 verdicts");
+    let absent = json!({"prometheus": {"histogram": "absent"}, "max": 1});
+    haldane(&flags, absent).says(3, "no series matches");
     let latency = json!({"prometheus": {"histogram": "took_seconds{pod=~\"{{ pods }}\"}"}, "max": "500ms"});
     haldane(&flags, latency)
         .says(0, "Suggested max: 300ms")

@@ -75,8 +75,8 @@ const SOURCES: [(&str, &str, &str, &str, f64, &str, &str); 8] = [
         r#"status="502""#,
         "nginx_ingress_controller_request_duration_seconds",
         1.0,
-        r#"exported_namespace="NS",ingress="web",canary="CANARY""#,
-        r#"exported_namespace="NS",ingress="other",canary="CANARY""#,
+        r#"exported_namespace="NS",ingress="web",service="metrics",exported_service="web-stable",canary="CANARY""#,
+        r#"exported_namespace="NS",ingress="web",service="metrics",exported_service="api-stable",canary="CANARY""#,
     ),
     (
         "traefik_service_requests_total",
@@ -126,6 +126,17 @@ fn side(scrape: usize, namespace: &str, is_canary: bool) -> String {
     page.replace("CANARY", canary).replace("NS", namespace) + "\n"
 }
 
+/// The ending and its message.
+fn analyze(prometheus: &Prometheus, template: &str, namespace: &str, flags: &str) -> String {
+    let (file, url) = (repository(&format!("analysis-templates/{template}")), format!("http://{}", prometheus.address));
+    let mut command = Command::new(HALDANE);
+    command.args(["analyze", "-f", &file, "-n", namespace, "--prometheus-url", &url]).args(flags.split_whitespace());
+    command.args("--canary web-v2 --interval 2s --passes 1 --breach-limit 1 --hold-limit 30s -o json".split(' '));
+    command.args(template.contains("nginx").then_some("--arg=ingress=web"));
+    let ending: Value = serde_json::from_str(&run(&mut command, "").out).unwrap();
+    format!("{}: {}", ending["state"].as_str().unwrap(), ending["message"].as_str().unwrap())
+}
+
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn each_template_passes_a_healthy_canary_and_fails_one_with_only_errors_and_a_slow_one() {
@@ -135,26 +146,6 @@ fn each_template_passes_a_healthy_canary_and_fails_one_with_only_errors_and_a_sl
         },
         &[],
     );
-    let analyze = |template: &str, namespace: &str| {
-        let mut command = Command::new(HALDANE);
-        command.args([
-            "analyze",
-            "-f",
-            &repository(&format!("analysis-templates/{template}")),
-            "-n",
-            namespace,
-            "--prometheus-url",
-            &format!("http://{}", prometheus.address),
-        ]);
-        command.args(
-            "--canary web-v2 --stable web-v1 --interval 2s --passes 1 --breach-limit 1 --hold-limit 30s -o json"
-                .split(' '),
-        );
-        let ending: Value =
-            serde_json::from_str(&run(command.args(template.contains("nginx").then_some("--arg=ingress=web")), "").out)
-                .unwrap();
-        format!("{}: {}", ending["state"].as_str().unwrap(), ending["message"].as_str().unwrap())
-    };
     let requests = [
         "Passed: success-rate is 100% (stable 100%), p99 is 99ms (stable 99ms)",
         "Failed: success-rate is 0%, below 99% (stable 100%)",
@@ -186,13 +177,82 @@ fn each_template_passes_a_healthy_canary_and_fails_one_with_only_errors_and_a_sl
     assert_eq!(templates.iter().filter(|name| !name.contains("-judge")).count(), SOURCES.len() + others.len());
     for template in &templates {
         let endings = std::thread::scope(|scope| {
-            CANARIES.map(|name| scope.spawn(|| analyze(template, name))).map(|thread| thread.join().unwrap())
+            CANARIES
+                .map(|name| scope.spawn(|| analyze(&prometheus, template, name, "--stable web-v1")))
+                .map(|thread| thread.join().unwrap())
         });
         for (ending, &want) in endings.iter().zip(others.get(template.as_str()).unwrap_or(&requests)) {
-            // A judge's counts are two queries, and at this pace a scrape can land between them.
-            let is_split = template.contains("-judge") && want.contains("is 0%");
-            let (start, rest) = if is_split { want.split_once("0%").unwrap() } else { (want, "") };
-            assert!(ending.starts_with(start) && ending.contains(rest), "{template}: {ending}");
+            assert!(ending.starts_with(want), "{template}: {ending}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn each_template_sees_the_other_ways_in_which_its_source_tells_of_a_failure() {
+    const ISTIO: &str = r#"destination_workload_namespace="NS",destination_workload="web-v2""#;
+    const POD: &str = r#"namespace="NS",pod="web-v2-5d8f7c9b64-x7k2p""#;
+    const NGINX: &str = r#"exported_namespace="NS",ingress="web",canary="c""#;
+    let istio = |labels: &str| format!("istio_requests_total{{{ISTIO},{labels}}}");
+    let grpc = |code: &str| format!(r#"grpc_server_handled_total{{{POD},grpc_type="UNARY",grpc_code="{code}"}}"#);
+    let nginx = |labels: &str| format!("nginx_ingress_controller_requests{{{NGINX},{labels}}}");
+    let traefik =
+        |code| format!(r#"traefik_service_requests_total{{exported_service="NS-web-canary-1@k",code="{code}"}}"#);
+    // The first series of each has a tenth of the requests that count, and is the failure.
+    let cases = [
+        (
+            "istio.yaml",
+            [r#"grpc_response_status="13""#, r#"grpc_response_status="5""#]
+                .map(|status| istio(&format!(r#"reporter="destination",response_code="200",{status}"#)))
+                .to_vec(),
+        ),
+        (
+            "istio-judge.yaml",
+            [r#""0""#, r#""200""#].map(|code| istio(&format!(r#"reporter="waypoint",response_code={code}"#))).to_vec(),
+        ),
+        (
+            "istio.yaml",
+            [r#""503",grpc_response_status="14""#, r#""200",grpc_response_status="0""#]
+                .map(|code| istio(&format!(r#"reporter="destination",response_code={code}"#)))
+                .to_vec(),
+        ),
+        ("grpc.yaml", vec![grpc("DEADLINE_EXCEEDED"), grpc("OK")]),
+        ("traefik.yaml", vec![traefik(13), traefik(2)]),
+        (
+            "ingress-nginx.yaml",
+            [r#""web",status="500""#, r#""web",status="200""#, r#""api",status="200""#]
+                .map(|labels| nginx(&format!("service={labels}")))
+                .to_vec(),
+        ),
+    ];
+    let series: Vec<(String, usize)> = (0..)
+        .zip(&cases)
+        .flat_map(|(case, (_, all))| {
+            all.iter().map(move |one| one.replace("NS", &format!("n{case}"))).zip([100, 900, 9000])
+        })
+        .collect();
+    let page = move |scrape: usize| {
+        let counters = series.iter().map(|(series, step)| format!("{series} {}\n", step * scrape));
+        let java =
+            format!(r#"grpc_server_handled_latency_seconds_bucket{{{POD},grpc_type="UNARY",le="#).replace("NS", "java");
+        let slow = format!("{java}\"0.5\"}} 0\n{java}\"1\"}} {0}\n{java}\"+Inf\"}} {0}\n", 1000 * scrape);
+        // kube-state-metrics moves to another node at every other scrape.
+        let restarts = format!("kube_pod_container_status_restarts_total{{{POD},node=\"{}\"}} 7\n", scrape / 2);
+        counters.chain([slow, restarts.replace("NS", "moved")]).collect()
+    };
+    let prometheus = &Prometheus::scraping(page, &[]);
+    let shares =
+        (0..).zip(&cases).map(|(case, (template, _))| (*template, format!("n{case}"), "Failed: success-rate is 90%"));
+    let others = [
+        ("grpc.yaml", "java".into(), "Failed: p99 is 995ms"),
+        ("restarts.yaml", "moved".into(), "Passed: restarts is 0"),
+    ];
+    std::thread::scope(|scope| {
+        for (template, namespace, want) in shares.chain(others) {
+            scope.spawn(move || {
+                let ending = analyze(prometheus, template, &namespace, "");
+                assert!(ending.starts_with(want), "{template} in {namespace}: {ending}");
+            });
+        }
+    });
 }

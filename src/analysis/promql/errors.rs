@@ -1,7 +1,7 @@
 //! A counter's `errors`: which of its series are failed requests. A pattern that matches no code would
 //! pass every canary, so the usual ways of writing codes are made to work, and the hopeless ones refused.
 
-use super::selector::{Matcher, split_matcher};
+use super::selector::{MAX_ALTERNATIVES, Matcher, after_or, split_matcher};
 
 const HINT: &str = "write label matchers, such as code=~\"5..\"";
 
@@ -13,7 +13,7 @@ pub fn parse(text: &str) -> Result<Vec<Vec<Matcher>>, String> {
     while !rest.is_empty() {
         let (matcher, after) = split_matcher(rest).ok_or(HINT)?;
         matchers.push(as_meant(matcher)?);
-        rest = match after.strip_prefix("or").filter(|next| next.starts_with(char::is_whitespace)) {
+        rest = match after_or(after) {
             Some(next) => {
                 alternatives.push(std::mem::take(&mut matchers));
                 next
@@ -26,6 +26,9 @@ pub fn parse(text: &str) -> Result<Vec<Vec<Matcher>>, String> {
         return Err(HINT.into());
     }
     alternatives.push(matchers);
+    if alternatives.len() > MAX_ALTERNATIVES {
+        return Err(format!("it has too many alternatives: keep to {MAX_ALTERNATIVES}"));
+    }
     Ok(alternatives)
 }
 

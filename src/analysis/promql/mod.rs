@@ -59,16 +59,22 @@ impl Scope {
     }
 }
 
-/// Writes the queries of one selector, for one kind of samples.
+/// Writes the queries of one shorthand, for one kind of samples.
 struct Writer<'a> {
-    whole: &'a Selector,
+    /// The alternatives, of which there is at least one.
+    selectors: &'a [Selector],
     samples: Samples,
     scope: &'a Scope,
 }
 
 impl Writer<'_> {
+    /// A series that several alternatives select is in the result once.
+    fn any(&self, query: impl Fn(&Selector) -> String) -> String {
+        self.selectors.iter().map(query).collect::<Vec<_>>().join(" or ")
+    }
+
     fn growth(&self, more: &[Matcher]) -> String {
-        growth(&self.whole.and(more), self.whole, self.samples, self.scope)
+        self.any(|whole| growth(&whole.and(more), whole, self.samples, self.scope))
     }
 
     /// The number of requests in a sum of growths.
@@ -81,19 +87,18 @@ impl Writer<'_> {
     }
 
     fn by_pod(&self, more: &[Matcher]) -> Option<ByPod> {
-        let name = self.scope.pod_label(self.whole);
+        let name = self.scope.pod_label(self.selectors.first()?);
         self.scope.by_pod.then(|| ByPod {
             label: name.into(),
-            series: format!("count by ({}) ({})", label(name), self.whole.and(more)),
+            series: format!("count by ({}) ({})", label(name), self.any(|whole| whole.and(more).to_string())),
             requests: self.requests(format!("sum by ({}) ({})", label(name), self.growth(more))),
         })
     }
 
     /// Gives a series for each value that the label has had in the window.
     fn label_values(&self, name: &str) -> LabelValues {
-        let query =
-            format!("count by ({}) (last_over_time({}[{}]))", label(name), self.whole, range(self.scope.window));
-        LabelValues { label: name.into(), query }
+        let series = self.any(|whole| format!("last_over_time({whole}[{}])", range(self.scope.window)));
+        LabelValues { label: name.into(), query: format!("count by ({}) ({series})", label(name)) }
     }
 
     fn counter(&self, errors: &[Vec<Matcher>]) -> Queries {
@@ -117,12 +122,12 @@ impl Writer<'_> {
 
 /// A histogram's `_count` is also sought as a native histogram, which has no such series.
 pub fn counter(selector: &str, errors: &str, scope: &Scope) -> Result<Queries, Fault> {
-    let selector = Selector::parse(selector).ok_or(("counter", SELECTOR_HINT.into()))?;
+    let selectors = Selector::parse_all(selector).ok_or(("counter", SELECTOR_HINT.into()))?;
     let errors = errors::parse(errors).map_err(|cure| ("errors", cure))?;
-    let queries = |whole: &Selector, samples| Writer { whole, samples, scope }.counter(&errors);
-    let native =
-        selector.name.strip_suffix("_count").map(|name| queries(&selector.named(name), Samples::NativeHistograms));
-    Ok(Queries { native: native.map(Box::new), ..queries(&selector, Samples::Numbers) })
+    let queries = |selectors: &[Selector], samples| Writer { selectors, samples, scope }.counter(&errors);
+    let natives = Vec::from_iter(selectors.iter().filter_map(|one| Some(one.named(one.name.strip_suffix("_count")?))));
+    let native = (!natives.is_empty()).then(|| Box::new(queries(&natives, Samples::NativeHistograms)));
+    Ok(Queries { native, ..queries(&selectors, Samples::Numbers) })
 }
 
 /// Whether `errors` would match a series that has this value for this label, going by that label alone.
@@ -174,7 +179,7 @@ pub fn histogram(
     let (native, classic) = histogram_selectors(selector).ok_or(("histogram", SELECTOR_HINT.into()))?;
     let (scale, per_second) = if in_millis { (" / 1000", 1000.0) } else { ("", 1.0) };
 
-    let writer = Writer { whole: &native, samples: Samples::NativeHistograms, scope };
+    let writer = Writer { selectors: &native, samples: Samples::NativeHistograms, scope };
     let (sum, total) = (format!("sum({})", writer.growth(&[])), writer.total(&[]));
     let value = format!("histogram_quantile({quantile}, {sum})");
     let up_to = |edge: &str| format!("histogram_fraction(-Inf, {edge}, {sum}) * {total}");
@@ -194,7 +199,7 @@ pub fn histogram(
         ..Queries::default()
     };
 
-    let writer = Writer { whole: &classic, samples: Samples::Numbers, scope };
+    let writer = Writer { selectors: &classic, samples: Samples::Numbers, scope };
     let by_edge = |more: &[Matcher]| format!("sum by (le) ({})", writer.growth(more));
     let (all, finite) = ([Matcher::new("le", "=", "+Inf")], [Matcher::new("le", "!=", "+Inf")]);
     let total = writer.total(&all);
@@ -211,17 +216,19 @@ pub fn histogram(
     })
 }
 
-/// That of a native histogram, and that of a classic one's buckets.
-fn histogram_selectors(written: &str) -> Option<(Selector, Selector)> {
-    let selector = Selector::parse(written)?;
-    let name = selector.name.trim_end_matches("_bucket");
-    Some((selector.named(name), selector.named(format!("{name}_bucket"))))
+/// Those of a native histogram, and those of a classic one's buckets.
+fn histogram_selectors(written: &str) -> Option<(Vec<Selector>, Vec<Selector>)> {
+    let both = |selector: &Selector| {
+        let name = selector.name.trim_end_matches("_bucket");
+        (selector.named(name), selector.named(format!("{name}_bucket")))
+    };
+    Some(Selector::parse_all(written)?.iter().map(both).unzip())
 }
 
 /// Gives a series for each of a classic histogram's bucket edges.
 pub fn edges(selector: &str, window: Span) -> Option<String> {
-    let (whole, scope) = (&histogram_selectors(selector)?.1, &Scope { window, ..Scope::default() });
-    Some(Writer { whole, samples: Samples::Numbers, scope }.label_values("le").query)
+    let (selectors, scope) = (&histogram_selectors(selector)?.1, &Scope { window, ..Scope::default() });
+    Some(Writer { selectors, samples: Samples::Numbers, scope }.label_values("le").query)
 }
 
 /// The same query as a VictoriaMetrics from before Prometheus 3 takes it, if that differs: with no quotes on dotted labels.

@@ -39,13 +39,28 @@ impl std::fmt::Display for Matcher {
 }
 
 impl Selector {
+    /// One selector, or several with `or` between them.
+    pub fn parse_all(text: &str) -> Option<Vec<Self>> {
+        let (mut all, mut rest) = (Vec::new(), text);
+        loop {
+            let (selector, after) = Self::split(rest)?;
+            all.push(selector);
+            if after.is_empty() {
+                return Some(all).filter(|all| all.len() <= MAX_ALTERNATIVES);
+            }
+            rest = after_or(after)?;
+        }
+    }
+
     /// Takes `name{…}`, `{"name", …}` and `{__name__="name", …}`. A name may have dots with or without quotes.
-    pub fn parse(text: &str) -> Option<Self> {
+    fn split(text: &str) -> Option<(Self, &str)> {
         let text = text.trim();
-        let (name, labels) = if text.starts_with('{') { ("", text) } else { split_name(text)? };
-        let mut rest = if labels.is_empty() { labels } else { labels.strip_prefix('{')?.strip_suffix('}')? };
+        let (name, after) = if text.starts_with('{') { ("", text) } else { split_name(text)? };
         let (mut names, mut matchers) = (Vec::from_iter((!name.is_empty()).then(|| name.to_owned())), Vec::new());
-        while !rest.trim().is_empty() {
+        let Some(mut rest) = after.strip_prefix('{').map(str::trim_start) else {
+            return Some((Self { name: name.into(), matchers }, after));
+        };
+        while !rest.starts_with('}') {
             match split_matcher(rest) {
                 Some((matcher, after)) if (matcher.label.as_str(), matcher.operator) == ("__name__", "=") => {
                     names.push(matcher.inner().into());
@@ -56,15 +71,15 @@ impl Selector {
                     rest = after;
                 }
                 None => {
-                    let (name, after) = split_name(rest).filter(|_| rest.trim_start().starts_with(QUOTES))?;
+                    let (name, after) = split_name(rest).filter(|_| rest.starts_with(QUOTES))?;
                     names.push(name.into());
                     rest = after;
                 }
             }
-            rest = if rest.is_empty() { rest } else { rest.strip_prefix(',')? };
+            rest = if rest.starts_with('}') { rest } else { rest.strip_prefix(',')?.trim_start() };
         }
         let name = names.pop().filter(|name| names.is_empty() && is_quotable(name))?;
-        Some(Self { name, matchers })
+        Some((Self { name, matchers }, rest[1..].trim_start()))
     }
 
     /// The same series, with more matchers.
@@ -91,6 +106,13 @@ impl std::fmt::Display for Selector {
 }
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
+/// Each repeats the whole query, and `errors` multiplies them by its own.
+pub const MAX_ALTERNATIVES: usize = 4;
+
+/// What follows a leading `or`.
+pub fn after_or(text: &str) -> Option<&str> {
+    text.strip_prefix("or").filter(|rest| rest.starts_with(char::is_whitespace))
+}
 
 /// A label's name as it stands in a matcher or after `by`.
 pub fn label(name: &str) -> String {
@@ -152,10 +174,22 @@ mod tests {
             r#"http.server.hits{k8s.pod.name=~"a", code='5'}"#,
         ] {
             let want = r#"{__name__="http.server.hits","k8s.pod.name"=~"a",code='5'}"#;
-            assert_eq!(Selector::parse(written).map(|selector| selector.to_string()).as_deref(), Some(want));
+            assert_eq!(Selector::parse_all(written).map(|all| all[0].to_string()).as_deref(), Some(want));
         }
-        for written in [r#"{a="b"}"#, r#"m{"n"}"#, r#"{"m", "n"}"#, r#"{""}"#, "{m}", r#"{'a"b'}"#, r#"{"a\\"}"#] {
-            assert_eq!(Selector::parse(written), None, "{written}");
+        for written in [
+            r#"{a="b"}"#,
+            r#"m{"n"}"#,
+            r#"{"m", "n"}"#,
+            r#"{""}"#,
+            "{m}",
+            r#"{'a"b'}"#,
+            r#"{"a\\"}"#,
+            "a or",
+            "a or b or c or d or e",
+        ] {
+            assert_eq!(Selector::parse_all(written), None, "{written}");
         }
+        let both = Selector::parse_all("a{x=' or }'} or\n b").unwrap();
+        assert_eq!(Vec::from_iter(both.iter().map(ToString::to_string)), ["a{x=' or }'}", "b{}"]);
     }
 }

@@ -106,7 +106,7 @@ pub fn example_subject(gate: &Gate) -> Subject {
         target: "web".into(),
         canary: side("web-v2"),
         stable: Some(side("web-v1")),
-        census: None,
+        ..Subject::default()
     }
 }
 

@@ -70,7 +70,7 @@ fn begin_trial(turn: &mut Turn, valid: bool) -> Option<Trial> {
     let obstacle = excluded.map(|why| (Reason::ServiceExcludesCanary, why)).or_else(|| unlisted_pods(seen));
     let obstacle = obstacle.filter(|_| !is_skipped(release));
     let look_alike = sides.filter(|_| !is_skipped(release)).and_then(|(stable, canary)| {
-        let subject = subject(seen, canary, Some(stable));
+        let subject = subject(seen, &plan, canary, Some(stable));
         plan.gates.iter().filter(|gate| !gate.advisory).find_map(|gate| analysis::sides_look_alike(gate, &subject))
     });
     let is_blocked = obstacle.is_some() || look_alike.is_some();

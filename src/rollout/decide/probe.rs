@@ -36,7 +36,7 @@ pub fn metrics_found(turn: &mut Turn) {
     }
 
     if let Some(stable) = seen.live(&turn.status().stable).filter(|stable| stable.pods.ready > 0 && !is_found(turn)) {
-        let subject = subject(seen, stable, None);
+        let subject = subject(seen, plan, stable, None);
         turn.step.probes = gates.iter().map(|gate| analysis::probe(gate, &subject, now)).collect();
     }
 }

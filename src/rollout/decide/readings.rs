@@ -8,7 +8,7 @@ use crate::api::Plan;
 use crate::rollout::{Observed, Pod, Revision, Turn, goal};
 
 /// The two sides, as queries name them.
-pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) -> Subject {
+pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&Revision>) -> Subject {
     let workload = |revision: &Revision| Workload {
         name: seen.workload(revision.number),
         labels: revision.labels.clone(),
@@ -17,6 +17,7 @@ pub fn subject(seen: &Observed, canary: &Revision, stable: Option<&Revision>) ->
     Subject {
         namespace: seen.namespace.clone(),
         target: seen.target_name.clone(),
+        service: plan.routed_service(),
         canary: workload(canary),
         stable: stable.map(workload),
         census: None,
@@ -36,7 +37,7 @@ pub fn request(turn: &mut Turn, plan: &Plan) {
     for (index, gate) in plan.gates.iter().enumerate() {
         if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
             let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
-            let subject = Subject { census, ..subject(seen, canary, stable) };
+            let subject = Subject { census, ..subject(seen, plan, canary, stable) };
             let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);
             turn.step.requests.push(request);
         }
