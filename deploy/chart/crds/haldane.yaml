@@ -414,6 +414,12 @@ spec:
                           maxLength: 80
                           minimum: 1.0
                           x-kubernetes-preserve-unknown-fields: true
+                        minShare:
+                          description: >-
+                            The least part of its due requests that the canary must count, in place of the
+                            Canary's. Use 0 where `total` is not requests.
+                          maxLength: 1024
+                          x-kubernetes-preserve-unknown-fields: true
                         name:
                           description: The name in the status and in events. It is unique among a Canary's metrics.
                           maxLength: 63
@@ -466,7 +472,7 @@ spec:
                             errors:
                               description: >-
                                 Label matchers that pick the failed requests of `counter`, such as
-                                `code=~"5.."`.
+                                `code=~"5.."`. `or` joins alternatives.
                               maxLength: 8192
                               minLength: 1
                               type: string
@@ -479,8 +485,8 @@ spec:
                               type: object
                             histogram:
                               description: >-
-                                A selector for a classic histogram, without `_bucket`. The metric's value is
-                                its `quantile`.
+                                A selector for a classic or a native histogram, without `_bucket`. The metric's
+                                value is its `quantile`.
                               maxLength: 8192
                               minLength: 1
                               type: string
@@ -489,8 +495,8 @@ spec:
                               type: boolean
                             lag:
                               description: >-
-                                Windows end this long ago, for a server whose newest data comes late. The
-                                default is `0s`.
+                                Windows end this long ago, since samples arrive late. The default is
+                                `--prometheus-lag`, or else `15s` or a shorter interval.
                               maxLength: 80
                               type: string
                               x-kubernetes-validations:
@@ -541,6 +547,19 @@ spec:
                                   type: string
                               required:
                               - name
+                              type: object
+                            sigv4:
+                              description: >-
+                                Sign each query for Amazon Managed Service for Prometheus. Its own addresses
+                                need no such setting.
+                              properties:
+                                region:
+                                  description: The workspace's region, such as `eu-west-1`.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - region
                               type: object
                             timeout:
                               description: How long to wait for an answer, up to `5m`. The default is `10s`.
@@ -692,6 +711,12 @@ spec:
                         rule: "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)"
                     maxItems: 32
                     type: array
+                  minShare:
+                    description: >-
+                      The least part of its due requests that the canary must count, such as `50%`.
+                      The default is a third, or 80% of a router's weight, and 0 turns it off.
+                    maxLength: 1024
+                    x-kubernetes-preserve-unknown-fields: true
                   onHoldLimit:
                     description: >-
                       At the hold limit, `RollBack` (the default), or `Wait` for `haldane promote` or
@@ -1284,6 +1309,73 @@ spec:
                       format: uint32
                       minimum: 0.0
                       type: integer
+                    coverage:
+                      description: Whether its counts cover the canary's pods and requests.
+                      nullable: true
+                      properties:
+                        canaryRequests:
+                          description: >-
+                            The canary's requests in the phase's checked windows, in which an older window
+                            counts for less.
+                          format: double
+                          type: number
+                        checked:
+                          description: The last reading was checked.
+                          type: boolean
+                        held:
+                          description: Time in this phase with a gap, which `holdLimit` bounds.
+                          type: string
+                        lowShare:
+                          description: The canary counts too few requests beside stable.
+                          nullable: true
+                          properties:
+                            doubt:
+                              description: >-
+                                Why it may be usual for this service. The release then waits for a person at
+                                the hold limit.
+                              nullable: true
+                              type: string
+                            message:
+                              description: What it is, with its likely causes.
+                              type: string
+                          type: object
+                        shareOfDue:
+                          description: The canary's requests as a part of what it is due, where 1 is all.
+                          format: double
+                          nullable: true
+                          type: number
+                        silentPods:
+                          description: Ready canary pods have no series.
+                          nullable: true
+                          properties:
+                            doubt:
+                              description: >-
+                                Why it may be usual for this service. The release then waits for a person at
+                                the hold limit.
+                              nullable: true
+                              type: string
+                            message:
+                              description: What it is, with its likely causes.
+                              type: string
+                          type: object
+                        stableRequests:
+                          description: Stable's, likewise.
+                          format: double
+                          type: number
+                        stableSilent:
+                          description: >-
+                            The share of stable's ready pods that had no series or no requests, when it
+                            last had pods.
+                          format: double
+                          nullable: true
+                          type: number
+                        stableUneven:
+                          description: >-
+                            Stable's own pods are as uneven as a low share is. It is absent where that
+                            cannot be told.
+                          nullable: true
+                          type: boolean
+                      type: object
                     critical:
                       description: The last breach was past `critical`.
                       type: boolean
@@ -1437,12 +1529,17 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    took:
+                      description: How long its answer took, if that was longer than the interval.
+                      nullable: true
+                      type: string
                     unit:
                       description: How the values are shown.
                       enum:
                       - Number
                       - Percent
                       - Seconds
+                      - Bytes
                       type: string
                     value:
                       description: The canary's last value, as a ratio or in seconds.
@@ -1457,6 +1554,11 @@ spec:
                       format: uint32
                       minimum: 0.0
                       type: integer
+                    warmedAt:
+                      description: When the last warm-up ended.
+                      format: date-time
+                      nullable: true
+                      type: string
                     windowStart:
                       description: Where the next window starts.
                       format: date-time
@@ -1811,6 +1913,13 @@ spec:
                           format: uint32
                           minimum: 0.0
                           type: integer
+                        minShare:
+                          description: >-
+                            The least part of its due requests that the canary must count, where that was
+                            written.
+                          format: double
+                          nullable: true
+                          type: number
                         name:
                           description: The metric's name.
                           type: string
@@ -1858,7 +1967,7 @@ spec:
                             errors:
                               description: >-
                                 Label matchers that pick the failed requests of `counter`, such as
-                                `code=~"5.."`.
+                                `code=~"5.."`. `or` joins alternatives.
                               minLength: 1
                               nullable: true
                               type: string
@@ -1870,8 +1979,8 @@ spec:
                               type: object
                             histogram:
                               description: >-
-                                A selector for a classic histogram, without `_bucket`. The metric's value is
-                                its `quantile`.
+                                A selector for a classic or a native histogram, without `_bucket`. The metric's
+                                value is its `quantile`.
                               minLength: 1
                               nullable: true
                               type: string
@@ -1881,8 +1990,8 @@ spec:
                               type: boolean
                             lag:
                               description: >-
-                                Windows end this long ago, for a server whose newest data comes late. The
-                                default is `0s`.
+                                Windows end this long ago, since samples arrive late. The default is
+                                `--prometheus-lag`, or else `15s` or a shorter interval.
                               type: string
                             lastSeries:
                               description: >-
@@ -1926,6 +2035,19 @@ spec:
                               required:
                               - name
                               type: object
+                            sigv4:
+                              description: >-
+                                Sign each query for Amazon Managed Service for Prometheus. Its own addresses
+                                need no such setting.
+                              nullable: true
+                              properties:
+                                region:
+                                  description: The workspace's region, such as `eu-west-1`.
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - region
+                              type: object
                             timeout:
                               description: How long to wait for an answer, up to `5m`. The default is `10s`.
                               type: string
@@ -1947,6 +2069,7 @@ spec:
                           - Number
                           - Percent
                           - Seconds
+                          - Bytes
                           type: string
                         versusStable:
                           description: How much worse than stable the canary may be, as a ratio.
@@ -2204,6 +2327,9 @@ spec:
                 description: The running release.
                 nullable: true
                 properties:
+                  hasServed:
+                    description: A canary pod has been ready, so readings are taken.
+                    type: boolean
                   mostReady:
                     description: The most ready pods that the canary has had, where a metric has a warm-up.
                     format: uint32
@@ -3071,6 +3197,12 @@ spec:
                       maxLength: 80
                       minimum: 1.0
                       x-kubernetes-preserve-unknown-fields: true
+                    minShare:
+                      description: >-
+                        The least part of its due requests that the canary must count, in place of the
+                        Canary's. Use 0 where `total` is not requests.
+                      maxLength: 1024
+                      x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: The name in the status and in events. It is unique among a Canary's metrics.
                       maxLength: 63
@@ -3123,7 +3255,7 @@ spec:
                         errors:
                           description: >-
                             Label matchers that pick the failed requests of `counter`, such as
-                            `code=~"5.."`.
+                            `code=~"5.."`. `or` joins alternatives.
                           maxLength: 8192
                           minLength: 1
                           type: string
@@ -3136,8 +3268,8 @@ spec:
                           type: object
                         histogram:
                           description: >-
-                            A selector for a classic histogram, without `_bucket`. The metric's value is
-                            its `quantile`.
+                            A selector for a classic or a native histogram, without `_bucket`. The metric's
+                            value is its `quantile`.
                           maxLength: 8192
                           minLength: 1
                           type: string
@@ -3146,8 +3278,8 @@ spec:
                           type: boolean
                         lag:
                           description: >-
-                            Windows end this long ago, for a server whose newest data comes late. The
-                            default is `0s`.
+                            Windows end this long ago, since samples arrive late. The default is
+                            `--prometheus-lag`, or else `15s` or a shorter interval.
                           maxLength: 80
                           type: string
                           x-kubernetes-validations:
@@ -3198,6 +3330,19 @@ spec:
                               type: string
                           required:
                           - name
+                          type: object
+                        sigv4:
+                          description: >-
+                            Sign each query for Amazon Managed Service for Prometheus. Its own addresses
+                            need no such setting.
+                          properties:
+                            region:
+                              description: The workspace's region, such as `eu-west-1`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          required:
+                          - region
                           type: object
                         timeout:
                           description: How long to wait for an answer, up to `5m`. The default is `10s`.
@@ -3842,6 +3987,12 @@ spec:
                       maxLength: 80
                       minimum: 1.0
                       x-kubernetes-preserve-unknown-fields: true
+                    minShare:
+                      description: >-
+                        The least part of its due requests that the canary must count, in place of the
+                        Canary's. Use 0 where `total` is not requests.
+                      maxLength: 1024
+                      x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: The name in the status and in events. It is unique among a Canary's metrics.
                       maxLength: 63
@@ -3894,7 +4045,7 @@ spec:
                         errors:
                           description: >-
                             Label matchers that pick the failed requests of `counter`, such as
-                            `code=~"5.."`.
+                            `code=~"5.."`. `or` joins alternatives.
                           maxLength: 8192
                           minLength: 1
                           type: string
@@ -3907,8 +4058,8 @@ spec:
                           type: object
                         histogram:
                           description: >-
-                            A selector for a classic histogram, without `_bucket`. The metric's value is
-                            its `quantile`.
+                            A selector for a classic or a native histogram, without `_bucket`. The metric's
+                            value is its `quantile`.
                           maxLength: 8192
                           minLength: 1
                           type: string
@@ -3917,8 +4068,8 @@ spec:
                           type: boolean
                         lag:
                           description: >-
-                            Windows end this long ago, for a server whose newest data comes late. The
-                            default is `0s`.
+                            Windows end this long ago, since samples arrive late. The default is
+                            `--prometheus-lag`, or else `15s` or a shorter interval.
                           maxLength: 80
                           type: string
                           x-kubernetes-validations:
@@ -3969,6 +4120,19 @@ spec:
                               type: string
                           required:
                           - name
+                          type: object
+                        sigv4:
+                          description: >-
+                            Sign each query for Amazon Managed Service for Prometheus. Its own addresses
+                            need no such setting.
+                          properties:
+                            region:
+                              description: The workspace's region, such as `eu-west-1`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          required:
+                          - region
                           type: object
                         timeout:
                           description: How long to wait for an answer, up to `5m`. The default is `10s`.

@@ -40,17 +40,17 @@ spec:
   metrics:
     - name: success-rate
       datadog:
-        bad: "sum:trace.{{ args.span }}.errors{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
-        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+        bad: "sum:trace.{{ args.span }}.errors{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}.as_count()"
+        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}.as_count()"
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
       datadog:
-        query: "p99:trace.{{ args.span }}{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}"
-        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health*,!resource_name:*/ready*,!resource_name:*/live*}.as_count()"
+        query: "p99:trace.{{ args.span }}{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}"
+        total: "sum:trace.{{ args.span }}.hits{env:{{ labels.tags.datadoghq.com/env }},service:{{ labels.tags.datadoghq.com/service }},version:{{ labels.tags.datadoghq.com/version }},!resource_name:*/health,!resource_name:*/healthz,!resource_name:*/healthcheck,!resource_name:*/health_check,!resource_name:*/ready,!resource_name:*/readyz,!resource_name:*/readiness,!resource_name:*/live,!resource_name:*/livez,!resource_name:*/liveness,!resource_name:*/health/*}.as_count()"
       max: "{{ args.maxP99 }}"
 ---
-# Success rate and P99 of a gRPC server with the go-grpc-middleware metrics, or their ports.
+# Success rate and P99 of a gRPC server with the go-grpc-middleware metrics, or their Java and Python ports.
 # P99 needs the handling-time histogram turned on, and leaves streams out.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
@@ -63,7 +63,10 @@ spec:
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
     - {name: podLabel, default: pod, description: The label for the pod's name.}
-    - {name: errorCodes, default: "Unknown|DeadlineExceeded|Unimplemented|Internal|Unavailable|DataLoss", description: The codes that are the server's fault.}
+    - {name: codeLabel, default: grpc_code, description: "The counter's label for the status. It is code in the Python port's legacy mode."}
+    - name: errorCodes
+      default: (?i)Unknown|Deadline_?Exceeded|Unimplemented|Internal|Unavailable|Data_?Loss
+      description: The codes that are the server's fault. Go writes DataLoss, and the ports DATA_LOSS.
   metrics:
     - name: success-rate
       prometheus:
@@ -72,7 +75,7 @@ spec:
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
           grpc_service!="grpc.health.v1.Health"}
-        errors: 'grpc_code=~"{{ args.errorCodes }}"'
+        errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
@@ -82,7 +85,12 @@ spec:
           {{ args.namespaceLabel }}="{{ namespace }}",
           {{ args.podLabel }}=~"{{ pods }}",
           grpc_service!="grpc.health.v1.Health",
-          grpc_type="unary"}
+          grpc_type=~"unary|UNARY"}
+          or grpc_server_handled_latency_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}",
+          grpc_service!="grpc.health.v1.Health",
+          grpc_type="UNARY"}
       max: "{{ args.maxP99 }}"
 ---
 # The http template with the judge, which also rolls back a canary that has clearly more errors or more
@@ -190,7 +198,7 @@ spec:
       max: "{{ args.maxP99 }}"
 ---
 # Success rate and P99 from ingress-nginx, which needs --enable-metrics. It tells the sides apart
-# only with a Canary's routing.nginx.
+# only with a Canary's routing.nginx, and counts only the requests for that routing's Service.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -202,6 +210,10 @@ spec:
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: ingress, description: The main Ingress's name.}
     - {name: namespaceLabel, default: exported_namespace, description: The label for the Ingress's namespace. It is namespace if your scrape honours labels.}
+    - {name: service, default: "{{ service }}", description: "The Service behind the Ingress, where there is no Canary to name it."}
+    - {name: errorCodes, default: "5..", description: "The codes that count as errors. 499 is a client that gave up."}
+  # For both sides the backend is the main Ingress's, which leads to stable in a release. Its label is
+  # exported_service if the scrape adds a service of its own.
   metrics:
     - name: success-rate
       prometheus:
@@ -209,8 +221,15 @@ spec:
           nginx_ingress_controller_requests{
           {{ args.namespaceLabel }}="{{ namespace }}",
           ingress="{{ args.ingress }}",
+          exported_service=~"{{ args.service }}(-stable)?",
           canary=~"{{ canaryPattern }}"}
-        errors: 'status=~"5.."'
+          or nginx_ingress_controller_requests{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          ingress="{{ args.ingress }}",
+          exported_service="",
+          service=~"{{ args.service }}(-stable)?",
+          canary=~"{{ canaryPattern }}"}
+        errors: 'status=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
@@ -219,6 +238,13 @@ spec:
           nginx_ingress_controller_request_duration_seconds{
           {{ args.namespaceLabel }}="{{ namespace }}",
           ingress="{{ args.ingress }}",
+          exported_service=~"{{ args.service }}(-stable)?",
+          canary=~"{{ canaryPattern }}"}
+          or nginx_ingress_controller_request_duration_seconds{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          ingress="{{ args.ingress }}",
+          exported_service="",
+          service=~"{{ args.service }}(-stable)?",
           canary=~"{{ canaryPattern }}"}
       max: "{{ args.maxP99 }}"
 ---
@@ -234,16 +260,20 @@ spec:
     - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
-    - {name: reporter, default: destination, description: "Whose view counts. source also sees requests that never reach the pod, but only from meshed callers."}
+    - name: reporter
+      default: destination|waypoint
+      description: Whose view counts, a sidecar's or in ambient mode a waypoint's. source also sees requests that never reach the pod, but only from meshed callers.
+    - {name: errorCodes, default: "5..|0", description: "The HTTP codes that count as errors. 0 is a request that got no response."}
+    - {name: grpcErrorCodes, default: "2|4|12|13|14|15", description: "The gRPC statuses that are the server's fault, which come with the HTTP code 200."}
   metrics:
     - name: success-rate
       prometheus:
         counter: >-
           istio_requests_total{
-          reporter="{{ args.reporter }}",
+          reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
           destination_workload="{{ workload }}"}
-        errors: 'response_code=~"5.."'
+        errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
       judge: {floor: "{{ args.floor }}"}
@@ -251,7 +281,7 @@ spec:
       prometheus:
         histogram: >-
           istio_request_duration_milliseconds{
-          reporter="{{ args.reporter }}",
+          reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
           destination_workload="{{ workload }}"}
         unit: ms
@@ -268,30 +298,34 @@ spec:
     - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
     - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
-    - {name: reporter, default: destination, description: "Whose view counts. source also sees requests that never reach the pod, but only from meshed callers."}
+    - name: reporter
+      default: destination|waypoint
+      description: Whose view counts, a sidecar's or in ambient mode a waypoint's. source also sees requests that never reach the pod, but only from meshed callers.
+    - {name: errorCodes, default: "5..|0", description: "The HTTP codes that count as errors. 0 is a request that got no response."}
+    - {name: grpcErrorCodes, default: "2|4|12|13|14|15", description: "The gRPC statuses that are the server's fault, which come with the HTTP code 200."}
   metrics:
     - name: success-rate
       prometheus:
         counter: >-
           istio_requests_total{
-          reporter="{{ args.reporter }}",
+          reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
           destination_workload="{{ workload }}"}
-        errors: 'response_code=~"5.."'
+        errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
       prometheus:
         histogram: >-
           istio_request_duration_milliseconds{
-          reporter="{{ args.reporter }}",
+          reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
           destination_workload="{{ workload }}"}
         unit: ms
       max: "{{ args.maxP99 }}"
 ---
 # Success rate and P99, to the first byte, from Linkerd's inbound proxy. Probes and the proxy's
-# own admin port are left out.
+# own admin port are left out. Linkerd takes gRPC's Unimplemented for a success.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -327,7 +361,9 @@ spec:
       max: "{{ args.maxP99 }}"
 ---
 # Success rate and P99 of a Spring Boot service. P99 needs the buckets that
-# management.metrics.distribution.percentiles-histogram.http.server.requests=true turns on.
+# management.metrics.distribution.percentiles-histogram.http.server.requests=true turns on. Their nearest
+# edges to 500ms are 447ms and 537ms, so add one at the bound with
+# management.metrics.distribution.slo.http.server.requests=500ms. MetricsFound warns while it is missing.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -395,7 +431,8 @@ spec:
           http_route!~"{{ args.probePaths }}"}
       max: "{{ args.maxP99 }}"
 ---
-# Container restarts, from kube-state-metrics. Use it beside a template that counts requests.
+# Container restarts, from kube-state-metrics. A Canary that lists it is left to it, and not to
+# analysis.maxRestarts. Use it beside a template that counts requests.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -408,16 +445,17 @@ spec:
     - name: restarts
       prometheus:
         # A pod that is new in the window has no earlier count, so all of its restarts are the window's.
+        # The scrape's own labels are dropped, since they change when kube-state-metrics restarts.
         query: >-
           sum(
-          last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])
-          - last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[1h] offset {{ window }}) >= 0
-          or last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+          max by (pod, uid, container) (last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
+          - max by (pod, uid, container) (last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[1h] offset {{ window }})) >= 0
+          or max by (pod, uid, container) (last_over_time(kube_pod_container_status_restarts_total{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])))
       max: "{{ args.maxRestarts }}"
       critical: "{{ args.criticalRestarts }}"
 ---
 # Memory and CPU against their limits, from cAdvisor and kube-state-metrics. The containers need both
-# limits: with none there is no data, and so no pass.
+# limits: with none there is no data, and so no pass. One without a limit beside one that has it is left out.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -440,9 +478,11 @@ spec:
         total: sum(increase(container_cpu_cfs_periods_total{namespace="{{ namespace }}",pod=~"{{ pods }}",container!=""}[{{ window }}]))
       min: "{{ args.minUnthrottled }}"
       minCount: 100
+      # These are periods and not requests: a version that needs less CPU has fewer.
+      minShare: 0
 ---
 # Success rate and P99 from Traefik's service metrics. It tells the sides apart only with a Canary's
-# routing.gateway, and a Service that is named after the Deployment.
+# routing.gateway.
 apiVersion: haldane.dev/v1
 kind: ClusterAnalysisTemplate
 metadata:
@@ -453,18 +493,21 @@ spec:
     - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: "300ms", description: "The highest 99th percentile of latency. Traefik's default buckets are 100ms, 300ms, 1.2s and 5s."}
     - {name: serviceLabel, default: exported_service, description: Traefik's service label. It is service if your scrape adds none of its own.}
+    - name: errorCodes
+      default: 5..|4|12|13|14|15
+      description: The codes that count as errors. The small ones are gRPC's, but for 2, which Traefik also gives a call that succeeds.
   metrics:
     - name: success-rate
       prometheus:
         counter: >-
           traefik_service_requests_total{
-          {{ args.serviceLabel }}=~"(.*-svc-)?{{ namespace }}-{{ target }}-{{ side }}-[^@]*@.*"}
-        errors: 'code=~"5.."'
+          {{ args.serviceLabel }}=~"(.*-svc-)?{{ namespace }}-{{ service }}-{{ side }}-[^@]*@.*"}
+        errors: 'code=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
     - name: p99
       prometheus:
         histogram: >-
           traefik_service_request_duration_seconds{
-          {{ args.serviceLabel }}=~"(.*-svc-)?{{ namespace }}-{{ target }}-{{ side }}-[^@]*@.*"}
+          {{ args.serviceLabel }}=~"(.*-svc-)?{{ namespace }}-{{ service }}-{{ side }}-[^@]*@.*"}
       max: "{{ args.maxP99 }}"
