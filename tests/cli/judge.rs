@@ -59,7 +59,8 @@ fn simulate_gives_the_odds_of_a_canary_at_a_rate() {
     };
     let caught = |odds: &Value| odds["metrics"][0]["smallestCaught"].as_f64().unwrap();
     let (plain, judge) = (odds("http", "--rate 1000"), odds("http-judge", "--rate 1000"));
-    assert_eq!((&judge["rolledBack"], &judge["median"]), (&json!(0), &json!("16m")));
+    // Four phases of four readings, each phase a lag of 15 s late.
+    assert_eq!((&judge["rolledBack"], &judge["median"]), (&json!(0), &json!("17m")));
     assert!(caught(&judge) <= 0.006 && caught(&plain) >= 0.01, "{plain:#}{judge:#}");
     assert_eq!(odds("http", "--errors 5%")["atHoldLimit"], 20);
     haldane("simulate --runs 5", "").says(0, "0 (0%) are rolled back").says(0, "slow requests against stable's 0.2%");
