@@ -21,6 +21,8 @@ use support::namespace::web;
 use tokio::time::sleep;
 
 const YARDSTICKS: usize = 20;
+/// The seconds from a window's start to its reading: the interval, and a default lag that is as long.
+const DUE_AT: f64 = 2.0 * INTERVAL.as_secs_f64();
 const SCRAPE: Duration = Duration::from_secs(30);
 
 struct Idle {
@@ -115,11 +117,11 @@ async fn releasing_at_once(estate: &mut Estate, provider: &Mutex<Provider>) -> b
     show("Deciding reading to first scale write done, ms (median)", reaction);
     show(
         "Lateness while all 200 start and have no pod yet, s (the worst)",
-        starting.into_iter().fold(0.0, f64::max) - INTERVAL.as_secs_f64(),
+        starting.into_iter().fold(0.0, f64::max) - DUE_AT,
     );
     let late = format!("Lateness of {} readings, s (99th percentile)", ages.len());
     report("The same, in round trips", reaction / trip, "at most 5", reaction <= 5.0 * trip)
-        & under(&late, quantile(ages, 0.99) - INTERVAL.as_secs_f64(), 1.0)
+        & under(&late, quantile(ages, 0.99) - DUE_AT, 1.0)
 }
 
 /// Both after they arrive and after a restart, which lists what there is.

@@ -136,8 +136,9 @@ pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) 
     let is_stale = state.stable_read_at.is_none_or(|at| now - at >= gate.interval * STABLE_REFRESH);
     // The event of an advance gives both sides' numbers.
     let may_open = state.passes + 1 == gate.passes;
-    let could_have_passes = state.passes.saturating_add(state.pending) >= gate.passes.saturating_sub(1);
-    let checks_coverage = subject.census.is_some() && gate.counts_requests() && could_have_passes;
+    // The last two passes are checked, so that one lucky window opens no gate.
+    let is_nearly_open = state.passes.saturating_add(state.pending) >= gate.passes.saturating_sub(2);
+    let checks_coverage = subject.census.is_some() && gate.counts_requests() && is_nearly_open;
     let wants_stable = gate.comparison().is_some() || is_stale || may_open || checks_coverage;
     Request {
         gate: gate.clone(),

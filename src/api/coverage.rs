@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::Span;
 
-/// Whether the canary's counts cover its pods and its requests. It is checked at each reading that could open the gate.
+/// Whether the canary's counts cover its pods and its requests. It is checked from the last pass but one.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::borrowed;
 use crate::api::{
-    Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, TemplateKind, TemplateRef, TemplateSpec,
-    TestSpec,
+    Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, PhaseSpec, TemplateKind, TemplateRef,
+    TemplateSpec, TestSpec,
 };
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
@@ -229,19 +229,15 @@ pub fn strays(object: &Value) -> Vec<String> {
     [unknown(object, &TOP_FIELDS, ""), unknown(&object["metadata"], &METADATA_FIELDS, "metadata.")].concat()
 }
 
-/// Whether the spec of this kind has a field of that name, at any depth.
+/// Whether the spec of this kind, or a Canary's `analysis` or phase, has a field of that name.
 fn is_spec_field(kind: &str, path: &str) -> bool {
-    fn has(schema: &Value, name: &str) -> bool {
-        let mut inner = schema.as_object().into_iter().flat_map(|fields| fields.values());
-        schema["properties"].get(name).is_some() || inner.any(|inner| has(inner, name))
-    }
-    let schema = match kind {
-        "Canary" => schema_for!(CanarySpec),
-        "Fleet" => schema_for!(FleetSpec),
-        "AnalysisTest" => schema_for!(TestSpec),
-        _ => schema_for!(ClusterTemplateSpec),
+    let schemas = match kind {
+        "Canary" => vec![schema_for!(CanarySpec), schema_for!(Analysis), schema_for!(PhaseSpec)],
+        "Fleet" => vec![schema_for!(FleetSpec)],
+        "AnalysisTest" => vec![schema_for!(TestSpec)],
+        _ => vec![schema_for!(ClusterTemplateSpec)],
     };
-    has(schema.as_value(), path.trim_start_matches("metadata."))
+    schemas.iter().any(|schema| schema.as_value()["properties"].get(path.trim_start_matches("metadata.")).is_some())
 }
 
 /// A misspelt field is an error, since it may have been a bound.

@@ -113,12 +113,13 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     }
     let needs_no_metric = phase_gates.len() == phases.len() || phases.iter().any(|phase| phase.approval);
     let queries = check_gates("spec.analysis", &gates, needs_no_metric)? + &phases_queries;
+    let default_max_restarts = default_max_restarts(spec, &analysis.templates, phases.len());
     Ok(Plan {
         phases,
         digest: names::digest(queries.as_bytes()),
         gates,
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
-        max_restarts: fields.whole("maxRestarts", &analysis.max_restarts, 0)?.or(default_max_restarts(spec)),
+        max_restarts: fields.whole("maxRestarts", &analysis.max_restarts, 0)?.or(default_max_restarts),
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
         skip_dry_run: spec.skip_dry_run.unwrap_or_default(),
         routing: spec.routing.clone(),
@@ -127,9 +128,12 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     })
 }
 
-/// A Canary that lists the template `restarts` has chosen its own limit.
-fn default_max_restarts(spec: &CanarySpec) -> Option<u32> {
-    spec.references().all(|reference| reference.name != "restarts").then_some(DEFAULT_MAX_RESTARTS)
+/// A Canary that has the template `restarts` in every phase has chosen its own limit.
+fn default_max_restarts(spec: &CanarySpec, usual: &[TemplateRef], phases: usize) -> Option<u32> {
+    let templates =
+        |index| spec.phases.get(index).and_then(|phase: &PhaseSpec| phase.templates.as_deref()).unwrap_or(usual);
+    let lacks_it = |index| templates(index).iter().all(|reference| reference.name != "restarts");
+    (0..phases).any(lacks_it).then_some(DEFAULT_MAX_RESTARTS)
 }
 
 /// For a gate that runs on its own. The approval lets metrics that are all advisory be planned.

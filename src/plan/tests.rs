@@ -65,6 +65,26 @@ fn a_last_phase_is_implied_and_an_approval_alone_is_a_gate() {
 }
 
 #[test]
+fn restarts_are_left_to_their_template_only_if_every_phase_has_it() {
+    let restarts = include_bytes!("../../analysis-templates/restarts.yaml");
+    let [http, own] =
+        ["http", "restarts"].map(|name| format!("templates: [{{name: {name}, kind: ClusterAnalysisTemplate}}]"));
+    let cases = [
+        (format!("analysis: {{{own}}}"), None),
+        (format!("analysis: {{{own}, maxRestarts: 3}}"), Some(3)),
+        (format!("analysis: {{{http}}}, phases: [{{percent: 100, {own}}}]"), None),
+        (format!("analysis: {{{http}}}, phases: [{{percent: 50, {own}}}]"), Some(1)),
+        (format!("analysis: {{{own}}}, phases: [{{percent: 50, {http}}}]"), Some(1)),
+    ];
+    for (fields, want) in cases {
+        let head = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}";
+        let text = format!("{head}\nspec: {{targetRef: {{name: web}}, {fields}}}");
+        let plan = plan_of(&[text.as_bytes(), HTTP_TEMPLATE.as_bytes(), restarts]).unwrap();
+        assert_eq!(plan.max_restarts, want, "{fields}");
+    }
+}
+
+#[test]
 fn min_count_allows_two_bad_requests() {
     let cases = [
         (format!("{SHARE}, min: 99.9%"), 2000),

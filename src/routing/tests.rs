@@ -81,6 +81,20 @@ fn the_services_select_one_revision_or_all_and_take_no_port_of_the_node() {
 }
 
 #[test]
+fn a_route_that_keeps_a_client_on_one_side_is_sticky() {
+    let ingress = |annotations| format!("{{kind: Ingress, metadata: {{name: web, annotations: {annotations}}}}}");
+    let cases = [
+        (GATEWAY, route("[{}, {sessionPersistence: {type: Cookie}}]"), true),
+        (GATEWAY, route("[{}]"), false),
+        ("nginx: {ingress: web}", ingress("{nginx.ingress.kubernetes.io/affinity: cookie}"), true),
+        ("nginx: {ingress: web}", ingress("{}"), false),
+    ];
+    for (routing, object, want) in cases {
+        assert_eq!(Mesh::new(routing, &[&object]).scene().is_sticky(), want, "{object}");
+    }
+}
+
+#[test]
 fn the_services_name_their_routing_and_a_copy_or_a_deleted_one_does_not() {
     let mut mesh = Mesh::new("istio: {}", &[]);
     mesh.set(SIDES, None);

@@ -178,6 +178,7 @@ fn a_finding_that_proves_no_fault_fails_only_a_strict_lint() {
             format!("{canary}  analysis: {{templates: [{{name: http}}]}}\nx-anchors: {{}}"),
             "-:7:1: stray-field: warning",
         ),
+        (format!("{canary}  analysis: {{templates: [{{name: http}}]}}\nname: web"), "-:7:1: stray-field: warning"),
     ];
     for (file, words) in cases {
         haldane("lint -", &file).says(0, words).says(0, "1 checked, 0 found, 1 warning");

@@ -246,6 +246,18 @@ fn amazons_prometheus_gets_a_signature_over_the_query() {
 }
 
 #[test]
+fn every_window_ends_the_operators_lag_ago() {
+    let late = serve(move |request| {
+        let is_after_lag =
+            request.form("time").parse::<f64>().unwrap() <= jiff::Timestamp::now().as_duration().as_secs_f64() - 2.0;
+        Reply::vector(&[if is_after_lag { "1" } else { "0" }])
+    });
+    let flags = format!("analyze -f - --canary web --interval 100ms --prometheus-url {late} --prometheus-lag");
+    run(&mut command(&format!("{flags} 2s")), &template(up(json!({})))).ok();
+    run(&mut command(&format!("{flags} soon")), "").says(2, "--prometheus-lag");
+}
+
+#[test]
 fn plain_http_needs_no_ca_bundle() {
     let (url, empty) = (serve(|_| Reply::vector(&["1"])), folder(&[("none.pem", "")]));
     let without_roots = |url: &str| {

@@ -142,6 +142,32 @@ fn after_a_warm_up_each_pods_first_scrape_is_its_baseline_and_a_series_born_late
 
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
+fn after_a_warm_up_old_errors_stay_out_though_a_pod_is_scraped_twice_at_two_paces() {
+    let (scrapes, (scraped, slow_scrapes)) = (AtomicUsize::new(0), mpsc::channel());
+    let scraped = Mutex::new(scraped);
+    let pod = serve(move |request| {
+        if request.path == "/slow" {
+            let _ = scraped.lock().unwrap().send(());
+        }
+        let page =
+            format!("hits{{code=\"200\"}} {}\nhits{{code=\"500\"}} 9000\n", scrapes.fetch_add(100, Ordering::SeqCst));
+        Reply { headers: vec![("content-type", "text/plain; version=0.0.4".into())], ..Reply::new(200, page) }
+    });
+    let targets = [("slow", "1s"), ("quick", "200ms")].map(|(pace, interval)| {
+        let labels = json!({"pace": pace, "__metrics_path__": format!("/{pace}"), "__scrape_interval__": interval});
+        json!({"targets": [pod.trim_start_matches("http://")], "labels": labels})
+    });
+    let prometheus =
+        Prometheus::start(json!({"job_name": "pod", "scrape_interval": "200ms", "static_configs": targets}), &[]);
+    assert_eq!(slow_scrapes.iter().take(3).count(), 3);
+    let flags =
+        format!("analyze --prometheus-url http://{} --canary web --interval 2s --warm-up 3s", prometheus.address);
+    let counter = json!({"counter": "hits", "errors": "code=~'5..'"});
+    haldane(&flags, json!({"prometheus": counter, "min": "99%", "breachLimit": 1, "passes": 2})).ok();
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
 fn a_histogram_whose_last_bucket_is_the_bound_can_still_breach() {
     let page = |scrape: u32| {
         format!(

@@ -74,6 +74,22 @@ fn a_canary_pod_that_is_no_longer_scraped_is_named_and_an_approval_does_not_pass
     assert_never_advanced(&lab);
 }
 
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_phases_errors_that_has_never_matched_is_told_of_with_the_real_values() {
+    let mut lab = Namespace::new("doubtful", &[]);
+    let metric = merged(success_rate(), json!({"prometheus": {"errors": "code=\"error\""}}));
+    let template = json!({"apiVersion": "haldane.dev/v1", "kind": "AnalysisTemplate", "metadata": {"name": "blind"}, "spec": {"metrics": [metric]}});
+    lab.apply(&[template]).ok();
+    let spec = json!({"phases": [{"percent": 100, "templates": [{"name": "blind"}]}], "analysis": {"metrics": null}});
+    lab.adopt(self_loaded(1, 5), canary(json!({}), spec));
+    let words = "code has had the values 200, and none has ever matched code=\"error\"";
+    assert!(lab.event("MetricsDoubtful").contains(words));
+    let doctor = format!("doctor web --prometheus-url {PROMETHEUS}");
+    lab.haldane(&doctor).says(0, words);
+    lab.haldane(&format!("{doctor} --strict")).says(1, words);
+}
+
 /// It is scraped as often as it is read, and each scrape takes half of that time.
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
@@ -86,11 +102,14 @@ fn no_sample_of_a_pod_that_is_slow_to_scrape_is_lost() {
         json!({"name": "SCRAPE_DELAY_MS", "value": "3000"}),
     ]);
     lab.run_plain([deployment, service]);
-    let target = format!("{}:8080", lab.get("pods")["items"][0]["status"]["podIP"].as_str().unwrap());
-    let job = json!({"job_name": "pod", "scrape_interval": "6s", "scrape_timeout": "6s", "static_configs": [{"targets": [target]}]});
+    let slow = format!("{}:8080", lab.get("pods")["items"][0]["status"]["podIP"].as_str().unwrap());
+    let mut beside = Namespace::without_controller("prompt");
+    beside.run_plain(self_loaded(1, 5));
+    let healthy = format!("{}:8080", beside.get("pods")["items"][0]["status"]["podIP"].as_str().unwrap());
+    let job = json!({"job_name": "pod", "scrape_interval": "6s", "scrape_timeout": "6s", "static_configs": [{"targets": [slow, healthy]}]});
     let prometheus = Prometheus::start(job, &[]);
 
-    // Runs that start at every second of the scrape's cycle. With no lag, half of them never see a sample.
+    // Runs that start at every second of the scrape's cycle. With no lag, half of them see only the healthy pod, and pass.
     let metric = json!({"prometheus": {"counter": "http_requests_total{path='/'}", "errors": "code=~'5..'"}, "min": "99%", "minCount": 5});
     std::thread::scope(|scope| {
         for second in 0..6 {
@@ -102,7 +121,7 @@ fn no_sample_of_a_pod_that_is_slow_to_scrape_is_lost() {
             let file = crate::support::template(metric.clone());
             scope.spawn(move || {
                 let mut command = Command::new(crate::support::HALDANE);
-                run(command.args(flags.split(' ')), &file).says(1, "m is 0%, below 99%; breach 3 of 3")
+                run(command.args(flags.split(' ')), &file).says(1, "below 99%; breach 3 of 3")
             });
         }
     });

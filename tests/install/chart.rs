@@ -161,6 +161,22 @@ fn the_monitor_and_the_rules_are_what_the_prometheus_operator_takes() {
 
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
+fn the_values_reach_the_controller_and_no_crash_logs_takes_away_its_right_to_them() {
+    let rendered = |flags: &str| shell(&format!("helm template haldane deploy/chart {flags}")).ok();
+    let values = "crashLogs=false,prometheus.url=https://amp,prometheus.lag=60s,prometheus.sigv4Region=eu-west-1";
+    let (usual, changed) = (rendered("--set replicas=2"), rendered(&format!("--set {values}")));
+    for flag in ["--no-crash-logs", "--prometheus-lag=60s", "--prometheus-sigv4-region=eu-west-1"] {
+        assert_eq!(
+            (usual.contains(&format!("- {flag}")), changed.contains(&format!("- {flag}"))),
+            (false, true),
+            "{flag}"
+        );
+    }
+    assert_eq!((usual.contains("[pods/log]"), changed.contains("[pods/log]")), (true, false));
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
 fn a_wrong_value_is_named() {
     for (values, words) in [
         ("watchNamespace={shop}", "watchNamespace"),

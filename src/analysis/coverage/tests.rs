@@ -136,6 +136,7 @@ fn a_gap_rolls_back_at_the_hold_limit_unless_it_may_be_usual() {
 fn a_slow_start_is_forgotten_but_one_lucky_window_opens_nothing() {
     let play = |shares: &[f64], weight| {
         let mut bench = bench(None);
+        bench.plan.gates[0].passes = 4;
         shares.iter().map(|&each| outcome(read(&mut bench, &[each, each], EVEN, weight))).last().unwrap()
     };
     assert_eq!(play(&[&[200.0; 20][..], &[1000.0]].concat(), None), "open");

@@ -1,6 +1,10 @@
 //! A counter's `errors`: which of its series are failed requests. A pattern that matches no code would
 //! pass every canary, so the usual ways of writing codes are made to work, and the hopeless ones refused.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::selector::{MAX_ALTERNATIVES, Matcher, after_or, split_matcher};
 
 const HINT: &str = "write label matchers, such as code=~\"5..\"";
@@ -45,12 +49,34 @@ fn as_meant(matcher: Matcher) -> Result<Matcher, String> {
         let regex = if matcher.is_negative() { "!~" } else { "=~" };
         return if is_pattern { refuse(&format!("takes its value as it is: write {regex}")) } else { Ok(matcher) };
     }
-    if ["null", "~"].contains(&written) || written.starts_with(['<', '>', '=', '!']) {
-        return refuse("would match no error: write the codes, such as 5.., 500-599 or 500,502");
+    let regex = as_regex(&without_brackets(&with_plain_ranges(written)));
+    let is_comparison = written.starts_with(['<', '>', '=', '!']) && written.ends_with(|c: char| c.is_ascii_digit());
+    if !matcher.is_negative() && (["null", "~"].contains(&written) || is_comparison || misses_its_codes(&regex)) {
+        return refuse("would miss the errors: write the codes, such as 5.., 500-599 or 500,502");
     }
-    let written = &written.replace(" - ", "-");
     let quote = matcher.value.chars().next().unwrap_or('"');
-    Ok(Matcher { value: format!("{quote}{}{quote}", as_regex(written)), ..matcher })
+    Ok(Matcher { value: format!("{quote}{regex}{quote}"), ..matcher })
+}
+
+/// Reads `500 - 599` and `500 to 599` as `500-599`, and leaves a name such as `failed to connect` as it is.
+fn with_plain_ranges(written: &str) -> String {
+    let plain = written.replace(" - ", "-").replace(" to ", "-");
+    if items(&plain).all(|item| codes(item).is_some()) { plain } else { written.into() }
+}
+
+/// Reads `[500, 502]` and `(500-599)` as the codes in them.
+fn without_brackets(written: &str) -> String {
+    let inner = written.strip_prefix(['[', '(']).and_then(|rest| rest.strip_suffix([']', ')']));
+    let is_list = |inner: &&str| inner.len() > "0-9".len() && items(inner).all(|item| codes(item).is_some());
+    inner.filter(is_list).unwrap_or(written).into()
+}
+
+/// Whether a pattern of digits and signs names an HTTP code that it does not match, as `500/502` does.
+fn misses_its_codes(pattern: &str) -> bool {
+    static CODE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\b([1-5]\d\d)\b($|[^.\[({*+?])").ok());
+    let (Some(code), Ok(regex)) = (&*CODE, Regex::new(&format!("^(?:{pattern})$"))) else { return false };
+    let is_numeric = !pattern.contains(|c: char| c.is_alphabetic() || c == '\\');
+    is_numeric && code.captures_iter(pattern).any(|found| !regex.is_match(&found[1]))
 }
 
 /// The regular expression that a list, a range or a class of codes stands for, if the text is not that already.
@@ -82,18 +108,22 @@ fn items(written: &str) -> impl Iterator<Item = &str> {
     written.split([',', '|', ';', ' ']).filter(|item| !item.is_empty())
 }
 
-/// Reads `500`, `5xx`, `50x`, `5..`, `5??`, `5*` and `500-599`. Each also goes on matching its own text.
+/// Reads `500`, `5xx`, `50x`, `5..`, `5??`, `5*`, `^5`, and a range such as `500-599` or `12-15`. Each also goes on matching its own text.
 fn codes(item: &str) -> Option<String> {
-    let is_code = |code: &u32| (100..=599).contains(code);
+    let is_code = |code: &u32| *code < 1000;
     if let Some((low, high)) = item.split_once('-') {
         let (low, high) = (low.parse().ok().filter(is_code)?, high.parse().ok().filter(is_code)?);
         let (mut parts, mut code) = (vec![item.to_owned()], low);
         while code <= high {
-            let step = [100, 10].into_iter().find(|step| code % step == 0 && code + step - 1 <= high).unwrap_or(1);
-            parts.push(format!("{:.<3}", code / step));
+            let fits = |step: &u32| code > 0 && code % step == 0 && code + step - 1 <= high;
+            let step = [100, 10].into_iter().find(fits).unwrap_or(1);
+            parts.push(format!("{}{}", code / step, ".".repeat(step.ilog10() as usize)));
             code += step;
         }
         return (low < high).then(|| parts.join("|"));
+    }
+    if let Some(class @ ("4" | "5")) = item.strip_prefix('^') {
+        return Some(format!("{class}.*"));
     }
     let digits = item.trim_end_matches(['x', 'X', '.', '?', '*']);
     let is_digits = digits.starts_with(['1', '2', '3', '4', '5']) && digits.chars().all(|c| c.is_ascii_digit());
@@ -112,7 +142,7 @@ mod tests {
     fn matches(pattern: &str) -> Vec<&'static str> {
         let matcher = parse(&format!("code=~\"{pattern}\"")).unwrap().remove(0).remove(0);
         let regex = regex::Regex::new(&format!("^(?:{})$", matcher.inner())).unwrap();
-        let values = ["200", "429", "499", "500", "502", "503", "511", "5xx", "Internal", "Bad Gateway"];
+        let values = ["2", "13", "200", "429", "499", "500", "502", "503", "511", "5xx", "Internal", "Bad Gateway"];
         values.into_iter().filter(|value| regex.is_match(value)).collect()
     }
 
@@ -126,6 +156,14 @@ mod tests {
             ("500-599", "500 502 503 511 5xx"),
             ("499-502, 429", "429 499 500 502"),
             ("500 - 599", "500 502 503 511 5xx"),
+            ("500 to 599", "500 502 503 511 5xx"),
+            ("500-600", "500 502 503 511 5xx"),
+            ("[500-999]", "500 502 503 511 5xx"),
+            ("(500,502)", "500 502"),
+            ("[5xx, 429]", "429 500 502 503 511 5xx"),
+            ("^5", "500 502 503 511 5xx"),
+            ("2,12-15", "2 13"),
+            ("[1-9]", "2"),
             ("5*", "500 502 503 511 5xx"),
             ("50x", "500 502 503"),
             ("5??", "500 502 503 511 5xx"),
@@ -142,10 +180,24 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_for_other_values_than_http_codes_is_sent_as_it_is() {
+        let patterns =
+            ["!~'<nil>'", "!~'null'", "=~'<nil>'", "=~'500[0-9]'", "=~'10001|-32603'", "=~'failed to connect'"];
+        for pattern in patterns {
+            let errors = format!("error{pattern}");
+            assert_eq!(parse(&errors).unwrap()[0][0].to_string(), errors);
+        }
+    }
+
+    #[test]
     fn what_could_match_no_error_is_refused_with_the_cure() {
         let cases = [
             ("code=~'null'", "write the codes"),
             ("code=~'>=500'", "write the codes"),
+            ("code=~'500..599'", "write the codes"),
+            ("code=~'429|500/502'", "write the codes"),
+            ("code=~'5xx-599'", "write the codes"),
+            ("code=~'500,502,5[1-9].'", "write the codes"),
             ("code='5..'", "write =~"),
             ("code!='200,204'", "write !~"),
             ("code=~' '", "an empty string"),

@@ -35,7 +35,9 @@ pub fn growth(series: &Selector, whole: &Selector, samples: Samples, scope: &Sco
             Samples::Numbers => format!("{last} - min_over_time({series}[{window}])"),
             Samples::NativeHistograms => format!("{increase} or 0 * {last}"),
         };
-        cases.push(format!("(({since_first}) and {} unless {baseline})", in_first_scrape(series, whole, since, scope)));
+        let from_warm_up = format!("last_over_time({series}[1h] offset {})", range(since));
+        let in_first_scrape = in_first_scrape(series, whole, since, scope);
+        cases.push(format!("(({since_first}) and ({from_warm_up} or {in_first_scrape}) unless {baseline})"));
     }
     cases.push(last);
     cases.join(" or ")
@@ -44,7 +46,7 @@ pub fn growth(series: &Selector, whole: &Selector, samples: Samples, scope: &Sco
 /// The series that were in their pod's first scrape after a warm-up, whose sample holds requests from inside it.
 /// One that was born later has fewer samples than the others, and all its requests count.
 fn in_first_scrape(series: &Selector, whole: &Selector, since_warm_up: Span, scope: &Scope) -> String {
-    let (since, target) = (range(since_warm_up), format!("instance, {}", label(scope.pod_label(whole))));
+    let (since, target) = (range(since_warm_up), format!("job, instance, {}", label(scope.pod_label(whole))));
     // With its probes, a pod has a series at every scrape.
     let matchers = whole.matchers.iter().filter(|matcher| !matcher.is_negative()).cloned().collect();
     let any = Selector { name: series.name.clone(), matchers };

@@ -82,16 +82,22 @@ impl Writer<'_> {
         if self.samples == Samples::NativeHistograms { format!("histogram_count({sum})") } else { sum }
     }
 
-    fn total(&self, more: &[Matcher]) -> String {
-        self.requests(format!("sum({})", self.growth(more)))
+    /// That of the series that meet any of these.
+    fn growth_of_any(&self, alternatives: &[Vec<Matcher>]) -> String {
+        alternatives.iter().map(|more| self.growth(more)).collect::<Vec<_>>().join(" or ")
     }
 
-    fn by_pod(&self, more: &[Matcher]) -> Option<ByPod> {
+    fn total(&self, alternatives: &[Vec<Matcher>]) -> String {
+        self.requests(format!("sum({})", self.growth_of_any(alternatives)))
+    }
+
+    fn by_pod(&self, alternatives: &[Vec<Matcher>]) -> Option<ByPod> {
         let name = self.scope.pod_label(self.selectors.first()?);
+        let series = Vec::from_iter(alternatives.iter().map(|more| self.any(|whole| whole.and(more).to_string())));
         self.scope.by_pod.then(|| ByPod {
             label: name.into(),
-            series: format!("count by ({}) ({})", label(name), self.any(|whole| whole.and(more).to_string())),
-            requests: self.requests(format!("sum by ({}) ({})", label(name), self.growth(more))),
+            series: format!("count by ({}) ({})", label(name), series.join(" or ")),
+            requests: self.requests(format!("sum by ({}) ({})", label(name), self.growth_of_any(alternatives))),
         })
     }
 
@@ -104,14 +110,17 @@ impl Writer<'_> {
     fn counter(&self, errors: &[Vec<Matcher>]) -> Queries {
         // Without this, an app that says `status` for `code` would have a total and never an error.
         // `!~` needs no such help: it takes a request with no such label for an error.
-        let required = errors.iter().take(1).flatten().filter(|matcher| matcher.operator != "!~");
-        let labelled: Vec<Matcher> = required.map(|matcher| Matcher::new(&matcher.label, "!=", "")).collect();
-        let failed: Vec<String> = errors.iter().map(|all| self.growth(&[&all[..], &labelled].concat())).collect();
+        let required = |all: &Vec<Matcher>| {
+            let matchers = all.iter().filter(|matcher| matcher.operator != "!~");
+            Vec::from_iter(matchers.map(|matcher| Matcher::new(&matcher.label, "!=", "")))
+        };
+        let failed = Vec::from_iter(errors.iter().map(|all| [all.clone(), required(all)].concat()));
+        let labelled = Vec::from_iter(errors.iter().map(required));
         let mut labels: Vec<&str> = errors.iter().flatten().map(|matcher| matcher.label.as_str()).collect();
         labels.dedup();
         let listed = labels.into_iter().take(MAX_LISTED_LABELS).filter(|_| self.scope.lists_values);
         Queries {
-            value: self.requests(format!("sum({})", failed.join(" or "))),
+            value: self.total(&failed),
             total: Some(self.total(&labelled)),
             by_pod: self.by_pod(&labelled),
             label_values: listed.map(|name| self.label_values(name)).collect(),
@@ -180,7 +189,7 @@ pub fn histogram(
     let (scale, per_second) = if in_millis { (" / 1000", 1000.0) } else { ("", 1.0) };
 
     let writer = Writer { selectors: &native, samples: Samples::NativeHistograms, scope };
-    let (sum, total) = (format!("sum({})", writer.growth(&[])), writer.total(&[]));
+    let (sum, total) = (format!("sum({})", writer.growth(&[])), writer.total(&[vec![]]));
     let value = format!("histogram_quantile({quantile}, {sum})");
     let up_to = |edge: &str| format!("histogram_fraction(-Inf, {edge}, {sum}) * {total}");
     let as_bucket = |count: &str, edge: &str| format!("label_replace({count}, \"le\", \"{edge}\", \"\", \"\")");
@@ -193,7 +202,7 @@ pub fn histogram(
         // Only one with custom buckets has a last edge. The margin is for rounding.
         overflow: Some(format!("{} < ({quantile} - 1e-6) * {total}", up_to(&format!("scalar({value})")))),
         value: value + scale,
-        by_pod: writer.by_pod(&[]),
+        by_pod: writer.by_pod(&[vec![]]),
         total: Some(total),
         buckets,
         ..Queries::default()
@@ -201,7 +210,7 @@ pub fn histogram(
 
     let writer = Writer { selectors: &classic, samples: Samples::Numbers, scope };
     let by_edge = |more: &[Matcher]| format!("sum by (le) ({})", writer.growth(more));
-    let (all, finite) = ([Matcher::new("le", "=", "+Inf")], [Matcher::new("le", "!=", "+Inf")]);
+    let (all, finite) = ([vec![Matcher::new("le", "=", "+Inf")]], [Matcher::new("le", "!=", "+Inf")]);
     let total = writer.total(&all);
     Ok(Queries {
         value: format!("histogram_quantile({quantile}, {}){scale}", by_edge(&[])),
@@ -267,11 +276,13 @@ mod tests {
     }
 
     #[test]
-    fn a_series_that_meets_either_alternative_counts_once_and_only_the_firsts_label_is_required() {
+    fn a_series_that_meets_either_alternative_counts_once_and_needs_only_that_ones_labels() {
         let queries = counter("hits", "code=~'5..' or grpc=~'13', a='b'", &over(1)).unwrap();
-        let (http, grpc) = (r#"hits{code=~'5..',code!=""}[1ms]"#, r#"hits{grpc=~'13',a='b',code!=""}[1ms]"#);
+        let (http, grpc) = (r#"hits{code=~'5..',code!=""}[1ms]"#, r#"hits{grpc=~'13',a='b',grpc!="",a!=""}[1ms]"#);
         assert!(queries.value.contains(&format!("last_over_time({http}) or (increase({grpc})")), "{}", queries.value);
-        assert_eq!((queries.value.matches("sum(").count(), queries.total.unwrap().contains("grpc")), (1, false));
+        let total = queries.total.unwrap();
+        assert!(total.contains(r#"hits{code!=""}[1ms]) or (increase(hits{grpc!="",a!=""}"#), "{total}");
+        assert_eq!([queries.value, total].map(|query| query.matches("sum(").count()), [1, 1]);
     }
 
     #[test]

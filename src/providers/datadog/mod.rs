@@ -42,6 +42,12 @@ fn whole_buckets(request: &Request) -> Window {
     Window { start: end - period.length(), end }
 }
 
+/// v1 leaves out the bucket that starts before the window, so one of under two buckets may have no finished point.
+fn with_a_whole_bucket(request: &Request) -> Window {
+    let (period, bucket) = (request.period(), request.gate.datadog.as_ref().map(datadog_bucket).unwrap_or_default());
+    if period.length() < bucket * 2 { whole_buckets(request) } else { period }
+}
+
 impl Datadog {
     /// Gives the answers of each side.
     pub async fn read_sides(
@@ -63,7 +69,7 @@ impl Datadog {
         request: &Request,
         queries: &Queries,
     ) -> Reply {
-        let (gate, period) = (&request.gate, request.period());
+        let (gate, period) = (&request.gate, with_a_whole_bucket(request));
         let (result, total) = if gate.datadog.as_ref().is_some_and(|source| source.api_version == Some(DatadogApi::V1))
         {
             let answer =
@@ -245,6 +251,16 @@ mod tests {
             let datadog = Some(api::Datadog { query: Some(query.into()), ..Default::default() });
             let gate = Gate { datadog, lookback: Some(Span::secs(seconds)), ..Gate::default() };
             let window = whole_buckets(&crate::analysis::probe(&gate, &Default::default(), Time(637_500)));
+            assert_eq!((window.start.0 / 1000, window.end.0 / 1000), want, "{query}");
+        }
+    }
+
+    #[test]
+    fn a_v1_window_is_moved_only_if_it_could_hold_no_whole_bucket() {
+        for (query, want) in [("a{*}.rollup(sum, 300)", (300, 600)), ("a{*}", (337, 637))] {
+            let datadog = Some(api::Datadog { query: Some(query.into()), ..Default::default() });
+            let gate = Gate { datadog, lookback: Some(Span::secs(300)), ..Gate::default() };
+            let window = with_a_whole_bucket(&crate::analysis::probe(&gate, &Default::default(), Time(637_500)));
             assert_eq!((window.start.0 / 1000, window.end.0 / 1000), want, "{query}");
         }
     }

@@ -35,8 +35,9 @@ pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Bo
     let canary_pods = of(Some(canary.number));
 
     let mut restarts = stored.take().unwrap_or_default();
-    let restarted = count(&mut restarts.canary, canary_pods.clone(), None);
-    let stable_restarted = count(&mut restarts.stable, of(stable.map(|stable| stable.number)), Some(started_at));
+    let restarted = count(&mut restarts.canary, canary_pods.clone(), |pod| canarys_exits(pod, seen.running_since));
+    let stable_pods = of(stable.map(|stable| stable.number));
+    let stable_restarted = count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
     // Time is added only when the status is to be stored anyway.
     if restarted.is_some() || stable_restarted.is_some() || !turn.step.readings.is_empty() {
         let seconds = (now - restarts.counted_until.replace(now).unwrap_or(started_at)).as_secs_f64();
@@ -77,24 +78,33 @@ fn allowance(max_restarts: u32, pods: u32) -> u32 {
     in_proportion.try_into().unwrap_or(u32::MAX)
 }
 
-/// Gives the last pod that had an exit counted. `older_than` is for pods that ran before that time: of one
-/// that is not tracked yet, only the last exit can be dated.
+/// Exits that no controller saw may be from before the pod was first ready, and only the last can be dated.
+fn canarys_exits(pod: &Pod, running_since: Time) -> Option<u32> {
+    let unseen = pod.last_exit.as_ref().filter(|exit| exit.at < running_since.floor(Span::secs(1)));
+    Some(unseen.map_or(pod.exits, |exit| pod.ready_since.is_none_or(|since| since < exit.at).into()))
+}
+
+/// Its pods ran before the release, and only the last exit can be dated.
+fn stables_exits(pod: &Pod, started_at: Time) -> Option<u32> {
+    pod.last_exit.as_ref().is_some_and(|exit| exit.at >= started_at).then_some(1)
+}
+
+/// Gives the last pod that had an exit counted. `at_first_sight` gives the exits that count of a pod that is not
+/// tracked yet, or None to leave it so.
 fn count<'a>(
     side: &mut SideRestarts,
     pods: impl Iterator<Item = &'a Pod>,
-    older_than: Option<Time>,
+    at_first_sight: impl Fn(&Pod) -> Option<u32>,
 ) -> Option<&'a Pod> {
     let (before, mut restarted) = (std::mem::take(&mut side.seen), None);
     let mut exited: Vec<&Pod> = pods.filter(|pod| pod.exits > 0).collect();
     exited.sort_by_key(|pod| !before.contains_key(&pod.name));
     for pod in exited {
-        let new = match (before.get(&pod.name), older_than) {
-            _ if side.seen.len() >= MAX_TRACKED_PODS => break,
-            (Some(&known), _) => pod.exits.saturating_sub(known),
-            (None, None) => pod.exits,
-            (None, Some(start)) if pod.last_exit.as_ref().is_some_and(|exit| exit.at >= start) => 1,
-            (None, Some(_)) => continue,
-        };
+        if side.seen.len() >= MAX_TRACKED_PODS {
+            break;
+        }
+        let since_last_seen = before.get(&pod.name).map(|&known| pod.exits.saturating_sub(known));
+        let Some(new) = since_last_seen.or_else(|| at_first_sight(pod)) else { continue };
         side.seen.insert(pod.name.clone(), pod.exits);
         if new > 0 && pod.was_ready {
             side.count = side.count.saturating_add(new);
@@ -130,10 +140,10 @@ mod tests {
         Pod { name: name.into(), exits, was_ready, last_exit, ..Pod::default() }
     }
 
-    fn counts(older_than: Option<Time>, listings: &[&[Pod]]) -> Vec<u32> {
+    fn counts(at_first_sight: fn(&Pod, Time) -> Option<u32>, since: i64, listings: &[&[Pod]]) -> Vec<u32> {
         let mut side = SideRestarts::default();
         let after = |pods: &&[Pod]| {
-            count(&mut side, pods.iter(), older_than);
+            count(&mut side, pods.iter(), |pod| at_first_sight(pod, Time(since)));
             side.count
         };
         listings.iter().map(after).collect()
@@ -149,20 +159,28 @@ mod tests {
             &[pod("b", 2, true, 3)],
             &[],
         ];
-        assert_eq!(counts(None, &listings), [0, 0, 1, 1, 3, 3]);
+        assert_eq!(counts(canarys_exits, 0, &listings), [0, 0, 1, 1, 3, 3]);
+    }
+
+    #[test]
+    fn of_the_exits_before_an_upgrade_only_one_that_is_surely_after_readiness_counts() {
+        for (ready_since, want) in [(Some(6000), [0, 1]), (Some(4000), [1, 2]), (None, [1, 2])] {
+            let first = Pod { ready_since: ready_since.map(Time), ..pod("a", 2, true, 5000) };
+            assert_eq!(counts(canarys_exits, 9000, &[&[first], &[pod("a", 3, true, 9500)]]), want);
+        }
     }
 
     #[test]
     fn stables_exits_from_before_the_release_do_not_count() {
         let listings: [&[Pod]; 3] = [&[pod("a", 40, true, 99)], &[pod("a", 41, true, 100)], &[pod("a", 43, true, 200)]];
-        assert_eq!(counts(Some(Time(100)), &listings), [0, 1, 3]);
+        assert_eq!(counts(stables_exits, 100, &listings), [0, 1, 3]);
     }
 
     #[test]
     fn past_the_limit_on_pods_none_counts_twice() {
         let pods: Vec<Pod> = (0..600).map(|index| pod(&index.to_string(), 1, true, 1)).collect();
         let reversed: Vec<Pod> = pods.iter().rev().cloned().collect();
-        assert_eq!(counts(None, &[&pods, &reversed]), [500, 500]);
+        assert_eq!(counts(canarys_exits, 0, &[&pods, &reversed]), [500, 500]);
     }
 
     #[test]
