@@ -230,7 +230,11 @@ fn check_coverage(gate: &Gate, state: &mut MetricStatus, reading: &Reading, coun
         return;
     }
     let coverage = state.coverage.get_or_insert_default();
-    coverage::check(gate, coverage, reading, is_closed);
+    let excused = coverage::check(gate, coverage, reading, is_closed);
+    if excused > 0 {
+        state.message +=
+            &format!(", with {}, as stable has some too", crate::api::counted(excused as u32, "silent pod"));
+    }
     if let Some((_, gap)) = coverage::gap(coverage) {
         state.message += &format!(", but {}", gap.message);
     }

@@ -17,7 +17,11 @@ pub struct Restarts {
     pub canary: SideRestarts,
     /// Stable's, which can excuse the canary's.
     pub stable: SideRestarts,
-    /// The time up to which `podSeconds` is counted.
+    /// How many more the canary may have, because of stable's.
+    pub excused: f64,
+    /// How long stable's pods have run in the release, added up.
+    pub stable_pod_seconds: f64,
+    /// The time up to which that is counted.
     pub counted_until: Option<Time>,
     /// The canary's last exit that was counted.
     pub last: Option<Exit>,
@@ -31,8 +35,6 @@ pub struct Restarts {
 pub struct SideRestarts {
     /// How many times a container has exited after its pod was ready.
     pub count: u32,
-    /// How long its pods have run, added up.
-    pub pod_seconds: f64,
     /// Each pod's exits when it was last seen, so that none counts twice.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub seen: BTreeMap<String, u32>,

@@ -29,6 +29,11 @@ impl<'de> Deserialize<'de> for Scalar {
 /// An argument that is null is not given, as the API server has it too.
 pub fn without_nulls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Scalar>, D::Error> {
     let written = BTreeMap::<String, Option<Scalar>>::deserialize(deserializer)?;
+    // YAML reads `{codes: 503,500}` as two arguments, of which the second is null.
+    let is_cut_off = |name: &str| !name.starts_with(|c: char| c.is_ascii_lowercase());
+    if let Some((name, _)) = written.iter().find(|(name, value)| value.is_none() && is_cut_off(name)) {
+        return Err(serde::de::Error::custom(format!("`{name}` has no value: put a list with commas in quotes")));
+    }
     Ok(written.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }
 

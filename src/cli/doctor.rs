@@ -196,6 +196,7 @@ async fn try_queries(
         runner.read_all(tried.iter().map(|gate| analysis::probe(gate, &subject, Time::now())).collect()).await;
     let finding = |level, message| Finding { level, topic: "metrics", message };
     let found = readings.iter().map(|reading| match analysis::missing(reading) {
+        Some(missing) if reading.request.gate.advisory => finding(Level::Warning, missing),
         Some(missing) => finding(Level::Warning, format!("{missing}. A release would hold, and then roll back")),
         None => finding(Level::Note, format!("{} finds data on {}", reading.request.gate.name, subject.canary.name)),
     });

@@ -196,8 +196,10 @@ impl Object {
         if name.is_empty() {
             return Err(fault("metadata.name", "give it a name"));
         }
-        if let Some(field) = strays(object).into_iter().find(|field| is_spec_field(kind, field)) {
-            return Err(fault(&field, "it belongs under spec, and does nothing here: indent it"));
+        if let Some((parent, field)) =
+            strays(object).into_iter().find_map(|field| Some((parent_of(kind, &field)?, field)))
+        {
+            return Err(fault(&field, format!("it belongs under {parent}, and does nothing here: move it there")));
         }
         let mut spec =
             object.get("spec").filter(|spec| spec.is_object()).ok_or(fault("spec", "it is missing: add it"))?.clone();
@@ -229,15 +231,23 @@ pub fn strays(object: &Value) -> Vec<String> {
     [unknown(object, &TOP_FIELDS, ""), unknown(&object["metadata"], &METADATA_FIELDS, "metadata.")].concat()
 }
 
-/// Whether the spec of this kind, or a Canary's `analysis` or phase, has a field of that name.
-fn is_spec_field(kind: &str, path: &str) -> bool {
-    let schemas = match kind {
-        "Canary" => vec![schema_for!(CanarySpec), schema_for!(Analysis), schema_for!(PhaseSpec)],
-        "Fleet" => vec![schema_for!(FleetSpec)],
-        "AnalysisTest" => vec![schema_for!(TestSpec)],
-        _ => vec![schema_for!(ClusterTemplateSpec)],
+/// Where in the spec of this kind a field of that name belongs, if it is near the top.
+fn parent_of(kind: &str, path: &str) -> Option<&'static str> {
+    let parents = match kind {
+        "Canary" => vec![
+            ("spec", schema_for!(CanarySpec)),
+            ("spec.analysis", schema_for!(Analysis)),
+            ("spec.phases[]", schema_for!(PhaseSpec)),
+        ],
+        "Fleet" => vec![("spec", schema_for!(FleetSpec))],
+        "AnalysisTest" => vec![("spec", schema_for!(TestSpec))],
+        _ => vec![("spec", schema_for!(ClusterTemplateSpec))],
     };
-    schemas.iter().any(|schema| schema.as_value()["properties"].get(path.trim_start_matches("metadata.")).is_some())
+    let name = path.trim_start_matches("metadata.");
+    parents
+        .into_iter()
+        .find(|(_, schema)| schema.as_value()["properties"].get(name).is_some())
+        .map(|(parent, _)| parent)
 }
 
 /// A misspelt field is an error, since it may have been a bound.

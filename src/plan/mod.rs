@@ -113,7 +113,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     }
     let needs_no_metric = phase_gates.len() == phases.len() || phases.iter().any(|phase| phase.approval);
     let queries = check_gates("spec.analysis", &gates, needs_no_metric)? + &phases_queries;
-    let default_max_restarts = default_max_restarts(spec, &analysis.templates, phases.len());
+    let default_max_restarts = default_max_restarts(spec, &analysis.templates, phases.len(), templates);
     Ok(Plan {
         phases,
         digest: names::digest(queries.as_bytes()),
@@ -129,11 +129,13 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
 }
 
 /// A Canary that has the template `restarts` in every phase has chosen its own limit.
-fn default_max_restarts(spec: &CanarySpec, usual: &[TemplateRef], phases: usize) -> Option<u32> {
-    let templates =
+fn default_max_restarts(spec: &CanarySpec, usual: &[TemplateRef], phases: usize, templates: &Templates) -> Option<u32> {
+    let listed =
         |index| spec.phases.get(index).and_then(|phase: &PhaseSpec| phase.templates.as_deref()).unwrap_or(usual);
-    let lacks_it = |index| templates(index).iter().all(|reference| reference.name != "restarts");
-    (0..phases).any(lacks_it).then_some(DEFAULT_MAX_RESTARTS)
+    let counts = |template: &TemplateSpec| template.metrics.iter().any(|metric| metric.advisory != Some(true));
+    let judges_restarts =
+        |reference: &TemplateRef| reference.name == "restarts" && templates(reference).is_some_and(counts);
+    (0..phases).any(|index| !listed(index).iter().any(judges_restarts)).then_some(DEFAULT_MAX_RESTARTS)
 }
 
 /// For a gate that runs on its own. The approval lets metrics that are all advisory be planned.

@@ -81,6 +81,10 @@ fn restarts_are_left_to_their_template_only_if_every_phase_has_it() {
         let text = format!("{head}\nspec: {{targetRef: {{name: web}}, {fields}}}");
         let plan = plan_of(&[text.as_bytes(), HTTP_TEMPLATE.as_bytes(), restarts]).unwrap();
         assert_eq!(plan.max_restarts, want, "{fields}");
+        let advisory = [&restarts[..], b"      advisory: true"].concat();
+        let gated = text.replace("analysis: {", "analysis: {metrics: [{name: m, prometheus: {query: q}, max: 1}], ");
+        let plan = plan_of(&[gated.as_bytes(), HTTP_TEMPLATE.as_bytes(), &advisory]).unwrap();
+        assert_eq!(plan.max_restarts, want.or(Some(1)), "advisory, with {fields}");
     }
 }
 
@@ -198,6 +202,7 @@ fn error_codes_as_a_list_or_null_mean_what_they_say() {
     for (codes, want) in cases {
         assert_eq!(bad(codes).as_deref(), Ok(want));
     }
+    assert!(bad("503,500").unwrap_err().contains("`500` has no value: put a list with commas in quotes"));
     for codes in ["[]", "[[500]]", "{a: 1}", "'>=500'", "''"] {
         assert!(bad(codes).unwrap_err().contains("prometheus.errors: "), "{codes}");
     }

@@ -208,7 +208,11 @@ fn data(status: StatusCode, body: &[u8]) -> Result<Data, String> {
     if envelope.status != "success" || !status.is_success() {
         return Err(format!("the server answered {status}: {}", envelope.error.unwrap_or_default()));
     }
-    if let Some(warning) = envelope.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL info")) {
+    // The second is about a native histogram's hint that a pod has restarted, and leaves its counts as they are.
+    let is_harmless = |warning: &str| {
+        ["PromQL info", "PromQL warning: conflicting counter resets"].iter().any(|start| warning.starts_with(start))
+    };
+    if let Some(warning) = envelope.warnings.iter().flatten().find(|warning| !is_harmless(warning)) {
         return Err(format!("the reply may be partial: {warning}"));
     }
     if envelope.is_partial == Some(true) {
@@ -263,7 +267,7 @@ mod tests {
                 success(
                     "vector",
                     ONE,
-                    r#","warnings":["PromQL info: metric might not be a counter"],"isPartial":false"#,
+                    r#","warnings":["PromQL info: metric might not be a counter","PromQL warning: conflicting counter resets during histogram subtraction (1:306)"],"isPartial":false"#,
                 ),
                 Some(0.25),
             ),

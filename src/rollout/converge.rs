@@ -70,6 +70,13 @@ fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>, awaits_route: b
     if let Some(next) = next.filter(|next| is_new(next) && !canary_is_late) {
         batch = Batch { since: now, revision: Some(next.number), from: next.from, to: next.to };
     }
+    // A clone's range moves first, so its autoscaler may start the next batch before we do.
+    let is_ahead = |set: &&Set| {
+        batch.revision == Some(set.number) && batch.to < set.pods.replicas && set.pods.replicas <= set.goal
+    };
+    if let Some(set) = sets.iter().find(is_ahead).filter(|_| status.autoscaling.is_some()) {
+        batch = Batch { since: now, revision: batch.revision, from: batch.to, to: set.pods.replicas };
+    }
     status.batch = Some(batch);
     if turn.reached(batch.since + PATIENCE) {
         let is_slow = |set: &&Set| set.number != OWN && set.goal > 0 && set.pods.ready < set.pods.existing;

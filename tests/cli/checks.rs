@@ -193,7 +193,8 @@ fn a_field_that_has_slipped_out_of_spec_is_a_fault() {
     let cases = [
         (format!("{canary}phases: [{{percent: 50, approval: true}}]"), "-:8:1: schema: phases: it belongs under spec"),
         (format!("{canary}  phases: []"), "schema: metadata.phases: it belongs under spec"),
-        (format!("{canary}approval: true"), "schema: approval: it belongs under spec"),
+        (format!("{canary}approval: true"), "schema: approval: it belongs under spec.phases[],"),
+        (format!("{canary}maxRestarts: 3"), "schema: maxRestarts: it belongs under spec.analysis,"),
         (format!("{GAUGE}\nenforce: {{}}"), "schema: enforce: it belongs under spec"),
     ];
     for (file, words) in cases {

@@ -86,7 +86,7 @@ fn a_phases_errors_that_has_never_matched_is_told_of_with_the_real_values() {
     let words = "code has had the values 200, and none has ever matched code=\"error\"";
     assert!(lab.event("MetricsDoubtful").contains(words));
     let doctor = format!("doctor web --prometheus-url {PROMETHEUS}");
-    lab.haldane(&doctor).says(0, words);
+    lab.haldane(&doctor).says(0, words).says(0, "the only phase has no stable to compare with");
     lab.haldane(&format!("{doctor} --strict")).says(1, words);
 }
 

@@ -58,18 +58,20 @@ pub fn for_new_phase(coverage: &Coverage) -> Coverage {
     Coverage { stable_silent: coverage.stable_silent, stable_uneven: coverage.stable_uneven, ..Coverage::default() }
 }
 
-/// `is_closed`: the reading has a verdict, so its window will not be read again.
-pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed: bool) {
-    let (Some(census), Ok(canary)) = (&reading.request.subject.census, &reading.canary) else { return };
+/// Gives how many silent pods stable excuses. `is_closed`: the reading has a verdict, so its window will not be read again.
+pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed: bool) -> usize {
+    let (Some(census), Ok(canary)) = (&reading.request.subject.census, &reading.canary) else { return 0 };
     let (start, stable) = (reading.request.window.start, reading.stable.as_ref().and_then(|reply| reply.as_ref().ok()));
     let stable_pods = stable.and_then(|stable| pods_of(&census.stable, stable, start));
     // An open window may be too short for every pod to have had a request.
     if let Some(pods) = stable_pods.as_deref().filter(|_| is_closed || coverage.stable_silent.is_none()) {
         let silent = pods.iter().filter(|(_, counts)| !counts.has_series || counts.requests == Some(0.0));
-        coverage.stable_silent = Some(silent.count() as f64 / pods.len() as f64);
+        let share = silent.count() as f64 / pods.len() as f64;
+        // A stable that says nothing at all does not show what is usual.
+        coverage.stable_silent = Some(share).filter(|share| *share < 1.0).or(coverage.stable_silent);
     }
     let canary_pods = pods_of(&census.canary, canary, start);
-    coverage.silent_pods = canary_pods.and_then(|pods| silent_pods(&pods, coverage.stable_silent));
+    coverage.silent_pods = canary_pods.as_ref().and_then(|pods| silent_pods(pods, coverage.stable_silent));
 
     // A stable that is away for a moment leaves the share as it was last found.
     if let Some(stable) = stable {
@@ -81,6 +83,7 @@ pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed:
         check_share(gate, coverage, census, requests, is_closed);
     }
     coverage.checked = true;
+    canary_pods.iter().flatten().filter(|(_, counts)| !counts.has_series && coverage.silent_pods.is_none()).count()
 }
 
 /// Those that were ready when the window began. None if the metric's series do not name these pods.

@@ -56,7 +56,7 @@ fn outcome(assessment: Assessment) -> String {
 #[test]
 fn a_gate_opens_only_on_counts_that_cover_the_canary() {
     type Case = (&'static str, &'static [f64], &'static [f64], Option<f64>, &'static str);
-    let cases: [Case; 16] = [
+    let cases: [Case; 17] = [
         ("all is well", &[1000.0, 1000.0], EVEN, None, "open"),
         ("it hangs on 9 in 10", &[100.0, 100.0], EVEN, None, "LowShare"),
         ("just over a third", &[340.0, 340.0], EVEN, None, "open"),
@@ -89,6 +89,7 @@ fn a_gate_opens_only_on_counts_that_cover_the_canary() {
             None,
             "SilentPods",
         ),
+        ("a stable that is all idle excuses none", &[1000.0, SILENT], &[0.0], None, "SilentPods"),
         ("the last phase", &[1000.0, 1000.0], &[], None, "open"),
         ("a silent pod in the last phase", &[1000.0, SILENT], &[], None, "SilentPods"),
     ];
@@ -170,6 +171,7 @@ fn stables_silent_share_is_remembered_for_the_last_phase() {
     read(&mut bench, &[1000.0], &[1000.0, SILENT], None);
     clear_counters(&bench.plan.gates[0], &mut bench.state);
     assert_eq!(outcome(read(&mut bench, &[1000.0, SILENT], &[], None)), "open");
+    assert!(bench.state.message.ends_with(", with 1 silent pod, as stable has some too"), "{}", bench.state.message);
     assert_eq!(outcome(read(&mut bench, &[1000.0, SILENT, SILENT, SILENT], &[], None)), "SilentPods");
 }
 

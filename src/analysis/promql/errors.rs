@@ -58,9 +58,9 @@ fn as_meant(matcher: Matcher) -> Result<Matcher, String> {
     Ok(Matcher { value: format!("{quote}{regex}{quote}"), ..matcher })
 }
 
-/// Reads `500 - 599` and `500 to 599` as `500-599`, and leaves a name such as `failed to connect` as it is.
+/// Reads `500 - 599`, `500 to 599` and `500 or 502`, and leaves a name such as `failed to connect` as it is.
 fn with_plain_ranges(written: &str) -> String {
-    let plain = written.replace(" - ", "-").replace(" to ", "-");
+    let plain = written.replace('–', "-").replace(" - ", "-").replace(" to ", "-").replace(" or ", ",");
     if items(&plain).all(|item| codes(item).is_some()) { plain } else { written.into() }
 }
 
@@ -75,8 +75,22 @@ fn without_brackets(written: &str) -> String {
 fn misses_its_codes(pattern: &str) -> bool {
     static CODE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\b([1-5]\d\d)\b($|[^.\[({*+?])").ok());
     let (Some(code), Ok(regex)) = (&*CODE, Regex::new(&format!("^(?:{pattern})$"))) else { return false };
-    let is_numeric = !pattern.contains(|c: char| c.is_alphabetic() || c == '\\');
+    let is_numeric = !pattern.contains(|c: char| (c.is_alphabetic() && !"xX".contains(c)) || c == '\\');
     is_numeric && code.captures_iter(pattern).any(|found| !regex.is_match(&found[1]))
+}
+
+/// A matcher that starts like the 5xx codes and matches none of them. It may still fit codes of the service's own.
+pub fn doubtful_codes(errors: &str) -> Option<String> {
+    let is_doubtful = |matcher: &Matcher| {
+        let pattern = matcher.inner();
+        let is_like_codes =
+            pattern.starts_with('5') && pattern.chars().all(|c| c.is_ascii_digit() || "xX.%".contains(c));
+        let regex = Regex::new(&format!("^(?:{pattern})$"));
+        matcher.operator == "=~"
+            && is_like_codes
+            && regex.is_ok_and(|regex| !(500..600).any(|code| regex.is_match(&code.to_string())))
+    };
+    parse(errors).ok()?.into_iter().flatten().find(is_doubtful).map(|matcher| matcher.to_string())
 }
 
 /// The regular expression that a list, a range or a class of codes stands for, if the text is not that already.
@@ -112,6 +126,7 @@ fn items(written: &str) -> impl Iterator<Item = &str> {
 fn codes(item: &str) -> Option<String> {
     let is_code = |code: &u32| *code < 1000;
     if let Some((low, high)) = item.split_once('-') {
+        let (low, high) = (low.replace(['x', 'X'], "0"), high.replace(['x', 'X'], "9"));
         let (low, high) = (low.parse().ok().filter(is_code)?, high.parse().ok().filter(is_code)?);
         let (mut parts, mut code) = (vec![item.to_owned()], low);
         while code <= high {
@@ -157,6 +172,9 @@ mod tests {
             ("499-502, 429", "429 499 500 502"),
             ("500 - 599", "500 502 503 511 5xx"),
             ("500 to 599", "500 502 503 511 5xx"),
+            ("4xx-5xx", "429 499 500 502 503 511 5xx"),
+            ("500–599", "500 502 503 511 5xx"),
+            ("500 or 502", "500 502"),
             ("500-600", "500 502 503 511 5xx"),
             ("[500-999]", "500 502 503 511 5xx"),
             ("(500,502)", "500 502"),
@@ -190,13 +208,20 @@ mod tests {
     }
 
     #[test]
+    fn a_near_miss_of_the_5xx_codes_is_doubtful() {
+        let is_doubtful = |pattern| doubtful_codes(&format!("code=~'{pattern}'")).is_some();
+        assert_eq!(["5", "50", "5.", "5x", "5...", "5xxx", "5000", "5%"].map(is_doubtful), [true; 8]);
+        assert_eq!(["5..", "503", "5xx", "5*", "13", "5|13"].map(is_doubtful), [false; 6]);
+    }
+
+    #[test]
     fn what_could_match_no_error_is_refused_with_the_cure() {
         let cases = [
             ("code=~'null'", "write the codes"),
             ("code=~'>=500'", "write the codes"),
             ("code=~'500..599'", "write the codes"),
             ("code=~'429|500/502'", "write the codes"),
-            ("code=~'5xx-599'", "write the codes"),
+            ("code=~'599-500'", "write the codes"),
             ("code=~'500,502,5[1-9].'", "write the codes"),
             ("code='5..'", "write =~"),
             ("code!='200,204'", "write !~"),

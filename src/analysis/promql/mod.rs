@@ -4,7 +4,7 @@ mod errors;
 mod growth;
 mod selector;
 
-pub use errors::misread_codes;
+pub use errors::{doubtful_codes, misread_codes};
 
 use regex::Regex;
 

@@ -9,6 +9,10 @@ use crate::rollout;
 /// `probes` are readings of the service's recent past.
 pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Reading]) -> Vec<Finding> {
     let mut findings = Vec::new();
+    if plan.phases.len() == 1 && plan.every_gate().iter().any(|gate| gate.counts_requests()) {
+        let message = "the only phase has no stable to compare with, so a canary that hangs on requests and never counts them passes: add a phase under 100%";
+        findings.push(Finding { level: Level::Warning, topic: "requests", message: message.into() });
+    }
     for probe in probes.iter().filter(|probe| !probe.request.gate.advisory) {
         let (gate, window) = (&probe.request.gate, probe.request.window.length());
         let Some(total) =

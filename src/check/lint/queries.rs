@@ -105,6 +105,10 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
     };
     let (value, total) = (facts(field, &value).unwrap_or_default(), total.and_then(|total| facts("total", &total)));
 
+    let errors = gate.prometheus.as_ref().and_then(|source| request.render(source.errors.as_ref()?).ok());
+    if let Some(matcher) = errors.as_deref().and_then(analysis::promql::doubtful_codes) {
+        faults.push((Rule::StatusCodes, "errors", format!("`{matcher}` matches no HTTP code: write 5.. for those")));
+    }
     if value.has_quantile && gate.conditions.is_none() && !gate.counts_requests() {
         faults.push((
             Rule::QuantileTotal,

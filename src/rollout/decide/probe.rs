@@ -55,7 +55,10 @@ fn findings(results: &[&Reading]) -> (bool, Option<Reason>, String) {
     let (lead, warning) = match missing.is_empty() {
         false => (format!("on stable, {}", missing.join("; ")), Some(Reason::MetricsMissing)),
         true if results.is_empty() => ("there is no metric to try".into(), None),
-        true => ("every metric's queries find data on stable".into(), is_doubtful.then_some(Reason::MetricsDoubtful)),
+        true if is_doubtful => {
+            ("a gate may be blind, though its queries find data".into(), Some(Reason::MetricsDoubtful))
+        }
+        true => ("every metric's queries find data on stable".into(), None),
     };
     (missing.is_empty(), warning, remarks.iter().fold(lead, |all, remark| format!("{all}; {}", remark.message)))
 }

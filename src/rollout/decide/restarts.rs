@@ -7,8 +7,10 @@ use crate::rollout::{Pod, Turn};
 const USUAL_PODS: u32 = 20;
 /// Time for a crash that both sides share to show on stable, and for the canary's log to be read.
 const GRACE: Span = Span::secs(10);
-/// Stable's restarts excuse the canary's while its pods restart at most this many times as often.
+/// The canary's pods may restart this many times as often as stable's.
 const EXCUSED_RATIO: f64 = 2.0;
+/// Fewer are a blip, and no rate to go by once stable has no pods.
+const RESTARTS_FOR_A_RATE: u32 = 3;
 /// Keeps the status small. A side with this many pods that have exited is not judged by one more.
 const MAX_TRACKED_PODS: usize = 500;
 
@@ -37,28 +39,36 @@ pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Bo
     let mut restarts = stored.take().unwrap_or_default();
     let restarted = count(&mut restarts.canary, canary_pods.clone(), |pod| canarys_exits(pod, seen.running_since));
     let stable_pods = of(stable.map(|stable| stable.number));
-    let stable_restarted = count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
+    let stables_before = restarts.stable.count;
+    count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
+    let (stables_new, pods) = (
+        restarts.stable.count - stables_before,
+        [Some(canary), stable].map(|side| side.map_or(0, |side| side.pods.replicas)),
+    );
     // Time is added only when the status is to be stored anyway.
-    if restarted.is_some() || stable_restarted.is_some() || !turn.step.readings.is_empty() {
-        let seconds = (now - restarts.counted_until.replace(now).unwrap_or(started_at)).as_secs_f64();
-        restarts.canary.pod_seconds += seconds * f64::from(canary.pods.replicas);
-        restarts.stable.pod_seconds += seconds * stable.map_or(0.0, |stable| stable.pods.replicas.into());
+    if restarted.is_some() || stables_new > 0 || !turn.step.readings.is_empty() {
+        let elapsed = now - restarts.counted_until.replace(now).unwrap_or(started_at);
+        excuse(&mut restarts, pods, stables_new, elapsed);
     }
     let allowed = max_restarts.map(|most| allowance(most, canary.pods.replicas));
-    let is_over = allowed.is_some_and(|allowed| restarts.canary.count > allowed);
+    let is_over =
+        allowed.is_some_and(|allowed| restarts.canary.count > allowed.saturating_add(restarts.excused as u32));
     if let Some(pod) = restarted {
         restarts.last.clone_from(&pod.last_exit);
         restarts.exceeded_at.get_or_insert(now);
     }
-    restarts.exceeded_at.take_if(|_| !is_over || is_excused(&restarts.canary, &restarts.stable));
+    restarts.exceeded_at.take_if(|_| !is_over);
 
     let down = canary_pods.filter(|pod| pod.ready_since.is_none()).filter(|pod| pod.last_exit.is_some());
     let finding = match (describe(&name, &restarts, allowed), restarts.exceeded_at) {
         (Some(message), Some(since)) if turn.reached(since + GRACE) => Finding::Failed(message),
-        (Some(message), Some(since)) => Finding::Exceeded(format!(
-            "{message}; it rolls back within {GRACE}, at {}, unless stable's pods restart as often",
-            (since + GRACE).ceil(Span::secs(1))
-        )),
+        (Some(message), Some(since)) => {
+            let (at, unless) = (
+                (since + GRACE).ceil(Span::secs(1)),
+                if pods[1] > 0 { ", unless stable's pods restart too" } else { "" },
+            );
+            Finding::Exceeded(format!("{message}; it rolls back within {GRACE}, at {at}{unless}"))
+        }
         (Some(message), None) => {
             if restarted.is_some() {
                 turn.warn(Reason::PodsCrashing, message.clone());
@@ -114,14 +124,27 @@ fn count<'a>(
     restarted
 }
 
-fn is_excused(canary: &SideRestarts, stable: &SideRestarts) -> bool {
-    let at_stables_rate = f64::from(stable.count) * canary.pod_seconds / stable.pod_seconds.max(1.0);
-    f64::from(canary.count) <= EXCUSED_RATIO * at_stables_rate
+/// Stable's restarts count by the sides' sizes when they happen, so one early blip excuses no lasting crash loop.
+fn excuse(restarts: &mut Restarts, pods: [u32; 2], stables_new: u32, elapsed: Span) {
+    let [canary_pods, stable_pods] = pods.map(f64::from);
+    restarts.stable_pod_seconds += elapsed.as_secs_f64().max(0.0) * stable_pods;
+    let for_each_pod = if stable_pods > 0.0 {
+        f64::from(stables_new) / stable_pods
+    } else if restarts.stable.count >= RESTARTS_FOR_A_RATE {
+        f64::from(restarts.stable.count) * elapsed.as_secs_f64().max(0.0) / restarts.stable_pod_seconds.max(1.0)
+    } else {
+        0.0
+    };
+    restarts.excused += EXCUSED_RATIO * canary_pods * for_each_pod;
 }
 
 fn describe(name: &str, restarts: &Restarts, allowed: Option<u32>) -> Option<String> {
     let (count, last) = (counted(restarts.canary.count, "restart"), restarts.last.as_ref()?);
-    let limit = allowed.map(|allowed| format!(", and is allowed {allowed}")).unwrap_or_default();
+    let limit = match (allowed, restarts.excused as u32) {
+        (None, _) => String::new(),
+        (Some(allowed), 0) => format!(", and is allowed {allowed}"),
+        (Some(allowed), excused) => format!(", and is allowed {allowed} and {excused} more for stable's"),
+    };
     Some(format!("{name} has had {count} (stable {}){limit}: {last}", restarts.stable.count))
 }
 
@@ -192,10 +215,23 @@ mod tests {
     }
 
     #[test]
-    fn stable_excuses_up_to_twice_its_own_rate() {
-        let side = |count, pod_seconds| SideRestarts { count, pod_seconds, ..SideRestarts::default() };
-        for (canary, stable, want) in [(2, 9, true), (2, 8, false), (2, 0, false)] {
-            assert_eq!(is_excused(&side(canary, 100.0), &side(stable, 900.0)), want, "{canary} against {stable}");
+    fn each_of_stables_restarts_excuses_two_at_the_same_size_and_only_a_rate_outlasts_it() {
+        // Each step is a minute: the canary's pods, stable's, and stable's new restarts.
+        type Steps = &'static [(u32, u32, u32)];
+        let cases: [(&str, Steps, u32); 5] = [
+            ("none", &[(2, 18, 0), (20, 0, 0)], 0),
+            ("one of many pods", &[(2, 18, 1), (20, 0, 0)], 0),
+            ("one early blip", &[(1, 1, 1), (2, 0, 0), (2, 0, 0), (2, 0, 0)], 2),
+            ("every pod at once, in a late phase", &[(2, 18, 0), (5, 15, 0), (10, 10, 10)], 20),
+            ("a steady rate", &[(2, 2, 2), (2, 2, 2), (4, 0, 0)], 16),
+        ];
+        for (case, steps, want) in cases {
+            let mut restarts = Restarts::default();
+            for &(canary, stable, new) in steps {
+                restarts.stable.count += new;
+                excuse(&mut restarts, [canary, stable], new, Span::secs(60));
+            }
+            assert_eq!(restarts.excused as u32, want, "{case}");
         }
     }
 }

@@ -440,6 +440,15 @@ fn load_that_grows_between_batches_grows_the_budget_and_undoes_no_batch() {
 }
 
 #[test]
+fn a_batch_that_the_autoscaler_starts_has_a_deadline_of_its_own() {
+    let mut stage = autoscaled(50, 100, json!({"phases": [{"percent": 50}]}));
+    stage.world.weather.start_up = Span::secs(590);
+    stage.world.deploy(Behaviour::Good);
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stage.pods(), [(2, 50)]);
+}
+
+#[test]
 fn a_standard_canary_is_extra_and_goes_at_once() {
     let mut stage = Stage::new(4, 1, Behaviour::Good, json!({"strategy": "Standard", "phases": [{"percent": 50}]}));
     stage.world.deploy(Behaviour::Down);
