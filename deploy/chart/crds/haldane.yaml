@@ -2390,10 +2390,6 @@ spec:
                             format: uint32
                             minimum: 0.0
                             type: integer
-                          podSeconds:
-                            description: How long its pods have run, added up.
-                            format: double
-                            type: number
                           seen:
                             additionalProperties:
                               format: uint32
@@ -2403,7 +2399,7 @@ spec:
                             type: object
                         type: object
                       countedUntil:
-                        description: The time up to which `podSeconds` is counted.
+                        description: The time up to which that is counted.
                         format: date-time
                         nullable: true
                         type: string
@@ -2412,6 +2408,10 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      excused:
+                        description: How many more the canary may have, because of stable's.
+                        format: double
+                        type: number
                       last:
                         description: The canary's last exit that was counted.
                         nullable: true
@@ -2442,10 +2442,6 @@ spec:
                             format: uint32
                             minimum: 0.0
                             type: integer
-                          podSeconds:
-                            description: How long its pods have run, added up.
-                            format: double
-                            type: number
                           seen:
                             additionalProperties:
                               format: uint32
@@ -2454,6 +2450,10 @@ spec:
                             description: Each pod's exits when it was last seen, so that none counts twice.
                             type: object
                         type: object
+                      stablePodSeconds:
+                        description: How long stable's pods have run in the release, added up.
+                        format: double
+                        type: number
                     type: object
                   skipAll:
                     description: Someone ran `haldane promote --full`.
