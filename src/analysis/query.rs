@@ -42,6 +42,8 @@ pub struct Subject {
     pub stable: Option<Workload>,
     /// Absent where the pods are not known, and until the phase has them.
     pub census: Option<Arc<Census>>,
+    /// Stable has too few pods left to be compared with, and can only show that an outage is shared.
+    pub stable_only_excuses: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -262,7 +264,7 @@ impl Request {
 
     /// Whether the canary's share of the requests is compared with stable's.
     pub fn compares_share(&self) -> bool {
-        self.checks_coverage && self.gate.min_share != Some(0.0)
+        !self.subject.stable_only_excuses &&         self.checks_coverage && self.gate.min_share != Some(0.0)
     }
 
     fn counts_by_pod(&self) -> bool {

@@ -98,6 +98,9 @@ pub fn counts(gate: &Gate, reply: &Reply) -> Option<(Counts, Option<f64>)> {
 /// What the judge can compare in a reading that has a verdict, or why it is skipped. None if stable went unread.
 pub fn sample(gate: &Gate, reading: &Reading) -> Option<Result<Sample, &'static str>> {
     const NO_EDGE: &str = "the histograms of the two sides share no bucket edge";
+    if reading.request.subject.stable_only_excuses {
+        return Some(Err("stable has too few pods left to compare with"));
+    }
     let Some(stable) = &reading.stable else {
         return reading.request.subject.stable.is_none().then_some(Err("there is no stable to compare with"));
     };
@@ -115,7 +118,7 @@ pub fn needs_stable(gate: &Gate, canary: &Reply) -> bool {
     measure(gate, canary).is_ok_and(|canary| miss(gate, canary).is_some())
 }
 
-/// `last_stable` stands in for stable's value while it has no ready pod.
+/// `last_stable` stands in for stable's value while it has no ready pod, or too few for a firm one.
 pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Appraisal {
     let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
     let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();
@@ -147,12 +150,14 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     appraisal.wants_requests = !has_enough(gate, canary);
     appraisal.verdict = against_bound(gate, canary);
     let miss = miss(gate, canary);
-    let behind = stable_measure.and_then(|stable| behind_stable(gate, canary.value, stable.value));
+    let only_excuses = reading.request.subject.stable_only_excuses;
+    let compared = stable_measure.filter(|_| !only_excuses);
+    let behind = compared.and_then(|stable| behind_stable(gate, canary.value, stable.value));
     appraisal.inside = miss.is_none() && behind.is_none();
     appraisal.message = describe(gate, canary, miss, behind, appraisal.stable);
 
     // A comparison waits for the side with fewer requests.
-    let thin_stable = stable_measure.filter(|&stable| gate.versus_stable.is_some() && !has_enough(gate, stable));
+    let thin_stable = compared.filter(|&stable| gate.versus_stable.is_some() && !has_enough(gate, stable));
     if let Some(stable) =
         thin_stable.filter(|stable| appraisal.verdict != Verdict::Breach && stable.total < canary.total)
     {
@@ -166,7 +171,7 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
         gate.versus_stable.is_some() || (gate.judge.is_some() && !reading.stable.as_ref().is_some_and(is_idle));
     // The canary's share needs no series of stable's, but a query that fails must not skip that rule.
     let is_unread = reading.request.compares_share() && matches!(stable, Some(Err((Verdict::Error, _))));
-    if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| is_needed || is_unread) {
+    if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| (is_needed && !only_excuses) || is_unread) {
         appraisal.inside = false;
         if appraisal.verdict == Verdict::Pass {
             appraisal.verdict = *verdict;
@@ -177,7 +182,8 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     let overflow = |value: f64| canary.overflow.filter(|_| is_same_edge(value, canary.value));
     let remembered =
         last_stable.map(|value| Measure { value, total: None, bad: None, slow: None, overflow: overflow(value) });
-    if let Some(stable) = if stable.is_none() && reading.request.subject.stable.is_none() { remembered } else { firm } {
+    let is_gone = stable.is_none() && reading.request.subject.stable.is_none();
+    if let Some(stable) = firm.or(remembered.filter(|_| is_gone || only_excuses)) {
         compare_in_outage(gate, canary, stable, &mut appraisal);
     }
     appraisal.critical = appraisal.verdict == Verdict::Breach && is_critical(gate, canary, miss);

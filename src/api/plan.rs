@@ -59,6 +59,9 @@ pub struct Phase {
     pub min_duration: Span,
     /// Whether a person must approve.
     pub approval: bool,
+    /// It is the implied last phase, in which stable keeps a few pods until the gate opens.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_stable: bool,
 }
 
 #[skip_serializing_none]

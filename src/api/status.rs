@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Coverage, JudgeStatus, Lockstep, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema};
+use super::{Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -225,6 +225,9 @@ pub struct PhaseProgress {
     pub permit: Option<String>,
     /// Someone ran `haldane promote`.
     pub skipped: bool,
+    /// The last gate has yet to open, so stable keeps a few pods.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_stable: bool,
     /// The hold limit was reached, and the release waits for a person.
     pub at_limit: bool,
     /// Since when no pod may move: a Service excludes the canary, the pods cannot be listed, or a metric cannot tell the sides apart.
@@ -376,6 +379,13 @@ pub struct Condition {
     pub message: String,
     /// When `status` last changed.
     pub last_transition_time: Time,
+}
+
+impl Release {
+    /// Forgets what happened in the phase before.
+    pub fn enter(&mut self, phase: Phase) {
+        self.phase = PhaseProgress { keeps_stable: phase.keeps_stable && !self.skip_all, ..PhaseProgress::default() };
+    }
 }
 
 impl CanaryStatus {

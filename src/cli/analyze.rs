@@ -47,7 +47,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         service: plan.routed_service(),
         canary,
         stable,
-        census: None,
+        ..Subject::default()
     };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     introduce(&plan, &subject, args.output);

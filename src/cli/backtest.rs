@@ -69,7 +69,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         service: plan.routed_service(),
         canary,
         stable,
-        census: None,
+        ..Subject::default()
     };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     // The past has all its samples, so only its end needs to lag.

@@ -58,10 +58,11 @@ pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<
             traffic: spec.traffic,
             min_duration: fields.duration("minDuration", &spec.min_duration, Span::ZERO)?.unwrap_or_default(),
             approval: spec.approval.unwrap_or_default(),
+            keeps_stable: false,
         });
     }
     if phases.last().is_some_and(|phase| phase.percent < 100 || traffic_of(phase) < Some(100)) {
-        phases.push(plain(100));
+        phases.push(Phase { keeps_stable: true, ..plain(100) });
     }
     phases.iter_mut().rev().skip(1).for_each(|phase| phase.extra = is_standard);
     Ok(phases)

@@ -21,10 +21,10 @@ fn resting_split(status: &CanaryStatus) -> Option<String> {
     if status.activity == Activity::Resting {
         return Some(format!("v{stable}"));
     }
-    status
-        .release
-        .as_ref()
-        .filter(|release| release.phase.split_at.is_some() && release.phase.blocked_since.is_none())?;
+    let phase = &status.release.as_ref()?.phase;
+    if phase.split_at.is_none() || phase.blocked_since.is_some() || phase.keeps_stable {
+        return None;
+    }
     Some(format!("v{stable}, and v{} at {}", status.canary.as_ref()?.revision, goal::current_phase(status)?))
 }
 

@@ -1,7 +1,7 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling, traffic};
+use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling, last_gate, traffic};
 use crate::api::{Activity, CanaryStatus, Phase, Plan, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,13 +66,38 @@ pub fn phase_traffic(budget: u32, phase: Phase) -> u32 {
     phase.traffic.unwrap_or(if phase.count.is_some() { of_pods } else { phase.percent })
 }
 
-/// The canary's share of the requests in this phase, from 0 to 1, with a router or without.
+/// The canary's share of the requests at this phase's gate, from 0 to 1, with a router or without.
 pub fn canary_share(plan: &Plan, budget: u32, phase: Phase) -> f64 {
-    let (stable, canary) = phase_pods(budget, phase);
+    let ceiling = budget.saturating_add(1);
+    let ((stable, canary), traffic) = match phase.keeps_stable {
+        true => (last_gate::pods(plan, budget, ceiling), last_gate::traffic(plan, budget, ceiling)),
+        false => (phase_pods(budget, phase), phase_traffic(budget, phase)),
+    };
     match plan.routing {
-        Some(_) => f64::from(phase_traffic(budget, phase)) / 100.0,
+        Some(_) => f64::from(traffic) / 100.0,
         None => f64::from(canary) / (f64::from(stable) + f64::from(canary)).max(1.0),
     }
+}
+
+/// Whether the release is in an implied last phase whose gate has yet to open.
+pub fn keeps_stable(status: &CanaryStatus) -> bool {
+    status.release.as_ref().is_some_and(|release| release.phase.keeps_stable)
+}
+
+/// Stable's pods and the canary's in the running phase.
+pub fn planned_pods(status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
+    Some(match keeps_stable(status) {
+        true => last_gate::pods(status.plan.as_ref()?, status.budget, limits(status, target).ceiling),
+        false => phase_pods(status.budget, current_phase(status)?),
+    })
+}
+
+/// The canary's percentage of the requests in the running phase, where a router splits them.
+pub fn planned_traffic(status: &CanaryStatus, target: &Target) -> Option<u32> {
+    Some(match keeps_stable(status) {
+        true => last_gate::traffic(status.plan.as_ref()?, status.budget, limits(status, target).ceiling),
+        false => phase_traffic(status.budget, current_phase(status)?),
+    })
 }
 
 /// The canary gets no more pods, and no more requests.
@@ -93,7 +118,7 @@ pub fn limits(status: &CanaryStatus, target: &Target) -> Limits {
 
 /// The running phase's split, unless the budget has no room for it.
 pub fn phase_split(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
-    let (stable, canary) = phase_pods(status.budget, current_phase(status)?);
+    let (stable, canary) = planned_pods(status, target)?;
     let free = autoscaling::free_goals(seen, status, target).unwrap_or_default();
     let set = |side: &Option<Side>, planned| {
         free.iter().find(|(number, _)| Some(*number) == revision(side)).map_or(planned, |(_, pods)| *pods)

@@ -10,6 +10,7 @@ mod converge;
 mod decide;
 pub mod fleet;
 mod goal;
+mod last_gate;
 mod observed;
 mod protection;
 mod report;

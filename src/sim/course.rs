@@ -15,6 +15,7 @@ struct Leg {
     plan: Arc<Plan>,
     share: f64,
     min_duration: Span,
+    keeps_stable: bool,
 }
 
 #[derive(Debug)]
@@ -35,6 +36,7 @@ impl Course {
                 0.0
             }),
             min_duration: phase.min_duration,
+            keeps_stable: phase.keeps_stable,
         };
         Self { legs: (1..).zip(&plan.phases).map(leg).collect() }
     }
@@ -45,7 +47,8 @@ impl Course {
         let mut trial = Trial::new(&none, now);
         let mut run = Run { ending: Some(Ending::Passed), took: Span::ZERO, readings: 0 };
         for (number, leg) in (1..).zip(&self.legs) {
-            let subject = Subject { stable: (leg.share < 1.0).then(Workload::default), ..Subject::default() };
+            let stable = (leg.share < 1.0).then(Workload::default);
+ let subject = Subject { stable, stable_only_excuses: leg.keeps_stable, ..Subject::default() };
             let stays_until = now + leg.min_duration;
             trial.enter(number, &leg.plan, now, stays_until);
             run.ending = trial.ending(now).0;

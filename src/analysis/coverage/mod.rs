@@ -53,7 +53,7 @@ pub fn allows(coverage: &Coverage) -> bool {
     coverage.checked && gap(coverage).is_none()
 }
 
-/// What is known of stable outlasts the phase, since the last one has no stable.
+/// What is known of stable outlasts the phase, since the last one has too little of it to go by.
 pub fn for_new_phase(coverage: &Coverage) -> Coverage {
     Coverage { stable_silent: coverage.stable_silent, stable_uneven: coverage.stable_uneven, ..Coverage::default() }
 }
@@ -61,7 +61,8 @@ pub fn for_new_phase(coverage: &Coverage) -> Coverage {
 /// Gives how many silent pods stable excuses. `is_closed`: the reading has a verdict, so its window will not be read again.
 pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed: bool) -> usize {
     let (Some(census), Ok(canary)) = (&reading.request.subject.census, &reading.canary) else { return 0 };
-    let (start, stable) = (reading.request.window.start, reading.stable.as_ref().and_then(|reply| reply.as_ref().ok()));
+    let compared = reading.stable.as_ref().filter(|_| !reading.request.subject.stable_only_excuses);
+    let (start, stable) = (reading.request.window.start, compared.and_then(|reply| reply.as_ref().ok()));
     let stable_pods = stable.and_then(|stable| pods_of(&census.stable, stable, start));
     // An open window may be too short for every pod to have had a request.
     if let Some(pods) = stable_pods.as_deref().filter(|_| is_closed || coverage.stable_silent.is_none()) {

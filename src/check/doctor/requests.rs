@@ -33,7 +33,7 @@ pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Readi
         let shares = gated.map(|(number, phase)| (number, *phase, rollout::canary_share(plan, budget, *phase)));
         // A canary at a weight of 0 gets only what is sent to it on purpose.
         let mut troubles = shares.filter(|(.., share)| *share > 0.0).filter_map(|(number, phase, share)| {
-            let trouble = too_few(gate, plan.hold_limit, all, window, share)?;
+            let trouble = too_few(gate, plan.hold_limit, all, window, phase, share)?;
             Some((number, phase, share * total / window.as_secs_f64(), trouble))
         });
         if let Some((number, phase, rate, trouble)) = troubles.next() {
@@ -49,7 +49,7 @@ pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Readi
     findings
 }
 
-fn too_few(gate: &Gate, hold_limit: Span, all: Counts, window: Span, share: f64) -> Option<String> {
+fn too_few(gate: &Gate, hold_limit: Span, all: Counts, window: Span, phase: Phase, share: f64) -> Option<String> {
     let (name, min_count) = (&gate.name, gate.min_count);
     let wait = Span((window.0 as f64 * f64::from(min_count) / (all.total * share)) as i64);
     if wait > hold_limit {
@@ -57,7 +57,7 @@ fn too_few(gate: &Gate, hold_limit: Span, all: Counts, window: Span, share: f64)
         return Some(format!("{name} would take {} to get the {min_count} that a pass needs: {cure}", wait.rounded()));
     }
     let stable = Counts { bad: all.bad * (1.0 - share), total: all.total * (1.0 - share) };
-    let times = judge::shortfall(gate, all.total * share, stable, window).filter(|_| share < 1.0)?;
+    let times = judge::shortfall(gate, all.total * share, stable, window).filter(|_| share < 1.0 && !phase.keeps_stable)?;
     Some(format!(
         "the judge of {name} needs {} times as many, so it would leave the phase to the bounds: start with a larger phase, or raise the interval or judge.floor",
         (times * 10.0).ceil() / 10.0

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis;
-use crate::api::{CanaryStatus, Phase, PhaseProgress, Plan};
+use crate::api::{CanaryStatus, Phase, Plan};
 use crate::rollout::{Turn, goal};
 
 /// It applies at once, and costs a changed metric its passes, but never its breaches.
@@ -18,9 +18,9 @@ pub fn apply(turn: &mut Turn, plan: &Arc<Plan>) {
     let plan = plan.in_phase(status.phase.unwrap_or(1));
     status.metrics = plan.gates.iter().map(|gate| analysis::carried_over(gate, &old, &status.metrics, now)).collect();
     status.plan = Some(plan);
-    if goal::current_phase(status).as_ref().map(size) != before {
+    if let Some(phase) = goal::current_phase(status).filter(|phase| Some(size(phase)) != before) {
         status.metrics.iter_mut().for_each(analysis::clear_passes);
-        status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
+        status.release.iter_mut().for_each(|release| release.enter(phase));
     }
 }
 

@@ -8,7 +8,7 @@ use super::versions::{promote, roll_back};
 use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Stage};
 use crate::api::{
-    Finding, MetricStatus, OnHoldLimit, Phase, PhaseProgress, Plan, Reason, Release, State, Verdict, counted,
+    Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict, counted,
 };
 use crate::rollout::{Observed, Revision, Target, Turn, goal};
 
@@ -47,10 +47,10 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     let ruling = rule_on_restarts(turn, target, &mut trial, restarts, standing, assessment);
     turn.step.status.release = Some(trial.release);
     match ruling {
-        Ruling::Stay if has_room => readings::request(turn, &trial.plan),
+        Ruling::Stay if has_room => readings::request(turn, target, &trial.plan),
         Ruling::Stay => {}
         Ruling::Advance(evidence) => {
-            advance(turn, &trial.plan, &evidence);
+            advance(turn, target, &trial.plan, &evidence);
             // The next phase may have other gates.
             latest.into_iter().for_each(|plan| edits::apply(turn, plan));
         }
@@ -325,19 +325,32 @@ fn awaits_approval(trial: &Trial) -> bool {
     trial.release.phase.asked && trial.phase.approval && !trial.release.phase.approved
 }
 
-fn advance(turn: &mut Turn, plan: &Plan, evidence: &str) {
+fn advance(turn: &mut Turn, target: &Target, plan: &Plan, evidence: &str) {
+    if goal::keeps_stable(turn.status()) {
+        return let_stable_go(turn, evidence);
+    }
     let status = &mut turn.step.status;
     let passed = status.phase.unwrap_or(1);
     let Some(next) = plan.phases.get(passed as usize) else { return promote(turn, evidence) };
     (status.phase, status.batch) = (Some(passed + 1), None);
-    status.release.iter_mut().for_each(|release| release.phase = PhaseProgress::default());
+    status.release.iter_mut().for_each(|release| release.enter(*next));
     plan.gates.iter().zip(&mut status.metrics).for_each(|(gate, state)| analysis::clear_counters(gate, state));
-    let (stable, canary) = goal::phase_pods(status.budget, *next);
+    let (stable, canary) = goal::planned_pods(status, target).unwrap_or_default();
     let message = format!(
         "phase {passed} of {} passed: {evidence}; going to {next} ({}, {stable} old)",
         plan.phases.len(),
         counted(canary, "new pod"),
     );
+    turn.say(State::Progressing, Reason::MovingPods, message.clone());
+    turn.note(Reason::Advanced, message);
+}
+
+/// The counters stay, so the canary is promoted once the pods have moved, unless its gate has shut again by then.
+fn let_stable_go(turn: &mut Turn, evidence: &str) {
+    let status = &mut turn.step.status;
+    status.batch = None;
+    status.release.iter_mut().for_each(|release| release.phase.keeps_stable = false);
+    let message = format!("the last gate passed: {evidence}; moving the rest of the pods, and breaches still count");
     turn.say(State::Progressing, Reason::MovingPods, message.clone());
     turn.note(Reason::Advanced, message);
 }

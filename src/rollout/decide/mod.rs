@@ -16,7 +16,7 @@ mod versions;
 pub use commands::{destination, refusal};
 
 use super::{Limits, Strategy, Target, Turn, traffic};
-use crate::api::{Activity, CanaryStatus, Lockstep, Plan, Reason, State};
+use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, State};
 use crate::plan::Problem;
 
 pub fn decide(turn: &mut Turn, target: &Target) {
@@ -56,7 +56,9 @@ pub fn decide(turn: &mut Turn, target: &Target) {
 fn tell_the_hub(turn: &mut Turn) {
     turn.step.status.lockstep = turn.seen.lockstep.clone().map(|version| {
         let plan = turn.seen.plan.as_ref().ok().or(turn.status().plan.as_ref());
-        let phases = plan.map(|plan| plan.phases.clone()).unwrap_or_default();
+        // The hub needs all members' phases to be equal, and one on an older haldane knows of no `keepsStable`.
+        let shared = |phase: &Phase| Phase { keeps_stable: false, ..*phase };
+        let phases = plan.iter().flat_map(|plan| &plan.phases).map(shared).collect();
         let gates = turn.status().plan.iter().flat_map(|plan| &plan.gates);
         let pulse = gates.map(|gate| gate.interval).min().unwrap_or_default();
         Lockstep { version, phases, pulse }.into()

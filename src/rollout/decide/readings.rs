@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::analysis::coverage::{Census, ReadyPod};
 use crate::analysis::{self, Subject, Workload};
 use crate::api::Plan;
-use crate::rollout::{Observed, Pod, Revision, Turn, goal};
+use crate::rollout::{Observed, Pod, Revision, Target, Turn, goal};
 
 /// The two sides, as queries name them.
 pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&Revision>) -> Subject {
@@ -21,23 +21,25 @@ pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&
         canary: workload(canary),
         stable: stable.map(workload),
         census: None,
+        stable_only_excuses: false,
     }
 }
 
 /// Asks for the readings that are due, and to be woken for the others.
-pub fn request(turn: &mut Turn, plan: &Plan) {
+pub fn request(turn: &mut Turn, target: &Target, plan: &Plan) {
     let (seen, status) = (turn.seen, turn.status());
     let release = status.release.as_ref().filter(|release| release.has_served);
     let (Some(canary), Some(release)) = (seen.live(&status.canary), release) else { return };
     let at_split = release.phase.split_at.is_some();
-    let phase = goal::current_phase(status).filter(|_| at_split && plan.routing.is_some());
-    let weight = phase.map(|phase| goal::canary_share(plan, status.budget, phase));
+    let traffic = goal::planned_traffic(status, target).filter(|_| at_split && plan.routing.is_some());
+    let weight = traffic.map(|percent| f64::from(percent) / 100.0);
+    let stable_only_excuses = goal::current_phase(status).is_some_and(|phase| phase.keeps_stable);
     // A stable that the router sends nothing to is no more to compare with than one with no pods.
     let stable = seen.live(&status.stable).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
     for (index, gate) in plan.gates.iter().enumerate() {
         if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
             let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
-            let subject = Subject { census, ..subject(seen, plan, canary, stable) };
+            let subject = Subject { census, stable_only_excuses, ..subject(seen, plan, canary, stable) };
             let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);
             turn.step.requests.push(request);
         }

@@ -1,7 +1,7 @@
 //! Containers that exit during a release. A pod that is down counts no errors, so its metrics never show this.
 
 use crate::api::{Reason, Restarts, SideRestarts, Span, Time, counted};
-use crate::rollout::{Pod, Turn};
+use crate::rollout::{Pod, Turn, goal};
 
 /// `analysis.maxRestarts` is for a canary of up to this many pods.
 const USUAL_PODS: u32 = 20;
@@ -9,7 +9,7 @@ const USUAL_PODS: u32 = 20;
 const GRACE: Span = Span::secs(10);
 /// The canary's pods may restart this many times as often as stable's.
 const EXCUSED_RATIO: f64 = 2.0;
-/// Fewer are a blip, and no rate to go by once stable has no pods.
+/// Fewer are a blip, and no rate to go by once stable has few pods or none.
 const RESTARTS_FOR_A_RATE: u32 = 3;
 /// Keeps the status small. A side with this many pods that have exited is not judged by one more.
 const MAX_TRACKED_PODS: usize = 500;
@@ -48,7 +48,8 @@ pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Bo
     // Time is added only when the status is to be stored anyway.
     if restarted.is_some() || stables_new > 0 || !turn.step.readings.is_empty() {
         let elapsed = now - restarts.counted_until.replace(now).unwrap_or(started_at);
-        excuse(&mut restarts, pods, stables_new, elapsed);
+        let is_last_phase = goal::current_phase(status).is_some_and(|phase| phase.keeps_stable);
+        excuse(&mut restarts, pods, stables_new, elapsed, is_last_phase || pods[1] == 0);
     }
     let allowed = max_restarts.map(|most| allowance(most, canary.pods.replicas));
     let is_over =
@@ -125,13 +126,14 @@ fn count<'a>(
 }
 
 /// Stable's restarts count by the sides' sizes when they happen, so one early blip excuses no lasting crash loop.
-fn excuse(restarts: &mut Restarts, pods: [u32; 2], stables_new: u32, elapsed: Span) {
+/// `goes_by_rate`: stable has too few pods left to show its restarts in time.
+fn excuse(restarts: &mut Restarts, pods: [u32; 2], stables_new: u32, elapsed: Span, goes_by_rate: bool) {
     let [canary_pods, stable_pods] = pods.map(f64::from);
     restarts.stable_pod_seconds += elapsed.as_secs_f64().max(0.0) * stable_pods;
-    let for_each_pod = if stable_pods > 0.0 {
-        f64::from(stables_new) / stable_pods
-    } else if restarts.stable.count >= RESTARTS_FOR_A_RATE {
+    let for_each_pod = if goes_by_rate && restarts.stable.count >= RESTARTS_FOR_A_RATE {
         f64::from(restarts.stable.count) * elapsed.as_secs_f64().max(0.0) / restarts.stable_pod_seconds.max(1.0)
+    } else if stable_pods > 0.0 {
+        f64::from(stables_new) / stable_pods
     } else {
         0.0
     };
@@ -229,7 +231,7 @@ mod tests {
             let mut restarts = Restarts::default();
             for &(canary, stable, new) in steps {
                 restarts.stable.count += new;
-                excuse(&mut restarts, [canary, stable], new, Span::secs(60));
+                excuse(&mut restarts, [canary, stable], new, Span::secs(60), stable == 0);
             }
             assert_eq!(restarts.excused as u32, want, "{case}");
         }

@@ -67,8 +67,7 @@ pub(in crate::rollout) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String>
 /// keeps an earlier canary in place, the pod ratio has to do.
 pub(in crate::rollout) fn has_phase_weight(turn: &Turn, target: &Target, sets: &[Set]) -> bool {
     let status = turn.status();
-    let (Some(route), Some(phase)) = (&status.route, goal::current_phase(status)) else { return true };
-    let share = goal::phase_traffic(status.budget, phase);
+    let (Some(route), Some(share)) = (&status.route, goal::planned_traffic(status, target)) else { return true };
     let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
     let wanted = weight::wanted(turn, target, route, sets, None);
     is_bypassed || (route.split == Some(wanted) && wanted.matching && wanted.weight >= share)

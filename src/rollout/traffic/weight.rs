@@ -68,8 +68,8 @@ pub fn wanted(turn: &Turn, target: &Target, route: &Route, sets: &[Set], next: O
     let serving = |leg, set: &Set| set.pods.available.min(left(set)).min(router.endpoints(leg, set.number));
     let (now, stable) = (route.split.unwrap_or_default().weight, find(sets, Some(route.opened_for)));
     let trial = on_trial(status, route, sets).filter(|canary| canary.goal > 0 && !has_leavers(status, route, sets));
-    let (Some(canary), Some(phase), Some((_, goal))) =
-        (trial, goal::current_phase(status), goal::phase_split(turn.seen, status, target))
+    let (Some(canary), Some(share), Some((_, goal))) =
+        (trial, goal::planned_traffic(status, target), goal::phase_split(turn.seen, status, target))
     else {
         let others = sets.iter().filter(|set| set.number != route.opened_for);
         let leaving = others.map(|set| serving(Leg::Canary, set)).fold(0, u32::saturating_add);
@@ -78,7 +78,7 @@ pub fn wanted(turn: &Turn, target: &Target, route: &Route, sets: &[Set], next: O
         // A rise that was stored and never written must not be written now.
         return Split { weight: ratio.min(now).min(router.weight.unwrap_or(now)), matching: false };
     };
-    let (pods, share) = (serving(Leg::Canary, canary), goal::phase_traffic(status.budget, phase));
+    let pods = serving(Leg::Canary, canary);
     let has_stable =
         stable.is_some_and(|stable| stable.pods.ready.min(left(stable)) > 0) && !is_cut_off(turn, route, sets);
     let (earned, kept) = (part(share, pods.min(goal), goal), now.min(share));

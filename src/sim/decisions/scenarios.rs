@@ -8,7 +8,7 @@ use crate::api::{Counts, Span};
 
 pub const LOOK: Span = Span::secs(30);
 /// The canary's share of the requests in each phase. Only haldane gates the last.
-pub const SHARES: [f64; 4] = [0.1, 0.25, 0.5, 1.0];
+pub const SHARES: [f64; 4] = [0.1, 0.25, 0.5, 0.9];
 pub const COMPARED_PHASES: usize = 3;
 
 /// The shares of errors and of slow requests.

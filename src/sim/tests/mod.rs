@@ -1,4 +1,5 @@
 mod auditor;
+mod capacity;
 mod fleet;
 mod judged;
 mod random;
