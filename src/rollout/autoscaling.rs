@@ -22,7 +22,7 @@ fn resting_split(status: &CanaryStatus) -> Option<String> {
         return Some(format!("v{stable}"));
     }
     let phase = &status.release.as_ref()?.phase;
-    if phase.split_at.is_none() || phase.blocked_since.is_some() || phase.keeps_stable {
+    if phase.split_at.is_none() || phase.blocked_since.or(phase.unsteady_since).is_some() || phase.keeps_stable {
         return None;
     }
     Some(format!("v{stable}, and v{} at {}", status.canary.as_ref()?.revision, goal::current_phase(status)?))
@@ -101,7 +101,9 @@ fn restart_clock(turn: &mut Turn, growth: &[Move]) {
     if let Some(grown) =
         canarys.or(growth.first().filter(|_| !canary_is_late)).filter(|_| status.activity != Activity::Resting)
     {
-        status.batch = Some(Batch { since: now, revision: Some(grown.number), from: grown.from, to: grown.to });
+        // The pods of the batch before may still be starting.
+        let from = turn.seen.revision(grown.number).map_or(0, |live| live.pods.available.min(grown.from));
+        status.batch = Some(Batch { since: now, revision: Some(grown.number), from, to: grown.to });
     }
 }
 

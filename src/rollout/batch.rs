@@ -21,6 +21,8 @@ pub struct Move {
 pub struct Pace {
     /// The first set is a canary, which gets no more pods until all that it has are available.
     pub strict: bool,
+    /// The second set is stable, which grows past its goal by what the others leave the floor short of.
+    pub covers: bool,
     pub batch: Option<Batch>,
     /// The batch is young. Once it is not, the loop goes on with the pods that did start.
     pub patient: bool,
@@ -32,7 +34,22 @@ pub fn is_met(sets: &[Set]) -> bool {
     sets.iter().all(in_place) && sets.first().is_none_or(|lead| lead.pods.is_whole())
 }
 
+/// How many of a set's pods have been available, if none is still starting but those of `batch`.
+pub fn started(set: &Set, batch: Option<Batch>) -> u32 {
+    batch.filter(|batch| batch.revision == Some(set.number)).map_or(set.pods.replicas, |batch| batch.from)
+}
+
+/// The pods that stable needs for the floor to be met once they are all available.
+fn cover(sets: &[Set], limits: Limits) -> u32 {
+    let others = sets.iter().take(1).chain(sets.iter().skip(2));
+    limits.floor.saturating_sub(total(others.map(|set| set.pods.available.min(set.pods.replicas))))
+}
+
 pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
+    let (cover, mut sets) = (if pace.covers { cover(sets, limits) } else { 0 }, sets.to_vec());
+    if let Some(stable) = sets.get_mut(1) {
+        stable.goal = stable.goal.max(cover);
+    }
     let to = |set: &Set, to| Move { number: set.number, from: set.pods.replicas, to };
     let (lead, others) = sets.split_first()?;
     if others.iter().all(|set| set.goal == 0 && set.pods.is_empty()) && !pace.strict {
@@ -52,6 +69,15 @@ pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
     }
 
     let room = limits.ceiling.saturating_sub(total(sets.iter().map(|set| set.pods.replicas)));
+    if let Some(stable) = others.first().filter(|stable| stable.pods.replicas < cover) {
+        if room > 0 {
+            return Some(to(stable, stable.goal.min(stable.pods.replicas.saturating_add(room))));
+        }
+        let has_dropped_out = lead.pods.available < started(lead, pace.batch);
+        if has_dropped_out && serving(lead) < lead.pods.replicas {
+            return Some(to(lead, lead.pods.replicas.saturating_sub(cover - stable.pods.replicas).max(serving(lead))));
+        }
+    }
     let starting = |set: &Set| pace.strict && set.number == lead.number && !set.pods.is_whole();
     if let Some(set) = sets.iter().find(|set| room > 0 && set.pods.replicas < set.goal && !starting(set)) {
         return Some(to(set, set.goal.min(set.pods.replicas.saturating_add(room))));
@@ -73,8 +99,9 @@ pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
 
     // A broken stable must not keep its fix out: its dead pods give up their room.
     if pace.strict && !pace.patient && lead.pods.is_whole() && lead.pods.replicas < lead.goal {
-        let set = others.iter().find(|set| serving(set) < set.pods.replicas)?;
-        return Some(to(set, set.pods.replicas.saturating_sub(lead.goal - lead.pods.replicas).max(serving(set))));
+        let stable = others.first()?;
+        let left = stable.pods.replicas.saturating_sub(lead.goal - lead.pods.replicas).max(serving(stable)).max(cover);
+        return (left < stable.pods.replicas).then(|| to(stable, left));
     }
     None
 }
@@ -97,7 +124,7 @@ mod tests {
 
     /// Plays the loop with pods that start at once, and gives each set's replicas after each move.
     fn play(mut sets: Vec<Set>, ceiling: u32, floor: u32, strict: bool) -> Vec<Vec<u32>> {
-        let pace = Pace { strict, batch: None, patient: true };
+        let pace = Pace { strict, covers: strict, batch: None, patient: true };
         std::iter::from_fn(|| {
             let step = next_move(&sets, Limits { ceiling, floor }, pace)?;
             let moved = sets.iter_mut().find(|set| set.number == step.number)?;
@@ -126,13 +153,20 @@ mod tests {
     fn the_next_move_in_a_tight_spot() {
         let limits = Limits { ceiling: 12, floor: 10 };
         let batch = |revision, from| Some(Batch { revision: Some(revision), from, ..Batch::default() });
-        let release = |patient| Pace { strict: true, batch: batch(2, 0), patient };
-        let rollback = |patient| Pace { strict: false, batch: batch(1, 5), patient };
+        let release = |patient| Pace { strict: true, covers: true, batch: batch(2, 0), patient };
+        let rollback = |patient| Pace { strict: false, covers: false, batch: batch(1, 5), patient };
+        let settled = Pace { batch: None, ..release(true) };
         let stale = Set { pods: Pods { current: false, ..set(2, 2, 2, 5).pods }, ..set(2, 2, 2, 5) };
         let cases = [
             ("a canary's batch is waited for", vec![set(2, 2, 1, 5), set(1, 10, 10, 5)], release(false), None),
             ("stale counts move nothing", vec![stale, set(1, 10, 10, 5)], release(true), None),
-            ("dead pods go first", vec![set(2, 0, 0, 5), set(1, 10, 7, 5)], release(true), Some((1, 7))),
+            ("dead pods go first", vec![set(2, 0, 0, 5), set(1, 10, 10, 5), set(3, 2, 1, 0)], release(true), Some((3, 1))),
+            ("stable's may yet be needed", vec![set(2, 0, 0, 5), set(1, 10, 7, 5)], release(true), Some((2, 2))),
+            ("stable covers", vec![set(2, 5, 4, 5), set(1, 5, 5, 5)], settled, Some((1, 6))),
+            ("as far as there is room", vec![set(2, 5, 0, 5), set(1, 5, 5, 5)], settled, Some((1, 7))),
+            ("and the unready make more", vec![set(2, 5, 0, 5), set(1, 7, 5, 5)], settled, Some((2, 2))),
+            ("pods that cover are left to start", vec![set(2, 2, 0, 5), set(1, 10, 5, 5)], settled, None),
+            ("a batch that is starting keeps its room", vec![set(2, 5, 0, 5), set(1, 7, 7, 5)], release(true), None),
             ("a young rollback batch is waited for", vec![set(1, 7, 6, 10), set(2, 5, 5, 0)], rollback(true), None),
             (
                 "a stuck pod does not stop a rollback",

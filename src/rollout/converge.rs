@@ -47,7 +47,10 @@ fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
         }
     }
     let patient = batch.is_none_or(|batch| !turn.reached(batch.since + PATIENCE));
-    batch::next_move(sets, limits, Pace { strict: activity == Activity::Releasing, batch, patient })
+    let strict = activity == Activity::Releasing;
+    // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
+    let covers = strict && autoscaling::free_goals(turn.seen, turn.status(), target).is_none();
+    batch::next_move(sets, limits, Pace { strict, covers, batch, patient })
 }
 
 /// In a release or a hand-back, a batch is not done until its traffic has followed.
@@ -75,7 +78,7 @@ fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>, awaits_route: b
         batch.revision == Some(set.number) && batch.to < set.pods.replicas && set.pods.replicas <= set.goal
     };
     if let Some(set) = sets.iter().find(is_ahead).filter(|_| status.autoscaling.is_some()) {
-        batch = Batch { since: now, revision: batch.revision, from: batch.to, to: set.pods.replicas };
+        batch = Batch { since: now, revision: batch.revision, from: batch.to.min(set.pods.available), to: set.pods.replicas };
     }
     status.batch = Some(batch);
     if turn.reached(batch.since + PATIENCE) {

@@ -76,6 +76,18 @@ impl Deployment {
         self.status = Pods { replicas, current: false, ..self.status.clone() };
     }
 
+    /// Makes some of its available pods unready until `back_at`, and lets every cache know at once.
+    #[cfg(test)]
+    pub fn drop_out(&mut self, pods: u32, now: Time, back_at: Time) {
+        let Some(available) = self.pods.get_mut(&Time(0)).filter(|_| self.sync_at.or(self.report_at).is_none()) else { return };
+        let dropped = pods.min(*available);
+        *available -= dropped;
+        *self.pods.entry(back_at).or_default() += dropped;
+        self.pods.retain(|_, count| *count > 0);
+        self.report(now, || Span::ZERO);
+        self.cached = self.status.clone();
+    }
+
     /// Makes or removes pods. As in Kubernetes, the status names the new generation before it has the new counts.
     pub fn sync(&mut self, report_at: Time, mut ready_at: impl FnMut() -> Time) {
         let missing = self.replicas.saturating_sub(self.existing());

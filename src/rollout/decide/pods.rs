@@ -58,15 +58,17 @@ pub fn standing(turn: &mut Turn, target: &Target, plan: &Plan, release: &mut Rel
         track_warm_up(release, canary, turn.now);
     }
     if let Some(since) = track_steadiness(turn, target, plan, release, canary) {
-        let out_now = release.phase.steady_since.is_none();
-        if out_now && turn.reached(since + deadline) {
+        let out_now = has_dropped_out(turn, canary);
+        let is_regrowing = !out_now && release.phase.steady_since.is_none();
+        if (out_now && turn.reached(since + deadline)) || (is_regrowing && is_overdue(turn, target)) {
             return Standing::Late(format!(
                 "the pods of {name} did not stay ready for {deadline}: {}",
                 describe(turn, &sets)
             ));
         }
+        let pods = describe(turn, &sets);
         return Standing::Unsteady {
-            message: format!("pods of {name} have dropped out of readiness since {since}"),
+            message: format!("pods of {name} have dropped out of readiness since {since}: {pods}"),
             out_now,
         };
     }
@@ -108,8 +110,17 @@ fn track_warm_up(release: &mut Release, canary: &Set, now: Time) {
     }
 }
 
-/// Since when the canary's pods have been dropping out. One pod in ten may go unremarked, as
-/// nodes are drained, and they are steady again once they stay ready for a gate's worth of readings.
+/// One pod in ten may go unremarked, as nodes are drained.
+fn lacks_over_a_tenth(canary: &Set, expected: u32) -> bool {
+    canary.pods.current && canary.pods.available < expected - expected / 10
+}
+
+fn has_dropped_out(turn: &Turn, canary: &Set) -> bool {
+    lacks_over_a_tenth(canary, batch::started(canary, turn.status().batch).min(canary.pods.replicas))
+}
+
+/// Since when the canary's pods have been dropping out. They are steady again once it has back those that made
+/// room for stable, and they stay ready for a gate's worth of readings.
 fn track_steadiness(
     turn: &mut Turn,
     target: &Target,
@@ -119,11 +130,12 @@ fn track_steadiness(
 ) -> Option<Time> {
     let (pods, phase, now) = (&canary.pods, &mut release.phase, turn.now);
     let growing = turn.status().batch.is_some_and(|batch| batch.revision == Some(canary.number));
-    let out = pods.current && pods.available < pods.replicas - pods.replicas / 10;
-    if out && !growing && phase.split_at.is_some() {
+    if has_dropped_out(turn, canary) && (growing || phase.split_at.is_some()) {
         phase.unsteady_since.get_or_insert(now);
         phase.steady_since = None;
-    } else if phase.unsteady_since.is_some() && pods.current && !out {
+    } else if lacks_over_a_tenth(canary, canary.goal) {
+        phase.steady_since = None;
+    } else if phase.unsteady_since.is_some() && pods.current {
         let gate_time = plan
             .gates
             .iter()

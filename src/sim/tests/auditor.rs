@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::traffic_auditor::TrafficAuditor;
 use crate::api::{Activity, Milestone, Plan, ReadingRecord, Reason, Time, Verb, Verdict};
 use crate::rollout::{Amount, OWN, Step, Strategy, Write};
+use crate::sim::cluster::Deployment;
 use crate::sim::world::{Before, Watcher, World};
 use crate::sim::{Behaviour, pods};
 
@@ -63,6 +64,29 @@ impl Auditor {
         self.made.remove(&revision);
         self.replicas.remove(&revision);
         self.bounds.clear();
+    }
+
+    /// Pods dropped out by themselves, so the last writes no longer answer for the floor.
+    pub fn excuse_the_floor(&mut self) {
+        self.bounds.values_mut().for_each(|(floor, _)| *floor = 0);
+    }
+
+    /// A release that has seen all there is to see, and writes nothing, has asked stable for what the floor lacks.
+    fn check_cover(&mut self, world: &World, step: &Step) {
+        let (status, all) = (&world.status, &world.cluster.deployments);
+        let is_seen = all.values().all(|live| {
+            let pods = &live.cached;
+            pods.current && pods.existing == live.replicas && pods.available == live.available(world.now)
+        });
+        let is_idle = step.writes.is_empty() && step.status.decides_like(status) && is_seen;
+        let has_both = status.stable.iter().chain(&status.canary).all(|side| all.contains_key(&side.revision));
+        if !is_idle || !has_both || status.activity != Activity::Releasing || status.autoscaling.is_some() {
+            return;
+        }
+        let is_stable = |number: &u32| status.stable.as_ref().is_some_and(|stable| stable.revision == *number);
+        let part = |(number, live): (&u32, &Deployment)| if is_stable(number) { live.replicas } else { live.cached.ready };
+        let (coming, (floor, _)) = (all.iter().map(part).sum::<u32>(), bounds(status.budget, world.target.strategy));
+        self.check(coming >= floor, || format!("cover: {coming} pods serve or are stable's, under {floor}"));
     }
 
     fn check(&mut self, holds: bool, fault: impl FnOnce() -> String) {
@@ -193,6 +217,7 @@ impl Watcher for Auditor {
             self.milestones.insert(undone, vec![Milestone::Started]);
         }
         self.check_story(world, step);
+        self.check_cover(world, step);
         self.faults.extend(self.traffic.stored(world, step));
         let number = |side: &Option<crate::api::Side>| side.as_ref().map(|side| side.revision);
         for (revision, reading) in &step.readings {

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
 use crate::api::{Finding, Reason, Span, State};
+use crate::rollout::{Autoscaler, Range};
 use crate::sim::Behaviour;
 
 #[test]
@@ -54,4 +55,48 @@ fn a_release_that_an_older_haldane_left_in_its_last_phase_gives_stable_no_pod_ba
     stage.world.plan = Ok(super::plan_with(json!({"phases": [{"percent": 50}]})));
     stage.until_says(State::Healthy, Reason::Ready);
     assert_eq!(stage.log.scales, []);
+}
+
+#[test]
+fn stable_covers_for_canary_pods_that_drop_out_in_any_phase() {
+    let cases = [(2, 50, 1), (10, 50, 5), (10, 100, 10), (10, 100, 3), (100, 100, 5)];
+    for (budget, percent, broken) in cases {
+        let mut stage = Stage::new(budget, 1, Behaviour::Good, json!({"phases": [{"percent": percent, "approval": true}]}));
+        stage.world.deploy(Behaviour::Good);
+        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        stage.break_pods(2, broken);
+        stage.pass(stage.world.weather.start_up + Span::secs(1));
+        assert_eq!(stage.available(), budget, "{broken} of {percent}% of {budget}: {}", stage.status().message);
+        stage.pass(HOUR);
+        assert_eq!((stage.status().reason, stage.pods()), (Some(Reason::DeadlineExceeded), vec![(1, budget)]));
+    }
+}
+
+#[test]
+fn a_canary_that_recovers_gets_its_pods_back_and_is_promoted() {
+    for range in [None, Some(Range { min: 10, max: 40 })] {
+        let mut stage = Stage::new(10, 1, Behaviour::Good, json!({"phases": [{"percent": 50}]}));
+        stage.world.autoscalers.users = range.map(|range| Autoscaler { range, ..Autoscaler::default() });
+        stage.world.autoscalers.demand = 10;
+        stage.world.deploy(Behaviour::Good);
+        stage.until_analysing(1);
+        let now = stage.world.now;
+        stage.world.cluster.deployments.get_mut(&2).unwrap().drop_out(5, now, now + Span::secs(60));
+        stage.pass(Span::secs(30));
+        assert_eq!((stage.pods(), stage.status().budget), (vec![(1, 10), (2, 1)], 10), "{range:?}");
+        stage.until_says(State::Healthy, Reason::Ready);
+        assert_eq!(stage.status().stable.as_ref().unwrap().revision, 2);
+    }
+}
+
+#[test]
+fn a_budget_that_is_raised_while_the_canary_is_unready_is_served_by_stable() {
+    for percent in [50, 100] {
+        let mut stage = Stage::new(4, 1, Behaviour::Good, json!({"phases": [{"percent": percent}]}));
+        stage.world.deploy(Behaviour::Unready);
+        stage.pass(Span::secs(30));
+        stage.scale(8);
+        stage.pass(Span::secs(10));
+        assert_eq!(stage.available(), 8, "{percent}");
+    }
 }

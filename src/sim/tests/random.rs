@@ -116,8 +116,17 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..39) {
-        0..=6 | 33.. if !world.deleting => {
+    match rng.random_range(0..42) {
+        39.. => {
+            let (now, back_in) = (world.now, Span::secs(pick(rng, &[3, 40, 200, 900])));
+            let revision = world.status.canary.as_ref().filter(|_| rng.random_bool(0.7)).or(world.status.stable.as_ref());
+            if let Some(live) = revision.and_then(|side| world.cluster.deployments.get_mut(&side.revision)) {
+                live.drop_out(pick(rng, &[1, live.replicas / 2, live.replicas]), now, now + back_in);
+                auditor.excuse_the_floor();
+                auditor.traffic.is_excused = true;
+            }
+        }
+        0..=6 | 33..=38 if !world.deleting => {
             let unreported = [Silent, Crashes, Hangs, Unscraped][(world.setting.seed / 3 % 4) as usize];
             world.deploy(pick(rng, &[Good, Good, Good, Mild, Errors, Down, Slow, unreported, Unready]))
         }
@@ -361,7 +370,17 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 19] = [
+    let mutants: [(&str, &str, Core); 20] = [
+        ("pods that drop out left uncovered", "cover", |seen, now| {
+            with_writes(seen, now, |seen, writes| {
+                let stable = seen.live(&seen.status.stable).filter(|_| seen.status.activity == Activity::Releasing);
+                let grows_stable = |write: &Write| {
+                    matches!((write, stable), (Write::Scale { revision, replicas }, Some(stable))
+                        if *revision == stable.number && *replicas > stable.pods.replicas)
+                };
+                writes.retain(|write| !grows_stable(write))
+            })
+        }),
         ("a route taken to be in force at once", "traffic", |seen, now| {
             tampered(seen, now, |seen| {
                 seen.router.refusal = None;

@@ -6,6 +6,7 @@ use super::auditor::Auditor;
 use super::plan_with;
 use crate::api::{CanaryStatus, Reason, Span, State};
 use crate::rollout::{Amount, Step, Strategy, Write};
+use crate::sim::cluster::NEVER;
 use crate::sim::world::{Before, Watcher, World};
 use crate::sim::{Behaviour, Setting};
 
@@ -116,6 +117,15 @@ impl Stage {
             .filter(|(_, of)| of.replicas > 0)
             .map(|(&number, of)| (number, of.replicas))
             .collect()
+    }
+
+    /// These pods of a revision are never ready again.
+    pub fn break_pods(&mut self, revision: u32, pods: u32) {
+        self.world.cluster.deployments.get_mut(&revision).unwrap().drop_out(pods, self.world.now, NEVER);
+    }
+
+    pub fn available(&self) -> u32 {
+        self.world.cluster.totals(self.world.now).1
     }
 
     pub fn scale(&mut self, replicas: u32) {
