@@ -264,7 +264,7 @@ impl Request {
 
     /// Whether the canary's share of the requests is compared with stable's.
     pub fn compares_share(&self) -> bool {
-        !self.subject.stable_only_excuses &&         self.checks_coverage && self.gate.min_share != Some(0.0)
+        !self.subject.stable_only_excuses && self.checks_coverage && self.gate.min_share != Some(0.0)
     }
 
     fn counts_by_pod(&self) -> bool {

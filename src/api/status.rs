@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema};
+use super::{
+    Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema,
+};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -250,6 +252,18 @@ pub struct Rollback {
     /// Someone ran `haldane abort --now`, so the canary's pods go at once.
     #[serde(default)]
     pub now: bool,
+    /// The size that stable is scaled down to, so that its stuck pods are replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacing: Option<u32>,
+    /// That has been done, and is not done again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaced: bool,
+}
+
+impl Rollback {
+    pub fn new(revision: u32, reason: Reason, message: String) -> Self {
+        Self { revision, reason, message, now: false, replacing: None, replaced: false }
+    }
 }
 
 #[skip_serializing_none]

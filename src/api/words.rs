@@ -101,6 +101,7 @@ pub enum Reason {
     SilentPods,
     LowShare,
     MetricsDoubtful,
+    PodsReplaced,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

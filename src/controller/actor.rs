@@ -126,9 +126,9 @@ impl Actor {
         }
         let Some(mut snapshot) = self.observe(context, key) else { return Next::CanaryIsGone };
         match snapshot.seen.status.activity {
-            Activity::Releasing => _ = self.pod_watch.get_or_insert_with(|| PodWatch::start(context, key)),
-            // It lasts through a rollback, for the log of the exit that caused it.
-            Activity::RollingBack => {}
+            Activity::Releasing | Activity::RollingBack => {
+                _ = self.pod_watch.get_or_insert_with(|| PodWatch::start(context, key))
+            }
             _ => self.pod_watch = None,
         }
         if !self.reached(self.status_backoff.until) {

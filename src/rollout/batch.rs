@@ -160,7 +160,12 @@ mod tests {
         let cases = [
             ("a canary's batch is waited for", vec![set(2, 2, 1, 5), set(1, 10, 10, 5)], release(false), None),
             ("stale counts move nothing", vec![stale, set(1, 10, 10, 5)], release(true), None),
-            ("dead pods go first", vec![set(2, 0, 0, 5), set(1, 10, 10, 5), set(3, 2, 1, 0)], release(true), Some((3, 1))),
+            (
+                "dead pods go first",
+                vec![set(2, 0, 0, 5), set(1, 10, 10, 5), set(3, 2, 1, 0)],
+                release(true),
+                Some((3, 1)),
+            ),
             ("stable's may yet be needed", vec![set(2, 0, 0, 5), set(1, 10, 7, 5)], release(true), Some((2, 2))),
             ("stable covers", vec![set(2, 5, 4, 5), set(1, 5, 5, 5)], settled, Some((1, 6))),
             ("as far as there is room", vec![set(2, 5, 0, 5), set(1, 5, 5, 5)], settled, Some((1, 7))),

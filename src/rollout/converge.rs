@@ -1,7 +1,7 @@
 //! Turns the goal into writes, and keeps the clock of the batch that is on its way.
 
 use super::batch::{self, Move, Pace, Set};
-use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, traffic, upkeep};
+use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, stuck_pods, traffic, upkeep};
 use crate::api::{Activity, Batch, Reason, Span, State};
 
 /// How long a batch's pods are waited for as one.
@@ -9,6 +9,7 @@ const PATIENCE: Span = Span::secs(10);
 
 pub fn converge(turn: &mut Turn, target: &Target) {
     let sets = goal::sets(turn.seen, turn.status(), target);
+    stuck_pods::acknowledge(turn, &sets);
     let target_write = upkeep::target(turn, target);
     let next = next_move(turn, target, &sets).filter(|next| match next.number {
         OWN => target_write.is_none(),
@@ -51,6 +52,7 @@ fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
     let covers = strict && autoscaling::free_goals(turn.seen, turn.status(), target).is_none();
     batch::next_move(sets, limits, Pace { strict, covers, batch, patient })
+        .or_else(|| stuck_pods::replace(turn, target, sets, patient))
 }
 
 /// In a release or a hand-back, a batch is not done until its traffic has followed.
@@ -78,7 +80,12 @@ fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>, awaits_route: b
         batch.revision == Some(set.number) && batch.to < set.pods.replicas && set.pods.replicas <= set.goal
     };
     if let Some(set) = sets.iter().find(is_ahead).filter(|_| status.autoscaling.is_some()) {
-        batch = Batch { since: now, revision: batch.revision, from: batch.to.min(set.pods.available), to: set.pods.replicas };
+        batch = Batch {
+            since: now,
+            revision: batch.revision,
+            from: batch.to.min(set.pods.available),
+            to: set.pods.replicas,
+        };
     }
     status.batch = Some(batch);
     if turn.reached(batch.since + PATIENCE) {

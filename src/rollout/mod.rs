@@ -14,6 +14,7 @@ mod last_gate;
 mod observed;
 mod protection;
 mod report;
+mod stuck_pods;
 pub mod timeline;
 mod traffic;
 mod upkeep;

@@ -14,7 +14,7 @@ pub const OWN: u32 = 0;
 
 pub type Labels = Arc<BTreeMap<String, String>>;
 
-/// The pods of a Canary's revisions, or why they cannot be listed. None outside a release, and until the first listing.
+/// The pods of a Canary's revisions, or why they cannot be listed. None outside a release or a rollback, and until the first listing.
 pub type PodList = Option<Result<Vec<Pod>, String>>;
 
 #[derive(Clone, Debug)]
@@ -156,6 +156,7 @@ pub struct Pods {
 pub struct Pod {
     pub name: String,
     pub revision: u32,
+    pub created_at: Time,
     /// None while it is not ready.
     pub ready_since: Option<Time>,
     /// It is ready, or has been.

@@ -17,6 +17,8 @@ pub struct Deployment {
     pub min_ready: Span,
     /// When its first pod was seen to be ready.
     pub first_ready_at: Option<Time>,
+    /// How many of its pods have been ready and are not.
+    pub dropped_out: u32,
     /// The budget at its last write.
     pub budget: u32,
     /// When Kubernetes acts on the last write.
@@ -79,9 +81,11 @@ impl Deployment {
     /// Makes some of its available pods unready until `back_at`, and lets every cache know at once.
     #[cfg(test)]
     pub fn drop_out(&mut self, pods: u32, now: Time, back_at: Time) {
-        let Some(available) = self.pods.get_mut(&Time(0)).filter(|_| self.sync_at.or(self.report_at).is_none()) else { return };
+        let Some(available) = self.pods.get_mut(&Time(0)).filter(|_| self.sync_at.or(self.report_at).is_none()) else {
+            return;
+        };
         let dropped = pods.min(*available);
-        *available -= dropped;
+        (*available, self.dropped_out) = (*available - dropped, self.dropped_out + dropped);
         *self.pods.entry(back_at).or_default() += dropped;
         self.pods.retain(|_, count| *count > 0);
         self.report(now, || Span::ZERO);
@@ -117,6 +121,7 @@ impl Deployment {
                 current: true,
                 trouble: None,
             };
+            self.dropped_out = self.dropped_out.min(self.existing() - ready);
             self.first_ready_at = self.first_ready_at.or((ready > 0).then_some(now));
             // Long-ready pods are alike, and one entry for them keeps a large Deployment quick.
             self.pods.retain(|at, _| *at > now - self.min_ready);

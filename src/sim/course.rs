@@ -48,7 +48,7 @@ impl Course {
         let mut run = Run { ending: Some(Ending::Passed), took: Span::ZERO, readings: 0 };
         for (number, leg) in (1..).zip(&self.legs) {
             let stable = (leg.share < 1.0).then(Workload::default);
- let subject = Subject { stable, stable_only_excuses: leg.keeps_stable, ..Subject::default() };
+            let subject = Subject { stable, stable_only_excuses: leg.keeps_stable, ..Subject::default() };
             let stays_until = now + leg.min_duration;
             trial.enter(number, &leg.plan, now, stays_until);
             run.ending = trial.ending(now).0;

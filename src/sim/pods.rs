@@ -18,7 +18,7 @@ pub fn exits(live: &Deployment, behaviour: Behaviour, now: Time) -> u32 {
     since.map_or(0, |since| ((now - since).0 / TIME_BETWEEN_CRASHES.0) as u32)
 }
 
-/// The first of its ready pods. Only the very first ever exits.
+/// The first of its ready pods, and those that have dropped out. Only the very first ever exits.
 pub fn sample(target: &str, revision: u32, live: &Deployment, behaviour: Behaviour, now: Time) -> Vec<Pod> {
     let pod = |index: u32| {
         let name = format!("{}-{index}", names::workload(target, revision));
@@ -32,7 +32,8 @@ pub fn sample(target: &str, revision: u32, live: &Deployment, behaviour: Behavio
         });
         Pod { name, revision, ready_since: live.first_ready_at, was_ready: true, exits, last_exit, ..Pod::default() }
     };
-    (0..live.cached.ready.min(SAMPLE)).map(pod).collect()
+    let dropped_out = (SAMPLE..SAMPLE + live.dropped_out).map(|index| Pod { ready_since: None, ..pod(index) });
+    (0..live.cached.ready.min(SAMPLE)).map(pod).chain(dropped_out).collect()
 }
 
 /// What a query by pod gives for that sample. Only the very first is ever not scraped.

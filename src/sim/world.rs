@@ -385,7 +385,8 @@ impl World {
             pods::sample(&self.setting.name, number, live, self.behaviour(&live.hash), self.now)
         };
         let list = || self.cluster.deployments.range(1..).flat_map(of_revision).collect();
-        let is_listed = self.status.activity == Activity::Releasing && self.now > self.running_since;
+        let is_watched = matches!(self.status.activity, Activity::Releasing | Activity::RollingBack);
+        let is_listed = is_watched && self.now > self.running_since;
         is_listed.then(|| self.listing_fault.clone().map_or_else(|| Ok(list()), Err))
     }
 

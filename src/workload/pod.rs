@@ -26,6 +26,7 @@ pub fn read(pod: &Value) -> Option<Pod> {
     let last = lasting().chain(failing()).filter_map(|status| last_exit(&name, status)).max_by_key(|(exit, _)| exit.at);
     Some(Pod {
         revision: pod["metadata"]["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
+        created_at: time(pod, "/metadata/creationTimestamp").unwrap_or_default(),
         ready_since: is_ready.then(|| changed_at.unwrap_or_default()),
         // The kubelet writes `Ready: False` with the start time, and dates it anew only after it has been true.
         was_ready: is_ready || time(pod, "/status/startTime").is_some_and(|start| changed_at > Some(start)),

@@ -57,7 +57,8 @@ fn too_few(gate: &Gate, hold_limit: Span, all: Counts, window: Span, phase: Phas
         return Some(format!("{name} would take {} to get the {min_count} that a pass needs: {cure}", wait.rounded()));
     }
     let stable = Counts { bad: all.bad * (1.0 - share), total: all.total * (1.0 - share) };
-    let times = judge::shortfall(gate, all.total * share, stable, window).filter(|_| share < 1.0 && !phase.keeps_stable)?;
+    let times =
+        judge::shortfall(gate, all.total * share, stable, window).filter(|_| share < 1.0 && !phase.keeps_stable)?;
     Some(format!(
         "the judge of {name} needs {} times as many, so it would leave the phase to the bounds: start with a larger phase, or raise the interval or judge.floor",
         (times * 10.0).ceil() / 10.0

@@ -57,7 +57,7 @@ fn rebuild(turn: &mut Turn, target: &Target) {
     let unfinished = (newest.number != oldest.number).then_some((&newest.number, &newest.hash));
     if let Some((&revision, hash)) = unfinished.or(tried) {
         let message = "the Canary's status was lost before it was promoted".to_owned();
-        status.rollback = Some(Rollback { revision, reason: Reason::StatusLost, message, now: false });
+        status.rollback = Some(Rollback::new(revision, Reason::StatusLost, message));
         status.rejected_hash = (*hash != oldest.hash).then(|| hash.clone());
     }
     status.canary = unfinished.map(|_| side(newest));

@@ -30,6 +30,11 @@ pub fn settle(turn: &mut Turn, target: &Target) {
                 .map_or((Reason::Unknown, ""), |rollback| (rollback.reason, &rollback.message));
             let lead = format!("{why}; going back to {name}");
             say_moving(turn, target, &sets, State::RollingBack, reason, &lead);
+            let has_leavers = sets.iter().skip(1).any(|set| set.pods.replicas > 0);
+            if let Some(headline) = turn.headline.as_mut().filter(|headline| headline.stalled && has_leavers) {
+                let cure = "removes the rejected version's pods, though fewer than the floor then serve";
+                headline.message += &format!(". `haldane abort {} --now` {cure}", seen.name);
+            }
         }
         _ if seen.deleting => begin_hand_back(turn, target),
         Activity::Adopting if in_place && target.replicas == 0 && !turn.status().target.paused => {

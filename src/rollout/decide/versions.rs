@@ -158,7 +158,7 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
     let Some(canary) = &status.canary else { return };
     let at = goal::current_phase(status).map(|phase| format!(" at {phase}")).unwrap_or_default();
     let news = format!("rolling back {}{at}: {message}", turn.seen.workload(canary.revision));
-    status.rollback = Some(Rollback { revision: canary.revision, reason, message, now: false });
+    status.rollback = Some(Rollback::new(canary.revision, reason, message));
     if reason != Reason::Reverted {
         status.rejected_hash = Some(canary.hash.clone());
         status.previous_hash.take_if(|previous| *previous == canary.hash);
@@ -202,7 +202,7 @@ pub fn check_undo(turn: &mut Turn) {
     let status = &mut turn.step.status;
     status.stable = status.canary.take().map(|side| Side { restored: true, ..side });
     status.rejected_hash.take_if(|rejected| status.stable.as_ref().is_some_and(|stable| stable.hash == *rejected));
-    status.rollback = Some(Rollback { revision: status.last_revision, reason: Reason::Undone, message, now: false });
+    status.rollback = Some(Rollback::new(status.last_revision, Reason::Undone, message));
     turn.begin(Activity::Resting);
 }
 

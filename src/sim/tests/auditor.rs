@@ -84,7 +84,8 @@ impl Auditor {
             return;
         }
         let is_stable = |number: &u32| status.stable.as_ref().is_some_and(|stable| stable.revision == *number);
-        let part = |(number, live): (&u32, &Deployment)| if is_stable(number) { live.replicas } else { live.cached.ready };
+        let part =
+            |(number, live): (&u32, &Deployment)| if is_stable(number) { live.replicas } else { live.cached.ready };
         let (coming, (floor, _)) = (all.iter().map(part).sum::<u32>(), bounds(status.budget, world.target.strategy));
         self.check(coming >= floor, || format!("cover: {coming} pods serve or are stable's, under {floor}"));
     }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
-use crate::api::{Finding, Reason, Span, State};
+use crate::api::{Finding, Reason, Span, State, Verb};
 use crate::rollout::{Autoscaler, Range};
 use crate::sim::Behaviour;
 
@@ -12,7 +12,8 @@ use crate::sim::Behaviour;
 fn stable_keeps_a_few_pods_until_the_last_gate_opens_unless_that_phase_is_listed() {
     let listed = json!({"phases": [{"percent": 50}, {"percent": 100}]});
     let implied = || json!({"phases": [{"percent": 50}]});
-    let cases = [(20, implied(), vec![(1, 2), (2, 18)]), (2, implied(), vec![(1, 1), (2, 2)]), (20, listed, vec![(2, 20)])];
+    let cases =
+        [(20, implied(), vec![(1, 2), (2, 18)]), (2, implied(), vec![(1, 1), (2, 2)]), (20, listed, vec![(2, 20)])];
     for (budget, spec, at_the_gate) in cases {
         let mut stage = Stage::new(budget, 2, Behaviour::Good, spec);
         stage.world.deploy(Behaviour::Good);
@@ -61,7 +62,8 @@ fn a_release_that_an_older_haldane_left_in_its_last_phase_gives_stable_no_pod_ba
 fn stable_covers_for_canary_pods_that_drop_out_in_any_phase() {
     let cases = [(2, 50, 1), (10, 50, 5), (10, 100, 10), (10, 100, 3), (100, 100, 5)];
     for (budget, percent, broken) in cases {
-        let mut stage = Stage::new(budget, 1, Behaviour::Good, json!({"phases": [{"percent": percent, "approval": true}]}));
+        let mut stage =
+            Stage::new(budget, 1, Behaviour::Good, json!({"phases": [{"percent": percent, "approval": true}]}));
         stage.world.deploy(Behaviour::Good);
         stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
         stage.break_pods(2, broken);
@@ -99,4 +101,30 @@ fn a_budget_that_is_raised_while_the_canary_is_unready_is_served_by_stable() {
         stage.pass(Span::secs(10));
         assert_eq!(stage.available(), 8, "{percent}");
     }
+}
+
+#[test]
+fn a_stable_pod_that_has_dropped_out_is_replaced_so_that_a_rollback_ends() {
+    for (budget, surge, write_fails) in [(2, 1, 0.0), (10, 1, 0.5), (10, 3, 0.0)] {
+        let mut stage =
+            Stage::new(budget, surge, Behaviour::Good, json!({"phases": [{"percent": 50, "approval": true}]}));
+        stage.world.deploy(Behaviour::Good);
+        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        stage.break_pods(1, 1);
+        stage.world.weather.write_fails = write_fails;
+        stage.world.command(Verb::Abort);
+        stage.pass(Span::secs(200));
+        assert_eq!((stage.status().state, stage.available()), (Some(State::RolledBack), budget), "{budget} {surge}");
+        assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::PodsReplaced).count(), 1);
+    }
+}
+
+#[test]
+fn a_stable_pod_that_is_slow_to_start_is_left_to() {
+    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
+    stage.until_analysing(3);
+    stage.world.weather.start_up = Span::secs(590);
+    stage.world.command(Verb::Abort);
+    stage.until_says(State::RolledBack, Reason::Aborted);
+    assert!(!stage.log.notes.contains(&Reason::PodsReplaced));
 }

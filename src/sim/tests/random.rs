@@ -119,7 +119,8 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     match rng.random_range(0..42) {
         39.. => {
             let (now, back_in) = (world.now, Span::secs(pick(rng, &[3, 40, 200, 900])));
-            let revision = world.status.canary.as_ref().filter(|_| rng.random_bool(0.7)).or(world.status.stable.as_ref());
+            let revision =
+                world.status.canary.as_ref().filter(|_| rng.random_bool(0.7)).or(world.status.stable.as_ref());
             if let Some(live) = revision.and_then(|side| world.cluster.deployments.get_mut(&side.revision)) {
                 live.drop_out(pick(rng, &[1, live.replicas / 2, live.replicas]), now, now + back_in);
                 auditor.excuse_the_floor();

@@ -244,6 +244,8 @@ fn a_rollback_that_cannot_finish_keeps_its_pods_until_abort_now() {
     stage.pass(HOUR);
     assert_eq!((stage.status().state, stage.status().is_stalled()), (Some(State::RollingBack), true));
     assert_eq!(stage.pods(), [(1, 7), (2, 5)]);
+    assert!(stage.status().message.contains("`haldane abort web --now` removes"), "{}", stage.status().message);
+    assert_eq!(stage.log.scales.iter().rev().take(4).collect::<Vec<_>>(), [&(1, 7), &(1, 5), &(1, 7), &(1, 5)]);
     stage.world.command(Verb::Abort).now = Some(true);
     stage.pass(HOUR);
     assert_eq!(stage.pods(), [(1, 10)]);
