@@ -59,7 +59,7 @@ fn a_last_phase_is_implied_and_an_approval_alone_is_a_gate() {
         plan.phases,
         [
             Phase { percent: 50, min_duration: Span::secs(90), approval: true, ..Phase::default() },
-            Phase { percent: 100, ..Phase::default() }
+            Phase { percent: 100, keeps_stable: true, ..Phase::default() }
         ]
     );
 }
