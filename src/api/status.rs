@@ -42,7 +42,7 @@ pub struct CanaryStatus {
     /// Each metric's last reading and counters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricStatus>,
-    /// Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced while it is false.
+    /// Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced, StableSelected and ConfigIntact while they are false.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The columns of `kubectl get`.
@@ -106,6 +106,9 @@ pub struct Side {
     /// `haldane rollback` brought it back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
+    /// The Services that have selected its pods since it became stable.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
     /// The pods that it is asked to run.
     pub replicas: u32,
     /// Its ready pods.
@@ -382,7 +385,7 @@ pub struct MetricStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
-    /// Ready, Reconciling, Stalled, MetricsFound or TrafficBalanced.
+    /// Ready, Reconciling, Stalled, MetricsFound, TrafficBalanced, StableSelected or ConfigIntact.
     #[serde(rename = "type")]
     pub kind: String,
     /// True, False or Unknown.

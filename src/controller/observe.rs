@@ -141,7 +141,7 @@ pub fn observe(
             .map(|(_, run)| run.number)
             .collect(),
         target_name: target_key.name.clone(),
-        services: if revisions.len() > 1 { services(caches, key) } else { Vec::new() },
+        services: services(caches, key),
         router: router(caches, key, canary),
         revisions,
         archive: archive.map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),

@@ -1,7 +1,7 @@
 //! Turns the goal into writes, and keeps the clock of the batch that is on its way.
 
 use super::batch::{self, Move, Pace, Set};
-use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, stuck_pods, traffic, upkeep};
+use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep};
 use crate::api::{Activity, Batch, Reason, Span, State};
 
 /// How long a batch's pods are waited for as one.
@@ -15,6 +15,7 @@ pub fn converge(turn: &mut Turn, target: &Target) {
         OWN => target_write.is_none(),
         number => turn.seen.revision(number).is_some(),
     });
+    let next = next.filter(|next| services::allow(turn, next));
     let next = traffic::converge(turn, target, &sets, next);
     let next = autoscaling::converge(turn, target, &sets, next);
     let delay = traffic::delay(turn, &sets);

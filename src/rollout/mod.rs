@@ -14,6 +14,7 @@ mod last_gate;
 mod observed;
 mod protection;
 mod report;
+mod services;
 mod stuck_pods;
 pub mod timeline;
 mod traffic;
@@ -133,6 +134,8 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     traffic::acknowledge(&mut turn);
     if let Some(target) = &seen.target {
         decide::decide(&mut turn, target);
+        services::remember(&mut turn);
+        services::tell(&mut turn);
         converge::converge(&mut turn, target);
     } else {
         decide::without_target(&mut turn);
@@ -179,6 +182,12 @@ impl Turn<'_> {
 
     fn say_stalled(&mut self, state: State, reason: Reason, message: impl Into<String>) {
         self.headline = Some(Headline { state, reason, message: message.into(), stalled: true });
+    }
+
+    fn add_to_message(&mut self, more: &str) {
+        if let Some(headline) = &mut self.headline {
+            headline.message += &format!("; {more}");
+        }
     }
 
     fn note(&mut self, reason: Reason, message: impl Into<String>) -> &mut Note {

@@ -1,6 +1,6 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
-use super::{Headline, Turn, goal, traffic};
+use super::{Headline, Turn, goal, services, traffic};
 use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict, names};
 
 /// Events refuse longer messages, and a provider's error can be any length.
@@ -30,14 +30,17 @@ fn clip(message: &mut String) {
 }
 
 fn count_pods(turn: &mut Turn) {
-    let (shares, seen, status) = (traffic::shares(turn), turn.seen, &mut turn.step.status);
+    let (shares, seen) = (traffic::shares(turn), turn.seen);
+    let reached = Vec::from_iter(seen.revisions.iter().filter(|live| services::reaches(seen, turn.status(), live)));
     let all = || seen.revisions.iter().map(|revision| &revision.pods);
     let own_ready = seen.target.as_ref().map_or(0, |target| target.pods.ready);
-    let all_ready = all().map(|pods| f64::from(pods.ready)).sum::<f64>() + f64::from(own_ready);
+    let all_ready = reached.iter().map(|live| f64::from(live.pods.ready)).sum::<f64>() + f64::from(own_ready);
+    let status = &mut turn.step.status;
     for side in status.stable.iter_mut().chain(&mut status.canary) {
         let pods = seen.revision(side.revision).map(|live| live.pods.clone()).unwrap_or_default();
         (side.replicas, side.ready) = (pods.replicas, pods.ready.min(pods.replicas));
         let part = |&(share, selected): &(u32, Option<u32>)| match selected {
+            _ if reached.iter().all(|live| live.number != side.revision) => 0.0,
             Some(revision) if revision == side.revision => f64::from(share),
             Some(_) => 0.0,
             None => f64::from(share) * f64::from(pods.ready) / all_ready.max(1.0),
@@ -66,11 +69,12 @@ fn announce(turn: &mut Turn, headline: &Headline) {
     let reworded = headline.state == State::Invalid && before.observed_generation != turn.seen.generation;
     let is_asking = |status: &CanaryStatus| status.release.as_ref().is_some_and(|release| release.phase.asked);
     let asks = is_asking(turn.status()) && !is_asking(before);
+    let is_told = turn.status().condition(services::CONDITION).is_some();
     if waits && (changed || breached_again || reworded || asks) {
         let note = turn.note(headline.reason, headline.message.clone());
         note.warning = matches!(headline.state, State::Holding | State::Invalid);
         note.milestone = asks.then_some(Milestone::AwaitingApproval);
-    } else if headline.stalled && !waits && headline.state != State::RolledBack && !before.is_stalled() {
+    } else if headline.stalled && !waits && headline.state != State::RolledBack && !before.is_stalled() && !is_told {
         turn.warn(Reason::DeadlineExceeded, headline.message.clone());
     }
 }
@@ -85,6 +89,18 @@ fn set_conditions(turn: &mut Turn, headline: &Headline) {
     {
         set_condition(turn, kind, Some(holds), &reason, if holds || kind == "Ready" { &headline.message } else { "" });
     }
+}
+
+/// A fault that lasts: an Event when it begins, and until it ends a false condition and a part of the message.
+pub fn concern(turn: &mut Turn, kind: &str, reason: Reason, message: Option<String>) {
+    let Some(message) = message else {
+        return turn.step.status.conditions.retain(|condition| condition.kind != kind);
+    };
+    if turn.status().condition(kind).is_none() {
+        turn.warn(reason, message.clone());
+    }
+    set_condition(turn, kind, Some(false), &reason.to_string(), &message);
+    turn.add_to_message(&message);
 }
 
 pub fn set_condition(turn: &mut Turn, kind: &str, holds: Option<bool>, reason: &str, message: &str) {

@@ -17,7 +17,8 @@ use crate::api::{
 };
 use crate::plan::Problem;
 use crate::rollout::{
-    self, Config, DisruptionBudget, Labels, OWN, Observed, PodList, Pods, Preflight, Revision, Step, Target, Write,
+    self, Config, DisruptionBudget, Labels, OWN, Observed, PodList, Pods, Preflight, Revision, Service, Step, Target,
+    Write,
 };
 
 const START: Time = Time(1_767_225_600_000);
@@ -75,6 +76,7 @@ pub struct World {
     pub protections: BTreeMap<u32, String>,
     /// It took all that it owned with it.
     pub target_is_deleted: bool,
+    pub services: Vec<Service>,
     pub config_is_missing: bool,
     /// Why the pods cannot be listed, if they cannot.
     pub listing_fault: Option<String>,
@@ -146,6 +148,7 @@ impl World {
             disruption_budget: None,
             protections: BTreeMap::new(),
             target_is_deleted: false,
+            services: Vec::new(),
             config_is_missing: false,
             listing_fault: None,
             refusal: None,
@@ -369,7 +372,7 @@ impl World {
             hindrance: None,
             taken: Vec::new(),
             commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
-            services: Vec::new(),
+            services: self.services.clone(),
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
             pods: self.pod_list(),
             readings: self.readings.clone(),

@@ -5,8 +5,9 @@ use serde_json::json;
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
 use crate::api::{Finding, Reason, Span, State, Verb};
-use crate::rollout::{Autoscaler, Range};
+use crate::rollout::{Autoscaler, Range, Service};
 use crate::sim::Behaviour;
+use crate::sim::world::labels;
 
 #[test]
 fn stable_keeps_a_few_pods_until_the_last_gate_opens_unless_that_phase_is_listed() {
@@ -127,4 +128,36 @@ fn a_stable_pod_that_is_slow_to_start_is_left_to() {
     stage.world.command(Verb::Abort);
     stage.until_says(State::RolledBack, Reason::Aborted);
     assert!(!stage.log.notes.contains(&Reason::PodsReplaced));
+}
+
+#[test]
+fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_one() {
+    let service = |name: &str, version| Service { name: name.into(), selector: labels(version) };
+    let after_the_rollback = |services| {
+        let mut stage = Stage::new(10, 2, Behaviour::Good, json!({}));
+        stage.world.services = vec![service("web", "0")];
+        stage.pass(HOUR);
+        stage.world.services = services;
+        stage.world.deploy(Behaviour::Good);
+        stage.pass(Span::secs(60));
+        stage.world.command(Verb::Abort);
+        stage.pass(Span::secs(60));
+        stage
+    };
+    let everything = Service { name: "web".into(), selector: Default::default() };
+    assert_eq!(after_the_rollback(vec![everything, service("admin", "1")]).pods(), [(1, 10)]);
+
+    let mut stage = after_the_rollback(vec![service("web", "1")]);
+    let traffic = |stage: &Stage| stage.status().stable.as_ref().unwrap().traffic;
+    assert_eq!((stage.pods(), stage.status().is_stalled(), traffic(&stage)), (vec![(1, 10), (2, 1)], true, 0));
+    let words = "the Service web no longer selects the pods of web-v1, so those of web-v2 stay to serve it";
+    assert!(stage.status().message.contains(words), "{}", stage.status().message);
+    assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::ServiceExcludesStable).count(), 1);
+
+    stage.world.command(Verb::Abort).now = Some(true);
+    stage.until_says(State::RolledBack, Reason::Aborted);
+    assert!(traffic(&stage) == 0 && stage.status().message.contains("they get none of its requests"));
+    stage.world.services = vec![service("web", "0")];
+    stage.pass(HOUR);
+    assert_eq!((traffic(&stage), stage.status().condition("StableSelected")), (100, None));
 }
