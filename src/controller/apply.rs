@@ -132,9 +132,24 @@ impl Writer<'_> {
 
     async fn merge(&self, revision: u32, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = self.version(revision)?.into();
-        let stored = self.context.cluster.patch(DEPLOYMENT, &self.workload(revision), &Patch::Merge(patch)).await?;
-        self.context.remember::<Deployment>(&stored);
-        Ok(())
+        self.patch_deployment(revision, &Patch::Merge(patch)).await.map(drop)
+    }
+
+    /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
+    pub(super) async fn patch_deployment(&self, revision: u32, patch: &Patch<Value>) -> Result<Value, Failure> {
+        let (key, version) = (self.workload(revision), self.version(revision)?);
+        let reply = self.context.cluster.patch(DEPLOYMENT, &key, patch).await;
+        match &reply {
+            Ok(stored) => self.context.remember::<Deployment>(stored),
+            Err(failure) if failure.has_code(404) => {
+                let mut caches = self.context.caches.lock();
+                if caches.deployments.entry(&key).is_some_and(|held| held.version == version) {
+                    caches.remove::<Deployment>(&key);
+                }
+            }
+            Err(_) => {}
+        }
+        reply
     }
 
     pub(super) async fn edit<T: Cached>(&self, key: &Key, edits: Value) -> Result<(), Failure> {

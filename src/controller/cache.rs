@@ -97,7 +97,9 @@ impl Caches {
         if T::store(self).is_ahead_of(&key, &version, epoch) {
             return Vec::new();
         }
-        let Some(value) = value else { return self.remove::<T>(&key) };
+        let Some(value) = value else {
+            return T::store(self).remove(&key, Some(&version)).map(|old| old.concerns(&key, self)).unwrap_or_default();
+        };
         let held = T::store(self).entry(&key);
         let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
         let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
@@ -112,7 +114,7 @@ impl Caches {
     }
 
     pub fn remove<T: Cached>(&mut self, key: &Key) -> Vec<Key> {
-        T::store(self).remove(key).map(|old| old.concerns(key, self)).unwrap_or_default()
+        T::store(self).remove(key, None).map(|old| old.concerns(key, self)).unwrap_or_default()
     }
 
     /// The Canaries that target this Deployment, or whose revision or decoy it is.

@@ -3,6 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::api::{Span, Time};
+
+/// Longer than any call to the API server may take.
+const REMOVALS_ARE_KEPT: Span = Span::secs(60);
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: String,
@@ -27,16 +32,24 @@ pub struct Entry<T> {
     epoch: u64,
 }
 
+/// An object that has gone, which a late reply or event must not bring back.
+struct Removal {
+    version: u128,
+    epoch: u64,
+    at: Time,
+}
+
 pub struct Store<T> {
     entries: BTreeMap<Key, Box<Entry<T>>>,
     children: BTreeSet<(Key, String)>,
+    removals: BTreeMap<Key, Removal>,
     /// Rises with each fresh listing, which tells what the listing left out.
     epoch: u64,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), children: BTreeSet::new(), epoch: 0 }
+        Self { entries: BTreeMap::new(), children: BTreeSet::new(), removals: BTreeMap::new(), epoch: 0 }
     }
 }
 
@@ -68,21 +81,36 @@ impl<T> Store<T> {
         names.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))).collect()
     }
 
-    /// Whether the store holds a later version than this one, put there since `epoch` began.
+    /// Whether the store has seen a later version than this one, or its removal, since `epoch` began.
     pub fn is_ahead_of(&self, key: &Key, version: &str, epoch: u64) -> bool {
-        let later =
-            |held: &str| held.parse::<u128>().is_ok_and(|held| version.parse::<u128>().is_ok_and(|new| held > new));
-        self.entry(key).is_some_and(|entry| entry.epoch >= epoch && later(&entry.version))
+        let Ok(new) = version.parse::<u128>() else { return false };
+        match self.entry(key) {
+            Some(held) => held.epoch >= epoch && held.version.parse::<u128>().is_ok_and(|held| held > new),
+            None => self.removals.get(key).is_some_and(|removal| removal.epoch >= epoch && removal.version >= new),
+        }
     }
 
     pub fn put(&mut self, key: Key, version: String, parent: Option<String>, value: T) -> Option<T> {
-        let old = self.remove(&key);
+        let old = self.take(&key);
+        self.removals.remove(&key);
         self.children.extend(parent.as_ref().map(|parent| (key.sibling(parent), key.name.clone())));
         self.entries.insert(key, Box::new(Entry { value, version, parent, epoch: self.epoch }));
         old
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<T> {
+    /// `version` is the one at which it went, where that is known.
+    pub fn remove(&mut self, key: &Key, version: Option<&str>) -> Option<T> {
+        let held = self.entry(key).map(|held| held.version.as_str());
+        let is_known = held.is_some() || self.removals.contains_key(key);
+        if let Some(version) = version.or(held).and_then(|version| version.parse().ok()).filter(|_| is_known) {
+            let at = Time::now();
+            self.removals.retain(|_, removal| at - removal.at < REMOVALS_ARE_KEPT);
+            self.removals.insert(key.clone(), Removal { version, epoch: self.epoch, at });
+        }
+        self.take(key)
+    }
+
+    fn take(&mut self, key: &Key) -> Option<T> {
         let entry = self.entries.remove(key)?;
         if let Some(parent) = &entry.parent {
             self.children.remove(&(key.sibling(parent), key.name.clone()));
@@ -120,6 +148,18 @@ mod tests {
         assert!(!store.is_ahead_of(&key, "9", after_restore));
         assert_eq!(store.unlisted(after_restore, Some("other")), []);
         assert_eq!(store.unlisted(after_restore, None), [key]);
+    }
+
+    #[test]
+    fn what_was_removed_comes_back_only_at_a_later_version() {
+        for (removed_at, last_that_is_late, first_that_is_new) in [(Some("12"), "12", "13"), (None, "10", "11")] {
+            let (mut store, key) = (Store::default(), Key::new("shop", "web"));
+            store.put(key.clone(), "10".into(), None, ());
+            store.remove(&key, removed_at);
+            assert!(store.is_ahead_of(&key, last_that_is_late, 0) && !store.is_ahead_of(&key, first_that_is_new, 0));
+            let after_restore = store.begin_listing();
+            assert!(!store.is_ahead_of(&key, "3", after_restore));
+        }
     }
 
     #[test]
