@@ -102,6 +102,7 @@ pub enum Reason {
     LowShare,
     MetricsDoubtful,
     PodsReplaced,
+    ConfigLost,
     ServiceExcludesStable,
     /// Written by a later release.
     #[serde(other)]

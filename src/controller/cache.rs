@@ -31,6 +31,7 @@ pub struct Caches {
     pub archive: Store<Archived>,
     pub autoscalers: Store<Autoscaler>,
     pub disruption_budgets: Store<Disruption>,
+    pub copies: super::copies::Copies,
     pub services: Store<Service>,
     pub slices: Store<Slice>,
     pub namespaces: Store<Namespace>,

@@ -1,5 +1,5 @@
 //! What one Canary knows of its target's ConfigMaps and Secrets: a digest of each. The watches
-//! keep nothing of these kinds, and only say when to read them again.
+//! keep none of their content, and only say when to read them again.
 
 use serde_json::Value;
 

@@ -7,6 +7,7 @@ mod cache;
 mod cluster;
 mod companions;
 mod config;
+mod copies;
 mod crash_logs;
 mod fence;
 mod fleet;

@@ -54,7 +54,7 @@ impl Writer<'_> {
         };
         let (template, planned, is_new) = (archive::template(&stored), copies::copies(&stored), sources.is_some());
         for copy in planned.iter().filter(|copy| !copy.is_absent) {
-            if is_new || !self.has_copy(copy, &stored).await? {
+            if is_new || !self.has_copy(copy, number).await? {
                 if sources.is_none() {
                     sources = self.sources(&template, version).await?;
                 }
@@ -64,7 +64,7 @@ impl Writer<'_> {
                 let source = sources.iter().flatten().find(is_its).and_then(|(_, object)| object.as_ref());
                 let gone = || {
                     Failure::refused(format!(
-                        "the {} {} is gone, and {} has changed since: apply a version anew",
+                        "the {} {} is gone, and {} has changed since: restore it with its labels, or release a new version",
                         copy.kind, copy.name, copy.source
                     ))
                 };
@@ -162,9 +162,9 @@ impl Writer<'_> {
     }
 
     /// A namesake that is somebody else's is no copy, and making ours then fails by name.
-    async fn has_copy(&self, copy: &Copy, stored: &Value) -> Result<bool, Failure> {
+    async fn has_copy(&self, copy: &Copy, number: u32) -> Result<bool, Failure> {
         let found = self.context.cluster.get(kind(copy.kind), &self.key.sibling(&copy.name)).await?;
-        Ok(found.is_some_and(|found| found["metadata"]["ownerReferences"][0]["uid"] == stored["metadata"]["uid"]))
+        Ok(found.is_some_and(|found| copies::is_copy_of(&found, &self.key.name, number)))
     }
 
     /// The template's config as it is now, if that is still this version's.

@@ -1,5 +1,6 @@
 //! Keeps the caches filled, and wakes the Canaries that a change concerns.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ use super::store::Key;
 use super::summary::Summary;
 use super::{Context, Controller};
 use crate::api::ConfigKind;
+use crate::api::names::CANARY_LABEL;
+use crate::workload::config::CopyId;
 use crate::workload::{archive, autoscaler, deployment, disruption, endpoints, replica_set};
 
 /// Small pages bound the memory that a listing takes.
@@ -216,25 +219,43 @@ pub fn listings<'a, T: Cached>(
     events.filter_map(move |event| std::future::ready(event.map(&mut take).transpose()))
 }
 
-/// Asks for metadata alone, and keeps none of it.
+/// Asks for metadata alone, and keeps only which of the revisions' copies exist.
 async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
     let api = scope.metadata::<K>(context.cluster.client.clone());
     let mut events =
         watcher::watcher(api, watcher::Config::default().page_size(4 * PAGE_SIZE)).default_backoff().boxed();
-    let mut is_listed = false;
+    let (mut is_listed, mut listing) = (false, BTreeSet::new());
+    let key_of = |object: &PartialObjectMeta<K>| Key::new(&object.namespace().unwrap_or_default(), &object.name_any());
+    let id_of = |key: &Key| CopyId::new(K::IS, &key.namespace, &key.name);
     while let Some(event) = events.next().await {
+        let exists = matches!(event, Ok(Event::Apply(_)));
         let concerned = match event {
-            Ok(Event::Init | Event::InitApply(_)) => continue,
-            Ok(Event::Apply(object) | Event::Delete(object)) => context
-                .caches
-                .lock()
-                .using(K::IS, &Key::new(&object.namespace().unwrap_or_default(), &object.name_any())),
-            Ok(Event::InitDone) if !std::mem::replace(&mut is_listed, true) => {
-                context.count_listing(&scope);
+            Ok(Event::Init) => {
+                listing.clear();
                 continue;
             }
-            // Anything may have changed while the watch was down.
-            Ok(Event::InitDone) => context.canaries_in(&scope),
+            Ok(Event::InitApply(object)) => {
+                listing.extend(object.labels().get(CANARY_LABEL).map(|_| id_of(&key_of(&object))));
+                continue;
+            }
+            Ok(Event::Apply(object) | Event::Delete(object)) => {
+                let (key, mut caches) = (key_of(&object), context.caches.lock());
+                if let Some(canary) = object.labels().get(CANARY_LABEL) {
+                    let copies = caches.copies.of_watch(scope.namespace(), K::IS);
+                    _ = if exists { copies.insert(id_of(&key)) } else { copies.remove(&id_of(&key)) };
+                    context.ring(&key.sibling(canary));
+                }
+                caches.using(K::IS, &key)
+            }
+            Ok(Event::InitDone) => {
+                *context.caches.lock().copies.of_watch(scope.namespace(), K::IS) = std::mem::take(&mut listing);
+                if !std::mem::replace(&mut is_listed, true) {
+                    context.count_listing(&scope);
+                    continue;
+                }
+                // Anything may have changed while the watch was down.
+                context.canaries_in(&scope)
+            }
             Err(error) => {
                 let namespace = scope.namespace();
                 tracing::warn!(kind = K::KIND, namespace, %error, "the watch failed, and is tried again");

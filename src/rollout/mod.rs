@@ -136,6 +136,7 @@ pub fn step(seen: &Observed, now: Time) -> Step {
         decide::decide(&mut turn, target);
         services::remember(&mut turn);
         services::tell(&mut turn);
+        upkeep::tell_of_lost_config(&mut turn);
         converge::converge(&mut turn, target);
     } else {
         decide::without_target(&mut turn);

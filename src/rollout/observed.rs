@@ -218,6 +218,8 @@ pub struct Revision {
     pub owned: bool,
     /// Its template has changed since it was made, by a restart or by hand.
     pub retemplated: bool,
+    /// One of its copies of config is missing.
+    pub lacks_config: bool,
     pub autoscaler: Option<Autoscaler>,
     /// The digest of its own disruption budget, if it has one.
     pub protection: Option<String>,

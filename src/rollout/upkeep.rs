@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
-use super::{OWN, Revision, Target, Turn, Write};
-use crate::api::{Activity, Time};
+use super::{OWN, Revision, Target, Turn, Write, report};
+use crate::api::{Activity, Reason, Time};
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(turn: &mut Turn) {
@@ -58,7 +58,8 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     let mut writes = Vec::new();
 
     for side in [Some(stable), canary].into_iter().flatten() {
-        let is_whole = seen.revision(side.revision).is_some() && seen.archive.contains_key(&side.revision);
+        let is_whole = seen.revision(side.revision).is_some_and(|live| !live.lacks_config)
+            && seen.archive.contains_key(&side.revision);
         if !is_whole && !handing_back {
             writes.push(Write::Create { revision: side.revision, hash: side.hash.clone() });
         }
@@ -104,6 +105,19 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     };
     writes.extend(forgotten.map(|&revision| Write::Forget { revision }));
     turn.step.writes.extend(writes);
+}
+
+/// A copy that was just made takes a moment to be seen, so one is missed only once making it again has failed.
+pub fn tell_of_lost_config(turn: &mut Turn) {
+    const CONDITION: &str = "ConfigIntact";
+    let (seen, status) = (turn.seen, turn.status());
+    let has_failed = seen.failure.is_some() || status.condition(CONDITION).is_some();
+    let canary = seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing);
+    let lacking = seen.live(&status.stable).into_iter().chain(canary).find(|live| live.lacks_config && has_failed);
+    let message = lacking.map(|live| {
+        format!("a copy of the config of {} was deleted, so none of its pods can start", seen.workload(live.number))
+    });
+    report::concern(turn, CONDITION, Reason::ConfigLost, message);
 }
 
 pub fn wants_restart(stable: &Revision, target: &Target) -> bool {

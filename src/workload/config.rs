@@ -1,6 +1,7 @@
 //! The ConfigMaps and Secrets that a pod template uses, and each revision's copies of them.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,6 +58,19 @@ pub struct Copy {
     pub is_absent: bool,
 }
 
+/// Stands for a copy in memory. It is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CopyId {
+    pub kind: ConfigKind,
+    hash: u64,
+}
+
+impl CopyId {
+    pub fn new(kind: ConfigKind, namespace: &str, name: &str) -> Self {
+        Self { kind, hash: BuildHasherDefault::<DefaultHasher>::new().hash_one((namespace, name)) }
+    }
+}
+
 fn descend(value: &mut Value, path: &[&str], visit: &mut dyn FnMut(&mut Value)) {
     match path {
         [] => visit(value),
@@ -104,6 +118,12 @@ pub fn use_sources(template: &mut Value, copies: &[Copy]) {
 pub fn copies(object: &Value) -> Vec<Copy> {
     let written = object["metadata"]["annotations"][COPIES_ANNOTATION].as_str();
     written.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// Whether an object is one of this revision's copies. A restore gives its owner another UID, or none, so its labels say.
+pub fn is_copy_of(object: &Value, canary: &str, revision: u32) -> bool {
+    let (labels, marks) = (&object["metadata"]["labels"], marks(canary, revision));
+    [names::CANARY_LABEL, names::REVISION_LABEL].iter().all(|label| labels[label] == marks[label])
 }
 
 /// Why it stays live, if it does.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::config::{self, Reference};
+use super::config::{self, CopyId, Reference};
 use super::replica_set::ReplicaSet;
 use super::{count, labels, list, number, our_fields, pods, template, text};
 use crate::api::names::{
@@ -54,6 +54,8 @@ pub struct HandedBack {
 pub struct Mark {
     pub canary: String,
     pub number: u32,
+    /// Those of its config, which its pods need in order to start.
+    pub copies: Box<[CopyId]>,
     budget: u32,
     owner: Option<String>,
     running_labels: Labels,
@@ -148,6 +150,7 @@ impl Deployment {
             budget: mark.budget,
             owned: mark.owner.as_deref() == target_uid,
             retemplated: mark.retemplated,
+            lacks_config: false,
             autoscaler: None,
             protection: None,
             pods: match &mark.refusal {
@@ -165,9 +168,12 @@ fn mark(object: &Value) -> Option<Mark> {
     let metadata = &object["metadata"];
     let refused =
         list(object, "/status/conditions").iter().find(|condition| condition["reason"] == "ReplicaSetCreateError");
+    let copy_id =
+        |copy: &config::Copy| CopyId::new(copy.kind, metadata["namespace"].as_str().unwrap_or_default(), &copy.name);
     Some(Mark {
         canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
         number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
+        copies: config::copies(object).iter().filter(|copy| !copy.is_absent).map(copy_id).collect(),
         budget: metadata["annotations"][BUDGET_ANNOTATION].as_str().and_then(|budget| budget.parse().ok()).unwrap_or(0),
         owner: text(metadata, "/ownerReferences/0/uid"),
         running_labels: labels(object, "/spec/template/metadata/labels"),
