@@ -67,6 +67,11 @@ pub fn copy(canary: &str, source: &str, revision: u32) -> String {
     }
 }
 
+/// The same, where that name is someone else's or could be: `a-b` with `c` spells what `a` with `b-c` does.
+pub fn distinct_copy(canary: &str, source: &str, revision: u32) -> String {
+    copy(canary, &format!("{source}-{:.6}", digest(format!("{canary}/{source}").as_bytes())), revision)
+}
+
 /// The Deployment that a parked autoscaler points at.
 pub fn decoy(canary: &str) -> String {
     format!("{canary}{DECOY_SUFFIX}")
@@ -144,6 +149,13 @@ mod tests {
         assert_eq!(workload(long, 1), "payments-reconciliation-worker-760dac-v1");
         assert_ne!(workload(long, 1), workload(&format!("{long}2"), 1));
         assert!(!selects(&workload(long, 99_999), &pod_of(&workload(long, 999_990))));
+    }
+
+    #[test]
+    fn copies_that_would_share_a_name_can_be_told_apart() {
+        assert_eq!(copy("a-b", "c", 1), copy("a", "b-c", 1));
+        assert_ne!(distinct_copy("a-b", "c", 1), distinct_copy("a", "b-c", 1));
+        assert!(is_name(&distinct_copy("web", &"c".repeat(253), 999_999)));
     }
 
     #[test]

@@ -37,7 +37,11 @@ impl Writer<'_> {
                     }
                     false => Failure::Stale,
                 })?;
-                let planned = self.plan_copies(&sources, number);
+                let in_use = if is_running { cluster.get(DEPLOYMENT, &self.workload(number)).await? } else { None };
+                let planned = match in_use.as_ref().map(copies::copies).filter(|in_use| !in_use.is_empty()) {
+                    Some(in_use) => in_use,
+                    None => self.with_free_names(self.plan_copies(&sources, number), number).await?,
+                };
                 for copy in planned.iter().filter(|_| is_running) {
                     if cluster.get(kind(copy.kind), &self.key.sibling(&copy.name)).await?.is_some() {
                         return Err(lost(&format!(
@@ -159,6 +163,23 @@ impl Writer<'_> {
             is_absent: *content == Content::Missing,
         };
         sources.iter().map(|(source, _)| source).filter(|source| source.content != Content::Live).map(copy).collect()
+    }
+
+    /// Renames those whose name an object has, or another Canary could give to one of its own at this moment.
+    async fn with_free_names(&self, mut planned: Vec<Copy>, number: u32) -> Result<Vec<Copy>, Failure> {
+        for copy in &mut planned {
+            let is_contested = {
+                let (caches, namespace) = (self.context.caches.lock(), self.key.sibling(""));
+                let mut others = caches.canaries.starting_with(&namespace).filter(|(other, _)| *other != self.key);
+                // Of two that could spell it, the shorter name keeps it.
+                others.any(|(other, _)| self.key.name.starts_with(&format!("{}-", other.name)))
+            };
+            let key = self.key.sibling(&copy.name);
+            if is_contested || self.context.cluster.get(kind(copy.kind), &key).await?.is_some() {
+                copy.name = names::distinct_copy(&self.key.name, &copy.source, number);
+            }
+        }
+        Ok(planned)
     }
 
     /// A namesake that is somebody else's is no copy, and making ours then fails by name.
