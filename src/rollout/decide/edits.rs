@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis;
-use crate::api::{CanaryStatus, Phase, Plan};
+use crate::api::{CanaryStatus, Phase, Plan, Span};
 use crate::rollout::{Turn, goal};
 
 /// It applies at once, and costs a changed metric its passes, but never its breaches.
@@ -24,7 +24,8 @@ pub fn apply(turn: &mut Turn, plan: &Arc<Plan>) {
     }
 }
 
-/// The first phase with more pods or more requests than the release has passed with.
+/// The first phase with more pods or more requests than the release has passed with, or that asks for something
+/// more: an approval, a least time or gates of its own count only where that very phase was passed.
 fn first_beyond_the_passed(status: &CanaryStatus, old: &Plan, plan: &Plan) -> Option<u32> {
     let pods = |phase: &Phase| match phase.count {
         Some(count) => 100.0 * f64::from(count) / f64::from(status.budget.max(1)),
@@ -35,5 +36,13 @@ fn first_beyond_the_passed(status: &CanaryStatus, old: &Plan, plan: &Plan) -> Op
     let done = || old.phases.iter().take(status.phase.unwrap_or(1).saturating_sub(1) as usize);
     let (most_pods, most_traffic) = (done().map(pods).fold(0.0, f64::max), done().filter_map(traffic).max());
     let is_beyond = |phase: &Phase| pods(phase) > most_pods || traffic(phase) > most_traffic;
-    (1..).zip(&plan.phases).find(|(_, phase)| is_beyond(phase)).map(|(number, _)| number)
+    let is_owed = |number: u32, phase: &Phase| {
+        let asks_more = phase.approval || phase.min_duration > Span::ZERO || plan.phase_gates.contains_key(&number);
+        let is_unfinished = Some(*phase) == goal::current_phase(status);
+        (asks_more || is_unfinished) && done().all(|passed| passed != phase)
+    };
+    (1..)
+        .zip(&plan.phases)
+        .find(|(number, phase)| is_beyond(phase) || is_owed(*number, phase))
+        .map(|(number, _)| number)
 }

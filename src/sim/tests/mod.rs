@@ -7,6 +7,7 @@ mod routed;
 mod stage;
 mod stories;
 mod traffic_auditor;
+mod ungated;
 mod unreported;
 
 use std::sync::Arc;
