@@ -11,6 +11,8 @@ pub const CREDENTIALS_LABEL: &str = "haldane.dev/credentials";
 /// Holds the label that `revisionLabel` changed, as it was: `KEY=VALUE`, or `KEY` if it had none.
 pub const RELABEL_ANNOTATION: &str = "haldane.dev/revision-label";
 pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
+/// On a revision: which labels and annotations it has from its target, as JSON.
+pub const METADATA_ANNOTATION: &str = "haldane.dev/metadata";
 /// On a user's ConfigMap or Secret: `true` or `false`, in place of the rule.
 pub const VERSIONED_ANNOTATION: &str = "haldane.dev/versioned";
 /// On a revision: its config's digest, and its copies.

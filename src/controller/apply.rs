@@ -15,7 +15,7 @@ use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::Disruption;
-use crate::workload::{revision, template};
+use crate::workload::{metadata, revision, template};
 
 pub struct Writer<'a> {
     pub context: &'a Context,
@@ -60,6 +60,11 @@ impl Writer<'_> {
             Write::Reown { revision } => {
                 let owner = revision::owned_by(&self.live_target().await?);
                 self.merge(*revision, json!({"metadata": {"ownerReferences": [owner]}})).await
+            }
+            Write::CopyMetadata { revision } => {
+                let live =
+                    self.context.cluster.get(DEPLOYMENT, &self.workload(*revision)).await?.ok_or(Failure::Stale)?;
+                self.merge(*revision, metadata::patch(&self.live_target().await?, &live)).await
             }
             Write::Delete { revision } => {
                 self.delete::<Deployment>(&self.workload(*revision), self.version(*revision)?).await

@@ -78,7 +78,9 @@ pub fn observe(
     revisions.sort_by_key(|revision| revision.number);
     for revision in &mut revisions {
         let name = key.sibling(&names::workload(&target_key.name, revision.number));
-        let mark = caches.deployments.get(&name).and_then(|live| live.mark.as_ref());
+        let live = caches.deployments.get(&name);
+        revision.has_old_metadata = live.zip(target).is_some_and(|(live, target)| live.metadata != target.metadata);
+        let mark = live.and_then(|live| live.mark.as_ref());
         revision.lacks_config =
             mark.iter().flat_map(|mark| &mark.copies).any(|copy| caches.copies.lacks(&key.namespace, *copy));
         let clone = caches.autoscalers.get(&name).filter(|found| found.is_clone);

@@ -82,6 +82,10 @@ pub enum Write {
     Reown {
         revision: u32,
     },
+    /// Gives a revision the target's labels and annotations.
+    CopyMetadata {
+        revision: u32,
+    },
     Delete {
         revision: u32,
     },

@@ -218,6 +218,8 @@ pub struct Revision {
     pub owned: bool,
     /// Its template has changed since it was made, by a restart or by hand.
     pub retemplated: bool,
+    /// The target's labels or annotations have changed since it was given them.
+    pub has_old_metadata: bool,
     /// One of its copies of config is missing.
     pub lacks_config: bool,
     pub autoscaler: Option<Autoscaler>,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
 use super::{OWN, Revision, Target, Turn, Write, report};
-use crate::api::{Activity, Reason, Time};
+use crate::api::{Activity, CanaryStatus, Reason, Time};
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(turn: &mut Turn) {
@@ -71,20 +71,14 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     let spent = seen.revisions.iter().rev().find(|revision| !wanted(revision.number) && revision.pods.is_empty());
     writes.extend(spent.map(|revision| Write::Delete { revision: revision.number }));
 
+    // A scale that keeps failing may be waiting for this very write.
+    let moving = moving.filter(|_| seen.failure.is_none());
     for revision in seen
         .revisions
         .iter()
         .filter(|revision| Some(revision.number) != moving && Some(revision.number) != spent.map(|spent| spent.number))
     {
-        if !revision.owned {
-            writes.push(Write::Reown { revision: revision.number });
-        } else {
-            writes.extend(restart(
-                status.activity == Activity::Resting && revision.number == stable.revision,
-                revision,
-                target,
-            ));
-        }
+        writes.extend(mend(status, revision, target));
     }
 
     let runs = seen.runs.iter().filter(|_| !seen.deleting);
@@ -105,6 +99,20 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     };
     writes.extend(forgotten.map(|&revision| Write::Forget { revision }));
     turn.step.writes.extend(writes);
+}
+
+/// The most pressing of what a revision's Deployment needs, since a second write to it would conflict.
+fn mend(status: &CanaryStatus, revision: &Revision, target: &Target) -> Option<Write> {
+    let number = revision.number;
+    let is_stable = status.stable.as_ref().is_some_and(|stable| stable.revision == number);
+    // A policy that asks for an annotation refuses every other write until the revision has it.
+    if revision.has_old_metadata {
+        return Some(Write::CopyMetadata { revision: number });
+    }
+    if !revision.owned {
+        return Some(Write::Reown { revision: number });
+    }
+    restart(status.activity == Activity::Resting && is_stable, revision, target)
 }
 
 /// A copy that was just made takes a moment to be seen, so one is missed only once making it again has failed.

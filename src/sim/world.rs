@@ -488,7 +488,7 @@ impl World {
                 self.router.made_for = sides.and(self.status.route.as_ref()).map(|route| route.routing.clone());
                 self.reroute((*sides, self.router.written.1));
             }
-            Write::Restart { .. } | Write::Reown { .. } => {}
+            Write::Restart { .. } | Write::Reown { .. } | Write::CopyMetadata { .. } => {}
         }
         true
     }

@@ -99,10 +99,12 @@ pub fn decoy(target: &Value, canary: &str, replicas: u32) -> Value {
     let labels = json!({PARKED_LABEL: canary});
     let mut template = super::template::of(target);
     template["metadata"] = json!({"labels": labels});
+    let mut metadata = super::metadata::of_users(target);
+    json_patch::merge(&mut metadata, &json!({"name": names::decoy(canary), "ownerReferences": [owned_by(target)]}));
     json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"name": names::decoy(canary), "ownerReferences": [owned_by(target)]},
+        "metadata": metadata,
         "spec": {"paused": true, "replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
     })
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::config::{self, CopyId, Reference};
 use super::replica_set::ReplicaSet;
-use super::{count, labels, list, number, our_fields, pods, template, text};
+use super::{count, labels, list, metadata, number, our_fields, pods, template, text};
 use crate::api::names::{
     BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER, PARKED_LABEL,
     RELABEL_ANNOTATION, REVISION_LABEL,
@@ -23,6 +23,8 @@ pub struct Deployment {
     pub config: Vec<Reference>,
     /// Of its images. Empty for a revision.
     pub tags: Box<str>,
+    /// The digest of the labels and annotations that it gives its revisions, or that a revision was given.
+    pub metadata: Box<str>,
     pub handed_back: Option<Box<HandedBack>>,
     pub stamp: Option<String>,
     pub paused: bool,
@@ -94,6 +96,7 @@ impl Deployment {
             our_fields: our_fields(object),
             config: if mark.is_some() { Vec::new() } else { config::references(&mut template) },
             tags: if mark.is_some() { Box::default() } else { template::tags(&template).into() },
+            metadata: if mark.is_some() { metadata::given_digest(object) } else { metadata::digest(object) }.into(),
             handed_back: annotation(HANDED_BACK_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
             hash: version::of(&template::hash(template), digest),
             mark,
@@ -151,6 +154,7 @@ impl Deployment {
             owned: mark.owner.as_deref() == target_uid,
             retemplated: mark.retemplated,
             lacks_config: false,
+            has_old_metadata: false,
             autoscaler: None,
             protection: None,
             pods: match &mark.refusal {

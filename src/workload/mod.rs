@@ -6,6 +6,7 @@ pub mod config;
 pub mod deployment;
 pub mod disruption;
 pub mod endpoints;
+pub mod metadata;
 pub mod pod;
 pub mod replica_set;
 pub mod revision;

@@ -1,18 +1,12 @@
 //! The Deployment that runs one version.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::config::{self, Copy};
 use crate::api::names::{
     self, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, COPIES_ANNOTATION, RELABEL_ANNOTATION, REVISION_LABEL,
 };
 use crate::rollout::{Amount, Strategy};
-
-/// A deploy tool takes an object with one of its labels for its own, and prunes it.
-const TOOL_DOMAINS: [&str; 6] =
-    ["helm.sh", "fluxcd.io", "argoproj.io", "stakater.com", "applyset.kubernetes.io", "k14s.io"];
-const TOOL_LABELS: [&str; 5] =
-    ["app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "heritage", "release", "chart"];
 
 pub fn marks(canary: &str, revision: u32) -> Value {
     json!({CANARY_LABEL: canary, REVISION_LABEL: revision.to_string()})
@@ -30,25 +24,18 @@ pub fn owned_by(owner: &Value) -> Value {
 
 /// A revision of `target` that runs `template`, with no pods yet.
 pub fn manifest(target: &Value, template: Value, canary: &str, revision: u32, budget: u32) -> Value {
-    let is_tools = |key: &str| {
-        TOOL_LABELS.contains(&key)
-            || key.split_once('/').is_some_and(|(domain, _)| TOOL_DOMAINS.iter().any(|tool| domain.ends_with(tool)))
-    };
-    let users = target["metadata"]["labels"].as_object().into_iter().flatten();
-    let labels: Map<_, _> =
-        users.filter(|(key, _)| !is_tools(key)).map(|(key, value)| (key.clone(), value.clone())).collect();
     let mut manifest = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {
             "name": names::workload(target["metadata"]["name"].as_str().unwrap_or_default(), revision),
-            "labels": labels,
             "annotations": {BUDGET_ANNOTATION: budget.to_string()},
             "ownerReferences": [owned_by(target)],
         },
         "spec": target["spec"],
     });
     manifest["spec"]["template"] = template;
+    json_patch::merge(&mut manifest, &super::metadata::patch(target, &Value::Null));
     let marks = marks(canary, revision);
     let ours = json!({
         "metadata": {"labels": marks},
@@ -117,7 +104,7 @@ mod tests {
                 "name": "web",
                 "uid": "u1",
                 "labels": {"team": "shop", "helm.sh/chart": "c", "app.kubernetes.io/instance": "i", "kustomize.toolkit.fluxcd.io/name": "k"},
-                "annotations": {"meta.helm.sh/release-name": "r", "reloader.stakater.com/auto": "true"},
+                "annotations": {"meta.helm.sh/release-name": "r", "reloader.stakater.com/auto": "true", "owner": "shop"},
             },
             "spec": {
                 "replicas": 4,
@@ -129,7 +116,9 @@ mod tests {
         let made = manifest(&target, template::of(&target), "shop", 7, 4);
         assert_eq!(made["metadata"]["name"], "web-v7");
         assert_eq!(made["metadata"]["labels"], json!({"team": "shop", CANARY_LABEL: "shop", REVISION_LABEL: "7"}));
-        assert_eq!(made["metadata"]["annotations"], json!({BUDGET_ANNOTATION: "4"}));
+        let record = &made["metadata"]["annotations"][names::METADATA_ANNOTATION];
+        let annotations = json!({BUDGET_ANNOTATION: "4", names::METADATA_ANNOTATION: record, "owner": "shop"});
+        assert_eq!(made["metadata"]["annotations"], annotations);
         assert_eq!((&made["spec"]["replicas"], &made["spec"]["paused"]), (&json!(0), &Value::Null));
         assert_eq!(made["spec"]["selector"]["matchExpressions"], target["spec"]["selector"]["matchExpressions"]);
         assert_eq!(made["spec"]["template"]["spec"]["fieldOfTheFuture"]["a"], 1);
