@@ -13,6 +13,8 @@ pub const RELABEL_ANNOTATION: &str = "haldane.dev/revision-label";
 pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
 /// On a revision: which labels and annotations it has from its target, as JSON.
 pub const METADATA_ANNOTATION: &str = "haldane.dev/metadata";
+/// On a revision that has not been promoted, or was rolled back: the number of the stable one.
+pub const UNPROVEN_ANNOTATION: &str = "haldane.dev/unproven";
 /// On a user's ConfigMap or Secret: `true` or `false`, in place of the rule.
 pub const VERSIONED_ANNOTATION: &str = "haldane.dev/versioned";
 /// On a revision: its config's digest, and its copies.

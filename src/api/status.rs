@@ -64,7 +64,7 @@ pub struct CanaryStatus {
     pub last_revision: u32,
     /// How many commands of that revision's AnalysisRun have been handled.
     pub commands_seen: u32,
-    /// The template hash of the version before stable. Going back to it needs no passes.
+    /// The template hash of the version before stable. Going back to it needs no passes. While stable is lost, it is stable's.
     pub previous_hash: Option<String>,
     /// The template hash that was rolled back, and is not tried again until it changes or is retried.
     pub rejected_hash: Option<String>,

@@ -49,7 +49,10 @@ impl Writer<'_> {
             Write::Preflight | Write::Sides(_) | Write::Split(_) => Ok(()),
             Write::PauseTarget(paused) => self.merge(OWN, json!({"spec": {"paused": paused.then_some(true)}})).await,
             Write::RestoreTarget { revision, hash, replicas } => self.restore_target(*revision, hash, *replicas).await,
-            Write::Create { revision, hash } => self.create(*revision, hash, status.budget).await,
+            Write::Create { revision, hash, tried_against } => {
+                self.create(*revision, hash, *tried_against, status.budget).await
+            }
+            Write::SetProof { revision, tried_against } => self.merge(*revision, revision::proof(*tried_against)).await,
             Write::Scale { revision, replicas } => {
                 self.update(*revision, json!({"replicas": replicas}), status.budget).await
             }

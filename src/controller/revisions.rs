@@ -18,7 +18,13 @@ type Sources = Vec<(Source, Option<Value>)>;
 
 impl Writer<'_> {
     /// The template is stored first and the config next, so that a revision that exists can always be made again.
-    pub(super) async fn create(&self, number: u32, version: &str, budget: u32) -> Result<(), Failure> {
+    pub(super) async fn create(
+        &self,
+        number: u32,
+        version: &str,
+        tried_against: Option<u32>,
+        budget: u32,
+    ) -> Result<(), Failure> {
         let (cluster, namespace, target) = (&self.context.cluster, &self.key.namespace, self.live_target().await?);
         let is_running = self.snapshot.seen.revision(number).is_some();
         let (stored, mut sources) = match self.stored(number).await? {
@@ -77,7 +83,8 @@ impl Writer<'_> {
             }
         }
         if !is_running {
-            let manifest = self.manifest(&target, template, number, version, &planned, budget);
+            let mut manifest = self.manifest(&target, template, number, version, &planned, budget);
+            json_patch::merge(&mut manifest, &revision::proof(tried_against));
             self.context.remember::<Deployment>(&cluster.create(DEPLOYMENT, namespace, &manifest).await?);
         }
         Ok(())

@@ -68,6 +68,7 @@ pub enum Write {
     Create {
         revision: u32,
         hash: String,
+        tried_against: Option<u32>,
     },
     /// [`OWN`] scales the user's Deployment.
     Scale {
@@ -81,6 +82,11 @@ pub enum Write {
     /// Makes the user's Deployment a revision's owner again.
     Reown {
         revision: u32,
+    },
+    /// Writes on a revision which one it is tried against, or with none that it is proven.
+    SetProof {
+        revision: u32,
+        tried_against: Option<u32>,
     },
     /// Gives a revision the target's labels and annotations.
     CopyMetadata {

@@ -215,6 +215,8 @@ pub struct Revision {
     pub restarting_from: Option<Option<String>>,
     /// The budget when it was last written, for rebuilding a lost status.
     pub budget: u32,
+    /// While it is not proven, the number of the revision that is.
+    pub tried_against: Option<u32>,
     pub owned: bool,
     /// Its template has changed since it was made, by a restart or by hand.
     pub retemplated: bool,

@@ -61,14 +61,17 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
         let is_whole = seen.revision(side.revision).is_some_and(|live| !live.lacks_config)
             && seen.archive.contains_key(&side.revision);
         if !is_whole && !handing_back {
-            writes.push(Write::Create { revision: side.revision, hash: side.hash.clone() });
+            let tried_against = (side.revision != stable.revision).then_some(stable.revision);
+            writes.push(Write::Create { revision: side.revision, hash: side.hash.clone(), tried_against });
         }
     }
     let handed_back = handing_back && target.pods.replicas >= status.budget && target.replicas >= status.budget;
     let wanted =
         |number| (number == stable.revision && !handed_back) || canary.is_some_and(|side| side.revision == number);
-    // The oldest goes last, since a lost status is rebuilt with the oldest as stable.
-    let spent = seen.revisions.iter().rev().find(|revision| !wanted(revision.number) && revision.pods.is_empty());
+    // A lost status is rebuilt from a proven revision, so the oldest goes last, and only once the new stable says that it is one.
+    let is_proven = seen.revision(stable.revision).is_none_or(|live| live.tried_against.is_none()) || handed_back;
+    let spent =
+        seen.revisions.iter().rfind(|revision| is_proven && !wanted(revision.number) && revision.pods.is_empty());
     writes.extend(spent.map(|revision| Write::Delete { revision: revision.number }));
 
     // A scale that keeps failing may be waiting for this very write.
@@ -111,6 +114,11 @@ fn mend(status: &CanaryStatus, revision: &Revision, target: &Target) -> Option<W
     }
     if !revision.owned {
         return Some(Write::Reown { revision: number });
+    }
+    let is_canary = status.canary.as_ref().is_some_and(|canary| canary.revision == number);
+    let tried_against = status.stable.as_ref().map(|stable| stable.revision).filter(|_| !is_stable);
+    if (is_stable || is_canary) && revision.tried_against != tried_against {
+        return Some(Write::SetProof { revision: number, tried_against });
     }
     restart(status.activity == Activity::Resting && is_stable, revision, target)
 }

@@ -21,6 +21,7 @@ pub struct Deployment {
     pub dropped_out: u32,
     /// The budget at its last write.
     pub budget: u32,
+    pub tried_against: Option<u32>,
     /// When Kubernetes acts on the last write.
     pub sync_at: Option<Time>,
     pub report_at: Option<Time>,

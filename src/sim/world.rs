@@ -325,6 +325,7 @@ impl World {
             number,
             hash: deployment.hash.clone(),
             budget: deployment.budget,
+            tried_against: deployment.tried_against,
             labels: labels(&deployment.hash),
             protection: self.protections.get(&number).cloned(),
             owned: true,
@@ -462,13 +463,23 @@ impl World {
                     (deployment.cached, deployment.budget) = (deployment.status.clone(), budget);
                 });
             }
-            Write::Create { revision, hash } => {
+            Write::SetProof { revision, tried_against } => {
+                self.cluster.deployments.entry(*revision).and_modify(|live| live.tried_against = *tried_against);
+            }
+            &Write::Create { ref revision, ref hash, tried_against } => {
                 let (min_ready, budget, sync_at) =
                     (self.weather.min_ready, self.status.budget, Some(self.now + self.lag()));
                 self.archive.insert(*revision, hash.clone());
                 self.cluster.deployments.insert(
                     *revision,
-                    Deployment { hash: hash.clone(), min_ready, budget, sync_at, ..Deployment::default() },
+                    Deployment {
+                        hash: hash.clone(),
+                        min_ready,
+                        budget,
+                        tried_against,
+                        sync_at,
+                        ..Deployment::default()
+                    },
                 );
             }
             Write::Delete { revision } => self.delete(*revision),

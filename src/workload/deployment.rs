@@ -7,7 +7,7 @@ use super::replica_set::ReplicaSet;
 use super::{count, labels, list, metadata, number, our_fields, pods, template, text};
 use crate::api::names::{
     BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER, PARKED_LABEL,
-    RELABEL_ANNOTATION, REVISION_LABEL,
+    RELABEL_ANNOTATION, REVISION_LABEL, UNPROVEN_ANNOTATION,
 };
 use crate::api::{Span, version};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
@@ -59,6 +59,7 @@ pub struct Mark {
     /// Those of its config, which its pods need in order to start.
     pub copies: Box<[CopyId]>,
     budget: u32,
+    tried_against: Option<u32>,
     owner: Option<String>,
     running_labels: Labels,
     /// Its template has changed since it was made.
@@ -151,6 +152,7 @@ impl Deployment {
             stamp: self.stamp.clone(),
             restarting_from: oldest.filter(|_| restarting).map(|set| set.stamp.clone()),
             budget: mark.budget,
+            tried_against: mark.tried_against,
             owned: mark.owner.as_deref() == target_uid,
             retemplated: mark.retemplated,
             lacks_config: false,
@@ -179,6 +181,7 @@ fn mark(object: &Value) -> Option<Mark> {
         number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
         copies: config::copies(object).iter().filter(|copy| !copy.is_absent).map(copy_id).collect(),
         budget: metadata["annotations"][BUDGET_ANNOTATION].as_str().and_then(|budget| budget.parse().ok()).unwrap_or(0),
+        tried_against: metadata["annotations"][UNPROVEN_ANNOTATION].as_str().map(|number| number.parse().unwrap_or(0)),
         owner: text(metadata, "/ownerReferences/0/uid"),
         running_labels: labels(object, "/spec/template/metadata/labels"),
         retemplated: metadata["annotations"]["deployment.kubernetes.io/revision"]

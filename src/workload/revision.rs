@@ -72,6 +72,11 @@ pub fn configure(manifest: &mut Value, version: &str, copies: &[Copy]) {
     json_patch::merge(manifest, &json!({"metadata": {"annotations": annotations}}));
 }
 
+/// A merge patch that says which revision this one is tried against, or that it is proven.
+pub fn proof(tried_against: Option<u32>) -> Value {
+    json!({"metadata": {"annotations": {names::UNPROVEN_ANNOTATION: tried_against.map(|number| number.to_string())}}})
+}
+
 /// The settings that a revision takes from its target with every write, so that edits reach it.
 pub fn settings(target: &super::deployment::Deployment, budget: u32) -> Value {
     let amount = |amount| match amount {

@@ -9,6 +9,7 @@ mod pods;
 mod probe;
 mod readiness;
 mod readings;
+mod recovery;
 mod restarts;
 mod settle;
 mod versions;
@@ -20,14 +21,15 @@ use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, State};
 use crate::plan::Problem;
 
 pub fn decide(turn: &mut Turn, target: &Target) {
-    adoption::recover(turn, target);
+    recovery::recover(turn, target);
     tell_the_hub(turn);
     budget::follow(turn, target);
     versions::repin_hashes(turn, target);
     readiness::note_change(turn, target);
     let (problem, mut hold) = (problem(turn, target), readiness::of_config(turn));
     let valid = problem.is_none() && hold.is_none();
-    if turn.status().activity == Activity::Unadopted {
+    let waits_for_proof = recovery::waits_for_proof(turn);
+    if turn.status().activity == Activity::Unadopted && !waits_for_proof {
         adoption::prepare(turn, target, valid);
     }
     if turn.status().activity != Activity::Unadopted {
@@ -42,6 +44,7 @@ pub fn decide(turn: &mut Turn, target: &Target) {
         probe::metrics_found(turn);
     }
     match (problem, hold) {
+        _ if waits_for_proof => {}
         (Some(problem), _) => say_invalid(turn, problem),
         (None, Some(hold)) => hold.say(turn),
         (None, None) => {}

@@ -100,13 +100,23 @@ impl Stage {
     }
 
     pub fn pass(&mut self, time: Span) {
+        self.run_for(time);
+        assert_eq!(self.log.auditor.faults, [""; 0]);
+    }
+
+    /// For a world whose past the auditor cannot follow, as after a restore.
+    pub fn pass_unaudited(&mut self, time: Span) {
+        self.run_for(time);
+        self.log.auditor.faults.clear();
+    }
+
+    fn run_for(&mut self, time: Span) {
         let end = self.world.now + time;
         self.world.wake(self.world.now);
         while self.world.next_event().is_some_and(|next| next <= end) {
             self.world.tick(&mut self.log);
         }
         self.world.now = end;
-        assert_eq!(self.log.auditor.faults, [""; 0]);
     }
 
     pub fn pods(&self) -> Vec<(u32, u32)> {

@@ -1,0 +1,129 @@
+//! Picking a Canary up again when its status or its stable is lost. Only what was proven becomes stable.
+
+use super::versions::next_side;
+use crate::api::names::UNPROVEN_ANNOTATION;
+use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
+use crate::rollout::{Revision, Target, Turn};
+
+pub fn recover(turn: &mut Turn, target: &Target) {
+    let (seen, status) = (turn.seen, turn.status());
+    if let Some(stable) = status.stable.clone().filter(|_| status.activity != Activity::HandingBack) {
+        let has_template = seen.revision(stable.revision).is_some()
+            || seen.archive.contains_key(&stable.revision)
+            || target.hash == stable.hash
+            || target.runs(&stable.hash);
+        if !has_template {
+            turn.warn(
+                Reason::StableLost,
+                format!("{} and its stored template are gone", seen.workload(stable.revision)),
+            );
+            start_over(turn);
+            turn.step.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
+        }
+    }
+    if has_strangers(turn) {
+        super::forget_target(&mut turn.step.status);
+    }
+    if turn.status().stable.is_none() && (seen.has_finalizer || !seen.deleting) {
+        rebuild(turn, target);
+    }
+}
+
+fn start_over(turn: &mut Turn) {
+    let record = turn.status().target.clone();
+    super::forget_target(&mut turn.step.status);
+    turn.step.status.target = record;
+}
+
+/// A restore brings objects back in any order, so revisions with pods may come after a status that knows nothing of them.
+fn has_strangers(turn: &Turn) -> bool {
+    let status = turn.status();
+    let Some(stable) = &status.stable else { return false };
+    // `haldane rollback` may go to a higher number than the one that runs.
+    let expects_older = status.activity == Activity::Promoting || stable.restored;
+    let is_stranger = |number| number > status.last_revision || (number < stable.revision && !expects_older);
+    turn.seen.revisions.iter().any(|revision| is_stranger(revision.number) && revision.pods.replicas > 0)
+}
+
+fn side(revision: &Revision) -> Side {
+    Side { revision: revision.number, hash: revision.hash.clone(), ..Side::default() }
+}
+
+/// The revision that the newest unproven one was tried against. Without that it is the oldest, since promotion deletes it.
+fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
+    let seen = turn.seen;
+    let on_trial = seen.revisions.iter().rfind(|revision| revision.tried_against.is_some());
+    let named = on_trial.and_then(|revision| revision.tried_against);
+    // A target that a restore brought back first was adopted with no budget, on whatever version was last applied.
+    let is_stand_in = |revision: &Revision| {
+        Some(revision.number) != named && on_trial.is_some_and(|on_trial| on_trial.hash == revision.hash)
+    };
+    let proven = seen.revisions.iter().filter(|revision| revision.tried_against.is_none() && !is_stand_in(revision));
+    if let Some(live) = proven.min_by_key(|revision| (Some(revision.number) != named, revision.budget == 0)) {
+        return Some(side(live));
+    }
+    if let Some((&revision, hash)) = named.and_then(|number| seen.archive.get_key_value(&number)) {
+        return Some(Side { revision, hash: hash.clone(), ..Side::default() });
+    }
+    if seen.deleting {
+        return on_trial.map(side);
+    }
+    let hash = turn.step.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;
+    Some(next_side(turn, hash))
+}
+
+/// No evidence is left for any revision but stable, so a release that was running is rolled back.
+fn rebuild(turn: &mut Turn, target: &Target) {
+    let seen = turn.seen;
+    let Some(mut stable) = proven_stable(turn, target) else { return };
+    let is_on_its_way_out = |revision: &&Revision| {
+        revision.number > stable.revision || (revision.number < stable.revision && revision.tried_against.is_some())
+    };
+    let unfinished = seen.revisions.iter().rfind(is_on_its_way_out);
+    stable.restored = seen.revisions.iter().any(|revision| revision.number < stable.revision);
+    let status = &mut turn.step.status;
+    let numbers = seen.archive.keys().chain(&seen.runs).chain(seen.revisions.iter().map(|revision| &revision.number));
+    status.last_revision = numbers.copied().fold(status.last_revision, u32::max);
+    status.commands_seen = u32::MAX;
+    status.guarded = true;
+    status.budget = seen.revisions.iter().map(|revision| revision.budget).max().unwrap_or_default();
+    status.target.replicas = status.budget;
+    status.target.paused = !target.pods.is_empty();
+
+    let tried =
+        seen.archive.last_key_value().filter(|&(&number, hash)| number > stable.revision && *hash == target.hash);
+    if let Some((&revision, hash)) = unfinished.map(|live| (&live.number, &live.hash)).or(tried) {
+        let message = "the Canary's status was lost before it was promoted".to_owned();
+        status.rollback = Some(Rollback::new(revision, Reason::StatusLost, message));
+        status.rejected_hash = (*hash != stable.hash).then(|| hash.clone());
+    }
+    let message = format!("rebuilt the status from the revisions, with {} as stable", seen.workload(stable.revision));
+    (status.stable, status.canary, status.previous_hash) = (Some(stable), unfinished.map(side), None);
+    let activity = match unfinished {
+        Some(_) => Activity::RollingBack,
+        None if status.target.paused => Activity::Adopting,
+        None => Activity::Resting,
+    };
+    turn.begin(activity);
+    let note = turn.note(Reason::StatusLost, message);
+    (note.warning, note.milestone) = (true, unfinished.map(|_| Milestone::RollingBack));
+}
+
+/// Leaves the pods as they are while only unproven revisions run. Gives whether that is so.
+pub fn waits_for_proof(turn: &mut Turn) -> bool {
+    let seen = turn.seen;
+    let unproven = seen.revisions.iter().rfind(|revision| revision.tried_against.is_some());
+    let Some(unproven) = unproven.filter(|_| turn.status().stable.is_none() && !seen.deleting) else { return false };
+    let (name, stable) = (seen.workload(unproven.number), seen.workload(unproven.tried_against.unwrap_or_default()));
+    let or_apply = match turn.status().previous_hash {
+        Some(_) => format!(", or apply its version to {} again", seen.target_name),
+        None => String::new(),
+    };
+    let message = format!(
+        "no proven version is left, and {name}, which was never promoted, keeps only the pods that it has. Restore {stable}{or_apply}. \
+         To make {name} stable with no gate, run `kubectl annotate deployment/{name} {UNPROVEN_ANNOTATION}-`"
+    );
+    turn.step.status.guarded = true;
+    turn.say_stalled(State::Holding, Reason::StableLost, message);
+    true
+}
