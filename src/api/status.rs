@@ -66,8 +66,11 @@ pub struct CanaryStatus {
     pub commands_seen: u32,
     /// The template hash of the version before stable. Going back to it needs no passes. While stable is lost, it is stable's.
     pub previous_hash: Option<String>,
-    /// The template hash that was rolled back, and is not tried again until it changes or is retried.
+    /// The template hash that was rolled back, while the Deployment has it and it is not retried.
     pub rejected_hash: Option<String>,
+    /// The last 20 versions that were rolled back and not retried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rejections: Vec<Rejection>,
     /// The running release.
     pub release: Option<Release>,
     /// The running or last rollback.
@@ -261,6 +264,20 @@ pub struct Rollback {
     /// That has been done, and is not done again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rejection {
+    /// The hash of its pod template, and after a `+` the digest of its config.
+    pub hash: String,
+    /// The revision that was rolled back.
+    pub revision: u32,
+    /// Why, in one word.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Reason,
+    /// A Secret that has changed since, where it differs from that revision by nothing else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotated: Option<String>,
 }
 
 impl Rollback {

@@ -102,6 +102,8 @@ pub enum Reason {
     LowShare,
     MetricsDoubtful,
     PodsReplaced,
+    RejectedBefore,
+    SecretNotReleased,
     ConfigLost,
     ServiceExcludesStable,
     /// Written by a later release.

@@ -112,7 +112,8 @@ pub fn check_note(note: Option<&str>) -> Result<(), Error> {
 /// A command that follows a deploy is meant for that deploy's release, which takes a moment to start.
 async fn once_started(client: &Client, canary: Canary, verb: Verb) -> Canary {
     let is_releasing = canary.status.as_ref().is_some_and(|status| status.release.is_some());
-    let waits = verb == Verb::Promote || (matches!(verb, Verb::Abort | Verb::Pause) && !is_releasing);
+    let waits = matches!(verb, Verb::Promote | Verb::Retry | Verb::Rollback)
+        || (matches!(verb, Verb::Abort | Verb::Pause) && !is_releasing);
     let Some(awaited) = OptionFuture::from(waits.then(|| Awaited::now(client, &canary))).await.and_then(Result::ok)
     else {
         return canary;

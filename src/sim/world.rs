@@ -78,6 +78,8 @@ pub struct World {
     pub target_is_deleted: bool,
     pub services: Vec<Service>,
     pub config_is_missing: bool,
+    /// What the target's config is.
+    pub config_kind: ConfigKind,
     /// Why the pods cannot be listed, if they cannot.
     pub listing_fault: Option<String>,
     /// Why a dry run is refused, if it is.
@@ -150,6 +152,7 @@ impl World {
             target_is_deleted: false,
             services: Vec::new(),
             config_is_missing: false,
+            config_kind: ConfigKind::ConfigMap,
             listing_fault: None,
             refusal: None,
             history_limit: DEFAULT_HISTORY,
@@ -334,7 +337,7 @@ impl World {
             ..Revision::default()
         };
         let settings = |digest: &str| ConfigRecord {
-            kind: ConfigKind::ConfigMap,
+            kind: self.config_kind,
             name: "settings".into(),
             resource_version: digest.into(),
         };

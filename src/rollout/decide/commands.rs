@@ -105,7 +105,7 @@ fn apply(turn: &mut Turn, command: &Command, what: String) {
     match (command.verb, &mut status.release) {
         (Verb::Cancel, _) => roll_back(turn, Reason::FleetCancelled, what),
         (Verb::Permit, Some(release)) => release.phase.permit.clone_from(&command.version),
-        (Verb::Retry | Verb::Rejoin, _) => status.rejected_hash = None,
+        (Verb::Retry | Verb::Rejoin, _) => super::rejections::lift(status),
         (Verb::Abort, _) => {
             if status.activity == Activity::Releasing {
                 roll_back(turn, Reason::Aborted, what);

@@ -10,6 +10,7 @@ mod probe;
 mod readiness;
 mod readings;
 mod recovery;
+mod rejections;
 mod restarts;
 mod settle;
 mod versions;

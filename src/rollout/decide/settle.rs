@@ -1,6 +1,7 @@
 //! The activities that only move pods: each ends when they are in place, and never gives up.
 
 use super::pods::{describe, is_overdue};
+use super::rejections;
 use crate::api::{Activity, Outcome, Reason, Rollback, State, counted, version};
 use crate::rollout::batch::{self, Set};
 use crate::rollout::{Observed, Target, Turn, goal, traffic};
@@ -76,6 +77,7 @@ fn say_moving(turn: &mut Turn, target: &Target, sets: &[Set], state: State, reas
 }
 
 fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
+    rejections::recall_rollback(turn, target);
     let (seen, status) = (turn.seen, &mut turn.step.status);
     let (Some(stable), Some(live)) = (&status.stable, sets.first()) else { return };
     let budget = status.budget;
@@ -89,6 +91,7 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
     if let Some(rollback) = &status.rollback {
         let (reason, message) = (rollback.reason, rolled_back(seen, rollback));
         turn.say_stalled(State::RolledBack, reason, message);
+        rejections::tell_of_rotation(turn, target);
     } else if stable.hash != target.hash {
         let target = &seen.target_name;
         turn.say(

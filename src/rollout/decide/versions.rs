@@ -1,8 +1,9 @@
 //! Which version is on trial: starting, replacing, promoting and rolling back a release.
 
 use super::readiness::{self, Hold};
+use super::rejections;
 use crate::analysis;
-use crate::api::{Activity, Milestone, Outcome, Reason, Release, Rollback, Side, Span, version};
+use crate::api::{Activity, Milestone, Outcome, Reason, Rejection, Release, Rollback, Side, Span, version};
 use crate::rollout::{Revision, Target, Turn, goal};
 
 /// How long the making of an old revision may keep failing.
@@ -29,6 +30,7 @@ pub fn repin_hashes(turn: &mut Turn, target: &Target) {
         repin(&mut side.hash, seen.revision(side.revision).is_some_and(is_as_made));
     }
     status.rejected_hash.iter_mut().for_each(|hash| repin(hash, false));
+    status.rejections.iter_mut().for_each(|rejection| repin(&mut rejection.hash, false));
     repin(&mut status.target.hash, false);
 }
 
@@ -47,6 +49,7 @@ pub fn next_side(turn: &mut Turn, hash: String) -> Side {
 /// Compares the target's version with those that run, and says what keeps a new one waiting.
 pub fn follow(turn: &mut Turn, target: &Target, valid: bool) -> Option<Hold> {
     renumber_stable(turn, target);
+    rejections::follow(turn, target);
     let (seen, status) = (turn.seen, &mut turn.step.status);
     if seen.deleting {
         if status.activity == Activity::Releasing {
@@ -162,6 +165,10 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
     if reason != Reason::Reverted {
         status.rejected_hash = Some(canary.hash.clone());
         status.previous_hash.take_if(|previous| *previous == canary.hash);
+        rejections::add(
+            status,
+            Rejection { hash: canary.hash.clone(), revision: canary.revision, reason, rotated: None },
+        );
     }
     (status.release, status.plan) = (None, None);
     turn.begin(Activity::RollingBack);

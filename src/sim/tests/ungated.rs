@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::plan_with;
 use super::stage::{HOUR, Log, Stage};
-use crate::api::{CanaryStatus, Reason, Span, State};
+use crate::api::{CanaryStatus, ConfigKind, Reason, Span, State, Verb};
 use crate::sim::Behaviour;
 
 #[test]
@@ -81,5 +81,49 @@ fn a_restore_in_any_order_ends_on_the_version_that_was_stable() {
             let case = format!("{order:?}, {has_templates}: {}", stage.status().message);
             assert_eq!((stable_version(&stage), stage.available()), (Some("0"), 10), "{case}");
         }
+    }
+}
+
+#[test]
+fn a_version_that_was_rejected_needs_a_retry_whatever_came_between() {
+    for time_of_the_next in [Span::secs(60), HOUR] {
+        let mut stage = Stage::releasing(Behaviour::Down, json!({}));
+        stage.pass(HOUR);
+        stage.world.deploy(Behaviour::Good);
+        stage.pass(time_of_the_next);
+        stage.world.edit_target(|target| target.hash = "1".into());
+        stage.pass(HOUR);
+        let status = stage.status();
+        assert_eq!(
+            (status.state, status.reason, status.last_revision),
+            (Some(State::RolledBack), Some(Reason::CriticalBreach), 3)
+        );
+        assert_eq!(
+            status.message,
+            "web-v2 was rolled back: its version was applied again, and needs `haldane retry web`"
+        );
+        stage.world.versions[1] = Behaviour::Good;
+        stage.world.command(Verb::Retry);
+        stage.pass(HOUR);
+        assert_eq!((stage.pods(), &stage.status().rejections[..]), (vec![(4, 10)], &[][..]));
+    }
+}
+
+#[test]
+fn a_secret_that_rotates_starts_no_rejected_template_and_a_config_map_may_be_its_fix() {
+    for (kind, last_revision) in [(ConfigKind::ConfigMap, 3), (ConfigKind::Secret, 2)] {
+        let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
+        (stage.world.config_kind, stage.world.target.hash) = (kind, "0+0".into());
+        stage.pass(HOUR);
+        stage.world.deploy(Behaviour::Down);
+        stage.pass(HOUR);
+        stage.world.target.hash = "1+rotated".into();
+        stage.pass(HOUR);
+        assert_eq!(stage.status().last_revision, last_revision, "{kind}");
+        let says_so = stage.status().message.contains("the Secret settings has changed, and web-v1 keeps its old copy");
+        assert_eq!([says_so, stage.log.notes.contains(&Reason::SecretNotReleased)], [kind == ConfigKind::Secret; 2]);
+        stage.world.edit_target(|target| target.hash = "0+rotated".into());
+        stage.pass(HOUR);
+        assert_eq!(stable_version(&stage), Some("0+rotated"));
     }
 }
