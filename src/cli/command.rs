@@ -136,6 +136,7 @@ fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -
     match command.verb {
         Verb::Note => true,
         Verb::Ignore => false,
+        Verb::Rollback if before.release.is_some() => is_promoted || release.is_some_and(|release| release.skip_all),
         Verb::Rollback => after.stable.as_ref().map(|stable| stable.revision) == command.to,
         Verb::Abort | Verb::Cancel => !is_promoted && release.is_none(),
         Verb::Retry | Verb::Rejoin => after.last_revision != before.last_revision || after.rejected_hash.is_none(),

@@ -24,16 +24,20 @@ pub struct Args {
     /// Give up after this long, such as 30m, with exit status 3. The release goes on
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
+    /// Exit with 0 after a rollback that a person asked for, with `haldane rollback` or `haldane abort`
+    #[arg(long)]
+    allow_manual_rollback: bool,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    let wait = wait(&args.name, connection);
+    let wait = wait(&args, connection);
     let Some(timeout) = args.timeout.filter(|&timeout| timeout > Span::ZERO) else { return wait.await };
     let timed_out = Error(Exit::Undecided, format!("{} has no outcome after {timeout}", args.name));
     tokio::time::timeout(timeout.into(), wait).await.unwrap_or(Err(timed_out))
 }
 
-async fn wait(name: &str, connection: &Connection) -> Result<Exit, Error> {
+async fn wait(args: &Args, connection: &Connection) -> Result<Exit, Error> {
+    let name = &args.name;
     let client = connection.client().await?;
     let canaries = Api::<Canary>::default_namespaced(client.clone());
     let mut awaited = Awaited::now(&client, &call(canaries.get(name)).await?).await?;
@@ -54,7 +58,7 @@ async fn wait(name: &str, connection: &Connection) -> Result<Exit, Error> {
             is_heard = true;
             screen.show(&canary);
         }
-        if let Some(outcome) = awaited.outcome(&canary) {
+        if let Some(outcome) = awaited.outcome(&canary, args.allow_manual_rollback) {
             canary.status.as_ref().and_then(view::missing_metrics).inspect(|missing| complain("warning", missing));
             return outcome;
         }
@@ -137,7 +141,7 @@ impl Awaited {
         })
     }
 
-    fn outcome(&mut self, canary: &Canary) -> Option<Result<Exit, Error>> {
+    fn outcome(&mut self, canary: &Canary, allows_manual_rollback: bool) -> Option<Result<Exit, Error>> {
         let status = canary.status.as_ref().filter(|_| self.is_described_by(canary))?;
         // The rest of the change that is waited for may still be on its way.
         let is_forming = matches!(status.reason, Some(Reason::Preparing | Reason::ConfigMissing));
@@ -146,6 +150,7 @@ impl Awaited {
         }
         let hash = self.hash.get_or_insert_with(|| status.target.hash.clone());
         let stop = |exit, why: &str| Some(Err(Error(exit, why.into())));
+        let was_asked_for = matches!(status.reason, Some(Reason::Undone | Reason::Aborted));
         match status.state? {
             _ if canary.metadata.deletion_timestamp.is_some() => stop(Exit::Undecided, "the Canary is being deleted"),
             State::Invalid => stop(Exit::WrongInput, &status.message),
@@ -153,6 +158,7 @@ impl Awaited {
                 stop(Exit::Undecided, "another template was applied before this one had an outcome")
             }
             State::Healthy => Some(Ok(Exit::Passed)),
+            State::RolledBack if was_asked_for && allows_manual_rollback => Some(Ok(Exit::Passed)),
             State::RolledBack => Some(Ok(Exit::Failed)),
             State::RollingBack if status.is_stalled() && status.rejected_hash.is_some() => Some(Ok(Exit::Failed)),
             _ if status.is_stalled() => stop(Exit::Undecided, "it is stalled, and needs a person"),
@@ -172,6 +178,10 @@ mod tests {
     }
 
     fn exits(statuses: &[Value]) -> Vec<Option<Exit>> {
+        exits_with(false, statuses)
+    }
+
+    fn exits_with(allows_manual_rollback: bool, statuses: &[Value]) -> Vec<Option<Exit>> {
         let target = ObjectMeta { uid: Some("u".into()), generation: Some(5), ..ObjectMeta::default() };
         let mut awaited = Awaited { target, commands: (0, 1), config: vec![(settings("7"), Some(9))], hash: None };
         let mut exit = |change: &Value| {
@@ -180,10 +190,28 @@ mod tests {
             let canary =
                 json!({"metadata": {"generation": 1}, "spec": {"targetRef": {"name": "web"}}, "status": status});
             awaited
-                .outcome(&serde_json::from_value(canary).unwrap())
+                .outcome(&serde_json::from_value(canary).unwrap(), allows_manual_rollback)
                 .map(|outcome| outcome.unwrap_or_else(|Error(exit, _)| exit))
         };
         statuses.iter().map(&mut exit).collect()
+    }
+
+    #[test]
+    fn only_a_rollback_that_was_asked_for_and_has_ended_can_be_allowed() {
+        let cases = [
+            ("RolledBack", "Undone", true, Some(Exit::Passed)),
+            ("RolledBack", "Aborted", true, Some(Exit::Passed)),
+            ("RolledBack", "Undone", false, Some(Exit::Failed)),
+            ("RolledBack", "BreachLimit", true, Some(Exit::Failed)),
+            ("RollingBack", "Undone", true, None),
+        ];
+        for (state, reason, is_allowed, want) in cases {
+            assert_eq!(
+                exits_with(is_allowed, &[json!({"state": state, "reason": reason})]),
+                [want],
+                "{state} {reason}"
+            );
+        }
     }
 
     #[test]

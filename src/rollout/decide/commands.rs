@@ -4,6 +4,8 @@ use super::versions::{roll_back, undo};
 use crate::api::{Activity, CanaryStatus, Command, Reason, Verb, version};
 use crate::rollout::{Target, Turn, goal};
 
+const RELEASE_IS_RUNNING: &str = "a release is running: use `haldane abort`";
+
 pub fn obey(turn: &mut Turn, target: &Target) {
     let seen = turn.seen;
     let written = u32::try_from(seen.commands.len()).unwrap_or(u32::MAX);
@@ -23,7 +25,9 @@ pub fn obey(turn: &mut Turn, target: &Target) {
             seen.proven.iter().copied().filter(|number| seen.archive.get(number).is_some_and(is_whole)).collect();
         let checked = match refusal(turn.status(), command) {
             Some(why) => Err(why.into()),
-            None if command.verb == Verb::Rollback => destination(turn.status(), &stored, command.to).map(Some),
+            None if command.verb == Verb::Rollback => {
+                destination(turn.status(), &stored, command.to).and_then(|revision| what_to_restore(turn, revision))
+            }
             None => Ok(None),
         };
         let answer = match &checked {
@@ -37,6 +41,15 @@ pub fn obey(turn: &mut Turn, target: &Target) {
             Ok(None) => apply(turn, command, what),
             Err(_) => {}
         }
+    }
+}
+
+/// Nothing, if the running release is on its way to that revision's version already.
+fn what_to_restore(turn: &Turn, revision: u32) -> Result<Option<u32>, String> {
+    match turn.status().canary.as_ref().filter(|_| turn.status().activity == Activity::Releasing) {
+        None => Ok(Some(revision)),
+        Some(canary) if turn.seen.archive.get(&revision) == Some(&canary.hash) => Ok(None),
+        Some(_) => Err(RELEASE_IS_RUNNING.into()),
     }
 }
 
@@ -80,7 +93,9 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
         Verb::Ignore => Some("that is a command for a fleet"),
         Verb::Permit | Verb::Cancel | Verb::Rejoin if is_for_another => Some("it is not in lockstep with that version"),
         Verb::Note => status.stable.is_none().then_some("it has no release yet"),
-        Verb::Rollback if status.activity == Activity::Releasing => Some("a release is running: use `haldane abort`"),
+        Verb::Rollback if let Some(release) = &status.release => {
+            (!release.trusted || is_outdated || status.lockstep.is_some()).then_some(RELEASE_IS_RUNNING)
+        }
         Verb::Rollback => (status.activity != Activity::Resting)
             .then_some("its pods are still moving: try again after `haldane wait`"),
         Verb::Retry | Verb::Rejoin => {
@@ -114,10 +129,10 @@ fn apply(turn: &mut Turn, command: &Command, what: String) {
         }
         (Verb::Pause | Verb::Resume, Some(release)) => release.paused = command.verb == Verb::Pause,
         (Verb::Approve, Some(release)) => release.phase.approved = true,
-        (Verb::Promote, Some(release)) => {
-            release.skip_all |= command.full == Some(true);
+        (Verb::Promote | Verb::Rollback, Some(release)) => {
+            release.skip_all |= command.full == Some(true) || command.verb == Verb::Rollback;
             (release.phase.skipped, release.paused) = (true, false);
         }
-        (Verb::Note | Verb::Rollback | Verb::Ignore, _) | (_, None) => {}
+        (Verb::Note | Verb::Ignore, _) | (_, None) => {}
     }
 }

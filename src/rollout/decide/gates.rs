@@ -43,6 +43,7 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
     let has_room = !matches!(standing, Standing::NoRoom);
     let restarts = restarts::follow(turn, trial.plan.max_restarts, &mut trial.release.restarts);
     let ruling = rule_on_restarts(turn, target, &mut trial, restarts, standing, assessment);
+    name_the_quick_way_back(turn, &trial.release);
     turn.step.status.release = Some(trial.release);
     match ruling {
         Ruling::Stay if has_room => readings::request(turn, target, &trial.plan),
@@ -53,6 +54,18 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
             latest.into_iter().for_each(|plan| edits::apply(turn, plan));
         }
         Ruling::RollBack(reason, message) => roll_back(turn, reason, message),
+    }
+}
+
+/// Whoever goes back one version may be in a hurry.
+fn name_the_quick_way_back(turn: &mut Turn, release: &Release) {
+    let waits =
+        turn.headline.as_ref().is_some_and(|said| matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration));
+    if waits && release.trusted && turn.seen.lockstep.is_none() {
+        let name = &turn.seen.name;
+        turn.add_to_message(&format!(
+            "this version was stable before, and `haldane rollback {name}` goes back to it with no gate"
+        ));
     }
 }
 
@@ -163,6 +176,9 @@ fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
         .any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
     match analysis::assess(&trial.plan, metrics, stage, turn.now) {
         failed @ Assessment::Failed(..) if !(trial.release.skip_all && trial.valid) => failed,
+        _ if trial.release.skip_all && trial.release.trusted => {
+            Assessment::Open("it was stable before, and its gates were skipped".into())
+        }
         _ if is_skipped(&trial.release) => Assessment::Open("the gate was skipped by `haldane promote`".into()),
         _ if trial.release.trusted && !breaching => Assessment::Open("it was stable before, and has no breach".into()),
         Assessment::Open(_) if metrics.iter().all(|state| state.advisory) => {

@@ -127,3 +127,20 @@ fn a_secret_that_rotates_starts_no_rejected_template_and_a_config_map_may_be_its
         assert_eq!(stable_version(&stage), Some("0+rotated"));
     }
 }
+
+#[test]
+fn going_back_one_version_names_the_rollback_that_skips_its_approval() {
+    let mut stage = at_half();
+    stage.world.command(Verb::Rollback);
+    stage.pass(HOUR);
+    assert_eq!(stage.status().reason, Some(Reason::ApprovalNeeded));
+    assert!(!stage.status().message.contains("haldane rollback"));
+    stage.world.approve_if_asked();
+    stage.pass(HOUR);
+    stage.world.edit_target(|target| target.hash = "0".into());
+    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+    assert!(stage.status().message.ends_with("`haldane rollback web` goes back to it with no gate"));
+    stage.world.command(Verb::Rollback);
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stable_version(&stage), Some("0"));
+}
