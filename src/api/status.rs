@@ -109,6 +109,15 @@ pub struct Side {
     /// `haldane rollback` brought it back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
+    /// The hash of the template that its Deployment may run, which differs after an edit by hand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<String>,
+    /// Its Deployment was edited during a release, and is being put back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restoring: bool,
+    /// The time of a `kubectl rollout restart` that waits until the pods are at rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
     /// The Services that have selected its pods since it became stable.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<String>,

@@ -9,7 +9,7 @@ use super::cluster::{DEPLOYMENT, Failure};
 use super::observe::Snapshot;
 use super::store::Key;
 use super::summary::Summary;
-use crate::api::{CanaryStatus, names};
+use crate::api::{CanaryStatus, names, version};
 use crate::rollout::{OWN, Write};
 use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;
@@ -21,6 +21,10 @@ pub struct Writer<'a> {
     pub context: &'a Context,
     pub key: &'a Key,
     pub snapshot: &'a Snapshot,
+}
+
+pub(super) fn json_patch_of(edits: Value) -> Result<Patch<Value>, Failure> {
+    serde_json::from_value(edits).map(Patch::Json).map_err(|error| Failure::Unknown(error.to_string()))
 }
 
 impl Context {
@@ -64,6 +68,7 @@ impl Writer<'_> {
                 let owner = revision::owned_by(&self.live_target().await?);
                 self.merge(*revision, json!({"metadata": {"ownerReferences": [owner]}})).await
             }
+            Write::RestoreRevision { revision, hash } => self.restore_revision(*revision, hash).await,
             Write::CopyMetadata { revision } => {
                 let live =
                     self.context.cluster.get(DEPLOYMENT, &self.workload(*revision)).await?.ok_or(Failure::Stale)?;
@@ -140,6 +145,21 @@ impl Writer<'_> {
 
     async fn merge(&self, revision: u32, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = self.version(revision)?.into();
+        let stored = self.patch_deployment(revision, &Patch::Merge(patch)).await?;
+        match self.snapshot.seen.revision(revision) {
+            Some(before) => self.note_admission(revision, &stored, &before.hash).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A template that differs in the reply to our own write was changed by admission, which is no edit by hand.
+    pub(super) async fn note_admission(&self, revision: u32, stored: &Value, sent: &str) -> Result<(), Failure> {
+        let sent = version::template(sent);
+        if version::template(&Deployment::read(stored).hash) == sent {
+            return Ok(());
+        }
+        let pair = format!("{}={sent}", template::hash(template::of(stored)));
+        let patch = json!({"metadata": {"annotations": {names::ADMITTED_ANNOTATION: pair}}});
         self.patch_deployment(revision, &Patch::Merge(patch)).await.map(drop)
     }
 
@@ -161,8 +181,7 @@ impl Writer<'_> {
     }
 
     pub(super) async fn edit<T: Cached>(&self, key: &Key, edits: Value) -> Result<(), Failure> {
-        let edits = serde_json::from_value(edits).map_err(|error| Failure::Unknown(error.to_string()))?;
-        self.context.remember::<T>(&self.context.cluster.patch(T::KIND, key, &Patch::Json(edits)).await?);
+        self.context.remember::<T>(&self.context.cluster.patch(T::KIND, key, &json_patch_of(edits)?).await?);
         Ok(())
     }
 

@@ -1,9 +1,10 @@
 //! The writes that need a whole version: its template and its config. Neither is kept in memory,
 //! so each is fetched from whichever object still holds it.
 
+use kube::api::Patch;
 use serde_json::{Value, json};
 
-use super::apply::Writer;
+use super::apply::{Writer, json_patch_of};
 use super::cluster::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
 use super::config::{self, Source, kind};
 use crate::api::names::{self, HANDED_BACK_ANNOTATION};
@@ -15,6 +16,10 @@ use crate::workload::deployment::{Deployment, HandedBack};
 use crate::workload::{pod, revision, template};
 
 type Sources = Vec<(Source, Option<Value>)>;
+
+fn set(path: &str, value: Value) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
 
 impl Writer<'_> {
     /// The template is stored first and the config next, so that a revision that exists can always be made again.
@@ -134,7 +139,7 @@ impl Writer<'_> {
             let mark = HandedBack { revision, version: version.into(), template: template::hash(template.clone()) };
             annotations.insert(HANDED_BACK_ANNOTATION.into(), json!(mark).to_string().into());
         }
-        let set = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+        let sent = template::hash(template.clone());
         let edits = [
             set("/metadata/resourceVersion", self.version(OWN)?.into()),
             set("/metadata/annotations", annotations.into()),
@@ -142,7 +147,25 @@ impl Writer<'_> {
             set("/spec/replicas", replicas.into()),
             set("/spec/paused", false.into()),
         ];
-        self.edit::<Deployment>(&self.workload(OWN), json!(edits)).await
+        let stored = self.patch_deployment(OWN, &json_patch_of(json!(edits))?).await?;
+        let admitted = template::hash(template::of(&stored));
+        if admitted != sent {
+            // A mutating webhook has changed it, and would again at every try.
+            let mark = json!(HandedBack { revision, version: version.into(), template: admitted }).to_string();
+            let patch = json!({"metadata": {"annotations": {HANDED_BACK_ANNOTATION: mark}}});
+            self.patch_deployment(OWN, &Patch::Merge(patch)).await?;
+        }
+        Ok(())
+    }
+
+    /// It gets the very template that its ReplicaSet has, so no pod of that one restarts.
+    pub(super) async fn restore_revision(&self, number: u32, version: &str) -> Result<(), Failure> {
+        let live = self.context.cluster.get(DEPLOYMENT, &self.workload(number)).await?.ok_or(Failure::Stale)?;
+        let stored = self.stored(number).await?.ok_or(Failure::Stale)?;
+        let template = revision::restored_template(&live, archive::template(&stored), &self.key.name, number);
+        let edits = [set("/metadata/resourceVersion", self.version(number)?.into()), set("/spec/template", template)];
+        let reply = self.patch_deployment(number, &json_patch_of(json!(edits))?).await?;
+        self.note_admission(number, &reply, version).await
     }
 
     fn manifest(

@@ -83,6 +83,11 @@ pub enum Write {
     Reown {
         revision: u32,
     },
+    /// Puts a revision's stored template back into its Deployment.
+    RestoreRevision {
+        revision: u32,
+        hash: String,
+    },
     /// Writes on a revision which one it is tried against, or with none that it is proven.
     SetProof {
         revision: u32,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
 use super::{OWN, Revision, Target, Turn, Write, report};
-use crate::api::{Activity, CanaryStatus, Reason, Time};
+use crate::api::{Activity, CanaryStatus, Reason, Side, Time};
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(turn: &mut Turn) {
@@ -107,7 +107,8 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
 /// The most pressing of what a revision's Deployment needs, since a second write to it would conflict.
 fn mend(status: &CanaryStatus, revision: &Revision, target: &Target) -> Option<Write> {
     let number = revision.number;
-    let is_stable = status.stable.as_ref().is_some_and(|stable| stable.revision == number);
+    let stable = status.stable.as_ref().filter(|stable| stable.revision == number);
+    let is_stable = stable.is_some();
     // A policy that asks for an annotation refuses every other write until the revision has it.
     if revision.has_old_metadata {
         return Some(Write::CopyMetadata { revision: number });
@@ -115,12 +116,15 @@ fn mend(status: &CanaryStatus, revision: &Revision, target: &Target) -> Option<W
     if !revision.owned {
         return Some(Write::Reown { revision: number });
     }
+    if let Some(stable) = stable.filter(|stable| stable.restoring) {
+        return Some(Write::RestoreRevision { revision: number, hash: stable.hash.clone() });
+    }
     let is_canary = status.canary.as_ref().is_some_and(|canary| canary.revision == number);
     let tried_against = status.stable.as_ref().map(|stable| stable.revision).filter(|_| !is_stable);
     if (is_stable || is_canary) && revision.tried_against != tried_against {
         return Some(Write::SetProof { revision: number, tried_against });
     }
-    restart(status.activity == Activity::Resting && is_stable, revision, target)
+    restart(stable.filter(|_| status.activity == Activity::Resting), revision, target)
 }
 
 /// A copy that was just made takes a moment to be seen, so one is missed only once making it again has failed.
@@ -136,16 +140,24 @@ pub fn tell_of_lost_config(turn: &mut Turn) {
     report::concern(turn, CONDITION, Reason::ConfigLost, message);
 }
 
-pub fn wants_restart(stable: &Revision, target: &Target) -> bool {
-    let time = |stamp: &Option<String>| stamp.as_deref().and_then(|stamp| stamp.parse::<Time>().ok());
-    time(&target.stamp) > time(&stable.stamp)
+/// Compares the times that `kubectl rollout restart` writes.
+pub fn is_later(stamp: Option<&String>, than: &Option<String>) -> bool {
+    let time = |stamp: Option<&String>| stamp.and_then(|stamp| stamp.parse::<Time>().ok());
+    time(stamp) > time(than.as_ref())
 }
 
-fn restart(at_rest: bool, revision: &Revision, target: &Target) -> Option<Write> {
+/// The stamp of a restart that stable is still to have.
+pub fn wanted_restart(stable: &Side, live: &Revision, target: &Target) -> Option<String> {
+    let latest = if is_later(stable.restart.as_ref(), &target.stamp) { &stable.restart } else { &target.stamp };
+    latest.clone().filter(|stamp| is_later(Some(stamp), &live.stamp))
+}
+
+/// `resting` is the revision's side if it is stable, and no pods are moving.
+fn restart(resting: Option<&Side>, revision: &Revision, target: &Target) -> Option<Write> {
     let stamp = match &revision.restarting_from {
-        _ if at_rest && wants_restart(revision, target) => target.stamp.clone(),
+        _ if let Some(stable) = resting => Some(wanted_restart(stable, revision, target)?),
         // A restart whose pods never start would block a fix or a rollback, so any move of pods calls it off.
-        Some(before) if !at_rest && *before != revision.stamp => before.clone(),
+        Some(before) if *before != revision.stamp => before.clone(),
         _ => return None,
     };
     Some(Write::Restart { revision: revision.number, stamp })

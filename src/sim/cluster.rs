@@ -22,6 +22,8 @@ pub struct Deployment {
     /// The budget at its last write.
     pub budget: u32,
     pub tried_against: Option<u32>,
+    /// Its template has changed since it was made.
+    pub retemplated: bool,
     /// When Kubernetes acts on the last write.
     pub sync_at: Option<Time>,
     pub report_at: Option<Time>,

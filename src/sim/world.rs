@@ -332,6 +332,7 @@ impl World {
             labels: labels(&deployment.hash),
             protection: self.protections.get(&number).cloned(),
             owned: true,
+            retemplated: deployment.retemplated,
             autoscaler: self.autoscalers.observed(number),
             pods: deployment.cached.clone(),
             ..Revision::default()
@@ -465,6 +466,9 @@ impl World {
                     deployment.scale(*replicas, sync_at);
                     (deployment.cached, deployment.budget) = (deployment.status.clone(), budget);
                 });
+            }
+            Write::RestoreRevision { revision, hash } => {
+                self.cluster.deployments.entry(*revision).and_modify(|live| live.hash.clone_from(hash));
             }
             Write::SetProof { revision, tried_against } => {
                 self.cluster.deployments.entry(*revision).and_modify(|live| live.tried_against = *tried_against);

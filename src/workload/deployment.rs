@@ -6,8 +6,8 @@ use super::config::{self, CopyId, Reference};
 use super::replica_set::ReplicaSet;
 use super::{count, labels, list, metadata, number, our_fields, pods, template, text};
 use crate::api::names::{
-    BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER, PARKED_LABEL,
-    RELABEL_ANNOTATION, REVISION_LABEL, UNPROVEN_ANNOTATION,
+    ADMITTED_ANNOTATION, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER,
+    PARKED_LABEL, RELABEL_ANNOTATION, REVISION_LABEL, UNPROVEN_ANNOTATION,
 };
 use crate::api::{Span, version};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
@@ -99,7 +99,10 @@ impl Deployment {
             tags: if mark.is_some() { Box::default() } else { template::tags(&template).into() },
             metadata: if mark.is_some() { metadata::given_digest(object) } else { metadata::digest(object) }.into(),
             handed_back: annotation(HANDED_BACK_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
-            hash: version::of(&template::hash(template), digest),
+            hash: version::of(
+                &as_written(template::hash(template), annotation(ADMITTED_ANNOTATION).filter(|_| mark.is_some())),
+                digest,
+            ),
             mark,
         }
     }
@@ -168,6 +171,11 @@ impl Deployment {
             },
         })
     }
+}
+
+/// The hash that a revision's template had before admission changed it.
+fn as_written(hash: String, admitted: Option<&str>) -> String {
+    admitted.and_then(|pair| pair.strip_prefix(&hash)?.strip_prefix('=')).map(String::from).unwrap_or(hash)
 }
 
 fn mark(object: &Value) -> Option<Mark> {

@@ -72,6 +72,19 @@ pub fn configure(manifest: &mut Value, version: &str, copies: &[Copy]) {
     json_patch::merge(manifest, &json!({"metadata": {"annotations": annotations}}));
 }
 
+/// The template that a revision had before it was edited: the stored one, with what was added to it and its last restart.
+pub fn restored_template(live: &Value, stored: Value, canary: &str, revision: u32) -> Value {
+    let mut made = json!({"spec": {"template": stored}});
+    if let Some(note) = live["metadata"]["annotations"][RELABEL_ANNOTATION].as_str() {
+        relabel(&mut made, note.split_once('=').map_or(note, |(key, _)| key), revision);
+    }
+    let mut template = made["spec"]["template"].take();
+    config::use_copies(&mut template, &config::copies(live));
+    let stamp = json!({super::template::RESTART_STAMP: super::template::stamp(live)});
+    json_patch::merge(&mut template, &json!({"metadata": {"labels": marks(canary, revision), "annotations": stamp}}));
+    template
+}
+
 /// A merge patch that says which revision this one is tried against, or that it is proven.
 pub fn proof(tried_against: Option<u32>) -> Value {
     json!({"metadata": {"annotations": {names::UNPROVEN_ANNOTATION: tried_against.map(|number| number.to_string())}}})

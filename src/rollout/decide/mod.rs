@@ -13,6 +13,7 @@ mod recovery;
 mod rejections;
 mod restarts;
 mod settle;
+mod stable;
 mod versions;
 
 pub use commands::{destination, refusal};
@@ -42,6 +43,8 @@ pub fn decide(turn: &mut Turn, target: &Target) {
             gates::run(turn, target, valid && hold.is_none());
         }
         settle::settle(turn, target);
+        stable::follow_edits(turn, target);
+        stable::put_off_restarts(turn, target);
         probe::metrics_found(turn);
     }
     match (problem, hold) {

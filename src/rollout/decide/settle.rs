@@ -4,7 +4,7 @@ use super::pods::{describe, is_overdue};
 use super::rejections;
 use crate::api::{Activity, Outcome, Reason, Rollback, State, counted, version};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Observed, Target, Turn, goal, traffic};
+use crate::rollout::{Observed, Target, Turn, goal, traffic, upkeep};
 
 pub fn settle(turn: &mut Turn, target: &Target) {
     let seen = turn.seen;
@@ -85,13 +85,17 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
         status.rollback = None;
         status.metrics.clear();
     }
-    let restarting = seen.revision(stable.revision).is_some_and(|stable| {
-        stable.restarting_from.is_some() || crate::rollout::upkeep::wants_restart(stable, target)
-    });
+    let restarting = seen
+        .revision(stable.revision)
+        .is_some_and(|live| live.restarting_from.is_some() || upkeep::wanted_restart(stable, live, target).is_some());
+    let is_edited = seen.is_edited(stable);
     if let Some(rollback) = &status.rollback {
         let (reason, message) = (rollback.reason, rolled_back(seen, rollback));
         turn.say_stalled(State::RolledBack, reason, message);
         rejections::tell_of_rotation(turn, target);
+        if is_edited {
+            turn.add_to_message(&format!("{name} was edited by hand, so it does not run what was promoted"));
+        }
     } else if stable.hash != target.hash {
         let target = &seen.target_name;
         turn.say(
@@ -103,7 +107,7 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
         say_moving(turn, target, sets, State::Progressing, Reason::Restarting, "restarting");
     } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
         say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
-    } else if live.pods.available >= budget && seen.is_edited(stable) {
+    } else if live.pods.available >= budget && is_edited {
         let message =
             format!("{}, but was edited by hand: the next release replaces that edit", runs_all(name, budget));
         turn.say(State::Healthy, Reason::Ready, message);

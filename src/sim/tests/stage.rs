@@ -134,6 +134,11 @@ impl Stage {
         self.world.cluster.deployments.get_mut(&revision).unwrap().drop_out(pods, self.world.now, NEVER);
     }
 
+    pub fn edit_revision(&mut self, revision: u32, hash: &str) {
+        let live = self.world.cluster.deployments.get_mut(&revision).unwrap();
+        (live.hash, live.retemplated) = (hash.into(), true);
+    }
+
     pub fn available(&self) -> u32 {
         self.world.cluster.totals(self.world.now).1
     }

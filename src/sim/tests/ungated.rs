@@ -144,3 +144,16 @@ fn going_back_one_version_names_the_rollback_that_skips_its_approval() {
     stage.until_says(State::Healthy, Reason::Ready);
     assert_eq!(stable_version(&stage), Some("0"));
 }
+
+#[test]
+fn an_edit_to_stable_is_put_back_if_it_comes_with_a_new_version_and_stays_if_it_came_before() {
+    for (time_between, runs) in [(None, "0"), (Some(HOUR), "1")] {
+        let mut stage = Stage::new(10, 2, Behaviour::Good, json!({}));
+        stage.edit_revision(1, "1");
+        time_between.into_iter().for_each(|time| stage.pass(time));
+        stage.world.deploy(Behaviour::Unready);
+        stage.pass(HOUR);
+        assert_eq!((stage.status().state, &*stage.world.cluster.deployments[&1].hash), (Some(State::RolledBack), runs));
+        assert_eq!(stage.status().message.contains("web-v1 was edited by hand"), runs == "1");
+    }
+}

@@ -1,0 +1,61 @@
+//! What people do to stable's own Deployment: edits of its template, and restarts.
+
+use crate::api::{Activity, Reason, version};
+use crate::rollout::{Target, Turn, upkeep};
+
+/// An edit at rest is an emergency measure, and stays. One that comes with a new version, as from
+/// `kubectl set env -l`, would leave nothing to roll back to, and is undone.
+pub fn follow_edits(turn: &mut Turn, target: &Target) {
+    let (seen, status) = (turn.seen, &mut turn.step.status);
+    let Some(stable) = status.stable.as_mut() else { return };
+    let Some(runs) = seen.revision(stable.revision).map(|live| version::template(&live.hash)) else { return };
+    let is_new_version = target.hash != stable.hash && status.rejected_hash.as_ref() != Some(&target.hash);
+    let is_known = stable.accepted.as_ref().is_none_or(|accepted| accepted == runs);
+    if runs == version::template(&stable.hash) || (is_known && !stable.restoring) {
+        (stable.accepted, stable.restoring) = (Some(runs.into()), false);
+    } else if seen.is_edited(stable) && !stable.restoring {
+        stable.restoring = is_new_version || status.activity == Activity::Releasing;
+        let name = seen.workload(stable.revision);
+        if stable.restoring {
+            let message = format!(
+                "{name} was edited while a new version is on trial, and is put back: edit only {}",
+                seen.target_name
+            );
+            turn.warn(Reason::RevisionEdited, message);
+        } else {
+            stable.accepted = Some(runs.into());
+        }
+    }
+}
+
+/// Pods cannot move while a Deployment restarts, so a restart waits until they are at rest.
+pub fn put_off_restarts(turn: &mut Turn, target: &Target) {
+    let (seen, status) = (turn.seen, &mut turn.step.status);
+    let Some((stable, live)) =
+        status.stable.as_mut().and_then(|side| seen.revision(side.revision).map(|live| (side, live)))
+    else {
+        return;
+    };
+    if status.activity == Activity::Resting {
+        stable.restart.take_if(|stamp| !upkeep::is_later(Some(stamp), &live.stamp));
+        return;
+    }
+    let own = live.stamp.as_ref().filter(|_| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp));
+    let targets = target.stamp.as_ref().filter(|_| {
+        // A new version that has the stamp starts new pods anyway.
+        let has_it =
+            |number| seen.revision(number).is_none_or(|live| !upkeep::is_later(target.stamp.as_ref(), &live.stamp));
+        !has_it(stable.revision) && status.canary.as_ref().is_some_and(|canary| !has_it(canary.revision))
+    });
+    let asked = own.max(targets).filter(|stamp| upkeep::is_later(Some(stamp), &stable.restart));
+    if let Some(stamp) = asked {
+        stable.restart = Some(stamp.clone());
+        turn.warn(
+            Reason::RestartPutOff,
+            "the restart waits until the pods are at rest, since none can move during one",
+        );
+    }
+    if turn.status().stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
+        turn.add_to_message("a restart waits for this to end");
+    }
+}
