@@ -146,7 +146,7 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
-        self.write(kind, kind.request(namespace).create(&post(false), object.to_string().into())).await
+        self.write(kind, kind.request(namespace).create(&post(false), as_go_writes(object).into())).await
     }
 
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
@@ -223,6 +223,16 @@ impl Cluster {
     }
 }
 
+/// A ControllerRevision's `data` is compared byte by byte, and cannot change. Any patch encodes it anew as Go
+/// does, so unless it was sent that way, even the garbage collector cannot take an owner off it.
+fn as_go_writes(object: &Value) -> String {
+    let mut text = object.to_string();
+    for escaped in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
+        text = text.replace(escaped, &format!("\\u{:04x}", u32::from(escaped)));
+    }
+    text
+}
+
 fn post(dry_run: bool) -> PostParams {
     PostParams { dry_run, field_manager: Some(MANAGER.into()) }
 }
@@ -230,6 +240,12 @@ fn post(dry_run: bool) -> PostParams {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_sent_is_what_go_would_write() {
+        let object = serde_json::json!({"z": "a && b > c", "a": "\\<\u{2028}"});
+        assert_eq!(as_go_writes(&object), r#"{"a":"\\\u003c\u2028","z":"a \u0026\u0026 b \u003e c"}"#);
+    }
 
     #[tokio::test]
     async fn nothing_is_sent_past_a_shut_fence() {
