@@ -153,6 +153,11 @@ pub struct TargetRecord {
     pub config: Vec<ConfigRecord>,
     /// When it or they last changed, if that was a moment ago.
     pub changed_at: Option<Time>,
+    /// The digest of the selector that it had with stable's version.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub selector: String,
+    /// Since when it has been missing.
+    pub gone_at: Option<Time>,
     /// The last non-zero `replicas` that someone else wrote to it.
     pub replicas: u32,
     /// Whether haldane paused it for adoption, and so must resume it.

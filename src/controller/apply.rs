@@ -86,6 +86,8 @@ impl Writer<'_> {
                     self.forget::<Run>(&self.key.sibling(&names::run(&self.key.name, *revision))).await
                 }
             }
+            Write::ReownTemplate { revision } => self.reown_template(*revision).await,
+            Write::DeleteTemplate { revision } => self.forget::<Archived>(&self.workload(*revision)).await,
             Write::Autoscale { revision, range } => self.autoscale(*revision, *range).await,
             Write::StopAutoscaling { revision } => self.forget::<Autoscaler>(&self.workload(*revision)).await,
             Write::Decoy(wanted) => self.set_decoy(*wanted).await,

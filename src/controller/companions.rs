@@ -59,7 +59,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn owner(&self, revision: u32) -> Result<Value, Failure> {
+    pub(super) fn owner(&self, revision: u32) -> Result<Value, Failure> {
         let key = self.workload(revision);
         let uid =
             self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;

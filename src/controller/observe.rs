@@ -99,6 +99,8 @@ pub fn observe(
     let archive = caches.archive.children(key).into_iter().filter(|(name, stored)| {
         *name == names::workload(&target_key.name, stored.number) && Some(stored.number) != lent
     });
+    let archive: Vec<_> = archive.collect();
+    let unowned = archive.iter().filter(|(_, stored)| !stored.is_owned);
     let run = caches.runs.get(&key.sibling(&names::run(&key.name, canary.status.last_revision)));
     let commands =
         run.filter(|run| run.owner.as_ref().is_none_or(|owner| *owner == canary.uid)).map(|run| run.commands.clone());
@@ -149,7 +151,8 @@ pub fn observe(
         services: services(caches, key),
         router: router(caches, key, canary),
         revisions,
-        archive: archive.map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),
+        unowned_templates: unowned.map(|(_, stored)| stored.number).collect(),
+        archive: archive.iter().map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),
         runs: runs.iter().map(|(_, run)| run.number).collect(),
         taken,
         commands: commands.unwrap_or_default(),

@@ -61,7 +61,14 @@ impl Writer<'_> {
                         )));
                     }
                 }
-                let manifest = archive::manifest(&target, &template, &self.key.name, number, version, &planned);
+                let manifest = archive::manifest(
+                    &target,
+                    &template,
+                    (&self.key.name, &self.snapshot.uid),
+                    number,
+                    version,
+                    &planned,
+                );
                 let stored = cluster.create(CONTROLLER_REVISION, namespace, &manifest).await?;
                 self.context.remember::<Archived>(&stored);
                 (stored, Some(sources))
@@ -155,6 +162,17 @@ impl Writer<'_> {
             let patch = json!({"metadata": {"annotations": {HANDED_BACK_ANNOTATION: mark}}});
             self.patch_deployment(OWN, &Patch::Merge(patch)).await?;
         }
+        Ok(())
+    }
+
+    /// Its copies of config go with it, so it must not depend on the Canary alone while pods may need them.
+    pub(super) async fn reown_template(&self, number: u32) -> Result<(), Failure> {
+        let owner = self.owner(if self.snapshot.target.is_some() { OWN } else { number })?;
+        let patch =
+            json!({"metadata": {"ownerReferences": archive::owners(&owner, &self.key.name, &self.snapshot.uid)}});
+        let stored =
+            self.context.cluster.patch(CONTROLLER_REVISION, &self.workload(number), &Patch::Merge(patch)).await?;
+        self.context.remember::<Archived>(&stored);
         Ok(())
     }
 

@@ -104,6 +104,14 @@ pub enum Write {
     Forget {
         revision: u32,
     },
+    /// Gives a stored template a Deployment as its owner again.
+    ReownTemplate {
+        revision: u32,
+    },
+    /// Deletes a revision's stored template and config, and keeps its run.
+    DeleteTemplate {
+        revision: u32,
+    },
     /// Makes or updates a revision's clone of the user's autoscaler.
     Autoscale {
         revision: u32,
@@ -159,6 +167,7 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     }
     traffic::write(&mut turn);
     autoscaling::park(&mut turn);
+    upkeep::templates(&mut turn);
     upkeep::finalizer(&mut turn);
     report::report(&mut turn);
     timeline::keep(&mut turn);

@@ -37,6 +37,8 @@ pub struct Observed {
     pub revisions: Vec<Revision>,
     /// The hashes of the stored templates, by revision.
     pub archive: BTreeMap<u32, String>,
+    /// Those of them that no Deployment owns.
+    pub unowned_templates: Vec<u32>,
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,
     /// Those among them whose revision was stable, and was not rolled back since.
@@ -190,6 +192,8 @@ pub struct Target {
     /// Its version, with the config as it is now.
     pub hash: String,
     pub labels: Labels,
+    /// The digest of its selector.
+    pub selector: String,
     /// What `kubectl rollout restart` last wrote.
     pub stamp: Option<String>,
     pub replicas: u32,

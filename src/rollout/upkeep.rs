@@ -21,6 +21,17 @@ pub fn finalizer(turn: &mut Turn) {
     }
 }
 
+/// Stored templates get an owner again when the target comes back, and go when it is given up.
+pub fn templates(turn: &mut Turn) {
+    let seen = turn.seen;
+    let can_be_owned = |revision: &&u32| seen.target.is_some() || seen.revision(**revision).is_some();
+    let unowned = seen.unowned_templates.iter().filter(can_be_owned);
+    turn.step.writes.extend(unowned.map(|&revision| Write::ReownTemplate { revision }));
+    if seen.target.is_none() && seen.revisions.is_empty() && turn.status().stable.is_none() {
+        turn.step.writes.extend(seen.archive.keys().map(|&revision| Write::DeleteTemplate { revision }));
+    }
+}
+
 /// What the user's Deployment needs before it may be scaled.
 pub fn target(turn: &mut Turn, target: &Target) -> Option<Write> {
     let status = &mut turn.step.status;

@@ -74,7 +74,7 @@ pub struct World {
     pub disruption_budget: Option<DisruptionBudget>,
     /// The digests of its clones, by revision.
     pub protections: BTreeMap<u32, String>,
-    /// It took all that it owned with it.
+    /// It took its revisions with it.
     pub target_is_deleted: bool,
     pub services: Vec<Service>,
     pub config_is_missing: bool,
@@ -111,6 +111,7 @@ impl World {
             generation: 1,
             hash: own.hash.clone(),
             labels: Default::default(),
+            selector: "app=web".into(),
             stamp: None,
             replicas,
             replicas_writer: None,
@@ -213,6 +214,26 @@ impl World {
         self.cluster.deployments.remove(&revision);
         self.autoscalers.clones.remove(&revision);
         self.protections.remove(&revision);
+    }
+
+    #[cfg(test)]
+    pub fn delete_target(&mut self) {
+        Vec::from_iter(self.cluster.deployments.keys().copied()).into_iter().for_each(|number| self.delete(number));
+        (self.target_is_deleted, self.autoscalers.has_decoy) = (true, false);
+        self.wake(self.now);
+    }
+
+    /// Makes the user's Deployment again, on the version that it had.
+    #[cfg(test)]
+    pub fn recreate_target(&mut self, replicas: u32) {
+        let mut own = Deployment { hash: self.target.hash.clone(), ..Deployment::default() };
+        own.report(self.now, || Span::ZERO);
+        self.cluster.deployments.insert(OWN, own);
+        self.target_is_deleted = false;
+        self.edit_target(|target| {
+            (target.uid, target.paused) = (format!("{}+", target.uid), false);
+            (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into()));
+        });
     }
 
     pub fn command(&mut self, verb: Verb) -> &mut Command {
@@ -358,6 +379,7 @@ impl World {
                 .filter(|_| !self.target_is_deleted),
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),
             archive: self.archive.clone(),
+            unowned_templates: Vec::new(),
             runs: self.runs.keys().copied().collect(),
             proven: self
                 .runs
@@ -498,6 +520,7 @@ impl World {
                 self.archive.remove(revision);
                 self.runs.remove(revision);
             }
+            Write::DeleteTemplate { revision } => drop(self.archive.remove(revision)),
             Write::Protect { revision, digest, .. } => drop(self.protections.insert(*revision, digest.clone())),
             Write::StopProtecting { revision } => drop(self.protections.remove(revision)),
             Write::Split(_) if self.router.is_broken => return false,
@@ -506,7 +529,7 @@ impl World {
                 self.router.made_for = sides.and(self.status.route.as_ref()).map(|route| route.routing.clone());
                 self.reroute((*sides, self.router.written.1));
             }
-            Write::Restart { .. } | Write::Reown { .. } | Write::CopyMetadata { .. } => {}
+            Write::Restart { .. } | Write::Reown { .. } | Write::ReownTemplate { .. } | Write::CopyMetadata { .. } => {}
         }
         true
     }

@@ -1,5 +1,6 @@
 //! The ControllerRevision that stores a version's template, so that its Deployment can be made again.
-//! It owns the version's copies of config, which so outlive that Deployment.
+//! It owns the version's copies of config, which so outlive that Deployment. Both the target and the Canary own it,
+//! so that it outlives a target that is deleted and made again.
 
 use serde_json::{Value, json};
 
@@ -12,12 +13,15 @@ pub struct Archived {
     pub canary: String,
     pub number: u32,
     pub hash: String,
+    /// A Deployment is among its owners.
+    pub is_owned: bool,
 }
 
 impl Archived {
     pub fn read(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         Some(Self {
+            is_owned: super::list(metadata, "/ownerReferences").iter().any(|owner| owner["kind"] == "Deployment"),
             canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
             number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
             hash: metadata["annotations"][HASH_ANNOTATION].as_str()?.into(),
@@ -25,7 +29,19 @@ impl Archived {
     }
 }
 
-pub fn manifest(target: &Value, template: &Value, canary: &str, revision: u32, hash: &str, copies: &[Copy]) -> Value {
+/// `deployment` is the target, or in its absence the revision's own.
+pub fn owners(deployment: &Value, canary: &str, canary_uid: &str) -> Value {
+    json!([owned_by(deployment), {"apiVersion": "haldane.dev/v1", "kind": "Canary", "name": canary, "uid": canary_uid}])
+}
+
+pub fn manifest(
+    target: &Value,
+    template: &Value,
+    (canary, canary_uid): (&str, &str),
+    revision: u32,
+    hash: &str,
+    copies: &[Copy],
+) -> Value {
     json!({
         "apiVersion": "apps/v1",
         "kind": "ControllerRevision",
@@ -33,7 +49,7 @@ pub fn manifest(target: &Value, template: &Value, canary: &str, revision: u32, h
             "name": names::workload(target["metadata"]["name"].as_str().unwrap_or_default(), revision),
             "labels": marks(canary, revision),
             "annotations": {HASH_ANNOTATION: hash, COPIES_ANNOTATION: json!(copies).to_string()},
-            "ownerReferences": [owned_by(target)],
+            "ownerReferences": owners(target, canary, canary_uid),
         },
         "revision": revision,
         "data": {"spec": {"template": template}},

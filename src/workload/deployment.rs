@@ -9,7 +9,7 @@ use crate::api::names::{
     ADMITTED_ANNOTATION, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER,
     PARKED_LABEL, RELABEL_ANNOTATION, REVISION_LABEL, UNPROVEN_ANNOTATION,
 };
-use crate::api::{Span, version};
+use crate::api::{Span, names, version};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +36,8 @@ pub struct Deployment {
     pub pod_labels: Labels,
     /// Empty for a revision.
     pub selector_keys: Vec<String>,
+    /// The digest of its selector. Empty for a revision.
+    selector: Box<str>,
     pub replicas_writer: Option<String>,
     /// Where haldane stands in its `managedFields`.
     pub our_fields: Option<usize>,
@@ -93,6 +95,11 @@ impl Deployment {
                 None => labels(&template, "/metadata/labels"),
             },
             selector_keys: if mark.is_some() { Vec::new() } else { selector_keys(&object["spec"]["selector"]) },
+            selector: if mark.is_some() {
+                Box::default()
+            } else {
+                names::digest(object["spec"]["selector"].to_string().as_bytes()).into()
+            },
             replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
             our_fields: our_fields(object),
             config: if mark.is_some() { Vec::new() } else { config::references(&mut template) },
@@ -125,6 +132,7 @@ impl Deployment {
             generation: self.generation,
             hash: self.hash.clone(),
             labels: self.pod_labels.clone(),
+            selector: self.selector.to_string(),
             stamp: self.stamp.clone(),
             replicas: self.pods.replicas,
             replicas_writer: self.replicas_writer.clone(),

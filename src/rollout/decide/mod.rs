@@ -19,8 +19,11 @@ mod versions;
 pub use commands::{destination, refusal};
 
 use super::{Limits, Strategy, Target, Turn, traffic};
-use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, State};
+use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, Span, State};
 use crate::plan::Problem;
+
+/// A target that is back by then was replaced, as by `kubectl replace --force`, and its version is gated like any other.
+const TIME_TO_COME_BACK: Span = Span::secs(600);
 
 pub fn decide(turn: &mut Turn, target: &Target) {
     recovery::recover(turn, target);
@@ -58,6 +61,9 @@ pub fn decide(turn: &mut Turn, target: &Target) {
     status.observed_target_generation = target.generation;
     status.target.uid.clone_from(&target.uid);
     status.target.hash.clone_from(&target.hash);
+    if status.target.selector.is_empty() || status.stable.as_ref().is_none_or(|stable| stable.hash == target.hash) {
+        status.target.selector.clone_from(&target.selector);
+    }
 }
 
 fn tell_the_hub(turn: &mut Turn) {
@@ -74,9 +80,11 @@ fn tell_the_hub(turn: &mut Turn) {
 
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
 pub fn without_target(turn: &mut Turn) {
-    let seen = turn.seen;
-    turn.step.status.lockstep = None;
-    if seen.deleting || seen.revisions.is_empty() {
+    let (seen, now, status) = (turn.seen, turn.now, &mut turn.step.status);
+    status.lockstep = None;
+    let gone_at = status.stable.is_some().then(|| *status.target.gone_at.get_or_insert(now));
+    let is_given_up = seen.revisions.is_empty() && gone_at.is_none_or(|at| turn.reached(at + TIME_TO_COME_BACK));
+    if seen.deleting || is_given_up {
         forget_target(&mut turn.step.status);
     }
     let message = format!(

@@ -6,17 +6,26 @@ use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
 use crate::rollout::{Revision, Target, Turn};
 
 pub fn recover(turn: &mut Turn, target: &Target) {
-    let (seen, status) = (turn.seen, turn.status());
-    if let Some(stable) = status.stable.clone().filter(|_| status.activity != Activity::HandingBack) {
-        let has_template = seen.revision(stable.revision).is_some()
-            || seen.archive.contains_key(&stable.revision)
-            || target.hash == stable.hash
-            || target.runs(&stable.hash);
-        if !has_template {
-            turn.warn(
-                Reason::StableLost,
-                format!("{} and its stored template are gone", seen.workload(stable.revision)),
-            );
+    let (seen, status) = (turn.seen, &mut turn.step.status);
+    if status.target.gone_at.take().is_some() {
+        status.batch = None;
+    }
+    let has_other_selector = !status.target.selector.is_empty() && status.target.selector != target.selector;
+    let unmade = status.stable.clone().filter(|stable| seen.revision(stable.revision).is_none());
+    if let Some(stable) = unmade.filter(|_| status.activity != Activity::HandingBack) {
+        let is_stored = seen.archive.contains_key(&stable.revision);
+        let is_the_targets = target.hash == stable.hash || target.runs(&stable.hash);
+        if !is_the_targets && (!is_stored || has_other_selector) {
+            let why = match is_stored {
+                true => format!("is gone, and {} was made anew with a selector that it may not fit", seen.target_name),
+                false => "and its stored template are gone".into(),
+            };
+            let so = if seen.revisions.is_empty() {
+                ", so the version that was last applied is adopted with no gate"
+            } else {
+                ""
+            };
+            turn.warn(Reason::StableLost, format!("{} {why}{so}", seen.workload(stable.revision)));
             start_over(turn);
             turn.step.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
         }

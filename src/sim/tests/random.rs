@@ -187,10 +187,12 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             }
         }
         28 if rng.random_bool(0.3) => {
-            Vec::from_iter(world.cluster.deployments.keys().copied())
-                .into_iter()
-                .for_each(|number| world.delete(number));
-            (world.target_is_deleted, world.autoscalers.has_decoy, world.archive) = (true, false, Default::default());
+            world.cluster.deployments.keys().for_each(|&revision| auditor.excuse(revision));
+            auditor.traffic.is_excused = true;
+            world.delete_target();
+            if is_adopted && !world.status.target.paused && rng.random_bool(0.5) {
+                world.recreate_target(pick(rng, &[0, *wanted]));
+            }
         }
         25 => world.config_is_missing ^= true,
         26 if world.setting.seed.is_multiple_of(5) => {
@@ -281,6 +283,7 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     }
     if world.target_is_deleted {
         return deployments.is_empty()
+            && (world.archive.is_empty() || world.deleting)
             && if world.deleting { !world.has_finalizer } else { status.reason == Some(Reason::TargetNotFound) };
     }
     if world.deleting {

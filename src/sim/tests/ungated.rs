@@ -157,3 +157,23 @@ fn an_edit_to_stable_is_put_back_if_it_comes_with_a_new_version_and_stays_if_it_
         assert_eq!(stage.status().message.contains("web-v1 was edited by hand"), runs == "1");
     }
 }
+
+#[test]
+fn a_target_that_is_replaced_gets_stable_and_its_budget_back_unless_it_stays_away_or_has_another_selector() {
+    let cases = [(5, 10, "app=web", "0"), (5, 0, "app=web", "0"), (5, 10, "app=shop", "1"), (601, 10, "app=web", "1")];
+    for (seconds_away, replicas, selector, want) in cases {
+        let mut stage = Stage::releasing(Behaviour::Down, json!({}));
+        stage.pass(HOUR);
+        stage.world.delete_target();
+        stage.pass(Span::secs(seconds_away));
+        assert_eq!(stage.world.archive.is_empty(), seconds_away > 600);
+        stage.world.target.selector = selector.into();
+        stage.world.recreate_target(replicas);
+        stage.pass_unaudited(HOUR);
+        assert_eq!(
+            (stable_version(&stage), stage.available()),
+            (Some(want), 10),
+            "{seconds_away} {replicas} {selector}"
+        );
+    }
+}
