@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 
 use super::{AnalysisRun, AnalysisTemplate, Canary, ClusterAnalysisTemplate, Fleet};
 
-const POLICIES: [&str; 2] =
-    [include_str!("../../deploy/policies/guard.yaml"), include_str!("../../deploy/policies/commands.yaml")];
+const POLICIES: [&str; 3] = [
+    include_str!("../../deploy/policies/guard.yaml"),
+    include_str!("../../deploy/policies/commands.yaml"),
+    include_str!("../../deploy/policies/scale.yaml"),
+];
 const PROPERTIES: &str = "/spec/versions/0/schema/openAPIV3Schema/properties";
 
 /// The CRDs come first, because the guard is slow to start when its parameter's kind is missing.

@@ -17,6 +17,7 @@ use crate::workload::{archive, revision, template};
 
 const MAX_READINGS: usize = 200;
 const MAX_DECISIONS: usize = 100;
+const MAX_EVENT_BYTES: usize = 1024;
 const MAX_CRASHES: usize = 3;
 const MAX_QUERY_BYTES: usize = 16 * 1024;
 
@@ -90,17 +91,23 @@ impl Journal {
 
     /// Gives back what could not be written yet. An event that is refused is logged and dropped.
     pub async fn flush(self, context: &Context, canary: &Key, uid: &str) -> Self {
-        let may_create =
-            context.caches.lock().canaries.get(canary).is_some_and(|found| found.uid == uid && !found.deleting);
+        let (may_create, target) = {
+            let caches = context.caches.lock();
+            let found = caches.canaries.get(canary).filter(|found| found.uid == uid);
+            let target = found
+                .map(|found| &found.spec.target_ref.name)
+                .and_then(|name| Some(revision::stub(name, &caches.deployments.get(&canary.sibling(name))?.uid)));
+            (found.is_some_and(|found| !found.deleting), target)
+        };
         let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
         let mut left = Self::default();
         for (id, at, note) in self.events {
             let written = match left.events.is_empty() {
-                true => context.cluster.create(EVENT, &canary.namespace, &event(canary, &owner, id, at, &note)).await,
+                true => write_events(context, canary, [Some(&owner), target.as_ref()], (id, at, &note)).await,
                 false => Err(Failure::Stale),
             };
             match written {
-                Ok(_) | Err(Failure::Refused { code: 409, .. }) => {}
+                Ok(()) => {}
                 Err(Failure::Refused { code, message }) if code != 429 => {
                     tracing::warn!(
                         namespace = canary.namespace,
@@ -208,16 +215,37 @@ async fn images(context: &Context, canary: &Key, number: u32) -> Result<Vec<Stri
     Ok(stored.map(|stored| template::images(&archive::template(&stored))).unwrap_or_default())
 }
 
-fn event(canary: &Key, owner: &Value, id: i128, at: Time, note: &Note) -> Value {
-    let metadata = &owner["metadata"];
-    let about = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]});
-    event_on(
-        &canary.namespace,
-        about,
-        id,
-        &Decision { at, reason: note.reason, message: note.message.clone() },
-        note.warning,
-    )
+/// One on the Canary and one on its target, which is where people look first. A second try skips what exists.
+async fn write_events(
+    context: &Context,
+    canary: &Key,
+    objects: [Option<&Value>; 2],
+    (id, at, note): (i128, Time, &Note),
+) -> Result<(), Failure> {
+    let messages = [note.message.clone(), for_the_target(&canary.name, note)];
+    for ((id, object), message) in (id..).zip(objects).zip(messages) {
+        let Some(object) = object else { continue };
+        let metadata = &object["metadata"];
+        let about = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "name": metadata["name"], "uid": metadata["uid"]});
+        let event =
+            event_on(&canary.namespace, about, id, &Decision { at, reason: note.reason, message }, note.warning);
+        match context.cluster.create(EVENT, &canary.namespace, &event).await {
+            Err(failure) if !failure.has_code(409) => return Err(failure),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn for_the_target(canary: &str, note: &Note) -> String {
+    let mut message = format!("Canary {canary}: {}", note.message);
+    if note.reason == Reason::Adopted {
+        message += &format!(
+            ". This Deployment rests at 0 from now on: see `haldane status {canary}`, and to stop all pods, run `kubectl scale hc/{canary} --replicas 0`"
+        );
+    }
+    message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+    message
 }
 
 pub fn event_on(namespace: &str, mut about: Value, id: i128, note: &Decision, is_warning: bool) -> Value {
