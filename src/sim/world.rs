@@ -475,6 +475,7 @@ impl World {
             Write::PauseTarget(paused) => self.edit_target(|target| target.paused = *paused),
             Write::RestoreTarget { hash, replicas, .. } => {
                 self.edit_target(|target| {
+                    target.replicas_writer.take_if(|_| target.replicas != *replicas);
                     (target.hash, target.replicas, target.paused) = (hash.clone(), *replicas, false)
                 });
             }

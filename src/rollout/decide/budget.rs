@@ -17,6 +17,10 @@ pub fn follow(turn: &mut Turn, target: &Target) {
     let by_someone_else = target.replicas > own_allowance(status, target) || target.replicas_writer.is_some();
     if is_news && by_someone_else && target.replicas > 0 {
         record(turn, target);
+        // The Deployment is about to be the user's again, so what they ask of it is the last word.
+        if turn.status().activity == Activity::HandingBack {
+            change(turn, target.replicas);
+        }
     }
     if let Some(budget) = autoscaling::budget(turn, target) {
         // Also where the pods stay if the autoscaler is deleted.
@@ -28,9 +32,14 @@ pub fn follow(turn: &mut Turn, target: &Target) {
 /// Puts the wanted budget in force, except during adoption and hand-back.
 pub fn unfreeze(turn: &mut Turn) {
     let status = turn.status();
-    let (before, wanted) = (status.budget, turn.seen.replicas.unwrap_or(status.target.replicas));
-    if wanted != before && !matches!(status.activity, Activity::Adopting | Activity::HandingBack) {
-        turn.step.status.budget = wanted;
+    if !matches!(status.activity, Activity::Adopting | Activity::HandingBack) {
+        change(turn, turn.seen.replicas.unwrap_or(status.target.replicas));
+    }
+}
+
+fn change(turn: &mut Turn, wanted: u32) {
+    let before = std::mem::replace(&mut turn.step.status.budget, wanted);
+    if wanted != before {
         let is_resting = turn.status().activity == Activity::Resting;
         let note =
             turn.note(Reason::BudgetChanged, format!("the budget goes from {before} to {}", counted(wanted, "pod")));

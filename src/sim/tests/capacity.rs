@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
-use crate::api::{Finding, Reason, Span, State, Verb};
-use crate::rollout::{Autoscaler, Range, Service};
+use crate::api::{Activity, Finding, Reason, Span, State, Verb};
+use crate::rollout::{Autoscaler, OWN, Range, Service};
 use crate::sim::Behaviour;
 use crate::sim::world::labels;
 
@@ -160,4 +160,16 @@ fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_
     stage.world.services = vec![service("web", "0")];
     stage.pass(HOUR);
     assert_eq!((traffic(&stage), stage.status().condition("StableSelected")), (100, None));
+}
+
+#[test]
+fn a_scale_during_hand_back_is_kept() {
+    for replicas in [4, 15] {
+        let mut stage = Stage::new(10, 1, Behaviour::Good, json!({}));
+        stage.world.deleting = true;
+        stage.until(|status| status.activity == Activity::HandingBack && status.handed_back == 2);
+        stage.scale(replicas);
+        stage.pass(HOUR);
+        assert_eq!((stage.pods(), stage.world.has_finalizer), (vec![(OWN, replicas)], false));
+    }
 }
