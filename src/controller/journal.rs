@@ -71,9 +71,9 @@ impl Journal {
         self.add(revision, RunStatus { crashes: vec![crash], ..RunStatus::default() });
     }
 
-    /// Sees to it that the run exists, with this outcome if it has none.
-    pub fn ensure(&mut self, revision: u32, outcome: Option<Outcome>) {
-        self.add(revision, RunStatus { outcome, ..RunStatus::default() });
+    /// Sees to it that the run exists, with this ending if it has none.
+    pub fn ensure(&mut self, revision: u32, ending: RunStatus) {
+        self.add(revision, ending);
     }
 
     /// Takes back what could not be written, ahead of what came since.

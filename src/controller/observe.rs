@@ -31,8 +31,8 @@ pub struct Snapshot {
     pub target: Option<Deployment>,
     /// Of the Deployments, by revision.
     pub versions: BTreeMap<u32, String>,
-    /// Whether the latest run has an outcome, if it exists.
-    pub run_is_closed: Option<bool>,
+    /// The numbers of the runs that have no outcome.
+    pub open_runs: Vec<u32>,
 }
 
 /// The config that this Canary's target uses, and that may be copied.
@@ -169,7 +169,7 @@ pub fn observe(
         finalizers: canary.finalizers.clone(),
         target: target.cloned(),
         versions,
-        run_is_closed: run.map(|run| run.outcome.is_some()),
+        open_runs: runs.iter().filter(|(_, run)| run.outcome.is_none()).map(|(_, run)| run.number).collect(),
     })
 }
 

@@ -11,7 +11,7 @@ use super::observe::Snapshot;
 use super::retry::Backoff;
 use super::store::Key;
 use crate::analysis::Reading;
-use crate::api::{Activity, CanaryStatus, Outcome, Span, Time};
+use crate::api::{Activity, CanaryStatus, Outcome, Reason, RunStatus, Side, Span, Time};
 use crate::rollout::Step;
 
 const READINGS_DELAY: Span = Span::secs(30);
@@ -44,15 +44,28 @@ impl Scribe {
             let sent = seen.readings.iter().find(is_its).map(Reading::sent);
             self.journal.reading(revision, record, sent.unwrap_or_default());
         }
-        step.notes.drain(..).for_each(|note| self.journal.note(note, now));
+        for note in step.notes.drain(..) {
+            // The controller that decided on a rollback may have died before it wrote why.
+            let rollback = seen.status.rollback.as_ref().filter(|rollback| Some(rollback.revision) == note.revision);
+            if let Some(rollback) = rollback.filter(|_| note.outcome == Some(Outcome::RolledBack)) {
+                self.journal
+                    .ensure(rollback.revision, RunStatus { reason: Some(rollback.reason), ..RunStatus::default() });
+            }
+            self.journal.note(note, now);
+        }
         self.crash_logs.start(context, seen);
         if !self.flushes.is_empty() {
             return None;
         }
-        let outcome = outcome(&step.status);
-        let is_behind = snapshot.run_is_closed.is_none_or(|closed| !closed && outcome.is_some());
-        if is_behind && step.status.stable.is_some() && !seen.deleting && self.journal.is_empty() {
-            self.journal.ensure(step.status.last_revision, outcome);
+        if step.status.stable.is_some() && !seen.deleting && self.journal.is_empty() {
+            if !seen.runs.contains(&step.status.last_revision) {
+                self.journal.ensure(step.status.last_revision, RunStatus::default());
+            }
+            for &revision in &snapshot.open_runs {
+                if let Some(ending) = ending(&step.status, revision, &seen.workload(revision), now) {
+                    self.journal.ensure(revision, ending);
+                }
+            }
         }
         if self.journal.is_empty() {
             return None;
@@ -96,12 +109,46 @@ impl Scribe {
     }
 }
 
-/// The latest run's outcome, for when a controller died before it could write it.
-fn outcome(status: &CanaryStatus) -> Option<Outcome> {
-    let stable = status.stable.as_ref().filter(|_| status.activity == Activity::Resting)?;
-    Some(match (stable.revision == status.last_revision, &status.previous_hash) {
-        (true, Some(_)) => Outcome::Promoted,
-        (true, None) => Outcome::Adopted,
-        (false, _) => Outcome::RolledBack,
-    })
+/// How a revision's release ended, as far as the status shows, for when a controller died before it could write that.
+fn ending(status: &CanaryStatus, revision: u32, name: &str, now: Time) -> Option<RunStatus> {
+    let is = |side: &Option<Side>| side.as_ref().is_some_and(|side| side.revision == revision);
+    let rollback = status.rollback.as_ref().filter(|rollback| rollback.revision == revision);
+    let rejection = status.rejections.iter().find(|rejection| rejection.revision == revision);
+    let (outcome, reason, what) = match (rollback, rejection) {
+        _ if is(&status.canary) || (is(&status.stable) && status.activity == Activity::Adopting) => return None,
+        _ if is(&status.stable) && status.previous_hash.is_some() => {
+            (Outcome::Promoted, Some(Reason::Promoted), "is promoted".into())
+        }
+        _ if is(&status.stable) => (Outcome::Adopted, Some(Reason::Adopted), "was adopted".into()),
+        (Some(rollback), _) => {
+            (Outcome::RolledBack, Some(rollback.reason), format!("was rolled back: {}", rollback.message))
+        }
+        (None, Some(rejection)) => (Outcome::RolledBack, Some(rejection.reason), "was rolled back".into()),
+        (None, None) if revision == status.last_revision => (Outcome::RolledBack, None, "was rolled back".into()),
+        (None, None) => return None,
+    };
+    let message = format!("{name} {what}");
+    Some(RunStatus { outcome: Some(outcome), reason, message, ended_at: Some(now), ..RunStatus::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_open_run_gets_its_outcome_and_reason_from_the_status() {
+        let status = json!({
+            "activity": "Releasing", "lastRevision": 6, "previousHash": "p",
+            "stable": {"revision": 3}, "canary": {"revision": 6},
+            "rejections": [{"hash": "a", "revision": 4, "reason": "Aborted"}],
+            "rollback": {"revision": 5, "reason": "BreachLimit", "message": "errors is 9%"},
+        });
+        let status = serde_json::from_value(status).unwrap();
+        let found = [2, 3, 4, 5, 6].map(|revision| ending(&status, revision, "it", Time(0)));
+        let want = [None, Some(Reason::Promoted), Some(Reason::Aborted), Some(Reason::BreachLimit), None];
+        assert_eq!(found.each_ref().map(|run| run.as_ref()?.reason), want);
+        assert_eq!(found[3].as_ref().unwrap().message, "it was rolled back: errors is 9%");
+    }
 }
