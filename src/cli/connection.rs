@@ -37,7 +37,17 @@ pub fn name(text: &str) -> Result<String, String> {
 }
 
 impl Connection {
+    /// It tries again when the API server is busy or throttles it, as kubectl does.
     pub async fn client(&self) -> Result<Client, Error> {
+        self.connect(true).await
+    }
+
+    /// For the controller, where a hidden retry would send a write long after the step that decided on it.
+    pub async fn client_without_retries(&self) -> Result<Client, Error> {
+        self.connect(false).await
+    }
+
+    async fn connect(&self, retries: bool) -> Result<Client, Error> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => match Kubeconfig::read_from(path) {
@@ -51,8 +61,7 @@ impl Connection {
             Error::could_not_run(format!("cannot find a cluster: {why}. Set KUBECONFIG, or use --context"))
         })?;
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        // Hidden retries would send a write long after the step that decided on it.
-        config.default_retry = false;
+        config.default_retry = retries;
         config.headers.push((
             http::header::USER_AGENT,
             http::HeaderValue::from_static(concat!("haldane/", env!("CARGO_PKG_VERSION"))),

@@ -78,7 +78,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let telemetry = Arc::new(Telemetry::for_controller());
     let notifier = args.notifications.map(|path| notifier(path, telemetry.clone())).transpose()?;
     let traces = Traces::from_environment().map_err(Error::input)?;
-    let client = connection.client().await?;
+    let client = connection.client_without_retries().await?;
     connection::call(client.apiserver_version()).await?;
     let own_namespace = args.credentials_namespace.unwrap_or(client.default_namespace().into());
     let access =
