@@ -12,9 +12,11 @@ mod sidecar;
 mod support;
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use serde_json::Value;
-use support::{HALDANE, Ran, repository, run};
+use serde_json::{Value, json};
+use support::server::{Reply, serve};
+use support::{HALDANE, Ran, folder, repository, run};
 
 const GAUGE: &str = "apiVersion: haldane.dev/v1
 kind: AnalysisTemplate
@@ -84,7 +86,7 @@ fn crds_come_before_the_policies_that_read_them() {
     let documents: Vec<Value> = serde_saphyr::from_multiple(&haldane("crds", "").ok()).unwrap();
     let kinds: Vec<&str> = documents.iter().map(|document| document["kind"].as_str().unwrap()).collect();
     assert_eq!(kinds[..5], ["CustomResourceDefinition"; 5]);
-    assert_eq!(kinds[5..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(2));
+    assert_eq!(kinds[5..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(3));
 }
 
 #[test]
@@ -109,4 +111,23 @@ fn the_controller_refuses_wrong_settings_before_it_looks_for_a_cluster() {
     let mut grpc = command("controller");
     grpc.envs([("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:4317"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]);
     run(&mut grpc, "").says(2, "use http/protobuf");
+}
+
+#[test]
+fn a_command_tries_again_when_the_api_server_throttles_it() {
+    let was_throttled = AtomicBool::new(false);
+    let server = serve(move |_| match was_throttled.swap(true, Ordering::SeqCst) {
+        false => {
+            Reply::new(429, json!({"kind": "Status", "status": "Failure", "code": 429, "message": "too many requests"}))
+        }
+        true => Reply::new(200, json!({"metadata": {"name": "web"}, "spec": {"targetRef": {"name": "web"}}})),
+    });
+    let config = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "users": [{"name": "u", "user": {}}],
+    });
+    let files = folder(&[("kubeconfig", &config.to_string())]);
+    haldane(&format!("status web -o json --kubeconfig {}/kubeconfig", files.path().display()), "").says(0, "targetRef");
 }
