@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::fence::Fence;
+use super::shallow::Shallow;
 use super::store::Key;
 use crate::api::names::MANAGER;
 use crate::telemetry::Telemetry;
@@ -216,10 +217,10 @@ impl Cluster {
         let request = request.map_err(kube::Error::BuildRequest)?;
         let call = async {
             let _place = OptionFuture::from([EVENT, RUN].contains(&kind).then(|| self.journal_calls.acquire())).await;
-            tokio::time::timeout(TIMEOUT, Box::pin(self.client.request(request))).await
+            tokio::time::timeout(TIMEOUT, Box::pin(self.client.request::<Shallow>(request))).await
         };
         let reply = self.fence.guard(call).await.ok_or(Failure::Unknown("this replica no longer leads".into()))?;
-        Ok(reply.map_err(|_| Failure::no_answer())??)
+        Ok(reply.map_err(|_| Failure::no_answer())??.0)
     }
 }
 

@@ -26,6 +26,7 @@ mod route_watch;
 mod routes;
 mod scribe;
 mod secrets;
+mod shallow;
 mod store;
 mod summary;
 mod term;

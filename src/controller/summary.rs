@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::cache::Cached;
+use super::shallow::Shallow;
 use super::store::Key;
 
 #[derive(Clone, Debug)]
@@ -39,7 +40,7 @@ impl<T: Cached> Summary<T> {
 
 impl<'de, T: Cached> Deserialize<'de> for Summary<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(|object| Self::of(&object))
+        Shallow::deserialize(deserializer).map(|Shallow(object)| Self::of(&object))
     }
 }
 
