@@ -144,7 +144,7 @@ impl Courier {
         let passing = |why| Undelivered { why, retry_after: Some(Duration::ZERO) };
         let session = self
             .http
-            .session(receiver.url.clone(), &[], Credentials::default(), Transport::USUAL)
+            .session("", receiver.url.clone(), &[], Credentials::default(), Transport::USUAL)
             .await
             .map_err(passing)?;
         let request = session.client.post(session.url.clone()).header(CONTENT_TYPE, "application/json");

@@ -2,31 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, ClientBuilder, Identity, Response, StatusCode};
-use tokio::sync::Semaphore;
 use url::Url;
 
 use super::Credentials;
 use super::oauth::Tokens;
+use super::places::Places;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const LATE: &str = "no answer in time";
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
 const MAX_QUOTE_CHARS: usize = 300;
-/// For each scheme, host and port.
-const MAX_CONCURRENT: usize = 16;
 const MAX_CLIENTS: usize = 64;
 const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 
 #[derive(Default)]
 pub struct Http {
     clients: Mutex<BTreeMap<ClientKey, Client>>,
-    queues: Mutex<BTreeMap<String, Arc<Semaphore>>>,
+    places: Places,
     tokens: Tokens,
 }
 
@@ -58,6 +55,8 @@ pub struct Session<'a> {
     pub headers: HeaderMap,
     pub timeout: Duration,
     http: &'a Http,
+    /// Whose queries they are.
+    namespace: String,
     credentials: Credentials,
     secrets: Mutex<Vec<String>>,
 }
@@ -80,6 +79,7 @@ impl Http {
     /// Later `headers` win over earlier ones, and the credentials' win over all.
     pub async fn session(
         &self,
+        namespace: &str,
         url: Url,
         headers: &[(&str, &str)],
         credentials: Credentials,
@@ -94,6 +94,7 @@ impl Http {
             headers: HeaderMap::new(),
             timeout: transport.timeout,
             http: self,
+            namespace: namespace.into(),
             credentials: credentials.clone(),
             secrets,
         };
@@ -202,16 +203,10 @@ impl Session<'_> {
         request: impl Future<Output = Result<Response, E>>,
     ) -> Result<Answer, String> {
         let server = self.url.origin().ascii_serialization();
-        let queue = self
-            .http
-            .queues
-            .lock()
-            .entry(server.clone())
-            .or_insert_with(|| Arc::new(Semaphore::new(MAX_CONCURRENT)))
-            .clone();
         let busy =
             |_| self.quote(&format!("{server} is too slow for the queries that wait for it: lengthen the intervals"));
-        let _place = tokio::time::timeout(TIMEOUT, queue.acquire()).await.map_err(busy)?;
+        let _place =
+            tokio::time::timeout(TIMEOUT, self.http.places.take(&server, &self.namespace)).await.map_err(busy)?;
         let failed = |error| self.quote(&format!("{server}: {}", cause(&error).replace(LATE, &self.lateness())));
         let response = request.await.map_err(failed)?;
         if response.status() == StatusCode::UNAUTHORIZED {

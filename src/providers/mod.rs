@@ -6,6 +6,7 @@ mod credentials;
 pub mod datadog;
 pub mod http;
 mod oauth;
+mod places;
 pub mod prometheus;
 pub mod web;
 

@@ -162,7 +162,7 @@ impl Runner {
         };
         let headers: Vec<(&str, &str)> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         let credentials = self.http_credentials(request, &secrets, is_default).await?;
-        let session = self.http.session(url, &headers, credentials, transport).await?;
+        let session = self.http.session(&request.subject.namespace, url, &headers, credentials, transport).await?;
         session.hide(secrets.into_values().chain(tokens));
         Ok(session)
     }
@@ -244,7 +244,7 @@ impl Runner {
                 .clone()
                 .ok_or("there are no Datadog keys: give a secretRef, or set DD_API_KEY and DD_APP_KEY")?,
         };
-        Ok((self.http.session(url, &[], keys.clone(), Transport::USUAL).await?, keys))
+        Ok((self.http.session(&request.subject.namespace, url, &[], keys.clone(), Transport::USUAL).await?, keys))
     }
 
     /// Also gives the region, and the metric's own keys.
@@ -262,7 +262,8 @@ impl Runner {
         };
         keys.as_ref().map(aws::keys).transpose()?;
         let url = url.map_err(|cure| format!("AWS_ENDPOINT_URL: {cure}"))?;
-        let session = self.http.session(url, &[], Credentials::default(), Transport::USUAL).await?;
+        let session =
+            self.http.session(&request.subject.namespace, url, &[], Credentials::default(), Transport::USUAL).await?;
         session.hide(keys.iter().flat_map(Credentials::secret_texts));
         Ok((session, region, keys))
     }
