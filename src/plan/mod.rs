@@ -18,7 +18,10 @@ pub use fields::MAX_DURATION;
 pub use gate::MIN_INTERVAL;
 pub use phases::DEFAULT_PERCENTS;
 pub use reach::{Reach, datadog_site, parse_address};
-pub use source::{aws_host, cloudwatch_bucket, cloudwatch_calls, cloudwatch_queries, datadog_bucket, example_subject};
+pub use source::{
+    aws_host, cloudwatch_bucket, cloudwatch_calls, cloudwatch_queries, datadog_bucket, example_subject,
+    is_reserved_header,
+};
 pub use template::with_includes;
 
 use crate::api::{

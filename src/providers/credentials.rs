@@ -45,6 +45,17 @@ impl Credentials {
         }
     }
 
+    /// The names of the headers that it sets.
+    pub fn headers(&self) -> impl Iterator<Item = &str> {
+        self.keys().filter_map(|key| key.strip_prefix("header."))
+    }
+
+    pub fn without_headers(&self, names: &[&str]) -> Self {
+        let is_named = |header: &str| names.iter().any(|name| name.eq_ignore_ascii_case(header));
+        let kept = self.0.iter().filter(|(key, _)| !key.strip_prefix("header.").is_some_and(is_named));
+        kept.map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
     pub fn bytes(&self, key: &str) -> Option<&[u8]> {
         self.0.get(key).map(Vec::as_slice)
     }

@@ -10,7 +10,7 @@ use super::Runner;
 use super::reveal::Revealed;
 use crate::analysis::{Call, Request, render};
 use crate::api::{Connection, SecretRef, Source, Span};
-use crate::plan::{aws_host, datadog_site, parse_address};
+use crate::plan::{aws_host, datadog_site, is_reserved_header, parse_address};
 use crate::providers::prometheus::{self, Prometheus};
 use crate::providers::{Credentials, Session, Transport, aws};
 
@@ -58,7 +58,11 @@ fn connection(request: &Request) -> Result<Connection<'_>, String> {
 impl Runner {
     pub(super) async fn secret(&self, request: &Request, name: &str) -> Result<Option<Credentials>, String> {
         let namespace = (!request.gate.cluster_scoped).then_some(request.subject.namespace.as_str());
-        self.access.secrets.get(namespace, name).await
+        let found = self.access.secrets.get(namespace, name).await?;
+        if let Some(header) = found.iter().flat_map(Credentials::headers).find(|header| is_reserved_header(header)) {
+            return Err(format!("the Secret {name}: header.{header} cannot be set: remove that key"));
+        }
+        Ok(found)
     }
 
     pub async fn labelled_secret(&self, namespace: &str, name: &str) -> Result<Credentials, String> {
@@ -100,6 +104,10 @@ impl Runner {
     ) -> Result<Credentials, String> {
         let reference = request.gate.source().map_or(&None, |source| source.common().secret_ref);
         match (self.own_credentials(request, secrets).await?, reference) {
+            (Some(own), _) if is_default => {
+                let operators = self.access.default_headers.iter().map(|(name, _)| name.as_str());
+                Ok(own.without_headers(&Vec::from_iter(operators)))
+            }
             (Some(own), _) => Ok(own),
             _ if is_default => Ok(self
                 .access

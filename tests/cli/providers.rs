@@ -341,3 +341,19 @@ fn web_reads_counts_from_json_and_keeps_values_as_text() {
     let down = serve(|_| Reply::new(503, json!({"ok": true})));
     analyze("", json!({"web": {"url": down, "query": "$.ok"}, "min": 1})).says(3, "503 Service Unavailable");
 }
+
+#[test]
+fn a_secret_picks_neither_the_tenant_nor_the_host() {
+    let server =
+        serve(|request| Reply::vector(&[if request.headers["x-scope-orgid"] == "platform" { "1" } else { "0" }]));
+    let secrets = folder(&[("tenant/header.x-scope-orgid", "other"), ("host/header.Host", "elsewhere")]);
+    let flags = format!(
+        "--prometheus-url {server} --prometheus-header X-Scope-OrgID=platform --secrets {}",
+        secrets.path().display()
+    );
+    let with = |secret: &str| {
+        analyze(&flags, json!({"prometheus": {"query": "up", "secretRef": {"name": secret}}, "min": 1, "passes": 1}))
+    };
+    with("tenant").ok();
+    with("host").says(2, "the Secret host: header.Host cannot be set");
+}

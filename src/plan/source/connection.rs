@@ -32,12 +32,17 @@ fn filled(field: &str, template: &str, is_secret: bool, fields: &Fields, reach: 
     Ok(value)
 }
 
+/// Whether it decides where a request goes or how it is read, so that no template or Secret may set it.
+pub fn is_reserved_header(name: &str) -> bool {
+    RESERVED_HEADERS.iter().any(|reserved| reserved.eq_ignore_ascii_case(name))
+}
+
 pub fn headers(written: &Texts, fields: &Fields, reach: &Reach) -> Result<Texts, Problem> {
     at_most(MAX_HEADERS, written.len(), &format!("{}.headers", fields.path))?;
     let header = |(name, Scalar(template)): (&String, &Scalar)| {
         let (field, lower) = (format!("headers.{name}"), name.to_ascii_lowercase());
         let value = filled(&field, template, SECRET_HEADERS.contains(&lower.as_str()), fields, reach)?;
-        if RESERVED_HEADERS.contains(&lower.as_str()) {
+        if is_reserved_header(name) {
             Err(fields.problem(&field, "it cannot be set here: remove it"))
         } else if http::HeaderName::try_from(name).is_err() || http::HeaderValue::try_from(&value).is_err() {
             Err(fields.problem(&field, "it is not a valid header: keep the name to one word and the value to one line"))

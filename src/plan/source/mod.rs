@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub use cloudwatch::{
     aws_host, bucket as cloudwatch_bucket, calls as cloudwatch_calls, with_own as cloudwatch_queries,
 };
+pub use connection::is_reserved_header;
 pub use datadog::bucket as datadog_bucket;
 
 use super::{Fields, MAX_DURATION, Problem, Reach};
