@@ -18,8 +18,18 @@ pub struct Time(pub i64);
 pub struct Span(pub i64);
 
 impl Time {
+    #[cfg(not(test))]
     pub fn now() -> Self {
         Self(jiff::Timestamp::now().as_millisecond())
+    }
+
+    /// The runtime's time, which a test can pause and move.
+    #[cfg(test)]
+    pub fn now() -> Self {
+        static ORIGIN: std::sync::LazyLock<(std::time::Instant, i64)> =
+            std::sync::LazyLock::new(|| (std::time::Instant::now(), jiff::Timestamp::now().as_millisecond()));
+        let (origin, millisecond) = *ORIGIN;
+        Self(millisecond + tokio::time::Instant::now().into_std().saturating_duration_since(origin).as_millis() as i64)
     }
 
     /// The latest multiple of `step` that is not after this.

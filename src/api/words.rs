@@ -102,6 +102,7 @@ pub enum Reason {
     LowShare,
     MetricsDoubtful,
     PodsReplaced,
+    InternalError,
     RestartPutOff,
     RejectedBefore,
     SecretNotReleased,

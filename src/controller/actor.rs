@@ -1,10 +1,12 @@
 //! One Canary's task: observe, step, store the status, write, and sleep until there is news.
 //! What it remembers only paces its work. A new one decides the same from the status alone.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::OptionFuture;
+use tokio::time::Sleep;
 
 use super::apply::Writer;
 use super::cluster::{DEPLOYMENT, Failure};
@@ -80,8 +82,10 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         match Box::pin(actor.reconcile(&context, &key, turn.is_some())).await {
             Next::Sleep => (turn, place) = (None, None),
             Next::Queue => {
-                // A reading may call for a rollback, so it is looked at meanwhile.
+                // A reading, a command or a deadline may call for a rollback, so each is looked at meanwhile.
                 tokio::select! {
+                    () = bell.rings() => {}
+                    Some(()) = actor.alarm() => {}
                     got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (turn, place) = (got.ok(), None),
                     Some(()) = actor.queries.answered() => {}
                 }
@@ -91,10 +95,9 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         }
         telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
         telemetry.reconcile_duration.observe((Time::now() - now).as_secs_f64());
-        let sleep = actor.wake_at.map(|at| Box::pin(tokio::time::sleep((at - Time::now()).into())));
         tokio::select! {
             () = bell.rings() => {}
-            Some(()) = OptionFuture::from(sleep) => {}
+            Some(()) = actor.alarm() => {}
             Some(()) = actor.queries.answered() => {}
             Some(()) = actor.scribe.progressed() => {}
         }
@@ -113,6 +116,23 @@ impl Actor {
             self.wake(time);
         }
         reached
+    }
+
+    /// Ends when the task is to wake, or at once with None if it has no such time.
+    fn alarm(&self) -> OptionFuture<Pin<Box<Sleep>>> {
+        self.wake_at.map(|at| Box::pin(tokio::time::sleep((at - Time::now()).into()))).into()
+    }
+
+    /// Whether a step would roll back, which waits for no turn. If not, the task wakes for that step's next deadline.
+    fn is_urgent(&mut self, snapshot: &Snapshot) -> bool {
+        if !matches!(snapshot.seen.status.activity, Activity::Releasing | Activity::RollingBack)
+            && snapshot.seen.commands.len() <= snapshot.seen.status.commands_seen as usize
+        {
+            return false;
+        }
+        let step = rollout::step(&snapshot.seen, Time::now());
+        step.wake_at.into_iter().for_each(|at| self.wake(at));
+        step.status.activity == Activity::RollingBack
     }
 
     fn wake(&mut self, time: Time) {
@@ -134,6 +154,7 @@ impl Actor {
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;
         }
+        let has_turn = has_turn || self.is_urgent(&snapshot);
         let used = || references(&context.caches.lock(), key, &context.controller);
         let reads_config = self.config.is_due(&used(), Time::now());
         if !has_turn && (reads_config || !self.unsure.is_empty()) {
@@ -167,6 +188,7 @@ impl Actor {
             if step.status.decides_like(&snapshot.seen.status) {
                 self.start_queries(context, &snapshot, &mut step, now);
             }
+            step.wake_at.into_iter().for_each(|at| self.wake(at));
             return Next::Queue;
         }
         let writer = Writer { context, key, snapshot: &snapshot };
@@ -386,7 +408,7 @@ impl Actor {
         let routes = self.routes.get_or_insert_default();
         routes.expect(snapshot, changed);
         if routes.due_at().is_some_and(|at| at <= Time::now()) {
-            if !has_turn && snapshot.seen.status.activity != Activity::RollingBack {
+            if !has_turn {
                 return false;
             }
             routes.refresh(context, key).await;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::AsyncReadExt;
-use futures::future::OptionFuture;
+use futures::future::{BoxFuture, OptionFuture};
+use futures::{AsyncReadExt, FutureExt};
 use kube::api::{
     ApiResource, DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions,
 };
@@ -104,8 +104,21 @@ impl From<kube::Error> for Failure {
     }
 }
 
+/// What answers a call. A test puts its own in place of the cluster's.
+pub trait ApiServer: Send + Sync {
+    fn call(&self, request: http::Request<Vec<u8>>) -> BoxFuture<'_, Result<Value, Failure>>;
+}
+
+impl ApiServer for kube::Client {
+    fn call(&self, request: http::Request<Vec<u8>>) -> BoxFuture<'_, Result<Value, Failure>> {
+        async { Ok(self.request::<Shallow>(request).await?.0) }.boxed()
+    }
+}
+
 pub struct Cluster {
+    /// For watches and logs, which are streams.
     pub client: kube::Client,
+    pub server: Arc<dyn ApiServer>,
     telemetry: Arc<Telemetry>,
     pub fence: Fence,
     journal_calls: Semaphore,
@@ -113,7 +126,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, fence: Fence) -> Self {
-        Self { client, telemetry, fence, journal_calls: Semaphore::new(MAX_JOURNAL_CALLS) }
+        let server = Arc::new(client.clone());
+        Self { client, server, telemetry, fence, journal_calls: Semaphore::new(MAX_JOURNAL_CALLS) }
     }
 
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
@@ -217,10 +231,10 @@ impl Cluster {
         let request = request.map_err(kube::Error::BuildRequest)?;
         let call = async {
             let _place = OptionFuture::from([EVENT, RUN].contains(&kind).then(|| self.journal_calls.acquire())).await;
-            tokio::time::timeout(TIMEOUT, Box::pin(self.client.request::<Shallow>(request))).await
+            tokio::time::timeout(TIMEOUT, self.server.call(request)).await
         };
         let reply = self.fence.guard(call).await.ok_or(Failure::Unknown("this replica no longer leads".into()))?;
-        Ok(reply.map_err(|_| Failure::no_answer())??.0)
+        reply.map_err(|_| Failure::no_answer())?
     }
 }
 

@@ -29,7 +29,10 @@ mod secrets;
 mod shallow;
 mod store;
 mod summary;
+mod tasks;
 mod term;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::pin::pin;
@@ -46,6 +49,7 @@ use crate::workload::config::Reference;
 pub use lease::Election;
 pub use secrets::ClusterSecrets;
 
+use cluster::Cluster;
 use fence::Fence;
 use term::{Context, Term};
 
@@ -104,7 +108,8 @@ impl Controller {
                 },
                 None => Fence::default(),
             };
-            let term = Term::new(self.clone(), fence.clone(), leader.clone());
+            let cluster = Cluster::new(self.client.clone(), self.telemetry.clone(), fence.clone());
+            let term = Term::new(self.clone(), cluster, leader.clone());
             let serve = async {
                 tokio::select! {
                     why = term.serve() => return Err(why),

@@ -29,7 +29,11 @@ pub struct Queries {
 impl Queries {
     /// None at once if there is no query to wait for.
     pub async fn answered(&mut self) -> Option<()> {
-        let readings = self.running.join_next().await?.ok()?;
+        let readings = match self.running.join_next().await? {
+            Ok(readings) => readings,
+            // Its metrics would stay in flight for ever, so the whole task starts again.
+            Err(error) => std::panic::resume_unwind(error.try_into_panic().ok()?),
+        };
         self.in_flight.retain(|(name, probe)| {
             !readings.iter().any(|read| read.request.gate.name == *name && read.request.is_probe == *probe)
         });

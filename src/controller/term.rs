@@ -12,23 +12,22 @@ use tokio::task::JoinHandle;
 
 use super::cache::Caches;
 use super::cluster::Cluster;
-use super::fence::Fence;
 use super::store::Key;
 use super::watch::{self, Scope};
-use super::{Controller, actor, fleet, route_watch};
-use crate::api::{Time, names};
+use super::{Controller, fleet, route_watch, tasks};
+use crate::api::Time;
 
 /// How long a step in progress, and its Events, may delay the hand-over.
 const WIND_DOWN: Duration = Duration::from_secs(2);
 
 /// Each takes a connection, and holds what it works on. A burst beyond them waits with nothing in hand.
-const MAX_STEPS: usize = 16;
+pub const MAX_STEPS: usize = 16;
 const MAX_PROBES: usize = 4;
 
 type Task = (Arc<Bell>, JoinHandle<()>);
 
 pub struct Term {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
 }
 
 pub struct Context {
@@ -74,9 +73,9 @@ impl Bell {
 }
 
 impl Term {
-    pub fn new(controller: Arc<Controller>, fence: Fence, leader: Gauge) -> Self {
+    pub fn new(controller: Arc<Controller>, cluster: Cluster, leader: Gauge) -> Self {
         let context = Context {
-            cluster: Cluster::new(controller.client.clone(), controller.telemetry.clone(), fence),
+            cluster,
             controller,
             caches: Mutex::default(),
             actors: Mutex::default(),
@@ -186,10 +185,7 @@ impl Context {
                 Some((bell, _)) => bell.ring(),
                 None => {
                     let bell = Arc::<Bell>::default();
-                    let task = match key.name.starts_with(names::FLEET_PREFIX) {
-                        true => tokio::spawn(fleet::run(self.clone(), key.clone(), bell.clone())),
-                        false => tokio::spawn(actor::run(self.clone(), key.clone(), bell.clone())),
-                    };
+                    let task = tokio::spawn(tasks::keep_running(self.clone(), key.clone(), bell.clone()));
                     actors.insert(key, (bell, task));
                 }
             }

@@ -77,6 +77,7 @@ tests:
       - {series: 'haldane_metric_errors{namespace="shop",canary="blip",metric="p99"}', values: 0 1 2 0 1 2 0 1 2 0}
       - {series: 'haldane_metric_errors{namespace="shop",canary="over",metric="p99"}', values: 30x10}
       - {series: 'haldane_canary_state{namespace="shop",canary="over",state="Undecided",reason="Sidecar"}', values: 1x10}
+      - {series: haldane_task_panics_total, values: 0x5 1x5}
       - {series: 'haldane_notifications_total{result="sent"}', values: 0+5x10}
       - {series: 'haldane_notifications_total{result="failed"}', values: 0x5 1x5}
       - {series: haldane_leader, values: 1x10}
@@ -87,6 +88,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="HaldaneProviderFailing",canary="web"}', value: 1}
           - {labels: '{alertname="HaldaneNotificationsLost"}', value: 1}
+          - {labels: '{alertname="HaldaneTaskPanicking"}', value: 1}
 
   - name: a fleet that is halted or has lost a member alerts, and one that waits for an approval does not
     interval: 1m

@@ -1,0 +1,159 @@
+//! One Canary's task on a paused clock, with replies that are late or lost.
+
+mod server;
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::cluster::Cluster;
+use super::fence::Fence;
+use super::term::Term;
+use super::{Context, Controller};
+use crate::api::names::FINALIZER;
+use crate::plan::Reach;
+use crate::runner::{Access, FolderSecrets, Runner};
+use crate::telemetry::Telemetry;
+use crate::workload::revision;
+use server::{Fault, Server};
+
+struct Rig {
+    server: Arc<Server>,
+    context: Arc<Context>,
+    _term: Term,
+    /// The watch on pods connects to it, and is never answered.
+    _listener: std::net::TcpListener,
+}
+
+fn template(image: &str) -> Value {
+    json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "web", "image": image}]}})
+}
+
+impl Rig {
+    /// `web-v1` runs four pods.
+    async fn at_rest() -> Self {
+        let (server, telemetry) = (Arc::<Server>::default(), Arc::<Telemetry>::default());
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let client: kube::Client = config.try_into().unwrap();
+        let access = Access {
+            secrets: Box::new(FolderSecrets(None)),
+            default_credentials: None,
+            default_headers: Vec::new(),
+            default_sigv4_region: None,
+            datadog_site: None,
+            datadog_keys: None,
+            is_shared: false,
+        };
+        let controller = Controller {
+            client: client.clone(),
+            runner: Runner::new(Reach::offline(), access, telemetry.clone()),
+            telemetry: telemetry.clone(),
+            traces: None,
+            notifier: None,
+            namespaces: Vec::new(),
+            live_secrets: false,
+            keeps_crash_logs: false,
+        };
+        let mut cluster = Cluster::new(client, telemetry, Fence::default());
+        cluster.server = server.clone();
+        let term = Term::new(Arc::new(controller), cluster, Default::default());
+        let context = term.context.clone();
+        server.context.set(Arc::downgrade(&context)).unwrap();
+
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template("web:1")});
+        server.apply("deployments/web", &json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}));
+        let mut stable = revision::manifest(&server.get("deployments/web"), template("web:1"), "web", 1, 4);
+        stable["spec"]["replicas"] = 4.into();
+        server.apply("deployments/web-v1", &stable);
+        let spec =
+            json!({"targetRef": {"name": "web"}, "phases": [{"percent": 50, "approval": true}], "skipDryRun": true});
+        let canary = json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "metadata": {"finalizers": [FINALIZER]}, "spec": spec});
+        server.apply("canaries/web", &canary);
+        let rig = Self { server, context, _term: term, _listener: listener };
+        rig.until_status(|status| status["reason"] == "Ready").await;
+        rig.server.until(|server| !server.get("controllerrevisions/web-v1").is_null()).await;
+        rig
+    }
+
+    async fn until_status(&self, holds: impl Fn(&Value) -> bool) {
+        self.server.until(|server| holds(&server.get("canaries/web")["status"])).await;
+    }
+
+    async fn until_stable_has(&self, pods: u32) {
+        self.server.until(|server| server.get("deployments/web-v1")["spec"]["replicas"] == pods).await;
+    }
+
+    fn scale(&self, replicas: u32, fault: Fault) {
+        *self.server.fault.lock() = Some(fault);
+        self.server.apply("canaries/web", &json!({"spec": {"replicas": replicas}}));
+    }
+
+    /// Starts a release whose first pod never turns ready.
+    async fn start_a_release(&self) {
+        *self.server.pods_hang.lock() = true;
+        self.server.apply("deployments/web", &json!({"spec": {"template": template("web:2")}}));
+        self.server.until(|server| server.get("deployments/web-v2")["spec"]["replicas"].as_u64() > Some(0)).await;
+        self.server.until(|server| !server.get("analysisruns/web-v2").is_null()).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_comes_after_the_delete_event_does_not_hide_that_stable_is_gone() {
+    let (rig, (send_the_reply, held)) = (Rig::at_rest().await, oneshot::channel());
+    rig.scale(6, Fault::HeldUntil(held));
+    rig.until_stable_has(6).await;
+    rig.server.delete("deployments/web-v1");
+    send_the_reply.send(()).unwrap();
+    rig.until_stable_has(6).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_whose_reply_is_lost_is_read_back_and_not_made_twice() {
+    let rig = Rig::at_rest().await;
+    rig.server.calls.lock().clear();
+    rig.scale(6, Fault::Lost);
+    rig.until_status(|status| status["message"] == "web-v1 runs all 6 pods").await;
+    let calls =
+        Vec::from_iter(rig.server.calls.lock().iter().filter(|call| call.ends_with("deployments/web-v1")).cloned());
+    assert_eq!(calls, ["PATCH deployments/web-v1", "GET deployments/web-v1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_waits_for_a_turn_hears_an_abort_and_its_deadline() {
+    for reason in ["Aborted", "DeadlineExceeded"] {
+        let rig = Rig::at_rest().await;
+        rig.start_a_release().await;
+        let _every_turn = rig.context.steps.acquire_many(super::term::MAX_STEPS as u32).await.unwrap();
+        // It has a status to store, and so gets in line.
+        rig.server.apply("canaries/web", &json!({"spec": {"historyLimit": 3}}));
+        tokio::task::yield_now().await;
+        if reason == "Aborted" {
+            rig.server.apply("analysisruns/web-v2", &json!({"spec": {"commands": [{"verb": "abort", "by": "admin"}]}}));
+        }
+        rig.until_status(|status| status["rollback"]["reason"] == reason).await;
+        rig.server.until(|server| server.get("deployments/web-v2").is_null()).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_panics_is_told_of_and_starts_again() {
+    let rig = Rig::at_rest().await;
+    rig.scale(6, Fault::Panic);
+    rig.until_status(|status| status["message"] == "web-v1 runs all 6 pods").await;
+    assert_eq!(rig.context.controller.telemetry.panics.get(), 1);
+    assert!(rig.server.all("events").iter().any(|event| event["reason"] == "InternalError"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_has_its_reason_in_the_history_though_the_first_note_of_it_was_lost() {
+    let rig = Rig::at_rest().await;
+    rig.start_a_release().await;
+    let rollback = json!({"revision": 2, "reason": "BreachLimit", "message": "errors is 9%"});
+    let rejected = rig.server.get("canaries/web")["status"]["canary"]["hash"].take();
+    let status = json!({"activity": "RollingBack", "rollback": rollback, "rejectedHash": rejected, "release": null, "plan": null});
+    rig.server.apply("canaries/web", &json!({"status": status}));
+    rig.server.until(|server| server.get("analysisruns/web-v2")["status"]["outcome"] == "RolledBack").await;
+    assert_eq!(rig.server.get("analysisruns/web-v2")["status"]["reason"], "BreachLimit");
+}
