@@ -8,7 +8,8 @@ mod lock;
 mod manifest;
 mod prepare;
 mod program;
-mod steps;
+mod release;
+mod step;
 
 use serde::Serialize;
 
@@ -16,7 +17,7 @@ pub use analysis::Gate;
 pub use lock::approve;
 pub use prepare::{Change, Instances};
 pub use program::{Helm, check_flags};
-pub use steps::Release;
+pub use release::Release;
 
 use crate::runner::standalone::Progress;
 

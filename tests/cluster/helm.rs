@@ -167,10 +167,12 @@ fn helms_steps_can_be_repeated_and_what_would_not_work_is_refused_first() {
         pipeline.haldane(&format!("promote {scaled} --skip-wait"), Some("--name 2")).says(0, words);
     }
     pipeline.lab.kubectl("get event web-migrated").ok();
+    pipeline.haldane(&format!("promote {scaled}"), Some("--name 3")).says(2, "no canary has had this chart");
     for _ in 0..2 {
         pipeline.haldane("rollback web --skip-wait", None).says(0, "RolledBack");
         assert_eq!(pipeline.state(), "web 3, runs 1");
     }
+    pipeline.haldane(&format!("promote {scaled}"), Some("--name 2")).says(2, "these values were rolled back");
 }
 
 #[test]

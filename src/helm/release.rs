@@ -1,4 +1,4 @@
-//! The steps of a release. Each is safe to repeat, and what fails or is interrupted is undone.
+//! The commands of a release. Each is safe to repeat, and what fails or is interrupted is undone.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::history::Undo;
 use super::lock::{Lock, Record, Stage};
 use super::prepare::{Pair, Prepared};
+use super::step::{Action, Occasion, step};
 use super::{CANARY_SUFFIX, Change, Event, Gate, Helm, Report, State, Stop, call, manifest};
 
 /// Those of the user's flags that a rollback needs too.
@@ -60,7 +61,7 @@ impl Release<'_> {
             () = &mut signal => return Err(interrupted()),
         };
         let run = async {
-            if lock.record().stage == Stage::Promoting {
+            if step(&lock.record(), Occasion::Start) == Action::Restore {
                 self.step("An earlier run ended in the middle of a promotion, which is undone first");
                 // A first install that came up may have served ever since, and had no analysis to finish.
                 let is_up = self.helm.history(&self.name).await?.last().is_some_and(|last| last.status == "deployed");
@@ -100,11 +101,9 @@ impl Release<'_> {
         let is_anothers = matches!(stop, Stop::Refused(_)) && self.report.borrow().canary_release.is_none();
         let removed = if is_anothers { Ok(false) } else { self.remove_canary().await };
         let untouched = format!("{} is as it was", self.name);
-        let restored = match lock.record().stage {
-            Stage::Promoting => self.restore(lock, flags).await,
-            Stage::Canary | Stage::AwaitingApproval if matches!(stop, Stop::Failed(_) | Stop::Undecided(_)) => {
-                lock.enter(Stage::Rejected).await.map(|()| untouched)
-            }
+        let restored = match step(&lock.record(), Occasion::Failure(&stop)) {
+            Action::Restore => self.restore(lock, flags).await,
+            Action::Reject => lock.enter(Stage::Rejected).await.map(|()| untouched),
             _ => Ok(untouched),
         };
         match (removed, restored) {
@@ -317,25 +316,17 @@ impl Release<'_> {
     pub async fn promote(&self, change: &Change, gate: &Gate, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let (prepared, record) = (self.examine(change, gate, false).await?, lock.record());
-            let is_same = record.digest == prepared.next.digest;
-            if record.stage == Stage::Promoted
-                && is_same
-                && prepared.baseline.deployed == Some(record.baseline.last + 1)
-            {
-                self.report.borrow_mut().previous_revision = record.baseline.deployed;
-                self.end(State::Promoted, format!("{} is at revision {} already", self.name, prepared.baseline.last));
-                return Ok(());
-            }
-            let flaw = match record.stage {
-                Stage::Rejected => Some("did not pass"),
-                Stage::Canary | Stage::AwaitingApproval if !is_same => Some("had another chart or other values"),
-                Stage::Canary if record.baseline != prepared.baseline => Some("stood beside another revision"),
-                _ => None,
-            };
-            if let Some(flaw) = flaw {
-                return Err(Stop::Refused(format!(
-                    "the last canary {flaw}: run `haldane helm deploy` with these first"
-                )));
+            match step(&record, Occasion::Promote(prepared.baseline, &prepared.next.digest)) {
+                Action::AlreadyDone => {
+                    self.report.borrow_mut().previous_revision = record.baseline.deployed;
+                    self.end(
+                        State::Promoted,
+                        format!("{} is at revision {} already", self.name, prepared.baseline.last),
+                    );
+                    return Ok(());
+                }
+                Action::Refuse(why) => return Err(Stop::Refused(why)),
+                _ => {}
             }
             if gate.metrics.is_some() && self.canary_status().await?.is_some() {
                 self.analyse_canary(gate, self.subjects(&self.prepare(change, true).await?).0.as_ref()).await?;
@@ -362,22 +353,13 @@ impl Release<'_> {
     pub async fn roll_back(&self, flags: &[OsString], signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let (removed, record, name) = (self.remove_canary().await?, lock.record(), &self.name);
-            match (record.stage, self.helm.history(name).await?.undo(record.baseline)) {
-                (Stage::Promoted, Undo::RollBack(_)) => {
+            match step(&record, Occasion::Rollback(self.helm.history(name).await?.undo(record.baseline))) {
+                Action::Restore => {
                     lock.enter(Stage::Promoting).await?;
                     return self.restore(lock, flags).await.map(drop);
                 }
-                (Stage::Promoted, Undo::Uninstall) => {
-                    return Err(Stop::Refused(
-                        "a first install has no revision to go back to: run `helm uninstall`".into(),
-                    ));
-                }
-                (Stage::Promoted, Undo::Superseded(revision)) => {
-                    return Err(Stop::Refused(format!(
-                        "someone has since made revision {revision}: run `helm rollback`"
-                    )));
-                }
-                (Stage::RolledBack, _) => self.end(State::RolledBack, format!("{name} has been put back")),
+                Action::Refuse(why) => return Err(Stop::Refused(why)),
+                Action::AlreadyDone => self.end(State::RolledBack, format!("{name} has been put back")),
                 _ if removed => self.end(State::Deleted, format!("the canary is removed, and {name} was not touched")),
                 _ => self.end(State::Unchanged, format!("{name} has no promotion to undo")),
             }
