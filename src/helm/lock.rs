@@ -16,6 +16,7 @@ use super::{Stop, call};
 
 const RECORD: &str = "haldane.dev/run";
 const APPROVED_BY: &str = "haldane.dev/approved-by";
+const PROMOTION_LABEL: &str = "haldane.dev/promotion";
 /// A Lease that stays unchanged for this long is a killed run's. No two clocks are compared.
 const DURATION: Duration = Duration::from_secs(15);
 const RENEWAL: Duration = Duration::from_secs(1);
@@ -31,6 +32,9 @@ pub struct Record {
     /// Of the same, and how the canary was made from them.
     pub canary_digest: String,
     pub keeps_failed_install: bool,
+    /// The label that the promotion gives its revision, until that revision is known to be the promotion's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -139,6 +143,11 @@ impl Lock {
     async fn write(&self, operation: Value) -> kube::Result<Lease> {
         let is_ours = json!({"op": "test", "path": "/spec/holderIdentity", "value": self.identity});
         patch(&self.leases, &self.name, json!([is_ours, operation])).await
+    }
+
+    /// A label that no other run has.
+    pub fn mark(&self) -> String {
+        format!("{PROMOTION_LABEL}={}", crate::api::names::digest(self.identity.as_bytes()))
     }
 
     pub fn record(&self) -> Record {

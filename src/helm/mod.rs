@@ -66,6 +66,8 @@ pub struct Report {
     pub state: State,
     pub message: String,
     pub first_install: bool,
+    /// What became of the unfinished promotion of an earlier run, if this one undid it.
+    pub undone: Option<String>,
     /// Stable's revision before the step, which a rollback goes to.
     pub previous_revision: Option<u32>,
     pub revision: Option<u32>,

@@ -107,6 +107,15 @@ impl Helm {
         wait_flags(self.clean_up_time(), waits)
     }
 
+    /// Whether the release's last revision has this label. An upgrade inherits those of the revision before.
+    pub(super) async fn has_label(&self, release: &str, label: &str) -> Result<bool, Stop> {
+        let selector = format!("--selector={label}");
+        let printed =
+            self.run(["list", "--short", "--deployed", "--failed", "--pending", "--superseded", &selector]).await;
+        let printed = printed.map_err(|stop| Stop::CouldNotRun(stop.message().into()))?;
+        Ok(String::from_utf8_lossy(&printed).lines().any(|name| name == release))
+    }
+
     /// Empty if there is no such release.
     pub(super) async fn history(&self, release: &str) -> Result<History, Stop> {
         match self.run(["history", release, "--max=1000", "--output=json"]).await {

@@ -67,7 +67,9 @@ impl Release<'_> {
                 let is_up = self.helm.history(&self.name).await?.last().is_some_and(|last| last.status == "deployed");
                 let record = lock.record();
                 lock.store(Record { keeps_failed_install: record.keeps_failed_install || is_up, ..record }).await?;
-                self.restore(&lock, flags).await?;
+                let outcome = self.restore(&lock, flags).await?;
+                let was_undone = self.report.borrow().state == State::RolledBack;
+                self.report.borrow_mut().undone = was_undone.then_some(outcome);
                 self.end(State::Stopped, String::new());
             }
             let done = tokio::select! {
@@ -119,11 +121,26 @@ impl Release<'_> {
         }
     }
 
+    /// A run that was killed before helm wrote anything leaves the next revision's number to someone else.
+    async fn undo(&self, lock: &Lock) -> Result<Undo, Stop> {
+        let (record, history) = (lock.record(), self.helm.history(&self.name).await?);
+        let undo = history.undo(record.baseline);
+        let Some(mark) = record.mark.as_ref().filter(|_| matches!(undo, Undo::RollBack(_) | Undo::Uninstall)) else {
+            return Ok(undo);
+        };
+        if !self.helm.has_label(&self.name, mark).await? {
+            return Ok(Undo::Superseded(history.last().map_or(0, |last| last.revision)));
+        }
+        // The rollback's own revision will lack it, and may be left unfinished too.
+        lock.store(Record { mark: None, ..record }).await?;
+        Ok(undo)
+    }
+
     /// Undoes the recorded promotion, and says how stable stands.
     async fn restore(&self, lock: &Lock, flags: &[OsString]) -> Result<String, Stop> {
         let (record, name) = (lock.record(), &self.name);
         self.report.borrow_mut().previous_revision = record.baseline.deployed;
-        let (state, outcome) = match self.helm.history(name).await?.undo(record.baseline) {
+        let (state, outcome) = match self.undo(lock).await? {
             Undo::Untouched => (State::Stopped, format!("{name} is as it was")),
             Undo::Superseded(revision) => (State::Stopped, format!("{name} is left at its later revision {revision}")),
             Undo::Uninstall if record.keeps_failed_install => {
@@ -230,6 +247,7 @@ impl Release<'_> {
             digest,
             canary_digest,
             keeps_failed_install: false,
+            mark: None,
         })
         .await?;
         let Some(Pair { canary, .. }) = &prepared.pair else {
@@ -257,9 +275,12 @@ impl Release<'_> {
         let (baseline, digest, keeps_failed_install) =
             (prepared.baseline, prepared.next.digest.clone(), change.keeps_failed_install);
         self.remove_canary().await?;
-        lock.store(Record { stage: Stage::Promoting, baseline, digest, keeps_failed_install, ..lock.record() }).await?;
+        let mark = Some(lock.mark());
+        lock.store(Record { stage: Stage::Promoting, baseline, digest, keeps_failed_install, mark, ..lock.record() })
+            .await?;
         self.step(format!("{} {}", if baseline.deployed.is_some() { "Upgrading" } else { "Installing" }, self.name));
-        let words = ["upgrade", &self.name, &change.chart, "--install"].map(OsString::from);
+        let words = ["upgrade", &self.name, &change.chart, "--install", &format!("--labels={}", lock.mark())]
+            .map(OsString::from);
         // Without the wait, the old pods would pass the analysis for the new.
         let waits = self.helm.waits || gate.metrics.is_some();
         let upgraded =
@@ -270,7 +291,7 @@ impl Release<'_> {
             self.step(format!("Analysing {} once more", self.name));
             self.analyse(gate, &self.subjects(prepared).1).await?;
         }
-        lock.enter(Stage::Promoted).await?;
+        lock.store(Record { stage: Stage::Promoted, mark: None, ..lock.record() }).await?;
         self.report.borrow_mut().revision = Some(baseline.last + 1);
         let caveat = if baseline.deployed.is_none() { ", a first install with nothing to compare it with" } else { "" };
         self.end(State::Promoted, format!("{} is at revision {}{caveat}", self.name, baseline.last + 1));
@@ -338,9 +359,13 @@ impl Release<'_> {
 
     pub async fn delete(&self, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |_: &Lock| {
-            match self.remove_canary().await? {
-                true => self.end(State::Deleted, format!("{} is removed", self.canary_name())),
-                false => self.end(
+            let undone = self.report.borrow().undone.clone();
+            match (self.remove_canary().await?, undone) {
+                (_, Some(outcome)) => {
+                    self.end(State::RolledBack, format!("{outcome}, since its promotion never finished"))
+                }
+                (true, None) => self.end(State::Deleted, format!("{} is removed", self.canary_name())),
+                (false, None) => self.end(
                     State::Unchanged,
                     format!("the namespace {} has no {}", self.helm.namespace, self.canary_name()),
                 ),

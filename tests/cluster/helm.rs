@@ -105,8 +105,9 @@ fn helm_promotes_a_good_chart_stops_a_bad_one_and_rolls_a_failed_promotion_back(
 
     let _load = pipeline.lab.load_at(8080, 30);
     let stopped = pipeline.haldane("upgrade web ./web --analysis errors.yaml -o json", Some("--error-percent 50"));
-    let stopped = stopped.says(1, "The canary is removed, and web is as it was").says(1, "(stable 100%)");
-    assert_eq!(serde_json::from_str::<Value>(&stopped.out).unwrap()["state"], "Stopped");
+    let report: Value =
+        serde_json::from_str(&stopped.says(1, "The canary is removed, and web is as it was").out).unwrap();
+    assert_eq!((&report["state"], &report["metrics"][0]["stable"]), (&json!("Stopped"), &json!(1.0)), "{report:#}");
     pipeline.haldane("promote web ./web", Some("--error-percent 50")).says(2, "the last canary did not pass");
     pipeline.haldane("rollback web", None).says(0, "no promotion to undo");
     assert_eq!(pipeline.state(), "web 4, runs 2");
@@ -193,6 +194,14 @@ fn a_helm_run_is_alone_and_one_that_is_stopped_or_killed_is_cleaned_up() {
     pipeline.haldane("approve web", None).ok();
     pipeline.lab.kubectl("wait deployment/web --for jsonpath={.metadata.generation}=2 --timeout 2m").ok();
     drop(killed);
-    pipeline.haldane("delete web --skip-wait", None).says(0, "Rolling web back to revision 1");
+    pipeline.haldane("delete web --skip-wait", None).says(0, "RolledBack: web is rolled back to revision 1");
     assert_eq!(pipeline.state(), "web 3, runs 1");
+
+    // As a run leaves it that is killed before helm has written anything.
+    let record =
+        json!({"stage": "Promoting", "baseline": {"deployed": 3, "last": 3}, "mark": "haldane.dev/promotion=killed"});
+    pipeline.lab.kubectl(&format!("annotate lease haldane-helm-web --overwrite haldane.dev/run={record}")).ok();
+    pipeline.helm("upgrade web ./web --reuse-values --set podAnnotations.by=someone").ok();
+    pipeline.haldane("delete web", None).says(0, "Unchanged");
+    assert_eq!(pipeline.state(), "web 4, runs 1");
 }
