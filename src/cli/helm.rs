@@ -130,6 +130,9 @@ pub struct Canary {
     /// The canary's pods: a count, or a percentage of stable's, rounded up
     #[arg(long, value_name = "N|N%", default_value = "1")]
     instances: Instances,
+    /// A kind that the canary is to get its own objects of, such as ExternalSecret; repeatable. They are deleted with it
+    #[arg(long, value_name = "KIND")]
+    copy_kind: Vec<String>,
     /// Run the chart's upgrade hooks, such as migrations, for the canary too
     #[arg(long)]
     canary_hooks: bool,
@@ -193,6 +196,7 @@ impl Chart {
             flags,
             workload: self.workload.clone(),
             instances: canary.map_or(Instances::Count(1), |canary| canary.instances),
+            more_kinds: canary.map(|canary| canary.copy_kind.clone()).unwrap_or_default(),
             runs_canary_hooks: canary.is_some_and(|canary| canary.canary_hooks),
             runs_tests: self.test,
             renders_on_server: self.server_render,

@@ -11,34 +11,20 @@ use crate::plan::documents::text;
 pub const MARK: &str = "haldane.dev/helm-canary";
 /// A pod must outlast its endpoint, or removing the canary would lose requests.
 const DRAIN_SECONDS: u32 = 5;
-/// Stable's own cover the canary's pods too, and a second would rescale them, take a host, or do some work twice.
-const LEFT_OUT: [&str; 25] = [
-    "HorizontalPodAutoscaler",
-    "ScaledObject",
-    "VerticalPodAutoscaler",
-    "PodDisruptionBudget",
-    "Ingress",
-    "HTTPRoute",
-    "GRPCRoute",
-    "TLSRoute",
-    "TCPRoute",
-    "UDPRoute",
-    "Gateway",
-    "VirtualService",
-    "IngressRoute",
-    "HTTPProxy",
-    "Route",
-    "Mapping",
-    "ServiceMonitor",
-    "PodMonitor",
-    "PrometheusRule",
-    "PersistentVolumeClaim",
-    "Job",
-    "CronJob",
-    "ScaledJob",
-    "CustomResourceDefinition",
-    "Namespace",
+/// The only kinds that the canary gets its own of, by API group. Stable's own of any other may cover the canary's pods too,
+/// and a second could rescale them, take a host, do some work twice, or delete a database when it goes.
+const COPIED: [(&str, &str); 9] = [
+    ("", "ConfigMap"),
+    ("", "Secret"),
+    ("", "Service"),
+    ("", "ServiceAccount"),
+    ("networking.k8s.io", "NetworkPolicy"),
+    ("rbac.authorization.k8s.io", "ClusterRole"),
+    ("rbac.authorization.k8s.io", "ClusterRoleBinding"),
+    ("rbac.authorization.k8s.io", "Role"),
+    ("rbac.authorization.k8s.io", "RoleBinding"),
 ];
+const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 /// A hook of these kinds runs nothing, and the pods may need it.
 const PASSIVE: [&str; 3] = ["ConfigMap", "Secret", "ServiceAccount"];
 
@@ -58,8 +44,10 @@ pub struct Sides<'a> {
     pub release: &'a str,
 }
 
-pub struct Wishes {
+pub struct Wishes<'a> {
     pub pods: u32,
+    /// Those to copy beside the usual.
+    pub more_kinds: &'a [String],
     pub runs_hooks: bool,
     pub runs_tests: bool,
 }
@@ -89,7 +77,7 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
     for (index, (rendered, twin)) in sides.rendered.iter().zip(sides.next).enumerate() {
         let mut object = rendered.clone();
         let is_kept = match hook_events(rendered)[..] {
-            [] => index == sides.workload || !(is_workload(rendered) || LEFT_OUT.contains(&kind(rendered))),
+            [] => index == sides.workload || is_safe_to_copy(rendered) || is_asked_for(rendered, wishes)?,
             _ => adapt_hook(&mut object, name(rendered) == name(twin), wishes),
         };
         if !is_kept {
@@ -103,10 +91,10 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
         if sides.next.iter().chain(sides.live).any(|stables| place(stables) == place(rendered)) {
             collisions.push(title(rendered));
         }
-        json_patch::merge(&mut object, &json!({"metadata": {"annotations": {"helm.sh/resource-policy": null}}}));
+        json_patch::merge(&mut object, &json!({"metadata": {"annotations": {RESOURCE_POLICY: null}}}));
         if index == sides.workload {
             adapt_workload(&mut object, &new_labels, wishes.pods)?;
-        } else if kind(rendered) == "Service" {
+        } else if kind(rendered) == "Service" && is_safe_to_copy(rendered) {
             adapt_service(&mut object, twin, old_labels, &new_labels);
         } else if let Some(selector) =
             object.pointer_mut("/spec/podSelector/matchLabels").filter(|selector| selects(selector, old_labels))
@@ -121,6 +109,26 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
     }
     let workload = objects.iter().find(|object| is_workload(object)).cloned().unwrap_or_default();
     Ok(Canary { objects, workload, left_out })
+}
+
+fn is_safe_to_copy(object: &Value) -> bool {
+    let group = text(object, "/apiVersion").split_once('/').map_or("", |(group, _)| group);
+    COPIED.contains(&(group, kind(object)))
+}
+
+/// Whether `--copy-kind` names it.
+fn is_asked_for(object: &Value, wishes: &Wishes) -> Result<bool, String> {
+    if wishes.more_kinds.iter().all(|wanted| !wanted.eq_ignore_ascii_case(kind(object))) {
+        return Ok(false);
+    }
+    let why = match object["metadata"]["annotations"][RESOURCE_POLICY].as_str() {
+        _ if is_workload(object) => "is a workload, and only one can be the canary",
+        Some(policy) if policy.trim().eq_ignore_ascii_case("keep") => {
+            "is marked to be kept, and the canary's copy would be deleted"
+        }
+        _ => return Ok(true),
+    };
+    Err(format!("--copy-kind: the {} {why}: leave that kind out", title(object)))
 }
 
 /// Refuses a canary that cannot do without this object.
@@ -178,6 +186,11 @@ fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32
     narrow(&mut selector, new_labels);
     let spec = json!({"replicas": pods, "selector": {"matchLabels": selector}, "template": {"metadata": {"labels": new_labels}}});
     json_patch::merge(object, &json!({"metadata": {"labels": {MARK: new_labels[MARK]}}, "spec": spec}));
+    // Kubernetes refuses a sleep that is longer than the grace period, which is to be the process's own anyway.
+    let grace = object.pointer_mut("/spec/template/spec/terminationGracePeriodSeconds");
+    if let Some((seconds, grace)) = grace.and_then(|grace| Some((grace.as_u64()?, grace))) {
+        *grace = seconds.saturating_add(DRAIN_SECONDS.into()).into();
+    }
     let containers = object.pointer_mut("/spec/template/spec/containers").and_then(Value::as_array_mut);
     for container in containers.into_iter().flatten().filter(|container| container["lifecycle"]["preStop"].is_null()) {
         json_patch::merge(container, &json!({"lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}}}));
@@ -235,6 +248,10 @@ mod tests {
 "#;
 
     fn made(chart: &str, runs_hooks: bool) -> Result<Canary, String> {
+        made_with(chart, runs_hooks, &[])
+    }
+
+    fn made_with(chart: &str, runs_hooks: bool, more_kinds: &[String]) -> Result<Canary, String> {
         let [next, rendered] =
             ["web", "web-canary"].map(|release| manifest::parse(&chart.replace("REL", release)).unwrap());
         let selectors = [serde_json::from_value(next[1]["spec"]["selector"].clone()).unwrap()];
@@ -248,7 +265,7 @@ mod tests {
             namespace: "shop",
             release: "web",
         };
-        make(&sides, &Wishes { pods: 2, runs_hooks, runs_tests: true })
+        make(&sides, &Wishes { pods: 2, more_kinds, runs_hooks, runs_tests: true })
     }
 
     #[test]
@@ -283,6 +300,33 @@ mod tests {
         );
         let shown = manifest::redacted(&objects);
         assert!(shown.contains("password: REDACTED") && !shown.contains("hunter2"));
+    }
+
+    #[test]
+    fn a_custom_resource_is_copied_only_when_named_and_never_if_it_is_to_be_kept() {
+        let cases = [
+            ("Database", "{}", "", Ok(false)),
+            ("Service", "{}", "", Ok(false)),
+            ("Database", "{}", "database", Ok(true)),
+            ("Database", "{helm.sh/resource-policy: keep}", "", Ok(false)),
+            ("Database", "{helm.sh/resource-policy: keep}", "Database", Err(true)),
+        ];
+        for (kind, annotations, named, want) in cases {
+            let more = format!(
+                "{{apiVersion: cloud.example/v1, kind: {kind}, metadata: {{name: REL-data, annotations: {annotations}}}}}"
+            );
+            let canary = made_with(&format!("{CHART}---\n{more}"), false, &[named.into()]);
+            let has_it = |canary: Canary| canary.objects.iter().any(|object| name(object) == "web-canary-data");
+            assert_eq!(canary.map(has_it).map_err(|why| why.contains("is marked to be kept")), want, "{more} {named}");
+        }
+    }
+
+    #[test]
+    fn a_short_grace_period_grows_by_the_sleep() {
+        let chart = CHART.replace("{containers:", "{terminationGracePeriodSeconds: 2, containers:");
+        let pod = made(&chart, false).unwrap().workload["spec"]["template"]["spec"].take();
+        let sleep = &pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"];
+        assert_eq!((&pod["terminationGracePeriodSeconds"], sleep), (&json!(7), &json!(5)));
     }
 
     #[test]

@@ -31,6 +31,7 @@ pub struct Change {
     pub flags: Vec<OsString>,
     pub workload: Option<String>,
     pub instances: Instances,
+    pub more_kinds: Vec<String>,
     pub runs_canary_hooks: bool,
     pub runs_tests: bool,
     pub renders_on_server: bool,
@@ -199,9 +200,16 @@ impl Release<'_> {
             namespace,
             release: &self.name,
         };
-        let canary =
-            canary::make(&sides, &Wishes { pods, runs_hooks: change.runs_canary_hooks, runs_tests: change.runs_tests })
-                .map_err(Stop::Refused)?;
+        let canary = canary::make(
+            &sides,
+            &Wishes {
+                pods,
+                more_kinds: &change.more_kinds,
+                runs_hooks: change.runs_canary_hooks,
+                runs_tests: change.runs_tests,
+            },
+        )
+        .map_err(Stop::Refused)?;
         Ok(Pair { canary, pods, stable: workload_of(&stable), stable_pods })
     }
 

@@ -233,9 +233,10 @@ impl Release<'_> {
         let prepared = self.examine(change, gate, true).await?;
         let (before, digest) = (lock.record(), prepared.next.digest.clone());
         let canary_digest = format!(
-            "{digest}-{}-{:?}",
+            "{digest}-{}-{:?}{}",
             prepared.pair.as_ref().map_or(0, |pair| pair.pods),
-            prepared.pair.as_ref().map(|pair| manifest::name(&pair.canary.workload))
+            prepared.pair.as_ref().map(|pair| manifest::name(&pair.canary.workload)),
+            change.more_kinds.join(",")
         );
         let canary_digest = crate::api::names::digest(canary_digest.as_bytes());
         if is_standing && (before.canary_digest != canary_digest || before.baseline != prepared.baseline) {
@@ -256,7 +257,11 @@ impl Release<'_> {
         };
         if !is_standing {
             self.step(format!("Installing {}", self.describe(&prepared)));
-            self.install_objects(&canary.objects).await?;
+            let hint = match canary.left_out.join(", ") {
+                none if none.is_empty() => none,
+                left_out => format!(". It has no {left_out}: if its pods need one, give --copy-kind"),
+            };
+            self.install_objects(&canary.objects).await.map_err(|stop| stop.reworded(|why| why + &hint))?;
         }
         Ok(prepared)
     }
