@@ -38,9 +38,17 @@ pub struct Helm {
     pub waits: bool,
 }
 
+/// Helm reads `-in other` as `-i -n other`, and `-i` is its only short flag for an upgrade that takes no value.
+fn without_switches(flag: &str) -> String {
+    match flag.strip_prefix("-i").map(|rest| rest.trim_start_matches('i')) {
+        Some(rest) if !rest.is_empty() && !rest.starts_with('=') => format!("-{rest}"),
+        _ => flag.into(),
+    }
+}
+
 /// Refuses what cannot be passed through to helm.
 pub fn check_flags(flags: &[String], environment: &[(String, String)]) -> Result<(), String> {
-    for flag in flags {
+    for flag in flags.iter().map(|flag| without_switches(flag)) {
         let name = flag.split('=').next().unwrap_or_default();
         let is_it = |reserved: &str| {
             name == reserved || (reserved.ends_with('-') || reserved.len() == 2) && name.starts_with(reserved)
@@ -48,7 +56,7 @@ pub fn check_flags(flags: &[String], environment: &[(String, String)]) -> Result
         if let Some((_, cure)) = RESERVED_FLAGS.iter().find(|(reserved, _)| is_it(reserved)) {
             return Err(format!("{name} cannot be passed to helm: {cure}"));
         }
-        if flag == "-" || flag.ends_with("=-") && ["-f", "--values"].contains(&name) {
+        if flag == "-" || flag == "-f-" || flag.ends_with("=-") && ["-f", "--values"].contains(&name) {
             return Err("helm runs several times, and could read standard input only once: give haldane -f -".into());
         }
     }
@@ -130,4 +138,15 @@ impl Helm {
 
 fn wait_flags(timeout: Span, waits: bool) -> Vec<OsString> {
     [format!("--timeout={}ms", timeout.0).into()].into_iter().chain(waits.then(|| "--wait".into())).collect()
+}
+
+#[test]
+fn a_reserved_flag_is_refused_behind_another_too() {
+    let check = |flag: &str| check_flags(&[flag.into()], &[]);
+    for flag in ["-n", "-nother", "-in", "-iin=other", "-io", "-ih", "-f-", "-if-", "-if=-", "--namespace=other"] {
+        assert!(check(flag).is_err(), "{flag}");
+    }
+    for flag in ["-i", "-i=true", "-if", "-fnew.yaml", "-ifnew.yaml", "--no-hooks"] {
+        assert_eq!(check(flag), Ok(()), "{flag}");
+    }
 }
