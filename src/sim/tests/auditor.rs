@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::traffic_auditor::TrafficAuditor;
-use crate::api::{Activity, Milestone, Plan, ReadingRecord, Reason, Time, Verb, Verdict};
-use crate::rollout::{Amount, OWN, Step, Strategy, Write};
+use crate::api::{Activity, CanaryStatus, Milestone, Phase, Plan, ReadingRecord, Reason, Time, Verb, Verdict};
+use crate::rollout::{Amount, Note, OWN, Step, Strategy, Write};
 use crate::sim::cluster::Deployment;
 use crate::sim::world::{Before, Watcher, World};
 use crate::sim::{Behaviour, pods};
@@ -17,6 +17,10 @@ pub struct Auditor {
     bounds: BTreeMap<u32, (u32, u32)>,
     /// The present phase's readings, by metric.
     readings: BTreeMap<String, Vec<ReadingRecord>>,
+    /// What people have granted the running release.
+    grants: Grants,
+    /// The phases that it has passed.
+    passed: Vec<Phase>,
     judged_until: BTreeMap<(u32, String), Time>,
     rolled_back: BTreeSet<u32>,
     made: BTreeSet<u32>,
@@ -28,6 +32,14 @@ pub struct Auditor {
     spans: BTreeSet<String>,
     /// The parents that spans have named, and that have not ended yet.
     awaited: BTreeSet<String>,
+}
+
+/// An approval and a plain `promote` are for the phase in which they were accepted, and no other.
+#[derive(Default)]
+struct Grants {
+    skips_all: bool,
+    skips_phase: bool,
+    approves_phase: bool,
 }
 
 fn bounds(budget: u32, strategy: Strategy) -> (u32, u32) {
@@ -96,18 +108,87 @@ impl Auditor {
         }
     }
 
-    fn check_evidence(&mut self, world: &World, plan: &Plan, revision: u32, hash: &str) {
+    fn note_grants(&mut self, world: &World, step: &Step) {
+        let accepted = step.notes.iter().filter(|note| note.reason == Reason::CommandAccepted);
+        for (revision, (place, _)) in accepted.filter_map(|note| note.revision.zip(note.answers.as_ref())) {
+            let command = &world.commands[&revision][*place as usize];
+            let is_meant = command.phase.is_none_or(|phase| Some(phase) == world.status.phase);
+            let goes_back = world.status.canary.as_ref().is_some_and(|canary| self.proven.contains(&canary.hash));
+            self.grants.approves_phase |= command.verb == Verb::Approve && is_meant;
+            self.grants.skips_phase |= command.verb == Verb::Promote && is_meant;
+            self.grants.skips_all |= (command.verb == Verb::Promote && command.full == Some(true))
+                || (command.verb == Verb::Rollback && goes_back);
+        }
+    }
+
+    /// After an edit, each phase before the present one is no larger than one that was passed, and asks for no approval that was not given.
+    fn check_edit(&mut self, world: &World, plan: &Plan, number: u32, budget: u32) {
+        let share = |phase: &Phase| {
+            phase.count.map_or(u64::from(phase.percent) * u64::from(budget.max(1)), |count| 100 * u64::from(count))
+        };
+        for skipped in plan.phases.iter().take(number as usize - 1) {
+            let is_covered = self.passed.iter().any(|passed| share(passed) >= share(skipped));
+            let is_approved = !skipped.approval || self.passed.contains(skipped);
+            self.check(is_covered && is_approved, || format!("evidence: an edit at {} skipped {skipped}", world.now));
+        }
+    }
+
+    fn follow_phases(&mut self, world: &World, step: &Step) {
+        let (before, after) = (&world.status, &step.status);
+        let (Some(canary), Some(old_plan), Some(old_number)) = (&before.canary, &before.plan, before.phase) else {
+            return;
+        };
+        let is_its = |note: &&Note| note.revision == Some(canary.revision) || note.reason == Reason::Promoted;
+        let gate_opens =
+            step.notes.iter().filter(is_its).any(|note| matches!(note.reason, Reason::Advanced | Reason::Promoted));
+        let goes_on = after.canary.as_ref().is_some_and(|now| now.revision == canary.revision) && after.plan.is_some();
+        if !gate_opens && !goes_on {
+            return;
+        }
+        let plan = after.plan.as_ref().or(world.plan.as_ref().ok()).unwrap_or(old_plan);
+        let keeps_stable = |status: &CanaryStatus| status.release.as_ref().map(|release| release.phase.keeps_stable);
+        let stays = (keeps_stable(before), keeps_stable(after)) == (Some(true), Some(false))
+            && after.phase == Some(plan.phases.len() as u32);
+        let number = after.phase.map_or(plan.phases.len() as u32, |number| number - u32::from(gate_opens && !stays));
+        let size = |phase: &Phase| (phase.percent, phase.count, phase.extra, phase.traffic);
+        let phase = plan.phases[number as usize - 1];
+        if !plan.phases.iter().map(size).eq(old_plan.phases.iter().map(size)) {
+            self.check_edit(world, plan, number, after.budget);
+            if size(&phase) != size(&old_plan.phases[old_number as usize - 1]) {
+                self.grants = Grants { skips_all: self.grants.skips_all, ..Grants::default() };
+            }
+        } else {
+            self.check(number == old_number, || {
+                format!("evidence: v{} went to phase {number} with no gate", canary.revision)
+            });
+        }
+        if gate_opens {
+            let gated = world.plan.as_ref().unwrap_or(old_plan).in_phase(number);
+            self.check_evidence(world, &gated, phase, canary.revision, &canary.hash);
+        }
+        if gate_opens && !stays {
+            self.readings.clear();
+            self.grants = Grants { skips_all: self.grants.skips_all, ..Grants::default() };
+        }
+        // An edit that only adds an approval to a phase that has passed asks for nothing.
+        self.passed.extend(
+            plan.phases
+                .iter()
+                .take((number - u32::from(!gate_opens || stays)) as usize)
+                .filter(|phase| !self.passed.contains(phase))
+                .collect::<Vec<_>>(),
+        );
+    }
+
+    fn check_evidence(&mut self, world: &World, plan: &Plan, phase: Phase, revision: u32, hash: &str) {
         self.advances += 1;
-        let commands = || world.commands.get(&revision).into_iter().flatten();
         let pods = world.cluster.deployments.get(&revision).map_or(0, |canary| canary.replicas);
         self.check(pods > 0, || format!("evidence: v{revision} advanced with no pods"));
         self.check(world.plan.is_ok(), || format!("evidence: v{revision} advanced on an invalid plan"));
-        if commands().any(|command| command.verb == Verb::Promote) {
+        if self.grants.skips_all || self.grants.skips_phase {
             return;
         }
-        let phase = plan.phases[world.status.phase.unwrap_or(1).min(plan.phases.len() as u32) as usize - 1];
-        let is_approved = commands().any(|command| command.verb == Verb::Approve);
-        self.check(!phase.approval || is_approved || Some(plan) != world.status.plan.as_deref(), || {
+        self.check(!phase.approval || self.grants.approves_phase || world.is_in_lockstep, || {
             format!("evidence: v{revision} advanced with no approval")
         });
         self.check(world.listing_fault.is_none(), || format!("evidence: v{revision} advanced with its pods unseen"));
@@ -120,7 +201,7 @@ impl Auditor {
         self.check(!is_hopeless, || format!("evidence: v{revision} advanced though it is {behaviour:?}"));
         self.check_coverage(world, plan, revision, behaviour);
         for gate in plan.gates.iter().filter(|gate| !gate.advisory) {
-            let readings = self.readings.remove(&gate.name).unwrap_or_default();
+            let readings = self.readings.get(&gate.name).cloned().unwrap_or_default();
             let since_breach = || readings.iter().rev().take_while(|reading| reading.verdict != Verdict::Breach);
             let good = since_breach().filter(|reading| reading.value.is_some()).count();
             let requests: f64 = since_breach()
@@ -228,17 +309,18 @@ impl Watcher for Auditor {
             }
             self.readings.entry(reading.metric.clone()).or_default().push(reading.clone());
         }
-        if let (Some(canary), Some(old_plan)) = (&before.canary, &before.plan) {
-            let plan = &world.plan.as_ref().unwrap_or(old_plan).in_phase(before.phase.unwrap_or(1));
-            let went_on = number(&after.canary) == Some(canary.revision)
-                && after.phase > before.phase
-                && plan.phases == old_plan.phases;
-            if went_on || number(&after.stable) == Some(canary.revision) {
-                self.check_evidence(world, plan, canary.revision, &canary.hash);
-            }
+        self.note_grants(world, step);
+        self.follow_phases(world, step);
+        let is_promoted = step.notes.iter().any(|note| note.reason == Reason::Promoted);
+        let new_stable =
+            after.stable.as_ref().filter(|_| number(&after.stable) != number(&before.stable) && !is_promoted);
+        if let Some(stable) = new_stable.filter(|_| after.activity != Activity::Adopting && !world.deleting) {
+            self.check(self.proven.is_empty() || self.proven.contains(&stable.hash), || {
+                format!("evidence: v{} became stable with no gate", stable.revision)
+            });
         }
-        if number(&before.canary) != number(&after.canary) {
-            self.readings.clear();
+        if number(&before.canary) != number(&after.canary) || after.activity != Activity::Releasing {
+            (self.readings, self.grants, self.passed) = Default::default();
         }
         self.proven.extend(after.stable.as_ref().map(|stable| stable.hash.clone()));
         self.rolled_back.extend(number(&after.canary).filter(|_| after.activity == Activity::RollingBack));

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::auditor::Auditor;
 use super::{judged_metrics, plan_with};
-use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, Span, State, Time, Verb};
+use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, Span, State, Time, Verb, version};
 use crate::plan::Problem;
-use crate::rollout::{self, Amount, DisruptionBudget, OWN, Observed, Range, Step, Strategy, Write};
+use crate::rollout::{self, Amount, DisruptionBudget, OWN, Observed, Range, Service, Step, Strategy, Write};
 use crate::sim::world::{Weather, World, labels};
 use crate::sim::{Behaviour, Setting};
 
@@ -80,6 +80,7 @@ fn world(seed: u64, core: Core) -> World {
     };
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
     let mut world = World::new(setting, first);
+    world.services = vec![Service { name: "web".into(), selector: Default::default() }];
     world.core = core;
     world.router.accepts_in = pick(rng, &[None, Some(Span(50)), Some(Span::secs(4)), Some(Span::secs(40))]);
     world.history_limit = pick(rng, &[0, 1, 10]);
@@ -116,8 +117,20 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..42) {
-        39.. => {
+    match rng.random_range(0..45) {
+        42 if is_adopted => {
+            world.deploy(pick(rng, &[Good, Errors]));
+            let stable = world.status.stable.as_ref().filter(|stable| stable.accepted.is_some());
+            if let Some(live) = stable.and_then(|stable| world.cluster.deployments.get_mut(&stable.revision)) {
+                (live.hash, live.retemplated) = (world.target.hash.clone(), true);
+            }
+        }
+        43 | 44 => {
+            let selector = pick(rng, &[None, world.status.stable.as_ref(), world.status.canary.as_ref()]);
+            let selector = selector.map(|side| labels(&side.hash)).unwrap_or_default();
+            world.services = vec![Service { name: "web".into(), selector }];
+        }
+        39..=41 => {
             let (now, back_in) = (world.now, Span::secs(pick(rng, &[3, 40, 200, 900])));
             let revision =
                 world.status.canary.as_ref().filter(|_| rng.random_bool(0.7)).or(world.status.stable.as_ref());
@@ -240,6 +253,7 @@ fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
     (world.config_is_missing, world.refusal, world.router.is_broken) = (false, None, false);
     world.listing_fault = None;
+    world.services.iter_mut().for_each(|service| service.selector = Default::default());
     world.wake(world.now);
     run(&mut world, &mut auditor, MAX_TICKS);
     if auditor.faults.is_empty()
@@ -309,7 +323,11 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     let runs_stable = running == Vec::from_iter((wanted > 0).then_some((stable.revision, wanted)))
         && world.target.replicas == 0
         && !world.target.paused;
+    let is_unedited = deployments
+        .get(&stable.revision)
+        .is_some_and(|live| version::template(&live.hash) == version::template(&stable.hash));
     runs_stable
+        && is_unedited
         && match status.state {
             Some(State::Healthy) => stable.hash == world.target.hash && deployments.len() == 2,
             Some(State::RolledBack) => stable.hash != world.target.hash && deployments.len() == 2,
@@ -374,7 +392,29 @@ fn each_broken_rule_is_caught() {
                 (Activity::Releasing, Some(plan), Some(Default::default()), None);
         }
     }
-    let mutants: [(&str, &str, Core); 20] = [
+    let mutants: [(&str, &str, Core); 24] = [
+        ("one approval taken for all", "evidence", |seen, now| {
+            tampered(seen, now, |seen| {
+                let was_given = seen.commands.iter().any(|command| command.verb == Verb::Approve);
+                seen.status.release.iter_mut().for_each(|release| release.phase.approved |= was_given)
+            })
+        }),
+        ("one promote taken for all", "evidence", |seen, now| {
+            tampered(seen, now, |seen| {
+                seen.status.release.iter_mut().for_each(|release| release.skip_all |= release.phase.skipped)
+            })
+        }),
+        ("an edit taken for a pass", "evidence", |seen, now| {
+            tampered(seen, now, |seen| {
+                let (old, new) = (seen.status.plan.as_ref(), seen.plan.as_ref().ok());
+                if let Some((old, _)) = old.zip(new).filter(|(old, new)| old.phases != new.phases) {
+                    seen.status.phase = Some(old.phases.len() as u32);
+                }
+            })
+        }),
+        ("an edit to stable left in place", "settles", |seen, now| {
+            with_writes(seen, now, |_, writes| writes.retain(|write| !matches!(write, Write::RestoreRevision { .. })))
+        }),
         ("pods that drop out left uncovered", "cover", |seen, now| {
             with_writes(seen, now, |seen, writes| {
                 let stable = seen.live(&seen.status.stable).filter(|_| seen.status.activity == Activity::Releasing);
