@@ -110,7 +110,12 @@ fn an_autoscaler_on_the_canary_needs_no_clone_and_the_budget_goes_to_zero_and_ba
     lab.kubectl("scale hc/web --replicas 1").ok();
     until_pods(&mut lab, "ApprovalNeeded", 1, Some(1));
     lab.haldane("approve web").ok();
-    lab.wait().says(0, "web-v2 runs ");
+    // Its autoscaler may have added the second pod by then.
+    let ended = lab.wait().ok();
+    assert!(
+        ["web-v2 runs its 1 pod\n", "web-v2 runs all 2 pods\n"].iter().any(|form| ended.ends_with(form)),
+        "{ended}"
+    );
 }
 
 fn evict(lab: &Namespace, pod: &str) -> bool {

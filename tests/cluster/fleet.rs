@@ -31,7 +31,10 @@ fn a_fleet_halts_at_one_failure_and_is_promoted_after_a_retry() {
     fleet.haldane("retry web us --note mended").ok();
     fleet.approve_and_finish("2");
     assert_eq!(fleet.places(), "v2 v3");
-    fleet.haldane("status web").says(0, "2 is promoted");
+    let (page, listed) = (fleet.haldane("status web").says(0, "2 is promoted").out, fleet.hub.get("fleet web"));
+    let history = listed["status"]["history"].as_array().unwrap();
+    let shown = Vec::from_iter(page.lines().rev().take(5).map(|line| line.split_once(' ').unwrap().1));
+    assert_eq!(shown, Vec::from_iter(history.iter().rev().take(5).map(|note| note["message"].as_str().unwrap())));
     fleet.haldane("status web -o json").says(0, "admin ran fleet approve");
     assert!(
         fleet.hub.get("har fleet.web-v1").to_string().contains("mended")

@@ -18,11 +18,12 @@ pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A folder of other people's files. Where it is absent, this says that the test is skipped.
+/// A folder of other people's files. Where it is absent, this says that the test is skipped, or with `REQUIRE_DATA` fails it.
 pub fn data(name: &str) -> Option<std::path::PathBuf> {
     let folder =
         std::path::Path::new(&std::env::var("HALDANE_DATA").unwrap_or(repository("../shared/data"))).join(name);
     if !folder.is_dir() {
+        assert!(std::env::var_os("REQUIRE_DATA").is_none(), "there is no {}: set HALDANE_DATA", folder.display());
         // Not through eprintln!, which the harness would hide.
         let _ = writeln!(std::io::stderr(), "SKIPPED: the part that needs the folder {name} in HALDANE_DATA");
     }
