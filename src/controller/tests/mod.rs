@@ -150,6 +150,7 @@ async fn a_task_that_panics_is_told_of_and_starts_again() {
 async fn a_rollback_has_its_reason_in_the_history_though_the_first_note_of_it_was_lost() {
     let rig = Rig::at_rest().await;
     rig.start_a_release().await;
+    *rig.server.pods_hang.lock() = false;
     let rollback = json!({"revision": 2, "reason": "BreachLimit", "message": "errors is 9%"});
     let rejected = rig.server.get("canaries/web")["status"]["canary"]["hash"].take();
     let status = json!({"activity": "RollingBack", "rollback": rollback, "rejectedHash": rejected, "release": null, "plan": null});

@@ -2,7 +2,7 @@
 
 use super::versions::next_side;
 use crate::api::names::UNPROVEN_ANNOTATION;
-use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
+use crate::api::{Activity, Milestone, Reason, Rollback, Side, State, version};
 use crate::rollout::{Revision, Target, Turn};
 
 pub fn recover(turn: &mut Turn, target: &Target) {
@@ -69,7 +69,10 @@ fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
     };
     let proven = seen.revisions.iter().filter(|revision| revision.tried_against.is_none() && !is_stand_in(revision));
     if let Some(live) = proven.min_by_key(|revision| (Some(revision.number) != named, revision.budget == 0)) {
-        return Some(side(live));
+        // Its Deployment may have been edited, so the stored template says what was proven.
+        let hash = seen.archive.get(&live.number).filter(|_| live.retemplated).unwrap_or(&live.hash).clone();
+        let has_the_targets = version::template(&live.hash) == version::template(&target.hash);
+        return Some(Side { restoring: hash != live.hash && has_the_targets, hash, ..side(live) });
     }
     if let Some((&revision, hash)) = named.and_then(|number| seen.archive.get_key_value(&number)) {
         return Some(Side { revision, hash: hash.clone(), ..Side::default() });

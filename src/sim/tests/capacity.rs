@@ -168,6 +168,7 @@ fn a_scale_during_hand_back_is_kept() {
         let mut stage = Stage::new(10, 1, Behaviour::Good, json!({}));
         stage.world.deleting = true;
         stage.until(|status| status.activity == Activity::HandingBack && status.handed_back == 2);
+        stage.pass(Span(100));
         stage.scale(replicas);
         stage.pass(HOUR);
         assert_eq!((stage.pods(), stage.world.has_finalizer), (vec![(OWN, replicas)], false));

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::plan_with;
-use super::stage::{HOUR, Log, Stage};
+use super::stage::{HOUR, Stage};
 use crate::api::{CanaryStatus, ConfigKind, Reason, Span, State, Verb};
 use crate::sim::Behaviour;
 
@@ -50,9 +50,8 @@ fn with_stable_and_its_template_gone_the_canary_keeps_serving_until_a_person_dec
         assert!(stage.status().is_stalled() && stage.status().guarded);
         assert!(stage.status().message.contains("Restore web-v1, or apply its version to web again"));
         // The auditor knows no way for a canary to become stable but its gates.
-        stage.log = Log::default();
         cure(&mut stage);
-        stage.pass(HOUR);
+        stage.pass_unaudited(HOUR);
         assert_eq!(
             (stable_version(&stage), stage.status().state, stage.available()),
             (Some(want), Some(State::Healthy), 10)
