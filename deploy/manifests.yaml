@@ -58,7 +58,7 @@ rules:
   - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets], verbs: [list, watch]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch, delete]}
   # `create` is only used as a dry run, to see the guard refuse it.
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
@@ -340,6 +340,25 @@ spec:
         || object.spec.replicas <= params.status.?handedBack.orValue(0)
       message: a Canary releases this Deployment's pods; see `haldane status`
 ---
+# An adopted Deployment rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
+# This policy refuses nothing. It has kubectl print a warning.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: haldane-scale}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments/scale]}
+  matchConditions:
+    - name: guarded
+      expression: request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false)
+  validations:
+    - expression: object.spec.?replicas.orValue(0) > 0 || oldObject.spec.?replicas.orValue(0) > 0
+      messageExpression: >-
+        'this stops no pod, since a Canary runs them: use `kubectl scale hc/' + params.metadata.name + ' --replicas 0`'
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: haldane-commands}
@@ -354,3 +373,11 @@ spec:
   policyName: haldane-guard
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: haldane-scale}
+spec:
+  policyName: haldane-scale
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Warn]

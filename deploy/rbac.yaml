@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets], verbs: [list, watch]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch, delete]}
   # `create` is only used as a dry run, to see the guard refuse it.
   - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}

@@ -1160,6 +1160,12 @@ spec:
                 description: The version on trial.
                 nullable: true
                 properties:
+                  accepted:
+                    description: >-
+                      The hash of the template that its Deployment may run, which differs after an
+                      edit by hand.
+                    nullable: true
+                    type: string
                   hash:
                     description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
@@ -1173,14 +1179,26 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  restart:
+                    description: The time of a `kubectl rollout restart` that waits until the pods are at rest.
+                    nullable: true
+                    type: string
                   restored:
                     description: "`haldane rollback` brought it back."
+                    type: boolean
+                  restoring:
+                    description: Its Deployment was edited during a release, and is being put back.
                     type: boolean
                   revision:
                     description: The revision's number.
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  services:
+                    description: The Services that have selected its pods since it became stable.
+                    items:
+                      type: string
+                    type: array
                   traffic:
                     description: "Its percentage of the requests: the router's weight, or else its share of the ready pods."
                     format: uint32
@@ -1194,8 +1212,8 @@ spec:
                 type: integer
               conditions:
                 description: >-
-                  Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced while it is
-                  false.
+                  Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced,
+                  StableSelected and ConfigIntact while they are false.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1212,7 +1230,9 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready, Reconciling, Stalled, MetricsFound or TrafficBalanced.
+                      description: >-
+                        Ready, Reconciling, Stalled, MetricsFound, TrafficBalanced, StableSelected or
+                        ConfigIntact.
                       type: string
                   type: object
                 type: array
@@ -1250,6 +1270,11 @@ spec:
                           type: integer
                         extra:
                           description: They come on top of the budget, which stable keeps.
+                          type: boolean
+                        keepsStable:
+                          description: >-
+                            It is the implied last phase, in which stable keeps a few pods until the gate
+                            opens.
                           type: boolean
                         minDuration:
                           description: The least time at that share.
@@ -2195,6 +2220,11 @@ spec:
                         extra:
                           description: They come on top of the budget, which stable keeps.
                           type: boolean
+                        keepsStable:
+                          description: >-
+                            It is the implied last phase, in which stable keeps a few pods until the gate
+                            opens.
+                          type: boolean
                         minDuration:
                           description: The least time at that share.
                           type: string
@@ -2307,7 +2337,7 @@ spec:
               previousHash:
                 description: >-
                   The template hash of the version before stable. Going back to it needs no
-                  passes.
+                  passes. While stable is lost, it is stable's.
                 nullable: true
                 type: string
               probed:
@@ -2319,10 +2349,37 @@ spec:
                 type: string
               rejectedHash:
                 description: >-
-                  The template hash that was rolled back, and is not tried again until it changes
-                  or is retried.
+                  The template hash that was rolled back, while the Deployment has it and it is
+                  not retried.
                 nullable: true
                 type: string
+              rejections:
+                description: The last 20 versions that were rolled back and not retried.
+                items:
+                  properties:
+                    hash:
+                      description: The hash of its pod template, and after a `+` the digest of its config.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    revision:
+                      description: The revision that was rolled back.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    rotated:
+                      description: >-
+                        A Secret that has changed since, where it differs from that revision by nothing
+                        else.
+                      nullable: true
+                      type: string
+                  required:
+                  - hash
+                  - reason
+                  - revision
+                  type: object
+                type: array
               release:
                 description: The running release.
                 nullable: true
@@ -2355,6 +2412,9 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      keepsStable:
+                        description: The last gate has yet to open, so stable keeps a few pods.
+                        type: boolean
                       permit:
                         description: The version that a Fleet's hub has permitted to leave this phase.
                         nullable: true
@@ -2485,6 +2545,15 @@ spec:
                   reason:
                     description: Why, in one word.
                     type: string
+                  replaced:
+                    description: That has been done, and is not done again.
+                    type: boolean
+                  replacing:
+                    description: The size that stable is scaled down to, so that its stuck pods are replaced.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   revision:
                     description: The revision that is rolled back.
                     format: uint32
@@ -2658,6 +2727,12 @@ spec:
                 description: The version that was last promoted or adopted.
                 nullable: true
                 properties:
+                  accepted:
+                    description: >-
+                      The hash of the template that its Deployment may run, which differs after an
+                      edit by hand.
+                    nullable: true
+                    type: string
                   hash:
                     description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
@@ -2671,14 +2746,26 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  restart:
+                    description: The time of a `kubectl rollout restart` that waits until the pods are at rest.
+                    nullable: true
+                    type: string
                   restored:
                     description: "`haldane rollback` brought it back."
+                    type: boolean
+                  restoring:
+                    description: Its Deployment was edited during a release, and is being put back.
                     type: boolean
                   revision:
                     description: The revision's number.
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  services:
+                    description: The Services that have selected its pods since it became stable.
+                    items:
+                      type: string
+                    type: array
                   traffic:
                     description: "Its percentage of the requests: the router's weight, or else its share of the ready pods."
                     format: uint32
@@ -2733,6 +2820,11 @@ spec:
                       - resourceVersion
                       type: object
                     type: array
+                  goneAt:
+                    description: Since when it has been missing.
+                    format: date-time
+                    nullable: true
+                    type: string
                   hash:
                     description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
@@ -2754,6 +2846,9 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  selector:
+                    description: The digest of the selector that it had with stable's version.
+                    type: string
                   uid:
                     description: The Deployment's UID.
                     type: string
@@ -4415,7 +4510,9 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready, Reconciling, Stalled, MetricsFound or TrafficBalanced.
+                      description: >-
+                        Ready, Reconciling, Stalled, MetricsFound, TrafficBalanced, StableSelected or
+                        ConfigIntact.
                       type: string
                   type: object
                 type: array
@@ -4522,6 +4619,11 @@ spec:
                       type: integer
                     extra:
                       description: They come on top of the budget, which stable keeps.
+                      type: boolean
+                    keepsStable:
+                      description: >-
+                        It is the implied last phase, in which stable keeps a few pods until the gate
+                        opens.
                       type: boolean
                     minDuration:
                       description: The least time at that share.

@@ -60,6 +60,12 @@ groups:
         annotations:
           summary: "{{ $labels.metric }} of {{ $labels.namespace }}/{{ $labels.canary }} cannot be read"
           description: "Its queries keep failing, so the canary is not being judged on it. The metric's message has the provider's answer."
+      - alert: HaldaneTaskPanicking
+        expr: sum by (namespace) (increase(haldane_task_panics_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The haldane controller has met a fault of its own
+          description: A release may not advance or roll back. The controller's log names the Canary, which has an Event too.
       - alert: HaldaneNotificationsLost
         expr: sum by (namespace) (increase(haldane_notifications_total{result=~"failed|dropped"}[30m])) > 0
         labels: {severity: warning}
