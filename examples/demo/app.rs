@@ -83,6 +83,8 @@ struct App {
     is_stopping: AtomicBool,
     /// A request for `/hide-metrics` makes every later scrape fail.
     hides_metrics: AtomicBool,
+    /// A request for `/turn-unready` makes every later probe fail.
+    is_unready: AtomicBool,
     requests: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     registry: Registry,
@@ -126,6 +128,7 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
         received: AtomicU64::new(0),
         is_stopping: false.into(),
         hides_metrics: false.into(),
+        is_unready: false.into(),
         requests,
         durations,
         registry,
@@ -158,6 +161,8 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
             ("/metrics", is_written && !app.hides_metrics.load(Relaxed))
         }
         "/hide-metrics" => ("/metrics", !app.hides_metrics.swap(true, Relaxed)),
+        "/turn-unready" => ("/healthz", !app.is_unready.swap(true, Relaxed)),
+        "/healthz" if app.is_unready.load(Relaxed) => ("/healthz", false),
         "/healthz" => match app.version.ready {
             Ready::Always => ("/healthz", !app.is_stopping.load(Relaxed)),
             Ready::Never => ("/healthz", false),

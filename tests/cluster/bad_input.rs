@@ -1,8 +1,11 @@
 //! Bad input names the field and the cure, moves no pod, and stops no other Canary.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use crate::support::namespace::*;
+use crate::support::run;
 use crate::support::server::{Reply, serve};
 
 #[test]
@@ -107,4 +110,18 @@ fn a_100_mb_reply_holds_its_canary_while_another_is_promoted() {
     lab.until_says("Holding", "QueryFailed", "the reply is over 1 MiB: make the query give one number");
     lab.wait().says(0, "web-v2 runs");
     lab.assert_replicas(&[("api", 0), ("api-v1", 1), ("api-v2", 1), ("web", 0), ("web-v2", 1)]);
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_value_that_is_nested_too_deeply_stops_only_the_canary_that_uses_it() {
+    let mut lab = Namespace::adopted("deep", 1, canary(passing(), json!({})));
+    let deep = (0..130).fold(json!(1), |inner, _| json!([inner]));
+    let template = crate::support::template(merged(passing(), json!({"min": deep})));
+    run(Command::new("kubectl").args(["-n", "deep", "create", "-f", "-"]), &template).ok();
+    lab.start_controller();
+    lab.deploy("VERSION=2");
+    lab.wait().says(0, "web-v2 runs its 1 pod");
+    lab.apply(&[canary(passing(), json!({"analysis": {"templates": [{"name": "t"}]}}))]).ok();
+    lab.until_says("Invalid", "InvalidSpec", "spec.metrics[0].min");
 }

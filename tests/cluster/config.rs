@@ -155,3 +155,36 @@ fn lost_copies_are_made_again_and_a_rollback_that_could_not_serve_is_called_off(
     }
     assert_eq!(lab.pod_uids("app=web"), serving);
 }
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_copy_that_is_deleted_is_made_again_or_missed_and_one_that_is_restored_is_used() {
+    let mut lab = Namespace::new("copies", &[]);
+    supply(&lab);
+    lab.apply(&[merged(settings(7), json!({"metadata": {"name": "web-settings-v2"}}))]).ok();
+    lab.adopt(configured(1), canary(passing(), held_at_half()));
+    lab.kubectl("delete secret web-key-v1").ok();
+    lab.kubectl("wait secret/web-key-v1 --for create --timeout 2m").ok();
+
+    lab.apply(&[settings(1)]).ok();
+    lab.until("AwaitingApproval", "ApprovalNeeded");
+    assert_eq!(lab.get("cm web-settings-v2")["data"]["ERROR_PERCENT"], "7");
+    let backup = merged(
+        lab.get("cm web-settings-v1"),
+        json!({"metadata": {"uid": null, "resourceVersion": null, "ownerReferences": null, "managedFields": null}}),
+    );
+    lab.kubectl("delete cm web-settings-v1").ok();
+    assert!(lab.event("ConfigLost").contains("a copy of the config of web-v1 was deleted"));
+    lab.until_says(
+        "AwaitingApproval",
+        "ApprovalNeeded",
+        "the ConfigMap web-settings-v1 is gone, and settings has changed",
+    );
+
+    lab.apply(&[backup]).ok();
+    lab.kubectl("delete deployment web-v1").ok();
+    lab.haldane("abort web").ok();
+    lab.haldane("wait web --allow-manual-rollback --timeout 5m").says(0, "web-v2 was rolled back");
+    lab.assert_replicas(&[("web", 0), ("web-v1", 2)]);
+    assert!(!lab.get("hc web")["status"]["conditions"].to_string().contains("ConfigIntact"));
+}
