@@ -124,9 +124,9 @@ fn after_a_warm_up_each_pods_first_scrape_is_its_baseline_and_a_series_born_late
     let job = json!({"job_name": "pod", "scrape_interval": "2s", "static_configs": [{"targets": [pod.trim_start_matches("http://")]}]});
     let prometheus = Prometheus::start(job, &[]);
     let at = Vec::from_iter(first_scrapes.iter().take(8));
-    // A backtest is the same engine on a clock of its own, so its warm-up can end just between two scrapes.
+    // A backtest is the same engine on a clock of its own, so its warm-up can end between two scrapes, before a reading is due.
     let (start, end) = (at[0] + at[0].duration_until(at[1]) / 2, at[6]);
-    let (warm_up, since) = (start.duration_until(at[1] + at[1].duration_until(at[2]) / 2), start.duration_until(end));
+    let (warm_up, since) = (start.duration_until(at[1] + at[1].duration_until(at[2]) / 4), start.duration_until(end));
     let flags = format!(
         "backtest --prometheus-url http://{} --workload web --until {end} --since {}ms --warm-up {}ms --interval 2s -o json",
         prometheus.address,
