@@ -61,6 +61,7 @@ pub async fn run(
     let mut command = Command {
         phase: status.phase,
         note,
+        to: flags.to,
         now: flags.now.then_some(true),
         full: flags.full.then_some(true),
         ..Command::new(verb, who_am_i(&client).await?)

@@ -94,7 +94,9 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
         Verb::Permit | Verb::Cancel | Verb::Rejoin if is_for_another => Some("it is not in lockstep with that version"),
         Verb::Note => status.stable.is_none().then_some("it has no release yet"),
         Verb::Rollback if let Some(release) = &status.release => {
-            (!release.trusted || is_outdated || status.lockstep.is_some()).then_some(RELEASE_IS_RUNNING)
+            // Without `--to`, the caller may well mean to undo this release, and not to hurry it.
+            let may_hurry = release.trusted && command.to.is_some() && !is_outdated && status.lockstep.is_none();
+            (!may_hurry).then_some(RELEASE_IS_RUNNING)
         }
         Verb::Rollback => (status.activity != Activity::Resting)
             .then_some("its pods are still moving: try again after `haldane wait`"),

@@ -61,11 +61,11 @@ pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
 fn name_the_quick_way_back(turn: &mut Turn, release: &Release) {
     let waits =
         turn.headline.as_ref().is_some_and(|said| matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration));
-    if waits && release.trusted && turn.seen.lockstep.is_none() {
-        let name = &turn.seen.name;
-        turn.add_to_message(&format!(
-            "this version was stable before, and `haldane rollback {name}` goes back to it with no gate"
-        ));
+    let (seen, canary) = (turn.seen, turn.status().canary.as_ref().map(|canary| &canary.hash));
+    let earlier = seen.proven.iter().filter(|number| seen.archive.get(number) == canary).max();
+    if let Some(number) = earlier.filter(|_| waits && release.trusted && seen.lockstep.is_none()) {
+        let command = format!("haldane rollback {} --to {number}", seen.name);
+        turn.add_to_message(&format!("this version was stable before, and `{command}` goes back to it with no gate"));
     }
 }
 

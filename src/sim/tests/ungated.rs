@@ -138,8 +138,11 @@ fn going_back_one_version_names_the_rollback_that_skips_its_approval() {
     stage.pass(HOUR);
     stage.world.edit_target(|target| target.hash = "0".into());
     stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
-    assert!(stage.status().message.ends_with("`haldane rollback web` goes back to it with no gate"));
+    assert!(stage.status().message.ends_with("`haldane rollback web --to 1` goes back to it with no gate"));
     stage.world.command(Verb::Rollback);
+    stage.pass(HOUR);
+    assert_eq!(stage.status().reason, Some(Reason::ApprovalNeeded), "with no number, it may mean the opposite");
+    stage.world.command(Verb::Rollback).to = Some(1);
     stage.until_says(State::Healthy, Reason::Ready);
     assert_eq!(stable_version(&stage), Some("0"));
 }
