@@ -11,11 +11,10 @@ pub fn converge(turn: &mut Turn, target: &Target) {
     let sets = goal::sets(turn.seen, turn.status(), target);
     stuck_pods::acknowledge(turn, &sets);
     let target_write = upkeep::target(turn, target);
-    let next = next_move(turn, target, &sets).filter(|next| match next.number {
+    let next = next_move(turn, target, &services::with_last_resorts(turn, &sets)).filter(|next| match next.number {
         OWN => target_write.is_none(),
         number => turn.seen.revision(number).is_some(),
     });
-    let next = next.filter(|next| services::allow(turn, next));
     let next = traffic::converge(turn, target, &sets, next);
     let next = autoscaling::converge(turn, target, &sets, next);
     let delay = traffic::delay(turn, &sets);

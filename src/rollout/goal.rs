@@ -138,7 +138,8 @@ pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set>
         (Activity::HandingBack, ..) => vec![(OWN, budget)],
         (Activity::Releasing, Some(stable), Some(canary)) => {
             let (stable_pods, canary_pods) = release_goal(seen, status, target);
-            vec![(canary, canary_pods), (stable, stable_pods)]
+            let stand_ins = stand_ins(seen, status, target, (stable_pods, canary_pods));
+            vec![(canary, canary_pods), (stable, stable_pods + stand_ins)]
         }
         (_, Some(stable), _) => vec![(stable, budget)],
         (_, None, _) => return Vec::new(),
@@ -170,6 +171,20 @@ fn release_goal(seen: &Observed, status: &CanaryStatus, target: &Target) -> (u32
     }
     let canary = canary.min(seen.live(&status.canary).map_or(0, |live| live.pods.replicas));
     (stable.max(status.budget.saturating_sub(canary)), canary)
+}
+
+/// More pods for stable while some of its own have dropped out and the floor is not met. They take only room that the canary does not need.
+fn stand_ins(seen: &Observed, status: &CanaryStatus, target: &Target, (stable, canary): (u32, u32)) -> u32 {
+    let (limits, number) = (limits(status, target), revision(&status.stable));
+    let available = seen.revisions.iter().map(|live| live.pods.available).fold(0, u32::saturating_add);
+    let is_at_its_size =
+        seen.live(&status.canary).is_some_and(|live| live.pods.is_whole() && live.pods.replicas == canary);
+    if available >= limits.floor || !is_at_its_size || seen.revisions.len() > 2 || status.autoscaling.is_some() {
+        return 0;
+    }
+    let pods = seen.pods.iter().flatten().flatten();
+    let dropped_out = pods.filter(|pod| Some(pod.revision) == number && pod.was_ready && pod.ready_since.is_none());
+    (dropped_out.count() as u32).min(limits.ceiling.saturating_sub(stable.saturating_add(canary)))
 }
 
 /// The most pods that the guard lets the user's Deployment run.

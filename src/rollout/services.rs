@@ -1,6 +1,6 @@
 //! Services that stop selecting stable's pods, as when one apply changes a pod label and a selector together.
 
-use super::batch::Move;
+use super::batch::Set;
 use super::{Observed, Revision, Service, Turn, report};
 use crate::api::{Activity, CanaryStatus, Reason, State};
 
@@ -50,11 +50,15 @@ fn last_resort<'a>(seen: &'a Observed, status: &CanaryStatus, service: &Service)
     (!is_forced && !is_on_trial && status.budget > 0).then_some(only)
 }
 
-/// Whether a move leaves every Service the pods that it cannot do without.
-pub fn allow(turn: &Turn, next: &Move) -> bool {
-    let (seen, status) = (turn.seen, turn.status());
-    let mut kept = left(seen, status).into_iter().filter_map(|service| last_resort(seen, status, service));
-    !kept.any(|revision| revision.number == next.number && next.to < revision.pods.ready.min(next.from))
+/// The sets, with goals that leave every Service the pods that it cannot do without.
+pub fn with_last_resorts(turn: &Turn, sets: &[Set]) -> Vec<Set> {
+    let (seen, status, mut sets) = (turn.seen, turn.status(), sets.to_vec());
+    for kept in left(seen, status).into_iter().filter_map(|service| last_resort(seen, status, service)) {
+        for set in sets.iter_mut().filter(|set| set.number == kept.number) {
+            set.goal = set.goal.max(set.pods.ready.min(set.pods.replicas));
+        }
+    }
+    sets
 }
 
 pub fn tell(turn: &mut Turn) {

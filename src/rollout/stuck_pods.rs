@@ -12,7 +12,7 @@ pub fn replace(turn: &mut Turn, target: &Target, sets: &[Set], is_patient: bool)
     let rollback = status.rollback.as_ref().filter(|_| status.activity == Activity::RollingBack)?;
     let (pods, since, is_first) = (&stable.pods, status.batch?.since, rollback.replacing.is_none());
     let is_settled = sets.iter().all(|set| set.pods.current && set.pods.existing == set.pods.replicas);
-    let is_in_the_way = pods.ready < pods.replicas && leaving.iter().any(|set| set.pods.replicas > 0);
+    let is_in_the_way = pods.ready < pods.replicas && leaving.iter().any(|set| set.pods.replicas > set.goal);
     if rollback.replaced || is_patient || !is_settled || !is_in_the_way {
         return None;
     }

@@ -31,9 +31,12 @@ fn stable_covers_for_a_canary_pod_and_its_own_stuck_pod_is_replaced_in_a_rollbac
     lab.kubectl("delete pods -l haldane.dev/revision=2 --wait=false").ok();
     until_ready(&mut lab, 1, 1);
 
+    // Or stable would cover for this pod too, before the rollback could meet it.
+    lab.controller = None;
     turn_unready(&lab, 1);
-    until_ready(&mut lab, 0, 1);
-    lab.haldane("abort web").ok();
+    lab.kubectl("wait deployment/web-v1 --for jsonpath={.status.unavailableReplicas}=1 --timeout 2m").ok();
+    lab.haldane("abort web").says(3, "it takes effect when one runs");
+    lab.start_controller();
     lab.wait().says(1, "RolledBack");
     assert_eq!(lab.event("PodsReplaced"), "replacing 1 unready pod of web-v1, which the rollback is waiting for");
     lab.assert_replicas(&[("web", 0), ("web-v1", 2)]);

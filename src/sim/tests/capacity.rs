@@ -174,3 +174,29 @@ fn a_scale_during_hand_back_is_kept() {
         assert_eq!((stage.pods(), stage.world.has_finalizer), (vec![(OWN, replicas)], false));
     }
 }
+
+#[test]
+fn stable_covers_for_a_pod_of_its_own_which_is_then_removed() {
+    let mut stage = Stage::new(2, 1, Behaviour::Good, json!({"phases": [{"percent": 50, "approval": true}]}));
+    stage.world.deploy(Behaviour::Good);
+    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+    stage.break_pods(1, 1);
+    stage.pass(Span::secs(10));
+    assert_eq!((stage.available(), stage.pods()), (2, vec![(1, 1), (2, 1)]));
+    assert_eq!(stage.status().state, Some(State::AwaitingApproval));
+}
+
+#[test]
+fn a_fix_gets_its_room_from_stable_while_a_service_depends_on_the_rejected_version() {
+    let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
+    stage.world.services = vec![Service { name: "web".into(), selector: labels("0") }];
+    stage.pass(HOUR);
+    stage.world.services[0].selector = labels("1");
+    stage.world.deploy(Behaviour::Down);
+    stage.pass(HOUR);
+    assert_eq!(stage.pods(), [(1, 4), (2, 1)]);
+    // The same template, and so the same labels, with config that works.
+    stage.world.edit_target(|target| target.hash = "1+fixed".into());
+    stage.until_says(State::Healthy, Reason::Ready);
+    assert_eq!(stage.pods(), [(3, 4)]);
+}
