@@ -167,13 +167,13 @@ impl Writer<'_> {
 
     /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
     pub(super) async fn patch_deployment(&self, revision: u32, patch: &Patch<Value>) -> Result<Value, Failure> {
-        let (key, version) = (self.workload(revision), self.version(revision)?);
+        let (key, version) = (self.workload(revision), self.version(revision).ok());
         let reply = self.context.cluster.patch(DEPLOYMENT, &key, patch).await;
         match &reply {
             Ok(stored) => self.context.remember::<Deployment>(stored),
             Err(failure) if failure.has_code(404) => {
                 let mut caches = self.context.caches.lock();
-                if caches.deployments.entry(&key).is_some_and(|held| held.version == version) {
+                if caches.deployments.entry(&key).is_some_and(|held| Some(held.version.as_str()) == version) {
                     caches.remove::<Deployment>(&key);
                 }
             }

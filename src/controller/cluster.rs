@@ -17,6 +17,7 @@ use super::shallow::Shallow;
 use super::store::Key;
 use crate::api::names::MANAGER;
 use crate::telemetry::Telemetry;
+use crate::workload::archive::ESCAPED_BY_GO;
 
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 /// Each call in flight takes a connection, with its buffers. Steps have a limit of their own.
@@ -242,7 +243,7 @@ impl Cluster {
 /// does, so unless it was sent that way, even the garbage collector cannot take an owner off it.
 fn as_go_writes(object: &Value) -> String {
     let mut text = object.to_string();
-    for escaped in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
+    for escaped in ESCAPED_BY_GO {
         text = text.replace(escaped, &format!("\\u{:04x}", u32::from(escaped)));
     }
     text

@@ -11,7 +11,7 @@ use crate::api::{
     version,
 };
 use crate::plan::{self, Policy, Problem, Reach};
-use crate::rollout::{Config, DisruptionBudget, Labels, OWN, Observed, Preflight, Router, Service, Target};
+use crate::rollout::{Config, DisruptionBudget, Labels, Metadata, OWN, Observed, Preflight, Router, Service, Target};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::config::Reference;
 use crate::workload::deployment::Deployment;
@@ -79,7 +79,11 @@ pub fn observe(
     for revision in &mut revisions {
         let name = key.sibling(&names::workload(&target_key.name, revision.number));
         let live = caches.deployments.get(&name);
-        revision.has_old_metadata = live.zip(target).is_some_and(|(live, target)| live.metadata != target.metadata);
+        revision.metadata = match live.zip(target) {
+            Some((live, _)) if live.metadata.is_empty() => Metadata::NeverGiven,
+            Some((live, target)) if live.metadata != target.metadata => Metadata::Outdated,
+            _ => Metadata::Current,
+        };
         let mark = live.and_then(|live| live.mark.as_ref());
         revision.lacks_config =
             mark.iter().flat_map(|mark| &mark.copies).any(|copy| caches.copies.lacks(&key.namespace, *copy));
@@ -100,7 +104,9 @@ pub fn observe(
         *name == names::workload(&target_key.name, stored.number) && Some(stored.number) != lent
     });
     let archive: Vec<_> = archive.collect();
-    let unowned = archive.iter().filter(|(_, stored)| !stored.is_owned);
+    let is_stables = |number| canary.status.stable.as_ref().is_some_and(|stable| stable.revision == number);
+    let unowned =
+        archive.iter().filter(|(_, stored)| !stored.is_owned || (stored.lacks_canary && is_stables(stored.number)));
     let run = caches.runs.get(&key.sibling(&names::run(&key.name, canary.status.last_revision)));
     let commands =
         run.filter(|run| run.owner.as_ref().is_none_or(|owner| *owner == canary.uid)).map(|run| run.commands.clone());

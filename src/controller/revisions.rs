@@ -86,8 +86,8 @@ impl Writer<'_> {
                 let source = sources.iter().flatten().find(is_its).and_then(|(_, object)| object.as_ref());
                 let gone = || {
                     Failure::refused(format!(
-                        "the {} {} is gone, and {} has changed since: restore it with its labels, or release a new version",
-                        copy.kind, copy.name, copy.source
+                        "the {} {} is gone, and the config that it was copied with has changed since: restore it with its labels, or release a new version",
+                        copy.kind, copy.name
                     ))
                 };
                 let manifest = copies::manifest(copy, source.ok_or_else(gone)?, &stored, &self.key.name, number);
@@ -97,7 +97,9 @@ impl Writer<'_> {
         if !is_running {
             let mut manifest = self.manifest(&target, template, number, version, &planned, budget);
             json_patch::merge(&mut manifest, &revision::proof(tried_against));
-            self.context.remember::<Deployment>(&cluster.create(DEPLOYMENT, namespace, &manifest).await?);
+            let made = cluster.create(DEPLOYMENT, namespace, &manifest).await?;
+            self.context.remember::<Deployment>(&made);
+            self.note_admission(number, &made, version).await?;
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ pub struct Observed {
     pub revisions: Vec<Revision>,
     /// The hashes of the stored templates, by revision.
     pub archive: BTreeMap<u32, String>,
-    /// Those of them that no Deployment owns.
+    /// Those of them that no Deployment owns, and stable's if the Canary does not.
     pub unowned_templates: Vec<u32>,
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,
@@ -224,14 +224,23 @@ pub struct Revision {
     pub owned: bool,
     /// Its template has changed since it was made, by a restart or by hand.
     pub retemplated: bool,
-    /// The target's labels or annotations have changed since it was given them.
-    pub has_old_metadata: bool,
+    pub metadata: Metadata,
     /// One of its copies of config is missing.
     pub lacks_config: bool,
     pub autoscaler: Option<Autoscaler>,
     /// The digest of its own disruption budget, if it has one.
     pub protection: Option<String>,
     pub pods: Pods,
+}
+
+/// How a revision's labels and annotations stand to the target's.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Metadata {
+    #[default]
+    Current,
+    Outdated,
+    /// An older haldane made it. Any write could have a webhook restart its pods, so an upgrade makes none.
+    NeverGiven,
 }
 
 #[derive(Clone, Debug)]

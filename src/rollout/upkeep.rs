@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
-use super::{OWN, Revision, Target, Turn, Write, report};
+use super::{Metadata, OWN, Revision, Target, Turn, Write, report};
 use crate::api::{Activity, CanaryStatus, Reason, Side, Time};
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
@@ -85,14 +85,12 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
         seen.revisions.iter().rfind(|revision| is_proven && !wanted(revision.number) && revision.pods.is_empty());
     writes.extend(spent.map(|revision| Write::Delete { revision: revision.number }));
 
-    // A scale that keeps failing may be waiting for this very write.
-    let moving = moving.filter(|_| seen.failure.is_none());
-    for revision in seen
-        .revisions
-        .iter()
-        .filter(|revision| Some(revision.number) != moving && Some(revision.number) != spent.map(|spent| spent.number))
-    {
-        writes.extend(mend(status, revision, target));
+    // A second write to a Deployment would conflict, unless the first keeps failing. It may then be waiting for the second.
+    let has_failed = seen.failure.is_some();
+    let written = [moving.filter(|_| !has_failed), spent.map(|spent| spent.number)];
+    for revision in seen.revisions.iter().filter(|revision| !written.contains(&Some(revision.number))) {
+        let needed = needed_writes(status, revision, target, has_failed);
+        writes.extend(needed.take(if has_failed { usize::MAX } else { 1 }));
     }
 
     let runs = seen.runs.iter().filter(|_| !seen.deleting);
@@ -115,27 +113,29 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
     turn.step.writes.extend(writes);
 }
 
-/// The most pressing of what a revision's Deployment needs, since a second write to it would conflict.
-fn mend(status: &CanaryStatus, revision: &Revision, target: &Target) -> Option<Write> {
-    let number = revision.number;
-    let stable = status.stable.as_ref().filter(|stable| stable.revision == number);
-    let is_stable = stable.is_some();
+/// What a revision's Deployment needs, the most pressing first.
+fn needed_writes(
+    status: &CanaryStatus,
+    live: &Revision,
+    target: &Target,
+    has_failed: bool,
+) -> impl Iterator<Item = Write> {
+    let revision = live.number;
+    let stable = status.stable.as_ref().filter(|stable| stable.revision == revision);
+    let is_a_side = stable.is_some() || status.canary.as_ref().is_some_and(|canary| canary.revision == revision);
+    let tried_against = status.stable.as_ref().map(|stable| stable.revision).filter(|_| stable.is_none());
     // A policy that asks for an annotation refuses every other write until the revision has it.
-    if revision.has_old_metadata {
-        return Some(Write::CopyMetadata { revision: number });
-    }
-    if !revision.owned {
-        return Some(Write::Reown { revision: number });
-    }
-    if let Some(stable) = stable.filter(|stable| stable.restoring) {
-        return Some(Write::RestoreRevision { revision: number, hash: stable.hash.clone() });
-    }
-    let is_canary = status.canary.as_ref().is_some_and(|canary| canary.revision == number);
-    let tried_against = status.stable.as_ref().map(|stable| stable.revision).filter(|_| !is_stable);
-    if (is_stable || is_canary) && revision.tried_against != tried_against {
-        return Some(Write::SetProof { revision: number, tried_against });
-    }
-    restart(stable.filter(|_| status.activity == Activity::Resting), revision, target)
+    let lacks_metadata = live.metadata == Metadata::Outdated || (live.metadata == Metadata::NeverGiven && has_failed);
+    let writes = [
+        stable
+            .filter(|stable| stable.restoring)
+            .map(|stable| Write::RestoreRevision { revision, hash: stable.hash.clone() }),
+        (!live.owned).then_some(Write::Reown { revision }),
+        (is_a_side && live.tried_against != tried_against).then_some(Write::SetProof { revision, tried_against }),
+        restart(stable.filter(|_| status.activity == Activity::Resting), live, target),
+        lacks_metadata.then_some(Write::CopyMetadata { revision }),
+    ];
+    writes.into_iter().flatten()
 }
 
 /// A copy that was just made takes a moment to be seen, so one is missed only once making it again has failed.

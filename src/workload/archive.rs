@@ -8,6 +8,9 @@ use super::config::Copy;
 use super::revision::{marks, owned_by};
 use crate::api::names::{self, CANARY_LABEL, COPIES_ANNOTATION, HASH_ANNOTATION, REVISION_LABEL};
 
+/// The characters that Go's JSON encoder escapes, and ours does not.
+pub const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Archived {
     pub canary: String,
@@ -15,13 +18,20 @@ pub struct Archived {
     pub hash: String,
     /// A Deployment is among its owners.
     pub is_owned: bool,
+    /// An older haldane made it, and the Canary can be added to its owners.
+    pub lacks_canary: bool,
 }
 
 impl Archived {
     pub fn read(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
+        let has_owner =
+            |kind: &str| super::list(metadata, "/ownerReferences").iter().any(|owner| owner["kind"] == kind);
+        // An older haldane stored these characters in a form that no patch keeps, so the API server refuses all.
+        let is_frozen = !has_owner("Canary") && object["data"].to_string().contains(ESCAPED_BY_GO);
         Some(Self {
-            is_owned: super::list(metadata, "/ownerReferences").iter().any(|owner| owner["kind"] == "Deployment"),
+            is_owned: has_owner("Deployment") || is_frozen,
+            lacks_canary: !has_owner("Canary") && !is_frozen,
             canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
             number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
             hash: metadata["annotations"][HASH_ANNOTATION].as_str()?.into(),

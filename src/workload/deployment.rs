@@ -167,7 +167,7 @@ impl Deployment {
             owned: mark.owner.as_deref() == target_uid,
             retemplated: mark.retemplated,
             lacks_config: false,
-            has_old_metadata: false,
+            metadata: Default::default(),
             autoscaler: None,
             protection: None,
             pods: match &mark.refusal {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::api::names::{self, METADATA_ANNOTATION};
 
 /// A deploy tool takes an object with one of its marks for its own, and prunes, restarts or scales it.
-const TOOL_DOMAINS: [&str; 24] = [
+const TOOL_DOMAINS: [&str; 25] = [
     "applyset.kubernetes.io",
     "argoproj.io",
     "config.k8s.io",
@@ -19,6 +19,7 @@ const TOOL_DOMAINS: [&str; 24] = [
     "fluxcd.io",
     "haldane.dev",
     "helm.sh",
+    "image.openshift.io",
     "k14s.io",
     "keel.sh",
     "kluctl.io",

@@ -175,11 +175,7 @@ fn a_copy_that_is_deleted_is_made_again_or_missed_and_one_that_is_restored_is_us
     );
     lab.kubectl("delete cm web-settings-v1").ok();
     assert!(lab.event("ConfigLost").contains("a copy of the config of web-v1 was deleted"));
-    lab.until_says(
-        "AwaitingApproval",
-        "ApprovalNeeded",
-        "the ConfigMap web-settings-v1 is gone, and settings has changed",
-    );
+    lab.until_says("AwaitingApproval", "ApprovalNeeded", "the ConfigMap web-settings-v1 is gone, and the config that");
 
     lab.apply(&[backup]).ok();
     lab.kubectl("delete deployment web-v1").ok();
