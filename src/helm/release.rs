@@ -140,7 +140,10 @@ impl Release<'_> {
     async fn restore(&self, lock: &Lock, flags: &[OsString]) -> Result<String, Stop> {
         let (record, name) = (lock.record(), &self.name);
         self.report.borrow_mut().previous_revision = record.baseline.deployed;
-        let (state, outcome) = match self.undo(lock).await? {
+        let undo = self.undo(lock).await?;
+        // Where helm wrote nothing, the canary's pass still stands, and the promotion may be tried again.
+        let stage = if undo == Undo::Untouched { Stage::Canary } else { Stage::RolledBack };
+        let (state, outcome) = match undo {
             Undo::Untouched => (State::Stopped, format!("{name} is as it was")),
             Undo::Superseded(revision) => (State::Stopped, format!("{name} is left at its later revision {revision}")),
             Undo::Uninstall if record.keeps_failed_install => {
@@ -164,7 +167,7 @@ impl Release<'_> {
                 (State::RolledBack, format!("{name} is rolled back to revision {revision}"))
             }
         };
-        lock.enter(Stage::RolledBack).await?;
+        lock.enter(stage).await?;
         self.end(state, outcome.clone());
         Ok(outcome)
     }

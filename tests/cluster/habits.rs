@@ -67,7 +67,7 @@ fn an_edit_by_label_and_restarts_reach_stable_only_when_they_may() {
     lab.adopt(web(2, json!({"metadata": {"labels": {"app": "web"}}})), canary(passing(), held_at_half()));
     lab.kubectl("set env deployment -l app=web VERSION=2").ok();
     lab.until("AwaitingApproval", "ApprovalNeeded");
-    assert!(lab.event("RevisionEdited").contains("web-v1 was edited while a new version is on trial"));
+    assert!(lab.event("RevisionEdited").contains("web-v1 was edited to a version that has passed no gate"));
     assert_eq!(env_of(&lab, "web-v1"), Value::Null);
 
     let before = lab.pod_uids("haldane.dev/revision=1");

@@ -65,7 +65,8 @@ fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
     let named = on_trial.and_then(|revision| revision.tried_against);
     // A target that a restore brought back first was adopted with no budget, on whatever version was last applied.
     let is_stand_in = |revision: &Revision| {
-        Some(revision.number) != named && on_trial.is_some_and(|on_trial| on_trial.hash == revision.hash)
+        (Some(revision.number) != named || revision.budget == 0)
+            && on_trial.is_some_and(|on_trial| on_trial.hash == revision.hash)
     };
     let proven = seen.revisions.iter().filter(|revision| revision.tried_against.is_none() && !is_stand_in(revision));
     if let Some(live) = proven.min_by_key(|revision| (Some(revision.number) != named, revision.budget == 0)) {
@@ -74,7 +75,10 @@ fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
         let has_the_targets = version::template(&live.hash) == version::template(&target.hash);
         return Some(Side { restoring: hash != live.hash && has_the_targets, hash, ..side(live) });
     }
-    if let Some((&revision, hash)) = named.and_then(|number| seen.archive.get_key_value(&number)) {
+    if let Some((&revision, hash)) = named
+        .filter(|number| !seen.revision(*number).is_some_and(is_stand_in))
+        .and_then(|number| seen.archive.get_key_value(&number))
+    {
         return Some(Side { revision, hash: hash.clone(), ..Side::default() });
     }
     if seen.deleting {

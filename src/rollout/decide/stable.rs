@@ -3,23 +3,23 @@
 use crate::api::{Activity, Reason, version};
 use crate::rollout::{Target, Turn, upkeep};
 
-/// An edit at rest is an emergency measure, and stays. One that comes with a new version, as from
-/// `kubectl set env -l`, would leave nothing to roll back to, and is undone.
+/// An edit at rest is an emergency measure, and stays. One that comes with a new version or repeats a rejected one,
+/// as from `kubectl set env -l`, would leave nothing to roll back to, and is undone.
 pub fn follow_edits(turn: &mut Turn, target: &Target) {
     let (seen, status) = (turn.seen, &mut turn.step.status);
     let Some(stable) = status.stable.as_mut() else { return };
     let Some(runs) = seen.revision(stable.revision).map(|live| version::template(&live.hash)) else { return };
     let is_new_version = target.hash != stable.hash && status.rejected_hash.as_ref() != Some(&target.hash);
+    let was_rejected = status.rejections.iter().any(|rejection| version::template(&rejection.hash) == runs);
     let is_known = stable.accepted.as_ref().is_none_or(|accepted| accepted == runs);
     if runs == version::template(&stable.hash) || (is_known && !stable.restoring) {
         (stable.accepted, stable.restoring) = (Some(runs.into()), false);
     } else if seen.is_edited(stable) && !stable.restoring {
-        stable.restoring = is_new_version || status.activity == Activity::Releasing;
-        let name = seen.workload(stable.revision);
+        stable.restoring = is_new_version || was_rejected || status.activity == Activity::Releasing;
         if stable.restoring {
+            let (name, target) = (seen.workload(stable.revision), &seen.target_name);
             let message = format!(
-                "{name} was edited while a new version is on trial, and is put back: edit only {}",
-                seen.target_name
+                "{name} was edited to a version that has passed no gate, and is put back as it was promoted: edit only {target}"
             );
             turn.warn(Reason::RevisionEdited, message);
         } else {

@@ -179,3 +179,24 @@ fn a_target_that_is_replaced_gets_stable_and_its_budget_back_unless_it_stays_awa
         );
     }
 }
+
+#[test]
+fn the_same_edit_is_put_back_again_after_its_rollback() {
+    let mut stage = Stage::releasing(Behaviour::Down, json!({}));
+    stage.pass(HOUR);
+    stage.edit_revision(1, "1");
+    stage.pass(HOUR);
+    assert_eq!(stage.world.cluster.deployments[&1].hash, "0");
+}
+
+#[test]
+fn a_target_that_was_adopted_under_stables_number_during_a_restore_proves_nothing() {
+    let mut stage = at_half();
+    let world = &mut stage.world;
+    let [_, canary] = [1, 2].map(|number| world.cluster.deployments.remove(&number).unwrap());
+    (world.status, world.archive, world.runs) = Default::default();
+    stage.pass_unaudited(HOUR);
+    stage.world.cluster.deployments.insert(2, canary);
+    stage.pass_unaudited(HOUR);
+    assert_eq!((stage.status().reason, stage.pods()), (Some(Reason::StableLost), vec![(2, 5)]));
+}
