@@ -25,8 +25,10 @@ pub struct Auditor {
     rolled_back: BTreeSet<u32>,
     made: BTreeSet<u32>,
     replicas: BTreeMap<u32, u32>,
-    /// Versions that have been stable, which may come back without passes.
+    /// Versions that have been stable, which `haldane rollback` may bring back.
     proven: BTreeSet<String>,
+    /// The one that the last promotion replaced, which needs no passes.
+    stable_before: Option<String>,
     pub advances: u32,
     milestones: BTreeMap<u32, Vec<Milestone>>,
     spans: BTreeSet<String>,
@@ -193,7 +195,7 @@ impl Auditor {
         });
         self.check(world.listing_fault.is_none(), || format!("evidence: v{revision} advanced with its pods unseen"));
         self.check_restarts(world, revision, hash);
-        if self.proven.contains(hash) {
+        if self.stable_before.as_deref() == Some(hash) {
             return;
         }
         let behaviour = world.behaviour(hash);
@@ -312,6 +314,9 @@ impl Watcher for Auditor {
         self.note_grants(world, step);
         self.follow_phases(world, step);
         let is_promoted = step.notes.iter().any(|note| note.reason == Reason::Promoted);
+        if is_promoted {
+            self.stable_before = before.stable.as_ref().map(|stable| stable.hash.clone());
+        }
         let new_stable =
             after.stable.as_ref().filter(|_| number(&after.stable) != number(&before.stable) && !is_promoted);
         if let Some(stable) = new_stable.filter(|_| after.activity != Activity::Adopting && !world.deleting) {
@@ -344,7 +349,18 @@ impl Watcher for Auditor {
                 let unreported =
                     scaled.map_or(0, |live| live.available(world.now).saturating_sub(live.status.available));
                 let floor = floor.min(world.cluster.totals(world.now).1 - unreported);
-                let is_forced = world.commands.values().flatten().any(|command| command.now == Some(true));
+                let is_forced = world
+                    .status
+                    .rollback
+                    .as_ref()
+                    .filter(|_| world.status.activity == Activity::RollingBack)
+                    .is_some_and(|rollback| rollback.now)
+                    && world
+                        .commands
+                        .get(&world.status.last_revision)
+                        .into_iter()
+                        .flatten()
+                        .any(|command| command.now == Some(true));
                 self.bounds.values_mut().filter(|_| is_forced).for_each(|(floor, _)| *floor = 0);
                 // Scaling a lone Deployment is Kubernetes' own business, as is which of its pods go.
                 let is_alone = world
