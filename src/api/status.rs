@@ -106,6 +106,9 @@ pub struct Side {
     pub revision: u32,
     /// The hash of its pod template, and after a `+` the digest of its config.
     pub hash: String,
+    /// The same with no regard to Secrets, where it uses any.
+    #[serde(rename = "withoutSecrets", skip_serializing_if = "Option::is_none")]
+    pub without_secrets: Option<String>,
     /// `haldane rollback` brought it back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
@@ -289,9 +292,9 @@ pub struct Rejection {
     /// Why, in one word.
     #[schemars(schema_with = "schema::open_set")]
     pub reason: Reason,
-    /// A Secret that has changed since, where it differs from that revision by nothing else.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rotated: Option<String>,
+    /// The same hash with no regard to Secrets, where it uses any.
+    #[serde(default, rename = "withoutSecrets", skip_serializing_if = "Option::is_none")]
+    pub without_secrets: Option<String>,
 }
 
 impl Rollback {

@@ -95,7 +95,7 @@ impl Known {
         if !self.describes(references) {
             let why =
                 self.failure.as_ref().map_or("its config has not been read yet".into(), |failure| failure.1.clone());
-            return (None, rollout::Config { sources: Vec::new(), problem: Some(why) });
+            return (None, rollout::Config { problem: Some(why), ..Default::default() });
         }
         let record = |Source { reference, version, .. }: &Source| ConfigRecord {
             kind: reference.kind,
@@ -108,6 +108,9 @@ impl Known {
             format!("{target} uses the {kind} {name}, which does not exist: apply it, or mark it optional")
         });
         let sources = self.sources.iter().filter(|source| source.content != Content::Live).map(record).collect();
-        (digest(self.sources.iter()), rollout::Config { sources, problem })
+        let of_kind = |kind| self.sources.iter().filter(move |source| source.reference.kind == kind);
+        let has_secrets = of_kind(ConfigKind::Secret).any(|source| source.content != Content::Live);
+        let without_secrets = has_secrets.then(|| digest(of_kind(ConfigKind::ConfigMap)).unwrap_or_default());
+        (digest(self.sources.iter()), rollout::Config { sources, without_secrets, problem })
     }
 }

@@ -99,6 +99,8 @@ impl Router {
 pub struct Config {
     /// Those that are versioned, or missing.
     pub sources: Vec<ConfigRecord>,
+    /// The digest of the ConfigMaps alone, where a Secret is versioned too.
+    pub without_secrets: Option<String>,
     /// One that is required is missing, or one cannot be read.
     pub problem: Option<String>,
 }

@@ -390,6 +390,7 @@ impl World {
             history_limit: self.history_limit,
             config: Config {
                 sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
+                without_secrets: (self.config_kind == ConfigKind::Secret).then(String::new),
                 problem: self.config_is_missing.then(|| "its config is missing".into()),
             },
             autoscaler: self.autoscalers.users.clone(),

@@ -38,7 +38,7 @@ pub fn obey(turn: &mut Turn, target: &Target) {
         answer.answers = Some((place, checked.clone().err()));
         match checked {
             Ok(Some(revision)) => undo(turn, target, revision, what),
-            Ok(None) => apply(turn, command, what),
+            Ok(None) => apply(turn, target, command, what),
             Err(_) => {}
         }
     }
@@ -117,12 +117,12 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
     }
 }
 
-fn apply(turn: &mut Turn, command: &Command, what: String) {
+fn apply(turn: &mut Turn, target: &Target, command: &Command, what: String) {
     let status = &mut turn.step.status;
     match (command.verb, &mut status.release) {
         (Verb::Cancel, _) => roll_back(turn, Reason::FleetCancelled, what),
         (Verb::Permit, Some(release)) => release.phase.permit.clone_from(&command.version),
-        (Verb::Retry | Verb::Rejoin, _) => super::rejections::lift(status),
+        (Verb::Retry | Verb::Rejoin, _) => super::rejections::lift(turn, target),
         (Verb::Abort, _) => {
             if status.activity == Activity::Releasing {
                 roll_back(turn, Reason::Aborted, what);

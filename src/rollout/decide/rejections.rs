@@ -1,100 +1,112 @@
 //! The versions that were rolled back. None is released again until a person asks for it.
 
 use super::versions::roll_back;
-use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, version};
-use crate::rollout::{Observed, Target, Turn};
+use crate::api::{Activity, CanaryStatus, ConfigKind, Reason, Rejection, Rollback, version};
+use crate::rollout::{Target, Turn};
 
 /// Keeps the status small.
 const MAX_REJECTIONS: usize = 20;
 
 pub fn add(status: &mut CanaryStatus, rejection: Rejection) {
-    if find(status, &rejection.hash).is_none() {
+    if status.rejections.iter().all(|known| known.hash != rejection.hash) {
         status.rejections.push(rejection);
         status.rejections.drain(..status.rejections.len().saturating_sub(MAX_REJECTIONS));
     }
 }
 
-fn find<'a>(status: &'a CanaryStatus, hash: &str) -> Option<&'a Rejection> {
-    status.rejections.iter().find(|rejection| rejection.hash == hash)
+/// The target's version with no regard to its Secrets, where it uses any.
+fn without_secrets(turn: &Turn, target: &Target) -> Option<String> {
+    let config = &turn.seen.config;
+    let digest = config.without_secrets.as_deref().filter(|_| config.problem.is_none())?;
+    Some(version::of(version::template(&target.hash), Some(digest)))
 }
 
-/// Lets the version that was last rolled back be tried again.
-pub fn lift(status: &mut CanaryStatus) {
-    let lifted = status.rejected_hash.take();
-    status.rejections.retain(|rejection| Some(&rejection.hash) != lifted.as_ref());
+/// The rejection of the target's version. A Secret that rotates is no fix for a template or a ConfigMap, so it makes no other version.
+fn find(turn: &Turn, target: &Target) -> Option<Rejection> {
+    let (status, ours) = (turn.status(), without_secrets(turn, target));
+    let differs_from_stable = status.stable.as_ref().is_some_and(|stable| match &stable.without_secrets {
+        None => version::template(&stable.hash) != version::template(&target.hash),
+        stables => *stables != ours,
+    });
+    let is_alike = |known: &&Rejection| ours.is_some() && known.without_secrets == ours && differs_from_stable;
+    let rejections = || status.rejections.iter();
+    rejections().find(|known| known.hash == target.hash).or(rejections().rfind(is_alike)).cloned()
+}
+
+/// Lets the target's version be tried again.
+pub fn lift(turn: &mut Turn, target: &Target) {
+    while let Some(lifted) = find(turn, target) {
+        turn.step.status.rejections.retain(|known| *known != lifted);
+    }
+    turn.step.status.rejected_hash = None;
+}
+
+/// Keeps the list up to date with what only the target can show, and with what an older haldane rejected.
+fn note_versions(turn: &mut Turn, target: &Target) {
+    let (is_known, ours, status) = (find(turn, target).is_some(), without_secrets(turn, target), &mut turn.step.status);
+    let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash);
+    if let Some(&Rollback { revision, reason, .. }) = status.rollback.as_ref().filter(|_| is_rejected && !is_known) {
+        add(status, Rejection { hash: target.hash.clone(), revision, reason, without_secrets: None });
+    }
+    let stable = status.stable.as_ref().map(|stable| &stable.hash);
+    status.rejections.retain(|known| Some(&known.hash) != stable);
+    let sides = status.stable.iter_mut().chain(&mut status.canary).map(|side| (&side.hash, &mut side.without_secrets));
+    let rejected = status.rejections.iter_mut().map(|known| (&known.hash, &mut known.without_secrets));
+    for (_, without_secrets) in sides.chain(rejected).filter(|(hash, _)| **hash == target.hash && ours.is_some()) {
+        without_secrets.clone_from(&ours);
+    }
 }
 
 /// Makes the target's version the rejected one again, if it has been before.
 pub fn follow(turn: &mut Turn, target: &Target) {
-    let status = &mut turn.step.status;
-    if let Some((hash, rollback)) = status.rejected_hash.clone().zip(status.rollback.as_ref()) {
-        add(status, Rejection { hash, revision: rollback.revision, reason: rollback.reason, rotated: None });
-    }
-    let stable = status.stable.as_ref().map(|stable| &stable.hash);
-    status.rejections.retain(|rejection| Some(&rejection.hash) != stable);
-    reject_with_rotated_secret(turn, target);
-
-    let status = turn.status();
-    let Some(known) = find(status, &target.hash).filter(|_| status.rejected_hash.as_ref() != Some(&target.hash)) else {
+    note_versions(turn, target);
+    let Some(known) = find(turn, target).filter(|_| turn.status().rejected_hash.as_ref() != Some(&target.hash)) else {
         return;
     };
-    if known.rotated.is_none() {
-        let (target, rejected) = (&turn.seen.target_name, turn.seen.workload(known.revision));
-        let message = format!("{target} is back on the version of {rejected}, which was rolled back");
-        match status.activity {
-            Activity::Releasing => roll_back(turn, Reason::Reverted, message),
-            _ => turn.warn(
-                Reason::RejectedBefore,
-                format!("{message}: run `haldane retry {}` to try it again", turn.seen.name),
-            ),
-        }
-        if turn.status().activity == Activity::Resting {
-            turn.step.status.rollback = None;
-        }
+    let (seen, status) = (turn.seen, turn.status());
+    let message = format!(
+        "{} is back on the version of {}, which was rolled back",
+        seen.target_name,
+        seen.workload(known.revision)
+    );
+    let is_told = status.rollback.as_ref().is_some_and(|last| last.revision == known.revision);
+    match (status.activity, rotation(turn, target, &known)) {
+        (Activity::Releasing, _) => roll_back(turn, Reason::Reverted, message),
+        (_, Some(rotation)) => turn.warn(Reason::SecretNotReleased, rotation),
+        _ => turn.warn(Reason::RejectedBefore, format!("{message}: run `haldane retry {}` to try it again", seen.name)),
     }
-    turn.step.status.rejected_hash = Some(target.hash.clone());
+    let status = &mut turn.step.status;
+    status.rollback.take_if(|_| status.activity == Activity::Resting && !is_told);
+    status.rejected_hash = Some(target.hash.clone());
 }
 
-/// A Secret that rotates under a rejected template is no fix for it, as a change to a ConfigMap may be.
-fn reject_with_rotated_secret(turn: &mut Turn, target: &Target) {
-    let (seen, status, before) = (turn.seen, turn.status(), &turn.seen.status.target);
-    let has_its_template = |hash: &str| version::template(hash) == version::template(&target.hash);
-    let Some(rejection) = find(status, &before.hash).filter(|_| before.hash != target.hash) else { return };
-    let Some(stable) = status.stable.as_ref().filter(|stable| !has_its_template(&stable.hash)) else { return };
-    let (old, new) = (&before.config, &seen.config.sources);
-    let differs = |record: &&ConfigRecord| !(old.contains(record) && new.contains(record));
-    let changed: Vec<&ConfigRecord> = new.iter().chain(old).filter(differs).collect();
-    let are_secrets = changed.iter().all(|record| record.kind == ConfigKind::Secret);
-    let Some(secret) = changed.first().filter(|_| are_secrets && has_its_template(&before.hash)) else { return };
-    let rejection = Rejection { hash: target.hash.clone(), rotated: Some(secret.name.clone()), ..rejection.clone() };
-    let message = rotation(seen, &secret.name, stable.revision);
-    add(&mut turn.step.status, rejection);
-    turn.warn(Reason::SecretNotReleased, message);
-}
-
-fn rotation(seen: &Observed, secret: &str, stable: u32) -> String {
-    let (Observed { name, target_name, .. }, stable) = (seen, seen.workload(stable));
-    format!(
-        "the Secret {secret} has changed, and {stable} keeps its old copy, since {target_name} still has the template that was rolled back: \
-         put it back on stable's to release the Secret alone, or run `haldane retry {name}`"
-    )
+/// What to say if the target differs from the rejected version by a Secret.
+fn rotation(turn: &Turn, target: &Target, known: &Rejection) -> Option<String> {
+    let (seen, stable) = (turn.seen, turn.status().stable.as_ref().filter(|_| known.hash != target.hash)?);
+    let secrets = seen.config.sources.iter().filter(|source| source.kind == ConfigKind::Secret);
+    Some(format!(
+        "a Secret ({}) has changed, and {} keeps its old copy, since {} still has the change that was rolled back: \
+         revert that to release the Secret alone, or run `haldane retry {}`",
+        Vec::from_iter(secrets.map(|secret| secret.name.as_str())).join(" or "),
+        seen.workload(stable.revision),
+        seen.target_name,
+        seen.name
+    ))
 }
 
 /// At rest, the rollback that people are told of is that of the target's version.
 pub fn recall_rollback(turn: &mut Turn, target: &Target) {
+    let Some(known) = find(turn, target) else { return };
     let (name, status) = (&turn.seen.name, &mut turn.step.status);
-    let Some(known) = find(status, &target.hash) else { return };
     if status.rollback.as_ref().is_none_or(|last| last.revision != known.revision && last.reason != Reason::Undone) {
         let message = format!("its version was applied again, and needs `haldane retry {name}`");
         status.rollback = Some(Rollback::new(known.revision, known.reason, message));
     }
 }
 
-/// Adds to the message which Secret stable is not getting, if there is one.
+/// Adds to the message that stable lacks a Secret's change, if it does.
 pub fn tell_of_rotation(turn: &mut Turn, target: &Target) {
-    let status = turn.status();
-    let secret = find(status, &target.hash).and_then(|known| known.rotated.as_ref());
-    if let Some((secret, stable)) = secret.zip(status.stable.as_ref()) {
-        turn.add_to_message(&rotation(turn.seen, secret, stable.revision));
+    if let Some(message) = find(turn, target).and_then(|known| rotation(turn, target, &known)) {
+        turn.add_to_message(&message);
     }
 }

@@ -4,7 +4,7 @@ use super::pods::{describe, is_overdue};
 use super::rejections;
 use crate::api::{Activity, Outcome, Reason, Rollback, State, counted, version};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Observed, Target, Turn, goal, traffic, upkeep};
+use crate::rollout::{Observed, Target, Turn, goal, services, traffic, upkeep};
 
 pub fn settle(turn: &mut Turn, target: &Target) {
     let seen = turn.seen;
@@ -31,7 +31,8 @@ pub fn settle(turn: &mut Turn, target: &Target) {
                 .map_or((Reason::Unknown, ""), |rollback| (rollback.reason, &rollback.message));
             let lead = format!("{why}; going back to {name}");
             say_moving(turn, target, &sets, State::RollingBack, reason, &lead);
-            let has_leavers = sets.iter().skip(1).any(|set| set.pods.replicas > 0);
+            let has_leavers =
+                services::with_last_resorts(turn, &sets).iter().skip(1).any(|set| set.pods.replicas > set.goal);
             if let Some(headline) = turn.headline.as_mut().filter(|headline| headline.stalled && has_leavers) {
                 let cure = "removes the rejected version's pods, though fewer than the floor then serve";
                 headline.message += &format!(". `haldane abort {} --now` {cure}", seen.name);

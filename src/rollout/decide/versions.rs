@@ -167,7 +167,12 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
         status.previous_hash.take_if(|previous| *previous == canary.hash);
         rejections::add(
             status,
-            Rejection { hash: canary.hash.clone(), revision: canary.revision, reason, rotated: None },
+            Rejection {
+                hash: canary.hash.clone(),
+                revision: canary.revision,
+                reason,
+                without_secrets: canary.without_secrets.clone(),
+            },
         );
     }
     (status.release, status.plan) = (None, None);

@@ -190,6 +190,7 @@ fn stable_covers_for_a_pod_of_its_own_which_is_then_removed() {
 fn a_fix_gets_its_room_from_stable_while_a_service_depends_on_the_rejected_version() {
     let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
     stage.world.services = vec![Service { name: "web".into(), selector: labels("0") }];
+    stage.world.target.hash = "0+0".into();
     stage.pass(HOUR);
     stage.world.services[0].selector = labels("1");
     stage.world.deploy(Behaviour::Down);

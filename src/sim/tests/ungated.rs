@@ -119,11 +119,15 @@ fn a_secret_that_rotates_starts_no_rejected_template_and_a_config_map_may_be_its
         stage.world.target.hash = "1+rotated".into();
         stage.pass(HOUR);
         assert_eq!(stage.status().last_revision, last_revision, "{kind}");
-        let says_so = stage.status().message.contains("the Secret settings has changed, and web-v1 keeps its old copy");
+        let says_so = stage.status().message.contains("a Secret (settings) has changed, and web-v1 keeps its old copy");
         assert_eq!([says_so, stage.log.notes.contains(&Reason::SecretNotReleased)], [kind == ConfigKind::Secret; 2]);
         stage.world.edit_target(|target| target.hash = "0+rotated".into());
         stage.pass(HOUR);
         assert_eq!(stable_version(&stage), Some("0+rotated"));
+        let before = stage.status().last_revision;
+        stage.world.edit_target(|target| target.hash = "1+again".into());
+        stage.pass(HOUR);
+        assert_eq!(stage.status().last_revision == before, kind == ConfigKind::Secret);
     }
 }
 
