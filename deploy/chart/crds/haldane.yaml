@@ -1204,6 +1204,10 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  withoutSecrets:
+                    description: The same with no regard to Secrets, where it uses any.
+                    nullable: true
+                    type: string
                 type: object
               commandsSeen:
                 description: How many commands of that revision's AnalysisRun have been handled.
@@ -2368,10 +2372,8 @@ spec:
                       format: uint32
                       minimum: 0.0
                       type: integer
-                    rotated:
-                      description: >-
-                        A Secret that has changed since, where it differs from that revision by nothing
-                        else.
+                    withoutSecrets:
+                      description: The same hash with no regard to Secrets, where it uses any.
                       nullable: true
                       type: string
                   required:
@@ -2771,6 +2773,10 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  withoutSecrets:
+                    description: The same with no regard to Secrets, where it uses any.
+                    nullable: true
+                    type: string
                 type: object
               state:
                 description: >-
