@@ -27,6 +27,8 @@ pub struct Coverage {
     pub stable_requests: f64,
     /// The canary's requests as a part of what it is due, where 1 is all.
     pub share_of_due: Option<f64>,
+    /// The largest share that it has been due in the open window, whose requests may be from before the split changed.
+    pub open_due_share: Option<f64>,
     /// Time in this phase with a gap, which `holdLimit` bounds.
     pub held: Span,
 }

@@ -103,6 +103,8 @@ pub struct Route {
     pub closing: bool,
     /// Since when the router or the endpoints have been waited for.
     pub waiting_since: Option<Time>,
+    /// Since when it has been as the user wrote it, while the router has not accepted that.
+    pub put_back_at: Option<Time>,
 }
 
 #[skip_serializing_none]

@@ -159,7 +159,10 @@ fn ranges(
     let is_extra = goal::current_phase(status).is_some_and(|phase| phase.extra);
     let scaled: Vec<&Set> = sets.iter().skip(is_extra.into()).filter(|set| set.goal > 0).collect();
     let all = scaled.iter().map(|set| u64::from(set.goal)).sum::<u64>();
-    let headroom = u64::from(user.range.max.saturating_sub(status.budget));
+    // Pods that are on their way out take room too.
+    let counted = sets.iter().skip(is_extra.into()).map(|set| set.pods.replicas).fold(0, u32::saturating_add);
+    let room = Limits::new(user.range.max, target.strategy).ceiling.saturating_sub(counted);
+    let headroom = u64::from(user.range.max.saturating_sub(status.budget).min(room));
     let range = |set: &Set| {
         let min = next.filter(|next| next.number == set.number).map_or(set.pods.replicas, |next| next.to);
         let more = u32::try_from(headroom * u64::from(set.goal) / all).unwrap_or(0);

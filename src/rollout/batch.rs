@@ -62,21 +62,21 @@ pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
     let being_made = |set: &Set| set.pods.existing < set.pods.replicas && set.pods.trouble.is_none() && pace.patient;
     let too_large = || sets.iter().rev().filter(|set| set.pods.replicas > set.goal && !being_made(set));
 
+    let room = limits.ceiling.saturating_sub(total(sets.iter().map(|set| set.pods.replicas)));
+    let uncovered = others.first().filter(|stable| stable.pods.replicas < cover);
+    if let Some(stable) = uncovered.filter(|_| room > 0) {
+        return Some(to(stable, stable.goal.min(stable.pods.replicas.saturating_add(room))));
+    }
+
     // Kubernetes removes unready pods first, so these cost no capacity.
     let serving = |set: &Set| if set.pods.available == 0 { 0 } else { set.pods.ready };
     if let Some(set) = too_large().find(|set| serving(set) < set.pods.replicas) {
         return Some(to(set, serving(set).max(set.goal)));
     }
 
-    let room = limits.ceiling.saturating_sub(total(sets.iter().map(|set| set.pods.replicas)));
-    if let Some(stable) = others.first().filter(|stable| stable.pods.replicas < cover) {
-        if room > 0 {
-            return Some(to(stable, stable.goal.min(stable.pods.replicas.saturating_add(room))));
-        }
-        let has_dropped_out = lead.pods.available < started(lead, pace.batch);
-        if has_dropped_out && serving(lead) < lead.pods.replicas {
-            return Some(to(lead, lead.pods.replicas.saturating_sub(cover - stable.pods.replicas).max(serving(lead))));
-        }
+    let has_dropped_out = lead.pods.available < started(lead, pace.batch);
+    if let Some(stable) = uncovered.filter(|_| has_dropped_out && serving(lead) < lead.pods.replicas) {
+        return Some(to(lead, lead.pods.replicas.saturating_sub(cover - stable.pods.replicas).max(serving(lead))));
     }
     let starting = |set: &Set| pace.strict && set.number == lead.number && !set.pods.is_whole();
     if let Some(set) = sets.iter().find(|set| room > 0 && set.pods.replicas < set.goal && !starting(set)) {

@@ -129,7 +129,9 @@ fn is_surely_under(count: f64, mean: f64) -> bool {
 
 fn check_share(gate: &Gate, coverage: &mut Coverage, census: &Census, [canary, stable]: [f64; 2], is_closed: bool) {
     let usual = if census.is_weighted { DEFAULT_MIN_SHARE_OF_WEIGHT } else { DEFAULT_MIN_SHARE };
-    let (min_share, due_each) = (gate.min_share.unwrap_or(usual), census.due_share / (1.0 - census.due_share));
+    let due_share = census.due_share.max(coverage.open_due_share.unwrap_or(0.0));
+    coverage.open_due_share = (!is_closed && due_share < 1.0).then_some(due_share);
+    let (min_share, due_each) = (gate.min_share.unwrap_or(usual), due_share / (1.0 - due_share));
     let has_earlier = coverage.stable_requests > 0.0;
     let sums = [coverage.canary_requests * MEMORY + canary, coverage.stable_requests * MEMORY + stable];
     let [all_canary, all_stable] = sums.map(|sum| sum.min(f64::from(f32::MAX)));

@@ -43,8 +43,11 @@ pub(super) fn acknowledge(turn: &mut Turn) {
     let (router, now) = (&turn.seen.router, turn.now);
     let Some(mut route) = turn.step.status.route.take() else { return };
     let was_taken = route.split_at.is_some();
-    let is_excused = route.split.is_none() && (was_taken || has_waited(turn, &route, LAST_PATIENCE));
     let mark = |at: Option<Time>, holds: Option<bool>| holds.map_or(at, |holds| holds.then(|| at.unwrap_or(now)));
+    let awaits_router = route.split.is_none() && !was_taken && router.refusal.is_some();
+    route.put_back_at = mark(route.put_back_at, router.has_split).filter(|_| awaits_router);
+    let is_given_up = route.put_back_at.is_some_and(|at| turn.reached(at + LAST_PATIENCE));
+    let is_excused = route.split.is_none() && (was_taken || is_given_up);
     let lost_sides = route.sides_at.is_some() && route.sides.is_some() && router.has_sides == Some(false);
     route.sides_at = mark(route.sides_at, router.has_sides);
     route.split_at = mark(route.split_at, router.has_split.map(|has| has && (router.refusal.is_none() || is_excused)));
@@ -69,14 +72,10 @@ fn settled(turn: &mut Turn, route: &Route) -> Settled {
     Settled { sides: since(route.sides_at), split: since(route.split_at) }
 }
 
-fn is_overdue(turn: &mut Turn, route: &Route) -> bool {
-    has_waited(turn, route, PATIENCE)
-}
-
 /// The controller's own downtime is not the router's.
-fn has_waited(turn: &mut Turn, route: &Route, patience: Span) -> bool {
+fn is_overdue(turn: &mut Turn, route: &Route) -> bool {
     let since = route.waiting_since.map(|since| since.max(turn.seen.running_since));
-    since.is_some_and(|since| turn.reached(since + route.routing.settle_time() * 2 + patience))
+    since.is_some_and(|since| turn.reached(since + route.routing.settle_time() * 2 + PATIENCE))
 }
 
 pub(super) fn is_failing(turn: &mut Turn) -> bool {

@@ -201,7 +201,10 @@ impl Auditor {
         let behaviour = world.behaviour(hash);
         let is_hopeless = matches!(behaviour, Behaviour::Down | Behaviour::Silent | Behaviour::Unready);
         self.check(!is_hopeless, || format!("evidence: v{revision} advanced though it is {behaviour:?}"));
-        self.check_coverage(world, plan, revision, behaviour);
+        // At the last gate, stable only excuses.
+        if !phase.keeps_stable {
+            self.check_coverage(world, plan, revision, behaviour);
+        }
         for gate in plan.gates.iter().filter(|gate| !gate.advisory) {
             let readings = self.readings.get(&gate.name).cloned().unwrap_or_default();
             let since_breach = || readings.iter().rev().take_while(|reading| reading.verdict != Verdict::Breach);
@@ -299,6 +302,12 @@ impl Watcher for Auditor {
             });
             self.excuse(restored.revision);
             self.milestones.insert(undone, vec![Milestone::Started]);
+        }
+        let was_undoing = before.rollback.as_ref().is_some_and(|rollback| rollback.reason == Reason::Undone);
+        let is_called_off = was_undoing && step.notes.iter().any(|note| note.message.contains("is called off"));
+        if let Some(stable) = after.stable.as_ref().filter(|_| is_called_off) {
+            self.rolled_back.remove(&stable.revision);
+            self.milestones.insert(stable.revision, vec![Milestone::Started, Milestone::Promoted]);
         }
         self.check_story(world, step);
         self.check_cover(world, step);

@@ -17,8 +17,9 @@ use crate::sim::{Behaviour, Setting};
 type Core = fn(&Observed, Time) -> Step;
 
 const MAX_TICKS: u32 = 60_000;
-/// Worlds with pods that turn ready unreported, a route that only its Services name, and a status that is lost twice.
-const RARE_SEEDS: [u64; 3] = [33_169, 44_280, 44_735];
+/// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
+/// and a clone beside a full second set of pods.
+const RARE_SEEDS: [u64; 4] = [5_442, 10_947, 41_071, 41_274];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
@@ -177,6 +178,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         }
         15 | 16 => world.restart(Span::secs(pick(rng, &[0, 5, 3600]))),
         17 if world.status.activity == Activity::Releasing
+            && world.cluster.deployments.len() > 1
             && world.replicas.is_none()
             && world.status.budget == world.setting.replicas
             && *wanted == world.status.budget =>
@@ -323,9 +325,10 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
     let runs_stable = running == Vec::from_iter((wanted > 0).then_some((stable.revision, wanted)))
         && world.target.replicas == 0
         && !world.target.paused;
-    let is_unedited = deployments
-        .get(&stable.revision)
-        .is_some_and(|live| version::template(&live.hash) == version::template(&stable.hash));
+    // An edit stays if the target's was taken back before any controller saw it.
+    let runs = deployments.get(&stable.revision).map(|live| version::template(&live.hash));
+    let is_unedited = runs == Some(version::template(&stable.hash))
+        || status.rejections.iter().all(|rejection| runs != Some(version::template(&rejection.hash)));
     runs_stable
         && is_unedited
         && match status.state {

@@ -20,7 +20,9 @@ impl TrafficAuditor {
         let begins = split_at(&step.status).is_some() && split_at(&world.status).is_none();
         let canary = step.status.canary.as_ref()?.revision;
         let (sides, split) = world.router.in_force;
-        let is_in_force = split == step.status.route.as_ref()?.split
+        // A last gate that opens at once asks for the next weight in the same step.
+        let moves_on = step.notes.iter().any(|note| note.reason == Reason::Advanced);
+        let is_in_force = split == if moves_on { &world.status } else { &step.status }.route.as_ref()?.split
             && sides.is_some_and(|sides| sides.canary == Some(canary) || sides == Sides::WIDE);
         let is_rebuilt = step.notes.iter().any(|note| note.reason == Reason::StatusLost);
         (is_routed
