@@ -41,7 +41,7 @@ pub fn reaches(seen: &Observed, status: &CanaryStatus, revision: &Revision) -> b
 
 /// The only revision whose pods serve a Service that has left stable. They stay unless a person says otherwise.
 fn last_resort<'a>(seen: &'a Observed, status: &CanaryStatus, service: &Service) -> Option<&'a Revision> {
-    let is_forced = seen.deleting || status.rollback.as_ref().is_some_and(|rollback| rollback.now);
+    let is_forced = status.rollback.as_ref().is_some_and(|rollback| rollback.now);
     let serving: Vec<&Revision> =
         seen.revisions.iter().filter(|revision| revision.pods.ready > 0 && service.selects(revision)).collect();
     let [only] = serving[..] else { return None };

@@ -4,7 +4,8 @@ use super::versions::{roll_back, undo};
 use crate::api::{Activity, CanaryStatus, Command, Reason, Verb, version};
 use crate::rollout::{Target, Turn, goal};
 
-const RELEASE_IS_RUNNING: &str = "a release is running: use `haldane abort`";
+const RELEASE_IS_RUNNING: &str =
+    "a release is running: use `haldane abort` to stop it, or `haldane promote --full` to skip its gates";
 
 pub fn obey(turn: &mut Turn, target: &Target) {
     let seen = turn.seen;

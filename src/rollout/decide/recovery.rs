@@ -81,8 +81,13 @@ fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
     {
         return Some(Side { revision, hash: hash.clone(), ..Side::default() });
     }
-    if seen.deleting {
-        return on_trial.map(side);
+    if let Some(unproven) = on_trial.filter(|_| seen.deleting) {
+        let name = seen.workload(unproven.number);
+        turn.warn(
+            Reason::StableLost,
+            format!("no proven version is left, so the pods are handed back on that of {name}, with no gate"),
+        );
+        return Some(side(unproven));
     }
     let hash = turn.step.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;
     Some(next_side(turn, hash))
@@ -109,7 +114,10 @@ fn rebuild(turn: &mut Turn, target: &Target) {
     let tried =
         seen.archive.last_key_value().filter(|&(&number, hash)| number > stable.revision && *hash == target.hash);
     if let Some((&revision, hash)) = unfinished.map(|live| (&live.number, &live.hash)).or(tried) {
-        let message = "the Canary's status was lost before it was promoted".to_owned();
+        let message = match seen.status.reason {
+            Some(Reason::StableLost) => "stable was lost before it was promoted".to_owned(),
+            _ => "the Canary's status was lost before it was promoted".to_owned(),
+        };
         status.rollback = Some(Rollback::new(revision, Reason::StatusLost, message));
         status.rejected_hash = (*hash != stable.hash).then(|| hash.clone());
     }
@@ -136,10 +144,10 @@ pub fn waits_for_proof(turn: &mut Turn) -> bool {
         None => String::new(),
     };
     let message = format!(
-        "no proven version is left, and {name}, which was never promoted, keeps only the pods that it has. Restore {stable}{or_apply}. \
+        "no proven version is left, and {name}, which was never promoted, keeps only the pods that it has, and no release starts. Restore {stable}{or_apply}. \
          To make {name} stable with no gate, run `kubectl annotate deployment/{name} {UNPROVEN_ANNOTATION}-`"
     );
-    turn.step.status.guarded = true;
+    (turn.step.status.guarded, turn.step.status.budget) = (true, unproven.budget);
     turn.say_stalled(State::Holding, Reason::StableLost, message);
     true
 }

@@ -1,7 +1,7 @@
 //! The versions that were rolled back. None is released again until a person asks for it.
 
 use super::versions::roll_back;
-use crate::api::{Activity, CanaryStatus, ConfigKind, Reason, Rejection, Rollback, version};
+use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, version};
 use crate::rollout::{Target, Turn};
 
 /// Keeps the status small.
@@ -41,8 +41,23 @@ pub fn lift(turn: &mut Turn, target: &Target) {
     turn.step.status.rejected_hash = None;
 }
 
+/// An older haldane kept no list, and a Secret may have changed between its last step and our first.
+fn note_rotation_at_upgrade(turn: &mut Turn, target: &Target) {
+    let (before, config) = (&turn.seen.status, &turn.seen.config.sources);
+    let Some((hash, rollback)) = turn.status().rejected_hash.clone().zip(before.rollback.as_ref()) else { return };
+    let is_config_map = |source: &&ConfigRecord| source.kind == ConfigKind::ConfigMap;
+    let has_same_maps = before.target.config.iter().filter(is_config_map).eq(config.iter().filter(is_config_map));
+    if hash == before.target.hash && version::template(&hash) == version::template(&target.hash) && has_same_maps {
+        let (revision, reason, without_secrets) = (rollback.revision, rollback.reason, without_secrets(turn, target));
+        if turn.status().rejections.is_empty() {
+            add(&mut turn.step.status, Rejection { hash, revision, reason, without_secrets });
+        }
+    }
+}
+
 /// Keeps the list up to date with what only the target can show, and with what an older haldane rejected.
 fn note_versions(turn: &mut Turn, target: &Target) {
+    note_rotation_at_upgrade(turn, target);
     let (is_known, ours, status) = (find(turn, target).is_some(), without_secrets(turn, target), &mut turn.step.status);
     let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash);
     if let Some(&Rollback { revision, reason, .. }) = status.rollback.as_ref().filter(|_| is_rejected && !is_known) {
@@ -99,8 +114,8 @@ pub fn recall_rollback(turn: &mut Turn, target: &Target) {
     let Some(known) = find(turn, target) else { return };
     let (name, status) = (&turn.seen.name, &mut turn.step.status);
     if status.rollback.as_ref().is_none_or(|last| last.revision != known.revision && last.reason != Reason::Undone) {
-        let message = format!("its version was applied again, and needs `haldane retry {name}`");
-        status.rollback = Some(Rollback::new(known.revision, known.reason, message));
+        let message = format!("{}. Its version was applied again, and needs `haldane retry {name}`", known.reason);
+        status.rollback = Some(Rollback::new(known.revision, Reason::RejectedBefore, message));
     }
 }
 

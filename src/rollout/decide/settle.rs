@@ -38,6 +38,11 @@ pub fn settle(turn: &mut Turn, target: &Target) {
                 headline.message += &format!(". `haldane abort {} --now` {cure}", seen.name);
             }
         }
+        _ if seen.deleting && seen.revision(stable).is_some_and(|live| live.lacks_config) => {
+            let message =
+                format!("the pods are handed back once {name} has its config again, or that is put back as it was");
+            turn.say_stalled(State::HandingBack, Reason::ConfigLost, message);
+        }
         _ if seen.deleting => begin_hand_back(turn, target),
         Activity::Adopting if in_place && target.replicas == 0 && !turn.status().target.paused => {
             let message = format!("{name} runs the {} of {}", counted(turn.status().budget, "pod"), seen.target_name);

@@ -185,6 +185,11 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
 pub fn undo(turn: &mut Turn, target: &Target, revision: u32, message: String) {
     let status = &mut turn.step.status;
     let hash = turn.seen.archive.get(&revision).cloned().unwrap_or_default();
+    let uses_secrets = turn.seen.config.without_secrets.is_some();
+    let message = match uses_secrets && version::config(&hash) != version::config(&target.hash) {
+        true => format!("{message}, which brings back that revision's config, with any Secret that has rotated since"),
+        false => message,
+    };
     let rejected = (hash != target.hash).then(|| target.hash.clone());
     status.canary = status.stable.replace(Side { revision, hash, restored: true, ..Side::default() });
     status.metrics.clear();

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
 use crate::api::{Activity, Finding, Reason, Span, State, Verb};
-use crate::rollout::{Autoscaler, OWN, Range, Service};
+use crate::rollout::{self, Autoscaler, OWN, Range, Service, Step};
 use crate::sim::Behaviour;
 use crate::sim::world::labels;
 
@@ -154,6 +154,11 @@ fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_
     assert!(stage.status().message.contains(words), "{}", stage.status().message);
     assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::ServiceExcludesStable).count(), 1);
 
+    let mut deleted = after_the_rollback(vec![service("web", "1")]);
+    deleted.world.deleting = true;
+    deleted.pass(HOUR);
+    assert_eq!(deleted.pods(), [(1, 10), (2, 1)]);
+
     stage.world.command(Verb::Abort).now = Some(true);
     stage.until_says(State::RolledBack, Reason::Aborted);
     assert!(traffic(&stage) == 0 && stage.status().message.contains("they get none of its requests"));
@@ -200,4 +205,20 @@ fn a_fix_gets_its_room_from_stable_while_a_service_depends_on_the_rejected_versi
     stage.world.edit_target(|target| target.hash = "1+fixed".into());
     stage.until_says(State::Healthy, Reason::Ready);
     assert_eq!(stage.pods(), [(3, 4)]);
+}
+
+#[test]
+fn no_pods_are_handed_back_to_a_copy_of_config_that_is_gone() {
+    let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
+    stage.world.core = |seen, now| {
+        let mut seen = seen.clone();
+        seen.revisions.iter_mut().for_each(|live| live.lacks_config = true);
+        Step { writes: Vec::new(), ..rollout::step(&seen, now) }
+    };
+    stage.world.deleting = true;
+    stage.until_says(State::HandingBack, Reason::ConfigLost);
+    assert_eq!((stage.status().activity, stage.status().is_stalled()), (Activity::Resting, true));
+    stage.world.core = rollout::step;
+    stage.pass(HOUR);
+    assert_eq!(stage.pods(), [(OWN, 4)]);
 }

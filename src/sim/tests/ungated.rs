@@ -95,11 +95,11 @@ fn a_version_that_was_rejected_needs_a_retry_whatever_came_between() {
         let status = stage.status();
         assert_eq!(
             (status.state, status.reason, status.last_revision),
-            (Some(State::RolledBack), Some(Reason::CriticalBreach), 3)
+            (Some(State::RolledBack), Some(Reason::RejectedBefore), 3)
         );
         assert_eq!(
             status.message,
-            "web-v2 was rolled back: its version was applied again, and needs `haldane retry web`"
+            "web-v2 was rolled back: CriticalBreach. Its version was applied again, and needs `haldane retry web`"
         );
         stage.world.versions[1] = Behaviour::Good;
         stage.world.command(Verb::Retry);
@@ -203,4 +203,19 @@ fn a_target_that_was_adopted_under_stables_number_during_a_restore_proves_nothin
     stage.world.cluster.deployments.insert(2, canary);
     stage.pass_unaudited(HOUR);
     assert_eq!((stage.status().reason, stage.pods()), (Some(Reason::StableLost), vec![(2, 5)]));
+}
+
+#[test]
+fn a_secret_that_rotates_during_an_upgrade_starts_no_rejected_template() {
+    let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
+    (stage.world.config_kind, stage.world.target.hash) = (ConfigKind::Secret, "0+0".into());
+    stage.pass(HOUR);
+    stage.world.deploy(Behaviour::Down);
+    stage.pass(HOUR);
+    // As an older haldane left it.
+    stage.world.status.rejections.clear();
+    stage.world.status.stable.as_mut().unwrap().without_secrets = None;
+    stage.world.target.hash = "1+rotated".into();
+    stage.pass(HOUR);
+    assert_eq!((stage.status().state, stage.status().last_revision), (Some(State::RolledBack), 2));
 }
