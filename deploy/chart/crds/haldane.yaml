@@ -1368,6 +1368,13 @@ spec:
                               description: What it is, with its likely causes.
                               type: string
                           type: object
+                        openDueShare:
+                          description: >-
+                            The largest share that it has been due in the open window, whose requests may
+                            be from before the split changed.
+                          format: double
+                          nullable: true
+                          type: number
                         shareOfDue:
                           description: The canary's requests as a part of what it is due, where 1 is all.
                           format: double
@@ -2584,6 +2591,13 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  putBackAt:
+                    description: >-
+                      Since when it has been as the user wrote it, while the router has not accepted
+                      that.
+                    format: date-time
+                    nullable: true
+                    type: string
                   routing:
                     description: The routing in force, which outlasts an edit until all is put back.
                     properties:
