@@ -219,3 +219,12 @@ fn a_secret_that_rotates_during_an_upgrade_starts_no_rejected_template() {
     stage.pass(HOUR);
     assert_eq!((stage.status().state, stage.status().last_revision), (Some(State::RolledBack), 2));
 }
+
+#[test]
+fn a_restart_of_the_target_during_a_release_is_told_of_once() {
+    let mut stage = at_half();
+    stage.world.edit_target(|target| target.stamp = Some("2026-01-01T02:00:00Z".into()));
+    stage.pass(HOUR);
+    assert!(stage.status().message.ends_with("; a restart waits for this to end"), "{}", stage.status().message);
+    assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::RestartPutOff).count(), 1);
+}
