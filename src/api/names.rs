@@ -15,7 +15,7 @@ pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
 pub const METADATA_ANNOTATION: &str = "haldane.dev/metadata";
 /// On a revision that has not been promoted, or was rolled back: the number of the stable one.
 pub const UNPROVEN_ANNOTATION: &str = "haldane.dev/unproven";
-/// On a revision whose template a mutating webhook has changed: `NEW=OLD`, the hashes of the two.
+/// On a Deployment whose template a mutating webhook has changed in one of our writes: `NEW=OLD`, the hashes of the two.
 pub const ADMITTED_ANNOTATION: &str = "haldane.dev/admitted";
 /// On a user's ConfigMap or Secret: `true` or `false`, in place of the rule.
 pub const VERSIONED_ANNOTATION: &str = "haldane.dev/versioned";

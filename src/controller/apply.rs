@@ -148,8 +148,9 @@ impl Writer<'_> {
     async fn merge(&self, revision: u32, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = self.version(revision)?.into();
         let stored = self.patch_deployment(revision, &Patch::Merge(patch)).await?;
-        match self.snapshot.seen.revision(revision) {
-            Some(before) => self.note_admission(revision, &stored, &before.hash).await,
+        let target = self.snapshot.target.as_ref().filter(|_| revision == OWN).map(|target| &target.hash);
+        match target.or(self.snapshot.seen.revision(revision).map(|before| &before.hash)) {
+            Some(before) => self.note_admission(revision, &stored, before).await,
             None => Ok(()),
         }
     }

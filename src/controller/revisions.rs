@@ -108,7 +108,7 @@ impl Writer<'_> {
     pub(super) async fn dry_run(&self, version: &str) -> Result<Result<(), String>, Failure> {
         let (seen, target) = (&self.snapshot.seen, self.live_target().await?);
         let (number, template) = (seen.status.last_revision.saturating_add(1), template::of(&target));
-        if template::hash(template.clone()) != version::template(version) {
+        if Deployment::read(&target).hash != version::template(version) {
             return Err(Failure::Stale);
         }
         let sources = self.sources(&template, version).await?.ok_or(Failure::Stale)?;
@@ -138,7 +138,7 @@ impl Writer<'_> {
         let target = self.live_target().await?;
         let mut template = self.template(revision, version, &target).await?;
         let mut annotations = target["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
-        annotations.remove(HANDED_BACK_ANNOTATION);
+        annotations.retain(|key, _| ![HANDED_BACK_ANNOTATION, names::ADMITTED_ANNOTATION].contains(&key.as_str()));
         // Unless it will be seen as that version by itself, the mark says that it is.
         let is_plain = version::config(version).is_some() || copies::references(&mut template).is_empty();
         let is_unedited = template::hash(template.clone()) == version::template(version);
@@ -254,10 +254,8 @@ impl Writer<'_> {
 
     async fn template(&self, revision: u32, version: &str, target: &Value) -> Result<Value, Failure> {
         let (cluster, hash) = (&self.context.cluster, version::template(version));
-        let matching =
-            |object: &Value| Some(template::of(object)).filter(|found| template::hash(found.clone()) == hash);
-        if let Some(template) = matching(target) {
-            return Ok(template);
+        if Deployment::read(target).hash == hash {
+            return Ok(template::of(target));
         }
         if self.snapshot.seen.revision(revision).is_some()
             && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
@@ -273,6 +271,6 @@ impl Writer<'_> {
             sets.into_iter().find(|(_, set)| set.hash == hash).map(|(name, _)| self.key.sibling(name))
         };
         let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;
-        set.as_ref().and_then(matching).ok_or(Failure::Stale)
+        set.as_ref().map(template::of).filter(|found| template::hash(found.clone()) == hash).ok_or(Failure::Stale)
     }
 }

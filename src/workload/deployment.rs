@@ -17,8 +17,10 @@ pub struct Deployment {
     pub uid: String,
     pub generation: i64,
     pub terminating: bool,
-    /// Of its template. A revision's has its config's digest too.
+    /// Of its template as it was written. A revision's has its config's digest too.
     pub hash: String,
+    /// Of its template as it stands, where admission changed that in one of our writes.
+    admitted_hash: Option<Box<str>>,
     /// Empty for a revision.
     pub config: Vec<Reference>,
     /// Of its images. Empty for a revision.
@@ -80,6 +82,16 @@ impl Deployment {
             .iter()
             .rfind(|entry| entry["manager"] != MANAGER && entry.pointer("/fieldsV1/f:spec/f:replicas").is_some());
         let deadline = Some(count(object, "/spec/progressDeadlineSeconds")).filter(|&seconds| seconds > 0);
+        let (config, tags) = match mark {
+            Some(_) => Default::default(),
+            None => (config::references(&mut template), template::tags(&template).into()),
+        };
+        let pod_labels = match mark.as_ref().filter(|_| annotation(RELABEL_ANNOTATION).is_none()) {
+            Some(mark) => mark.running_labels.clone(),
+            None => labels(&template, "/metadata/labels"),
+        };
+        let hash = template::hash(template);
+        let written = annotation(ADMITTED_ANNOTATION).and_then(|pair| pair.strip_prefix(&hash)?.strip_prefix('='));
         Self {
             uid: text(object, "/metadata/uid").unwrap_or_default(),
             generation: count(object, "/metadata/generation").into(),
@@ -90,10 +102,7 @@ impl Deployment {
             deadline: Span::secs(deadline.unwrap_or(600).into()),
             min_ready_seconds: count(object, "/spec/minReadySeconds"),
             pods: pods(object),
-            pod_labels: match mark.as_ref().filter(|_| annotation(RELABEL_ANNOTATION).is_none()) {
-                Some(mark) => mark.running_labels.clone(),
-                None => labels(&template, "/metadata/labels"),
-            },
+            pod_labels,
             selector_keys: if mark.is_some() { Vec::new() } else { selector_keys(&object["spec"]["selector"]) },
             selector: if mark.is_some() {
                 Box::default()
@@ -102,14 +111,12 @@ impl Deployment {
             },
             replicas_writer: writer.and_then(|entry| text(entry, "/manager")),
             our_fields: our_fields(object),
-            config: if mark.is_some() { Vec::new() } else { config::references(&mut template) },
-            tags: if mark.is_some() { Box::default() } else { template::tags(&template).into() },
+            config,
+            tags,
             metadata: if mark.is_some() { metadata::given_digest(object) } else { metadata::digest(object) }.into(),
             handed_back: annotation(HANDED_BACK_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
-            hash: version::of(
-                &as_written(template::hash(template), annotation(ADMITTED_ANNOTATION).filter(|_| mark.is_some())),
-                digest,
-            ),
+            hash: version::of(written.unwrap_or(&hash), digest),
+            admitted_hash: written.map(|_| hash.into()),
             mark,
         }
     }
@@ -127,6 +134,10 @@ impl Deployment {
     /// `sets` are its ReplicaSets that have pods.
     pub fn as_target(&self, sets: &[&ReplicaSet]) -> Target {
         let sum = |count: fn(&Pods) -> u32| sets.iter().map(|set| count(&set.pods)).fold(0, u32::saturating_add);
+        let as_written = |set: &&ReplicaSet| match self.admitted_hash.as_deref() == Some(&set.hash) {
+            true => self.hash.clone(),
+            false => set.hash.clone(),
+        };
         Target {
             uid: self.uid.clone(),
             generation: self.generation,
@@ -147,7 +158,7 @@ impl Deployment {
                 current: sets.iter().all(|set| set.pods.current),
                 trouble: sets.iter().find_map(|set| set.pods.trouble.clone()),
             },
-            active: sets.iter().map(|set| set.hash.clone()).collect(),
+            active: sets.iter().map(as_written).collect(),
         }
     }
 
@@ -179,11 +190,6 @@ impl Deployment {
             },
         })
     }
-}
-
-/// The hash that a revision's template had before admission changed it.
-fn as_written(hash: String, admitted: Option<&str>) -> String {
-    admitted.and_then(|pair| pair.strip_prefix(&hash)?.strip_prefix('=')).map(String::from).unwrap_or(hash)
 }
 
 fn mark(object: &Value) -> Option<Mark> {

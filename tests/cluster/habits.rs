@@ -104,8 +104,11 @@ fn admission_that_asks_for_an_annotation_or_changes_the_template_stops_nothing()
     admit(&lab, ("v1beta1", "MutatingAdmissionPolicy"), rules, |said| said.contains("injected"));
     lab.haldane("approve web").ok();
     lab.wait().says(0, "web-v2 runs all 2 pods\n");
+    lab.kubectl("scale deployment/web --replicas 3").ok();
+    lab.until_says("Healthy", "Ready", "runs all 3 pods");
+    lab.wait().says(0, "web-v2 runs all 3 pods\n");
     lab.kubectl("delete hc web --timeout 5m").ok();
-    lab.assert_replicas(&[("web", 2)]);
+    lab.assert_replicas(&[("web", 3)]);
 }
 
 #[test]
