@@ -156,6 +156,10 @@ impl Scene<'_> {
         let (router, service) = (router(self.routing), &self.routing.service);
         if let Some((id, theirs)) = self.objects.iter().find(|(id, _)| self.get(id).is_none()) {
             return Some(id.unusable(match theirs["metadata"]["labels"][CANARY_LABEL].as_str() {
+                // `a-b` with `c` spells what `a` with `b-c` does.
+                Some(other) if id.kind == Kind::Ingress => {
+                    format!("is in use by the Canary {other}, whose Ingress and Service spell the same name: rename one of the two Ingresses")
+                }
                 Some(other) => format!("is in use by the Canary {other}: give each Canary a Service of its own"),
                 None => "is someone else's, and haldane needs that name: rename it".into(),
             }));

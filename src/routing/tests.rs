@@ -246,7 +246,7 @@ fn what_cannot_be_routed_is_named() {
     let subset = virtual_service("[{route: [{destination: {host: web, subset: v1}}]}]");
     let rule = |spec: &str| format!("{{kind: DestinationRule, metadata: {{name: web}}, spec: {spec}}}");
     let by_subsets = "istio: {virtualService: web, destinationRule: web}";
-    let cases: [(&str, &[&str], &str); 16] = [
+    let cases: [(&str, &[&str], &str); 17] = [
         (GATEWAY, &[&good], ""),
         (GATEWAY, &[], "spec.routing.gateway.httpRoute: there is no HTTPRoute web in the namespace shop"),
         (GATEWAY, &[&route("[{backendRefs: [{name: api}]}]")], "has no rule that leads to the Service web"),
@@ -282,6 +282,11 @@ fn what_cannot_be_routed_is_named() {
             "nginx: {ingress: web}",
             &["{kind: Ingress, metadata: {name: web}}"],
             "has no path that leads to the Service web",
+        ),
+        (
+            "nginx: {ingress: shop}",
+            &["{kind: Ingress, metadata: {name: shop-web-canary, labels: {haldane.dev/canary: pay}}}"],
+            "the Canary pay, whose Ingress and Service spell the same name: rename one",
         ),
     ];
     for (routing, objects, want) in cases {
