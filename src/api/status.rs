@@ -109,6 +109,9 @@ pub struct Side {
     /// The same with no regard to Secrets, where it uses any.
     #[serde(rename = "withoutSecrets", skip_serializing_if = "Option::is_none")]
     pub without_secrets: Option<String>,
+    /// It was adopted, and has passed no gate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
     /// `haldane rollback` brought it back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,

@@ -16,13 +16,14 @@ fn in_charge<'a>(seen: &'a Observed, status: &CanaryStatus) -> Option<&'a Autosc
 }
 
 /// Names the split that the pods may rest at, if there is one.
-fn resting_split(status: &CanaryStatus) -> Option<String> {
+fn resting_split(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<String> {
     let stable = status.stable.as_ref()?.revision;
     if status.activity == Activity::Resting {
         return Some(format!("v{stable}"));
     }
     let phase = &status.release.as_ref()?.phase;
-    if phase.split_at.is_none() || phase.blocked_since.or(phase.unsteady_since).is_some() || phase.keeps_stable {
+    let is_moving = phase.split_at.is_none() || phase.keeps_stable || goal::is_under_floor(seen, status, target);
+    if is_moving || phase.blocked_since.or(phase.unsteady_since).is_some() {
         return None;
     }
     Some(format!("v{stable}, and v{} at {}", status.canary.as_ref()?.revision, goal::current_phase(status)?))
@@ -59,7 +60,7 @@ fn free_shares(seen: &Observed, status: &CanaryStatus, target: &Target) -> Optio
     let reached = status.autoscaling.as_ref()?.split.as_ref()?;
     let shares = shares(status, target, in_charge(seen, status)?.range);
     let runs = |(number, _): &(u32, Range)| seen.revision(*number).is_some_and(|live| live.pods.replicas > 0);
-    (Some(reached) == resting_split(status).as_ref() && shares.iter().all(runs)).then_some(shares)
+    (Some(reached) == resting_split(seen, status, target).as_ref() && shares.iter().all(runs)).then_some(shares)
 }
 
 /// The pods that the free clones have set, by revision.
@@ -140,7 +141,7 @@ fn remember(turn: &mut Turn, target: &Target, sets: &[Set]) {
         name: user.name.clone(),
         min: user.range.min,
         max: user.range.max,
-        split: resting_split(status).filter(|_| is_free || has_arrived),
+        split: resting_split(seen, status, target).filter(|_| is_free || has_arrived),
         revisions: sets.iter().filter(|set| set.number != OWN).map(scaled).collect(),
     });
 }

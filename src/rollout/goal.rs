@@ -1,7 +1,7 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Amount, OWN, Observed, Pods, Strategy, Target, autoscaling, last_gate, traffic};
+use super::{Amount, OWN, Observed, Pod, Pods, Strategy, Target, autoscaling, last_gate, traffic};
 use crate::api::{Activity, CanaryStatus, Phase, Plan, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -176,15 +176,25 @@ fn release_goal(seen: &Observed, status: &CanaryStatus, target: &Target) -> (u32
 /// More pods for stable while some of its own have dropped out and the floor is not met. They take only room that the canary does not need.
 fn stand_ins(seen: &Observed, status: &CanaryStatus, target: &Target, (stable, canary): (u32, u32)) -> u32 {
     let (limits, number) = (limits(status, target), revision(&status.stable));
-    let available = seen.revisions.iter().map(|live| live.pods.available).fold(0, u32::saturating_add);
+
     let is_at_its_size =
         seen.live(&status.canary).is_some_and(|live| live.pods.is_whole() && live.pods.replicas == canary);
-    if available >= limits.floor || !is_at_its_size || seen.revisions.len() > 2 || status.autoscaling.is_some() {
+    if !is_under_floor(seen, status, target) || !is_at_its_size || seen.revisions.len() > 2 {
         return 0;
     }
-    let pods = seen.pods.iter().flatten().flatten();
-    let dropped_out = pods.filter(|pod| Some(pod.revision) == number && pod.was_ready && pod.ready_since.is_none());
-    (dropped_out.count() as u32).min(limits.ceiling.saturating_sub(stable.saturating_add(canary)))
+    let own = dropped_out(seen).filter(|pod| Some(pod.revision) == number).count() as u32;
+    own.min(limits.ceiling.saturating_sub(stable.saturating_add(canary)))
+}
+
+/// The pods that have been ready and are not.
+fn dropped_out(seen: &Observed) -> impl Iterator<Item = &Pod> {
+    seen.pods.iter().flatten().flatten().filter(|pod| pod.was_ready && pod.ready_since.is_none())
+}
+
+/// Whether pods have dropped out, and fewer than the floor are available.
+pub fn is_under_floor(seen: &Observed, status: &CanaryStatus, target: &Target) -> bool {
+    let available = seen.revisions.iter().map(|live| live.pods.available).fold(0, u32::saturating_add);
+    available < limits(status, target).floor && dropped_out(seen).next().is_some()
 }
 
 /// The most pods that the guard lets the user's Deployment run.

@@ -32,6 +32,8 @@ pub struct Weather {
     pub min_ready: Span,
     pub lag: Span,
     pub write_fails: f64,
+    /// The chance that a write is made, and its reply is lost.
+    pub loses_replies: f64,
     pub query_fails: f64,
     /// The chance that the controller dies between storing a status and acting on it.
     pub crashes: f64,
@@ -62,6 +64,8 @@ pub struct World {
     pub target: Target,
     pub plan: Result<std::sync::Arc<Plan>, Problem>,
     pub replicas: Option<u32>,
+    /// The Canary's.
+    pub generation: i64,
     pub deleting: bool,
     pub has_finalizer: bool,
     pub status: CanaryStatus,
@@ -88,6 +92,8 @@ pub struct World {
     /// The AnalysisRuns.
     pub runs: BTreeMap<u32, Option<Outcome>>,
     dry_run: Option<(String, Result<(), String>)>,
+    /// Why a write of the last step seemed to fail.
+    failure: Option<String>,
     traffic: Traffic,
     readings: Vec<Reading>,
     preflight: Preflight,
@@ -126,6 +132,7 @@ impl World {
             min_ready: Span::ZERO,
             lag: Span(20),
             write_fails: 0.0,
+            loses_replies: 0.0,
             query_fails: 0.0,
             crashes: 0.0,
         };
@@ -140,6 +147,7 @@ impl World {
             target,
             plan: Ok(setting.plan.clone()),
             replicas: None,
+            generation: 1,
             deleting: false,
             has_finalizer: false,
             status: CanaryStatus::default(),
@@ -159,6 +167,7 @@ impl World {
             history_limit: DEFAULT_HISTORY,
             runs: BTreeMap::new(),
             dry_run: None,
+            failure: None,
             traffic: Traffic::default(),
             readings: Vec::new(),
             preflight: Preflight::NotRun,
@@ -256,7 +265,7 @@ impl World {
     pub fn restart(&mut self, downtime: Span) {
         self.running_since = self.now + downtime;
         (self.readings, self.preflight, self.wake_at) = (Vec::new(), Preflight::NotRun, Some(self.running_since));
-        self.dry_run = None;
+        (self.dry_run, self.failure) = (None, None);
         self.cluster.deployments.values_mut().for_each(|deployment| deployment.cached = deployment.status.clone());
     }
 
@@ -367,7 +376,7 @@ impl World {
             name: self.setting.name.clone(),
             namespace: "default".into(),
             target_name: self.setting.name.clone(),
-            generation: 1,
+            generation: self.generation,
             deleting: self.deleting,
             has_finalizer: self.has_finalizer,
             replicas: self.replicas,
@@ -405,7 +414,7 @@ impl World {
             pods: self.pod_list(),
             readings: self.readings.clone(),
             preflight: self.preflight,
-            failure: None,
+            failure: self.failure.clone(),
             running_since: self.running_since,
         }
     }
@@ -453,9 +462,14 @@ impl World {
         if self.rng.random_bool(self.weather.crashes) {
             return self.restart(RETRY);
         }
+        self.failure = None;
         for write in &writes {
             let made = !self.rng.random_bool(self.weather.write_fails) && self.apply(write);
-            self.wake(self.now + if made { WRITE_TIME } else { RETRY });
+            let is_lost = made && self.weather.loses_replies > 0.0 && self.rng.random_bool(self.weather.loses_replies);
+            if is_lost {
+                self.failure = Some("the API server did not answer in time".into());
+            }
+            self.wake(self.now + if made && !is_lost { WRITE_TIME } else { RETRY });
             if made {
                 watcher.wrote(self, write);
             }

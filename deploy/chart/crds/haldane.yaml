@@ -1166,6 +1166,9 @@ spec:
                       edit by hand.
                     nullable: true
                     type: string
+                  adopted:
+                    description: It was adopted, and has passed no gate.
+                    type: boolean
                   hash:
                     description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
@@ -2749,6 +2752,9 @@ spec:
                       edit by hand.
                     nullable: true
                     type: string
+                  adopted:
+                    description: It was adopted, and has passed no gate.
+                    type: boolean
                   hash:
                     description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string

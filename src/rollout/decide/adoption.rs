@@ -1,7 +1,7 @@
 //! Taking a Deployment over.
 
 use super::versions::next_side;
-use crate::api::{Activity, Reason, State};
+use crate::api::{Activity, Reason, Side, State};
 use crate::rollout::{Preflight, Target, Turn, Write};
 
 /// Guards and pauses the target, and starts to adopt once both are seen to hold.
@@ -44,7 +44,7 @@ pub fn prepare(turn: &mut Turn, target: &Target, valid: bool) {
         let message = format!("parking the HorizontalPodAutoscaler {}, which would fight the move", autoscaler.name);
         turn.say(State::Adopting, Reason::Preparing, message);
     } else {
-        let stable = next_side(turn, target.hash.clone());
+        let stable = Side { adopted: true, ..next_side(turn, target.hash.clone()) };
         let message = format!("moving the pods of {name} into {}, with no analysis", seen.workload(stable.revision));
         let status = &mut turn.step.status;
         status.stable = Some(stable);

@@ -22,6 +22,11 @@ pub fn follow(turn: &mut Turn, target: &Target) {
             change(turn, target.replicas);
         }
     }
+    let is_edited = turn.seen.generation != turn.status().observed_generation;
+    if let Some(replicas) = turn.seen.replicas.filter(|_| is_edited && turn.status().activity == Activity::HandingBack)
+    {
+        change(turn, replicas);
+    }
     if let Some(budget) = autoscaling::budget(turn, target) {
         // Also where the pods stay if the autoscaler is deleted.
         turn.step.status.target.replicas = budget;

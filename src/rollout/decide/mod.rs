@@ -33,7 +33,7 @@ pub fn decide(turn: &mut Turn, target: &Target) {
     readiness::note_change(turn, target);
     let (problem, mut hold) = (problem(turn, target), readiness::of_config(turn));
     let valid = problem.is_none() && hold.is_none();
-    let waits_for_proof = recovery::waits_for_proof(turn);
+    let waits_for_proof = recovery::waits_for_proof(turn) || rejections::bars_adoption(turn, target);
     if turn.status().activity == Activity::Unadopted && !waits_for_proof {
         adoption::prepare(turn, target, valid);
     }
@@ -94,9 +94,12 @@ pub fn without_target(turn: &mut Turn) {
     turn.say_stalled(State::Invalid, Reason::TargetNotFound, message);
 }
 
+/// Keeps what a Deployment that comes back under the same name must still be held to.
 fn forget_target(status: &mut CanaryStatus) {
-    let CanaryStatus { last_revision, commands_seen, conditions, route, .. } = std::mem::take(status);
-    *status = CanaryStatus { last_revision, commands_seen, conditions, route, ..CanaryStatus::default() };
+    let CanaryStatus { last_revision, commands_seen, conditions, route, rejections, target, .. } =
+        std::mem::take(status);
+    *status = CanaryStatus { last_revision, commands_seen, conditions, route, rejections, ..CanaryStatus::default() };
+    status.target.replicas = target.replicas;
 }
 
 /// What keeps a release from starting or advancing.

@@ -20,8 +20,9 @@ pub fn recover(turn: &mut Turn, target: &Target) {
                 true => format!("is gone, and {} was made anew with a selector that it may not fit", seen.target_name),
                 false => "and its stored template are gone".into(),
             };
-            let so = if seen.revisions.is_empty() {
-                ", so the version that was last applied is adopted with no gate"
+            let is_alone = seen.revisions.is_empty();
+            let so = if is_alone {
+                ", so the version that was last applied is adopted with no gate, unless it was rolled back"
             } else {
                 ""
             };
@@ -30,11 +31,13 @@ pub fn recover(turn: &mut Turn, target: &Target) {
             turn.step.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
         }
     }
+    let mut adopted = None;
     if has_strangers(turn) {
+        adopted = turn.status().stable.as_ref().filter(|stable| stable.adopted).map(|stable| stable.revision);
         super::forget_target(&mut turn.step.status);
     }
     if turn.status().stable.is_none() && (seen.has_finalizer || !seen.deleting) {
-        rebuild(turn, target);
+        rebuild(turn, target, adopted);
     }
 }
 
@@ -59,17 +62,20 @@ fn side(revision: &Revision) -> Side {
 }
 
 /// The revision that the newest unproven one was tried against. Without that it is the oldest, since promotion deletes it.
-fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
+/// `adopted` was made from the target before the other revisions came back, so it ranks below them.
+fn proven_stable(turn: &mut Turn, target: &Target, adopted: Option<u32>) -> Option<Side> {
     let seen = turn.seen;
     let on_trial = seen.revisions.iter().rfind(|revision| revision.tried_against.is_some());
     let named = on_trial.and_then(|revision| revision.tried_against);
-    // A target that a restore brought back first was adopted with no budget, on whatever version was last applied.
+    // A target that a restore brought back first was adopted on whatever version was last applied.
     let is_stand_in = |revision: &Revision| {
-        (Some(revision.number) != named || revision.budget == 0)
+        (Some(revision.number) != named || !revision.retemplated)
             && on_trial.is_some_and(|on_trial| on_trial.hash == revision.hash)
     };
     let proven = seen.revisions.iter().filter(|revision| revision.tried_against.is_none() && !is_stand_in(revision));
-    if let Some(live) = proven.min_by_key(|revision| (Some(revision.number) != named, revision.budget == 0)) {
+    let rank =
+        |revision: &&Revision| (Some(revision.number) == adopted, Some(revision.number) != named, revision.budget == 0);
+    if let Some(live) = proven.min_by_key(rank) {
         // Its Deployment may have been edited, so the stored template says what was proven.
         let hash = seen.archive.get(&live.number).filter(|_| live.retemplated).unwrap_or(&live.hash).clone();
         let has_the_targets = version::template(&live.hash) == version::template(&target.hash);
@@ -94,9 +100,9 @@ fn proven_stable(turn: &mut Turn, target: &Target) -> Option<Side> {
 }
 
 /// No evidence is left for any revision but stable, so a release that was running is rolled back.
-fn rebuild(turn: &mut Turn, target: &Target) {
+fn rebuild(turn: &mut Turn, target: &Target, adopted: Option<u32>) {
     let seen = turn.seen;
-    let Some(mut stable) = proven_stable(turn, target) else { return };
+    let Some(mut stable) = proven_stable(turn, target, adopted) else { return };
     let is_on_its_way_out = |revision: &&Revision| {
         revision.number > stable.revision || (revision.number < stable.revision && revision.tried_against.is_some())
     };

@@ -1,7 +1,7 @@
 //! The versions that were rolled back. None is released again until a person asks for it.
 
 use super::versions::roll_back;
-use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, version};
+use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, State, version};
 use crate::rollout::{Target, Turn};
 
 /// Keeps the status small.
@@ -24,7 +24,7 @@ fn without_secrets(turn: &Turn, target: &Target) -> Option<String> {
 /// The rejection of the target's version. A Secret that rotates is no fix for a template or a ConfigMap, so it makes no other version.
 fn find(turn: &Turn, target: &Target) -> Option<Rejection> {
     let (status, ours) = (turn.status(), without_secrets(turn, target));
-    let differs_from_stable = status.stable.as_ref().is_some_and(|stable| match &stable.without_secrets {
+    let differs_from_stable = status.stable.as_ref().is_none_or(|stable| match &stable.without_secrets {
         None => version::template(&stable.hash) != version::template(&target.hash),
         stables => *stables != ours,
     });
@@ -39,6 +39,29 @@ pub fn lift(turn: &mut Turn, target: &Target) {
         turn.step.status.rejections.retain(|known| *known != lifted);
     }
     turn.step.status.rejected_hash = None;
+}
+
+/// With no stable left, a rejected version is not adopted until a person asks for it. Gives whether that is so.
+pub fn bars_adoption(turn: &mut Turn, target: &Target) -> bool {
+    if turn.status().activity != Activity::Unadopted || turn.seen.deleting {
+        return false;
+    }
+    turn.step.status.rejected_hash = find(turn, target).map(|_| target.hash.clone());
+    if turn.status().rejected_hash.is_some() {
+        super::commands::obey(turn, target);
+    }
+    let Some(known) = find(turn, target) else { return false };
+    let (seen, name) = (turn.seen, &turn.seen.target_name);
+    let message = format!(
+        "no proven version is left, and {name} has that of {}, which was rolled back. It runs {} of its own, and nothing gates it: \
+         apply a sound version, or run `haldane retry {}` to adopt this one",
+        seen.workload(known.revision),
+        crate::api::counted(target.replicas, "pod"),
+        seen.name
+    );
+    turn.step.status.guarded = false;
+    turn.say_stalled(State::Holding, Reason::StableLost, message);
+    true
 }
 
 /// An older haldane kept no list, and a Secret may have changed between its last step and our first.

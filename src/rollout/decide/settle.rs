@@ -114,18 +114,26 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
     } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
         say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
     } else if live.pods.available >= budget && is_edited {
-        let message =
-            format!("{}, but was edited by hand: the next release replaces that edit", runs_all(name, budget));
+        let message = format!(
+            "{}, but was edited by hand: the next release replaces that edit",
+            runs_all(&seen.name, name, budget)
+        );
         turn.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
         turn.say(State::Healthy, Reason::PodsNotReady, describe(turn, sets));
     } else {
-        turn.say(State::Healthy, Reason::Ready, runs_all(name, budget));
+        turn.say(State::Healthy, Reason::Ready, runs_all(&seen.name, name, budget));
     }
 }
 
-fn runs_all(name: &str, budget: u32) -> String {
-    format!("{name} runs {} {}", if budget == 1 { "its" } else { "all" }, counted(budget, "pod"))
+fn runs_all(canary: &str, name: &str, budget: u32) -> String {
+    match budget {
+        0 => {
+            format!("{name} runs no pods, since the budget is 0: `kubectl scale hc/{canary} --replicas N` starts them")
+        }
+        1 => format!("{name} runs its 1 pod"),
+        _ => format!("{name} runs all {budget} pods"),
+    }
 }
 
 fn begin_hand_back(turn: &mut Turn, target: &Target) {

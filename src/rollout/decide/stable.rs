@@ -40,7 +40,13 @@ pub fn put_off_restarts(turn: &mut Turn, target: &Target) {
         stable.restart.take_if(|stamp| !upkeep::is_later(Some(stamp), &live.stamp));
         return;
     }
-    let own = live.stamp.as_ref().filter(|_| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp));
+    // One of the canary's own Deployment waits too, and is then for whichever version has become stable.
+    let own = [Some(live), seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing)]
+        .into_iter()
+        .flatten()
+        .filter(|live| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp))
+        .filter_map(|live| live.stamp.as_ref())
+        .max();
     let targets = target.stamp.as_ref().filter(|_| {
         // A new version that has the stamp starts new pods anyway.
         let has_it =

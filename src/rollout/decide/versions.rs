@@ -109,7 +109,7 @@ fn renumber_stable(turn: &mut Turn, target: &Target) {
     if is_unmade && has_other_config {
         turn.step.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
     } else if seen.taken.contains(&stable.revision) {
-        turn.step.status.stable = Some(next_side(turn, stable.hash.clone()));
+        turn.step.status.stable = Some(Side { adopted: true, ..next_side(turn, stable.hash.clone()) });
     }
 }
 
@@ -227,7 +227,8 @@ pub fn promote(turn: &mut Turn, evidence: &str) {
     let status = &mut turn.step.status;
     let Some(canary) = status.canary.take() else { return };
     let message = format!("{} is promoted: {evidence}", turn.seen.workload(canary.revision));
-    status.previous_hash = status.stable.replace(canary).map(|old| old.hash);
+    let restart = status.stable.as_ref().and_then(|old| old.restart.clone());
+    status.previous_hash = status.stable.replace(Side { restart, ..canary }).map(|old| old.hash);
     (status.release, status.plan, status.phase) = (None, None, None);
     status.metrics.clear();
     turn.begin(Activity::Promoting);

@@ -169,12 +169,16 @@ fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_
 
 #[test]
 fn a_scale_during_hand_back_is_kept() {
-    for replicas in [4, 15] {
+    for (replicas, is_of_the_canary) in [(4, false), (15, false), (4, true), (15, true)] {
         let mut stage = Stage::new(10, 1, Behaviour::Good, json!({}));
         stage.world.deleting = true;
         stage.until(|status| status.activity == Activity::HandingBack && status.handed_back == 2);
         stage.pass(Span(100));
-        stage.scale(replicas);
+        if is_of_the_canary {
+            (stage.world.replicas, stage.world.generation) = (Some(replicas), 2);
+        } else {
+            stage.scale(replicas);
+        }
         stage.pass(HOUR);
         assert_eq!((stage.pods(), stage.world.has_finalizer), (vec![(OWN, replicas)], false));
     }
@@ -221,4 +225,18 @@ fn no_pods_are_handed_back_to_a_copy_of_config_that_is_gone() {
     stage.world.core = rollout::step;
     stage.pass(HOUR);
     assert_eq!(stage.pods(), [(OWN, 4)]);
+}
+
+#[test]
+fn under_an_autoscaler_stable_covers_for_one_pod_of_either_side_and_the_budget_stays() {
+    for revision in [1, 2] {
+        let mut stage = Stage::new(40, 2, Behaviour::Good, json!({"phases": [{"percent": 50, "approval": true}]}));
+        stage.world.autoscalers.users = Some(Autoscaler { range: Range { min: 40, max: 80 }, ..Autoscaler::default() });
+        stage.world.autoscalers.demand = 40;
+        stage.world.deploy(Behaviour::Good);
+        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        stage.break_pods(revision, 1);
+        stage.pass(Span::secs(10));
+        assert_eq!((stage.available(), stage.status().budget), (40, 40), "v{revision}");
+    }
 }

@@ -3,6 +3,8 @@ mod capacity;
 mod fleet;
 mod judged;
 mod random;
+mod record;
+mod restores;
 mod routed;
 mod stage;
 mod stories;

@@ -7,6 +7,7 @@ use rand::{SeedableRng, seq::IndexedRandom};
 use serde_json::json;
 
 use super::auditor::Auditor;
+use super::record::Record;
 use super::{judged_metrics, plan_with};
 use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, Span, State, Time, Verb, version};
 use crate::plan::Problem;
@@ -100,6 +101,7 @@ fn world(seed: u64, core: Core) -> World {
         min_ready: Span::secs(pick(rng, &[0, 0, 15])),
         lag: Span(pick(rng, &[0, 50, 3000])),
         write_fails: pick(rng, &[0.0, 0.05, 0.3]),
+        loses_replies: if seed % 7 == 1 { 0.3 } else { 0.0 },
         query_fails: pick(rng, &[0.0, 0.0, 0.2]),
         crashes: pick(rng, &[0.0, 0.03]),
     };
@@ -206,6 +208,10 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             auditor.traffic.is_excused = true;
             world.delete_target();
             if is_adopted && !world.status.target.paused && rng.random_bool(0.5) {
+                // With another selector, stable cannot be made again.
+                if world.setting.seed.is_multiple_of(4) {
+                    world.target.selector.push('+');
+                }
                 world.recreate_target(pick(rng, &[0, *wanted]));
             }
         }
@@ -222,6 +228,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
 /// Gives the faults, and how many phases were passed.
 fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     let (mut world, mut auditor) = (world(seed, core), Auditor::default());
+    auditor.record = Record::if_asked_for(seed);
     let rng = &mut Rng::seed_from_u64(!seed);
     let (mut wanted, mut ticks, trace) = (world.setting.replicas, 0, std::env::var_os("SIM_SEED").is_some());
     let mut run = |world: &mut World, auditor: &mut Auditor, most: u32| {
@@ -274,6 +281,9 @@ fn answer(world: &mut World) {
     let is_heard =
         world.commands.get(&status.last_revision).is_none_or(|all| all.len() <= status.commands_seen as usize);
     match status.state {
+        _ if is_heard && status.reason == Some(Reason::StableLost) && status.rejected_hash.is_some() => {
+            world.command(Verb::Retry);
+        }
         _ if !is_heard || status.activity != Activity::Releasing => {}
         Some(State::Paused) => _ = world.command(Verb::Resume),
         Some(State::Holding | State::Invalid) if status.is_stalled() => _ = world.command(Verb::Abort),

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::plan_with;
 use super::stage::{HOUR, Stage};
-use crate::api::{CanaryStatus, ConfigKind, Reason, Span, State, Verb};
+use crate::api::{ConfigKind, Reason, Span, State, Verb};
+use crate::rollout;
 use crate::sim::Behaviour;
 
 #[test]
@@ -56,30 +57,6 @@ fn with_stable_and_its_template_gone_the_canary_keeps_serving_until_a_person_dec
             (stable_version(&stage), stage.status().state, stage.available()),
             (Some(want), Some(State::Healthy), 10)
         );
-    }
-}
-
-#[test]
-fn a_restore_in_any_order_ends_on_the_version_that_was_stable() {
-    for order in [[1, 2], [2, 1]] {
-        for has_templates in [true, false] {
-            let mut stage = at_half();
-            let world = &mut stage.world;
-            // With these numbers, a target that is adopted before they are back takes neither's name.
-            let mut backup = order.map(|number| (number + 4, world.cluster.deployments.remove(&number).unwrap()));
-            backup.iter_mut().for_each(|(_, live)| live.tried_against = live.tried_against.map(|_| 5));
-            let templates = [(5, "0".to_owned()), (6, "1".to_owned())].into_iter().filter(|_| has_templates);
-            (world.status, world.archive, world.runs) =
-                (CanaryStatus::default(), templates.collect(), Default::default());
-            for (number, live) in backup {
-                stage.world.wake(stage.world.now);
-                stage.pass_unaudited(Span::secs(3));
-                stage.world.cluster.deployments.entry(number).or_insert(live);
-            }
-            stage.pass_unaudited(HOUR);
-            let case = format!("{order:?}, {has_templates}: {}", stage.status().message);
-            assert_eq!((stable_version(&stage), stage.available()), (Some("0"), 10), "{case}");
-        }
     }
 }
 
@@ -165,44 +142,12 @@ fn an_edit_to_stable_is_put_back_if_it_comes_with_a_new_version_and_stays_if_it_
 }
 
 #[test]
-fn a_target_that_is_replaced_gets_stable_and_its_budget_back_unless_it_stays_away_or_has_another_selector() {
-    let cases = [(5, 10, "app=web", "0"), (5, 0, "app=web", "0"), (5, 10, "app=shop", "1"), (601, 10, "app=web", "1")];
-    for (seconds_away, replicas, selector, want) in cases {
-        let mut stage = Stage::releasing(Behaviour::Down, json!({}));
-        stage.pass(HOUR);
-        stage.world.delete_target();
-        stage.pass(Span::secs(seconds_away));
-        assert_eq!(stage.world.archive.is_empty(), seconds_away > 600);
-        stage.world.target.selector = selector.into();
-        stage.world.recreate_target(replicas);
-        stage.pass_unaudited(HOUR);
-        assert_eq!(
-            (stable_version(&stage), stage.available()),
-            (Some(want), 10),
-            "{seconds_away} {replicas} {selector}"
-        );
-    }
-}
-
-#[test]
 fn the_same_edit_is_put_back_again_after_its_rollback() {
     let mut stage = Stage::releasing(Behaviour::Down, json!({}));
     stage.pass(HOUR);
     stage.edit_revision(1, "1");
     stage.pass(HOUR);
     assert_eq!(stage.world.cluster.deployments[&1].hash, "0");
-}
-
-#[test]
-fn a_target_that_was_adopted_under_stables_number_during_a_restore_proves_nothing() {
-    let mut stage = at_half();
-    let world = &mut stage.world;
-    let [_, canary] = [1, 2].map(|number| world.cluster.deployments.remove(&number).unwrap());
-    (world.status, world.archive, world.runs) = Default::default();
-    stage.pass_unaudited(HOUR);
-    stage.world.cluster.deployments.insert(2, canary);
-    stage.pass_unaudited(HOUR);
-    assert_eq!((stage.status().reason, stage.pods()), (Some(Reason::StableLost), vec![(2, 5)]));
 }
 
 #[test]
@@ -227,4 +172,61 @@ fn a_restart_of_the_target_during_a_release_is_told_of_once() {
     stage.pass(HOUR);
     assert!(stage.status().message.ends_with("; a restart waits for this to end"), "{}", stage.status().message);
     assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::RestartPutOff).count(), 1);
+}
+
+#[test]
+fn a_target_that_is_replaced_runs_a_rejected_version_only_by_itself_until_a_retry() {
+    let cases = [
+        (5, 10, "app=web", true),
+        (5, 0, "app=web", true),
+        (5, 10, "app=shop", false),
+        (601, 10, "app=web", false),
+        (601, 0, "app=web", false),
+    ];
+    for (seconds_away, replicas, selector, gets_stable_back) in cases {
+        let case = format!("{seconds_away} {replicas} {selector}");
+        let mut stage = Stage::releasing(Behaviour::Down, json!({}));
+        stage.pass(HOUR);
+        stage.world.delete_target();
+        stage.pass(Span::secs(seconds_away));
+        assert_eq!(stage.world.archive.is_empty(), seconds_away > 600);
+        stage.world.target.selector = selector.into();
+        stage.world.recreate_target(replicas);
+        stage.pass_unaudited(HOUR);
+        if gets_stable_back {
+            assert_eq!((stable_version(&stage), stage.available()), (Some("0"), 10), "{case}");
+            continue;
+        }
+        let status = stage.status();
+        assert_eq!((stable_version(&stage), stage.available(), status.is_stalled()), (None, replicas, true), "{case}");
+        assert!(status.message.contains("web has that of web-v2, which was rolled back"), "{}", status.message);
+
+        stage.world.command(Verb::Retry);
+        stage.pass(HOUR);
+        assert_eq!((stable_version(&stage), stage.available()), (Some("1"), 10), "{case}");
+    }
+}
+
+#[test]
+fn a_target_with_no_budget_says_how_to_get_one() {
+    let stage = Stage::new(0, 1, Behaviour::Good, json!({}));
+    let want = "web-v1 runs no pods, since the budget is 0: `kubectl scale hc/web --replicas N` starts them";
+    assert_eq!(stage.status().message, want);
+}
+
+#[test]
+fn a_restart_of_the_canarys_own_deployment_is_told_of_and_outlasts_the_promotion() {
+    let mut stage = at_half();
+    stage.world.core = |seen, now| {
+        let mut seen = seen.clone();
+        let canary = seen.revisions.last_mut().unwrap();
+        (canary.stamp, canary.restarting_from) = (Some("2026-01-01T02:00:00Z".into()), Some(None));
+        rollout::step(&seen, now)
+    };
+    stage.until(|status| status.message.ends_with("; a restart waits for this to end"));
+    stage.world.core = rollout::step;
+    stage.world.command(Verb::Promote).full = Some(true);
+    stage.until(|status| status.reason == Some(Reason::Restarting));
+    assert!(stage.log.notes.contains(&Reason::RestartPutOff));
+    assert_eq!(stable_version(&stage), Some("1"));
 }

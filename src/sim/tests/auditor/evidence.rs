@@ -106,9 +106,9 @@ impl Auditor {
         let behaviour = world.behaviour(hash);
         let is_hopeless = matches!(behaviour, Behaviour::Down | Behaviour::Silent | Behaviour::Unready);
         self.check(!is_hopeless, || format!("evidence: v{revision} advanced though it is {behaviour:?}"));
-        // At the last gate, stable only excuses.
-        if !phase.keeps_stable {
-            self.check_coverage(world, plan, revision, behaviour);
+        // At the last gate, stable has too few pods to show what share the canary is due.
+        if !phase.keeps_stable || behaviour == Behaviour::Unscraped {
+            self.check_coverage(world, plan, phase, revision, behaviour);
         }
         for gate in plan.gates.iter().filter(|gate| !gate.advisory) {
             let readings = self.readings.get(&gate.name).cloned().unwrap_or_default();
@@ -137,14 +137,15 @@ impl Auditor {
     }
 
     /// Beside a sound stable with most of the requests, a canary that leaves requests or a pod uncounted must not pass.
-    fn check_coverage(&mut self, world: &World, plan: &Plan, revision: u32, behaviour: Behaviour) {
+    fn check_coverage(&mut self, world: &World, plan: &Plan, phase: Phase, revision: u32, behaviour: Behaviour) {
         let Some(stable) = &world.status.stable else { return };
         let share = |revision| world.router.share(&world.cluster, revision, world.now);
         let pods = |revision| world.cluster.ready(revision, world.now);
+        let due = f64::from(pods(revision)) / f64::from(pods(revision) + pods(stable.revision));
+        let is_comparable = share(stable.revision) >= 0.5 && share(revision) <= due + 0.01;
         let is_plain = world.behaviour(&stable.hash) == Behaviour::Good
-            && share(stable.revision) >= 0.5
             && share(revision) > 0.0
-            && share(revision) <= f64::from(pods(revision)) / f64::from(pods(revision) + pods(stable.revision)) + 0.01;
+            && (is_comparable || (phase.keeps_stable && pods(revision) > 1));
         let is_uncounted = matches!(behaviour, Behaviour::Hangs | Behaviour::Unscraped);
         self.check(!(is_plain && is_uncounted && plan.gates.iter().any(|gate| gate.is_shorthand())), || {
             format!("evidence: v{revision} advanced though it is {behaviour:?}")

@@ -4,8 +4,9 @@ mod evidence;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::record::Record;
 use super::traffic_auditor::TrafficAuditor;
-use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Time, Verdict};
+use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Time, Verb, Verdict};
 use crate::rollout::{Amount, OWN, Step, Strategy, Write};
 use crate::sim::cluster::Deployment;
 use crate::sim::world::{Before, Watcher, World};
@@ -15,6 +16,7 @@ use evidence::Grants;
 pub struct Auditor {
     pub faults: Vec<String>,
     pub traffic: TrafficAuditor,
+    pub record: Option<Record>,
     /// The floor and the ceiling when each Deployment was last scaled.
     bounds: BTreeMap<u32, (u32, u32)>,
     /// The present phase's readings, by metric.
@@ -25,6 +27,8 @@ pub struct Auditor {
     passed: Vec<Phase>,
     judged_until: BTreeMap<(u32, String), Time>,
     rolled_back: BTreeSet<u32>,
+    /// The versions that were rolled back.
+    rejected: BTreeSet<String>,
     made: BTreeSet<u32>,
     replicas: BTreeMap<u32, u32>,
     /// Versions that have been stable, which `haldane rollback` may bring back.
@@ -88,7 +92,9 @@ impl Auditor {
         });
         let is_idle = step.writes.is_empty() && step.status.decides_like(status) && is_seen;
         let has_both = status.stable.iter().chain(&status.canary).all(|side| all.contains_key(&side.revision));
-        if !is_idle || !has_both || status.activity != Activity::Releasing || status.autoscaling.is_some() {
+        // Pods that an autoscaler has just added to the canary raise the floor while they start.
+        let is_growing = status.autoscaling.is_some() && all.values().all(|live| live.dropped_out == 0);
+        if !is_idle || !has_both || status.activity != Activity::Releasing || is_growing {
             return;
         }
         let is_stable = |number: &u32| status.stable.as_ref().is_some_and(|stable| stable.revision == *number);
@@ -142,6 +148,9 @@ impl Auditor {
 
 impl Watcher for Auditor {
     fn stored(&mut self, world: &World, step: &Step) {
+        if let Some(record) = &mut self.record {
+            record.step(world.now, step);
+        }
         let (before, after) = (&world.status, &step.status);
         for undone in step.notes.iter().filter(|note| note.reason == Reason::Undone).filter_map(|note| note.revision) {
             let restored = after.stable.as_ref().unwrap();
@@ -176,7 +185,12 @@ impl Watcher for Auditor {
         }
         let new_stable =
             after.stable.as_ref().filter(|_| number(&after.stable) != number(&before.stable) && !is_promoted);
-        if let Some(stable) = new_stable.filter(|_| after.activity != Activity::Adopting && !world.deleting) {
+        if let Some(stable) = new_stable.filter(|_| after.activity == Activity::Adopting) {
+            let is_retried = world.commands.values().flatten().any(|command| command.verb == Verb::Retry);
+            self.check(is_retried || !self.rejected.contains(&stable.hash), || {
+                format!("evidence: v{} was adopted on a version that was rolled back", stable.revision)
+            });
+        } else if let Some(stable) = new_stable.filter(|_| !world.deleting) {
             self.check(self.proven.is_empty() || self.proven.contains(&stable.hash), || {
                 format!("evidence: v{} became stable with no gate", stable.revision)
             });
@@ -184,6 +198,14 @@ impl Watcher for Auditor {
         if number(&before.canary) != number(&after.canary) || after.activity != Activity::Releasing {
             (self.readings, self.grants, self.passed) = Default::default();
         }
+        // What was rejected is known only to the status.
+        if step.notes.iter().any(|note| note.reason == Reason::StatusLost) {
+            self.rejected.clear();
+        }
+        let rollback = after.rollback.as_ref().filter(|rollback| rollback.reason != Reason::Reverted);
+        let leaving = after.canary.as_ref().filter(|_| before.activity == Activity::Releasing && rollback.is_some());
+        self.rejected.extend(leaving.map(|canary| canary.hash.clone()));
+        self.rejected.retain(|hash| after.stable.as_ref().is_none_or(|stable| stable.hash != *hash));
         self.proven.extend(after.stable.as_ref().map(|stable| stable.hash.clone()));
         self.rolled_back.extend(number(&after.canary).filter(|_| after.activity == Activity::RollingBack));
         let on_trial = number(&after.canary).filter(|_| after.activity == Activity::Releasing);
@@ -195,6 +217,9 @@ impl Watcher for Auditor {
     }
 
     fn wrote(&mut self, world: &World, write: &Write) {
+        if let Some(record) = &mut self.record {
+            record.write(world.now, write);
+        }
         self.faults.extend(self.traffic.wrote(world, write));
         match *write {
             Write::Scale { revision, replicas } => {
