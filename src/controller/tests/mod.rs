@@ -7,10 +7,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::cluster::Cluster;
-use super::fence::Fence;
-use super::term::Term;
-use super::{Context, Controller};
+use super::client::Cluster;
+use super::client::fence::Fence;
+use super::context::{Context, Controller};
+use super::leadership::Term;
 use crate::api::names::FINALIZER;
 use crate::plan::Reach;
 use crate::runner::{Access, FolderSecrets, Runner};
@@ -125,7 +125,7 @@ async fn a_task_that_waits_for_a_turn_hears_an_abort_and_its_deadline() {
     for reason in ["Aborted", "DeadlineExceeded"] {
         let rig = Rig::at_rest().await;
         rig.start_a_release().await;
-        let _every_turn = rig.context.steps.acquire_many(super::term::MAX_STEPS as u32).await.unwrap();
+        let _every_turn = rig.context.steps.acquire_many(super::context::MAX_STEPS as u32).await.unwrap();
         // It has a status to store, and so gets in line.
         rig.server.apply("canaries/web", &json!({"spec": {"historyLimit": 3}}));
         tokio::task::yield_now().await;

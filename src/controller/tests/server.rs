@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, oneshot};
 
-use crate::controller::Context;
-use crate::controller::cache::{Cached, Canary, Run};
-use crate::controller::cluster::{ApiServer, Failure};
-use crate::controller::summary::Summary;
+use crate::controller::caches::summary::Summary;
+use crate::controller::caches::{Cached, Canary, Run};
+use crate::controller::client::{ApiServer, Failure};
+use crate::controller::context::Context;
 use crate::workload::archive::Archived;
 use crate::workload::deployment::Deployment;
 

@@ -1,0 +1,132 @@
+//! Argo Rollouts' and Flagger's templates, as they are cached, and whether each kind has been listed.
+
+use serde_json::Value;
+use tokio::task::JoinHandle;
+
+use super::store::Store;
+use super::{Cached, Caches};
+use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec, names};
+use crate::controller::client::{Key, Kind};
+use crate::plan::{Problem, borrowed};
+
+const KINDS: [((Group, TemplateKind), Kind); 3] = [
+    (
+        (Group::Argo, TemplateKind::AnalysisTemplate),
+        Kind { group: "argoproj.io", version: "v1alpha1", name: "AnalysisTemplate", plural: "analysistemplates" },
+    ),
+    (
+        (Group::Argo, TemplateKind::ClusterAnalysisTemplate),
+        Kind {
+            group: "argoproj.io",
+            version: "v1alpha1",
+            name: "ClusterAnalysisTemplate",
+            plural: "clusteranalysistemplates",
+        },
+    ),
+    (
+        (Group::Flagger, TemplateKind::MetricTemplate),
+        Kind { group: "flagger.app", version: "v1beta1", name: "MetricTemplate", plural: "metrictemplates" },
+    ),
+];
+
+/// The translation of a template of one of the `KINDS`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template<const KIND: usize>(TemplateSpec);
+
+#[derive(Default)]
+pub struct Templates {
+    stores: (Store<Template<0>>, Store<Template<1>>, Store<Template<2>>),
+    pub watches: std::collections::BTreeMap<Watched, Watch>,
+}
+
+/// One of the `KINDS`, in one namespace or in all.
+pub type Watched = (usize, Option<String>);
+
+pub struct Watch {
+    pub task: JoinHandle<()>,
+    /// None until the first listing ends, and then why it failed.
+    pub listed: Option<Result<(), String>>,
+}
+
+macro_rules! cached {
+    ($($index:tt),*) => {$(
+        impl Cached for Template<$index> {
+            const KIND: Kind = KINDS[$index].1;
+
+            fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+                Ok(Some(Self(borrowed::translate(KINDS[$index].0.0, object))))
+            }
+
+            fn store(caches: &mut Caches) -> &mut Store<Self> {
+                &mut caches.borrowed.stores.$index
+            }
+
+            fn concerns(&self, _: &Key, caches: &Caches) -> Vec<Key> {
+                users(caches, $index)
+            }
+        }
+    )*};
+}
+cached!(0, 1, 2);
+
+/// Any of a tool's templates may include any other.
+fn users(caches: &Caches, kind: usize) -> Vec<Key> {
+    let is_of_tool = |reference: &TemplateRef| reference.family().0 == KINDS[kind].0.0;
+    caches
+        .canaries
+        .iter()
+        .filter(|(_, canary)| canary.spec.references().any(is_of_tool))
+        .map(|(key, _)| key.clone())
+        .collect()
+}
+
+/// The kinds that a reference may need, and where they are. A cluster template's namespace is empty.
+pub fn needs<'a>(reference: &'a TemplateRef, canary: &'a Key) -> impl Iterator<Item = (usize, &'a str)> {
+    let of_tool = KINDS.iter().enumerate().filter(|(_, ((group, _), _))| *group == reference.family().0);
+    let of_tool = of_tool.filter(|_| reference.namespace.as_deref().is_none_or(names::is_name));
+    of_tool.map(|(index, ((_, kind), _))| match kind {
+        TemplateKind::AnalysisTemplate => (index, canary.namespace.as_str()),
+        TemplateKind::ClusterAnalysisTemplate => (index, ""),
+        TemplateKind::MetricTemplate => (index, reference.namespace.as_deref().unwrap_or(&canary.namespace)),
+    })
+}
+
+impl Templates {
+    fn listing(&self, kind: usize, namespace: &str) -> Option<&Result<(), String>> {
+        self.watches.get(&(kind, None)).or(self.watches.get(&(kind, Some(namespace.into()))))?.listed.as_ref()
+    }
+
+    pub fn get(&self, reference: &TemplateRef, canary: &Key) -> Option<&TemplateSpec> {
+        let (kind, namespace) = needs(reference, canary).find(|(kind, _)| KINDS[*kind].0 == reference.family())?;
+        let key = Key::new(namespace, &reference.name);
+        // Without a watch that has listed, what is stored is left from an earlier one.
+        self.listing(kind, namespace)?.as_ref().ok()?;
+        match kind {
+            0 => self.stores.0.get(&key).map(|cached| &cached.0),
+            1 => self.stores.1.get(&key).map(|cached| &cached.0),
+            _ => self.stores.2.get(&key).map(|cached| &cached.0),
+        }
+    }
+
+    /// Says so if a template that was not found could not have been.
+    pub fn explain<'a>(
+        &self,
+        problem: Problem,
+        references: impl Iterator<Item = &'a TemplateRef>,
+        canary: &Key,
+    ) -> Problem {
+        let refusal = |(kind, namespace): (usize, &str)| {
+            let is_meant =
+                problem.cure.starts_with(&format!("there is no {} of {} ", KINDS[kind].0.1, KINDS[kind].0.0));
+            self.listing(kind, namespace)?.clone().err().filter(|_| is_meant)
+        };
+        match references.flat_map(|reference| needs(reference, canary)).find_map(refusal) {
+            Some(why) => Problem { message: format!("{}: {why}", problem.field), ..problem },
+            None => problem,
+        }
+    }
+
+    pub fn stop(&mut self) {
+        std::mem::take(&mut self.watches).values().for_each(|watch| watch.task.abort());
+    }
+}

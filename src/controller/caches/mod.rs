@@ -1,0 +1,439 @@
+//! What is cached of each kind, and which Canaries a change to it concerns.
+
+pub mod borrowed;
+mod copies;
+mod store;
+pub mod summary;
+
+use std::fmt::Debug;
+
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::client::{self, Key, Kind};
+use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, Routing, TemplateSpec, names};
+use crate::rollout::Labels;
+use crate::workload::archive::Archived;
+use crate::workload::autoscaler::Autoscaler;
+use crate::workload::deployment::Deployment;
+use crate::workload::disruption::Disruption;
+use crate::workload::endpoints::Slice;
+use crate::workload::replica_set::ReplicaSet;
+use store::Store;
+use summary::Summary;
+
+#[derive(Default)]
+pub struct Caches {
+    pub canaries: Store<Canary>,
+    pub templates: Store<Template>,
+    pub cluster_templates: Store<ClusterTemplate>,
+    pub borrowed: borrowed::Templates,
+    pub fleets: Store<Fleet>,
+    pub runs: Store<Run>,
+    pub deployments: Store<Deployment>,
+    pub replica_sets: Store<ReplicaSet>,
+    pub archive: Store<Archived>,
+    pub autoscalers: Store<Autoscaler>,
+    pub disruption_budgets: Store<Disruption>,
+    pub copies: copies::Copies,
+    pub services: Store<Service>,
+    pub slices: Store<Slice>,
+    pub namespaces: Store<Namespace>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Canary {
+    pub uid: String,
+    pub created: String,
+    pub generation: i64,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    pub spec: CanarySpec,
+    pub status: CanaryStatus,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template(pub TemplateSpec);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterTemplate(pub api::ClusterTemplateSpec);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespace(pub Labels);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    canary: String,
+    pub number: u32,
+    pub owner: Option<String>,
+    pub commands: Vec<Command>,
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Service {
+    /// With its selector.
+    Users(Labels),
+    Side {
+        canary: String,
+        made_for: Box<Routing>,
+    },
+}
+
+pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
+    const KIND: Kind;
+    const LABEL: Option<&str> = None;
+    /// A write to it can conflict, so a new version is news even when all that we keep is the same.
+    const IS_WRITTEN: bool = false;
+
+    /// `Ok(None)` is an object of no interest.
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error>;
+    fn store(caches: &mut Caches) -> &mut Store<Self>;
+    fn parent(&self) -> Option<&str> {
+        None
+    }
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key>;
+}
+
+impl Caches {
+    /// Takes an object unless a later version has been taken since `epoch`. Gives the Canaries to wake.
+    pub fn put<T: Cached>(&mut self, object: Summary<T>, epoch: u64) -> Vec<Key> {
+        let (version, Summary { key, value, .. }) = (object.version().to_owned(), object);
+        if T::store(self).is_ahead_of(&key, &version, epoch) {
+            return Vec::new();
+        }
+        let Some(value) = value else {
+            return T::store(self).remove(&key, Some(&version)).map(|old| old.concerns(&key, self)).unwrap_or_default();
+        };
+        let held = T::store(self).entry(&key);
+        let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
+        let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
+        let parent = value.parent().map(String::from);
+        if let Some(old) = T::store(self)
+            .put(key.clone(), version, parent.clone(), value)
+            .filter(|old| old.parent() != parent.as_deref())
+        {
+            concerned.extend(old.concerns(&key, self));
+        }
+        concerned
+    }
+
+    pub fn remove<T: Cached>(&mut self, key: &Key) -> Vec<Key> {
+        T::store(self).remove(key, None).map(|old| old.concerns(key, self)).unwrap_or_default()
+    }
+
+    /// The Canaries that target this Deployment, or whose revision or decoy it is.
+    fn around(&self, deployment: &Key) -> Vec<Key> {
+        let mark = self.deployments.get(deployment).and_then(|deployment| deployment.parent());
+        let targeting = self.canaries.children(deployment).into_iter().map(|(name, _)| name);
+        let parking = deployment
+            .name
+            .strip_suffix(names::DECOY_SUFFIX)
+            .filter(|name| self.canaries.get(&deployment.sibling(name)).is_some());
+        targeting.chain(mark).chain(parking).map(|name| deployment.sibling(name)).collect()
+    }
+
+    /// The Canaries whose target uses this ConfigMap or Secret.
+    pub fn using(&self, kind: ConfigKind, config: &Key) -> Vec<Key> {
+        let uses = |canary: &Canary| {
+            let target = self.deployments.get(&config.sibling(&canary.spec.target_ref.name));
+            target.is_some_and(|target| target.config.iter().any(|used| used.kind == kind && used.name == config.name))
+        };
+        self.canaries
+            .starting_with(&config.sibling(""))
+            .filter(|(_, canary)| uses(canary))
+            .map(|(key, _)| key.clone())
+            .collect()
+    }
+
+    fn in_namespace(&self, of: &Key) -> Vec<Key> {
+        self.canaries.starting_with(&of.sibling("")).map(|(key, _)| key.clone()).collect()
+    }
+}
+
+impl Cached for Canary {
+    const KIND: Kind = client::CANARY;
+    const IS_WRITTEN: bool = true;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        let canary = api::Canary::deserialize(object)?;
+        Ok(Some(Self {
+            uid: canary.meta().uid.clone().unwrap_or_default(),
+            created: object["metadata"]["creationTimestamp"].to_string(),
+            generation: canary.meta().generation.unwrap_or_default(),
+            deleting: canary.meta().deletion_timestamp.is_some(),
+            finalizers: canary.metadata.finalizers.unwrap_or_default(),
+            spec: canary.spec,
+            status: canary.status.unwrap_or_default(),
+        }))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.canaries
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.spec.target_ref.name)
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        [vec![key.clone()], caches.around(&key.sibling(&self.spec.target_ref.name))].concat()
+    }
+}
+
+impl Cached for Template {
+    const KIND: Kind = client::TEMPLATE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        TemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.templates
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(key)
+    }
+}
+
+impl Cached for ClusterTemplate {
+    const KIND: Kind = client::CLUSTER_TEMPLATE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        api::ClusterTemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.cluster_templates
+    }
+
+    fn concerns(&self, _: &Key, caches: &Caches) -> Vec<Key> {
+        caches.canaries.keys().cloned().collect()
+    }
+}
+
+impl Cached for Run {
+    const KIND: Kind = client::RUN;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        // The name is what the admission policy checks a command against, so nothing else may say whose it is.
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let Some((canary, number)) = names::split_revision(name) else { return Ok(None) };
+        Ok(Some(Self {
+            canary: canary.into(),
+            number,
+            owner: object["metadata"]["ownerReferences"][0]["uid"].as_str().map(String::from),
+            commands: Option::deserialize(&object["spec"]["commands"])?.unwrap_or_default(),
+            outcome: Outcome::deserialize(&object["status"]["outcome"]).ok(),
+        }))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.runs
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.canary)
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![key.sibling(&self.canary)]
+    }
+}
+
+impl Cached for Deployment {
+    const KIND: Kind = client::DEPLOYMENT;
+    const IS_WRITTEN: bool = true;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(Deployment::read(object)))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.deployments
+    }
+
+    fn parent(&self) -> Option<&str> {
+        self.mark.as_ref().map(|mark| mark.canary.as_str())
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.around(key).into_iter().chain(self.parent().map(|canary| key.sibling(canary))).collect()
+    }
+}
+
+impl Cached for ReplicaSet {
+    const KIND: Kind = client::REPLICA_SET;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(ReplicaSet::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.replica_sets
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.owner)
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.around(&key.sibling(&self.owner))
+    }
+}
+
+impl Cached for Archived {
+    const KIND: Kind = client::CONTROLLER_REVISION;
+    const LABEL: Option<&str> = Some(names::CANARY_LABEL);
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Archived::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.archive
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.canary)
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![key.sibling(&self.canary)]
+    }
+}
+
+impl Cached for Autoscaler {
+    const KIND: Kind = client::AUTOSCALER;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Autoscaler::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.autoscalers
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.target)
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.around(&key.sibling(&self.target))
+    }
+}
+
+impl Cached for Disruption {
+    const KIND: Kind = client::DISRUPTION_BUDGET;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Disruption::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.disruption_budgets
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(key)
+    }
+}
+
+impl Cached for Service {
+    const KIND: Kind = client::SERVICE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        let selector = crate::workload::labels(object, "/spec/selector");
+        Ok(match object["metadata"]["labels"][names::CANARY_LABEL].as_str() {
+            Some(canary) => crate::routing::made_for(object)
+                .map(|routing| Self::Side { canary: canary.into(), made_for: routing.into() }),
+            None => (!selector.is_empty()).then_some(Self::Users(selector)),
+        })
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.services
+    }
+
+    fn parent(&self) -> Option<&str> {
+        match self {
+            Self::Users(_) => None,
+            Self::Side { canary, .. } => Some(canary),
+        }
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        self.parent().map_or_else(|| caches.in_namespace(key), |canary| vec![key.sibling(canary)])
+    }
+}
+
+impl Cached for Slice {
+    const KIND: Kind = client::ENDPOINT_SLICE;
+    const LABEL: Option<&str> = Some(names::CANARY_LABEL);
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Slice::read(object))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.slices
+    }
+
+    fn parent(&self) -> Option<&str> {
+        Some(&self.canary)
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![key.sibling(&self.canary)]
+    }
+}
+
+impl Cached for Namespace {
+    const KIND: Kind = client::NAMESPACE;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(Self(crate::workload::labels(object, "/metadata/labels"))))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.namespaces
+    }
+
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        caches.in_namespace(&Key::new(&key.name, ""))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fleet {
+    pub uid: String,
+    pub generation: i64,
+    pub spec: api::FleetSpec,
+    pub status: api::FleetStatus,
+}
+
+impl Cached for Fleet {
+    const KIND: Kind = client::FLEET;
+    const IS_WRITTEN: bool = true;
+
+    fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
+        let api::Fleet { metadata, spec, status } = api::Fleet::deserialize(object)?;
+        let (uid, generation) = (metadata.uid.unwrap_or_default(), metadata.generation.unwrap_or_default());
+        Ok(Some(Self { uid, generation, spec, status: status.unwrap_or_default() }))
+    }
+
+    fn store(caches: &mut Caches) -> &mut Store<Self> {
+        &mut caches.fleets
+    }
+
+    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
+        vec![task_key(key)]
+    }
+}
+
+/// It is also whose the Fleet's AnalysisRuns are. No Canary may have such a name.
+pub fn task_key(fleet: &Key) -> Key {
+    fleet.sibling(&format!("{}{}", names::FLEET_PREFIX, fleet.name))
+}

@@ -1,0 +1,158 @@
+//! One kind's cache. It takes both watch events and the replies to our own writes, so that a step
+//! never sees the world as it was before the last write.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::api::{Span, Time};
+use crate::controller::client::Key;
+
+/// Longer than any call to the API server may take.
+const REMOVALS_ARE_KEPT: Span = Span::secs(60);
+
+pub struct Entry<T> {
+    pub value: T,
+    pub version: String,
+    /// The name that it is looked up by, such as its owner's.
+    parent: Option<String>,
+    epoch: u64,
+}
+
+/// An object that has gone, which a late reply or event must not bring back.
+struct Removal {
+    version: u128,
+    epoch: u64,
+    at: Time,
+}
+
+pub struct Store<T> {
+    entries: BTreeMap<Key, Box<Entry<T>>>,
+    children: BTreeSet<(Key, String)>,
+    removals: BTreeMap<Key, Removal>,
+    /// Rises with each fresh listing, which tells what the listing left out.
+    epoch: u64,
+}
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self { entries: BTreeMap::new(), children: BTreeSet::new(), removals: BTreeMap::new(), epoch: 0 }
+    }
+}
+
+impl<T> Store<T> {
+    pub fn entry(&self, key: &Key) -> Option<&Entry<T>> {
+        self.entries.get(key).map(Box::as_ref)
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&T> {
+        self.entry(key).map(|entry| &entry.value)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
+        self.entries.iter().map(|(key, entry)| (key, &entry.value))
+    }
+
+    /// Those in `prefix`'s namespace whose name starts with its name.
+    pub fn starting_with<'a>(&'a self, prefix: &'a Key) -> impl Iterator<Item = (&'a Key, &'a T)> {
+        let inside = |(key, _): &(&Key, _)| key.namespace == prefix.namespace && key.name.starts_with(&prefix.name);
+        self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &entry.value))
+    }
+
+    pub fn children<'a>(&'a self, parent: &Key) -> Vec<(&'a str, &'a T)> {
+        let names = self.children.range((parent.clone(), String::new())..).take_while(|(key, _)| key == parent);
+        names.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))).collect()
+    }
+
+    /// Whether the store has seen a later version than this one, or its removal, since `epoch` began.
+    pub fn is_ahead_of(&self, key: &Key, version: &str, epoch: u64) -> bool {
+        let Ok(new) = version.parse::<u128>() else { return false };
+        match self.entry(key) {
+            Some(held) => held.epoch >= epoch && held.version.parse::<u128>().is_ok_and(|held| held > new),
+            None => self.removals.get(key).is_some_and(|removal| removal.epoch >= epoch && removal.version >= new),
+        }
+    }
+
+    pub fn put(&mut self, key: Key, version: String, parent: Option<String>, value: T) -> Option<T> {
+        let old = self.take(&key);
+        self.removals.remove(&key);
+        self.children.extend(parent.as_ref().map(|parent| (key.sibling(parent), key.name.clone())));
+        self.entries.insert(key, Box::new(Entry { value, version, parent, epoch: self.epoch }));
+        old
+    }
+
+    /// `version` is the one at which it went, where that is known.
+    pub fn remove(&mut self, key: &Key, version: Option<&str>) -> Option<T> {
+        let held = self.entry(key).map(|held| held.version.as_str());
+        let is_known = held.is_some() || self.removals.contains_key(key);
+        if let Some(version) = version.or(held).and_then(|version| version.parse().ok()).filter(|_| is_known) {
+            let at = Time::now();
+            self.removals.retain(|_, removal| at - removal.at < REMOVALS_ARE_KEPT);
+            self.removals.insert(key.clone(), Removal { version, epoch: self.epoch, at });
+        }
+        self.take(key)
+    }
+
+    fn take(&mut self, key: &Key) -> Option<T> {
+        let entry = self.entries.remove(key)?;
+        if let Some(parent) = &entry.parent {
+            self.children.remove(&(key.sibling(parent), key.name.clone()));
+        }
+        Some(entry.value)
+    }
+
+    pub fn begin_listing(&mut self) -> u64 {
+        self.epoch += 1;
+        self.epoch
+    }
+
+    /// What has not been put since `epoch` began.
+    pub fn unlisted(&self, epoch: u64, namespace: Option<&str>) -> Vec<Key> {
+        let stale = self
+            .entries
+            .iter()
+            .filter(|(key, entry)| entry.epoch < epoch && namespace.is_none_or(|name| key.namespace == name));
+        stale.map(|(key, _)| key.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_event_does_not_undo_a_write_but_a_new_listing_does() {
+        let (mut store, key) = (Store::default(), Key::new("shop", "web"));
+        let first = store.begin_listing();
+        store.put(key.clone(), "10".into(), None, ());
+        assert!(store.is_ahead_of(&key, "9", first));
+        assert!(!store.is_ahead_of(&key, "11", first));
+        let after_restore = store.begin_listing();
+        assert!(!store.is_ahead_of(&key, "9", after_restore));
+        assert_eq!(store.unlisted(after_restore, Some("other")), []);
+        assert_eq!(store.unlisted(after_restore, None), [key]);
+    }
+
+    #[test]
+    fn what_was_removed_comes_back_only_at_a_later_version() {
+        for (removed_at, last_that_is_late, first_that_is_new) in [(Some("12"), "12", "13"), (None, "10", "11")] {
+            let (mut store, key) = (Store::default(), Key::new("shop", "web"));
+            store.put(key.clone(), "10".into(), None, ());
+            store.remove(&key, removed_at);
+            assert!(store.is_ahead_of(&key, last_that_is_late, 0) && !store.is_ahead_of(&key, first_that_is_new, 0));
+            let after_restore = store.begin_listing();
+            assert!(!store.is_ahead_of(&key, "3", after_restore));
+        }
+    }
+
+    #[test]
+    fn children_follow_their_parent() {
+        let mut store = Store::default();
+        for (namespace, name, parent) in [("a", "x", "web"), ("a", "y", "web"), ("b", "z", "web"), ("a", "y", "web2")] {
+            store.put(Key::new(namespace, name), "1".into(), Some(parent.into()), ());
+        }
+        assert_eq!(store.children(&Key::new("a", "web")), [("x", &())]);
+    }
+}

@@ -1,0 +1,241 @@
+//! Calls to the API server, in raw JSON and each with a time limit.
+
+pub mod backoff;
+pub mod fence;
+mod kinds;
+pub mod secrets;
+pub mod shallow;
+
+pub use kinds::*;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, OptionFuture};
+use futures::{AsyncReadExt, FutureExt};
+use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::request;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::api::names::MANAGER;
+use crate::telemetry::Telemetry;
+use crate::workload::archive::ESCAPED_BY_GO;
+use fence::Fence;
+use shallow::Shallow;
+
+pub const TIMEOUT: Duration = Duration::from_secs(15);
+/// Each call in flight takes a connection, with its buffers. Steps have a limit of their own.
+const MAX_JOURNAL_CALLS: usize = 4;
+const MAX_LOG_BYTES: u32 = 1024 * 1024;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// Our cache was behind, and its next event brings another step.
+    #[error("the object has changed")]
+    Stale,
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    /// The write may have been made.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl Failure {
+    pub fn no_answer() -> Self {
+        Self::Unknown("the API server did not answer in time".into())
+    }
+
+    /// What was not even asked for.
+    pub fn refused(message: String) -> Self {
+        Self::Refused { code: 400, message }
+    }
+
+    pub fn has_code(&self, wanted: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.is_conflict() => Self::Stale,
+            kube::Error::Api(status) if status.code < 500 => {
+                Self::Refused { code: status.code, message: status.message }
+            }
+            kube::Error::Api(status) => Self::Unknown(status.message),
+            error => Self::Unknown(error.to_string()),
+        }
+    }
+}
+
+/// What answers a call. A test puts its own in place of the cluster's.
+pub trait ApiServer: Send + Sync {
+    fn call(&self, request: http::Request<Vec<u8>>) -> BoxFuture<'_, Result<Value, Failure>>;
+}
+
+impl ApiServer for kube::Client {
+    fn call(&self, request: http::Request<Vec<u8>>) -> BoxFuture<'_, Result<Value, Failure>> {
+        async { Ok(self.request::<Shallow>(request).await?.0) }.boxed()
+    }
+}
+
+pub struct Cluster {
+    /// For watches and logs, which are streams.
+    pub client: kube::Client,
+    pub server: Arc<dyn ApiServer>,
+    telemetry: Arc<Telemetry>,
+    pub fence: Fence,
+    journal_calls: Semaphore,
+}
+
+impl Cluster {
+    pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, fence: Fence) -> Self {
+        let server = Arc::new(client.clone());
+        Self { client, server, telemetry, fence, journal_calls: Semaphore::new(MAX_JOURNAL_CALLS) }
+    }
+
+    pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
+        match self.send(kind, kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
+            Err(failure) if failure.has_code(404) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub async fn list(&self, kind: Kind, namespace: &str, which: &ListParams) -> Result<Value, Failure> {
+        self.send(kind, kind.request(namespace).list(which)).await
+    }
+
+    /// The last lines of a container's log, or of the container that ran before it.
+    pub async fn log(&self, pod: &Key, container: &str, previous: bool, lines: usize) -> Result<String, Failure> {
+        let params = LogParams {
+            container: Some(container.into()),
+            previous,
+            tail_lines: lines.try_into().ok(),
+            limit_bytes: Some(MAX_LOG_BYTES.into()),
+            ..LogParams::default()
+        };
+        let request = POD.request(&pod.namespace).logs(&pod.name, &params).map_err(kube::Error::BuildRequest)?;
+        let read = async {
+            let (stream, mut bytes) = (self.client.request_stream(request).await?, Vec::new());
+            let read = std::pin::pin!(stream).take(MAX_LOG_BYTES.into()).read_to_end(&mut bytes).await;
+            read.map_err(|error| Failure::Unknown(error.to_string()))?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        tokio::time::timeout(TIMEOUT, read).await.map_err(|_| Failure::no_answer())?
+    }
+
+    pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
+        self.write(kind, kind.request(namespace).create(&post(false), as_go_writes(object).into())).await
+    }
+
+    pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
+        self.send(kind, kind.request(namespace).create(&post(true), object.to_string().into())).await
+    }
+
+    pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
+        let params = PatchParams { force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply(MANAGER) };
+        self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
+    }
+
+    /// Fails as stale unless the object is still at the version that it names.
+    pub async fn replace(&self, kind: Kind, key: &Key, object: &Value) -> Result<Value, Failure> {
+        self.write(kind, kind.request(&key.namespace).replace(&key.name, &post(false), object.to_string().into())).await
+    }
+
+    /// Fails as stale unless the object is still at `version`.
+    pub async fn replace_status(&self, kind: Kind, key: &Key, version: &str, status: Value) -> Result<Value, Failure> {
+        let object = serde_json::json!({
+            "apiVersion": kind.resource().api_version,
+            "kind": kind.name,
+            "metadata": {"name": key.name, "resourceVersion": version},
+            "status": status,
+        });
+        self.write(
+            kind,
+            kind.request(&key.namespace).replace_subresource(
+                "status",
+                &key.name,
+                &post(false),
+                object.to_string().into(),
+            ),
+        )
+        .await
+    }
+
+    /// Never orphans: the user's Deployment would adopt a revision's ReplicaSet and scale it to 0.
+    pub async fn delete(&self, kind: Kind, key: &Key, version: &str) -> Result<(), Failure> {
+        let params = DeleteParams::background()
+            .preconditions(Preconditions { resource_version: Some(version.into()), uid: None });
+        match self.write(kind, kind.request(&key.namespace).delete(&key.name, &params)).await {
+            Err(failure) if !failure.has_code(404) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn write(
+        &self,
+        kind: Kind,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Result<Value, Failure> {
+        let reply = self.send(kind, request).await;
+        let result = match &reply {
+            Ok(_) => "ok",
+            Err(Failure::Stale) => "conflict",
+            Err(_) => "error",
+        };
+        self.telemetry.writes.get_or_create(&[("result", result.into())]).inc();
+        reply
+    }
+
+    async fn send(
+        &self,
+        kind: Kind,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Result<Value, Failure> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let call = async {
+            let _place = OptionFuture::from([EVENT, RUN].contains(&kind).then(|| self.journal_calls.acquire())).await;
+            tokio::time::timeout(TIMEOUT, self.server.call(request)).await
+        };
+        let reply = self.fence.guard(call).await.ok_or(Failure::Unknown("this replica no longer leads".into()))?;
+        reply.map_err(|_| Failure::no_answer())?
+    }
+}
+
+/// A ControllerRevision's `data` is compared byte by byte, and cannot change. Any patch encodes it anew as Go
+/// does, so unless it was sent that way, even the garbage collector cannot take an owner off it.
+fn as_go_writes(object: &Value) -> String {
+    let mut text = object.to_string();
+    for escaped in ESCAPED_BY_GO {
+        text = text.replace(escaped, &format!("\\u{:04x}", u32::from(escaped)));
+    }
+    text
+}
+
+fn post(dry_run: bool) -> PostParams {
+    PostParams { dry_run, field_manager: Some(MANAGER.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_sent_is_what_go_would_write() {
+        let object = serde_json::json!({"z": "a && b > c", "a": "\\<\u{2028}"});
+        assert_eq!(as_go_writes(&object), r#"{"a":"\\\u003c\u2028","z":"a \u0026\u0026 b \u003e c"}"#);
+    }
+
+    #[tokio::test]
+    async fn nothing_is_sent_past_a_shut_fence() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = kube::Config::new(format!("http://{}", server.local_addr().unwrap()).parse().unwrap());
+        let cluster = Cluster::new(config.try_into().unwrap(), Arc::default(), Fence::default());
+        cluster.fence.shut();
+        let reply = cluster.delete(DEPLOYMENT, &Key::new("shop", "web-v1"), "7").await;
+        assert_eq!(reply, Err(Failure::Unknown("this replica no longer leads".into())));
+        server.set_nonblocking(true).unwrap();
+        assert!(server.accept().is_err());
+    }
+}

@@ -1,0 +1,181 @@
+//! What the tasks of one term of leadership share: the caches, the client, and the means to wake each other.
+
+mod gauges;
+mod waker;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+
+use super::caches::summary::Summary;
+use super::caches::{Cached, Caches, task_key};
+use super::client::{Cluster, Key};
+use crate::api::{ConfigKind, Time};
+use crate::notify::Notifier;
+use crate::runner::Runner;
+use crate::telemetry::{Telemetry, Traces};
+use crate::workload::config::Reference;
+use serde_json::Value;
+pub use waker::Bell;
+
+/// Each takes a connection, and holds what it works on. A burst beyond them waits with nothing in hand.
+pub const MAX_STEPS: usize = 16;
+const MAX_PROBES: usize = 4;
+
+type Task = (Arc<Bell>, JoinHandle<()>);
+/// Starts the task of a Canary or a Fleet.
+type Spawn = fn(Arc<Context>, Key, Arc<Bell>) -> JoinHandle<()>;
+
+pub struct Controller {
+    pub client: kube::Client,
+    pub runner: Runner,
+    pub telemetry: Arc<Telemetry>,
+    pub traces: Option<Traces>,
+    pub notifier: Option<Notifier>,
+    /// With none, it serves them all.
+    pub namespaces: Vec<String>,
+    /// No Secret is watched or copied.
+    pub live_secrets: bool,
+    /// The end of a canary container's log is kept in the run when it exits.
+    pub keeps_crash_logs: bool,
+}
+
+impl Controller {
+    /// Those that may be copied.
+    pub fn versioned(&self, references: &[Reference]) -> Vec<Reference> {
+        references.iter().filter(|used| used.kind != ConfigKind::Secret || !self.live_secrets).cloned().collect()
+    }
+}
+
+/// What is watched together, and must all be listed before any of it is used.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// The kinds that have no namespace, which every Canary needs.
+    Cluster,
+    /// One namespace, or all.
+    Served(Option<String>),
+}
+
+impl Scope {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Served(namespace) => namespace.as_deref(),
+            Self::Cluster => None,
+        }
+    }
+}
+
+pub struct Context {
+    pub controller: Arc<Controller>,
+    pub cluster: Cluster,
+    pub caches: Mutex<Caches>,
+    /// Each Canary's and Fleet's task. Lock `caches` first.
+    pub actors: Mutex<BTreeMap<Key, Task>>,
+    pub route_watches: Mutex<BTreeMap<(crate::routing::Kind, Option<String>), JoinHandle<()>>>,
+    pub running_since: Time,
+    /// A turn to call the API server in a step, and one to probe.
+    pub steps: Semaphore,
+    pub probes: Semaphore,
+    pub leader: Gauge,
+    spawn: Spawn,
+    /// How many kinds each scope has yet to list.
+    unlisted: Mutex<BTreeMap<Scope, usize>>,
+    pub is_ending: AtomicBool,
+}
+
+impl Context {
+    pub fn new(controller: Arc<Controller>, cluster: Cluster, leader: Gauge, spawn: Spawn) -> Self {
+        Self {
+            spawn,
+            cluster,
+            controller,
+            caches: Mutex::default(),
+            actors: Mutex::default(),
+            route_watches: Mutex::default(),
+            running_since: Time::now(),
+            steps: Semaphore::new(MAX_STEPS),
+            probes: Semaphore::new(MAX_PROBES),
+            leader,
+            unlisted: Mutex::default(),
+            is_ending: AtomicBool::new(false),
+        }
+    }
+
+    /// Wakes a task that is already running.
+    pub fn ring(&self, key: &Key) {
+        self.actors.lock().get(key).inspect(|(bell, _)| bell.ring());
+    }
+
+    /// A task that starts later reads its config anyway.
+    pub fn ring_for_config(&self, key: &Key) {
+        if let Some((bell, _)) = self.actors.lock().get(key) {
+            bell.config_changed.store(true, Relaxed);
+            bell.ring();
+        }
+    }
+
+    pub fn ring_for_route(&self, key: &Key, kinds: u8) {
+        if let Some((bell, _)) = self.actors.lock().get(key) {
+            bell.route_changed.fetch_or(kinds, Relaxed);
+            bell.ring();
+        }
+    }
+
+    pub fn canaries_in(&self, scope: &Scope) -> Vec<Key> {
+        let is_inside = |key: &&Key| scope.namespace().is_none_or(|namespace| key.namespace == namespace);
+        self.caches.lock().canaries.keys().filter(is_inside).cloned().collect()
+    }
+
+    pub fn expect(&self, scope: Scope, kinds: usize) {
+        self.unlisted.lock().insert(scope, kinds);
+    }
+
+    /// Nothing is decided from caches that are half full.
+    fn is_listed(&self, namespace: &str) -> bool {
+        let is_needed = |scope: &Scope| scope.namespace().is_none_or(|listed| listed == namespace);
+        self.unlisted.lock().iter().all(|(scope, left)| *left == 0 || !is_needed(scope))
+    }
+
+    /// Starts on a scope's Canaries once its last kind is in.
+    pub fn count_listing(self: &Arc<Self>, scope: &Scope) {
+        let mut unlisted = self.unlisted.lock();
+        unlisted.entry(scope.clone()).and_modify(|left| *left -= 1);
+        let listed = unlisted.values().filter(|left| **left == 0).count();
+        if unlisted.get(scope) != Some(&0) || unlisted.get(&Scope::Cluster) != Some(&0) || listed < 2 {
+            return;
+        }
+        drop(unlisted);
+        let telemetry = &self.controller.telemetry;
+        telemetry.ready.store(true, Relaxed);
+        telemetry.show(Some(self.clone()));
+        self.leader.set(1);
+        let canaries = self.canaries_in(scope);
+        tracing::info!(namespace = scope.namespace(), canaries = canaries.len(), "ready");
+        let fleets = Vec::from_iter(self.caches.lock().fleets.keys().map(task_key));
+        canaries.into_iter().chain(fleets).for_each(|key| self.wake(key));
+    }
+
+    pub fn wake(self: &Arc<Self>, key: Key) {
+        if self.is_listed(&key.namespace) && !self.is_ending.load(Relaxed) {
+            let mut actors = self.actors.lock();
+            match actors.get(&key) {
+                Some((bell, _)) => bell.ring(),
+                None => {
+                    let bell = Arc::<Bell>::default();
+                    let task = (self.spawn)(self.clone(), key.clone(), bell.clone());
+                    actors.insert(key, (bell, task));
+                }
+            }
+        }
+    }
+
+    /// Takes the reply to a write into the cache, ahead of its watch event.
+    pub fn remember<T: Cached>(&self, object: &Value) {
+        self.caches.lock().put(Summary::<T>::of(object), 0);
+    }
+}

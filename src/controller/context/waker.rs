@@ -1,0 +1,33 @@
+//! Wakes one task when there is news for it.
+
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::api::Time;
+
+/// Wakes a task, and tells it how long it has kept the news waiting.
+#[derive(Default)]
+pub struct Bell {
+    notify: Notify,
+    first_rung: Mutex<Option<Time>>,
+    pub config_changed: AtomicBool,
+    /// A bit for each kind.
+    pub route_changed: AtomicU8,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        self.first_rung.lock().get_or_insert_with(Time::now);
+        self.notify.notify_one();
+    }
+
+    pub async fn rings(&self) {
+        self.notify.notified().await;
+    }
+
+    pub fn answer(&self) -> Option<Time> {
+        self.first_rung.lock().take()
+    }
+}

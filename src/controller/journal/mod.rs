@@ -1,0 +1,272 @@
+//! Tells the story: Kubernetes Events, and each revision's AnalysisRun. No decision waits for it.
+
+mod crash_logs;
+pub mod publish;
+pub mod scribe;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::caches::Run;
+use super::client::{CANARY, CONTROLLER_REVISION, EVENT, Failure, Key, RUN};
+use super::context::Context;
+use crate::api::{
+    Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus, Time, names,
+};
+use crate::rollout::Note;
+use crate::workload::{archive, revision, template};
+
+const MAX_READINGS: usize = 200;
+const MAX_DECISIONS: usize = 100;
+const MAX_EVENT_BYTES: usize = 1024;
+const MAX_CRASHES: usize = 3;
+const MAX_QUERY_BYTES: usize = 16 * 1024;
+
+/// What is still to be written.
+#[derive(Default)]
+pub struct Journal {
+    /// Each with the nanosecond that names it, so that a second try cannot make a second Event.
+    events: Vec<(i128, Time, Note)>,
+    runs: BTreeMap<u32, RunStatus>,
+}
+
+impl Journal {
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.runs.is_empty()
+    }
+
+    /// Readings can wait to be written with others.
+    pub fn is_urgent(&self) -> bool {
+        !self.events.is_empty() || self.runs.values().any(|run| run.readings.is_empty() || !run.crashes.is_empty())
+    }
+
+    pub fn note(&mut self, note: Note, at: Time) {
+        if let Some(revision) = note.revision {
+            let decisions = vec![Decision { at, reason: note.reason, message: note.message.clone() }];
+            // The note that ends a rollback says only that it has ended.
+            let decides = note.milestone == Some(Milestone::RollingBack)
+                || note.outcome.is_some_and(|outcome| outcome != Outcome::RolledBack);
+            let answer = |(command, ignored)| Response { command, at, ignored };
+            let news = RunStatus {
+                outcome: note.outcome,
+                reason: decides.then_some(note.reason),
+                ended_at: note.outcome.map(|_| at),
+                message: note.message.clone(),
+                answers: note.answers.clone().map(answer).into_iter().collect(),
+                decisions,
+                ..RunStatus::default()
+            };
+            self.add(revision, news);
+        }
+        self.events.push((jiff::Timestamp::now().as_nanosecond(), at, note));
+        keep_last(&mut self.events, MAX_DECISIONS);
+    }
+
+    pub fn reading(&mut self, revision: u32, reading: ReadingRecord, mut sent: Vec<String>) {
+        sent.iter_mut().for_each(|query| query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES)));
+        let queries = vec![QueryRecord { metric: reading.metric.clone(), sent }];
+        self.add(revision, RunStatus { readings: vec![reading], queries, ..RunStatus::default() });
+    }
+
+    pub fn crash(&mut self, revision: u32, crash: Crash) {
+        self.add(revision, RunStatus { crashes: vec![crash], ..RunStatus::default() });
+    }
+
+    /// Sees to it that the run exists, with this ending if it has none.
+    pub fn ensure(&mut self, revision: u32, ending: RunStatus) {
+        self.add(revision, ending);
+    }
+
+    /// Takes back what could not be written, ahead of what came since.
+    pub fn put_back(&mut self, earlier: Self) {
+        self.events.splice(..0, earlier.events);
+        keep_last(&mut self.events, MAX_DECISIONS);
+        for (revision, news) in std::mem::replace(&mut self.runs, earlier.runs) {
+            self.add(revision, news);
+        }
+    }
+
+    fn add(&mut self, revision: u32, news: RunStatus) {
+        append(self.runs.entry(revision).or_default(), news);
+    }
+
+    /// Gives back what could not be written yet. An event that is refused is logged and dropped.
+    pub async fn flush(self, context: &Context, canary: &Key, uid: &str) -> Self {
+        let (may_create, target) = {
+            let caches = context.caches.lock();
+            let found = caches.canaries.get(canary).filter(|found| found.uid == uid);
+            let target = found
+                .map(|found| &found.spec.target_ref.name)
+                .and_then(|name| Some(revision::stub(name, &caches.deployments.get(&canary.sibling(name))?.uid)));
+            (found.is_some_and(|found| !found.deleting), target)
+        };
+        let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
+        let mut left = Self::default();
+        for (id, at, note) in self.events {
+            let written = match left.events.is_empty() {
+                true => write_events(context, canary, [Some(&owner), target.as_ref()], (id, at, &note)).await,
+                false => Err(Failure::Stale),
+            };
+            match written {
+                Ok(()) => {}
+                Err(Failure::Refused { code, message }) if code != 429 => {
+                    tracing::warn!(
+                        namespace = canary.namespace,
+                        canary = canary.name,
+                        "cannot record an event: {message}"
+                    );
+                }
+                Err(_) => left.events.push((id, at, note)),
+            }
+        }
+        for (revision, news) in self.runs {
+            if let Err(failure) = write_run(context, canary, may_create.then_some(&owner), revision, news.clone()).await
+            {
+                tracing::warn!(namespace = canary.namespace, canary = canary.name, revision, %failure, "cannot write the AnalysisRun yet");
+                left.runs.insert(revision, news);
+            }
+        }
+        left
+    }
+}
+
+fn keep_last<T>(items: &mut Vec<T>, most: usize) {
+    items.drain(..items.len().saturating_sub(most));
+}
+
+fn append(log: &mut RunStatus, news: RunStatus) {
+    // What is said of stable after its release has ended is no part of that release, unless it undoes it.
+    let undoes = news.outcome == Some(Outcome::RolledBack) && news.ended_at.is_some();
+    let log_was_stable = log.outcome.is_some_and(Outcome::was_stable);
+    if log.outcome.is_none() || undoes {
+        (log.outcome, log.ended_at) = (news.outcome, news.ended_at);
+        log.reason = if log_was_stable && undoes { Some(Reason::Undone) } else { news.reason.or(log.reason) };
+        if !news.message.is_empty() {
+            log.message = news.message;
+        }
+    }
+    log.answers.retain(|old| news.answers.iter().all(|new| new.command != old.command));
+    log.answers.extend(news.answers);
+    log.queries.retain(|old| news.queries.iter().all(|new| new.metric != old.metric));
+    log.queries.extend(news.queries);
+    log.readings.extend(news.readings);
+    log.decisions.extend(news.decisions);
+    for crash in news.crashes {
+        match log.crashes.iter_mut().find(|old| old.exit == crash.exit) {
+            // A second try at a log that fails must not lose the first.
+            Some(_) if crash.log.is_none() => {}
+            Some(old) => *old = crash,
+            None => log.crashes.push(crash),
+        }
+    }
+    keep_last(&mut log.crashes, MAX_CRASHES);
+    keep_last(&mut log.queries, crate::api::MAX_METRICS);
+    keep_last(&mut log.readings, MAX_READINGS);
+    keep_last(&mut log.decisions, MAX_DECISIONS);
+}
+
+async fn write_run(
+    context: &Context,
+    canary: &Key,
+    owner: Option<&Value>,
+    number: u32,
+    news: RunStatus,
+) -> Result<(), Failure> {
+    let (cluster, key) = (&context.cluster, canary.sibling(&names::run(&canary.name, number)));
+    let mut run = match (cluster.get(RUN, &key).await?, owner) {
+        (Some(run), _) => run,
+        (None, None) => return Ok(()),
+        (None, Some(owner)) => {
+            let run = json!({
+                "apiVersion": RUN.resource().api_version,
+                "kind": RUN.name,
+                "metadata": {"name": key.name, "labels": revision::marks(&canary.name, number), "ownerReferences": [revision::owned_by(owner)]},
+                "spec": {"canary": canary.name, "revision": number},
+            });
+            cluster.create(RUN, &key.namespace, &run).await?
+        }
+    };
+    if news != RunStatus::default() {
+        let mut log = RunStatus::deserialize(&run["status"]).unwrap_or_default();
+        append(&mut log, news);
+        if log.images.is_empty() {
+            log.images = images(context, canary, number).await?;
+        }
+        run = cluster
+            .replace_status(RUN, &key, run["metadata"]["resourceVersion"].as_str().unwrap_or_default(), json!(log))
+            .await?;
+    }
+    context.remember::<Run>(&run);
+    Ok(())
+}
+
+/// Empty until the revision's template is stored.
+async fn images(context: &Context, canary: &Key, number: u32) -> Result<Vec<String>, Failure> {
+    let name = {
+        let caches = context.caches.lock();
+        caches
+            .archive
+            .children(canary)
+            .into_iter()
+            .find(|(_, stored)| stored.number == number)
+            .map(|(name, _)| canary.sibling(name))
+    };
+    let Some(name) = name else { return Ok(Vec::new()) };
+    let stored = context.cluster.get(CONTROLLER_REVISION, &name).await?;
+    Ok(stored.map(|stored| template::images(&archive::template(&stored))).unwrap_or_default())
+}
+
+/// One on the Canary and one on its target, which is where people look first. A second try skips what exists.
+async fn write_events(
+    context: &Context,
+    canary: &Key,
+    objects: [Option<&Value>; 2],
+    (id, at, note): (i128, Time, &Note),
+) -> Result<(), Failure> {
+    let messages = [note.message.clone(), for_the_target(&canary.name, note)];
+    for ((id, object), message) in (id..).zip(objects).zip(messages) {
+        let Some(object) = object else { continue };
+        let metadata = &object["metadata"];
+        let about = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "name": metadata["name"], "uid": metadata["uid"]});
+        let event =
+            event_on(&canary.namespace, about, id, &Decision { at, reason: note.reason, message }, note.warning);
+        match context.cluster.create(EVENT, &canary.namespace, &event).await {
+            Err(failure) if !failure.has_code(409) => return Err(failure),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn for_the_target(canary: &str, note: &Note) -> String {
+    let mut message = format!("Canary {canary}: {}", note.message);
+    if note.reason == Reason::Adopted {
+        message += &format!(
+            ". This Deployment rests at 0 from now on: see `haldane status {canary}`, and to stop all pods, run `kubectl scale hc/{canary} --replicas 0`"
+        );
+    }
+    message.truncate(message.floor_char_boundary(MAX_EVENT_BYTES));
+    message
+}
+
+pub fn event_on(namespace: &str, mut about: Value, id: i128, note: &Decision, is_warning: bool) -> Value {
+    let stamp = Time(note.at.0 / 1000 * 1000);
+    about["namespace"] = namespace.into();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        // Timestamps have whole seconds, so the name is what keeps a second's events in order.
+        "metadata": {"name": format!("{}.{id:x}", about["name"].as_str().unwrap_or_default())},
+        "involvedObject": about,
+        "type": if is_warning { "Warning" } else { "Normal" },
+        "reason": note.reason,
+        "message": note.message,
+        "source": {"component": names::MANAGER},
+        "reportingComponent": names::MANAGER,
+        "firstTimestamp": stamp,
+        "lastTimestamp": stamp,
+        "count": 1,
+    })
+}

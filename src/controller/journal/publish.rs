@@ -1,0 +1,77 @@
+//! Tells the world outside the cluster of a stored step: logs, metrics, traces and notifications.
+
+use opentelemetry::KeyValue;
+
+use crate::analysis::Reading;
+use crate::api::{Outcome, Time, Timeline};
+use crate::controller::context::Controller;
+use crate::notify::Notice;
+use crate::rollout::timeline::{self, Part, Stretch};
+use crate::rollout::{Observed, Step};
+use crate::telemetry::Span;
+
+pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
+    let telemetry = &controller.telemetry;
+    for (_, record) in &step.readings {
+        telemetry.readings.get_or_create(&[("verdict", record.verdict.to_string())]).inc();
+    }
+    for note in &step.notes {
+        let running = seen.status.timeline.iter().filter(|timeline| timeline.ended_at.is_none());
+        let mut timelines = running.chain(step.status.timeline.iter().filter(|timeline| timeline.ended_at.is_none()));
+        let timeline = timelines.find(|timeline| Some(timeline.revision) == note.revision);
+        let trace_id = timeline.map(|timeline| timeline.trace_id.as_str());
+        telemetry.decisions.get_or_create(&[("reason", note.reason.to_string())]).inc();
+        tracing::info!(namespace = seen.namespace, canary = seen.name, reason = %note.reason, trace_id, "{}", note.message);
+        if let Some(notifier) = &controller.notifier {
+            Notice::of(seen, step, note, timeline, now).into_iter().for_each(|notice| notifier.send(notice));
+        }
+    }
+    if let Some(traces) = &controller.traces {
+        step.stretches.iter().for_each(|stretch| traces.record(span(seen, stretch, now)));
+    }
+}
+
+fn span(seen: &Observed, stretch: &Stretch, now: Time) -> Span {
+    let text = |key, value: &str| KeyValue::new(key, value.to_owned());
+    let number = |key, value: u32| KeyValue::new(key, i64::from(value));
+    let mut attributes = vec![
+        text("haldane.namespace", &seen.namespace),
+        text("haldane.canary", &seen.name),
+        number("haldane.revision", stretch.timeline.revision),
+    ];
+    if let Part::Batch { revision, from, to } = stretch.part {
+        let workload = text("haldane.workload", &seen.workload(revision));
+        attributes.extend([workload, number("haldane.pods.from", from), number("haldane.pods.to", to)]);
+    }
+    let mut error = None;
+    if let Some(note) = &stretch.note {
+        attributes.extend([text("haldane.reason", &note.reason.to_string()), text("haldane.message", &note.message)]);
+        attributes.extend(note.outcome.map(|outcome| text("haldane.outcome", &outcome.to_string())));
+        let has_failed = note.warning || (stretch.part == Part::Release && note.outcome == Some(Outcome::RolledBack));
+        error = has_failed.then(|| note.message.clone());
+    }
+    let (trace_id, name) = (stretch.timeline.trace_id.clone(), stretch.part.to_string());
+    let (id, parent_id) = (stretch.id(), stretch.parent_id());
+    Span { trace_id, id, parent_id, name, began: stretch.began, ended: now, attributes, error }
+}
+
+pub fn query(controller: &Controller, timeline: Option<&Timeline>, reading: &Reading, began: Time) {
+    let (Some(traces), Some(timeline), request) = (&controller.traces, timeline, &reading.request) else { return };
+    let name = format!("query {}", request.gate.name);
+    let attributes = vec![
+        KeyValue::new("haldane.metric", request.gate.name.clone()),
+        KeyValue::new("haldane.provider", request.gate.provider()),
+        KeyValue::new("haldane.window.start", request.window.start.to_string()),
+        KeyValue::new("haldane.window.end", request.window.end.to_string()),
+    ];
+    traces.record(Span {
+        trace_id: timeline.trace_id.clone(),
+        id: timeline::span_id(timeline, &name, began),
+        parent_id: Some(timeline::stage_id(timeline)),
+        name,
+        began,
+        ended: Time::now(),
+        attributes,
+        error: reading.error().map(String::from),
+    });
+}

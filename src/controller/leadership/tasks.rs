@@ -1,0 +1,49 @@
+//! Keeps each Canary's and Fleet's task running. One that panics starts again, since it decides from the status alone.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::json;
+
+use crate::api::{Decision, Reason, Span, Time, names};
+use crate::controller::client::backoff::Backoff;
+use crate::controller::client::{CANARY, EVENT, Key};
+use crate::controller::context::{Bell, Context};
+use crate::controller::{hub, journal, task};
+
+const FIRST_RETRY: Span = Span::secs(1);
+const LONGEST_RETRY: Span = Span::secs(60);
+
+pub fn spawn(context: Arc<Context>, key: Key, bell: Arc<Bell>) -> tokio::task::JoinHandle<()> {
+    tokio::spawn(keep_running(context, key, bell))
+}
+
+async fn keep_running(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
+    let mut backoff = Backoff::default();
+    loop {
+        let task: BoxFuture<()> = match key.name.starts_with(names::FLEET_PREFIX) {
+            true => hub::run(context.clone(), key.clone(), bell.clone()).boxed(),
+            false => task::run(context.clone(), key.clone(), bell.clone()).boxed(),
+        };
+        if AssertUnwindSafe(task).catch_unwind().await.is_ok() {
+            return;
+        }
+        context.controller.telemetry.panics.inc();
+        tracing::error!(namespace = key.namespace, name = key.name, "its task panicked, and is started again");
+        Box::pin(tell_the_canary(&context, &key)).await;
+        backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+        tokio::time::sleep((backoff.until - Time::now()).into()).await;
+    }
+}
+
+async fn tell_the_canary(context: &Context, key: &Key) {
+    let Some(uid) = context.caches.lock().canaries.get(key).map(|canary| canary.uid.clone()) else { return };
+    let about = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "name": key.name, "uid": uid});
+    let message = "the controller met a fault of its own, so the status may be out of date: see its log".into();
+    let decision = Decision { at: Time::now(), reason: Reason::InternalError, message };
+    let event = journal::event_on(&key.namespace, about, jiff::Timestamp::now().as_nanosecond(), &decision, true);
+    // The log and the metric have it too.
+    _ = context.cluster.create(EVENT, &key.namespace, &event).await;
+}

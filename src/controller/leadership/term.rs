@@ -1,0 +1,56 @@
+//! One stretch of leading, with caches and tasks of its own. All of it ends when it is dropped.
+
+use super::tasks;
+use crate::controller::client::Cluster;
+use crate::controller::context::{Context, Controller};
+use crate::controller::watches;
+use prometheus_client::metrics::gauge::Gauge;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use tokio::task::JoinHandle;
+
+/// How long a step in progress, and its Events, may delay the hand-over.
+const WIND_DOWN: Duration = Duration::from_secs(2);
+
+pub struct Term {
+    pub context: Arc<Context>,
+}
+
+impl Term {
+    pub fn new(controller: Arc<Controller>, cluster: Cluster, leader: Gauge) -> Self {
+        Self { context: Arc::new(Context::new(controller, cluster, leader, tasks::spawn)) }
+    }
+
+    /// Returns only to say why it cannot go on.
+    pub async fn serve(&self) -> String {
+        watches::start(&self.context).join_next().await;
+        "a watch ended, so the caches can no longer be trusted".into()
+    }
+
+    /// The status is stored before every act, so only the story is left to finish.
+    pub async fn wind_down(&self) {
+        self.context.is_ending.store(true, Relaxed);
+        let actors = std::mem::take(&mut *self.context.actors.lock());
+        actors.values().for_each(|(bell, _)| bell.ring());
+        let tasks = futures::future::join_all(actors.into_values().map(|(_, task)| task));
+        let _ = tokio::time::timeout(WIND_DOWN, tasks).await;
+    }
+
+    pub fn is_winding_down(&self) -> bool {
+        self.context.is_ending.load(Relaxed)
+    }
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        let context = &self.context;
+        context.cluster.fence.shut();
+        context.is_ending.store(true, Relaxed);
+        std::mem::take(&mut *context.actors.lock()).values().for_each(|(_, task)| task.abort());
+        std::mem::take(&mut *context.route_watches.lock()).values().for_each(JoinHandle::abort);
+        context.caches.lock().borrowed.stop();
+        context.controller.telemetry.show(None);
+        context.leader.set(0);
+    }
+}

@@ -1,0 +1,426 @@
+//! One Canary's task: observe, step, store the status, write, and sleep until there is news.
+//! What it remembers only paces its work. A new one decides the same from the status alone.
+
+mod queries;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures::future::OptionFuture;
+use tokio::time::Sleep;
+
+use super::client::backoff::Backoff;
+use super::client::{DEPLOYMENT, Failure, Key};
+use super::context::{Bell, Context};
+use super::journal::publish;
+use super::journal::scribe::Scribe;
+use super::observe::{Snapshot, config, observe, references, routes};
+use super::watches::pod_watch::PodWatch;
+use super::watches::template_watch;
+use super::writes::inquiries::Inquiries;
+use super::writes::{Writer, preflight};
+use crate::api::{Activity, CanaryStatus, Span, Time};
+use crate::plan::Problem;
+use crate::rollout::{self, OWN, Preflight, Step, Write};
+use crate::workload::deployment::Deployment;
+use queries::Queries;
+
+/// A change that no decision reads, such as one more ready pod, waits this long for company.
+const DISPLAY_DELAY: Span = Span::secs(1);
+const MAX_UNTOLD: usize = 4;
+const FIRST_RETRY: Span = Span(100);
+const LONGEST_RETRY: Span = Span::secs(30);
+
+struct Failed {
+    write: Write,
+    backoff: Backoff,
+    cause: Option<String>,
+}
+
+#[derive(Default)]
+struct Actor {
+    uid: String,
+    wake_at: Option<Time>,
+    queries: Queries,
+    preflight: Preflight,
+    rival: Option<Problem>,
+    failed: Vec<Failed>,
+    status_backoff: Backoff,
+    disown_backoff: Backoff,
+    /// The revisions whose last write may or may not have been made.
+    unsure: Vec<u32>,
+    /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
+    untold: Vec<(Snapshot, Step, Time)>,
+    display_due: Option<Time>,
+    scribe: Scribe,
+    config: config::Known,
+    routes: Option<Box<routes::Known>>,
+    route_changed: u8,
+    inquiries: Option<Box<Inquiries>>,
+    pod_watch: Option<PodWatch>,
+    /// The Canary's generation when the target was last read for it.
+    read_for: i64,
+}
+
+/// How a reconcile ended.
+enum Next {
+    Sleep,
+    /// It has calls to make, and must wait for a turn. A rollback never does.
+    Queue,
+    CanaryIsGone,
+}
+
+pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
+    let (mut actor, telemetry, mut turn) = (Box::<Actor>::default(), &context.controller.telemetry, None);
+    let (mut wanted_at, mut place) = (Time::now(), None);
+    while !context.is_ending.load(Relaxed) {
+        let now = Time::now();
+        wanted_at = [bell.answer(), actor.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
+        actor.config.is_stale |= bell.config_changed.swap(false, Relaxed);
+        actor.route_changed |= bell.route_changed.swap(0, Relaxed);
+        turn = turn.or_else(|| context.steps.try_acquire().ok());
+        // Boxed, so that an idle task holds no room for a reconcile.
+        match Box::pin(actor.reconcile(&context, &key, turn.is_some())).await {
+            Next::Sleep => (turn, place) = (None, None),
+            Next::Queue => {
+                // A reading, a command or a deadline may call for a rollback, so each is looked at meanwhile.
+                tokio::select! {
+                    () = bell.rings() => {}
+                    Some(()) = actor.alarm() => {}
+                    got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (turn, place) = (got.ok(), None),
+                    Some(()) = actor.queries.answered() => {}
+                }
+                continue;
+            }
+            Next::CanaryIsGone => break,
+        }
+        telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
+        telemetry.reconcile_duration.observe((Time::now() - now).as_secs_f64());
+        tokio::select! {
+            () = bell.rings() => {}
+            Some(()) = actor.alarm() => {}
+            Some(()) = actor.queries.answered() => {}
+            Some(()) = actor.scribe.progressed() => {}
+        }
+        wanted_at = Time::now();
+    }
+    drop((turn, place));
+    (actor.queries, actor.pod_watch) = (Queries::default(), None);
+    Box::pin(std::mem::take(&mut actor.scribe).finish(&context, &key, &actor.uid)).await;
+}
+
+impl Actor {
+    /// Whether the time has come. If not, the task wakes then.
+    fn reached(&mut self, time: Time) -> bool {
+        let reached = time <= Time::now();
+        if !reached {
+            self.wake(time);
+        }
+        reached
+    }
+
+    /// Ends when the task is to wake, or at once with None if it has no such time.
+    fn alarm(&self) -> OptionFuture<Pin<Box<Sleep>>> {
+        self.wake_at.map(|at| Box::pin(tokio::time::sleep((at - Time::now()).into()))).into()
+    }
+
+    /// Whether a step would roll back, which waits for no turn. If not, the task wakes for that step's next deadline.
+    fn is_urgent(&mut self, snapshot: &Snapshot) -> bool {
+        if !matches!(snapshot.seen.status.activity, Activity::Releasing | Activity::RollingBack)
+            && snapshot.seen.commands.len() <= snapshot.seen.status.commands_seen as usize
+        {
+            return false;
+        }
+        let step = rollout::step(&snapshot.seen, Time::now());
+        step.wake_at.into_iter().for_each(|at| self.wake(at));
+        step.status.activity == Activity::RollingBack
+    }
+
+    fn wake(&mut self, time: Time) {
+        self.wake_at = Some(self.wake_at.map_or(time, |wake| wake.min(time)));
+    }
+
+    async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_turn: bool) -> Next {
+        self.wake_at = None;
+        if !template_watch::are_listed(context, key) {
+            return Next::Sleep;
+        }
+        let Some(mut snapshot) = self.observe(context, key) else { return Next::CanaryIsGone };
+        match snapshot.seen.status.activity {
+            Activity::Releasing | Activity::RollingBack => {
+                _ = self.pod_watch.get_or_insert_with(|| PodWatch::start(context, key))
+            }
+            _ => self.pod_watch = None,
+        }
+        if !self.reached(self.status_backoff.until) {
+            return Next::Sleep;
+        }
+        let has_turn = has_turn || self.is_urgent(&snapshot);
+        let used = || references(&context.caches.lock(), key, &context.controller);
+        let reads_config = self.config.is_due(&used(), Time::now());
+        if !has_turn && (reads_config || !self.unsure.is_empty()) {
+            return Next::Queue;
+        }
+        if reads_config {
+            // The step follows at once, or config that keeps changing could put it off for ever.
+            self.config.refresh(&context.cluster, key, used()).await;
+            let Some(fresh) = self.observe(context, key) else { return Next::CanaryIsGone };
+            snapshot = fresh;
+        }
+        let is_outdated = reads_config && self.config.is_due(&used(), Time::now());
+        if is_outdated || self.settle_doubts(context, key, &mut snapshot).await {
+            self.wake(Time::now());
+            return Next::Sleep;
+        }
+        if !Box::pin(self.read_route(context, key, &snapshot, has_turn)).await {
+            return Next::Queue;
+        }
+        self.routes.iter_mut().for_each(|routes| routes.fill(&mut snapshot));
+        self.config.retry_at().into_iter().for_each(|at| self.wake(at));
+        if let Some(index) = self.untold.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
+            let (then, mut step, at) = std::mem::take(&mut self.untold).swap_remove(index);
+            self.tell(context, key, &then, &mut step, at);
+        }
+        let now = Time::now();
+        let mut step = rollout::step(&snapshot.seen, now);
+        let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Inquiries::are_wanted(&step);
+        if !has_turn && !is_quiet && step.status.activity != Activity::RollingBack {
+            // They only read, and must not be late for want of a turn.
+            if step.status.decides_like(&snapshot.seen.status) {
+                self.start_queries(context, &snapshot, &mut step, now);
+            }
+            step.wake_at.into_iter().for_each(|at| self.wake(at));
+            return Next::Queue;
+        }
+        let writer = Writer { context, key, snapshot: &snapshot };
+        let version = match self.store(&writer, &step.status, now).await {
+            Ok(version) => version,
+            Err(failure) => {
+                if matches!(failure, Failure::Unknown(_)) {
+                    self.untold.truncate(MAX_UNTOLD - 1);
+                    self.untold.push((snapshot, step, now));
+                }
+                return Next::Sleep;
+            }
+        };
+        self.queries.readings = Vec::new();
+        // Neither waits for the writes, which may be slow, or be cut short with the term.
+        self.tell(context, key, &snapshot, &mut step, now);
+        self.start_queries(context, &snapshot, &mut step, now);
+        self.write(&writer, &step, &version).await;
+        self.inquiries.take_if(|_| !Inquiries::are_wanted(&step));
+        if Inquiries::are_wanted(&step) {
+            let again = self.inquiries.get_or_insert_default().make(&writer, &step).await;
+            self.wake(again);
+        }
+        step.wake_at.into_iter().for_each(|at| self.wake(at));
+        Next::Sleep
+    }
+
+    fn observe(&mut self, context: &Context, key: &Key) -> Option<Snapshot> {
+        let caches = context.caches.lock();
+        if let Some(canary) = caches.canaries.get(key) {
+            if self.uid != canary.uid {
+                *self = Self { uid: canary.uid.clone(), ..Self::default() };
+            }
+            // A deploy tool takes the next status for the outcome of all that it applied, which other watches may not show yet.
+            let is_news = canary.spec.release_id.is_some() && canary.generation != canary.status.observed_generation;
+            if is_news && std::mem::replace(&mut self.read_for, canary.generation) != canary.generation {
+                self.unsure.push(OWN);
+                self.config.is_stale = true;
+            }
+        }
+        let Some(mut snapshot) = observe(&caches, key, &context.controller, &self.config, context.running_since) else {
+            context.actors.lock().remove(key);
+            return None;
+        };
+        let seen = &mut snapshot.seen;
+        if seen.status.activity != Activity::Unadopted || seen.rival.is_some() {
+            (self.preflight, self.rival) = (Preflight::NotRun, None);
+        }
+        seen.readings.clone_from(&self.queries.readings);
+        seen.pods = self.pod_watch.as_ref().and_then(PodWatch::pods);
+        seen.preflight = self.preflight;
+        seen.rival = seen.rival.take().or(self.rival.clone());
+        seen.failure = self.failed.iter().find_map(|failed| failed.cause.clone());
+        self.inquiries.iter().for_each(|inquiries| inquiries.fill(seen));
+        Some(snapshot)
+    }
+
+    /// Reads back the Deployments whose last write had no answer, since the cache may not show it
+    /// yet. One that cannot be read moves no pods, but deadlines still fire. True if any was read.
+    async fn settle_doubts(&mut self, context: &Context, key: &Key, snapshot: &mut Snapshot) -> bool {
+        let (seen, doubts) = (&mut snapshot.seen, std::mem::take(&mut self.unsure));
+        for &number in &doubts {
+            if let Ok(live) = context.cluster.get(DEPLOYMENT, &key.sibling(&seen.workload(number))).await {
+                live.iter().for_each(|live| context.remember::<Deployment>(live));
+                continue;
+            }
+            self.unsure.push(number);
+            self.wake(Time::now() + DISPLAY_DELAY);
+            seen.revisions
+                .iter_mut()
+                .filter(|revision| revision.number == number)
+                .for_each(|revision| revision.pods.current = false);
+            seen.target.iter_mut().filter(|_| number == OWN).for_each(|target| target.pods.current = false);
+        }
+        self.unsure.len() < doubts.len()
+    }
+
+    /// The Canary's version once all that decides is stored.
+    async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Result<String, Failure> {
+        let Snapshot { seen, version, .. } = writer.snapshot;
+        if *status == seen.status {
+            self.display_due = None;
+            return Ok(version.clone());
+        }
+        if status.decides_like(&seen.status) {
+            let due = *self.display_due.get_or_insert(now + DISPLAY_DELAY);
+            if !self.reached(due) {
+                return Ok(version.clone());
+            }
+        }
+        match writer.status(status).await {
+            Ok(version) => {
+                (self.display_due, self.status_backoff) = (None, Backoff::default());
+                self.untold = Vec::new();
+                self.wake(now);
+                Ok(version)
+            }
+            Err(Failure::Stale) => {
+                self.wake(now + DISPLAY_DELAY);
+                Err(Failure::Stale)
+            }
+            Err(failure) => {
+                if !failure.has_code(404) {
+                    let trace_id = status.trace_id();
+                    tracing::warn!(namespace = seen.namespace, canary = seen.name, trace_id, %failure, "cannot store the status");
+                }
+                self.status_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+                self.wake(self.status_backoff.until);
+                Err(failure)
+            }
+        }
+    }
+
+    async fn write(&mut self, writer: &Writer<'_>, step: &Step, version: &str) {
+        let earlier = std::mem::take(&mut self.failed);
+        if earlier.iter().any(|failed| failed.cause.is_some() && !step.writes.contains(&failed.write)) {
+            // The status still tells of that failure.
+            self.wake(Time::now());
+        }
+        for write in &step.writes {
+            let (mut backoff, cause) = earlier
+                .iter()
+                .find(|failed| failed.write == *write)
+                .map(|failed| (failed.backoff, failed.cause.clone()))
+                .unwrap_or_default();
+            if !self.reached(backoff.until) {
+                self.failed.push(Failed { write: write.clone(), backoff, cause });
+                continue;
+            }
+            let result = match write {
+                Write::Preflight => self.run_preflight(writer, &step.status).await,
+                Write::Sides(_) | Write::Split(_) => {
+                    let (routes, route) = (self.routes.get_or_insert_default(), step.status.route.as_deref());
+                    let written = Box::pin(routes.write(writer.context, writer.snapshot, route, write)).await;
+                    routes.due_at().into_iter().for_each(|at| self.wake(at));
+                    written.map(|()| true)
+                }
+                _ => writer.apply(write, &step.status, version).await.map(|()| true),
+            };
+            let cause = match result {
+                Ok(true) if *write == Write::Preflight => {
+                    self.wake(Time::now());
+                    continue;
+                }
+                // If the next step asks for it again, a webhook undoes it, and it must not spin.
+                Ok(true) => {
+                    self.wake(Time::now());
+                    None
+                }
+                Ok(false) => None,
+                Err(Failure::Stale) => {
+                    self.wake(Time::now() + DISPLAY_DELAY);
+                    continue;
+                }
+                Err(failure) => {
+                    let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
+                    tracing::warn!(namespace, canary = name, trace_id, ?write, %failure, "a write failed");
+                    if let (Failure::Unknown(_), Write::Scale { revision, .. }) = (&failure, write) {
+                        self.unsure.push(*revision);
+                    }
+                    self.wake(Time::now());
+                    Some(failure.to_string())
+                }
+            };
+            backoff.extend(
+                Time::now(),
+                FIRST_RETRY,
+                if *write == Write::Preflight && self.rival.is_none() { Span::secs(5) } else { LONGEST_RETRY },
+            );
+            self.wake(backoff.until);
+            self.failed.push(Failed { write: write.clone(), backoff, cause });
+        }
+        if self.reached(self.disown_backoff.until) {
+            match writer.disown_target().await {
+                Ok(()) => self.disown_backoff = Backoff::default(),
+                Err(_) => {
+                    self.disown_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+                    self.wake(self.disown_backoff.until);
+                }
+            }
+        }
+    }
+
+    /// Whether it got any further.
+    async fn run_preflight(&mut self, writer: &Writer<'_>, status: &CanaryStatus) -> Result<bool, Failure> {
+        let (cluster, target) = (&writer.context.cluster, writer.workload(OWN));
+        if writer.snapshot.seen.rival != self.rival {
+            // The caches show a rival, and will show it leave.
+            return Ok(false);
+        }
+        let before = (self.preflight, self.rival.clone());
+        if self.preflight == Preflight::NotRun {
+            self.rival = preflight::find_rival(cluster, &target).await?;
+            self.preflight = if self.rival.is_none() { Preflight::NoRival } else { Preflight::NotRun };
+        } else if status.guarded && preflight::guard_works(cluster, &target).await? {
+            self.preflight = Preflight::GuardWorks;
+        }
+        Ok(before != (self.preflight, self.rival.clone()))
+    }
+
+    fn start_queries(&mut self, context: &Arc<Context>, snapshot: &Snapshot, step: &mut Step, now: Time) {
+        self.queries.start(context, &snapshot.seen, step, now).into_iter().for_each(|at| self.wake(at));
+    }
+
+    /// Reads the route's objects where they are due. False if that must wait for a turn.
+    async fn read_route(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, has_turn: bool) -> bool {
+        let changed = std::mem::take(&mut self.route_changed);
+        if snapshot.seen.router.routing.is_none() {
+            self.routes = None;
+            return true;
+        }
+        if changed != 0 {
+            // What made such a write fail may just have been mended.
+            self.failed
+                .retain(|failed| failed.cause.is_none() || !matches!(failed.write, Write::Sides(_) | Write::Split(_)));
+        }
+        let routes = self.routes.get_or_insert_default();
+        routes.expect(snapshot, changed);
+        if routes.due_at().is_some_and(|at| at <= Time::now()) {
+            if !has_turn {
+                return false;
+            }
+            routes.refresh(context, key).await;
+        }
+        routes.due_at().into_iter().for_each(|at| self.wake(at));
+        true
+    }
+
+    fn tell(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
+        publish::step(&context.controller, &snapshot.seen, step, now);
+        self.scribe.add(context, key, snapshot, step, now).into_iter().for_each(|at| self.wake(at));
+    }
+}

@@ -1,0 +1,112 @@
+//! The watch on one Canary's pods. It runs only during a release, so an idle Canary holds none of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::api::{Api, DynamicObject};
+use kube::runtime::watcher::{self, Event};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use crate::api::names::CANARY_LABEL;
+use crate::api::{Span, Time};
+use crate::controller::client::backoff::Backoff;
+use crate::controller::client::{Failure, Key, POD, TIMEOUT};
+use crate::controller::context::Context;
+use crate::rollout::{Pod, PodList};
+use crate::workload::pod;
+
+const PAGE_SIZE: u32 = 50;
+const FIRST_RETRY: Span = Span(200);
+const LONGEST_RETRY: Span = Span::secs(10);
+/// An API server that is back by then was only restarting.
+const PATIENCE: Span = Span::secs(30);
+
+type Listed = Option<Result<BTreeMap<String, Pod>, String>>;
+
+/// Dropping it ends the watch.
+pub struct PodWatch {
+    listed: Arc<Mutex<Listed>>,
+    _task: JoinSet<()>,
+}
+
+impl PodWatch {
+    pub fn start(context: &Arc<Context>, canary: &Key) -> Self {
+        let (listed, mut task) = (Arc::default(), JoinSet::new());
+        task.spawn(keep_following(context.clone(), canary.clone(), Arc::clone(&listed)));
+        Self { listed, _task: task }
+    }
+
+    pub fn pods(&self) -> PodList {
+        let listed = self.listed.lock();
+        Some(listed.as_ref()?.as_ref().map(|pods| pods.values().cloned().collect()).map_err(String::clone))
+    }
+}
+
+/// Every failure leads to a fresh listing, so a role that may list pods and not watch them still works.
+async fn keep_following(context: Arc<Context>, canary: Key, listed: Arc<Mutex<Listed>>) {
+    let (mut backoff, mut unlisted_since) = (Backoff::default(), None);
+    loop {
+        let (began, mut has_listed) = (Time::now(), false);
+        let failure = follow(&context, &canary, &listed, &mut has_listed).await;
+        tracing::debug!(namespace = canary.namespace, canary = canary.name, %failure, "the watch on pods failed");
+        if has_listed {
+            unlisted_since = None;
+        } else {
+            let is_lasting = Time::now() - *unlisted_since.get_or_insert(began) >= PATIENCE || failure.has_code(403);
+            *listed.lock() = is_lasting.then(|| Err(failure.to_string()));
+            context.ring(&canary);
+        }
+        if has_listed && Time::now() - began > LONGEST_RETRY {
+            backoff = Backoff::default();
+        }
+        backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+        tokio::time::sleep((backoff.until - Time::now()).into()).await;
+    }
+}
+
+/// Lists the pods and follows them, until the first failure.
+async fn follow(context: &Context, canary: &Key, listed: &Mutex<Listed>, has_listed: &mut bool) -> Failure {
+    let api = Api::<DynamicObject>::namespaced_with(context.cluster.client.clone(), &canary.namespace, &POD.resource());
+    let config = watcher::Config::default().labels(&format!("{CANARY_LABEL}={}", canary.name)).page_size(PAGE_SIZE);
+    let (mut events, mut listing) = (watcher::watcher(api, config).boxed(), BTreeMap::new());
+    let read = |object: DynamicObject| {
+        (object.metadata.name.clone().unwrap_or_default(), pod::read(&serde_json::json!(object)))
+    };
+    loop {
+        let event = match has_listed {
+            true => events.next().await,
+            false => tokio::time::timeout(TIMEOUT, events.next()).await.ok().flatten(),
+        };
+        let is_news = match event {
+            Some(Ok(Event::Init)) => false,
+            Some(Ok(Event::InitApply(object))) => {
+                let (name, pod) = read(object);
+                listing.extend(pod.map(|pod| (name, pod)));
+                false
+            }
+            Some(Ok(Event::InitDone)) => {
+                (*listed.lock(), *has_listed) = (Some(Ok(std::mem::take(&mut listing))), true);
+                true
+            }
+            Some(Ok(Event::Apply(object))) => update(listed, read(object)),
+            Some(Ok(Event::Delete(object))) => update(listed, (read(object).0, None)),
+            Some(Err(watcher::Error::InitialListFailed(error))) => return error.into(),
+            Some(Err(error)) => return Failure::Unknown(error.to_string()),
+            None => return Failure::no_answer(),
+        };
+        if is_news {
+            context.ring(canary);
+        }
+    }
+}
+
+/// Gives whether anything that is kept of the pod has changed.
+fn update(listed: &Mutex<Listed>, (name, pod): (String, Option<Pod>)) -> bool {
+    let Some(Ok(pods)) = &mut *listed.lock() else { return false };
+    match pod {
+        Some(pod) => pods.insert(name, pod.clone()) != Some(pod),
+        None => pods.remove(&name).is_some(),
+    }
+}

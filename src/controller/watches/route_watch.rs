@@ -1,0 +1,81 @@
+//! Watches on the routers' kinds. Each starts when a Canary first needs it, since most clusters
+//! lack most of their CRDs. It asks for metadata alone, and keeps none of it.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::api::{Api, DynamicObject};
+use kube::core::PartialObjectMeta;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+
+use crate::controller::caches::Canary;
+use crate::controller::client::Key;
+use crate::controller::context::Context;
+use crate::routing::{self, Kind};
+
+const PAGE_SIZE: u32 = 200;
+
+/// A kind, in one namespace or in all.
+pub type Watched = (Kind, Option<String>);
+
+pub fn bit(kind: Kind) -> u8 {
+    1 << kind as u8
+}
+
+pub fn ensure(context: &Arc<Context>, kind: Kind, namespace: &str) {
+    let watched = (kind, (!context.controller.namespaces.is_empty()).then(|| namespace.to_owned()));
+    let mut watches = context.route_watches.lock();
+    if watches.get(&watched).is_none_or(|watch| watch.is_finished()) {
+        watches.insert(watched.clone(), tokio::spawn(follow(context.clone(), watched)));
+    }
+}
+
+/// The Canaries that use this object, or with no name any of its kind.
+fn users(context: &Context, kind: Kind, namespace: Option<&str>, name: Option<&str>) -> Vec<Key> {
+    let uses = |(_, canary): &(&Key, &Canary)| {
+        let routings =
+            canary.spec.routing.as_deref().into_iter().chain(canary.status.route.as_ref().map(|route| &route.routing));
+        routings.flat_map(routing::objects).any(|id| id.kind == kind && name.is_none_or(|name| name == id.name))
+    };
+    let canaries = &context.caches.lock().canaries;
+    match namespace {
+        Some(namespace) => {
+            canaries.starting_with(&Key::new(namespace, "")).filter(uses).map(|(key, _)| key.clone()).collect()
+        }
+        None => canaries.iter().filter(uses).map(|(key, _)| key.clone()).collect(),
+    }
+}
+
+async fn follow(context: Arc<Context>, (kind, namespace): Watched) {
+    let (client, resource, namespace) =
+        (context.cluster.client.clone(), crate::controller::client::Kind::from(kind).resource(), namespace.as_deref());
+    let api: Api<PartialObjectMeta<DynamicObject>> = match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    };
+    let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
+    let mut is_failing = false;
+    while let Some(event) = events.next().await {
+        let concerned = match event {
+            Ok(Event::Init | Event::InitApply(_)) => continue,
+            Ok(Event::Apply(object) | Event::Delete(object)) => {
+                users(&context, kind, object.namespace().as_deref(), Some(&object.name_any()))
+            }
+            // Anything may have changed before the watch began, or while it was down.
+            Ok(Event::InitDone) => {
+                is_failing = false;
+                users(&context, kind, namespace, None)
+            }
+            Err(_) if users(&context, kind, namespace, None).is_empty() => return,
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!(%kind, namespace, %error, "the watch failed, and is tried again");
+                }
+                continue;
+            }
+        };
+        concerned.iter().for_each(|key| context.ring_for_route(key, bit(kind)));
+    }
+}

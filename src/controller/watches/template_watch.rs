@@ -1,0 +1,83 @@
+//! Watches on Argo Rollouts' and Flagger's templates. Each starts when a Canary first refers to one, since
+//! most clusters lack their CRDs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::runtime::watcher::Error;
+
+use super::listings;
+use crate::controller::caches::borrowed::{Template, Watch, Watched, needs};
+use crate::controller::caches::{Cached, Canary};
+use crate::controller::client::{Key, Kind};
+use crate::controller::context::{Context, Scope};
+
+/// A first listing that takes longer must not keep a release from being guarded.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Starts the watches that the Canary needs. Until each has listed or failed, a template would only seem to be missing.
+pub fn are_listed(context: &Arc<Context>, key: &Key) -> bool {
+    let caches = &mut *context.caches.lock();
+    let references = caches.canaries.get(key).into_iter().flat_map(|canary| canary.spec.references());
+    let mut are_listed = true;
+    for (kind, namespace) in references.flat_map(|reference| needs(reference, key)) {
+        let is_everywhere = namespace.is_empty() || context.controller.namespaces.is_empty();
+        let watched = (kind, (!is_everywhere).then(|| namespace.to_owned()));
+        let watch = caches.borrowed.watches.entry(watched.clone()).or_insert_with(|| {
+            let task = match kind {
+                0 => tokio::spawn(follow::<Template<0>>(context.clone(), watched)),
+                1 => tokio::spawn(follow::<Template<1>>(context.clone(), watched)),
+                _ => tokio::spawn(follow::<Template<2>>(context.clone(), watched)),
+            };
+            Watch { task, listed: None }
+        });
+        are_listed &= watch.listed.is_some();
+    }
+    are_listed
+}
+
+async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
+    let scope = Scope::Served(watched.1.clone());
+    let mut listings = listings::<T>(&context, &scope).boxed();
+    loop {
+        let next = tokio::time::timeout(PATIENCE, listings.next()).await;
+        let mut caches = context.caches.lock();
+        let needs_it = |(key, canary): &(&Key, &Canary)| {
+            let mut needed = canary.spec.references().flat_map(|reference| needs(reference, key));
+            needed.any(|(kind, namespace)| kind == watched.0 && scope.namespace().is_none_or(|own| own == namespace))
+        };
+        let users: Vec<Key> = caches.canaries.iter().filter(needs_it).map(|(key, _)| key.clone()).collect();
+        let Some(watch) = caches.borrowed.watches.get_mut(&watched).filter(|_| !users.is_empty()) else {
+            return drop(caches.borrowed.watches.remove(&watched));
+        };
+        let listed = match next {
+            Ok(Some(Ok(()))) => Ok(()),
+            Ok(Some(Err(error @ Error::InitialListFailed(_)))) if watch.listed != Some(Ok(())) => {
+                Err(refusal(T::KIND, &error))
+            }
+            Err(_) if watch.listed.is_none() => Err(format!("the API server is slow to list {}: wait", T::KIND.plural)),
+            // What was listed stays in use while the watch is tried again.
+            Ok(Some(Err(_))) | Err(_) => continue,
+            Ok(None) => return drop(caches.borrowed.watches.remove(&watched)),
+        };
+        let is_news = watch.listed.replace(listed.clone()) != Some(listed);
+        drop(caches);
+        users.into_iter().filter(|_| is_news).for_each(|key| context.wake(key));
+    }
+}
+
+fn refusal(kind: Kind, error: &Error) -> String {
+    let Kind { plural, group, .. } = kind;
+    match error {
+        Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
+            format!(
+                "the cluster has no {plural}.{group}: install that CRD, or use the template that `haldane convert` prints"
+            )
+        }
+        Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403 => {
+            format!("the controller may not list {plural}.{group} there: give its role list and watch on them")
+        }
+        _ => format!("{plural}.{group} cannot be listed now, and are asked for again"),
+    }
+}

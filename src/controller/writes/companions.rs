@@ -1,0 +1,102 @@
+//! The writes to autoscalers and disruption budgets.
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use super::Writer;
+use crate::api::names::{self, SOURCE_ANNOTATION};
+use crate::controller::caches::Cached;
+use crate::controller::client::{AUTOSCALER, DEPLOYMENT, DISRUPTION_BUDGET, Failure, Key};
+use crate::rollout::{self, Range};
+use crate::workload::autoscaler::{self, Autoscaler};
+use crate::workload::deployment::Deployment;
+use crate::workload::disruption::{self, Disruption};
+use crate::workload::{list, revision};
+
+fn set(path: &str, value: impl serde::Serialize) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+impl Writer<'_> {
+    fn users_autoscaler(&self) -> Result<(Key, &rollout::Autoscaler), Failure> {
+        let user = self.snapshot.seen.autoscaler.as_ref().ok_or(Failure::Stale)?;
+        Ok((self.key.sibling(&user.name), user))
+    }
+
+    pub(super) async fn autoscale(&self, revision: u32, range: Range) -> Result<(), Failure> {
+        let (key, user) = self.users_autoscaler()?;
+        let clone = self.snapshot.seen.revision(revision).and_then(|live| live.autoscaler.as_ref());
+        if clone.is_some_and(|clone| clone.digest == user.digest) {
+            let edits = json!([set("/spec/minReplicas", range.min), set("/spec/maxReplicas", range.max)]);
+            return self.edit::<Autoscaler>(&self.workload(revision), edits).await;
+        }
+        let source = self.context.cluster.get(AUTOSCALER, &key).await?.ok_or(Failure::Stale)?;
+        let manifest = autoscaler::manifest(&source, &self.owner(revision)?, &self.key.name, revision, range);
+        self.put_clone::<Autoscaler>(revision, &manifest, clone.is_some()).await
+    }
+
+    pub(super) async fn protect(&self, revision: u32, like: &str, is_whole: bool, digest: &str) -> Result<(), Failure> {
+        let source =
+            self.context.cluster.get(DISRUPTION_BUDGET, &self.key.sibling(like)).await?.ok_or(Failure::Stale)?;
+        let manifest =
+            disruption::manifest(&source, &self.owner(revision)?, &self.key.name, revision, is_whole, digest);
+        let exists = self.snapshot.seen.revision(revision).is_some_and(|live| live.protection.is_some());
+        self.put_clone::<Disruption>(revision, &manifest, exists).await
+    }
+
+    /// A name that somebody else has is refused, and never taken over.
+    async fn put_clone<T: Cached>(&self, revision: u32, manifest: &Value, exists: bool) -> Result<(), Failure> {
+        if exists {
+            let source = format!("/metadata/annotations/{}", SOURCE_ANNOTATION.replace('/', "~1"));
+            let edits = json!([
+                set("/spec", &manifest["spec"]),
+                set(&source, &manifest["metadata"]["annotations"][SOURCE_ANNOTATION])
+            ]);
+            return self.edit::<T>(&self.workload(revision), edits).await;
+        }
+        self.context.remember::<T>(&self.context.cluster.create(T::KIND, &self.key.namespace, manifest).await?);
+        Ok(())
+    }
+
+    pub(super) fn owner(&self, revision: u32) -> Result<Value, Failure> {
+        let key = self.workload(revision);
+        let uid =
+            self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
+        Ok(revision::stub(&key.name, &uid))
+    }
+
+    pub(super) async fn set_decoy(&self, wanted: bool) -> Result<(), Failure> {
+        if !wanted {
+            return self.forget::<Deployment>(&self.key.sibling(&names::decoy(&self.key.name))).await;
+        }
+        let decoy = autoscaler::decoy(&self.live_target().await?, &self.key.name, self.users_autoscaler()?.1.range.min);
+        self.context
+            .remember::<Deployment>(&self.context.cluster.create(DEPLOYMENT, &self.key.namespace, &decoy).await?);
+        Ok(())
+    }
+
+    /// Kubernetes takes any patch to an autoscaler whose metrics hold a quantity for a change to those metrics, and
+    /// Helm would then conflict with us over them. So this is an apply, and only other autoscalers are disowned.
+    pub(super) async fn park(&self, wanted: bool) -> Result<(), Failure> {
+        let (cluster, key) = (&self.context.cluster, self.users_autoscaler()?.0);
+        let target = if wanted { names::decoy(&self.key.name) } else { self.snapshot.seen.target_name.clone() };
+        let change = json!({
+            "apiVersion": AUTOSCALER.resource().api_version,
+            "kind": AUTOSCALER.name,
+            "metadata": {"name": key.name},
+            "spec": {"scaleTargetRef": {"name": target}},
+        });
+        let mut stored = cluster.patch(AUTOSCALER, &key, &Patch::Apply(change)).await?;
+        self.context.remember::<Autoscaler>(&stored);
+        let others = list(&stored, "/metadata/managedFields").iter().filter(|entry| entry["manager"] != names::MANAGER);
+        let others: Vec<&Value> = others.collect();
+        let disown = Patch::Merge(
+            json!({"metadata": {"managedFields": others, "resourceVersion": stored["metadata"]["resourceVersion"]}}),
+        );
+        if !others.is_empty() && !autoscaler::aims_at_a_quantity(&stored) {
+            stored = cluster.patch(AUTOSCALER, &key, &disown).await?;
+            self.context.remember::<Autoscaler>(&stored);
+        }
+        Ok(())
+    }
+}

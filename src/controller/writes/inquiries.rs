@@ -1,0 +1,62 @@
+//! What a step asks of the API server that is no write: a dry run, and why pods are pending.
+
+use super::Writer;
+use crate::api::names::{CANARY_LABEL, REVISION_LABEL};
+use crate::api::{Span, Time};
+use crate::controller::client::{Failure, POD};
+use crate::rollout::{Observed, Step};
+use crate::workload::{list, pod};
+
+/// A policy or a node may change, and no watch would say so.
+const ASK_AGAIN: Span = Span::secs(20);
+const RETRY: Span = Span::secs(1);
+
+/// Each answer, and when to ask again.
+#[derive(Default)]
+pub struct Inquiries {
+    dry_run: Option<(String, Result<(), String>)>,
+    failure: Option<String>,
+    dry_run_at: Time,
+    hindrance: Option<(u32, String)>,
+    inspect_at: Time,
+}
+
+impl Inquiries {
+    pub fn fill(&self, seen: &mut Observed) {
+        seen.dry_run.clone_from(&self.dry_run);
+        seen.hindrance.clone_from(&self.hindrance);
+        seen.failure = seen.failure.take().or(self.failure.clone());
+    }
+
+    pub fn are_wanted(step: &Step) -> bool {
+        step.wants_dry_run || step.inspect.is_some()
+    }
+
+    /// Gives when to step again.
+    pub async fn make(&mut self, writer: &Writer<'_>, step: &Step) -> Time {
+        let (now, version) = (Time::now(), &step.status.target.hash);
+        let (mut has_news, mut next) = (false, now + ASK_AGAIN);
+        let is_new = self.dry_run.as_ref().is_some_and(|(tried, _)| tried != version);
+        if step.wants_dry_run && (is_new || self.dry_run_at <= now) {
+            let answer = writer.dry_run(version).await;
+            self.dry_run_at = now + if answer.is_ok() { ASK_AGAIN } else { RETRY };
+            self.failure = answer.as_ref().err().filter(|failure| **failure != Failure::Stale).map(ToString::to_string);
+            (self.dry_run, has_news) = (answer.ok().map(|answer| (version.clone(), answer)), true);
+        } else if !step.wants_dry_run {
+            (self.dry_run, self.failure, self.dry_run_at) = (None, None, Time::default());
+        }
+        if let Some(revision) = step.inspect.filter(|_| self.inspect_at <= now) {
+            self.inspect_at = now + ASK_AGAIN;
+            let labels = format!("{CANARY_LABEL}={},{REVISION_LABEL}={revision}", writer.key.name);
+            let pending = kube::api::ListParams::default().labels(&labels).fields("status.phase=Pending").limit(5);
+            let pods = writer.context.cluster.list(POD, &writer.key.namespace, &pending).await.unwrap_or_default();
+            self.hindrance = list(&pods, "/items").iter().find_map(pod::hindrance).map(|why| (revision, why));
+            has_news = true;
+        }
+        next = [step.wants_dry_run.then_some(self.dry_run_at), step.inspect.map(|_| self.inspect_at)]
+            .into_iter()
+            .flatten()
+            .fold(next, Time::min);
+        if has_news { now } else { next }
+    }
+}

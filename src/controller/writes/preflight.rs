@@ -1,0 +1,32 @@
+//! The two checks before adoption that no cache can answer.
+
+use crate::controller::client::{self, Cluster, Failure, Key, Kind};
+use crate::plan::Problem;
+use crate::workload::replica_set::{GUARD_POLICY, guard_test};
+use crate::workload::rival::RIVALS;
+
+pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Problem>, Failure> {
+    for rival in &RIVALS {
+        let kind = Kind { group: rival.group, version: rival.version, name: "", plural: rival.plural };
+        let list = match cluster.list(kind, &target.namespace, &Default::default()).await {
+            Err(failure) if failure.has_code(404) => continue,
+            list => list?,
+        };
+        if let Some(problem) =
+            list["items"].as_array().into_iter().flatten().find_map(|item| rival.problem(item, &target.name))
+        {
+            return Ok(Some(problem));
+        }
+    }
+    Ok(None)
+}
+
+/// A newly installed policy takes a while to start denying, so it is asked and not assumed.
+pub async fn guard_works(cluster: &Cluster, target: &Key) -> Result<bool, Failure> {
+    let deployment = cluster.get(client::DEPLOYMENT, target).await?.ok_or(Failure::Stale)?;
+    match cluster.dry_run(client::REPLICA_SET, &target.namespace, &guard_test(&deployment)).await {
+        Ok(_) => Ok(false),
+        Err(Failure::Refused { message, .. }) if message.contains(&format!("'{GUARD_POLICY}'")) => Ok(true),
+        Err(failure) => Err(failure),
+    }
+}

@@ -1,0 +1,276 @@
+//! The writes that need a whole version: its template and its config. Neither is kept in memory,
+//! so each is fetched from whichever object still holds it.
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use super::{Writer, json_patch_of};
+use crate::api::names::{self, HANDED_BACK_ANNOTATION};
+use crate::api::version;
+use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
+use crate::controller::observe::config::{self, Source};
+use crate::rollout::OWN;
+use crate::workload::archive::{self, Archived};
+use crate::workload::config::{Content, Copy};
+use crate::workload::deployment::{Deployment, HandedBack};
+use crate::workload::{config as copies, pod, revision, template};
+
+type Sources = Vec<(Source, Option<Value>)>;
+
+fn set(path: &str, value: Value) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+impl Writer<'_> {
+    /// The template is stored first and the config next, so that a revision that exists can always be made again.
+    pub(super) async fn create(
+        &self,
+        number: u32,
+        version: &str,
+        tried_against: Option<u32>,
+        budget: u32,
+    ) -> Result<(), Failure> {
+        let (cluster, namespace, target) = (&self.context.cluster, &self.key.namespace, self.live_target().await?);
+        let is_running = self.snapshot.seen.revision(number).is_some();
+        let (stored, mut sources) = match self.stored(number).await? {
+            Some(stored) => (stored, None),
+            None => {
+                let template = self.template(number, version, &target).await?;
+                let lost = |why: &str| {
+                    Failure::refused(format!(
+                        "the ControllerRevision {} was deleted, and {why}",
+                        self.workload(number).name
+                    ))
+                };
+                let sources = self.sources(&template, version).await?.ok_or(match is_running {
+                    true => {
+                        lost("its config has changed since, so a pod that restarts will fail: release a version anew")
+                    }
+                    false => Failure::Stale,
+                })?;
+                let in_use = if is_running { cluster.get(DEPLOYMENT, &self.workload(number)).await? } else { None };
+                let planned = match in_use.as_ref().map(copies::copies).filter(|in_use| !in_use.is_empty()) {
+                    Some(in_use) => in_use,
+                    None => self.with_free_names(self.plan_copies(&sources, number), number).await?,
+                };
+                for copy in planned.iter().filter(|_| is_running) {
+                    if cluster.get(copy.kind.into(), &self.key.sibling(&copy.name)).await?.is_some() {
+                        return Err(lost(&format!(
+                            "is made again once its old {} {} has gone too",
+                            copy.kind, copy.name
+                        )));
+                    }
+                }
+                let manifest = archive::manifest(
+                    &target,
+                    &template,
+                    (&self.key.name, &self.snapshot.uid),
+                    number,
+                    version,
+                    &planned,
+                );
+                let stored = cluster.create(CONTROLLER_REVISION, namespace, &manifest).await?;
+                self.context.remember::<Archived>(&stored);
+                (stored, Some(sources))
+            }
+        };
+        let (template, planned, is_new) = (archive::template(&stored), copies::copies(&stored), sources.is_some());
+        for copy in planned.iter().filter(|copy| !copy.is_absent) {
+            if is_new || !self.has_copy(copy, number).await? {
+                if sources.is_none() {
+                    sources = self.sources(&template, version).await?;
+                }
+                let is_its = |(source, _): &&(Source, _)| {
+                    (source.reference.kind, &source.reference.name) == (copy.kind, &copy.source)
+                };
+                let source = sources.iter().flatten().find(is_its).and_then(|(_, object)| object.as_ref());
+                let gone = || {
+                    Failure::refused(format!(
+                        "the {} {} is gone, and the config that it was copied with has changed since: restore it with its labels, or release a new version",
+                        copy.kind, copy.name
+                    ))
+                };
+                let manifest = copies::manifest(copy, source.ok_or_else(gone)?, &stored, &self.key.name, number);
+                cluster.create(copy.kind.into(), namespace, &manifest).await?;
+            }
+        }
+        if !is_running {
+            let mut manifest = self.manifest(&target, template, number, version, &planned, budget);
+            json_patch::merge(&mut manifest, &revision::proof(tried_against));
+            let made = cluster.create(DEPLOYMENT, namespace, &manifest).await?;
+            self.context.remember::<Deployment>(&made);
+            self.note_admission(number, &made, version).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the refusal, if the API server would not take the target's version as the next revision.
+    pub(super) async fn dry_run(&self, version: &str) -> Result<Result<(), String>, Failure> {
+        let (seen, target) = (&self.snapshot.seen, self.live_target().await?);
+        let (number, template) = (seen.status.last_revision.saturating_add(1), template::of(&target));
+        if Deployment::read(&target).hash != version::template(version) {
+            return Err(Failure::Stale);
+        }
+        let sources = self.sources(&template, version).await?.ok_or(Failure::Stale)?;
+        let planned = self.plan_copies(&sources, number);
+        let deployment = self.manifest(&target, template, number, version, &planned, seen.status.budget);
+        let versioned = sources.iter().filter(|(source, _)| source.content != Content::Live).zip(&planned);
+        let copy = |((_, object), copy): (&(Source, Option<Value>), &Copy)| {
+            Some((copy.kind.into(), copies::manifest(copy, object.as_ref()?, &target, &self.key.name, number)))
+        };
+        let objects: Vec<_> =
+            versioned.filter_map(copy).chain([(POD, pod::of(&deployment)), (DEPLOYMENT, deployment)]).collect();
+        for (kind, object) in objects {
+            match self.context.cluster.dry_run(kind, &self.key.namespace, &object).await {
+                // A release with no surge fits a full quota, and a batch that does not fit names it.
+                Err(Failure::Refused { message, .. }) if kind == POD && message.contains("exceeded quota") => {}
+                // The release may take another number.
+                Err(Failure::Refused { code: 409, .. }) => {}
+                Err(Failure::Refused { code, message }) if code != 429 => return Ok(Err(message)),
+                answer => drop(answer?),
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Config that has changed since was never released, so the pods then go on using stable's copies.
+    pub(super) async fn restore_target(&self, revision: u32, version: &str, replicas: u32) -> Result<(), Failure> {
+        let target = self.live_target().await?;
+        let mut template = self.template(revision, version, &target).await?;
+        let mut annotations = target["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+        annotations.retain(|key, _| ![HANDED_BACK_ANNOTATION, names::ADMITTED_ANNOTATION].contains(&key.as_str()));
+        // Unless it will be seen as that version by itself, the mark says that it is.
+        let is_plain = version::config(version).is_some() || copies::references(&mut template).is_empty();
+        let is_unedited = template::hash(template.clone()) == version::template(version);
+        if !is_plain || !is_unedited || self.sources(&template, version).await?.is_none() {
+            let planned = self.stored(revision).await?.as_ref().map(copies::copies).unwrap_or_default();
+            copies::use_copies(&mut template, &planned);
+            let mark = HandedBack { revision, version: version.into(), template: template::hash(template.clone()) };
+            annotations.insert(HANDED_BACK_ANNOTATION.into(), json!(mark).to_string().into());
+        }
+        let sent = template::hash(template.clone());
+        let edits = [
+            set("/metadata/resourceVersion", self.version(OWN)?.into()),
+            set("/metadata/annotations", annotations.into()),
+            set("/spec/template", template),
+            set("/spec/replicas", replicas.into()),
+            set("/spec/paused", false.into()),
+        ];
+        let stored = self.patch_deployment(OWN, &json_patch_of(json!(edits))?).await?;
+        let admitted = template::hash(template::of(&stored));
+        if admitted != sent {
+            // A mutating webhook has changed it, and would again at every try.
+            let mark = json!(HandedBack { revision, version: version.into(), template: admitted }).to_string();
+            let patch = json!({"metadata": {"annotations": {HANDED_BACK_ANNOTATION: mark}}});
+            self.patch_deployment(OWN, &Patch::Merge(patch)).await?;
+        }
+        Ok(())
+    }
+
+    /// Its copies of config go with it, so it must not depend on the Canary alone while pods may need them.
+    pub(super) async fn reown_template(&self, number: u32) -> Result<(), Failure> {
+        let owner = self.owner(if self.snapshot.target.is_some() { OWN } else { number })?;
+        let patch =
+            json!({"metadata": {"ownerReferences": archive::owners(&owner, &self.key.name, &self.snapshot.uid)}});
+        let stored =
+            self.context.cluster.patch(CONTROLLER_REVISION, &self.workload(number), &Patch::Merge(patch)).await?;
+        self.context.remember::<Archived>(&stored);
+        Ok(())
+    }
+
+    /// It gets the very template that its ReplicaSet has, so no pod of that one restarts.
+    pub(super) async fn restore_revision(&self, number: u32, version: &str) -> Result<(), Failure> {
+        let live = self.context.cluster.get(DEPLOYMENT, &self.workload(number)).await?.ok_or(Failure::Stale)?;
+        let stored = self.stored(number).await?.ok_or(Failure::Stale)?;
+        let template = revision::restored_template(&live, archive::template(&stored), &self.key.name, number);
+        let edits = [set("/metadata/resourceVersion", self.version(number)?.into()), set("/spec/template", template)];
+        let reply = self.patch_deployment(number, &json_patch_of(json!(edits))?).await?;
+        self.note_admission(number, &reply, version).await
+    }
+
+    fn manifest(
+        &self,
+        target: &Value,
+        template: Value,
+        number: u32,
+        version: &str,
+        planned: &[Copy],
+        budget: u32,
+    ) -> Value {
+        let mut manifest = revision::manifest(target, template, &self.key.name, number, budget);
+        revision::configure(&mut manifest, version, planned);
+        let plan = self.snapshot.seen.plan.as_ref().ok().or(self.snapshot.seen.status.plan.as_ref());
+        let label = plan.and_then(|plan| plan.revision_label.as_ref());
+        label.into_iter().for_each(|key| revision::relabel(&mut manifest, key, number));
+        manifest
+    }
+
+    fn plan_copies(&self, sources: &Sources, number: u32) -> Vec<Copy> {
+        let copy = |Source { reference, content, .. }: &Source| Copy {
+            kind: reference.kind,
+            source: reference.name.clone(),
+            name: names::copy(&self.key.name, &reference.name, number),
+            is_absent: *content == Content::Missing,
+        };
+        sources.iter().map(|(source, _)| source).filter(|source| source.content != Content::Live).map(copy).collect()
+    }
+
+    /// Renames those whose name an object has, or another Canary could give to one of its own at this moment.
+    async fn with_free_names(&self, mut planned: Vec<Copy>, number: u32) -> Result<Vec<Copy>, Failure> {
+        for copy in &mut planned {
+            let is_contested = {
+                let (caches, namespace) = (self.context.caches.lock(), self.key.sibling(""));
+                let mut others = caches.canaries.starting_with(&namespace).filter(|(other, _)| *other != self.key);
+                // Of two that could spell it, the shorter name keeps it.
+                others.any(|(other, _)| self.key.name.starts_with(&format!("{}-", other.name)))
+            };
+            let key = self.key.sibling(&copy.name);
+            if is_contested || self.context.cluster.get(copy.kind.into(), &key).await?.is_some() {
+                copy.name = names::distinct_copy(&self.key.name, &copy.source, number);
+            }
+        }
+        Ok(planned)
+    }
+
+    /// A namesake that is somebody else's is no copy, and making ours then fails by name.
+    async fn has_copy(&self, copy: &Copy, number: u32) -> Result<bool, Failure> {
+        let found = self.context.cluster.get(copy.kind.into(), &self.key.sibling(&copy.name)).await?;
+        Ok(found.is_some_and(|found| copies::is_copy_of(&found, &self.key.name, number)))
+    }
+
+    /// The template's config as it is now, if that is still this version's.
+    async fn sources(&self, template: &Value, version: &str) -> Result<Option<Sources>, Failure> {
+        let Some(digest) = version::config(version) else { return Ok(Some(Vec::new())) };
+        let references = self.context.controller.versioned(&copies::references(&mut template.clone()));
+        let sources = config::fetch(&self.context.cluster, self.key, &references).await?;
+        Ok((config::digest(sources.iter().map(|(source, _)| source)).as_deref() == Some(digest)).then_some(sources))
+    }
+
+    async fn stored(&self, revision: u32) -> Result<Option<Value>, Failure> {
+        let key = self.workload(revision);
+        let is_ours = self.context.caches.lock().archive.get(&key).is_some_and(|stored| stored.canary == self.key.name);
+        if is_ours { self.context.cluster.get(CONTROLLER_REVISION, &key).await } else { Ok(None) }
+    }
+
+    async fn template(&self, revision: u32, version: &str, target: &Value) -> Result<Value, Failure> {
+        let (cluster, hash) = (&self.context.cluster, version::template(version));
+        if Deployment::read(target).hash == hash {
+            return Ok(template::of(target));
+        }
+        if self.snapshot.seen.revision(revision).is_some()
+            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
+        {
+            return Ok(template::of(&live));
+        }
+        if let Some(stored) = self.stored(revision).await? {
+            return Ok(archive::template(&stored));
+        }
+        let running = {
+            let caches = self.context.caches.lock();
+            let sets = caches.replica_sets.children(&self.workload(OWN));
+            sets.into_iter().find(|(_, set)| set.hash == hash).map(|(name, _)| self.key.sibling(name))
+        };
+        let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;
+        set.as_ref().map(template::of).filter(|found| template::hash(found.clone()) == hash).ok_or(Failure::Stale)
+    }
+}
