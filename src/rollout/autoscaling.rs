@@ -164,8 +164,11 @@ fn ranges(
     let counted = sets.iter().skip(is_extra.into()).map(|set| set.pods.replicas).fold(0, u32::saturating_add);
     let room = Limits::new(user.range.max, target.strategy).ceiling.saturating_sub(counted);
     let headroom = u64::from(user.range.max.saturating_sub(status.budget).min(room));
+    let failing = goal::failing_canary(seen, status, target);
     let range = |set: &Set| {
         let min = next.filter(|next| next.number == set.number).map_or(set.pods.replicas, |next| next.to);
+        // More pods of a canary that is failing would take the room that stable covers in.
+        let headroom = if Some(set.number) == failing { 0 } else { headroom };
         let more = u32::try_from(headroom * u64::from(set.goal) / all).unwrap_or(0);
         (min > 0 && set.pods.replicas > 0).then_some((set.number, Range { min, max: min.saturating_add(more) }))
     };

@@ -23,6 +23,8 @@ pub struct Pace {
     pub strict: bool,
     /// The second set is stable, which grows past its goal by what the others leave the floor short of.
     pub covers: bool,
+    /// Pods of the first set have been ready and are not, which its batch does not show once an autoscaler has grown it.
+    pub lead_is_failing: bool,
     pub batch: Option<Batch>,
     /// The batch is young. Once it is not, the loop goes on with the pods that did start.
     pub patient: bool,
@@ -74,7 +76,7 @@ pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
         return Some(to(set, serving(set).max(set.goal)));
     }
 
-    let has_dropped_out = lead.pods.available < started(lead, pace.batch);
+    let has_dropped_out = pace.lead_is_failing || lead.pods.available < started(lead, pace.batch);
     if let Some(stable) = uncovered.filter(|_| has_dropped_out && serving(lead) < lead.pods.replicas) {
         return Some(to(lead, lead.pods.replicas.saturating_sub(cover - stable.pods.replicas).max(serving(lead))));
     }
@@ -124,7 +126,7 @@ mod tests {
 
     /// Plays the loop with pods that start at once, and gives each set's replicas after each move.
     fn play(mut sets: Vec<Set>, ceiling: u32, floor: u32, strict: bool) -> Vec<Vec<u32>> {
-        let pace = Pace { strict, covers: strict, batch: None, patient: true };
+        let pace = Pace { strict, covers: strict, batch: None, patient: true, ..Pace::default() };
         std::iter::from_fn(|| {
             let step = next_move(&sets, Limits { ceiling, floor }, pace)?;
             let moved = sets.iter_mut().find(|set| set.number == step.number)?;
@@ -153,8 +155,8 @@ mod tests {
     fn the_next_move_in_a_tight_spot() {
         let limits = Limits { ceiling: 12, floor: 10 };
         let batch = |revision, from| Some(Batch { revision: Some(revision), from, ..Batch::default() });
-        let release = |patient| Pace { strict: true, covers: true, batch: batch(2, 0), patient };
-        let rollback = |patient| Pace { strict: false, covers: false, batch: batch(1, 5), patient };
+        let release = |patient| Pace { strict: true, covers: true, batch: batch(2, 0), patient, ..Pace::default() };
+        let rollback = |patient| Pace { strict: false, covers: false, batch: batch(1, 5), patient, ..Pace::default() };
         let settled = Pace { batch: None, ..release(true) };
         let stale = Set { pods: Pods { current: false, ..set(2, 2, 2, 5).pods }, ..set(2, 2, 2, 5) };
         let cases = [

@@ -51,7 +51,8 @@ fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
     let strict = activity == Activity::Releasing;
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
     let covers = strict && autoscaling::free_goals(turn.seen, turn.status(), target).is_none();
-    batch::next_move(sets, limits, Pace { strict, covers, batch, patient })
+    let lead_is_failing = goal::failing_canary(turn.seen, turn.status(), target).is_some();
+    batch::next_move(sets, limits, Pace { strict, covers, lead_is_failing, batch, patient })
         .or_else(|| stuck_pods::replace(turn, target, sets, patient))
 }
 

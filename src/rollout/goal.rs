@@ -197,6 +197,13 @@ pub fn is_under_floor(seen: &Observed, status: &CanaryStatus, target: &Target) -
     available < limits(status, target).floor && dropped_out(seen).next().is_some()
 }
 
+/// The canary's number, if an autoscaler has a part in the release and the canary's pods leave it under its floor.
+pub fn failing_canary(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<u32> {
+    let is_short =
+        status.autoscaling.is_some() && status.activity == Activity::Releasing && is_under_floor(seen, status, target);
+    revision(&status.canary).filter(|&canary| is_short && dropped_out(seen).any(|pod| pod.revision == canary))
+}
+
 /// The most pods that the guard lets the user's Deployment run.
 pub fn own_allowance(status: &CanaryStatus, target: &Target) -> u32 {
     match status.activity {

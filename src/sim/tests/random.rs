@@ -19,8 +19,8 @@ type Core = fn(&Observed, Time) -> Step;
 
 const MAX_TICKS: u32 = 60_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
-/// and a clone beside a full second set of pods.
-const RARE_SEEDS: [u64; 4] = [5_442, 10_947, 41_071, 41_274];
+/// a clone beside a full second set of pods, and three in which a clone grows a canary whose pods have dropped out.
+const RARE_SEEDS: [u64; 7] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()

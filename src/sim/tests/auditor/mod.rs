@@ -29,6 +29,8 @@ pub struct Auditor {
     rolled_back: BTreeSet<u32>,
     /// The versions that were rolled back.
     rejected: BTreeSet<String>,
+    /// The guard was off at some time since the target's ReplicaSet last acted, with no stable to guard.
+    target_was_free: bool,
     made: BTreeSet<u32>,
     replicas: BTreeMap<u32, u32>,
     /// Versions that have been stable, which `haldane rollback` may bring back.
@@ -166,6 +168,7 @@ impl Watcher for Auditor {
             self.rolled_back.remove(&stable.revision);
             self.milestones.insert(stable.revision, vec![Milestone::Started, Milestone::Promoted]);
         }
+        self.target_was_free = after.stable.is_none() && (self.target_was_free || !after.guarded);
         self.check_story(world, step);
         self.check_cover(world, step);
         self.faults.extend(self.traffic.stored(world, step));
@@ -227,9 +230,11 @@ impl Watcher for Auditor {
                 let (floor, ceiling) =
                     allowing_for_autoscalers(world, revision, floor, ceiling.max(world.status.budget + extra(world)));
                 // A pod of this side that Kubernetes had yet to report as available was never capacity to keep.
+                // The target's pods are counted from its ReplicaSet, which no precondition on the write covers.
+                let reported =
+                    |live: &Deployment| if revision == OWN { live.cached.available } else { live.status.available };
                 let scaled = world.cluster.deployments.get(&revision);
-                let unreported =
-                    scaled.map_or(0, |live| live.available(world.now).saturating_sub(live.status.available));
+                let unreported = scaled.map_or(0, |live| live.available(world.now).saturating_sub(reported(live)));
                 let floor = floor.min(world.cluster.totals(world.now).1 - unreported);
                 let is_forced = world
                     .status
@@ -290,7 +295,8 @@ impl Watcher for Auditor {
     fn synced(&mut self, world: &World, revision: u32, ((pods_before, available_before), had_ready): Before) {
         self.faults.extend(self.traffic.synced(world, revision, had_ready));
         let (pods, available) = world.cluster.totals(world.now);
-        let ungated = revision == OWN && pods > pods_before && world.status.guarded && !world.deleting;
+        let was_allowed = revision == OWN && std::mem::take(&mut self.target_was_free);
+        let ungated = revision == OWN && pods > pods_before && !was_allowed && world.status.guarded && !world.deleting;
         self.check(!ungated, || "evidence: the user's Deployment started pods".into());
         if let Some((floor, ceiling)) = self.bounds.remove(&revision) {
             self.check(pods <= pods_before || pods <= ceiling, || format!("ceiling: {pods} pods, over {ceiling}"));
