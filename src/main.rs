@@ -1,11 +1,15 @@
 //! haldane releases Kubernetes Deployments as progressive canaries.
 
 mod analysis;
+mod analysis_test;
 mod api;
-mod check;
+mod backtest;
 mod cli;
 mod controller;
+mod convert;
+mod doctor;
 mod helm;
+mod lint;
 mod notify;
 mod plan;
 mod providers;

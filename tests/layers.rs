@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// From the bottom up. A module may use only the layers below its own.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["api"],
     &["analysis"],
     &["plan"],
     &["rollout"],
     &["providers", "routing", "workload", "telemetry"],
     &["runner", "notify"],
-    &["controller", "sim", "sidecar", "check", "helm"],
+    &["controller", "sim", "sidecar", "helm", "analysis_test", "backtest", "doctor", "lint"],
+    &["convert"],
     &["cli"],
 ];
 const IMPURE: &str = r"\b(async|await|tokio|reqwest|kube|tracing|Instant|SystemTime)\b|::now\(|std::(fs|io|net|env|thread|process)|print(ln)?!";

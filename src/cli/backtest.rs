@@ -10,7 +10,7 @@ use super::{Connection, Error, Exit, Output, connection};
 use crate::analysis::quantity::{show, show_bound, show_exact};
 use crate::analysis::{Subject, Window, Workload};
 use crate::api::{self, Ending, Span, Time, names};
-use crate::check::backtest::{self, Report, Series};
+use crate::backtest::{self, Report, Series};
 use crate::runner::standalone;
 
 const SHOWN_ROLLBACKS: usize = 5;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::screen::{complain, print};
 use super::{Error, Exit, files};
-use crate::check::convert::{TO_MEND, convert};
+use crate::convert::{TO_MEND, convert};
 use crate::plan::documents;
 
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use super::screen::{plain, print};
 use super::{Connection, Error, Exit, Output, files, view};
 use crate::analysis::{self, Subject, Workload};
 use crate::api::{CanarySpec, ConfigKind, Group, Plan, TemplateKind, TemplateRef, Time, names};
-use crate::check::doctor::{self, Finding, Level, Surroundings};
+use crate::doctor::{self, Finding, Level, Surroundings};
 use crate::plan::documents::{self, Documents, Object};
 use crate::plan::{self, Reach};
 use crate::routing::{self, Id};

@@ -7,7 +7,7 @@ use console::style;
 use super::screen::{plain, print};
 use super::{Error, Exit, files};
 use crate::api::counted;
-use crate::check::lint::{self, Finding, Level, Rule};
+use crate::lint::{self, Finding, Level, Rule};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,8 +6,8 @@ use console::style;
 
 use super::screen::{plain, print};
 use super::{Error, Exit, files};
+use crate::analysis_test::run_case;
 use crate::api::Group;
-use crate::check::test::run_case;
 use crate::plan::documents::Documents;
 
 #[derive(clap::Args)]

@@ -317,7 +317,7 @@ mod tests {
 
     fn troubles(change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
         let [mut deployment, service] =
-            serde_saphyr::from_multiple::<Value>(include_str!("../../../examples/demo/web.yaml"))
+            serde_saphyr::from_multiple::<Value>(include_str!("../../examples/demo/web.yaml"))
                 .unwrap()
                 .try_into()
                 .unwrap();

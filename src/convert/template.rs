@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Conversion;
 use crate::analysis::{foreign_label, render};
 use crate::api::{Argument, Gate, Group, Metric, TemplateKind, TemplateSpec};
-use crate::check::lint::{self, Rule};
+use crate::lint::{self, Rule};
 use crate::plan::documents::{Fault, NamedTemplate, fault};
 use crate::plan::{self, borrowed};
 
