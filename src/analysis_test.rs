@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::{Answers, Reading, Reply, Slow, Subject, Trial, condition, quantity};
-use crate::api::{Analysis, Answer, Case, Ending, Gate, Look, Plan, Scalar, Time};
+use crate::api::{Analysis, Answer, Case, Ending, Gate, Look, Plan, Scalar};
+use crate::base::Time;
 use crate::plan::documents::NamedTemplate;
 use crate::plan::{self, Reach};
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::analysis::{self, Reading, Request, Subject, Trial, Window};
-use crate::api::{Ending, Gate, Plan, Span, Time, Verdict};
+use crate::api::{Ending, Gate, Plan, Verdict};
+use crate::base::{Span, Time};
 use crate::runner::Runner;
 
 const MAX_LOOKS: i64 = 20_000;

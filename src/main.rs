@@ -4,6 +4,7 @@ mod analysis;
 mod analysis_test;
 mod api;
 mod backtest;
+mod base;
 mod cli;
 mod controller;
 mod convert;

@@ -2,7 +2,8 @@
 
 use super::quantity::show_exact;
 use super::{Stage, coverage, judge, passes_needed};
-use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, Span, Time, Verdict};
+use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, Verdict};
+use crate::base::{Span, Time};
 
 /// A gate that is still shut after this many verdicts is not going to open.
 const VERDICT_LIMIT: u32 = 40;

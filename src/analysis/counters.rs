@@ -5,7 +5,8 @@ use super::judge::{self, Hearing};
 use super::quantity::show_bound;
 use super::verdict::{Appraisal, appraise, sample};
 use super::{Reading, coverage};
-use crate::api::{Coverage, Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, Span, Time, Verdict};
+use crate::api::{Coverage, Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, Verdict};
+use crate::base::{Span, Time};
 
 const ERRORS_THAT_CLEAR_PASSES: u32 = 3;
 /// A gap between readings that is this much longer than two intervals was our own downtime.
@@ -233,7 +234,7 @@ fn check_coverage(gate: &Gate, state: &mut MetricStatus, reading: &Reading, coun
     let excused = coverage::check(gate, coverage, reading, is_closed);
     if excused > 0 {
         state.message +=
-            &format!(", with {}, as stable has some too", crate::api::counted(excused as u32, "silent pod"));
+            &format!(", with {}, as stable has some too", crate::base::counted(excused as u32, "silent pod"));
     }
     if let Some((_, gap)) = coverage::gap(coverage) {
         state.message += &format!(", but {}", gap.message);

@@ -88,7 +88,8 @@ pub fn off_edge(gate: &Gate, edges: &[f64]) -> Option<String> {
 mod tests {
     use super::*;
     use crate::analysis::tests::{p99, share};
-    use crate::api::{Prometheus, Time};
+    use crate::api::Prometheus;
+    use crate::base::Time;
 
     fn remark_on(gate: &Gate, bad: Option<f64>, label: &str, values: &str) -> Option<(String, bool)> {
         let label_values = vec![(label.into(), values.split(' ').map(String::from).collect())];

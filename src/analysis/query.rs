@@ -7,7 +7,8 @@ use super::condition::Outcome;
 use super::coverage::{Census, PodCounts};
 use super::promql::{self, Fault};
 use super::render;
-use crate::api::{Common, DataQuery, Gate, MetricStatus, Source, Span, Time, names};
+use crate::api::{Common, DataQuery, Gate, MetricStatus, Source};
+use crate::base::{Span, Time, names};
 
 const VARIABLES: &str = "namespace, target, service, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
 pub const MISPLACED_SECRET: &str =

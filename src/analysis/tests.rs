@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::api::{Gate, MetricStatus, Plan, Prometheus, Reason, Span, Time, Unit, Verdict};
+use crate::api::{Gate, MetricStatus, Plan, Prometheus, Reason, Unit, Verdict};
+use crate::base::{Span, Time};
 
 pub const MINUTE: Span = Span::secs(60);
 

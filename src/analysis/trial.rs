@@ -4,7 +4,8 @@ use super::{
     Assessment, Reading, Request, Stage, Subject, assess, carried_over, clear_counters, due, end_warm_up, new_window,
     record, request, start,
 };
-use crate::api::{Ending, Gate, MetricStatus, Plan, ReadingRecord, Time};
+use crate::api::{Ending, Gate, MetricStatus, Plan, ReadingRecord};
+use crate::base::Time;
 
 pub struct Trial<'a> {
     plan: &'a Plan,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Span;
+use crate::base::Span;
 
 /// Whether the canary's counts cover its pods and its requests. It is checked from the last pass but one.
 #[skip_serializing_none]

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Condition, Decision, Phase, Reason, Span, Time, schema};
+use super::{Condition, Decision, Phase, Reason, schema};
+use crate::base::{Span, Time};
 
 pub const MAX_MEMBERS: usize = 100;
 

@@ -3,12 +3,10 @@
 
 mod canary;
 mod cloudwatch;
-mod count;
 mod coverage;
 pub mod crds;
 mod fleet;
 mod judge;
-pub mod names;
 mod plan;
 mod policy;
 mod provider;
@@ -21,13 +19,10 @@ mod status;
 mod stored;
 mod template;
 mod test;
-mod time;
-pub mod version;
 mod words;
 
 pub use canary::*;
 pub use cloudwatch::*;
-pub use count::counted;
 pub use coverage::*;
 pub use fleet::*;
 pub use judge::*;
@@ -41,5 +36,4 @@ pub use schema::Scalar;
 pub use status::*;
 pub use template::*;
 pub use test::*;
-pub use time::{Span, Time};
 pub use words::*;

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CloudWatch, Datadog, Judge, Metric, OnHoldLimit, Prometheus, Routing, Source, Span, Web};
+use super::{CloudWatch, Datadog, Judge, Metric, OnHoldLimit, Prometheus, Routing, Source, Web};
+use crate::base::Span;
 
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
 
@@ -138,7 +139,7 @@ impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let plus = if self.extra { "+" } else { "" };
         match self.count {
-            Some(count) => write!(f, "{plus}{}", super::counted(count, "pod")),
+            Some(count) => write!(f, "{plus}{}", crate::base::counted(count, "pod")),
             None => write!(f, "{plus}{}%", self.percent),
         }?;
         self.traffic.map_or(Ok(()), |traffic| write!(f, " ({traffic}% traffic)"))

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Time;
+use crate::base::Time;
 
 /// The restarts of both sides since a release began.
 #[skip_serializing_none]

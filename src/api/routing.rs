@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Scalar, Span, Time, schema};
+use super::{Scalar, schema};
+use crate::base::{Span, Time};
 
 const DEFAULT_SETTLE_TIME: Span = Span::secs(5);
 

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Crash, Outcome, Reason, Time, Verdict, schema};
+use super::{Crash, Outcome, Reason, Verdict, schema};
+use crate::base::Time;
 
 /// Which revision this is, and what people have asked of its release.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

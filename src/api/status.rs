@@ -6,9 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{
-    Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, Span, State, Time, Unit, Verdict, schema,
-};
+use super::{Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, State, Unit, Verdict, schema};
+use crate::base::{Span, Time};
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]

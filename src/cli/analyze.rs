@@ -9,7 +9,8 @@ use super::providers::{LocalProviders, key_value};
 use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, connection, view};
 use crate::analysis::{self, Subject, Workload, quantity};
-use crate::api::{Ending, Plan, Source, Time};
+use crate::api::{Ending, Plan, Source};
+use crate::base::Time;
 use crate::runner::{Runner, standalone};
 
 #[derive(clap::Args)]

@@ -9,8 +9,9 @@ use super::screen::{self, clock, plain, print};
 use super::{Connection, Error, Exit, Output, connection};
 use crate::analysis::quantity::{show, show_bound, show_exact};
 use crate::analysis::{Subject, Window, Workload};
-use crate::api::{self, Ending, Span, Time, names};
+use crate::api::{self, Ending};
 use crate::backtest::{self, Report, Series};
+use crate::base::{Span, Time, names};
 use crate::runner::standalone;
 
 const SHOWN_ROLLBACKS: usize = 5;

@@ -13,7 +13,8 @@ use serde_json::json;
 use super::connection::{self, call};
 use super::wait::Awaited;
 use super::{Connection, Error, Exit, screen, view};
-use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb, names};
+use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb};
+use crate::base::names;
 use crate::rollout;
 
 /// How long a running controller may take to make a run, or to answer a command.

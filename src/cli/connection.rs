@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Config};
 
 use super::Error;
-use crate::api::names;
+use crate::base::names;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 

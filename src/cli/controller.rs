@@ -9,8 +9,7 @@ use url::Url;
 
 use super::providers::Providers;
 use super::{Connection, Error, Exit, Logs, connection, files};
-use crate::api::Span;
-
+use crate::base::Span;
 use crate::controller::{ClusterSecrets, Controller, Election};
 use crate::notify::Notifier;
 use crate::plan::{Reach, parse_address};

@@ -11,7 +11,8 @@ use serde_json::json;
 use super::connection::{self, call};
 use super::screen::{self, Screen, plain, print};
 use super::{Connection, Error, Exit, Output, command, view};
-use crate::api::{Command, Fleet, FleetState, MemberState, MemberStatus, Reason, Span, Verb, names};
+use crate::api::{Command, Fleet, FleetState, MemberState, MemberStatus, Reason, Verb};
+use crate::base::{Span, names};
 use crate::rollout;
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use super::providers::key_value;
 use super::{Connection, Error, files};
-use crate::api::{Analysis, Plan, Scalar, Span, TemplateRef, TemplateSpec, names};
+use crate::api::{Analysis, Plan, Scalar, TemplateRef, TemplateSpec};
+use crate::base::{Span, names};
 use crate::plan::documents::{Documents, NamedTemplate};
 use crate::plan::{self, Reach};
 

@@ -11,7 +11,7 @@ use super::gate::{Tuning, in_range};
 use super::providers::{LocalProviders, key_value};
 use super::screen::{self, Screen, complain, plain, print};
 use super::{Connection, Error, Exit, Output, command, connection, files, view};
-use crate::api::{Span, Time};
+use crate::base::{Span, Time};
 use crate::helm::{self, Change, Event, Gate, Helm, Instances, Release, Report, Stop};
 
 #[derive(clap::Subcommand)]

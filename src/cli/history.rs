@@ -7,7 +7,8 @@ use serde_json::json;
 use super::connection::{self, call};
 use super::screen::{clock, plain, print};
 use super::{Connection, Error, Exit, Output, report, view};
-use crate::api::{AnalysisRun, Canary, Time, names};
+use crate::api::{AnalysisRun, Canary};
+use crate::base::{Time, names};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,7 @@ use console::style;
 
 use super::screen::{plain, print};
 use super::{Error, Exit, files};
-use crate::api::counted;
+use crate::base::counted;
 use crate::lint::{self, Finding, Level, Rule};
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use url::Url;
 
 use super::{Error, gate};
-use crate::api::Span;
+use crate::base::Span;
 use crate::plan::{Reach, aws_host, parse_address};
 use crate::providers::Credentials;
 use crate::runner::{Access, FolderSecrets, Runner, Secrets};

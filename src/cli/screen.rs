@@ -5,7 +5,8 @@ use std::io::Write;
 use console::{Color, Term, style};
 
 use super::view;
-use crate::api::{Canary, Time};
+use crate::api::Canary;
+use crate::base::Time;
 
 /// A closed pipe means that the reader has all it wants. The exit status still tells the outcome.
 pub fn print(text: &str) {

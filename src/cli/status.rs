@@ -11,7 +11,8 @@ use super::connection::{self, call};
 use super::screen::{self, Screen, print};
 use super::wait::{Awaited, UNHEARD};
 use super::{Connection, Error, Exit, Output, view};
-use crate::api::{Canary, Time};
+use crate::api::Canary;
+use crate::base::Time;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,8 @@ use kube::ResourceExt;
 use super::screen::plain;
 use crate::analysis::passes_needed;
 use crate::analysis::quantity::show;
-use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Reason, Side, State, Verdict, counted, names};
+use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Reason, Side, State, Verdict};
+use crate::base::{counted, names};
 
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";

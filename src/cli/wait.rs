@@ -11,7 +11,8 @@ use kube::{Api, Client, ResourceExt};
 use super::connection::{self, call};
 use super::screen::{Screen, complain};
 use super::{Connection, Error, Exit, view};
-use crate::api::{AnalysisRun, Canary, ConfigKind, ConfigRecord, Reason, Span, State, names};
+use crate::api::{AnalysisRun, Canary, ConfigKind, ConfigRecord, Reason, State};
+use crate::base::{Span, names};
 
 pub const UNHEARD: &str = "the latest change has not been seen yet: is `haldane controller` running?";
 const UNHEARD_TIME: Duration = Duration::from_secs(5);

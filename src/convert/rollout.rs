@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::Conversion;
 use crate::api::{
     self, CanarySpec, GatewayRouting, Group, IstioRouting, NginxRouting, PhaseSpec, ReleaseStrategy, Routing, Scalar,
-    Span, TargetRef, TemplateKind, TemplateRef,
+    TargetRef, TemplateKind, TemplateRef,
 };
+use crate::base::Span;
 use crate::plan::documents::{Fault, fault, text};
 
 const ADVICE: [(&str, &str); 9] = [

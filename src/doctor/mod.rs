@@ -10,7 +10,8 @@ use serde_json::Value;
 
 pub use requests::enough_requests;
 
-use crate::api::{Plan, counted, names};
+use crate::api::Plan;
+use crate::base::{counted, names};
 use crate::rollout::{self, Limits, Strategy};
 use crate::routing::Id;
 use crate::workload::autoscaler::{self, Autoscaler};

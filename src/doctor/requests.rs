@@ -3,7 +3,8 @@
 use super::{Finding, Level};
 use crate::analysis::quantity::show;
 use crate::analysis::{self, Reading, judge};
-use crate::api::{Counts, Gate, Phase, Plan, Span, Unit};
+use crate::api::{Counts, Gate, Phase, Plan, Unit};
+use crate::base::Span;
 use crate::rollout;
 
 /// `probes` are readings of the service's recent past.
@@ -71,7 +72,7 @@ mod tests {
 
     use super::*;
     use crate::analysis::{Answers, Subject};
-    use crate::api::Time;
+    use crate::base::Time;
     use crate::plan::{self, Reach};
 
     #[test]

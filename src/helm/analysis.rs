@@ -4,7 +4,8 @@ use super::lock::{Lock, Stage};
 use super::prepare::{Prepared, workload_of};
 use super::{Event, Release, Stop};
 use crate::analysis::Subject;
-use crate::api::{Ending, Plan, Span, Time};
+use crate::api::{Ending, Plan};
+use crate::base::{Span, Time};
 use crate::runner::{Runner, standalone};
 
 #[derive(Default)]

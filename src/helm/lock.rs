@@ -147,7 +147,7 @@ impl Lock {
 
     /// A label that no other run has.
     pub fn mark(&self) -> String {
-        format!("{PROMOTION_LABEL}={}", crate::api::names::digest(self.identity.as_bytes()))
+        format!("{PROMOTION_LABEL}={}", crate::base::names::digest(self.identity.as_bytes()))
     }
 
     pub fn record(&self) -> Record {

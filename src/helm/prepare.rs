@@ -12,7 +12,7 @@ use super::canary::{self, Canary, MARK, Selector, Sides, Wishes};
 use super::history::Baseline;
 use super::{Event, Release, Stop, call, manifest};
 use crate::analysis::Workload;
-use crate::api::names;
+use crate::base::names;
 use crate::workload::labels;
 
 const MAX_PODS: u32 = 1000;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use super::Stop;
 use super::history::History;
-use crate::api::Span;
+use crate::base::Span;
 
 const LEAST_CLEAN_UP_TIME: Span = Span::secs(60);
 

@@ -241,7 +241,7 @@ impl Release<'_> {
             prepared.pair.as_ref().map(|pair| manifest::name(&pair.canary.workload)),
             change.more_kinds.join(",")
         );
-        let canary_digest = crate::api::names::digest(canary_digest.as_bytes());
+        let canary_digest = crate::base::names::digest(canary_digest.as_bytes());
         if is_standing && (before.canary_digest != canary_digest || before.baseline != prepared.baseline) {
             is_standing = !self.remove_canary().await?;
         }

@@ -11,8 +11,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::{
-    Analysis, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef, TemplateSpec, names,
+    Analysis, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef, TemplateSpec,
 };
+use crate::base::names;
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach, borrowed};
 use places::Places;

@@ -11,7 +11,8 @@ use promql_parser::util::{ExprVisitor, walk_expr};
 use super::Rule;
 use crate::analysis::promql::misread_codes;
 use crate::analysis::{self, Queries};
-use crate::api::{Aggregator, Gate, MetricStatus, Source, Time};
+use crate::api::{Aggregator, Gate, MetricStatus, Source};
+use crate::base::Time;
 use crate::plan::example_subject;
 
 /// No one writes this range by hand, so in a rendered query it can only be `{{ window }}`.
@@ -80,7 +81,7 @@ pub fn faults(gate: &Gate) -> Vec<Fault> {
         let fixed = |range| {
             format!(
                 "the fixed range [{}] overlaps or skips readings, so one blip can breach several times: use [{{{{ window }}}}]",
-                crate::api::Span(range)
+                crate::base::Span(range)
             )
         };
         faults.extend(

@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use url::Url;
 
-use crate::api::{MetricStatus, Milestone, Reason, Span, Time, Timeline, Unit, Verdict, names};
+use crate::api::{MetricStatus, Milestone, Reason, Timeline, Unit, Verdict};
+use crate::base::{Span, Time, names};
 use crate::rollout::{Note, Observed, Step};
 
 const DASHBOARD: [&str; 2] = ["d", "haldane-run"];

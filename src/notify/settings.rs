@@ -8,7 +8,8 @@ use strum::IntoEnumIterator;
 use url::Url;
 
 use super::Notice;
-use crate::api::{Milestone, names};
+use crate::api::Milestone;
+use crate::base::names;
 use crate::plan::{documents, parse_address};
 
 const MAX_RECEIVERS: usize = 256;

@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use super::Problem;
 use crate::analysis::{MISPLACED_SECRET, is_variable, quantity, render, secret_name};
-use crate::api::{MAX_QUERY_BYTES, Scalar, Span, Unit};
+use crate::api::{MAX_QUERY_BYTES, Scalar, Unit};
+use crate::base::Span;
 
 pub const MAX_DURATION: Span = Span::secs(30 * 24 * 3600);
 const MAX_COUNT: u32 = 1_000_000_000;

@@ -2,7 +2,8 @@
 
 use super::{Fields, Problem, Reach, source};
 use crate::analysis::{condition, render};
-use crate::api::{Conditions, Gate, Judge, JudgeSpec, Metric, Scalar, Span, Unit};
+use crate::api::{Conditions, Gate, Judge, JudgeSpec, Metric, Scalar, Unit};
+use crate::base::Span;
 
 pub const MIN_INTERVAL: Span = Span(100);
 const DEFAULT_FLOOR: f64 = 0.001;

@@ -26,8 +26,9 @@ pub use template::with_includes;
 
 use crate::api::{
     Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES,
-    PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, Span, TemplateKind, TemplateRef, TemplateSpec, names,
+    PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, TemplateKind, TemplateRef, TemplateSpec,
 };
+use crate::base::{Span, names};
 use fields::Fields;
 use gate::Pace;
 

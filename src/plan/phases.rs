@@ -2,7 +2,8 @@
 
 use super::fields::Fields;
 use super::{Problem, at_most};
-use crate::api::{MAX_PHASES, Phase, PhaseSpec, Span};
+use crate::api::{MAX_PHASES, Phase, PhaseSpec};
+use crate::base::Span;
 
 pub const DEFAULT_PERCENTS: [u32; 3] = [10, 25, 50];
 

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::api::Span;
+use crate::base::Span;
 
 const DATADOG_SITES: [&str; 9] = [
     "datadoghq.com",

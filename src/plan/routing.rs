@@ -2,7 +2,8 @@
 
 use super::Problem;
 use super::fields::Fields;
-use crate::api::{GatewayRouting, Routing, Span, names};
+use crate::api::{GatewayRouting, Routing};
+use crate::base::{Span, names};
 
 /// Leaves room for `-stable` in a Service's 63 characters.
 const MAX_SERVICE: usize = 56;

@@ -188,7 +188,7 @@ fn a_bad_canary_names_the_field_and_the_cure() {
 fn error_codes_as_a_list_or_null_mean_what_they_say() {
     let bad = |codes: &str| {
         let gate = canary(&HTTP.replace("}]}", &format!(", args: {{errorCodes: {codes}}}}}]}}")))?.gates.remove(0);
-        let query = crate::analysis::probe(&gate, &example_subject(&gate), crate::api::Time(0)).canary_queries();
+        let query = crate::analysis::probe(&gate, &example_subject(&gate), crate::base::Time(0)).canary_queries();
         Ok::<_, String>(query.unwrap().value.split("code=~\"").nth(1).unwrap().split('"').next().unwrap().to_owned())
     };
     let cases = [
@@ -455,7 +455,7 @@ proptest! {
     fn no_text_in_any_field_panics(field in 0..FUZZED.len(), pieces in prop::collection::vec(prop::sample::select(PIECES), 0..10)) {
         let text = serde_json::json!(pieces.concat()).to_string();
         if let Ok(gate) = metric(&FUZZED[field].replace('@', &text)) {
-            let request = crate::analysis::probe(&gate, &example_subject(&gate), crate::api::Time(0));
+            let request = crate::analysis::probe(&gate, &example_subject(&gate), crate::base::Time(0));
             prop_assert!(request.canary_queries().is_ok());
             prop_assert!(gate.min.into_iter().chain(gate.max).all(f64::is_finite));
         }

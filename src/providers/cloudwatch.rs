@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::http::{cause, refusal};
 use super::{Session, aws, decide};
 use crate::analysis::{Answers, Queries, Reply, Request, Window, condition};
-use crate::api::{Aggregator, DataQuery, Time};
+use crate::api::{Aggregator, DataQuery};
+use crate::base::Time;
 use crate::plan::{cloudwatch_bucket, cloudwatch_calls, cloudwatch_queries};
 
 const TARGET: &str = "GraniteServiceVersion20100801.GetMetricData";

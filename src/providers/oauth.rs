@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Credentials;
 use super::http::{cause, read};
-use crate::api::{Span, Time};
+use crate::base::{Span, Time};
 
 const KEYS: [&str; 4] = ["token-url", "client-id", "client-secret", "scopes"];
 const MAX_TOKENS: usize = 256;

@@ -18,7 +18,8 @@ use crate::analysis::condition::Found;
 use crate::analysis::coverage::PodCounts;
 use crate::analysis::promql::{self, ByPod, LabelValues};
 use crate::analysis::{Answers, Queries, Reply};
-use crate::api::{Gate, Range, Scalar, Span, Time};
+use crate::api::{Gate, Range, Scalar};
+use crate::base::{Span, Time};
 use crate::plan::aws_host;
 
 /// Thanos and VictoriaMetrics would otherwise answer with what they have, and Thanos may not say so.

@@ -2,7 +2,8 @@
 
 use super::batch::{self, Move, Pace, Set};
 use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep};
-use crate::api::{Activity, Batch, Reason, Span, State};
+use crate::api::{Activity, Batch, Reason, State};
+use crate::base::Span;
 
 /// How long a batch's pods are waited for as one.
 const PATIENCE: Span = Span::secs(10);

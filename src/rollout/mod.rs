@@ -26,7 +26,8 @@ pub use observed::*;
 pub use traffic::{overloads, too_slow};
 
 use crate::analysis::Request;
-use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides, Split, State, Time};
+use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides, Split, State};
+use crate::base::Time;
 
 /// Store `status` first, and make the `writes` only once it is stored.
 #[derive(Clone, Debug, Default)]

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::analysis::Reading;
-use crate::api::{
-    CanaryStatus, Command, ConfigRecord, Exit, Leg, Plan, Routing, Selector, Side, Span, Time, names, version,
-};
+use crate::api::{CanaryStatus, Command, ConfigRecord, Exit, Leg, Plan, Routing, Selector, Side};
+use crate::base::{Span, Time, names, version};
 use crate::plan::Problem;
 
 /// Stands for the user's Deployment wherever a revision's number is expected.

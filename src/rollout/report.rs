@@ -1,7 +1,8 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
 use super::{Headline, Turn, goal, services, traffic};
-use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict, names};
+use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict};
+use crate::base::names;
 
 /// Events refuse longer messages, and a provider's error can be any length.
 const MAX_MESSAGE_BYTES: usize = 1000;

@@ -3,7 +3,8 @@
 
 use super::batch::{Move, Set};
 use super::{Target, Turn};
-use crate::api::{Activity, Reason, counted};
+use crate::api::{Activity, Reason};
+use crate::base::counted;
 
 /// Scales stable down by its stuck pods, which Kubernetes removes first. The batch loop then makes them anew.
 /// It does so once in a rollback, since a replacement that is stuck too shows that the fault is not the pod's.

@@ -2,7 +2,8 @@
 //! controller can close a stretch that another opened. No decision reads it.
 
 use super::{Note, Turn};
-use crate::api::{Activity, Milestone, Time, Timeline, names};
+use crate::api::{Activity, Milestone, Timeline};
+use crate::base::{Time, names};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {

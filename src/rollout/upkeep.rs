@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
 use super::{Metadata, OWN, Revision, Target, Turn, Write, report};
-use crate::api::{Activity, CanaryStatus, Reason, Side, Time};
+use crate::api::{Activity, CanaryStatus, Reason, Side};
+use crate::base::Time;
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(turn: &mut Turn) {

@@ -15,8 +15,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::api::names::{CANARY_LABEL, MANAGER};
 use crate::api::{Reason, Routing, Sides, Split};
+use crate::base::names::{CANARY_LABEL, MANAGER};
 use crate::plan::Problem;
 use crate::rollout::Labels;
 pub use services::made_for;

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Id, Kind, Scene, Wanted, items, set};
-use crate::api::names::{CANARY_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
 use crate::api::{Leg, Routing, Sides};
+use crate::base::names::{CANARY_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
 use crate::plan::Problem;
 
 /// What decides how a request reaches a pod. They are set when the Service is made, since some cannot change.

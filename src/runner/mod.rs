@@ -12,7 +12,8 @@ use futures::future::{OptionFuture, join_all};
 pub use access::{Access, FolderSecrets, Secrets};
 
 use crate::analysis::{self, Queries, Reading, Reply, Request, promql};
-use crate::api::{Source, Time};
+use crate::api::Source;
+use crate::base::Time;
 use crate::plan::Reach;
 use crate::providers::aws::{self, Aws};
 use crate::providers::datadog::{self, Datadog};

@@ -5,7 +5,8 @@ use futures::stream::FuturesUnordered;
 
 use super::{Runner, looks, worded};
 use crate::analysis::{self, Subject, Trial};
-use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Time};
+use crate::api::{Ending, MetricStatus, Plan, ReadingRecord};
+use crate::base::Time;
 
 /// How a gate stands after a look.
 pub struct Progress<'a> {

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::Sidecar;
 use super::runs::{self, Handle, Refusal, Run};
-use crate::api::Span;
+use crate::base::Span;
 
 const OPENAPI: &str = include_str!("openapi.json");
 const MAX_BODY_BYTES: usize = 64 * 1024;

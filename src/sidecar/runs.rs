@@ -10,7 +10,8 @@ use tokio::sync::watch;
 
 use super::Sidecar;
 use crate::analysis::{Subject, Workload};
-use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar, Time, names};
+use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar};
+use crate::base::{Time, names};
 use crate::plan::{self, Problem};
 use crate::runner::standalone::{self, Progress};
 use crate::telemetry::gauges::{self, Shown, ShownRun, Source};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
-use crate::api::{Span, Time};
+use crate::base::{Span, Time};
 use crate::rollout::{Autoscaler, Range};
 
 const SYNC: Span = Span::secs(15);

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{Span, Time};
+use crate::base::{Span, Time};
 use crate::rollout::Pods;
 
 pub const NEVER: Time = Time(i64::MAX);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::traffic::SMOKE_TESTS;
 use crate::analysis::{Reading, Reply, Request, Subject, Trial, Workload};
-use crate::api::{Ending, Phase, Plan, Span, Time};
+use crate::api::{Ending, Phase, Plan};
+use crate::base::{Span, Time};
 use crate::rollout;
 
 pub struct Course {

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::Setting;
 use super::course::{Course, Run};
 use super::traffic::{Health, Traffic, allowed_share};
-use crate::api::{Ending, Gate, Span};
+use crate::api::{Ending, Gate};
+use crate::base::Span;
 
 /// For the good releases together. Those with a regression take a few times as many.
 const MAX_READINGS: u64 = 5_000_000;

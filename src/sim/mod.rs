@@ -15,11 +15,11 @@ mod world;
 
 use std::sync::Arc;
 
+use crate::api::{CanaryStatus, Plan, ReadingRecord, State};
+use crate::base::{Span, Time};
+use crate::rollout::{Note, Strategy};
 pub use traffic::Behaviour;
 use world::{Watcher, World};
-
-use crate::api::{CanaryStatus, Plan, ReadingRecord, Span, State, Time};
-use crate::rollout::{Note, Strategy};
 
 /// A release that has not ended by then is reported as it stands.
 const HORIZON: Span = Span::secs(7 * 24 * 3600);

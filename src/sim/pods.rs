@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::Behaviour;
 use super::cluster::Deployment;
 use crate::analysis::coverage::PodCounts;
-use crate::api::{Exit, Span, Time, names};
+use crate::api::Exit;
+use crate::base::{Span, Time, names};
 use crate::rollout::Pod;
 
 /// A few of a Deployment's pods are as telling as all, and far quicker.

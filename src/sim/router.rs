@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::cluster::Cluster;
-use crate::api::{Leg, Route, Routing, Sides, Span, Split, Time};
+use crate::api::{Leg, Route, Routing, Sides, Split};
+use crate::base::{Span, Time};
 use crate::rollout;
 
 /// The two Services, and the route.

@@ -7,7 +7,8 @@ use rand_distr::{Binomial, Distribution, Poisson};
 
 use crate::analysis::condition::Outcome;
 use crate::analysis::{Answers, Reply, Slow, Window};
-use crate::api::{Gate, Time};
+use crate::api::Gate;
+use crate::base::Time;
 
 /// The share of the usual requests that tests send to a canary at a weight of 0.
 pub const SMOKE_TESTS: f64 = 0.01;

@@ -12,9 +12,9 @@ use super::traffic::{SMOKE_TESTS, Traffic};
 use super::{Behaviour, Setting, pods};
 use crate::analysis::{self, Reading, Request, Workload};
 use crate::api::{
-    Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Routing, Span, State,
-    Time, Verb, names, version,
+    Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Routing, State, Verb,
 };
+use crate::base::{Span, Time, names, version};
 use crate::plan::Problem;
 use crate::rollout::{
     self, Config, DisruptionBudget, Labels, OWN, Observed, PodList, Pods, Preflight, Revision, Service, Step, Target,

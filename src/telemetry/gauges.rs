@@ -10,7 +10,8 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use crate::analysis::judge;
-use crate::api::{CanaryStatus, FleetStatus, MetricStatus, Side, Span, Time, names};
+use crate::api::{CanaryStatus, FleetStatus, MetricStatus, Side};
+use crate::base::{Span, Time, names};
 
 /// Long enough for any scrape to see the reading that ended a run.
 const AFTERGLOW: Span = Span::secs(300);

@@ -9,7 +9,7 @@ use opentelemetry::{InstrumentationScope, Key, KeyValue, SpanId, TraceId};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData, SpanProcessor};
 
-use crate::api::Time;
+use crate::base::Time;
 
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 

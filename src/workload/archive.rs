@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::config::Copy;
 use super::revision::{marks, owned_by};
-use crate::api::names::{self, CANARY_LABEL, COPIES_ANNOTATION, HASH_ANNOTATION, REVISION_LABEL};
+use crate::base::names::{self, CANARY_LABEL, COPIES_ANNOTATION, HASH_ANNOTATION, REVISION_LABEL};
 
 /// The characters that Go's JSON encoder escapes, and ours does not.
 pub const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::revision::{marks, owned_by};
 use super::{count, list, text};
 use crate::api::Reason;
-use crate::api::names::{self, CANARY_LABEL, PARKED_LABEL, SOURCE_ANNOTATION};
+use crate::base::names::{self, CANARY_LABEL, PARKED_LABEL, SOURCE_ANNOTATION};
 use crate::plan::Problem;
 use crate::rollout::{self, Range};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::list;
 use super::revision::{marks, owned_by};
 use crate::api::ConfigKind::{self, ConfigMap, Secret};
-use crate::api::names::{self, COPIES_ANNOTATION, VERSIONED_ANNOTATION};
+use crate::base::names::{self, COPIES_ANNOTATION, VERSIONED_ANNOTATION};
 
 /// Kubernetes rotates it, and sets no owner on it.
 const CLUSTER_CA: &str = "kube-root-ca.crt";

@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::config::{self, CopyId, Reference};
 use super::replica_set::ReplicaSet;
 use super::{count, labels, list, metadata, number, our_fields, pods, template, text};
-use crate::api::names::{
-    ADMITTED_ANNOTATION, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER,
+use crate::base::names::{
+    self, ADMITTED_ANNOTATION, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, HANDED_BACK_ANNOTATION, MANAGER,
     PARKED_LABEL, RELABEL_ANNOTATION, REVISION_LABEL, UNPROVEN_ANNOTATION,
 };
-use crate::api::{Span, names, version};
+use crate::base::{Span, version};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
 
 #[derive(Clone, Debug, PartialEq)]

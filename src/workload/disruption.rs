@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::revision::{marks, owned_by};
 use crate::api::Selector;
-use crate::api::names::{self, CANARY_LABEL, SOURCE_ANNOTATION};
+use crate::base::names::{self, CANARY_LABEL, SOURCE_ANNOTATION};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Disruption {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{list, text};
-use crate::api::names::{self, CANARY_LABEL};
+use crate::base::names::{self, CANARY_LABEL};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {

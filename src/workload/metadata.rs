@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::api::names::{self, METADATA_ANNOTATION};
+use crate::base::names::{self, METADATA_ANNOTATION};
 
 /// A deploy tool takes an object with one of its marks for its own, and prunes, restarts or scales it.
 const TOOL_DOMAINS: [&str; 25] = [

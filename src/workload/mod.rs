@@ -34,7 +34,7 @@ pub fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
 
 /// Where haldane stands in the object's `managedFields`.
 fn our_fields(object: &Value) -> Option<usize> {
-    list(object, "/metadata/managedFields").iter().position(|entry| entry["manager"] == crate::api::names::MANAGER)
+    list(object, "/metadata/managedFields").iter().position(|entry| entry["manager"] == crate::base::names::MANAGER)
 }
 
 /// A map of strings, such as labels or a selector.

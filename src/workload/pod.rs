@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{count, list, text};
-use crate::api::names::REVISION_LABEL;
-use crate::api::{Exit, Time};
+use crate::api::Exit;
+use crate::base::Time;
+use crate::base::names::REVISION_LABEL;
 use crate::rollout::Pod;
 
 /// None for one that is being deleted, or that its node has given up: those exits are not the version's doing.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::config::{self, Copy};
-use crate::api::names::{
+use crate::base::names::{
     self, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, COPIES_ANNOTATION, RELABEL_ANNOTATION, REVISION_LABEL,
 };
 use crate::rollout::{Amount, Strategy};
@@ -66,7 +66,7 @@ pub fn relabel(manifest: &mut Value, key: &str, revision: u32) {
 
 /// Points a revision's pods at its copies, and notes which they are, so that its template still hashes the same.
 pub fn configure(manifest: &mut Value, version: &str, copies: &[Copy]) {
-    let Some(digest) = crate::api::version::config(version) else { return };
+    let Some(digest) = crate::base::version::config(version) else { return };
     config::use_copies(&mut manifest["spec"]["template"], copies);
     let annotations = json!({CONFIG_ANNOTATION: digest, COPIES_ANNOTATION: json!(copies).to_string()});
     json_patch::merge(manifest, &json!({"metadata": {"annotations": annotations}}));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::names::{self, CANARY_LABEL, RELABEL_ANNOTATION, REVISION_LABEL};
+use crate::base::names::{self, CANARY_LABEL, RELABEL_ANNOTATION, REVISION_LABEL};
 
 pub const RESTART_STAMP: &str = "kubectl.kubernetes.io/restartedAt";
 

@@ -3,7 +3,8 @@
 
 use super::quantity::{show, show_exact};
 use super::{Answers, Reading};
-use crate::api::{Coverage, Gap, Gate, Reason, Time, Unit, counted};
+use crate::api::{Coverage, Gap, Gate, Reason, Unit};
+use crate::base::{Time, counted};
 
 /// Low enough for clients that keep their connections, and so come slowly to a new pod.
 const DEFAULT_MIN_SHARE: f64 = 1.0 / 3.0;

@@ -8,7 +8,8 @@
 mod tests;
 mod words;
 
-use crate::api::{Counts, Finding, Gate, Judge, JudgeStatus, Span};
+use crate::api::{Counts, Finding, Gate, Judge, JudgeStatus};
+use crate::base::Span;
 
 /// How many times stable's bad share, with the floor, a regression has.
 const WORSE: f64 = 3.0;

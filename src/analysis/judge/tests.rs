@@ -5,7 +5,8 @@ use statrs::distribution::{Binomial, Discrete};
 use super::*;
 use crate::analysis::tests::{Bench, MINUTE, counts, p99, share};
 use crate::analysis::{Answers, Assessment, Reply, Slow, carried_over, clear_counters, clear_passes};
-use crate::api::{MetricStatus, Prometheus, Reason, Time, Verdict};
+use crate::api::{MetricStatus, Prometheus, Reason, Verdict};
+use crate::base::Time;
 
 const JUDGE: Judge = Judge { floor: 0.001, slower_than: None };
 

@@ -2,7 +2,7 @@
 
 use super::selector::{Selector, label};
 use super::{Scope, range};
-use crate::api::Span;
+use crate::base::Span;
 
 /// Prometheus takes a series with no sample for this long to be gone, so by then each pod has been scraped.
 const LONGEST_SCRAPE_INTERVAL: Span = Span::secs(300);

@@ -9,7 +9,7 @@ pub use errors::{doubtful_codes, misread_codes};
 use regex::Regex;
 
 use super::{Queries, Slow};
-use crate::api::Span;
+use crate::base::Span;
 use growth::{Samples, growth};
 use selector::{Matcher, Selector, label};
 

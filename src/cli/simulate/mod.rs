@@ -9,7 +9,8 @@ use console::style;
 
 use super::screen::{complain, plain, print};
 use super::{Error, Exit, files, view};
-use crate::api::{Span, State, TemplateRef, counted};
+use crate::api::{State, TemplateRef};
+use crate::base::{Span, counted};
 use crate::plan::documents::Documents;
 use crate::plan::{self, Reach};
 use crate::sim::{Behaviour, Line, Setting, Simulation, Story};

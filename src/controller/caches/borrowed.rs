@@ -5,7 +5,8 @@ use tokio::task::JoinHandle;
 
 use super::store::Store;
 use super::{Cached, Caches};
-use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec, names};
+use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec};
+use crate::base::names;
 use crate::controller::client::{Key, Kind};
 use crate::plan::{Problem, borrowed};
 

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::client::{self, Key, Kind};
-use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, Routing, TemplateSpec, names};
+use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, Routing, TemplateSpec};
+use crate::base::names;
 use crate::rollout::Labels;
 use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;

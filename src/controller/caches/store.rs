@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{Span, Time};
+use crate::base::{Span, Time};
 use crate::controller::client::Key;
 
 /// Longer than any call to the API server may take.

@@ -1,6 +1,6 @@
 //! Waits that grow while something keeps failing.
 
-use crate::api::{Span, Time};
+use crate::base::{Span, Time};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {

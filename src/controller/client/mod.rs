@@ -18,7 +18,7 @@ use kube::core::request;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::api::names::MANAGER;
+use crate::base::names::MANAGER;
 use crate::telemetry::Telemetry;
 use crate::workload::archive::ESCAPED_BY_GO;
 use fence::Fence;

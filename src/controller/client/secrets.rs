@@ -11,8 +11,8 @@ use serde::Deserialize;
 
 use super::fence::Fence;
 use super::{Cluster, Failure, Key, SECRET};
-use crate::api::names::CREDENTIALS_LABEL;
-use crate::api::{Span, Time};
+use crate::base::names::CREDENTIALS_LABEL;
+use crate::base::{Span, Time};
 use crate::providers::Credentials;
 use crate::runner::Secrets;
 use crate::telemetry::Telemetry;

@@ -1,7 +1,8 @@
 //! Each Canary's and Fleet's series, read from the caches at the scrape.
 
 use super::Context;
-use crate::api::{FleetStatus, Time, names};
+use crate::api::FleetStatus;
+use crate::base::{Time, names};
 use crate::telemetry::gauges::{self, Shown, ShownRun, Source};
 
 impl Source for Context {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::api::Time;
+use crate::base::Time;
 
 /// Wakes a task, and tells it how long it has kept the news waiting.
 #[derive(Default)]

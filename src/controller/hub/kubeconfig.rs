@@ -3,7 +3,7 @@
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
-use crate::api::names;
+use crate::base::names;
 use crate::plan::{Reach, documents};
 use crate::workload::list;
 

@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::kubeconfig;
-use crate::api::{self, CanaryStatus, Command, MemberState, Time, names};
+use crate::api::{self, CanaryStatus, Command, MemberState};
+use crate::base::{Time, names};
 use crate::controller::client::{CANARY, Cluster, Failure, Key, RUN};
 use crate::controller::context::Context;
 use crate::rollout::fleet::{Order, Sight};

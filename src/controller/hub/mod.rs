@@ -18,7 +18,8 @@ use super::caches::summary::Summary;
 use super::client::{EVENT, FLEET, Failure, Key, RUN};
 use super::context::{Bell, Context};
 use super::journal;
-use crate::api::{self, Reason, Time, names};
+use crate::api::{self, Reason};
+use crate::base::{Time, names};
 use crate::rollout::fleet::{self, Observed, Sight, Step};
 use member::{Task, Wishes};
 

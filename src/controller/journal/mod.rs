@@ -12,9 +12,8 @@ use serde_json::{Value, json};
 use super::caches::Run;
 use super::client::{CANARY, CONTROLLER_REVISION, EVENT, Failure, Key, RUN};
 use super::context::Context;
-use crate::api::{
-    Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus, Time, names,
-};
+use crate::api::{Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus};
+use crate::base::{Time, names};
 use crate::rollout::Note;
 use crate::workload::{archive, revision, template};
 

@@ -3,7 +3,8 @@
 use opentelemetry::KeyValue;
 
 use crate::analysis::Reading;
-use crate::api::{Outcome, Time, Timeline};
+use crate::api::{Outcome, Timeline};
+use crate::base::Time;
 use crate::controller::context::Controller;
 use crate::notify::Notice;
 use crate::rollout::timeline::{self, Part, Stretch};

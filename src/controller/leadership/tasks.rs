@@ -7,7 +7,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::json;
 
-use crate::api::{Decision, Reason, Span, Time, names};
+use crate::api::{Decision, Reason};
+use crate::base::{Span, Time, names};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{CANARY, EVENT, Key};
 use crate::controller::context::{Bell, Context};

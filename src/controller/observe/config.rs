@@ -3,7 +3,8 @@
 
 use serde_json::Value;
 
-use crate::api::{ConfigKind, ConfigRecord, Span, Time};
+use crate::api::{ConfigKind, ConfigRecord};
+use crate::base::{Span, Time};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Cluster, Failure, Key};
 use crate::rollout;

@@ -9,10 +9,8 @@ use std::sync::Arc;
 use super::caches::{self, Caches, Canary};
 use super::client::Key;
 use super::context::Controller;
-use crate::api::{
-    Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, Routing, TemplateKind, TemplateRef, Time, names,
-    version,
-};
+use crate::api::{Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, Routing, TemplateKind, TemplateRef};
+use crate::base::{Time, names, version};
 use crate::plan::{self, Policy, Problem, Reach};
 use crate::rollout::{Config, DisruptionBudget, Labels, Metadata, OWN, Observed, Preflight, Router, Service, Target};
 use crate::workload::autoscaler::{self, Autoscaler};

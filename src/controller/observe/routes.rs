@@ -8,7 +8,8 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::Snapshot;
-use crate::api::{Reason, Route, Span, Time};
+use crate::api::{Reason, Route};
+use crate::base::{Span, Time};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key};
 use crate::controller::context::Context;

@@ -6,7 +6,8 @@ use futures::future::OptionFuture;
 use tokio::task::JoinSet;
 
 use crate::analysis::{Reading, Request};
-use crate::api::{Activity, Span, Time, Timeline};
+use crate::api::{Activity, Timeline};
+use crate::base::{Span, Time};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::context::Context;
 use crate::controller::journal::publish;

@@ -11,7 +11,7 @@ use super::client::Cluster;
 use super::client::fence::Fence;
 use super::context::{Context, Controller};
 use super::leadership::Term;
-use crate::api::names::FINALIZER;
+use crate::base::names::FINALIZER;
 use crate::plan::Reach;
 use crate::runner::{Access, FolderSecrets, Runner};
 use crate::telemetry::Telemetry;

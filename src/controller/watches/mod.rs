@@ -24,7 +24,7 @@ use super::caches::{self, Cached};
 use super::client::Key;
 use super::context::{Context, Controller, Scope};
 use crate::api::ConfigKind;
-use crate::api::names::CANARY_LABEL;
+use crate::base::names::CANARY_LABEL;
 use crate::workload::config::CopyId;
 use crate::workload::{archive, autoscaler, deployment, disruption, endpoints, replica_set};
 

@@ -9,8 +9,8 @@ use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::api::names::CANARY_LABEL;
-use crate::api::{Span, Time};
+use crate::base::names::CANARY_LABEL;
+use crate::base::{Span, Time};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key, POD, TIMEOUT};
 use crate::controller::context::Context;

@@ -4,7 +4,7 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::Writer;
-use crate::api::names::{self, SOURCE_ANNOTATION};
+use crate::base::names::{self, SOURCE_ANNOTATION};
 use crate::controller::caches::Cached;
 use crate::controller::client::{AUTOSCALER, DEPLOYMENT, DISRUPTION_BUDGET, Failure, Key};
 use crate::rollout::{self, Range};

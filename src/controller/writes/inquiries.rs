@@ -1,8 +1,8 @@
 //! What a step asks of the API server that is no write: a dry run, and why pods are pending.
 
 use super::Writer;
-use crate::api::names::{CANARY_LABEL, REVISION_LABEL};
-use crate::api::{Span, Time};
+use crate::base::names::{CANARY_LABEL, REVISION_LABEL};
+use crate::base::{Span, Time};
 use crate::controller::client::{Failure, POD};
 use crate::rollout::{Observed, Step};
 use crate::workload::{list, pod};

@@ -5,8 +5,8 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::{Writer, json_patch_of};
-use crate::api::names::{self, HANDED_BACK_ANNOTATION};
-use crate::api::version;
+use crate::base::names::{self, HANDED_BACK_ANNOTATION};
+use crate::base::version;
 use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
 use crate::controller::observe::config::{self, Source};
 use crate::rollout::OWN;

@@ -3,7 +3,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::analysis::{self, Queries};
-use crate::api::{Gate, MetricStatus, Span, Time};
+use crate::api::{Gate, MetricStatus};
+use crate::base::{Span, Time};
 use crate::plan::documents::Documents;
 use crate::plan::{Reach, build, example_subject, parse_address};
 

@@ -2,7 +2,8 @@
 
 use super::check_form;
 use crate::analysis::{Queries, render};
-use crate::api::{Aggregator, CloudWatch, DataQuery, Gate, MAX_QUERY_PARTS, Scalar, Source, Span};
+use crate::api::{Aggregator, CloudWatch, DataQuery, Gate, MAX_QUERY_PARTS, Scalar, Source};
+use crate::base::Span;
 use crate::plan::{Fields, Problem, at_most};
 
 const USUAL_PERIOD: Span = Span::secs(60);

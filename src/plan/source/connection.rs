@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::{render, secret_name};
-use crate::api::{MAX_HEADERS, Scalar, SecretRef, Span};
+use crate::api::{MAX_HEADERS, Scalar, SecretRef};
+use crate::base::Span;
 use crate::plan::{Fields, Problem, Reach, at_most};
 
 const RESERVED_HEADERS: [&str; 5] =

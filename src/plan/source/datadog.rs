@@ -2,7 +2,8 @@
 
 use super::check_form;
 use crate::analysis::render;
-use crate::api::{Datadog, DatadogApi, MAX_QUERY_PARTS, Scalar, Source, Span};
+use crate::api::{Datadog, DatadogApi, MAX_QUERY_PARTS, Scalar, Source};
+use crate::base::Span;
 use crate::plan::{Fields, Problem, Reach, at_most};
 
 /// A multiple of every bucket that Datadog chooses for a window of a few hours or less.

@@ -16,7 +16,8 @@ pub use datadog::bucket as datadog_bucket;
 
 use super::{Fields, MAX_DURATION, Problem, Reach};
 use crate::analysis::{self, Subject, Workload, render};
-use crate::api::{Gate, Metric, MetricStatus, Scalar, SecretRef, Source, Span, Time, names};
+use crate::api::{Gate, Metric, MetricStatus, Scalar, SecretRef, Source};
+use crate::base::{Span, Time, names};
 
 /// For the providers whose points arrive late.
 const USUAL_LAG: Span = Span::secs(60);

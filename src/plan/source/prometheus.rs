@@ -2,7 +2,8 @@
 
 use super::{aws_host, check_form, connection};
 use crate::analysis::render;
-use crate::api::{Prometheus, Range, Scalar, SigV4, Source, Span, Unit};
+use crate::api::{Prometheus, Range, Scalar, SigV4, Source, Unit};
+use crate::base::Span;
 use crate::plan::{Fields, Problem, Reach};
 
 const MAX_POINTS: i64 = 11_000;

@@ -13,7 +13,8 @@ use super::http::{Answer, refusal};
 use super::{Credentials, Session, decide};
 use crate::analysis::condition::Found;
 use crate::analysis::{Answers, Queries, Reply, Request, Window};
-use crate::api::{self, Aggregator, DatadogApi, Gate, Span, Time};
+use crate::api::{self, Aggregator, DatadogApi, Gate};
+use crate::base::{Span, Time};
 use crate::plan::datadog_bucket;
 
 /// Datadog's own operator, and Flagger, name the keys otherwise. Their Secrets work as they are.

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::{NOT_DATADOG, accepted};
 use crate::analysis::Window;
-use crate::api::{Gate, Span, Time};
+use crate::api::Gate;
+use crate::base::{Span, Time};
 
 /// Points arrive late. With this many empty, the canary has stopped reporting.
 const LATE_POINTS: usize = 3;

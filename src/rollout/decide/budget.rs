@@ -1,6 +1,7 @@
 //! The pod budget, which follows `spec.replicas`, an autoscaler, or else what people write to their Deployment.
 
-use crate::api::{Activity, Reason, Span, counted};
+use crate::api::{Activity, Reason};
+use crate::base::{Span, counted};
 use crate::rollout::goal::own_allowance;
 use crate::rollout::{Target, Turn, autoscaling};
 

@@ -1,7 +1,8 @@
 //! People's commands. Each is handled once, and either obeyed or answered with why not.
 
 use super::versions::{roll_back, undo};
-use crate::api::{Activity, CanaryStatus, Command, Reason, Verb, version};
+use crate::api::{Activity, CanaryStatus, Command, Reason, Verb};
+use crate::base::version;
 use crate::rollout::{Target, Turn, goal};
 
 const RELEASE_IS_RUNNING: &str =

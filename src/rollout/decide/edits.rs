@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::analysis;
-use crate::api::{CanaryStatus, Phase, Plan, Span};
+use crate::api::{CanaryStatus, Phase, Plan};
+use crate::base::Span;
 use crate::rollout::{Turn, goal};
 
 /// It applies at once, and costs a changed metric its passes, but never its breaches.

@@ -7,7 +7,8 @@ use super::readings::{self, subject};
 use super::versions::{promote, roll_back};
 use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Stage};
-use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict, counted};
+use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
+use crate::base::counted;
 use crate::rollout::{Observed, Revision, Target, Turn, goal};
 
 enum Ruling {

@@ -19,7 +19,8 @@ mod versions;
 pub use commands::{destination, refusal};
 
 use super::{Limits, Strategy, Target, Turn, traffic};
-use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, Span, State};
+use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, State};
+use crate::base::Span;
 use crate::plan::Problem;
 
 /// A target that is back by then was replaced, as by `kubectl replace --force`, and its version is gated like any other.

@@ -1,6 +1,7 @@
 //! What the pods say of a release: whether its phase has its split, and whether they are late.
 
-use crate::api::{Plan, Release, Span, Time};
+use crate::api::{Plan, Release};
+use crate::base::{Span, Time};
 use crate::rollout::batch::{self, Set};
 use crate::rollout::{Target, Turn, goal, traffic};
 

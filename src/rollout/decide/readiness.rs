@@ -1,6 +1,7 @@
 //! Whether the target's version may start: its config is there and at rest, and the API server would take it.
 
-use crate::api::{Activity, Reason, Span, State};
+use crate::api::{Activity, Reason, State};
+use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::{Target, Turn};
 

@@ -1,8 +1,9 @@
 //! Picking a Canary up again when its status or its stable is lost. Only what was proven becomes stable.
 
 use super::versions::next_side;
-use crate::api::names::UNPROVEN_ANNOTATION;
-use crate::api::{Activity, Milestone, Reason, Rollback, Side, State, version};
+use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
+use crate::base::names::UNPROVEN_ANNOTATION;
+use crate::base::version;
 use crate::rollout::{Revision, Target, Turn};
 
 pub fn recover(turn: &mut Turn, target: &Target) {

@@ -1,7 +1,8 @@
 //! The versions that were rolled back. None is released again until a person asks for it.
 
 use super::versions::roll_back;
-use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, State, version};
+use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, State};
+use crate::base::version;
 use crate::rollout::{Target, Turn};
 
 /// Keeps the status small.
@@ -56,7 +57,7 @@ pub fn bars_adoption(turn: &mut Turn, target: &Target) -> bool {
         "no proven version is left, and {name} has that of {}, which was rolled back. It runs {} of its own, and nothing gates it: \
          apply a sound version, or run `haldane retry {}` to adopt this one",
         seen.workload(known.revision),
-        crate::api::counted(target.replicas, "pod"),
+        crate::base::counted(target.replicas, "pod"),
         seen.name
     );
     turn.step.status.guarded = false;

@@ -1,6 +1,7 @@
 //! Containers that exit during a release. A pod that is down counts no errors, so its metrics never show this.
 
-use crate::api::{Reason, Restarts, SideRestarts, Span, Time, counted};
+use crate::api::{Reason, Restarts, SideRestarts};
+use crate::base::{Span, Time, counted};
 use crate::rollout::{Pod, Turn, goal};
 
 /// `analysis.maxRestarts` is for a canary of up to this many pods.

@@ -2,7 +2,8 @@
 
 use super::pods::{describe, is_overdue};
 use super::rejections;
-use crate::api::{Activity, Outcome, Reason, Rollback, State, counted, version};
+use crate::api::{Activity, Outcome, Reason, Rollback, State};
+use crate::base::{counted, version};
 use crate::rollout::batch::{self, Set};
 use crate::rollout::{Observed, Target, Turn, goal, services, traffic, upkeep};
 

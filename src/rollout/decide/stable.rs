@@ -1,6 +1,7 @@
 //! What people do to stable's own Deployment: edits of its template, and restarts.
 
-use crate::api::{Activity, Reason, version};
+use crate::api::{Activity, Reason};
+use crate::base::version;
 use crate::rollout::{Target, Turn, upkeep};
 
 /// An edit at rest is an emergency measure, and stays. One that comes with a new version or repeats a rejected one,

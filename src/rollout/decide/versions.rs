@@ -3,7 +3,8 @@
 use super::readiness::{self, Hold};
 use super::rejections;
 use crate::analysis;
-use crate::api::{Activity, Milestone, Outcome, Reason, Rejection, Release, Rollback, Side, Span, version};
+use crate::api::{Activity, Milestone, Outcome, Reason, Rejection, Release, Rollback, Side};
+use crate::base::{Span, version};
 use crate::rollout::{Revision, Target, Turn, goal};
 
 /// How long the making of an old revision may keep failing.

@@ -1,8 +1,7 @@
 //! What a member's Canary says, and what that is to the fleet.
 
-use crate::api::{
-    self, CanaryStatus, FleetEnding, FleetStatus, MemberState, MemberStatus, Phase, Reason, Side, Span, State, Time,
-};
+use crate::api::{self, CanaryStatus, FleetEnding, FleetStatus, MemberState, MemberStatus, Phase, Reason, Side, State};
+use crate::base::{Span, Time};
 
 /// A member whose readings have stopped for this much longer than three intervals has lost its controller.
 const SILENCE: Span = Span::secs(30);

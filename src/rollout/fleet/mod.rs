@@ -9,8 +9,9 @@ pub use member::{Sight, View};
 
 use crate::api::{
     Command, Decision, FleetEnding, FleetSpec, FleetState, FleetStatus, MemberState, MemberStatus, OnFailure, Phase,
-    Reason, Time, Verb,
+    Reason, Verb,
 };
+use crate::base::Time;
 use member::Activity;
 
 const MAX_HISTORY: usize = 50;

@@ -12,7 +12,8 @@ pub(super) use standing::{delay, has_phase_weight, problem, shares};
 
 use super::batch::{Move, Set};
 use super::{Target, Turn, Write};
-use crate::api::{Activity, CanaryStatus, Leg, Reason, Route, Routing, Sides, Span, Split, Time};
+use crate::api::{Activity, CanaryStatus, Leg, Reason, Route, Routing, Sides, Split};
+use crate::base::{Span, Time};
 
 /// How long, on top of its settle times, a router is waited for before it is worked around.
 const PATIENCE: Span = Span::secs(10);

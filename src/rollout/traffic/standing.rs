@@ -1,7 +1,8 @@
 //! How the route stands, for the gates and for people.
 
 use super::{admits, planned, settled, weight};
-use crate::api::{Activity, Plan, Reason, Routing, Sides, Span};
+use crate::api::{Activity, Plan, Reason, Routing, Sides};
+use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::batch::Set;
 use crate::rollout::{Observed, Target, Turn, goal};

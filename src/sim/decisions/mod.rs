@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::course::Course;
 use crate::analysis::{Answers, Slow};
-use crate::api::{Counts, Ending, Span, Time};
+use crate::api::{Counts, Ending};
+use crate::base::{Span, Time};
 use crate::plan::documents::Documents;
 use crate::plan::{self, Reach};
 use models::Model;

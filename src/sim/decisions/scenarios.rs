@@ -4,7 +4,8 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Binomial, Distribution, LogNormal, Poisson};
 
-use crate::api::{Counts, Span};
+use crate::api::Counts;
+use crate::base::Span;
 
 pub const LOOK: Span = Span::secs(30);
 /// The canary's share of the requests in each phase. Only haldane gates the last.

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
-use crate::api::{Activity, Finding, Reason, Span, State, Verb};
+use crate::api::{Activity, Finding, Reason, State, Verb};
+use crate::base::Span;
 use crate::rollout::{self, Autoscaler, OWN, Range, Service, Step};
 use crate::sim::Behaviour;
 use crate::sim::world::labels;

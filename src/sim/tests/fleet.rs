@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::stage::Stage;
 use crate::api::{
-    Activity, Command, FleetEnding, FleetSpec, FleetState, FleetStatus, Member, MemberState, OnFailure, Reason, Span,
-    State, Time, Verb,
+    Activity, Command, FleetEnding, FleetSpec, FleetState, FleetStatus, Member, MemberState, OnFailure, Reason, State,
+    Verb,
 };
+use crate::base::{Span, Time};
 use crate::rollout::fleet::{self, Observed, Order, Sight};
 use crate::sim::Behaviour::{self, Errors, Good};
 

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::judged_metrics;
 use super::stage::{HOUR, Stage};
-use crate::api::{Finding, Reason, Span, State};
+use crate::api::{Finding, Reason, State};
+use crate::base::Span;
 use crate::sim::Behaviour;
 
 fn judged() -> Value {

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufWriter, Write as _};
 use std::path::PathBuf;
 
-use crate::api::Time;
+use crate::base::Time;
 use crate::rollout::{Step, Write};
 
 /// One line for each write, and one with a digest for each stored step.

@@ -6,7 +6,8 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::stage::{HOUR, Stage};
-use crate::api::{Reason, Span, State};
+use crate::api::{Reason, State};
+use crate::base::Span;
 use crate::sim::Behaviour;
 
 /// A stage whose stable is this revision, and is the only version that works.

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::stage::{DEADLINE, HOUR, Stage};
-use crate::api::{Reason, Sides, Span, State, Verb};
+use crate::api::{Reason, Sides, State, Verb};
+use crate::base::Span;
 use crate::rollout::Write;
 use crate::sim::Behaviour;
 use crate::sim::cluster::NEVER;

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::auditor::Auditor;
 use super::plan_with;
-use crate::api::{CanaryStatus, Reason, Span, State};
+use crate::api::{CanaryStatus, Reason, State};
+use crate::base::Span;
 use crate::rollout::{Amount, Step, Strategy, Write};
 use crate::sim::cluster::NEVER;
 use crate::sim::world::{Before, Watcher, World};

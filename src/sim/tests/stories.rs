@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::plan_with;
 use super::stage::{HOUR, Log, Stage};
-use crate::api::{Activity, CanaryStatus, Reason, Span, State, Verb};
+use crate::api::{Activity, CanaryStatus, Reason, State, Verb};
+use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::{self, Autoscaler, OWN, Range, Write};
 use crate::sim::Behaviour;

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::plan_with;
 use super::stage::{HOUR, Stage};
-use crate::api::{ConfigKind, Reason, Span, State, Verb};
+use crate::api::{ConfigKind, Reason, State, Verb};
+use crate::base::Span;
 use crate::rollout;
 use crate::sim::Behaviour;
 

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::stage::{HOUR, Stage};
-use crate::api::{Reason, Span, State, Verb};
+use crate::api::{Reason, State, Verb};
+use crate::base::Span;
 use crate::sim::Behaviour;
 
 #[test]

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::Record;
 use super::traffic_auditor::TrafficAuditor;
-use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Time, Verb, Verdict};
+use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Verb, Verdict};
+use crate::base::Time;
 use crate::rollout::{Amount, OWN, Step, Strategy, Write};
 use crate::sim::cluster::Deployment;
 use crate::sim::world::{Before, Watcher, World};
