@@ -127,9 +127,9 @@ pub async fn replay(
 /// Suggests bounds from the worst value that lasted `breachLimit` verdicts, since a shorter blip rolls nothing back.
 fn advise(gate: &Gate, series: &mut Series, edges: &[f64]) {
     let values: Vec<f64> = series.points.iter().map(|(_, value)| *value).collect();
-    let stretches = || values.windows(gate.breach_limit as usize).map(|stretch| stretch.iter().copied());
-    let lowest = stretches().filter_map(|stretch| stretch.reduce(f64::max)).reduce(f64::min);
-    let highest = stretches().filter_map(|stretch| stretch.reduce(f64::min)).reduce(f64::max);
+    let ended_parts = || values.windows(gate.breach_limit as usize).map(|ended| ended.iter().copied());
+    let lowest = ended_parts().filter_map(|ended| ended.reduce(f64::max)).reduce(f64::min);
+    let highest = ended_parts().filter_map(|ended| ended.reduce(f64::min)).reduce(f64::max);
     series.suggested_min = gate.min.and(lowest).map(|lowest| match gate.is_share() {
         // A tighter bound than 99.9% needs more requests than most canaries get.
         true => ((1e6 - round_up((1.0 - lowest) * HEADROOM).clamp(0.001, 0.99) * 1e6).round()) / 1e6,

@@ -24,7 +24,7 @@ pub struct TemplateSpec {
     pub metrics: Vec<Metric>,
     /// Set in the translation of another tool's template.
     #[serde(skip)]
-    pub borrowed: Option<Box<Borrowed>>,
+    pub foreign: Option<Box<Foreign>>,
     /// The sidecar runs it for any caller, so it is held to a cluster template's rules.
     #[serde(skip)]
     pub is_served: bool,
@@ -32,7 +32,7 @@ pub struct TemplateSpec {
 
 /// What another tool's template says that ours cannot.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Borrowed {
+pub struct Foreign {
     /// A field that cannot be run, and the cure. It matters only once the template is used.
     pub fault: Option<(String, String)>,
     pub includes: Vec<TemplateRef>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::gate::{self, Gate};
+use super::gate::{self, GateArgs};
 use super::providers::{LocalProviders, key_value};
 use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, connection, view};
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value, requires = "stable")]
     stable_label: Vec<(String, String)>,
     #[command(flatten)]
-    gate: Gate,
+    gate: GateArgs,
     #[command(flatten)]
     providers: LocalProviders,
     /// With json, one object at the end

@@ -3,7 +3,7 @@
 use console::style;
 use textplots::{Chart, LabelBuilder, LabelFormat, Plot, Shape};
 
-use super::gate::{self, Gate};
+use super::gate::{self, GateArgs};
 use super::providers::LocalProviders;
 use super::screen::{self, clock, plain, print};
 use super::{Connection, Error, Exit, Output, connection};
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME")]
     until: Option<Time>,
     #[command(flatten)]
-    gate: Gate,
+    gate: GateArgs,
     #[command(flatten)]
     providers: LocalProviders,
     /// With json, every reading too

@@ -29,7 +29,7 @@ pub struct Pace {
 }
 
 #[derive(clap::Args)]
-pub struct Gate {
+pub struct GateArgs {
     /// A file of templates, or a Canary and its templates; repeatable, and - is standard input
     #[arg(short, long, required = true)]
     file: Vec<PathBuf>,
@@ -85,8 +85,8 @@ impl Pace {
 
     /// Another tool's template has its pace in each metric, where a flag would otherwise never reach it.
     pub fn take_from_borrowed(&self, templates: &mut [NamedTemplate]) {
-        let borrowed = templates.iter_mut().filter(|template| template.spec.borrowed.is_some());
-        for metric in borrowed.flat_map(|template| &mut template.spec.metrics) {
+        let foreign = templates.iter_mut().filter(|template| template.spec.foreign.is_some());
+        for metric in foreign.flat_map(|template| &mut template.spec.metrics) {
             metric.interval.take_if(|_| self.interval.is_some());
             metric.passes.take_if(|_| self.passes.is_some());
             metric.warm_up.take_if(|_| self.warm_up.is_some());
@@ -95,7 +95,7 @@ impl Pace {
     }
 }
 
-impl Gate {
+impl GateArgs {
     /// The plan, and what `{{ target }}` is for this workload.
     pub fn plan(&self, workload: &str, reach: &Reach) -> Result<(Plan, String), Error> {
         let (plan, target) = self.tuning.plan(&self.file, reach)?;
@@ -134,7 +134,7 @@ impl Tuning {
 fn give(documents: &Documents, references: &mut [TemplateRef], key: &str, value: &str) -> Result<(), String> {
     let has_it = |template: &TemplateSpec| {
         template.args.iter().any(|arg| arg.name == key)
-            || template.borrowed.as_ref().is_some_and(|borrowed| borrowed.fault.is_some())
+            || template.foreign.as_ref().is_some_and(|foreign| foreign.fault.is_some())
     };
     let takes_it = |reference: &&mut TemplateRef| {
         let found = plan::with_includes("", reference, &|wanted| documents.template(wanted)).ok();

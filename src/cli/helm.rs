@@ -12,7 +12,7 @@ use super::providers::{LocalProviders, key_value};
 use super::screen::{self, Screen, complain, plain, print};
 use super::{Connection, Error, Exit, Output, command, connection, files, view};
 use crate::base::{Span, Time};
-use crate::helm::{self, Change, Event, Gate, Helm, Instances, Release, Report, Stop};
+use crate::helm::{self, Change, Checks, Event, Helm, Instances, Release, Report, Stop};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -168,12 +168,12 @@ fn chart(text: &str) -> Result<String, &'static str> {
 }
 
 impl Promotion {
-    fn gate(&self, approval: Option<Span>) -> Result<Gate, Error> {
+    fn gate(&self, approval: Option<Span>) -> Result<Checks, Error> {
         let planned = || {
             let runner = self.providers.runner()?;
             Ok::<_, Error>((self.tuning.plan(&self.analysis, &runner.reach)?.0, runner))
         };
-        Ok(Gate { metrics: (!self.analysis.is_empty()).then(planned).transpose()?, approval })
+        Ok(Checks { metrics: (!self.analysis.is_empty()).then(planned).transpose()?, approval })
     }
 }
 
@@ -217,7 +217,7 @@ fn error(stop: &Stop) -> Error {
     Error(exit, stop.message().into())
 }
 
-fn show(event: Event, output: Output, gate: &Gate, screen: &mut Screen) {
+fn show(event: Event, output: Output, gate: &Checks, screen: &mut Screen) {
     let line = |words: &str| format!("{} {}", screen::clock(Time::now()), plain(words));
     match (event, output) {
         (Event::Warning(warning), _) => complain("warning", &warning),

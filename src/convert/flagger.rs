@@ -11,7 +11,7 @@ use crate::api::{
     Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
 };
 use crate::plan::documents::{Fault, fault};
-use crate::plan::{DEFAULT_PERCENTS, borrowed};
+use crate::plan::{DEFAULT_PERCENTS, foreign};
 
 const ADVICE: [(&str, &str); 8] = [
     ("progressDeadlineSeconds", "set it on the Deployment"),
@@ -257,14 +257,14 @@ fn add_metric(
         .filter_map(|(key, name)| Some((key.into(), name.filter(|name| *name != canary.target_ref.name)?.into())))
         .collect();
     for (key, value) in theirs.template_variables.iter().flatten() {
-        args.insert(borrowed::argument_of(key), value.clone());
+        args.insert(foreign::argument_of(key), value.clone());
     }
     let other_bound = if is_success_rate { &max } else { &min };
     if theirs.template_ref.is_none() && theirs.query.is_none() && other_bound.is_some() {
         conversion
             .note(&format!("{field}.thresholdRange"), "only a success rate's min and a duration's max carried over");
     }
-    let name = borrowed::metric_name(&theirs.name);
+    let name = foreign::metric_name(&theirs.name);
     match (&theirs.template_ref, &theirs.query) {
         (Some(template), _) => {
             let namespace =
@@ -277,7 +277,7 @@ fn add_metric(
         (None, Some(query)) => {
             let template =
                 json!({"metadata": {"name": name}, "spec": {"provider": {"type": "prometheus"}, "query": query}});
-            let translated = borrowed::translate(Group::Flagger, &template);
+            let translated = foreign::translate(Group::Flagger, &template);
             let metric = translated.metrics.first().filter(|_| translated.args.len() == 2);
             let metric = metric.ok_or(fault(
                 &format!("{field}.query"),

@@ -62,7 +62,7 @@ struct Canary {
     max_surge: Option<Value>,
     max_unavailable: Option<Value>,
     stable_service: Option<String>,
-    traffic_routing: Option<Router>,
+    traffic_routing: Option<TrafficRouting>,
 }
 
 #[derive(Deserialize)]
@@ -121,7 +121,7 @@ struct Arg {
 }
 
 #[derive(Deserialize)]
-struct Router {
+struct TrafficRouting {
     nginx: Option<Nginx>,
     istio: Option<Istio>,
     plugins: Option<BTreeMap<String, Value>>,
@@ -336,7 +336,7 @@ fn argument(conversion: &mut Conversion, field: &str, arg: &Arg) -> Option<Scala
 
 fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
     const FIELD: &str = "spec.strategy.canary.trafficRouting";
-    let Router { nginx, istio, plugins } = theirs.traffic_routing.as_ref()?;
+    let TrafficRouting { nginx, istio, plugins } = theirs.traffic_routing.as_ref()?;
     for name in plugins.iter().flat_map(BTreeMap::keys).filter(|name| *name != GATEWAY_PLUGIN) {
         conversion.note(&format!("{FIELD}.plugins.{name}"), "did not carry over");
     }

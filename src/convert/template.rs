@@ -7,7 +7,7 @@ use crate::analysis::{foreign_label, render};
 use crate::api::{Argument, Gate, Group, Metric, TemplateKind, TemplateSpec};
 use crate::lint::{self, Rule};
 use crate::plan::documents::{Fault, NamedTemplate, fault};
-use crate::plan::{self, borrowed};
+use crate::plan::{self, foreign};
 
 /// The fields in which a cluster template of ours takes no argument.
 const DESTINATIONS: [&str; 7] = [
@@ -57,9 +57,9 @@ pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateS
         template.args.iter().for_each(|arg| add_argument(&mut ours.args, arg));
     }
     let mut advisory: Vec<bool> = ours.metrics.iter().map(|metric| metric.advisory == Some(true)).collect();
-    for pattern in all.iter().flat_map(|(_, template)| &template.borrowed).flat_map(|borrowed| &borrowed.dry_run) {
+    for pattern in all.iter().flat_map(|(_, template)| &template.foreign).flat_map(|foreign| &foreign.dry_run) {
         let metrics = ours.metrics.iter().map(|metric| metric.name.as_str()).zip(&mut advisory);
-        borrowed::mark_dry_run(pattern, metrics).map_err(|cure| fault("spec.dryRun", cure))?;
+        foreign::mark_dry_run(pattern, metrics).map_err(|cure| fault("spec.dryRun", cure))?;
     }
     ours.metrics.iter_mut().zip(advisory).for_each(|(metric, advisory)| metric.advisory = advisory.then_some(true));
     if theirs.kind == TemplateKind::ClusterAnalysisTemplate {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Examination, Level, canary_of, name_of};
 use crate::api::Plan;
 use crate::rollout::{self, Labels};
-use crate::routing::Scene;
+use crate::routing::RouteObjects;
 use crate::workload::labels;
 
 /// Labels whose value changes with each version, in most charts and conventions.
@@ -47,7 +47,7 @@ impl Examination<'_> {
     pub fn route(&mut self, plan: &Plan) {
         let (around, canary) = (self.around, canary_of(self.around));
         let Some((routing, objects)) = plan.routing.as_deref().zip(around.route.as_ref()) else { return };
-        let scene = Scene {
+        let route_objects = RouteObjects {
             routing,
             namespace: around.deployment["metadata"]["namespace"].as_str().unwrap_or_default(),
             canary: canary.map_or(self.name, name_of),
@@ -55,7 +55,10 @@ impl Examination<'_> {
             objects,
         };
         let is_open = canary.is_some_and(|canary| canary["status"]["route"].is_object());
-        match (rollout::too_slow(routing, self.target.deadline).or_else(|| scene.problem(is_open)), scene.refusal()) {
+        match (
+            rollout::too_slow(routing, self.target.deadline).or_else(|| route_objects.problem(is_open)),
+            route_objects.refusal(),
+        ) {
             (Some(problem), _) => self.say(Level::Refused, "traffic", problem.message),
             (_, Some(refusal)) => {
                 self.say(Level::Warning, "traffic", format!("a release would wait for the router: {refusal}"))

@@ -9,7 +9,7 @@ use crate::base::{Span, Time};
 use crate::runner::{Runner, standalone};
 
 #[derive(Default)]
-pub struct Gate {
+pub struct Checks {
     pub metrics: Option<(Plan, Runner)>,
     /// How long to wait for an approval, if one is wanted.
     pub approval: Option<Span>,
@@ -28,7 +28,7 @@ impl Release<'_> {
         (prepared.pair.as_ref().map(beside), promoted)
     }
 
-    pub(super) async fn check_gate(&self, gate: &Gate, prepared: &Prepared) -> Result<(), Stop> {
+    pub(super) async fn check_gate(&self, gate: &Checks, prepared: &Prepared) -> Result<(), Stop> {
         let (Some((plan, runner)), (beside, promoted)) = (&gate.metrics, self.subjects(prepared)) else {
             return Ok(());
         };
@@ -44,17 +44,17 @@ impl Release<'_> {
         Ok(())
     }
 
-    pub(super) async fn analyse(&self, gate: &Gate, subject: &Subject) -> Result<(), Stop> {
+    pub(super) async fn analyse(&self, gate: &Checks, subject: &Subject) -> Result<(), Stop> {
         self.analyse_from(Time::now(), gate, subject).await
     }
 
     /// Goes on from where the last analysis stopped reading, so that no sample falls between the two.
-    async fn analyse_again(&self, gate: &Gate, subject: &Subject) -> Result<(), Stop> {
+    async fn analyse_again(&self, gate: &Checks, subject: &Subject) -> Result<(), Stop> {
         let unread_from = self.report.borrow().metrics.iter().map(|metric| metric.window_start).min();
         self.analyse_from(unread_from.unwrap_or_else(Time::now), gate, subject).await
     }
 
-    async fn analyse_from(&self, start: Time, gate: &Gate, subject: &Subject) -> Result<(), Stop> {
+    async fn analyse_from(&self, start: Time, gate: &Checks, subject: &Subject) -> Result<(), Stop> {
         let Some((plan, runner)) = &gate.metrics else { return Ok(()) };
         let mut message = String::new();
         let ending = standalone::run(runner, plan, subject, start, |progress| {
@@ -69,14 +69,19 @@ impl Release<'_> {
         }
     }
 
-    pub(super) async fn analyse_canary(&self, gate: &Gate, beside: Option<&Subject>) -> Result<(), Stop> {
+    pub(super) async fn analyse_canary(&self, gate: &Checks, beside: Option<&Subject>) -> Result<(), Stop> {
         let Some(subject) = beside.filter(|_| gate.metrics.is_some()) else { return Ok(()) };
         self.step(format!("Analysing {} against {}", subject.canary.name, subject.target));
         self.analyse(gate, subject).await
     }
 
     /// The metrics go on guarding meanwhile, and an approval never stands in for a pass.
-    pub(super) async fn await_approval(&self, lock: &Lock, gate: &Gate, subject: Option<&Subject>) -> Result<(), Stop> {
+    pub(super) async fn await_approval(
+        &self,
+        lock: &Lock,
+        gate: &Checks,
+        subject: Option<&Subject>,
+    ) -> Result<(), Stop> {
         let Some(limit) = gate.approval else { return Ok(()) };
         lock.enter(Stage::AwaitingApproval).await?;
         self.step(format!("Waiting up to {limit} for `haldane helm approve {} -n {}`", self.name, self.helm.namespace));

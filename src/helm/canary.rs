@@ -44,7 +44,7 @@ pub struct Sides<'a> {
     pub release: &'a str,
 }
 
-pub struct Wishes<'a> {
+pub struct CanaryOptions<'a> {
     pub pods: u32,
     /// Those to copy beside the usual.
     pub more_kinds: &'a [String],
@@ -64,7 +64,7 @@ pub fn selects(selector: &Value, labels: &Value) -> bool {
         .is_some_and(|selector| !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value))
 }
 
-pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
+pub fn make(sides: &Sides, options: &CanaryOptions) -> Result<Canary, String> {
     if !sides.next.iter().map(kind).eq(sides.rendered.iter().map(kind)) {
         return Err("the chart renders other objects for another release's name, so the two cannot be matched: render the same for both".into());
     }
@@ -77,11 +77,11 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
     for (index, (rendered, twin)) in sides.rendered.iter().zip(sides.next).enumerate() {
         let mut object = rendered.clone();
         let is_kept = match hook_events(rendered)[..] {
-            [] => index == sides.workload || is_safe_to_copy(rendered) || is_asked_for(rendered, wishes)?,
-            _ => adapt_hook(&mut object, name(rendered) == name(twin), wishes),
+            [] => index == sides.workload || is_safe_to_copy(rendered) || is_asked_for(rendered, options)?,
+            _ => adapt_hook(&mut object, name(rendered) == name(twin), options),
         };
         if !is_kept {
-            check_absence(rendered, &sides.rendered[sides.workload], wishes)?;
+            check_absence(rendered, &sides.rendered[sides.workload], options)?;
             left_out.push(title(rendered));
             continue;
         }
@@ -93,7 +93,7 @@ pub fn make(sides: &Sides, wishes: &Wishes) -> Result<Canary, String> {
         }
         json_patch::merge(&mut object, &json!({"metadata": {"annotations": {RESOURCE_POLICY: null}}}));
         if index == sides.workload {
-            adapt_workload(&mut object, &new_labels, wishes.pods)?;
+            adapt_workload(&mut object, &new_labels, options.pods)?;
         } else if kind(rendered) == "Service" && is_safe_to_copy(rendered) {
             adapt_service(&mut object, twin, old_labels, &new_labels);
         } else if let Some(selector) =
@@ -117,8 +117,8 @@ fn is_safe_to_copy(object: &Value) -> bool {
 }
 
 /// Whether `--copy-kind` names it.
-fn is_asked_for(object: &Value, wishes: &Wishes) -> Result<bool, String> {
-    if wishes.more_kinds.iter().all(|wanted| !wanted.eq_ignore_ascii_case(kind(object))) {
+fn is_asked_for(object: &Value, options: &CanaryOptions) -> Result<bool, String> {
+    if options.more_kinds.iter().all(|wanted| !wanted.eq_ignore_ascii_case(kind(object))) {
         return Ok(false);
     }
     let why = match object["metadata"]["annotations"][RESOURCE_POLICY].as_str() {
@@ -132,12 +132,12 @@ fn is_asked_for(object: &Value, wishes: &Wishes) -> Result<bool, String> {
 }
 
 /// Refuses a canary that cannot do without this object.
-fn check_absence(object: &Value, workload: &Value, wishes: &Wishes) -> Result<(), String> {
+fn check_absence(object: &Value, workload: &Value, options: &CanaryOptions) -> Result<(), String> {
     let mut volumes = crate::workload::list(workload, "/spec/template/spec/volumes").iter();
     let is_claim = kind(object) == "PersistentVolumeClaim";
     let why = if is_claim && volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == name(object)) {
         "would start empty in the canary, and lose what is written to it: have the chart use an existing claim"
-    } else if wishes.runs_tests && hook_events(object).iter().any(|event| event.starts_with("test")) {
+    } else if options.runs_tests && hook_events(object).iter().any(|event| event.starts_with("test")) {
         "is a test with a fixed name, so the canary cannot run it: put the release's name in it, or leave out --test"
     } else {
         return Ok(());
@@ -146,12 +146,12 @@ fn check_absence(object: &Value, workload: &Value, wishes: &Wishes) -> Result<()
 }
 
 /// Whether the canary keeps it.
-fn adapt_hook(object: &mut Value, has_fixed_name: bool, wishes: &Wishes) -> bool {
+fn adapt_hook(object: &mut Value, has_fixed_name: bool, options: &CanaryOptions) -> bool {
     let events: Vec<String> = hook_events(object).into_iter().map(String::from).collect();
     let has = |event: &str| events.iter().any(|own| own.starts_with(event));
     let annotations = if has("test") && !has_fixed_name {
         json!({"helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded,hook-failed"})
-    } else if wishes.runs_hooks && (has("pre-upgrade") || has("post-upgrade")) {
+    } else if options.runs_hooks && (has("pre-upgrade") || has("post-upgrade")) {
         // The canary is an install that stands for an upgrade.
         let upgrades =
             events.iter().filter(|event| event.ends_with("-upgrade")).map(|event| event.replace("upgrade", "install"));
@@ -265,7 +265,7 @@ mod tests {
             namespace: "shop",
             release: "web",
         };
-        make(&sides, &Wishes { pods: 2, more_kinds, runs_hooks, runs_tests: true })
+        make(&sides, &CanaryOptions { pods: 2, more_kinds, runs_hooks, runs_tests: true })
     }
 
     #[test]

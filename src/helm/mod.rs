@@ -13,7 +13,7 @@ mod step;
 
 use serde::Serialize;
 
-pub use analysis::Gate;
+pub use analysis::Checks;
 pub use lock::approve;
 pub use prepare::{Change, Instances};
 pub use program::{Helm, check_flags};

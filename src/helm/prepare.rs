@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::api::{Api, ListParams};
 use serde_json::{Value, json};
 
-use super::canary::{self, Canary, MARK, Selector, Sides, Wishes};
+use super::canary::{self, Canary, CanaryOptions, MARK, Selector, Sides};
 use super::history::Baseline;
 use super::{Event, Release, Stop, call, manifest};
 use crate::analysis::Workload;
@@ -202,7 +202,7 @@ impl Release<'_> {
         };
         let canary = canary::make(
             &sides,
-            &Wishes {
+            &CanaryOptions {
                 pods,
                 more_kinds: &change.more_kinds,
                 runs_hooks: change.runs_canary_hooks,

@@ -11,7 +11,7 @@ use super::history::Undo;
 use super::lock::{Lock, Record, Stage};
 use super::prepare::{Pair, Prepared};
 use super::step::{Action, Occasion, step};
-use super::{CANARY_SUFFIX, Change, Event, Gate, Helm, Report, State, Stop, call, manifest};
+use super::{CANARY_SUFFIX, Change, Checks, Event, Helm, Report, State, Stop, call, manifest};
 
 /// Those of the user's flags that a rollback needs too.
 const ROLLBACK_FLAGS: [&str; 2] = ["--force-conflicts", "--no-hooks"];
@@ -172,7 +172,7 @@ impl Release<'_> {
         Ok(outcome)
     }
 
-    async fn examine(&self, change: &Change, gate: &Gate, with_canary: bool) -> Result<Prepared, Stop> {
+    async fn examine(&self, change: &Change, gate: &Checks, with_canary: bool) -> Result<Prepared, Stop> {
         let prepared = self.prepare(change, with_canary).await?;
         self.check_gate(gate, &prepared).await?;
         let (mut report, pair) = (self.report.borrow_mut(), prepared.pair.as_ref());
@@ -211,7 +211,7 @@ impl Release<'_> {
     }
 
     /// Says what would be done.
-    pub async fn rehearse(&self, change: &Change, gate: &Gate, with_canary: bool) -> Result<(), Stop> {
+    pub async fn rehearse(&self, change: &Change, gate: &Checks, with_canary: bool) -> Result<(), Stop> {
         self.end(State::Stopped, String::new());
         if with_canary {
             self.canary_status().await?;
@@ -224,7 +224,7 @@ impl Release<'_> {
         Ok(())
     }
 
-    async fn install_canary(&self, lock: &Lock, change: &Change, gate: &Gate) -> Result<Prepared, Stop> {
+    async fn install_canary(&self, lock: &Lock, change: &Change, gate: &Checks) -> Result<Prepared, Stop> {
         if lock.record().stage == Stage::Promoted {
             // A `rollback` that follows a failure here must not undo the release before.
             lock.enter(Stage::Idle).await?;
@@ -279,7 +279,13 @@ impl Release<'_> {
         Ok(())
     }
 
-    async fn upgrade_stable(&self, lock: &Lock, change: &Change, gate: &Gate, prepared: &Prepared) -> Result<(), Stop> {
+    async fn upgrade_stable(
+        &self,
+        lock: &Lock,
+        change: &Change,
+        gate: &Checks,
+        prepared: &Prepared,
+    ) -> Result<(), Stop> {
         let (baseline, digest, keeps_failed_install) =
             (prepared.baseline, prepared.next.digest.clone(), change.keeps_failed_install);
         self.remove_canary().await?;
@@ -306,7 +312,7 @@ impl Release<'_> {
         Ok(())
     }
 
-    pub async fn upgrade(&self, change: &Change, gate: &Gate, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+    pub async fn upgrade(&self, change: &Change, gate: &Checks, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let prepared = self.install_canary(lock, change, gate).await?;
             let beside = self.subjects(&prepared).0;
@@ -329,7 +335,7 @@ impl Release<'_> {
 
     pub async fn deploy(&self, change: &Change, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
-            let prepared = self.install_canary(lock, change, &Gate::default()).await?;
+            let prepared = self.install_canary(lock, change, &Checks::default()).await?;
             if prepared.pair.is_some() {
                 self.test(change, &self.canary_name()).await?;
             }
@@ -342,7 +348,7 @@ impl Release<'_> {
         self.alone(&change.flags, signal, work).await
     }
 
-    pub async fn promote(&self, change: &Change, gate: &Gate, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+    pub async fn promote(&self, change: &Change, gate: &Checks, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let (prepared, record) = (self.examine(change, gate, false).await?, lock.record());
             match step(&record, Occasion::Promote(prepared.baseline, &prepared.next.digest)) {

@@ -15,7 +15,7 @@ use crate::api::{
 };
 use crate::base::names;
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
-use crate::plan::{self, Policy, Problem, Reach, borrowed};
+use crate::plan::{self, Policy, Problem, Reach, foreign};
 use places::Places;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, clap::ValueEnum)]
@@ -128,7 +128,7 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
         Ok(Some(Object::Template(template))) => check_template(&template),
         Ok(Some(Object::Canary(spec))) => check_canary(spec, templates),
     };
-    if borrowed::family(written).is_none() {
+    if foreign::family(written).is_none() {
         let cure = "no such field is read here, and kubectl may refuse it: correct or remove it";
         flaws.extend(documents::strays(written).into_iter().map(|field| (Rule::StrayField, field, cure.into())));
     }
@@ -181,7 +181,7 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
         let alone = NamedTemplate {
             spec: TemplateSpec {
                 metrics: vec![metric.clone()],
-                borrowed: template.spec.borrowed.as_ref().map(|_| Box::default()),
+                foreign: template.spec.foreign.as_ref().map(|_| Box::default()),
                 ..template.spec.clone()
             },
             ..template.clone()
@@ -289,7 +289,7 @@ pub(super) fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
     if template.group != Group::Haldane {
         // It runs unchanged, so advice on how ours are best written is not for it.
         flaws.retain(|(rule, ..)| [Rule::Invalid, Rule::Promql, Rule::ForeignLabel].contains(rule));
-        flaws.iter_mut().for_each(|(_, field, _)| *field = borrowed::their_field(template.group, field));
+        flaws.iter_mut().for_each(|(_, field, _)| *field = foreign::their_field(template.group, field));
     }
     let Some(enforce) = &template.enforce else { return flaws };
     for (index, name) in enforce
@@ -391,14 +391,14 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
     let is_known = |wanted: &TemplateRef| known.iter().any(|template| template.is(wanted));
     let absent: Vec<TemplateRef> = known
         .iter()
-        .flat_map(|template| &template.spec.borrowed)
-        .flat_map(|borrowed| &borrowed.includes)
+        .flat_map(|template| &template.spec.foreign)
+        .flat_map(|foreign| &foreign.includes)
         .filter(|include| !is_known(include))
         .cloned()
         .collect();
-    for borrowed in known.iter_mut().flat_map(|template| &mut template.spec.borrowed).filter(|_| !absent.is_empty()) {
-        borrowed.includes.retain(|include| !absent.contains(include));
-        borrowed.dry_run.clear();
+    for foreign in known.iter_mut().flat_map(|template| &mut template.spec.foreign).filter(|_| !absent.is_empty()) {
+        foreign.includes.retain(|include| !absent.contains(include));
+        foreign.dry_run.clear();
     }
     // Whether a policy selects it is not known offline, but it may be all the gate that it has.
     let is_bare = analysis.templates.is_empty() && analysis.metrics.is_empty();

@@ -4,7 +4,7 @@ use schemars::schema_for;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::borrowed;
+use super::foreign;
 use crate::api::{
     Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, PhaseSpec, TemplateKind, TemplateRef,
     TemplateSpec, TestSpec,
@@ -180,10 +180,10 @@ impl Object {
         if (version, kind) == ("apps/v1", "Deployment") {
             return Ok(Some(Self::Deployment(object.clone())));
         }
-        if let Some((group, kind)) = borrowed::family(object) {
+        if let Some((group, kind)) = foreign::family(object) {
             let name =
                 Some(name).filter(|name| !name.is_empty()).ok_or(fault("metadata.name", "give it a name"))?.into();
-            let spec = borrowed::translate(group, object);
+            let spec = foreign::translate(group, object);
             return Ok(Some(Self::Template(NamedTemplate { group, kind, name, spec, enforce: None })));
         }
         let is_ours = version.to_lowercase().starts_with("haldane") || (version.is_empty() && KINDS.contains(&kind));

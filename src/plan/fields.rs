@@ -26,14 +26,14 @@ pub struct Fields<'a> {
     /// The object is a cluster template, whose users must not steer where its credentials go.
     pub is_shared: bool,
     /// The object is another tool's template.
-    pub is_borrowed: bool,
+    pub is_foreign: bool,
     /// The metric has conditions, and no bound.
     pub has_conditions: bool,
 }
 
 impl Fields<'_> {
     pub fn plain(path: String) -> Self {
-        Self { path, args: &NO_ARGS, is_shared: false, is_borrowed: false, has_conditions: false }
+        Self { path, args: &NO_ARGS, is_shared: false, is_foreign: false, has_conditions: false }
     }
 
     pub fn within(&self, field: &str) -> Self {
@@ -50,7 +50,7 @@ impl Fields<'_> {
     pub fn check_destination(&self, field: &str, template: &str) -> Result<(), Problem> {
         let steers = |variable: &String| {
             let arg = variable.strip_prefix("args.").map(|name| self.args.get(name));
-            arg.is_some_and(|arg| !self.is_borrowed || arg.is_some_and(|arg| arg.is_given))
+            arg.is_some_and(|arg| !self.is_foreign || arg.is_some_and(|arg| arg.is_given))
         };
         if self.is_shared && render::variables(template).iter().any(steers) {
             return Err(

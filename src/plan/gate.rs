@@ -212,7 +212,7 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
         let wrong = |cure: String| Err(fields.problem(field, cure));
         match (unit, written_in) {
             // Flagger's queries mostly give percentages and milliseconds, which 99% and 500ms are not.
-            (_, Unit::Percent | Unit::Seconds) if fields.is_borrowed => {
+            (_, Unit::Percent | Unit::Seconds) if fields.is_foreign => {
                 wrong("write a bare number, in the query's own unit, as in Flagger's thresholdRange".into())
             }
             (Unit::Percent, Unit::Number) if value > 1.0 && value <= 100.0 => {

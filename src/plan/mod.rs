@@ -1,8 +1,8 @@
 //! Turns a Canary and its templates into one validated [`Plan`], or says which field is wrong.
 
-pub mod borrowed;
 pub mod documents;
 mod fields;
+pub mod foreign;
 mod gate;
 mod phases;
 mod reach;
@@ -217,12 +217,12 @@ fn at_most(limit: usize, length: usize, field: &str) -> Result<(), Problem> {
 
 /// The faults of a template as a whole. `title` goes before each field's name.
 pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
-    if let Some((field, cure)) = template.borrowed.as_ref().and_then(|borrowed| borrowed.fault.as_ref()) {
+    if let Some((field, cure)) = template.foreign.as_ref().and_then(|foreign| foreign.fault.as_ref()) {
         return Err(Problem::at(&format!("{title}{field}"), cure));
     }
     at_most(MAX_ARGS, template.args.len(), &format!("{title}spec.args"))?;
     at_most(MAX_METRICS, template.metrics.len(), &format!("{title}spec.metrics"))?;
-    if template.metrics.is_empty() && template.borrowed.as_ref().is_none_or(|borrowed| borrowed.includes.is_empty()) {
+    if template.metrics.is_empty() && template.foreign.as_ref().is_none_or(|foreign| foreign.includes.is_empty()) {
         Err(Problem::at(&format!("{title}spec.metrics"), "there is none: add a metric"))
     } else {
         Ok(())

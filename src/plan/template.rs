@@ -2,7 +2,7 @@
 
 use super::fields::{Arg, Args, Fields};
 use super::gate::{self, Pace};
-use super::{Problem, Reach, Templates, at_most, borrowed, check_template};
+use super::{Problem, Reach, Templates, at_most, check_template, foreign};
 use crate::analysis::render;
 use crate::api::{Gate, Group, MAX_METRICS, MAX_TEMPLATES, Metric, Reason, TemplateKind, TemplateRef, TemplateSpec};
 
@@ -25,13 +25,13 @@ pub fn gates(
     for (index, reference) in listed.iter().enumerate() {
         let (field, mut gates, mut patterns) = (format!("{field}[{index}]"), Vec::new(), Vec::new());
         for (reference, template) in with_includes(&field, reference, templates)? {
-            let dry_run = template.borrowed.iter().flat_map(|borrowed| &borrowed.dry_run);
+            let dry_run = template.foreign.iter().flat_map(|foreign| &foreign.dry_run);
             patterns.extend(dry_run.map(|pattern| (title(&reference), pattern)));
             gates.extend(own_gates(&field, &reference, template, pace, reach)?);
         }
         for (title, pattern) in patterns {
             let metrics = gates.iter_mut().map(|gate| (gate.name.as_str(), &mut gate.advisory));
-            borrowed::mark_dry_run(pattern, metrics)
+            foreign::mark_dry_run(pattern, metrics)
                 .map_err(|cure| Problem::at(&format!("{title}spec.dryRun"), cure))?;
         }
         // Argo runs a template once, though it is both listed and included.
@@ -67,7 +67,7 @@ pub fn with_includes<'a>(
     while let Some((parent, template)) = found.get(next).cloned() {
         let field = format!("{}spec.templates", title(&parent));
         let defaults = template.args.iter().filter_map(|arg| Some((arg.name.clone(), arg.default.clone()?)));
-        for include in template.borrowed.iter().flat_map(|borrowed| &borrowed.includes) {
+        for include in template.foreign.iter().flat_map(|foreign| &foreign.includes) {
             if found.iter().all(|(known, _)| (known.family(), &known.name) != (include.family(), &include.name)) {
                 let (mut include, included) = find(&field, include.clone())?;
                 let lacks = |name: &String| included.args.iter().any(|arg| arg.name == *name && arg.default.is_none());
@@ -104,12 +104,12 @@ pub fn own_gates(
         let fields = Fields {
             args: &args,
             is_shared: kind == TemplateKind::ClusterAnalysisTemplate || template.is_served,
-            is_borrowed: group != Group::Haldane,
+            is_foreign: group != Group::Haldane,
             ..Fields::plain(format!("{title}spec.metrics[{index}]"))
         };
         let renamed = reference.metric_name.clone().map(|name| Metric { name, ..metric.clone() });
         gate::build(renamed.as_ref().unwrap_or(metric), &fields, pace, reach).map_err(|problem| {
-            let theirs = borrowed::their_field(group, problem.field.strip_prefix(&title).unwrap_or_default());
+            let theirs = foreign::their_field(group, problem.field.strip_prefix(&title).unwrap_or_default());
             let hint =
                 filling_argument(&problem, metric, &fields.path).map(|name| format!(" (set it with {field}.{name})"));
             Problem { message: format!("{title}{theirs}: {}{}", problem.cure, hint.unwrap_or_default()), ..problem }
@@ -169,7 +169,7 @@ fn not_found(field: &str, wanted: &TemplateRef, templates: &Templates) -> Proble
 fn arguments(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<Args, Problem> {
     let known: Vec<&str> = template.args.iter().map(|arg| arg.name.as_str()).collect();
     // Both other tools hand every argument to every template.
-    let unknown = reference.args.keys().find(|name| !known.contains(&name.as_str()) && template.borrowed.is_none());
+    let unknown = reference.args.keys().find(|name| !known.contains(&name.as_str()) && template.foreign.is_none());
     if let Some(unknown) = unknown {
         let cure = if known.is_empty() { "it takes none".into() } else { format!("use one of {}", known.join(", ")) };
         return Err(Problem::at(

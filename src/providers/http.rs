@@ -11,7 +11,7 @@ use url::Url;
 
 use super::Credentials;
 use super::oauth::Tokens;
-use super::places::Places;
+use super::slots::Slots;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const LATE: &str = "no answer in time";
@@ -23,7 +23,7 @@ const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 #[derive(Default)]
 pub struct Http {
     clients: Mutex<BTreeMap<ClientKey, Client>>,
-    places: Places,
+    slots: Slots,
     tokens: Tokens,
 }
 
@@ -205,8 +205,8 @@ impl Session<'_> {
         let server = self.url.origin().ascii_serialization();
         let busy =
             |_| self.quote(&format!("{server} is too slow for the queries that wait for it: lengthen the intervals"));
-        let _place =
-            tokio::time::timeout(TIMEOUT, self.http.places.take(&server, &self.namespace)).await.map_err(busy)?;
+        let _slot =
+            tokio::time::timeout(TIMEOUT, self.http.slots.take(&server, &self.namespace)).await.map_err(busy)?;
         let failed = |error| self.quote(&format!("{server}: {}", cause(&error).replace(LATE, &self.lateness())));
         let response = request.await.map_err(failed)?;
         if response.status() == StatusCode::UNAUTHORIZED {

@@ -6,8 +6,8 @@ mod credentials;
 pub mod datadog;
 pub mod http;
 mod oauth;
-mod places;
 pub mod prometheus;
+mod slots;
 pub mod web;
 
 pub use credentials::Credentials;

@@ -6,7 +6,7 @@
 
 use super::batch::{Move, Set};
 use super::goal::{self, Limits};
-use super::{Autoscaler, OWN, Observed, Range, Target, Turn, Write};
+use super::{Autoscaler, Draft, OWN, Observed, Range, Target, Write};
 use crate::api::{Activity, Autoscaling, Batch, CanaryStatus, Scaled};
 
 /// The user's autoscaler, if it decides the budget. As in Kubernetes, it leaves a service at 0 alone.
@@ -70,8 +70,8 @@ pub fn free_goals(seen: &Observed, status: &CanaryStatus, target: &Target) -> Op
 }
 
 /// The budget that the autoscalers have set, if they are in charge of it.
-pub(super) fn budget(turn: &mut Turn, target: &Target) -> Option<u32> {
-    let (seen, status) = (turn.seen, turn.status());
+pub(super) fn budget(draft: &mut Draft, target: &Target) -> Option<u32> {
+    let (seen, status) = (draft.seen, draft.status());
     let range = in_charge(seen, status)?.range;
     let added = |before: &Scaled| {
         let live = seen.revision(before.revision)?;
@@ -89,30 +89,30 @@ pub(super) fn budget(turn: &mut Turn, target: &Target) -> Option<u32> {
         }
         None => growth.iter().map(|grown| grown.to - grown.from).fold(status.budget, u32::saturating_add),
     };
-    restart_clock(turn, &growth);
+    restart_clock(draft, &growth);
     Some(range.clamp(wanted))
 }
 
 /// Pods that load asked for are a batch of their own, and no sign that the canary's have dropped out.
-fn restart_clock(turn: &mut Turn, growth: &[Move]) {
-    let (now, status) = (turn.now, &mut turn.step.status);
-    let canary = turn.seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing);
+fn restart_clock(draft: &mut Draft, growth: &[Move]) {
+    let (now, status) = (draft.now, &mut draft.step.status);
+    let canary = draft.seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing);
     let canary_is_late = canary.is_some_and(|canary| !canary.pods.is_whole());
     let canarys = growth.iter().find(|grown| Some(grown.number) == canary.map(|canary| canary.number));
     if let Some(grown) =
         canarys.or(growth.first().filter(|_| !canary_is_late)).filter(|_| status.activity != Activity::Resting)
     {
         // The pods of the batch before may still be starting.
-        let from = turn.seen.revision(grown.number).map_or(0, |live| live.pods.available.min(grown.from));
+        let from = draft.seen.revision(grown.number).map_or(0, |live| live.pods.available.min(grown.from));
         status.batch = Some(Batch { since: now, revision: Some(grown.number), from, to: grown.to });
     }
 }
 
 /// Brings the clones in line with the goal, and gives `next` back once none of them would undo it.
-pub(super) fn converge(turn: &mut Turn, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
-    let seen = turn.seen;
-    remember(turn, target, sets);
-    let (wanted, mut is_clear) = (ranges(seen, turn.status(), target, sets, next), true);
+pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
+    let seen = draft.seen;
+    remember(draft, target, sets);
+    let (wanted, mut is_clear) = (ranges(seen, draft.status(), target, sets, next), true);
     for revision in &seen.revisions {
         let (number, user) = (revision.number, seen.autoscaler.as_ref());
         let range = wanted.iter().find(|(of, _)| *of == number).map(|(_, range)| *range);
@@ -124,7 +124,7 @@ pub(super) fn converge(turn: &mut Turn, target: &Target, sets: &[Set], next: Opt
         };
         // An autoscaler leaves a Deployment at 0 alone.
         is_clear &= revision.autoscaler.is_none() || next.is_none_or(|next| next.number != number || next.to == 0);
-        turn.step.writes.push(write);
+        draft.step.writes.push(write);
     }
     let is_awake = seen.autoscaler.as_ref().is_some_and(|user| !user.is_parked);
     is_clear &= !(is_awake && next.is_some_and(|next| next.number == OWN && next.to > next.from));
@@ -132,12 +132,12 @@ pub(super) fn converge(turn: &mut Turn, target: &Target, sets: &[Set], next: Opt
     next.filter(|_| is_clear || seen.failure.is_some())
 }
 
-fn remember(turn: &mut Turn, target: &Target, sets: &[Set]) {
-    let (seen, status) = (turn.seen, turn.status());
+fn remember(draft: &mut Draft, target: &Target, sets: &[Set]) {
+    let (seen, status) = (draft.seen, draft.status());
     let is_free = free_shares(seen, status, target).is_some();
     let has_arrived = sets.iter().all(|set| set.pods.replicas == set.goal);
     let scaled = |set: &Set| Scaled { revision: set.number, replicas: set.pods.replicas };
-    turn.step.status.autoscaling = in_charge(seen, status).map(|user| Autoscaling {
+    draft.step.status.autoscaling = in_charge(seen, status).map(|user| Autoscaling {
         name: user.name.clone(),
         min: user.range.min,
         max: user.range.max,
@@ -177,8 +177,8 @@ fn ranges(
 
 /// The user's autoscaler would fight a move of the target's own pods. And once it has seen the
 /// target with pods, Kubernetes finds every clone ambiguous, until it has seen another selector.
-pub(super) fn park(turn: &mut Turn) {
-    let (seen, status) = (turn.seen, turn.status());
+pub(super) fn park(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, draft.status());
     let has_its_pods = |target: &Target| target.pods.replicas == status.budget && seen.revisions.is_empty();
     let is_ambiguous = seen.revisions.iter().flat_map(|live| &live.autoscaler).any(|clone| clone.is_ambiguous);
     let is_wanted = seen.autoscaler.is_some()
@@ -188,7 +188,7 @@ pub(super) fn park(turn: &mut Turn) {
             Activity::HandingBack => !has_its_pods(target),
             _ => status.target.paused || is_ambiguous,
         });
-    turn.step.writes.extend(match (is_wanted, seen.has_parked_autoscaler(), seen.has_decoy) {
+    draft.step.writes.extend(match (is_wanted, seen.has_parked_autoscaler(), seen.has_decoy) {
         (true, _, false) => Some(Write::Decoy(true)),
         (true, false, true) => Some(Write::Park(true)),
         (false, true, _) => Some(Write::Park(false)),

@@ -18,7 +18,7 @@ pub struct Move {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pace {
+pub struct MoveRules {
     /// The first set is a canary, which gets no more pods until all that it has are available.
     pub strict: bool,
     /// The second set is stable, which grows past its goal by what the others leave the floor short of.
@@ -47,21 +47,21 @@ fn cover(sets: &[Set], limits: Limits) -> u32 {
     limits.floor.saturating_sub(total(others.map(|set| set.pods.available.min(set.pods.replicas))))
 }
 
-pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
-    let (cover, mut sets) = (if pace.covers { cover(sets, limits) } else { 0 }, sets.to_vec());
+pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move> {
+    let (cover, mut sets) = (if rules.covers { cover(sets, limits) } else { 0 }, sets.to_vec());
     if let Some(stable) = sets.get_mut(1) {
         stable.goal = stable.goal.max(cover);
     }
     let to = |set: &Set, to| Move { number: set.number, from: set.pods.replicas, to };
     let (lead, others) = sets.split_first()?;
-    if others.iter().all(|set| set.goal == 0 && set.pods.is_empty()) && !pace.strict {
+    if others.iter().all(|set| set.goal == 0 && set.pods.is_empty()) && !rules.strict {
         return (lead.pods.replicas != lead.goal).then(|| to(lead, lead.goal));
     }
     // Counts that lag a write could hide pods that are starting or about to stop.
     if sets.iter().any(|set| !set.pods.current || set.pods.existing > set.pods.replicas) {
         return None;
     }
-    let being_made = |set: &Set| set.pods.existing < set.pods.replicas && set.pods.trouble.is_none() && pace.patient;
+    let being_made = |set: &Set| set.pods.existing < set.pods.replicas && set.pods.trouble.is_none() && rules.patient;
     let too_large = || sets.iter().rev().filter(|set| set.pods.replicas > set.goal && !being_made(set));
 
     let room = limits.ceiling.saturating_sub(total(sets.iter().map(|set| set.pods.replicas)));
@@ -76,19 +76,19 @@ pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
         return Some(to(set, serving(set).max(set.goal)));
     }
 
-    let has_dropped_out = pace.lead_is_failing || lead.pods.available < started(lead, pace.batch);
+    let has_dropped_out = rules.lead_is_failing || lead.pods.available < started(lead, rules.batch);
     if let Some(stable) = uncovered.filter(|_| has_dropped_out && serving(lead) < lead.pods.replicas) {
         return Some(to(lead, lead.pods.replicas.saturating_sub(cover - stable.pods.replicas).max(serving(lead))));
     }
-    let starting = |set: &Set| pace.strict && set.number == lead.number && !set.pods.is_whole();
+    let starting = |set: &Set| rules.strict && set.number == lead.number && !set.pods.is_whole();
     if let Some(set) = sets.iter().find(|set| room > 0 && set.pods.replicas < set.goal && !starting(set)) {
         return Some(to(set, set.goal.min(set.pods.replicas.saturating_add(room))));
     }
 
     // A batch's pods count together, which keeps the steps whole and the writes few.
-    let counted = |set: &Set| match pace.batch {
+    let counted = |set: &Set| match rules.batch {
         Some(batch)
-            if batch.revision == Some(set.number) && !set.pods.is_whole() && (pace.patient || starting(set)) =>
+            if batch.revision == Some(set.number) && !set.pods.is_whole() && (rules.patient || starting(set)) =>
         {
             set.pods.available.min(batch.from)
         }
@@ -100,7 +100,7 @@ pub fn next_move(sets: &[Set], limits: Limits, pace: Pace) -> Option<Move> {
     }
 
     // A broken stable must not keep its fix out: its dead pods give up their room.
-    if pace.strict && !pace.patient && lead.pods.is_whole() && lead.pods.replicas < lead.goal {
+    if rules.strict && !rules.patient && lead.pods.is_whole() && lead.pods.replicas < lead.goal {
         let stable = others.first()?;
         let left = stable.pods.replicas.saturating_sub(lead.goal - lead.pods.replicas).max(serving(stable)).max(cover);
         return (left < stable.pods.replicas).then(|| to(stable, left));
@@ -126,9 +126,9 @@ mod tests {
 
     /// Plays the loop with pods that start at once, and gives each set's replicas after each move.
     fn play(mut sets: Vec<Set>, ceiling: u32, floor: u32, strict: bool) -> Vec<Vec<u32>> {
-        let pace = Pace { strict, covers: strict, batch: None, patient: true, ..Pace::default() };
+        let rules = MoveRules { strict, covers: strict, batch: None, patient: true, ..MoveRules::default() };
         std::iter::from_fn(|| {
-            let step = next_move(&sets, Limits { ceiling, floor }, pace)?;
+            let step = next_move(&sets, Limits { ceiling, floor }, rules)?;
             let moved = sets.iter_mut().find(|set| set.number == step.number)?;
             *moved = set(step.number, step.to, step.to, moved.goal);
             Some(sets.iter().map(|set| set.pods.replicas).collect())
@@ -155,9 +155,11 @@ mod tests {
     fn the_next_move_in_a_tight_spot() {
         let limits = Limits { ceiling: 12, floor: 10 };
         let batch = |revision, from| Some(Batch { revision: Some(revision), from, ..Batch::default() });
-        let release = |patient| Pace { strict: true, covers: true, batch: batch(2, 0), patient, ..Pace::default() };
-        let rollback = |patient| Pace { strict: false, covers: false, batch: batch(1, 5), patient, ..Pace::default() };
-        let settled = Pace { batch: None, ..release(true) };
+        let release =
+            |patient| MoveRules { strict: true, covers: true, batch: batch(2, 0), patient, ..MoveRules::default() };
+        let rollback =
+            |patient| MoveRules { strict: false, covers: false, batch: batch(1, 5), patient, ..MoveRules::default() };
+        let settled = MoveRules { batch: None, ..release(true) };
         let stale = Set { pods: Pods { current: false, ..set(2, 2, 2, 5).pods }, ..set(2, 2, 2, 5) };
         let cases = [
             ("a canary's batch is waited for", vec![set(2, 2, 1, 5), set(1, 10, 10, 5)], release(false), None),
@@ -188,8 +190,8 @@ mod tests {
                 Some((1, 6)),
             ),
         ];
-        for (case, sets, pace, want) in cases {
-            assert_eq!(next_move(&sets, limits, pace).map(|step| (step.number, step.to)), want, "{case}");
+        for (case, sets, rules, want) in cases {
+            assert_eq!(next_move(&sets, limits, rules).map(|step| (step.number, step.to)), want, "{case}");
         }
     }
 }

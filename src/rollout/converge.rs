@@ -1,26 +1,26 @@
 //! Turns the goal into writes, and keeps the clock of the batch that is on its way.
 
-use super::batch::{self, Move, Pace, Set};
-use super::{OWN, Target, Turn, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep};
+use super::batch::{self, Move, MoveRules, Set};
+use super::{Draft, OWN, Target, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep};
 use crate::api::{Activity, Batch, Reason, State};
 use crate::base::Span;
 
 /// How long a batch's pods are waited for as one.
 const PATIENCE: Span = Span::secs(10);
 
-pub fn converge(turn: &mut Turn, target: &Target) {
-    let sets = goal::sets(turn.seen, turn.status(), target);
-    stuck_pods::acknowledge(turn, &sets);
-    let target_write = upkeep::target(turn, target);
-    let next = next_move(turn, target, &services::with_last_resorts(turn, &sets)).filter(|next| match next.number {
+pub fn converge(draft: &mut Draft, target: &Target) {
+    let sets = goal::sets(draft.seen, draft.status(), target);
+    stuck_pods::acknowledge(draft, &sets);
+    let target_write = upkeep::target(draft, target);
+    let next = next_move(draft, target, &services::with_last_resorts(draft, &sets)).filter(|next| match next.number {
         OWN => target_write.is_none(),
-        number => turn.seen.revision(number).is_some(),
+        number => draft.seen.revision(number).is_some(),
     });
-    let next = traffic::converge(turn, target, &sets, next);
-    let next = autoscaling::converge(turn, target, &sets, next);
-    let delay = traffic::delay(turn, &sets);
-    keep_batch(turn, &sets, next, delay.is_some());
-    if let Some((headline, delay)) = turn
+    let next = traffic::converge(draft, target, &sets, next);
+    let next = autoscaling::converge(draft, target, &sets, next);
+    let delay = traffic::delay(draft, &sets);
+    keep_batch(draft, &sets, next, delay.is_some());
+    if let Some((headline, delay)) = draft
         .headline
         .as_mut()
         .zip(delay)
@@ -29,18 +29,18 @@ pub fn converge(turn: &mut Turn, target: &Target) {
         headline.message += &format!("; {delay}");
     }
     if let Some(Move { number, to, .. }) = next {
-        if number == OWN && turn.status().activity == Activity::HandingBack {
-            turn.step.status.handed_back = turn.status().handed_back.max(to);
+        if number == OWN && draft.status().activity == Activity::HandingBack {
+            draft.step.status.handed_back = draft.status().handed_back.max(to);
         }
-        turn.step.writes.push(Write::Scale { revision: number, replicas: to });
+        draft.step.writes.push(Write::Scale { revision: number, replicas: to });
     }
-    turn.step.writes.extend(target_write);
-    upkeep::revisions(turn, target, next.map(|next| next.number));
-    protection::converge(turn, target);
+    draft.step.writes.extend(target_write);
+    upkeep::revisions(draft, target, next.map(|next| next.number));
+    protection::converge(draft, target);
 }
 
-fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
-    let status = turn.status();
+fn next_move(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
+    let status = draft.status();
     let (activity, batch, limits) = (status.activity, status.batch, goal::limits(status, target));
     if activity == Activity::RollingBack && status.rollback.as_ref().is_some_and(|rollback| rollback.now) {
         let doomed = sets.iter().find(|set| set.number != OWN && set.goal == 0 && set.pods.replicas > 0);
@@ -48,18 +48,18 @@ fn next_move(turn: &mut Turn, target: &Target, sets: &[Set]) -> Option<Move> {
             return Some(Move { number: set.number, from: set.pods.replicas, to: 0 });
         }
     }
-    let patient = batch.is_none_or(|batch| !turn.reached(batch.since + PATIENCE));
+    let patient = batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
     let strict = activity == Activity::Releasing;
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
-    let covers = strict && autoscaling::free_goals(turn.seen, turn.status(), target).is_none();
-    let lead_is_failing = goal::failing_canary(turn.seen, turn.status(), target).is_some();
-    batch::next_move(sets, limits, Pace { strict, covers, lead_is_failing, batch, patient })
-        .or_else(|| stuck_pods::replace(turn, target, sets, patient))
+    let covers = strict && autoscaling::free_goals(draft.seen, draft.status(), target).is_none();
+    let lead_is_failing = goal::failing_canary(draft.seen, draft.status(), target).is_some();
+    batch::next_move(sets, limits, MoveRules { strict, covers, lead_is_failing, batch, patient })
+        .or_else(|| stuck_pods::replace(draft, target, sets, patient))
 }
 
 /// In a release or a hand-back, a batch is not done until its traffic has followed.
-fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>, awaits_route: bool) {
-    let (now, status) = (turn.now, &mut turn.step.status);
+fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route: bool) {
+    let (now, status) = (draft.now, &mut draft.step.status);
     // At rest, a pod that drops out is Kubernetes' to replace, and starts no clock.
     let at_rest = status.activity == Activity::Resting && status.batch.is_none() && next.is_none();
     if at_rest
@@ -90,8 +90,8 @@ fn keep_batch(turn: &mut Turn, sets: &[Set], next: Option<Move>, awaits_route: b
         };
     }
     status.batch = Some(batch);
-    if turn.reached(batch.since + PATIENCE) {
+    if draft.reached(batch.since + PATIENCE) {
         let is_slow = |set: &&Set| set.number != OWN && set.goal > 0 && set.pods.ready < set.pods.existing;
-        turn.step.inspect = sets.iter().find(is_slow).map(|set| set.number);
+        draft.step.inspect = sets.iter().find(is_slow).map(|set| set.number);
     }
 }

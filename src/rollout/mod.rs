@@ -47,7 +47,7 @@ pub struct Step {
     /// The readings that were counted, by revision.
     pub readings: Vec<(u32, ReadingRecord)>,
     /// The parts of a release that ended with this step, for its trace.
-    pub stretches: Vec<timeline::Stretch>,
+    pub ended_parts: Vec<timeline::EndedPart>,
     /// When to step again if nothing else happens.
     pub wake_at: Option<Time>,
 }
@@ -154,29 +154,29 @@ pub struct Note {
 }
 
 pub fn step(seen: &Observed, now: Time) -> Step {
-    let mut turn = Turn { seen, now, step: Step { status: seen.status.clone(), ..Step::default() }, headline: None };
-    traffic::acknowledge(&mut turn);
+    let mut draft = Draft { seen, now, step: Step { status: seen.status.clone(), ..Step::default() }, headline: None };
+    traffic::acknowledge(&mut draft);
     if let Some(target) = &seen.target {
-        decide::decide(&mut turn, target);
-        services::remember(&mut turn);
-        services::tell(&mut turn);
-        upkeep::tell_of_lost_config(&mut turn);
-        converge::converge(&mut turn, target);
+        decide::decide(&mut draft, target);
+        services::remember(&mut draft);
+        services::tell(&mut draft);
+        upkeep::tell_of_lost_config(&mut draft);
+        converge::converge(&mut draft, target);
     } else {
-        decide::without_target(&mut turn);
-        traffic::without_target(&mut turn);
+        decide::without_target(&mut draft);
+        traffic::without_target(&mut draft);
     }
-    traffic::write(&mut turn);
-    autoscaling::park(&mut turn);
-    upkeep::templates(&mut turn);
-    upkeep::finalizer(&mut turn);
-    report::report(&mut turn);
-    timeline::keep(&mut turn);
-    turn.step
+    traffic::write(&mut draft);
+    autoscaling::park(&mut draft);
+    upkeep::templates(&mut draft);
+    upkeep::finalizer(&mut draft);
+    report::report(&mut draft);
+    timeline::keep(&mut draft);
+    draft.step
 }
 
 /// A step in the making.
-struct Turn<'a> {
+struct Draft<'a> {
     seen: &'a Observed,
     now: Time,
     step: Step,
@@ -191,7 +191,7 @@ struct Headline {
     stalled: bool,
 }
 
-impl Turn<'_> {
+impl Draft<'_> {
     fn status(&self) -> &CanaryStatus {
         &self.step.status
     }

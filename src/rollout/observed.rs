@@ -49,7 +49,7 @@ pub struct Observed {
     pub commands: Vec<Command>,
     pub pods: PodList,
     pub services: Vec<Service>,
-    pub router: Router,
+    pub router: RouteState,
     pub config: Config,
     /// The user's, if it scales the target or is parked.
     pub autoscaler: Option<Autoscaler>,
@@ -70,7 +70,7 @@ pub struct Observed {
 
 /// The route and its Services, against what the stored status asks of them.
 #[derive(Clone, Debug, Default)]
-pub struct Router {
+pub struct RouteState {
     /// The status's, or else the Canary's.
     pub routing: Option<Routing>,
     pub problem: Option<Problem>,
@@ -87,7 +87,7 @@ pub struct Router {
     pub endpoints: BTreeMap<(Leg, u32), u32>,
 }
 
-impl Router {
+impl RouteState {
     pub fn endpoints(&self, leg: Leg, revision: u32) -> u32 {
         self.endpoints.get(&(leg, revision)).copied().unwrap_or(0)
     }

@@ -1,10 +1,10 @@
 //! Disruption budgets. The user's own covers both sides as a rule, and sums them correctly. A pod
 //! under two cannot be evicted at all, so a clone is made only for a revision that has none.
 
-use super::{DisruptionBudget, Labels, Target, Turn, Write};
+use super::{DisruptionBudget, Draft, Labels, Target, Write};
 
-pub fn converge(turn: &mut Turn, target: &Target) {
-    let (seen, budgets) = (turn.seen, &turn.seen.disruption_budgets);
+pub fn converge(draft: &mut Draft, target: &Target) {
+    let (seen, budgets) = (draft.seen, &draft.seen.disruption_budgets);
     let covering = |labels: &Labels| budgets.iter().find(|budget| budget.selector.matches(labels));
     let source = covering(&target.labels).or_else(|| seen.revisions.iter().find_map(|live| covering(&live.labels)));
     let is_whole = seen.revisions.len() == 1;
@@ -13,7 +13,7 @@ pub fn converge(turn: &mut Turn, target: &Target) {
         let digest =
             wanted.map(|DisruptionBudget { digest, .. }| format!("{digest}{}", if is_whole { "" } else { "/part" }));
         if digest != revision.protection {
-            turn.step.writes.push(match wanted.zip(digest) {
+            draft.step.writes.push(match wanted.zip(digest) {
                 Some((source, digest)) => {
                     Write::Protect { revision: revision.number, like: source.name.clone(), is_whole, digest }
                 }

@@ -1,26 +1,26 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
-use super::{Headline, Turn, goal, services, traffic};
+use super::{Draft, Headline, goal, services, traffic};
 use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict};
 use crate::base::names;
 
 /// Events refuse longer messages, and a provider's error can be any length.
 const MAX_MESSAGE_BYTES: usize = 1000;
 
-pub fn report(turn: &mut Turn) {
-    count_pods(turn);
-    turn.step.status.observed_generation = turn.seen.generation;
-    if let Some(mut headline) = turn.headline.take() {
-        if let Some(failure) = turn.seen.failure.as_ref().filter(|failure| !headline.message.contains(*failure)) {
+pub fn report(draft: &mut Draft) {
+    count_pods(draft);
+    draft.step.status.observed_generation = draft.seen.generation;
+    if let Some(mut headline) = draft.headline.take() {
+        if let Some(failure) = draft.seen.failure.as_ref().filter(|failure| !headline.message.contains(*failure)) {
             headline.message += &format!(". The last write failed: {failure}");
         }
         clip(&mut headline.message);
-        announce(turn, &headline);
-        set_conditions(turn, &headline);
-        let status = &mut turn.step.status;
+        announce(draft, &headline);
+        set_conditions(draft, &headline);
+        let status = &mut draft.step.status;
         (status.state, status.reason, status.message) = (Some(headline.state), Some(headline.reason), headline.message);
     }
-    turn.step.notes.iter_mut().for_each(|note| clip(&mut note.message));
+    draft.step.notes.iter_mut().for_each(|note| clip(&mut note.message));
 }
 
 fn clip(message: &mut String) {
@@ -30,13 +30,13 @@ fn clip(message: &mut String) {
     }
 }
 
-fn count_pods(turn: &mut Turn) {
-    let (shares, seen) = (traffic::shares(turn), turn.seen);
-    let reached = Vec::from_iter(seen.revisions.iter().filter(|live| services::reaches(seen, turn.status(), live)));
+fn count_pods(draft: &mut Draft) {
+    let (shares, seen) = (traffic::shares(draft), draft.seen);
+    let reached = Vec::from_iter(seen.revisions.iter().filter(|live| services::reaches(seen, draft.status(), live)));
     let all = || seen.revisions.iter().map(|revision| &revision.pods);
     let own_ready = seen.target.as_ref().map_or(0, |target| target.pods.ready);
     let all_ready = reached.iter().map(|live| f64::from(live.pods.ready)).sum::<f64>() + f64::from(own_ready);
-    let status = &mut turn.step.status;
+    let status = &mut draft.step.status;
     for side in status.stable.iter_mut().chain(&mut status.canary) {
         let pods = seen.revision(side.revision).map(|live| live.pods.clone()).unwrap_or_default();
         (side.replicas, side.ready) = (pods.replicas, pods.ready.min(pods.replicas));
@@ -61,56 +61,56 @@ fn count_pods(turn: &mut Turn) {
 }
 
 /// A hold is a decision too, and so is each breach that prolongs it.
-fn announce(turn: &mut Turn, headline: &Headline) {
-    let before = &turn.seen.status;
+fn announce(draft: &mut Draft, headline: &Headline) {
+    let before = &draft.seen.status;
     let changed = (before.state, before.reason) != (Some(headline.state), Some(headline.reason));
     let breached_again = headline.reason == Reason::Breach
-        && turn.step.readings.iter().any(|(_, reading)| reading.verdict == Verdict::Breach);
+        && draft.step.readings.iter().any(|(_, reading)| reading.verdict == Verdict::Breach);
     let waits = matches!(headline.state, State::Holding | State::Invalid | State::Paused | State::AwaitingApproval);
-    let reworded = headline.state == State::Invalid && before.observed_generation != turn.seen.generation;
+    let reworded = headline.state == State::Invalid && before.observed_generation != draft.seen.generation;
     let is_asking = |status: &CanaryStatus| status.release.as_ref().is_some_and(|release| release.phase.asked);
-    let asks = is_asking(turn.status()) && !is_asking(before);
-    let is_told = turn.status().condition(services::CONDITION).is_some();
+    let asks = is_asking(draft.status()) && !is_asking(before);
+    let is_told = draft.status().condition(services::CONDITION).is_some();
     if waits && (changed || breached_again || reworded || asks) {
-        let note = turn.note(headline.reason, headline.message.clone());
+        let note = draft.note(headline.reason, headline.message.clone());
         note.warning = matches!(headline.state, State::Holding | State::Invalid);
         note.milestone = asks.then_some(Milestone::AwaitingApproval);
     } else if headline.stalled && !waits && headline.state != State::RolledBack && !before.is_stalled() && !is_told {
-        turn.warn(Reason::DeadlineExceeded, headline.message.clone());
+        draft.warn(Reason::DeadlineExceeded, headline.message.clone());
     }
 }
 
 /// Flux takes the first of Reconciling and Stalled that is true, so they are never both.
-fn set_conditions(turn: &mut Turn, headline: &Headline) {
+fn set_conditions(draft: &mut Draft, headline: &Headline) {
     let healthy = headline.state == State::Healthy;
     let reason = headline.reason.to_string();
     let ready = healthy && headline.reason == Reason::Ready;
     for (kind, holds) in
         [("Ready", ready), ("Reconciling", !healthy && !headline.stalled), ("Stalled", headline.stalled)]
     {
-        set_condition(turn, kind, Some(holds), &reason, if holds || kind == "Ready" { &headline.message } else { "" });
+        set_condition(draft, kind, Some(holds), &reason, if holds || kind == "Ready" { &headline.message } else { "" });
     }
 }
 
 /// A fault that lasts: an Event when it begins, and until it ends a false condition and a part of the message.
-pub fn concern(turn: &mut Turn, kind: &str, reason: Reason, message: Option<String>) {
+pub fn concern(draft: &mut Draft, kind: &str, reason: Reason, message: Option<String>) {
     let Some(message) = message else {
-        return turn.step.status.conditions.retain(|condition| condition.kind != kind);
+        return draft.step.status.conditions.retain(|condition| condition.kind != kind);
     };
-    if turn.status().condition(kind).is_none() {
-        turn.warn(reason, message.clone());
+    if draft.status().condition(kind).is_none() {
+        draft.warn(reason, message.clone());
     }
-    set_condition(turn, kind, Some(false), &reason.to_string(), &message);
-    turn.add_to_message(&message);
+    set_condition(draft, kind, Some(false), &reason.to_string(), &message);
+    draft.add_to_message(&message);
 }
 
-pub fn set_condition(turn: &mut Turn, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
+pub fn set_condition(draft: &mut Draft, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
     let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-    let since = turn
+    let since = draft
         .status()
         .condition(kind)
         .filter(|old| old.status == status)
-        .map_or(turn.now, |old| old.last_transition_time);
+        .map_or(draft.now, |old| old.last_transition_time);
     let mut condition = Condition {
         kind: kind.into(),
         status: status.into(),
@@ -119,7 +119,7 @@ pub fn set_condition(turn: &mut Turn, kind: &str, holds: Option<bool>, reason: &
         last_transition_time: since,
     };
     clip(&mut condition.message);
-    let conditions = &mut turn.step.status.conditions;
+    let conditions = &mut draft.step.status.conditions;
     match conditions.iter_mut().find(|old| old.kind == kind) {
         Some(old) => *old = condition,
         None => conditions.push(condition),

@@ -1,7 +1,7 @@
 //! Services that stop selecting stable's pods, as when one apply changes a pod label and a selector together.
 
 use super::batch::Set;
-use super::{Observed, Revision, Service, Turn, report};
+use super::{Draft, Observed, Revision, Service, report};
 use crate::api::{Activity, CanaryStatus, Reason, State};
 
 pub const CONDITION: &str = "StableSelected";
@@ -15,9 +15,9 @@ impl Service {
 }
 
 /// Notes the Services that lead to stable. Only that tells one that has left it from one that is new.
-pub fn remember(turn: &mut Turn) {
-    let seen = turn.seen;
-    let Some(stable) = turn.step.status.stable.as_mut() else { return };
+pub fn remember(draft: &mut Draft) {
+    let seen = draft.seen;
+    let Some(stable) = draft.step.status.stable.as_mut() else { return };
     let Some(live) = seen.revision(stable.revision) else { return };
     let known = seen.services.iter().filter(|service| service.selects(live) || stable.services.contains(&service.name));
     stable.services = known.map(|service| service.name.clone()).take(MAX_REMEMBERED).collect();
@@ -51,8 +51,8 @@ fn last_resort<'a>(seen: &'a Observed, status: &CanaryStatus, service: &Service)
 }
 
 /// The sets, with goals that leave every Service the pods that it cannot do without.
-pub fn with_last_resorts(turn: &Turn, sets: &[Set]) -> Vec<Set> {
-    let (seen, status, mut sets) = (turn.seen, turn.status(), sets.to_vec());
+pub fn with_last_resorts(draft: &Draft, sets: &[Set]) -> Vec<Set> {
+    let (seen, status, mut sets) = (draft.seen, draft.status(), sets.to_vec());
     for kept in left(seen, status).into_iter().filter_map(|service| last_resort(seen, status, service)) {
         for set in sets.iter_mut().filter(|set| set.number == kept.number) {
             set.goal = set.goal.max(set.pods.ready.min(set.pods.replicas));
@@ -61,8 +61,8 @@ pub fn with_last_resorts(turn: &Turn, sets: &[Set]) -> Vec<Set> {
     sets
 }
 
-pub fn tell(turn: &mut Turn) {
-    let (seen, status) = (turn.seen, turn.status());
+pub fn tell(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, draft.status());
     let (left, stable) = (left(seen, status), status.stable.as_ref().map_or(0, |stable| stable.revision));
     let kept = left.iter().find_map(|service| Some((*service, last_resort(seen, status, service)?)));
     let message = kept.map(|(service, _)| service).or(left.first().copied()).map(|service| {
@@ -79,8 +79,8 @@ pub fn tell(turn: &mut Turn) {
         };
         format!("the Service {} no longer selects the pods of {}, {so}", service.name, seen.workload(stable))
     });
-    if let Some(headline) = turn.headline.as_mut().filter(|said| kept.is_some() && said.state == State::RollingBack) {
+    if let Some(headline) = draft.headline.as_mut().filter(|said| kept.is_some() && said.state == State::RollingBack) {
         headline.stalled = true;
     }
-    report::concern(turn, CONDITION, Reason::ServiceExcludesStable, message);
+    report::concern(draft, CONDITION, Reason::ServiceExcludesStable, message);
 }

@@ -2,14 +2,14 @@
 //! needed for the floor, and cannot leave.
 
 use super::batch::{Move, Set};
-use super::{Target, Turn};
+use super::{Draft, Target};
 use crate::api::{Activity, Reason};
 use crate::base::counted;
 
 /// Scales stable down by its stuck pods, which Kubernetes removes first. The batch loop then makes them anew.
 /// It does so once in a rollback, since a replacement that is stuck too shows that the fault is not the pod's.
-pub fn replace(turn: &mut Turn, target: &Target, sets: &[Set], is_patient: bool) -> Option<Move> {
-    let ([stable, leaving @ ..], status) = (sets, turn.status()) else { return None };
+pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: bool) -> Option<Move> {
+    let ([stable, leaving @ ..], status) = (sets, draft.status()) else { return None };
     let rollback = status.rollback.as_ref().filter(|_| status.activity == Activity::RollingBack)?;
     let (pods, since, is_first) = (&stable.pods, status.batch?.since, rollback.replacing.is_none());
     let is_settled = sets.iter().all(|set| set.pods.current && set.pods.existing == set.pods.replicas);
@@ -17,23 +17,23 @@ pub fn replace(turn: &mut Turn, target: &Target, sets: &[Set], is_patient: bool)
     if rollback.replaced || is_patient || !is_settled || !is_in_the_way {
         return None;
     }
-    let listed = turn.seen.pods.iter().flatten().flatten();
+    let listed = draft.seen.pods.iter().flatten().flatten();
     let unready = listed.filter(|pod| pod.revision == stable.number && pod.ready_since.is_none());
-    let stuck = unready.filter(|pod| pod.was_ready || pod.created_at + target.deadline <= turn.now).count();
-    if stuck < (pods.replicas - pods.ready) as usize && !turn.reached(since + target.deadline) {
+    let stuck = unready.filter(|pod| pod.was_ready || pod.created_at + target.deadline <= draft.now).count();
+    if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
     }
-    turn.step.status.rollback.as_mut()?.replacing = Some(pods.ready);
+    draft.step.status.rollback.as_mut()?.replacing = Some(pods.ready);
     if is_first {
-        let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), turn.seen.workload(stable.number));
-        turn.warn(Reason::PodsReplaced, format!("replacing {stuck} of {name}, which the rollback is waiting for"));
+        let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), draft.seen.workload(stable.number));
+        draft.warn(Reason::PodsReplaced, format!("replacing {stuck} of {name}, which the rollback is waiting for"));
     }
     Some(Move { number: stable.number, from: pods.replicas, to: pods.ready })
 }
 
 /// Notes that the stuck pods have gone. A write that fails leaves them to be tried again.
-pub fn acknowledge(turn: &mut Turn, sets: &[Set]) {
-    if let Some((rollback, stable)) = turn.step.status.rollback.as_mut().zip(sets.first()) {
+pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
+    if let Some((rollback, stable)) = draft.step.status.rollback.as_mut().zip(sets.first()) {
         rollback.replaced |= rollback.replacing.is_some_and(|left| stable.pods.current && stable.pods.replicas <= left);
     }
 }

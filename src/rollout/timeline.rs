@@ -1,7 +1,7 @@
 //! When a release did what. The times are in the status and the ids follow from them, so any
 //! controller can close a stretch that another opened. No decision reads it.
 
-use super::{Note, Turn};
+use super::{Draft, Note};
 use crate::api::{Activity, Milestone, Timeline};
 use crate::base::{Time, names};
 
@@ -15,7 +15,7 @@ pub enum Part {
 
 /// A part of a release that has ended.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stretch {
+pub struct EndedPart {
     /// As it was while the part ran.
     pub timeline: Timeline,
     pub part: Part,
@@ -52,7 +52,7 @@ impl std::fmt::Display for Part {
     }
 }
 
-impl Stretch {
+impl EndedPart {
     pub fn id(&self) -> String {
         span_id(&self.timeline, self.part, self.began)
     }
@@ -66,12 +66,12 @@ impl Stretch {
     }
 }
 
-pub(super) fn keep(turn: &mut Turn) {
-    let (seen, now) = (turn.seen, turn.now);
+pub(super) fn keep(draft: &mut Draft) {
+    let (seen, now) = (draft.seen, draft.now);
     if let Some(running) = seen.status.timeline.clone().filter(|timeline| timeline.ended_at.is_none()) {
-        turn.step.status.timeline = Some(follow(turn, running));
+        draft.step.status.timeline = Some(follow(draft, running));
     }
-    let status = &mut turn.step.status;
+    let status = &mut draft.step.status;
     if let Some(revision) = status.canary.as_ref().map(|canary| canary.revision).filter(|_| status.trace_id().is_none())
     {
         let half = |half| names::digest(format!("{half} {} {} {revision} {now}", seen.namespace, seen.name).as_bytes());
@@ -87,8 +87,9 @@ pub(super) fn keep(turn: &mut Turn) {
     }
 }
 
-fn follow(turn: &mut Turn, mut timeline: Timeline) -> Timeline {
-    let (before, now, super::Step { status, notes, stretches, .. }) = (&turn.seen.status, turn.now, &mut turn.step);
+fn follow(draft: &mut Draft, mut timeline: Timeline) -> Timeline {
+    let (before, now, super::Step { status, notes, ended_parts, .. }) =
+        (&draft.seen.status, draft.now, &mut draft.step);
     let revision = timeline.revision;
     let own_notes = || notes.iter().filter(|note| note.revision == Some(revision));
     let rollback = own_notes().find(|note| note.milestone == Some(Milestone::RollingBack));
@@ -96,7 +97,7 @@ fn follow(turn: &mut Turn, mut timeline: Timeline) -> Timeline {
     let goes_on = status.canary.as_ref().is_some_and(|canary| canary.revision == revision);
     let phase = status.phase.filter(|_| goes_on && status.activity == Activity::Releasing);
     let mut close = |timeline: &Timeline, (part, began), note: Option<&Note>| {
-        stretches.push(Stretch { timeline: timeline.clone(), part, began, note: note.cloned() });
+        ended_parts.push(EndedPart { timeline: timeline.clone(), part, began, note: note.cloned() });
     };
 
     let leaves_phase = timeline.rollback_at.is_none() && phase != Some(timeline.phase);

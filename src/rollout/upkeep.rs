@@ -3,39 +3,39 @@
 use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
-use super::{Metadata, OWN, Revision, Target, Turn, Write, report};
+use super::{Draft, Metadata, OWN, Revision, Target, Write, report};
 use crate::api::{Activity, CanaryStatus, Reason, Side};
 use crate::base::Time;
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
-pub fn finalizer(turn: &mut Turn) {
-    let (seen, status) = (turn.seen, turn.status());
+pub fn finalizer(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, draft.status());
     let is_parked = seen.has_parked_autoscaler();
     let holds_target = status.guarded || status.target.paused || is_parked || seen.has_decoy || status.route.is_some();
     if seen.deleting && seen.has_finalizer && !holds_target {
-        turn.step.writes.push(Write::RemoveFinalizer);
+        draft.step.writes.push(Write::RemoveFinalizer);
     } else if !seen.deleting
         && !seen.has_finalizer
-        && (holds_target || turn.headline.as_ref().is_some_and(|said| !said.stalled))
+        && (holds_target || draft.headline.as_ref().is_some_and(|said| !said.stalled))
     {
-        turn.step.writes.push(Write::AddFinalizer);
+        draft.step.writes.push(Write::AddFinalizer);
     }
 }
 
 /// Stored templates get an owner again when the target comes back, and go when it is given up.
-pub fn templates(turn: &mut Turn) {
-    let seen = turn.seen;
+pub fn templates(draft: &mut Draft) {
+    let seen = draft.seen;
     let can_be_owned = |revision: &&u32| seen.target.is_some() || seen.revision(**revision).is_some();
     let unowned = seen.unowned_templates.iter().filter(can_be_owned);
-    turn.step.writes.extend(unowned.map(|&revision| Write::ReownTemplate { revision }));
-    if seen.target.is_none() && seen.revisions.is_empty() && turn.status().stable.is_none() {
-        turn.step.writes.extend(seen.archive.keys().map(|&revision| Write::DeleteTemplate { revision }));
+    draft.step.writes.extend(unowned.map(|&revision| Write::ReownTemplate { revision }));
+    if seen.target.is_none() && seen.revisions.is_empty() && draft.status().stable.is_none() {
+        draft.step.writes.extend(seen.archive.keys().map(|&revision| Write::DeleteTemplate { revision }));
     }
 }
 
 /// What the user's Deployment needs before it may be scaled.
-pub fn target(turn: &mut Turn, target: &Target) -> Option<Write> {
-    let status = &mut turn.step.status;
+pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
+    let status = &mut draft.step.status;
     if status.target.paused {
         let keep_paused = match status.activity {
             Activity::Unadopted => status.guarded,
@@ -50,7 +50,8 @@ pub fn target(turn: &mut Turn, target: &Target) -> Option<Write> {
     let stable = status.stable.as_ref()?;
     let replicas = target.replicas.min(own_allowance(status, target));
     if status.activity == Activity::HandingBack {
-        let stored = turn.seen.archive.contains_key(&stable.revision) || turn.seen.revision(stable.revision).is_some();
+        let stored =
+            draft.seen.archive.contains_key(&stable.revision) || draft.seen.revision(stable.revision).is_some();
         if target.hash != stable.hash && (stored || target.runs(&stable.hash)) {
             return Some(Write::RestoreTarget { revision: stable.revision, hash: stable.hash.clone(), replicas });
         }
@@ -62,8 +63,8 @@ pub fn target(turn: &mut Turn, target: &Target) -> Option<Write> {
 }
 
 /// `moving` is being scaled in this step, and a second write to it would conflict.
-pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
-    let (seen, status) = (turn.seen, &turn.step.status);
+pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
+    let (seen, status) = (draft.seen, &draft.step.status);
     let Some(stable) = &status.stable else { return };
     let canary = status.canary.as_ref().filter(|_| status.activity == Activity::Releasing);
     let handing_back = status.activity == Activity::HandingBack;
@@ -111,7 +112,7 @@ pub fn revisions(turn: &mut Turn, target: &Target, moving: Option<u32>) {
             .find(|number| **number != status.last_revision),
     };
     writes.extend(forgotten.map(|&revision| Write::Forget { revision }));
-    turn.step.writes.extend(writes);
+    draft.step.writes.extend(writes);
 }
 
 /// What a revision's Deployment needs, the most pressing first.
@@ -140,16 +141,16 @@ fn needed_writes(
 }
 
 /// A copy that was just made takes a moment to be seen, so one is missed only once making it again has failed.
-pub fn tell_of_lost_config(turn: &mut Turn) {
+pub fn tell_of_lost_config(draft: &mut Draft) {
     const CONDITION: &str = "ConfigIntact";
-    let (seen, status) = (turn.seen, turn.status());
+    let (seen, status) = (draft.seen, draft.status());
     let has_failed = seen.failure.is_some() || status.condition(CONDITION).is_some();
     let canary = seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing);
     let lacking = seen.live(&status.stable).into_iter().chain(canary).find(|live| live.lacks_config && has_failed);
     let message = lacking.map(|live| {
         format!("a copy of the config of {} was deleted, so none of its pods can start", seen.workload(live.number))
     });
-    report::concern(turn, CONDITION, Reason::ConfigLost, message);
+    report::concern(draft, CONDITION, Reason::ConfigLost, message);
 }
 
 /// Compares the times that `kubectl rollout restart` writes.

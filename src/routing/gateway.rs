@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::weights::{Naming, keep_order, leg_of, with_leg};
-use super::{Id, Kind, Router, Scene, Wanted, cookie_pattern, items, list_at, set, text};
+use super::{Id, Kind, RouteObjects, Router, Wanted, cookie_pattern, items, list_at, set, text};
 use crate::api::{GatewayRouting, Leg, Routing, Split};
 use crate::plan::Problem;
 
@@ -21,7 +21,7 @@ impl Gateway {
     }
 }
 
-struct BackendRefs<'a>(&'a Scene<'a>);
+struct BackendRefs<'a>(&'a RouteObjects<'a>);
 
 impl Naming for BackendRefs<'_> {
     fn read(&self, backend: &Value) -> Option<Option<Leg>> {
@@ -40,28 +40,29 @@ impl Router for Gateway {
         vec![self.0.clone()]
     }
 
-    fn check(&self, scene: &Scene) -> Result<(), Problem> {
-        self.split(scene, Some(Split { weight: 1, matching: true })).map(drop)
+    fn check(&self, route_objects: &RouteObjects) -> Result<(), Problem> {
+        self.split(route_objects, Some(Split { weight: 1, matching: true })).map(drop)
     }
 
-    fn split(&self, scene: &Scene, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
-        let edit = |route: &mut Value| rewrite(scene, list_at(route, "/spec/rules").unwrap_or(&mut Vec::new()), split);
-        Ok(vec![scene.edited(&self.0, split.is_some(), edit)?])
+    fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
+        let edit =
+            |route: &mut Value| rewrite(route_objects, list_at(route, "/spec/rules").unwrap_or(&mut Vec::new()), split);
+        Ok(vec![route_objects.edited(&self.0, split.is_some(), edit)?])
     }
 
-    fn weight(&self, scene: &Scene) -> Option<u32> {
-        let rules = items(&scene.get(&self.0)?["spec"]["rules"]);
-        rules.iter().find_map(|rule| BackendRefs(scene).percent(items(&rule["backendRefs"])))
+    fn weight(&self, route_objects: &RouteObjects) -> Option<u32> {
+        let rules = items(&route_objects.get(&self.0)?["spec"]["rules"]);
+        rules.iter().find_map(|rule| BackendRefs(route_objects).percent(items(&rule["backendRefs"])))
     }
 
-    fn is_sticky(&self, scene: &Scene) -> bool {
-        let rules = scene.get(&self.0).map_or(&[][..], |route| items(&route["spec"]["rules"]));
+    fn is_sticky(&self, route_objects: &RouteObjects) -> bool {
+        let rules = route_objects.get(&self.0).map_or(&[][..], |route| items(&route["spec"]["rules"]));
         rules.iter().any(|rule| rule["sessionPersistence"].is_object())
     }
 
     /// Entries for a Gateway that the route has left are never updated, and do not count.
-    fn refusal(&self, scene: &Scene) -> Option<String> {
-        let route = scene.get(&self.0)?;
+    fn refusal(&self, route_objects: &RouteObjects) -> Option<String> {
+        let route = route_objects.get(&self.0)?;
         let of_parent = |parent: &Value| {
             let name = text(&parent["name"]);
             let is_its = |entry: &&Value| {
@@ -96,8 +97,8 @@ fn backend_lists(rules: &mut [Value]) -> impl Iterator<Item = &mut Vec<Value>> {
     rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs"))
 }
 
-fn rewrite(scene: &Scene, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), String> {
-    let (names, service) = (BackendRefs(scene), &scene.routing.service);
+fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), String> {
+    let (names, service) = (BackendRefs(route_objects), &route_objects.routing.service);
     let before = rules.clone();
     let wants_a_header = |rule: &Value| items(&rule["matches"]).iter().any(|one| !items(&one["headers"]).is_empty());
     rules.retain(|rule| !(names.is_canary_alone(items(&rule["backendRefs"])) && wants_a_header(rule)));
@@ -109,7 +110,7 @@ fn rewrite(scene: &Scene, rules: &mut Vec<Value>, split: Option<Split>) -> Resul
         ));
     }
     let matching: Vec<Value> =
-        rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(scene, rule)).collect();
+        rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(route_objects, rule)).collect();
     for (backends, joined) in backend_lists(rules).zip(joined) {
         names.split(backends, split.weight, joined)?;
     }
@@ -126,8 +127,8 @@ fn rewrite(scene: &Scene, rules: &mut Vec<Value>, split: Option<Split>) -> Resul
 }
 
 /// The rule again, for the requests that also have the header or the cookie.
-fn for_matches(scene: &Scene, rule: &Value) -> Option<Value> {
-    let (names, routing) = (BackendRefs(scene), scene.routing);
+fn for_matches(route_objects: &RouteObjects, rule: &Value) -> Option<Value> {
+    let (names, routing) = (BackendRefs(route_objects), route_objects.routing);
     let header =
         routing.header.iter().map(|header| json!({"type": "Exact", "name": header.name, "value": header.value}));
     let cookie = routing

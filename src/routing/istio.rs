@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::services::narrowed;
 use super::weights::{Joined, Naming, keep_order, leg_of, with_leg};
-use super::{Id, Kind, Router, Scene, Wanted, cookie_pattern, items, list_at, set, text};
+use super::{Id, Kind, RouteObjects, Router, Wanted, cookie_pattern, items, list_at, set, text};
 use crate::api::{IstioRouting, Leg, Routing, Sides, Split};
 use crate::plan::Problem;
 
@@ -32,23 +32,25 @@ impl Istio {
         }
     }
 
-    fn is_for_the_service(&self, scene: &Scene, rule: &Value) -> bool {
-        self.names(scene).local(text(&rule["spec"]["host"])).is_some_and(|(host, _)| host == scene.routing.service)
+    fn is_for_the_service(&self, route_objects: &RouteObjects, rule: &Value) -> bool {
+        self.names(route_objects)
+            .local(text(&rule["spec"]["host"]))
+            .is_some_and(|(host, _)| host == route_objects.routing.service)
     }
 
-    fn names<'a>(&self, scene: &'a Scene) -> Destinations<'a> {
-        Destinations { scene, by_subsets: self.rule.is_some() }
+    fn names<'a>(&self, route_objects: &'a RouteObjects) -> Destinations<'a> {
+        Destinations { route_objects, by_subsets: self.rule.is_some() }
     }
 
-    fn routes<'a>(&self, scene: &'a Scene) -> impl Iterator<Item = &'a [Value]> {
-        let spec = scene.get(&self.service).map(|service| &service["spec"]).unwrap_or_default();
+    fn routes<'a>(&self, route_objects: &'a RouteObjects) -> impl Iterator<Item = &'a [Value]> {
+        let spec = route_objects.get(&self.service).map(|service| &service["spec"]).unwrap_or_default();
         PROTOCOLS.into_iter().flat_map(|protocol| items(&spec[protocol])).map(|rule| items(&rule["route"]))
     }
 
     /// The user's subsets that the route leads to. An empty name is the whole Service.
-    fn subsets(&self, scene: &Scene) -> BTreeSet<String> {
-        let names = self.names(scene);
-        let ours = self.routes(scene).flatten().filter(|backend| names.read(backend).is_some());
+    fn subsets(&self, route_objects: &RouteObjects) -> BTreeSet<String> {
+        let names = self.names(route_objects);
+        let ours = self.routes(route_objects).flatten().filter(|backend| names.read(backend).is_some());
         ours.map(|backend| split_subset(text(&backend["destination"]["subset"])).0.into())
             .chain([String::new()])
             .collect()
@@ -56,7 +58,7 @@ impl Istio {
 }
 
 struct Destinations<'a> {
-    scene: &'a Scene<'a>,
+    route_objects: &'a RouteObjects<'a>,
     by_subsets: bool,
 }
 
@@ -64,7 +66,7 @@ impl Destinations<'_> {
     /// A host's first label, and the rest, if it is a Service of this namespace.
     fn local<'a>(&self, host: &'a str) -> Option<(&'a str, &'a str)> {
         let (name, domain) = host.split_at(host.find('.').unwrap_or(host.len()));
-        let here = format!(".{}.svc.", self.scene.namespace);
+        let here = format!(".{}.svc.", self.route_objects.namespace);
         (domain.is_empty() || domain.starts_with(&here)).then_some((name, domain))
     }
 }
@@ -81,7 +83,7 @@ fn subset_name(users: &str, leg: Leg) -> String {
 
 impl Naming for Destinations<'_> {
     fn read(&self, backend: &Value) -> Option<Option<Leg>> {
-        let leg = leg_of(self.local(text(&backend["destination"]["host"]))?.0, &self.scene.routing.service)?;
+        let leg = leg_of(self.local(text(&backend["destination"]["host"]))?.0, &self.route_objects.routing.service)?;
         match self.by_subsets {
             true => leg.is_none().then(|| split_subset(text(&backend["destination"]["subset"])).1),
             false => Some(leg),
@@ -96,7 +98,7 @@ impl Naming for Destinations<'_> {
             set(destination, "subset", subset);
         } else {
             let domain = self.local(text(&destination["host"])).unwrap_or_default().1;
-            set(destination, "host", with_leg(&self.scene.routing.service, leg) + domain);
+            set(destination, "host", with_leg(&self.route_objects.routing.service, leg) + domain);
         }
     }
 }
@@ -106,20 +108,20 @@ impl Router for Istio {
         [self.service.clone()].into_iter().chain(self.rule.clone()).collect()
     }
 
-    fn check(&self, scene: &Scene) -> Result<(), Problem> {
-        let (subsets, service) = (self.subsets(scene), &scene.routing.service);
+    fn check(&self, route_objects: &RouteObjects) -> Result<(), Problem> {
+        let (subsets, service) = (self.subsets(route_objects), &route_objects.routing.service);
         let mut named = subsets.iter().filter(|name| !name.is_empty());
         if let Some(id) = &self.rule {
-            let rule = scene.require(id)?;
+            let rule = route_objects.require(id)?;
             let spec = &rule["spec"];
-            if !self.is_for_the_service(scene, rule) {
+            if !self.is_for_the_service(route_objects, rule) {
                 return Err(id.unusable(format!("is for {}: name the one for {service}", text(&spec["host"]))));
             }
             for name in named {
                 let subset = items(&spec["subsets"]).iter().find(|subset| subset["name"] == **name);
                 let subset =
                     subset.ok_or(id.unusable(format!("lacks the subset {name}, which the route leads to: add it")))?;
-                if let Some(label) = scene.unmatched(&subset["labels"]) {
+                if let Some(label) = route_objects.unmatched(&subset["labels"]) {
                     let cure = "which the Deployment's pods lack: take that label out, or the subset out of the route";
                     return Err(id.unusable(format!("has a subset {name} that selects {label}, {cure}")));
                 }
@@ -129,26 +131,27 @@ impl Router for Istio {
                 .service
                 .unusable(format!("leads to the subset {name}: set spec.routing.istio.destinationRule")));
         }
-        self.split(scene, Some(Split { weight: 1, matching: true })).map(drop)
+        self.split(route_objects, Some(Split { weight: 1, matching: true })).map(drop)
     }
 
-    fn sides(&self, scene: &Scene, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
+    fn sides(&self, route_objects: &RouteObjects, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
         let edit = |rule: &mut Value| {
             // Another Service's rule may have another Canary's subsets.
-            if sides.is_none() && !self.is_for_the_service(scene, rule) {
+            if sides.is_none() && !self.is_for_the_service(route_objects, rule) {
                 return Ok(());
             }
             let mut subsets = items(&rule["spec"]["subsets"]).to_vec();
             let before = subsets.len();
             subsets.retain(|subset| split_subset(text(&subset["name"])).1.is_none());
-            for (sides, name) in
-                sides.into_iter().flat_map(|sides| self.subsets(scene).into_iter().map(move |name| (sides, name)))
+            for (sides, name) in sides
+                .into_iter()
+                .flat_map(|sides| self.subsets(route_objects).into_iter().map(move |name| (sides, name)))
             {
                 let users = subsets.iter().find(|subset| subset["name"] == name).cloned().unwrap_or_default();
                 for leg in Leg::BOTH {
                     let subset = subsets.push_mut(users.clone());
                     set(subset, "name", subset_name(&name, leg));
-                    set(subset, "labels", narrowed(users["labels"].clone(), scene.canary, sides.of(leg)));
+                    set(subset, "labels", narrowed(users["labels"].clone(), route_objects.canary, sides.of(leg)));
                 }
             }
             if let Some(spec) = rule.get_mut("spec").filter(|_| before + subsets.len() > 0) {
@@ -156,23 +159,23 @@ impl Router for Istio {
             }
             Ok(())
         };
-        self.rule.iter().map(|id| scene.edited(id, sides.is_some(), edit)).collect()
+        self.rule.iter().map(|id| route_objects.edited(id, sides.is_some(), edit)).collect()
     }
 
-    fn split(&self, scene: &Scene, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
-        let (names, host) = (self.names(scene), &scene.routing.service);
+    fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
+        let (names, host) = (self.names(route_objects), &route_objects.routing.service);
         let edit = |service: &mut Value| rewrite(&names, service, split);
         if self.service.field.is_some() {
-            return Ok(vec![scene.edited(&self.service, split.is_some(), edit)?]);
+            return Ok(vec![route_objects.edited(&self.service, split.is_some(), edit)?]);
         }
         let plain = json!({"hosts": [host], "http": [{"route": [{"destination": {"host": host}}]}]});
-        let mut ours = split.and_then(|_| scene.made(&self.service, plain));
+        let mut ours = split.and_then(|_| route_objects.made(&self.service, plain));
         ours.as_mut().map(edit).transpose().map_err(|cure| self.service.unusable(cure))?;
         Ok(vec![(self.service.clone(), ours)])
     }
 
-    fn weight(&self, scene: &Scene) -> Option<u32> {
-        self.routes(scene).find_map(|route| self.names(scene).percent(route))
+    fn weight(&self, route_objects: &RouteObjects) -> Option<u32> {
+        self.routes(route_objects).find_map(|route| self.names(route_objects).percent(route))
     }
 }
 
@@ -209,7 +212,7 @@ fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> R
         }
         keep_order(before, rules);
     }
-    let service = &names.scene.routing.service;
+    let service = &names.route_objects.routing.service;
     if split.is_some() && !leads_there {
         return Err(format!(
             "has no route that leads to the host {service}: add it as a destination, or correct the names"
@@ -226,7 +229,7 @@ fn leading<'a>(names: &Destinations, route: &'a [Value]) -> Option<&'a Value> {
 
 /// The rule again, for the requests that also have the header or the cookie.
 fn for_matches(names: &Destinations, rule: &Value, users: &Value) -> Option<Value> {
-    let routing = names.scene.routing;
+    let routing = names.route_objects.routing;
     let header = routing.header.iter().map(|header| (header.name.to_lowercase(), json!({"exact": header.value})));
     let cookie = routing.cookie.iter().map(|name| ("cookie".into(), json!({"regex": cookie_pattern(name)})));
     let any = [json!({})];

@@ -101,21 +101,21 @@ trait Router {
     /// All that it reads or writes, besides the Services.
     fn objects(&self, routing: &Routing) -> Vec<Id>;
     /// Whether the user's objects lead to the Service, in a way that can be split.
-    fn check(&self, scene: &Scene) -> Result<(), Problem>;
+    fn check(&self, route_objects: &RouteObjects) -> Result<(), Problem>;
     /// What tells the sides apart, besides the Services.
-    fn sides(&self, _: &Scene, _: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
+    fn sides(&self, _: &RouteObjects, _: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
         Ok(Vec::new())
     }
     /// In the order that they must be written.
-    fn split(&self, scene: &Scene, split: Option<Split>) -> Result<Vec<Wanted>, Problem>;
+    fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem>;
     /// The canary's, if the live route is split.
-    fn weight(&self, scene: &Scene) -> Option<u32>;
+    fn weight(&self, route_objects: &RouteObjects) -> Option<u32>;
     /// Why the live route is not accepted, for a router that says.
-    fn refusal(&self, _: &Scene) -> Option<String> {
+    fn refusal(&self, _: &RouteObjects) -> Option<String> {
         None
     }
     /// Whether the user's route keeps a client on the side that it first reached, whatever the weight.
-    fn is_sticky(&self, _: &Scene) -> bool {
+    fn is_sticky(&self, _: &RouteObjects) -> bool {
         false
     }
 }
@@ -133,7 +133,7 @@ pub fn objects(routing: &Routing) -> Vec<Id> {
 }
 
 /// A Canary's routing, with the live objects.
-pub struct Scene<'a> {
+pub struct RouteObjects<'a> {
     pub routing: &'a Routing,
     pub namespace: &'a str,
     pub canary: &'a str,
@@ -150,7 +150,7 @@ pub enum Change {
     Delete(String),
 }
 
-impl Scene<'_> {
+impl RouteObjects<'_> {
     /// Why no release could be routed. `is_open` if one is, so that the route may well be split.
     pub fn problem(&self, is_open: bool) -> Option<Problem> {
         let (router, service) = (router(self.routing), &self.routing.service);

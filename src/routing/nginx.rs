@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::weights::{leg_of, with_leg};
-use super::{Id, Kind, Router, Scene, Wanted, items, list_at, set, text};
+use super::{Id, Kind, RouteObjects, Router, Wanted, items, list_at, set, text};
 use crate::api::{Leg, NginxRouting, Routing, Split};
 use crate::plan::Problem;
 
@@ -48,7 +48,7 @@ impl<'a> Nginx<'a> {
         ingress.pointer_mut("/spec/defaultBackend").into_iter().for_each(point);
     }
 
-    fn canary_ingress(&self, scene: &Scene, main: &Value, split: Split) -> Option<Value> {
+    fn canary_ingress(&self, route_objects: &RouteObjects, main: &Value, split: Split) -> Option<Value> {
         let mut rules = items(&main["spec"]["rules"]).to_vec();
         let paths = rules.iter_mut().filter_map(|rule| list_at(rule, "/http/paths"));
         paths.for_each(|paths| paths.retain(|path| self.leg(&path["backend"]).is_some()));
@@ -58,9 +58,9 @@ impl<'a> Nginx<'a> {
             "defaultBackend": Some(&main["spec"]["defaultBackend"]).filter(|backend| self.leg(backend).is_some()),
             "rules": (!rules.is_empty()).then_some(rules),
         });
-        let mut ingress = scene.made(&self.canary, spec)?;
+        let mut ingress = route_objects.made(&self.canary, spec)?;
         self.point(&mut ingress, Some(Leg::Canary));
-        let Routing { header, cookie, .. } = scene.routing;
+        let Routing { header, cookie, .. } = route_objects.routing;
         let (header, cookie) = (header.as_ref().filter(|_| split.matching), cookie.clone().filter(|_| split.matching));
         let annotations = &mut ingress["metadata"]["annotations"];
         set(annotations, CLASS, main["metadata"]["annotations"][CLASS].clone());
@@ -82,16 +82,16 @@ impl Router for Nginx<'_> {
         vec![self.main.clone(), self.canary.clone()]
     }
 
-    fn check(&self, scene: &Scene) -> Result<(), Problem> {
-        if scene.require(&self.main)?["metadata"]["annotations"][CANARY] == "true" {
+    fn check(&self, route_objects: &RouteObjects) -> Result<(), Problem> {
+        if route_objects.require(&self.main)?["metadata"]["annotations"][CANARY] == "true" {
             return Err(self.main.unusable("is a canary itself: name the main one"));
         }
-        self.split(scene, Some(Split::default())).map(drop)
+        self.split(route_objects, Some(Split::default())).map(drop)
     }
 
     /// The main one comes first: it has endpoints at every step, and the canary's does nothing without it.
-    fn split(&self, scene: &Scene, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
-        let main = scene.edited(&self.main, split.is_some(), |main| {
+    fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
+        let main = route_objects.edited(&self.main, split.is_some(), |main| {
             if split.is_some() && self.legs(main).is_empty() {
                 return Err(format!(
                     "has no path that leads to the Service {}: add one, or correct the names",
@@ -104,17 +104,18 @@ impl Router for Nginx<'_> {
         })?;
         // A weight of 0 would not move the clients that stick to the canary.
         let split = split.filter(|split| split.weight > 0 || split.matching);
-        let canary = main.1.as_ref().zip(split).and_then(|(main, split)| self.canary_ingress(scene, main, split));
+        let canary =
+            main.1.as_ref().zip(split).and_then(|(main, split)| self.canary_ingress(route_objects, main, split));
         Ok(vec![main, (self.canary.clone(), canary)])
     }
 
-    fn is_sticky(&self, scene: &Scene) -> bool {
-        scene.get(&self.main).is_some_and(|main| main["metadata"]["annotations"][AFFINITY].is_string())
+    fn is_sticky(&self, route_objects: &RouteObjects) -> bool {
+        route_objects.get(&self.main).is_some_and(|main| main["metadata"]["annotations"][AFFINITY].is_string())
     }
 
-    fn weight(&self, scene: &Scene) -> Option<u32> {
+    fn weight(&self, route_objects: &RouteObjects) -> Option<u32> {
         let weight = |canary: &Value| text(&canary["metadata"]["annotations"][format!("{CANARY}-weight")]).parse().ok();
-        let is_split = || self.legs(scene.get(&self.main)?).iter().any(Option::is_some).then_some(0);
-        scene.get(&self.canary).and_then(weight).or_else(is_split).map(|weight: u32| weight.min(100))
+        let is_split = || self.legs(route_objects.get(&self.main)?).iter().any(Option::is_some).then_some(0);
+        route_objects.get(&self.canary).and_then(weight).or_else(is_split).map(|weight: u32| weight.min(100))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Id, Kind, Scene, Wanted, items, set};
+use super::{Id, Kind, RouteObjects, Wanted, items, set};
 use crate::api::{Leg, Routing, Sides};
 use crate::base::names::{CANARY_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
 use crate::plan::Problem;
@@ -29,8 +29,8 @@ pub fn objects(routing: &Routing) -> Vec<Id> {
     vec![users(routing), ours(routing, Leg::Stable), ours(routing, Leg::Canary)]
 }
 
-pub fn exist(scene: &Scene) -> bool {
-    Leg::BOTH.into_iter().any(|leg| scene.get(&ours(scene.routing, leg)).is_some())
+pub fn exist(route_objects: &RouteObjects) -> bool {
+    Leg::BOTH.into_iter().any(|leg| route_objects.get(&ours(route_objects.routing, leg)).is_some())
 }
 
 /// The routing that one of our Services was made for. With the status lost, nothing else may name it.
@@ -41,10 +41,10 @@ pub fn made_for(service: &Value) -> Option<Routing> {
     (is_a_side && metadata["deletionTimestamp"].is_null()).then_some(routing)
 }
 
-pub fn check(scene: &Scene) -> Result<(), Problem> {
-    let id = users(scene.routing);
-    let selector = &scene.require(&id)?["spec"]["selector"];
-    match scene.unmatched(selector) {
+pub fn check(route_objects: &RouteObjects) -> Result<(), Problem> {
+    let id = users(route_objects.routing);
+    let selector = &route_objects.require(&id)?["spec"]["selector"];
+    match route_objects.unmatched(selector) {
         _ if !selector.is_object() => Err(id.unusable("selects no pods: name the one that selects the Deployment's")),
         Some(label) => Err(id.unusable(format!(
             "selects {label}, which the Deployment's pods lack: take it out of the selector, or name another Service"
@@ -60,24 +60,25 @@ pub fn narrowed(mut labels: Value, canary: &str, revision: Option<u32>) -> Value
     labels
 }
 
-pub fn wanted(scene: &Scene, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
+pub fn wanted(route_objects: &RouteObjects, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
     let service = |leg| {
-        let id = ours(scene.routing, leg);
+        let id = ours(route_objects.routing, leg);
         let Some(sides) = sides else { return Ok((id, None)) };
         // Ours must still be able to follow the pods when the user's is gone.
-        let live = scene.get(&id);
-        let like = &scene.require(&users(scene.routing)).or_else(|missing| live.ok_or(missing))?["spec"];
+        let live = route_objects.get(&id);
+        let like =
+            &route_objects.require(&users(route_objects.routing)).or_else(|missing| live.ok_or(missing))?["spec"];
         let mut ports = items(&like["ports"]).to_vec();
         ports.iter_mut().for_each(|port| set(port, "nodePort", Value::Null));
-        let selector = narrowed(like["selector"].clone(), scene.canary, sides.of(leg));
+        let selector = narrowed(like["selector"].clone(), route_objects.canary, sides.of(leg));
         let mut spec = json!({"selector": selector, "ports": (!ports.is_empty()).then_some(ports)});
         if live.is_none() {
             COPIED.iter().for_each(|field| set(&mut spec, field, like[field].clone()));
             set(&mut spec, "clusterIP", like["clusterIP"].as_str().filter(|address| *address == "None"));
         }
-        let mut service = scene.made(&id, spec);
+        let mut service = route_objects.made(&id, spec);
         if let Some(service) = service.as_mut().filter(|_| live.is_none()) {
-            service["metadata"]["annotations"] = json!({ROUTING_ANNOTATION: json!(scene.routing).to_string()});
+            service["metadata"]["annotations"] = json!({ROUTING_ANNOTATION: json!(route_objects.routing).to_string()});
         }
         Ok((id, service))
     };

@@ -43,26 +43,29 @@ impl Mesh {
         Self { routing, labels: Arc::new([("app".into(), "web".into())].into()), objects }
     }
 
-    fn scene(&self) -> Scene<'_> {
+    fn route_objects(&self) -> RouteObjects<'_> {
         let target = Some((json!({"name": "web"}), &self.labels));
-        Scene { routing: &self.routing, namespace: "shop", canary: "web", target, objects: &self.objects }
+        RouteObjects { routing: &self.routing, namespace: "shop", canary: "web", target, objects: &self.objects }
     }
 
     /// Gives the names that were written, in order.
     fn set(&mut self, sides: Option<Sides>, split: Option<Split>) -> Vec<String> {
-        let changes = |scene: Scene| {
-            [scene.sides(sides), scene.split(split)].into_iter().flat_map(Result::unwrap).collect::<Vec<_>>()
+        let changes = |route_objects: RouteObjects| {
+            [route_objects.sides(sides), route_objects.split(split)]
+                .into_iter()
+                .flat_map(Result::unwrap)
+                .collect::<Vec<_>>()
         };
         let mut written = Vec::new();
-        for (id, change) in changes(self.scene()) {
+        for (id, change) in changes(self.route_objects()) {
             written.push(id.name.clone());
             match change {
                 Change::Create(object) | Change::Replace(object) => self.objects.insert(id, object),
                 Change::Delete(_) => self.objects.remove(&id),
             };
         }
-        assert_eq!(changes(self.scene()), []);
-        assert_eq!(self.scene().weight(), split.map(|split| split.weight));
+        assert_eq!(changes(self.route_objects()), []);
+        assert_eq!(self.route_objects().weight(), split.map(|split| split.weight));
         written
     }
 
@@ -90,7 +93,7 @@ fn a_route_that_keeps_a_client_on_one_side_is_sticky() {
         ("nginx: {ingress: web}", ingress("{}"), false),
     ];
     for (routing, object, want) in cases {
-        assert_eq!(Mesh::new(routing, &[&object]).scene().is_sticky(), want, "{object}");
+        assert_eq!(Mesh::new(routing, &[&object]).route_objects().is_sticky(), want, "{object}");
     }
 }
 
@@ -110,7 +113,7 @@ fn the_services_name_their_routing_and_a_copy_or_a_deleted_one_does_not() {
 #[test]
 fn the_subsets_of_another_services_rule_are_not_taken_out() {
     let rule = "{kind: DestinationRule, metadata: {name: api}, spec: {host: api, subsets: [{name: haldane-stable}]}}";
-    assert_eq!(Mesh::new("istio: {destinationRule: api}", &[rule]).scene().sides(None).unwrap(), []);
+    assert_eq!(Mesh::new("istio: {destinationRule: api}", &[rule]).route_objects().sides(None).unwrap(), []);
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn two_canaries_share_a_rule_and_leave_it_in_either_order() {
     api.objects = web.objects.clone();
     api.set(None, at(5, true));
     web.objects = api.objects.clone();
-    assert_eq!(web.scene().split(at(10, true)), Ok(vec![]));
+    assert_eq!(web.route_objects().split(at(10, true)), Ok(vec![]));
     web.set(None, None);
     api.objects = web.objects.clone();
     api.set(None, None);
@@ -180,7 +183,7 @@ fn a_gateway_has_accepted_only_what_it_reports_on_this_generation() {
               {{parentRef: {{name: edge}}, conditions: [{{type: Accepted, status: 'True', observedGeneration: {generation}}},
                 {{type: ResolvedRefs, status: '{resolved}', observedGeneration: {generation}, reason: BackendNotFound, message: no web-canary}}]}}]}}}}"
         );
-        assert_eq!(Mesh::new(GATEWAY, &[&route]).scene().refusal().as_deref(), want);
+        assert_eq!(Mesh::new(GATEWAY, &[&route]).route_objects().refusal().as_deref(), want);
     }
 }
 
@@ -290,8 +293,11 @@ fn what_cannot_be_routed_is_named() {
         ),
     ];
     for (routing, objects, want) in cases {
-        let found =
-            Mesh::new(routing, objects).scene().problem(false).map(|problem| problem.message).unwrap_or_default();
+        let found = Mesh::new(routing, objects)
+            .route_objects()
+            .problem(false)
+            .map(|problem| problem.message)
+            .unwrap_or_default();
         assert!(found.contains(want) && found.is_empty() == want.is_empty(), "{want}: {found}");
     }
 }

@@ -9,10 +9,10 @@ use crate::base::{Span, Time};
 use crate::rollout;
 
 pub struct Course {
-    legs: Vec<Leg>,
+    phases: Vec<PlannedPhase>,
 }
 
-struct Leg {
+struct PlannedPhase {
     plan: Arc<Plan>,
     share: f64,
     min_duration: Span,
@@ -29,7 +29,7 @@ pub struct Run {
 
 impl Course {
     pub fn new(plan: &Arc<Plan>, budget: u32) -> Self {
-        let leg = |(number, phase): (u32, &Phase)| Leg {
+        let planned = |(number, phase): (u32, &Phase)| PlannedPhase {
             plan: plan.in_phase(number),
             share: rollout::canary_share(plan, budget, *phase).max(if phase.traffic == Some(0) {
                 SMOKE_TESTS
@@ -39,7 +39,7 @@ impl Course {
             min_duration: phase.min_duration,
             keeps_stable: phase.keeps_stable,
         };
-        Self { legs: (1..).zip(&plan.phases).map(leg).collect() }
+        Self { phases: (1..).zip(&plan.phases).map(planned).collect() }
     }
 
     /// `read` is given the canary's share of the requests in that phase, and whether it is the canary that is read.
@@ -47,19 +47,19 @@ impl Course {
         let (none, mut now) = (Plan::default(), Time(0));
         let mut trial = Trial::new(&none, now);
         let mut run = Run { ending: Some(Ending::Passed), took: Span::ZERO, readings: 0 };
-        for (number, leg) in (1..).zip(&self.legs) {
-            let stable = (leg.share < 1.0).then(Workload::default);
-            let subject = Subject { stable, stable_only_excuses: leg.keeps_stable, ..Subject::default() };
-            let stays_until = now + leg.min_duration;
-            trial.enter(number, &leg.plan, now, stays_until);
+        for (number, planned) in (1..).zip(&self.phases) {
+            let stable = (planned.share < 1.0).then(Workload::default);
+            let subject = Subject { stable, stable_only_excuses: planned.keeps_stable, ..Subject::default() };
+            let stays_until = now + planned.min_duration;
+            trial.enter(number, &planned.plan, now, stays_until);
             run.ending = trial.ending(now).0;
             while run.ending.is_none() && run.readings < most_readings {
                 now = if now < stays_until { trial.wake_at().min(stays_until) } else { trial.wake_at() };
                 let take = |request: Request| {
-                    let canary = read(leg.share, &request, true);
+                    let canary = read(planned.share, &request, true);
                     Reading {
                         canary,
-                        stable: subject.stable.as_ref().map(|_| read(leg.share, &request, false)),
+                        stable: subject.stable.as_ref().map(|_| read(planned.share, &request, false)),
                         request,
                     }
                 };

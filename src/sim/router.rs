@@ -11,7 +11,7 @@ use crate::rollout;
 pub type Objects = (Option<Sides>, Option<Split>);
 
 #[derive(Default)]
-pub struct Router {
+pub struct SimulatedRouter {
     pub written: Objects,
     /// The routing that the two Services name.
     pub made_for: Option<Routing>,
@@ -28,7 +28,7 @@ pub struct Router {
     endpoints_at: Option<Time>,
 }
 
-impl Router {
+impl SimulatedRouter {
     /// `lag` is the proxies'.
     pub fn write(&mut self, objects: Objects, now: Time, lag: Span) {
         let (sides, split) = std::mem::replace(&mut self.written, objects);
@@ -68,8 +68,8 @@ impl Router {
         is_due || self.accepted_at == now
     }
 
-    pub fn observed(&self, route: Option<&Route>, planned: Option<&Routing>, now: Time) -> rollout::Router {
-        rollout::Router {
+    pub fn observed(&self, route: Option<&Route>, planned: Option<&Routing>, now: Time) -> rollout::RouteState {
+        rollout::RouteState {
             routing: route.map(|route| &route.routing).or(self.made_for.as_ref()).or(planned).cloned(),
             problem: None,
             has_sides: Some(self.written.0 == route.and_then(|route| route.sides)),

@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::autoscaler::Autoscalers;
 use super::cluster::{Cluster, Deployment, NEVER};
-use super::router::{self, Router};
+use super::router::{self, SimulatedRouter};
 use super::traffic::{SMOKE_TESTS, Traffic};
 use super::{Behaviour, Setting, pods};
 use crate::analysis::{self, Reading, Request, Workload};
@@ -74,7 +74,7 @@ pub struct World {
     pub commands: BTreeMap<u32, Vec<Command>>,
     pub wake_at: Option<Time>,
     pub autoscalers: Autoscalers,
-    pub router: Router,
+    pub router: SimulatedRouter,
     pub disruption_budget: Option<DisruptionBudget>,
     /// The digests of its clones, by revision.
     pub protections: BTreeMap<u32, String>,
@@ -155,7 +155,7 @@ impl World {
             commands: BTreeMap::new(),
             wake_at: Some(START),
             autoscalers: Autoscalers::default(),
-            router: Router::default(),
+            router: SimulatedRouter::default(),
             disruption_budget: None,
             protections: BTreeMap::new(),
             target_is_deleted: false,

@@ -126,7 +126,7 @@ impl Deployment {
     }
 
     /// The revision whose copies its pods use since a hand-back, and which must therefore stay.
-    pub fn borrows_from(&self) -> Option<u32> {
+    pub fn uses_copies_of(&self) -> Option<u32> {
         let revision = self.handed_back.as_ref()?.revision;
         self.config.iter().any(|used| used.name.ends_with(&format!("-v{revision}"))).then_some(revision)
     }

@@ -1,10 +1,10 @@
 //! The commands that need no cluster.
 
 mod analyze;
-mod borrowed;
 mod checks;
 mod cloudwatch;
 mod convert;
+mod foreign;
 mod judge;
 mod providers;
 mod sidecar;

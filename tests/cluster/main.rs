@@ -3,11 +3,11 @@
 mod autoscalers;
 mod bad_input;
 mod balancers;
-mod borrowed;
 mod capacity;
 mod config;
 mod failover;
 mod fleet;
+mod foreign;
 mod gates;
 mod habits;
 mod helm;

@@ -1,7 +1,7 @@
 //! What is cached of each kind, and which Canaries a change to it concerns.
 
-pub mod borrowed;
 mod copies;
+pub mod foreign;
 mod store;
 pub mod summary;
 
@@ -29,7 +29,7 @@ pub struct Caches {
     pub canaries: Store<Canary>,
     pub templates: Store<Template>,
     pub cluster_templates: Store<ClusterTemplate>,
-    pub borrowed: borrowed::Templates,
+    pub foreign: foreign::Templates,
     pub fleets: Store<Fleet>,
     pub runs: Store<Run>,
     pub deployments: Store<Deployment>,

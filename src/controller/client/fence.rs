@@ -21,7 +21,7 @@ impl Moment {
 }
 
 #[derive(Clone, Copy, Default)]
-enum Gate {
+enum Opening {
     #[default]
     Open,
     OpenFor(Duration, Moment),
@@ -30,30 +30,30 @@ enum Gate {
 
 /// Open by default. Once it has shut, it never opens again: a new term has a new one.
 #[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Gate>>);
+pub struct Fence(Arc<Mutex<Opening>>);
 
 impl Fence {
     pub fn time_left(&self) -> Duration {
-        let mut gate = self.0.lock();
-        let left = match *gate {
-            Gate::Open => Duration::MAX,
-            Gate::OpenFor(length, since) => length.saturating_sub(since.age()),
-            Gate::Shut => Duration::ZERO,
+        let mut opening = self.0.lock();
+        let left = match *opening {
+            Opening::Open => Duration::MAX,
+            Opening::OpenFor(length, since) => length.saturating_sub(since.age()),
+            Opening::Shut => Duration::ZERO,
         };
         if left.is_zero() {
-            *gate = Gate::Shut;
+            *opening = Opening::Shut;
         }
         left
     }
 
     pub fn open_for(&self, length: Duration, since: Moment) {
         if !self.time_left().is_zero() {
-            *self.0.lock() = Gate::OpenFor(length, since);
+            *self.0.lock() = Opening::OpenFor(length, since);
         }
     }
 
     pub fn shut(&self) {
-        *self.0.lock() = Gate::Shut;
+        *self.0.lock() = Opening::Shut;
     }
 
     /// Looks before every poll, since a process can be frozen while a request waits for its connection.

@@ -22,15 +22,15 @@ use crate::runner::Runner;
 use crate::telemetry::{Telemetry, Traces};
 use crate::workload::config::Reference;
 use serde_json::Value;
-pub use waker::Bell;
+pub use waker::Waker;
 
 /// Each takes a connection, and holds what it works on. A burst beyond them waits with nothing in hand.
 pub const MAX_STEPS: usize = 16;
 const MAX_PROBES: usize = 4;
 
-type Task = (Arc<Bell>, JoinHandle<()>);
+type Task = (Arc<Waker>, JoinHandle<()>);
 /// Starts the task of a Canary or a Fleet.
-type Spawn = fn(Arc<Context>, Key, Arc<Bell>) -> JoinHandle<()>;
+type Spawn = fn(Arc<Context>, Key, Arc<Waker>) -> JoinHandle<()>;
 
 pub struct Controller {
     pub client: kube::Client,
@@ -76,10 +76,10 @@ pub struct Context {
     pub cluster: Cluster,
     pub caches: Mutex<Caches>,
     /// Each Canary's and Fleet's task. Lock `caches` first.
-    pub actors: Mutex<BTreeMap<Key, Task>>,
+    pub tasks: Mutex<BTreeMap<Key, Task>>,
     pub route_watches: Mutex<BTreeMap<(crate::routing::Kind, Option<String>), JoinHandle<()>>>,
     pub running_since: Time,
-    /// A turn to call the API server in a step, and one to probe.
+    /// A permit to call the API server in a step, and one to probe.
     pub steps: Semaphore,
     pub probes: Semaphore,
     pub leader: Gauge,
@@ -96,7 +96,7 @@ impl Context {
             cluster,
             controller,
             caches: Mutex::default(),
-            actors: Mutex::default(),
+            tasks: Mutex::default(),
             route_watches: Mutex::default(),
             running_since: Time::now(),
             steps: Semaphore::new(MAX_STEPS),
@@ -108,22 +108,22 @@ impl Context {
     }
 
     /// Wakes a task that is already running.
-    pub fn ring(&self, key: &Key) {
-        self.actors.lock().get(key).inspect(|(bell, _)| bell.ring());
+    pub fn wake(&self, key: &Key) {
+        self.tasks.lock().get(key).inspect(|(waker, _)| waker.wake());
     }
 
     /// A task that starts later reads its config anyway.
-    pub fn ring_for_config(&self, key: &Key) {
-        if let Some((bell, _)) = self.actors.lock().get(key) {
-            bell.config_changed.store(true, Relaxed);
-            bell.ring();
+    pub fn wake_for_config(&self, key: &Key) {
+        if let Some((waker, _)) = self.tasks.lock().get(key) {
+            waker.config_changed.store(true, Relaxed);
+            waker.wake();
         }
     }
 
-    pub fn ring_for_route(&self, key: &Key, kinds: u8) {
-        if let Some((bell, _)) = self.actors.lock().get(key) {
-            bell.route_changed.fetch_or(kinds, Relaxed);
-            bell.ring();
+    pub fn wake_for_route(&self, key: &Key, kinds: u8) {
+        if let Some((waker, _)) = self.tasks.lock().get(key) {
+            waker.route_changed.fetch_or(kinds, Relaxed);
+            waker.wake();
         }
     }
 
@@ -158,18 +158,18 @@ impl Context {
         let canaries = self.canaries_in(scope);
         tracing::info!(namespace = scope.namespace(), canaries = canaries.len(), "ready");
         let fleets = Vec::from_iter(self.caches.lock().fleets.keys().map(task_key));
-        canaries.into_iter().chain(fleets).for_each(|key| self.wake(key));
+        canaries.into_iter().chain(fleets).for_each(|key| self.wake_or_start(key));
     }
 
-    pub fn wake(self: &Arc<Self>, key: Key) {
+    pub fn wake_or_start(self: &Arc<Self>, key: Key) {
         if self.is_listed(&key.namespace) && !self.is_ending.load(Relaxed) {
-            let mut actors = self.actors.lock();
-            match actors.get(&key) {
-                Some((bell, _)) => bell.ring(),
+            let mut tasks = self.tasks.lock();
+            match tasks.get(&key) {
+                Some((waker, _)) => waker.wake(),
                 None => {
-                    let bell = Arc::<Bell>::default();
-                    let task = (self.spawn)(self.clone(), key.clone(), bell.clone());
-                    actors.insert(key, (bell, task));
+                    let waker = Arc::<Waker>::default();
+                    let task = (self.spawn)(self.clone(), key.clone(), waker.clone());
+                    tasks.insert(key, (waker, task));
                 }
             }
         }

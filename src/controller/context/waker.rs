@@ -9,25 +9,25 @@ use crate::base::Time;
 
 /// Wakes a task, and tells it how long it has kept the news waiting.
 #[derive(Default)]
-pub struct Bell {
+pub struct Waker {
     notify: Notify,
-    first_rung: Mutex<Option<Time>>,
+    first_woken: Mutex<Option<Time>>,
     pub config_changed: AtomicBool,
     /// A bit for each kind.
     pub route_changed: AtomicU8,
 }
 
-impl Bell {
-    pub fn ring(&self) {
-        self.first_rung.lock().get_or_insert_with(Time::now);
+impl Waker {
+    pub fn wake(&self) {
+        self.first_woken.lock().get_or_insert_with(Time::now);
         self.notify.notify_one();
     }
 
-    pub async fn rings(&self) {
+    pub async fn woken(&self) {
         self.notify.notified().await;
     }
 
-    pub fn answer(&self) -> Option<Time> {
-        self.first_rung.lock().take()
+    pub fn take_pending(&self) -> Option<Time> {
+        self.first_woken.lock().take()
     }
 }

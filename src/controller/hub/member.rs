@@ -16,7 +16,7 @@ use crate::api::{self, CanaryStatus, Command, MemberState};
 use crate::base::{Time, names};
 use crate::controller::client::{CANARY, Cluster, Failure, Key, RUN};
 use crate::controller::context::Context;
-use crate::rollout::fleet::{Order, Sight};
+use crate::rollout::fleet::{MemberReport, Order};
 
 const BUSY_GAP: Duration = Duration::from_secs(1);
 const IDLE_GAP: Duration = Duration::from_secs(5);
@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const REPEAT_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Wishes {
+pub struct Instructions {
     pub is_active: bool,
     /// The fleet waits for an answer from after then.
     pub confirm_from: Option<Time>,
@@ -37,8 +37,8 @@ pub struct Task {
     pub fleet: Key,
     pub canary: String,
     pub member: api::Member,
-    pub sight: Arc<Mutex<Sight>>,
-    pub wishes: watch::Receiver<Wishes>,
+    pub report: Arc<Mutex<MemberReport>>,
+    pub instructions: watch::Receiver<Instructions>,
 }
 
 struct Link {
@@ -67,7 +67,7 @@ impl Task {
     pub async fn run(mut self) {
         let (mut link, mut sent, mut refused) = (None, None::<(Order, Instant)>, None);
         loop {
-            let Wishes { is_active, order, .. } = self.wishes.borrow_and_update().clone();
+            let Instructions { is_active, order, .. } = self.instructions.borrow_and_update().clone();
             let asked_at = Time::now();
             let is_repeat = |order: &Order| {
                 sent.as_ref().is_some_and(|(last, at)| {
@@ -89,14 +89,14 @@ impl Task {
                 self.read(link).await
             };
             let status = status.await;
-            refused.take_if(|_| self.wishes.borrow().order.is_none());
-            let sight = self.sight.lock().then(asked_at, status.as_ref().map_err(Clone::clone));
-            *self.sight.lock() = Sight { undelivered: refused.clone().map(|(_, why)| why), ..sight };
-            self.context.ring(&self.fleet);
+            refused.take_if(|_| self.instructions.borrow().order.is_none());
+            let report = self.report.lock().then(asked_at, status.as_ref().map_err(Clone::clone));
+            *self.report.lock() = MemberReport { undelivered: refused.clone().map(|(_, why)| why), ..report };
+            self.context.wake(&self.fleet);
             // A connection that was cut may never say so.
             link.take_if(|_| matches!(status, Err((MemberState::Unreachable, _))));
             drop(status);
-            if timeout(if is_active { BUSY_GAP } else { IDLE_GAP }, self.wishes.changed())
+            if timeout(if is_active { BUSY_GAP } else { IDLE_GAP }, self.instructions.changed())
                 .await
                 .is_ok_and(|changed| changed.is_err())
             {

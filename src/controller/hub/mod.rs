@@ -16,12 +16,12 @@ use tokio::task::JoinSet;
 use super::caches::Fleet;
 use super::caches::summary::Summary;
 use super::client::{EVENT, FLEET, Failure, Key, RUN};
-use super::context::{Bell, Context};
+use super::context::{Context, Waker};
 use super::journal;
 use crate::api::{self, Reason};
 use crate::base::{Time, names};
-use crate::rollout::fleet::{self, Observed, Sight, Step};
-use member::{Task, Wishes};
+use crate::rollout::fleet::{self, MemberReport, Observed, Step};
+use member::{Instructions, Task};
 
 /// How many releases keep their commands.
 const RUNS_KEPT: u32 = 10;
@@ -37,13 +37,13 @@ const WARNINGS: [Reason; 5] = [
 
 /// The members' tasks, which end when it is dropped.
 #[derive(Default)]
-struct Crew {
+struct MemberTasks {
     made_for: Option<(String, String, Vec<api::Member>)>,
-    members: Vec<(Arc<Mutex<Sight>>, watch::Sender<Wishes>)>,
+    members: Vec<(Arc<Mutex<MemberReport>>, watch::Sender<Instructions>)>,
     tasks: JoinSet<()>,
 }
 
-impl Crew {
+impl MemberTasks {
     fn follow(&mut self, context: &Arc<Context>, task: &Key, fleet: &Fleet) {
         let wanted = Some((fleet.uid.clone(), fleet.spec.canary.clone(), fleet.spec.members.clone()));
         if self.made_for == wanted {
@@ -51,16 +51,17 @@ impl Crew {
         }
         *self = Self { made_for: wanted, ..Self::default() };
         for member in fleet.spec.members.iter().cloned() {
-            let (sight, (sender, wishes)) = (Arc::new(Mutex::new(Sight::unasked())), watch::channel(Wishes::default()));
-            self.members.push((sight.clone(), sender));
+            let (report, (sender, instructions)) =
+                (Arc::new(Mutex::new(MemberReport::unasked())), watch::channel(Instructions::default()));
+            self.members.push((report.clone(), sender));
             self.tasks.spawn(
                 Task {
                     context: context.clone(),
                     fleet: task.clone(),
                     canary: fleet.spec.canary.clone(),
                     member,
-                    sight,
-                    wishes,
+                    report,
+                    instructions,
                 }
                 .run(),
             );
@@ -70,33 +71,34 @@ impl Crew {
     /// With no step, the status could not be stored, and so nothing may be ordered.
     fn instruct(&self, step: Option<&Step>) {
         for (index, (_, sender)) in self.members.iter().enumerate() {
-            let wishes = step.map_or(Wishes { is_active: true, ..Wishes::default() }, |step| Wishes {
-                is_active: step.status.is_active(),
-                confirm_from: step.status.passed_at,
-                order: step.orders.iter().find(|order| order.member == index).cloned(),
-            });
-            sender.send_if_modified(|before| std::mem::replace(before, wishes.clone()) != wishes);
+            let instructions =
+                step.map_or(Instructions { is_active: true, ..Instructions::default() }, |step| Instructions {
+                    is_active: step.status.is_active(),
+                    confirm_from: step.status.passed_at,
+                    order: step.orders.iter().find(|order| order.member == index).cloned(),
+                });
+            sender.send_if_modified(|before| std::mem::replace(before, instructions.clone()) != instructions);
         }
     }
 }
 
-pub async fn run(context: Arc<Context>, task: Key, bell: Arc<Bell>) {
-    let (key, mut crew) = (task.sibling(&task.name[names::FLEET_PREFIX.len()..]), Crew::default());
+pub async fn run(context: Arc<Context>, task: Key, waker: Arc<Waker>) {
+    let (key, mut members) = (task.sibling(&task.name[names::FLEET_PREFIX.len()..]), MemberTasks::default());
     while !context.is_ending.load(Relaxed) {
-        bell.answer();
+        waker.take_pending();
         let (fleet, version, commands) = {
             let caches = context.caches.lock();
-            let Some(entry) = caches.fleets.entry(&key) else { return drop(context.actors.lock().remove(&task)) };
+            let Some(entry) = caches.fleets.entry(&key) else { return drop(context.tasks.lock().remove(&task)) };
             let run = caches.runs.get(&key.sibling(&names::run(&task.name, entry.value.status.release)));
             // One that a deleted Fleet of the same name left is about to go.
             let commands =
                 run.filter(|run| run.owner.as_ref() == Some(&entry.value.uid)).map(|run| run.commands.clone());
             (entry.value.clone(), entry.version.clone(), commands)
         };
-        crew.follow(&context, &task, &fleet);
-        let sights: Vec<Sight> = crew.members.iter().map(|(sight, _)| sight.lock().clone()).collect();
+        members.follow(&context, &task, &fleet);
+        let reports: Vec<MemberReport> = members.members.iter().map(|(report, _)| report.lock().clone()).collect();
         // A hub that has only just started must not take its members for lost. One that is slow delays no cancelling.
-        if sights.iter().all(Sight::was_asked) || fleet.status.is_active() {
+        if reports.iter().all(MemberReport::was_asked) || fleet.status.is_active() {
             let (spec, status, generation) = (&fleet.spec, &fleet.status, fleet.generation);
             let seen = Observed {
                 name: &key.name,
@@ -104,7 +106,7 @@ pub async fn run(context: Arc<Context>, task: Key, bell: Arc<Bell>) {
                 spec,
                 status,
                 commands: commands.as_deref().unwrap_or_default(),
-                sights: &sights,
+                reports: &reports,
             };
             let step = fleet::step(&seen, Time::now());
             if step.status.release != status.release {
@@ -112,16 +114,16 @@ pub async fn run(context: Arc<Context>, task: Key, bell: Arc<Bell>) {
                 open_run(&context, &task, &key, &fleet, step.status.release).await;
             }
             let stored = store(&context, &key, &version, &fleet, &step).await;
-            crew.instruct(stored.as_ref().ok().map(|()| &step));
+            members.instruct(stored.as_ref().ok().map(|()| &step));
             if stored.is_ok() {
-                tell(&context, &key, &fleet, &step).await;
+                announce(&context, &key, &fleet, &step).await;
             }
             if stored.is_ok() && commands.is_none() && step.status.release > 0 && step.status.release == status.release
             {
                 open_run(&context, &task, &key, &fleet, status.release).await;
             }
         }
-        bell.rings().await;
+        waker.woken().await;
         tokio::time::sleep(GATHERING).await;
     }
 }
@@ -137,7 +139,7 @@ async fn store(context: &Context, key: &Key, version: &str, fleet: &Fleet, step:
         }
     })?;
     let concerned = context.caches.lock().put(Summary::<Fleet>::of(&stored), 0);
-    concerned.iter().for_each(|task| context.ring(task));
+    concerned.iter().for_each(|task| context.wake(task));
     Ok(())
 }
 
@@ -146,7 +148,7 @@ fn owner(key: &Key, fleet: &Fleet) -> Value {
 }
 
 /// The status's history has them too, so an Event that is lost is not tried again.
-async fn tell(context: &Context, key: &Key, fleet: &Fleet, step: &Step) {
+async fn announce(context: &Context, key: &Key, fleet: &Fleet, step: &Step) {
     for note in &step.notes {
         tracing::info!(namespace = key.namespace, fleet = key.name, reason = %note.reason, "{}", note.message);
         let event = journal::event_on(

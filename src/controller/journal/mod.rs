@@ -1,8 +1,8 @@
 //! Tells the story: Kubernetes Events, and each revision's AnalysisRun. No decision waits for it.
 
 mod crash_logs;
+pub mod journal_writer;
 pub mod publish;
-pub mod scribe;
 
 use std::collections::BTreeMap;
 

@@ -7,7 +7,7 @@ use crate::api::{Outcome, Timeline};
 use crate::base::Time;
 use crate::controller::context::Controller;
 use crate::notify::Notice;
-use crate::rollout::timeline::{self, Part, Stretch};
+use crate::rollout::timeline::{self, EndedPart, Part};
 use crate::rollout::{Observed, Step};
 use crate::telemetry::Span;
 
@@ -28,32 +28,32 @@ pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
         }
     }
     if let Some(traces) = &controller.traces {
-        step.stretches.iter().for_each(|stretch| traces.record(span(seen, stretch, now)));
+        step.ended_parts.iter().for_each(|ended| traces.record(span(seen, ended, now)));
     }
 }
 
-fn span(seen: &Observed, stretch: &Stretch, now: Time) -> Span {
+fn span(seen: &Observed, ended: &EndedPart, now: Time) -> Span {
     let text = |key, value: &str| KeyValue::new(key, value.to_owned());
     let number = |key, value: u32| KeyValue::new(key, i64::from(value));
     let mut attributes = vec![
         text("haldane.namespace", &seen.namespace),
         text("haldane.canary", &seen.name),
-        number("haldane.revision", stretch.timeline.revision),
+        number("haldane.revision", ended.timeline.revision),
     ];
-    if let Part::Batch { revision, from, to } = stretch.part {
+    if let Part::Batch { revision, from, to } = ended.part {
         let workload = text("haldane.workload", &seen.workload(revision));
         attributes.extend([workload, number("haldane.pods.from", from), number("haldane.pods.to", to)]);
     }
     let mut error = None;
-    if let Some(note) = &stretch.note {
+    if let Some(note) = &ended.note {
         attributes.extend([text("haldane.reason", &note.reason.to_string()), text("haldane.message", &note.message)]);
         attributes.extend(note.outcome.map(|outcome| text("haldane.outcome", &outcome.to_string())));
-        let has_failed = note.warning || (stretch.part == Part::Release && note.outcome == Some(Outcome::RolledBack));
+        let has_failed = note.warning || (ended.part == Part::Release && note.outcome == Some(Outcome::RolledBack));
         error = has_failed.then(|| note.message.clone());
     }
-    let (trace_id, name) = (stretch.timeline.trace_id.clone(), stretch.part.to_string());
-    let (id, parent_id) = (stretch.id(), stretch.parent_id());
-    Span { trace_id, id, parent_id, name, began: stretch.began, ended: now, attributes, error }
+    let (trace_id, name) = (ended.timeline.trace_id.clone(), ended.part.to_string());
+    let (id, parent_id) = (ended.id(), ended.parent_id());
+    Span { trace_id, id, parent_id, name, began: ended.began, ended: now, attributes, error }
 }
 
 pub fn query(controller: &Controller, timeline: Option<&Timeline>, reading: &Reading, began: Time) {

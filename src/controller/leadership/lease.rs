@@ -30,7 +30,7 @@ pub struct Election {
 }
 
 /// The Lease as it was last seen, and when it may be taken if it stays so.
-struct Sighting {
+struct SeenLease {
     lease: Option<Lease>,
     free_at: Instant,
 }
@@ -84,7 +84,7 @@ impl Election {
                 () = sleep_until(seen.free_at) => {}
                 Some(change) = changes.next() => {
                     match change {
-                        Ok(lease) => seen = self.sighting(lease, Some(seen)),
+                        Ok(lease) => seen = self.seen_lease(lease, Some(seen)),
                         Err(error) => tracing::warn!(lease = self.name, %error, "cannot watch the Lease"),
                     }
                     continue;
@@ -109,12 +109,12 @@ impl Election {
     }
 
     /// Asks the API server itself, since a watch can be behind.
-    async fn look(&mut self, before: Option<Sighting>) -> Result<Sighting, String> {
+    async fn look(&mut self, before: Option<SeenLease>) -> Result<SeenLease, String> {
         loop {
             match within(CALL_TIME, self.leases.get_opt(&self.name)).await {
                 Ok(lease) => {
                     self.has_read = true;
-                    return Ok(self.sighting(lease, before));
+                    return Ok(self.seen_lease(lease, before));
                 }
                 Err(failure) if !self.has_read && (failure.has_code(401) || failure.has_code(403)) => {
                     return Err(format!("--lease {}: {failure}; deploy/manifests.yaml has the Role for it", self.name));
@@ -125,7 +125,7 @@ impl Election {
         }
     }
 
-    fn sighting(&self, lease: Option<Lease>, before: Option<Sighting>) -> Sighting {
+    fn seen_lease(&self, lease: Option<Lease>, before: Option<SeenLease>) -> SeenLease {
         let was = before.as_ref().and_then(|before| before.lease.as_ref());
         if let Some(next) = lease.as_ref().and_then(holder).filter(|&next| Some(next) != was.and_then(holder)) {
             tracing::info!(lease = self.name, holder = next, "the Lease is held");
@@ -138,7 +138,7 @@ impl Election {
                 Instant::now() + last.map_or(Duration::ZERO, |last| claim(last, &self.identity, self.duration))
             }
         };
-        Sighting { lease, free_at }
+        SeenLease { lease, free_at }
     }
 
     /// Renews the Lease and so keeps the fence open. It returns only to say why it no longer can.

@@ -25,7 +25,7 @@ impl Controller {
     pub async fn run(self, mut election: Option<Election>, stop: impl Future<Output = ()>) -> Result<(), String> {
         let this = Arc::new(self);
         tokio::spawn(memory::keep_trimming());
-        let ended = this.take_turns(election.as_mut(), stop).await;
+        let ended = this.lead_terms(election.as_mut(), stop).await;
         OptionFuture::from(election.as_ref().map(Election::release)).await;
         futures::join!(
             OptionFuture::from(this.notifier.as_ref().map(Notifier::drain)),
@@ -35,7 +35,7 @@ impl Controller {
     }
 
     /// Each term lists everything afresh, so that it acts on nothing older than its predecessor's writes.
-    async fn take_turns(
+    async fn lead_terms(
         self: &Arc<Self>,
         mut election: Option<&mut Election>,
         stop: impl Future<Output = ()>,

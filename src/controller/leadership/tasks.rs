@@ -11,22 +11,22 @@ use crate::api::{Decision, Reason};
 use crate::base::{Span, Time, names};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{CANARY, EVENT, Key};
-use crate::controller::context::{Bell, Context};
+use crate::controller::context::{Context, Waker};
 use crate::controller::{hub, journal, task};
 
 const FIRST_RETRY: Span = Span::secs(1);
 const LONGEST_RETRY: Span = Span::secs(60);
 
-pub fn spawn(context: Arc<Context>, key: Key, bell: Arc<Bell>) -> tokio::task::JoinHandle<()> {
-    tokio::spawn(keep_running(context, key, bell))
+pub fn spawn(context: Arc<Context>, key: Key, waker: Arc<Waker>) -> tokio::task::JoinHandle<()> {
+    tokio::spawn(keep_running(context, key, waker))
 }
 
-async fn keep_running(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
+async fn keep_running(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     let mut backoff = Backoff::default();
     loop {
         let task: BoxFuture<()> = match key.name.starts_with(names::FLEET_PREFIX) {
-            true => hub::run(context.clone(), key.clone(), bell.clone()).boxed(),
-            false => task::run(context.clone(), key.clone(), bell.clone()).boxed(),
+            true => hub::run(context.clone(), key.clone(), waker.clone()).boxed(),
+            false => task::run(context.clone(), key.clone(), waker.clone()).boxed(),
         };
         if AssertUnwindSafe(task).catch_unwind().await.is_ok() {
             return;

@@ -31,9 +31,9 @@ impl Term {
     /// The status is stored before every act, so only the story is left to finish.
     pub async fn wind_down(&self) {
         self.context.is_ending.store(true, Relaxed);
-        let actors = std::mem::take(&mut *self.context.actors.lock());
-        actors.values().for_each(|(bell, _)| bell.ring());
-        let tasks = futures::future::join_all(actors.into_values().map(|(_, task)| task));
+        let tasks = std::mem::take(&mut *self.context.tasks.lock());
+        tasks.values().for_each(|(waker, _)| waker.wake());
+        let tasks = futures::future::join_all(tasks.into_values().map(|(_, task)| task));
         let _ = tokio::time::timeout(WIND_DOWN, tasks).await;
     }
 
@@ -47,9 +47,9 @@ impl Drop for Term {
         let context = &self.context;
         context.cluster.fence.shut();
         context.is_ending.store(true, Relaxed);
-        std::mem::take(&mut *context.actors.lock()).values().for_each(|(_, task)| task.abort());
+        std::mem::take(&mut *context.tasks.lock()).values().for_each(|(_, task)| task.abort());
         std::mem::take(&mut *context.route_watches.lock()).values().for_each(JoinHandle::abort);
-        context.caches.lock().borrowed.stop();
+        context.caches.lock().foreign.stop();
         context.controller.telemetry.show(None);
         context.leader.set(0);
     }

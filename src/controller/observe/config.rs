@@ -47,14 +47,14 @@ pub fn digest<'a>(sources: impl Iterator<Item = &'a Source>) -> Option<String> {
 }
 
 #[derive(Default)]
-pub struct Known {
+pub struct ConfigDigests {
     sources: Box<[Source]>,
     pub is_stale: bool,
     /// The references that could not be read, and why.
     failure: Option<Box<(Vec<Reference>, String, Backoff)>>,
 }
 
-impl Known {
+impl ConfigDigests {
     fn describes(&self, references: &[Reference]) -> bool {
         self.sources.iter().map(|source| &source.reference).eq(references)
     }

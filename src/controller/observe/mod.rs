@@ -12,7 +12,9 @@ use super::context::Controller;
 use crate::api::{Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, Routing, TemplateKind, TemplateRef};
 use crate::base::{Time, names, version};
 use crate::plan::{self, Policy, Problem, Reach};
-use crate::rollout::{Config, DisruptionBudget, Labels, Metadata, OWN, Observed, Preflight, Router, Service, Target};
+use crate::rollout::{
+    Config, DisruptionBudget, Labels, Metadata, OWN, Observed, Preflight, RouteState, Service, Target,
+};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::config::Reference;
 use crate::workload::deployment::Deployment;
@@ -47,7 +49,7 @@ pub fn observe(
     caches: &Caches,
     key: &Key,
     controller: &Controller,
-    known: &config::Known,
+    known: &config::ConfigDigests,
     running_since: Time,
 ) -> Option<Snapshot> {
     let reach = &controller.runner.reach;
@@ -95,7 +97,7 @@ pub fn observe(
         }
     }
     // What the target's own pods depend on is no longer the Canary's to prune or to use again.
-    let lent = target.and_then(Deployment::borrows_from);
+    let lent = target.and_then(Deployment::uses_copies_of);
     taken.extend(lent.filter(|&number| revisions.iter().all(|revision| revision.number != number)));
     let (digest, config) = known.observed(&target_key.name, &references(caches, key, controller));
     let autoscalers = autoscalers(caches, key, &target_key);
@@ -249,10 +251,10 @@ fn build_plan(
             caches.cluster_templates.get(&everywhere.sibling(&wanted.name)).map(|cached| &cached.0.template)
         }
         (Group::Haldane, _) => caches.templates.get(&key.sibling(&wanted.name)).map(|cached| &cached.0),
-        _ => caches.borrowed.get(wanted, key),
+        _ => caches.foreign.get(wanted, key),
     };
     plan::build(&canary.spec, &templates, &policies, reach)
-        .map_err(|problem| caches.borrowed.explain(problem, canary.spec.references(), key))
+        .map_err(|problem| caches.foreign.explain(problem, canary.spec.references(), key))
 }
 
 fn replica_sets<'a>(caches: &'a Caches, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {
@@ -268,7 +270,7 @@ fn services(caches: &Caches, key: &Key) -> Vec<Service> {
 }
 
 /// The part that the caches know. A routing counts though the rest of the plan is invalid, since it may have to be put back.
-fn router(caches: &Caches, key: &Key, canary: &Canary) -> Router {
+fn router(caches: &Caches, key: &Key, canary: &Canary) -> RouteState {
     let is_sound = |routing: &&Routing| plan::routing::check(routing).is_ok();
     let written = canary.spec.routing.as_deref().filter(is_sound);
     let sides = caches.services.children(key).into_iter().filter_map(|(_, service)| match service {
@@ -277,7 +279,7 @@ fn router(caches: &Caches, key: &Key, canary: &Canary) -> Router {
     });
     let left_over = sides.filter(is_sound).find(|old| written.is_none_or(|written| !written.has_objects_of(old)));
     let Some(routing) = canary.status.route.as_ref().map(|route| &route.routing).or(left_over).or(written) else {
-        return Router::default();
+        return RouteState::default();
     };
     let (slices, mut endpoints) = (caches.slices.children(key), BTreeMap::new());
     let has_looked = slices.iter().any(|(_, slice)| slice.service == routing.service_for(Leg::Stable));
@@ -291,7 +293,7 @@ fn router(caches: &Caches, key: &Key, canary: &Canary) -> Router {
             *endpoints.entry((leg, revision)).or_default() += 1;
         }
     }
-    Router { routing: Some(routing.clone()), endpoints, ..Router::default() }
+    RouteState { routing: Some(routing.clone()), endpoints, ..RouteState::default() }
 }
 
 fn rival(caches: &Caches, key: &Key, canary: &Canary, target: &Key) -> Option<Problem> {

@@ -15,20 +15,20 @@ use crate::controller::client::{Failure, Key};
 use crate::controller::context::Context;
 use crate::controller::watches::route_watch;
 use crate::plan::Problem;
-use crate::rollout::{Labels, Router, Write};
-use crate::routing::{self, Change, Id, Scene};
+use crate::rollout::{Labels, RouteState, Write};
+use crate::routing::{self, Change, Id, RouteObjects};
 use crate::workload::revision;
 
 const FIRST_RETRY: Span = Span(500);
 const LONGEST_RETRY: Span = Span::secs(30);
 
 #[derive(Default)]
-pub struct Known {
+pub struct RouteCache {
     /// The objects that were asked for, the pod labels that they were held against, and whether the route was open.
     asked: (Vec<Id>, Option<Labels>, bool),
     objects: BTreeMap<Id, Value>,
     /// Between releases the objects are let go, and this is all that is kept of them.
-    at_rest: Option<Router>,
+    at_rest: Option<RouteState>,
     unread: BTreeSet<Id>,
     /// Why each of those could not be read, if it will not pass by itself.
     refusal: Option<Problem>,
@@ -42,9 +42,13 @@ fn question(Snapshot { seen, target, .. }: &Snapshot) -> (Vec<Id>, Option<Labels
     (objects, target.as_ref().map(|target| target.pod_labels.clone()), seen.status.route.is_some())
 }
 
-fn scene<'a>(snapshot: &'a Snapshot, objects: &'a BTreeMap<Id, Value>, route: Option<&'a Route>) -> Option<Scene<'a>> {
+fn route_objects<'a>(
+    snapshot: &'a Snapshot,
+    objects: &'a BTreeMap<Id, Value>,
+    route: Option<&'a Route>,
+) -> Option<RouteObjects<'a>> {
     let seen = &snapshot.seen;
-    Some(Scene {
+    Some(RouteObjects {
         routing: route.map(|route| &route.routing).or(seen.router.routing.as_ref())?,
         namespace: &seen.namespace,
         canary: &seen.name,
@@ -54,7 +58,7 @@ fn scene<'a>(snapshot: &'a Snapshot, objects: &'a BTreeMap<Id, Value>, route: Op
     })
 }
 
-impl Known {
+impl RouteCache {
     /// `changed` has a bit for each kind that the watches have news of.
     pub fn expect(&mut self, snapshot: &Snapshot, changed: u8) {
         let asked = question(snapshot);
@@ -115,28 +119,28 @@ impl Known {
             (self.objects, self.at_rest) = (BTreeMap::new(), Some(router.clone()));
         }
         let seen = &mut snapshot.seen;
-        seen.router = Router { endpoints: std::mem::take(&mut seen.router.endpoints), ..router };
+        seen.router = RouteState { endpoints: std::mem::take(&mut seen.router.endpoints), ..router };
         seen.failure = seen.failure.take().or(self.failure.clone());
     }
 
-    fn observed(&self, snapshot: &Snapshot) -> Router {
+    fn observed(&self, snapshot: &Snapshot) -> RouteState {
         let route = snapshot.seen.status.route.as_deref();
-        let Some(scene) = scene(snapshot, &self.objects, route) else { return Router::default() };
+        let Some(route_objects) = route_objects(snapshot, &self.objects, route) else { return RouteState::default() };
         let absent = self.asked.0.iter().find(|id| self.absent_kinds.contains(&id.kind)).map(Id::without_its_kind);
         let (knows_sides, knows_split) = self.knows();
         let holds = |changes: Result<Vec<_>, _>| changes.is_ok_and(|changes| changes.is_empty());
-        Router {
-            routing: Some(scene.routing.clone()),
+        RouteState {
+            routing: Some(route_objects.routing.clone()),
             problem: match self.unread.is_empty() {
-                true => absent.or_else(|| scene.problem(route.is_some())),
+                true => absent.or_else(|| route_objects.problem(route.is_some())),
                 false => self.refusal.clone(),
             },
             has_sides: knows_sides
-                .then(|| route.map_or(!scene.has_services(), |route| holds(scene.sides(route.sides)))),
-            has_split: knows_split.then(|| holds(scene.split(route.and_then(|route| route.split)))),
-            refusal: scene.refusal(),
-            weight: scene.weight(),
-            is_sticky: scene.is_sticky(),
+                .then(|| route.map_or(!route_objects.has_services(), |route| holds(route_objects.sides(route.sides)))),
+            has_split: knows_split.then(|| holds(route_objects.split(route.and_then(|route| route.split)))),
+            refusal: route_objects.refusal(),
+            weight: route_objects.weight(),
+            is_sticky: route_objects.is_sticky(),
             endpoints: BTreeMap::new(),
         }
     }
@@ -157,11 +161,12 @@ impl Known {
         let ((knows_sides, knows_split), namespace) = (self.knows(), &snapshot.seen.namespace);
         // The second round gives up the fields that the first has made ours.
         for _ in 0..2 {
-            let scene =
-                scene(snapshot, &self.objects, route).filter(|_| self.at_rest.is_none()).ok_or(Failure::Stale)?;
+            let route_objects = route_objects(snapshot, &self.objects, route)
+                .filter(|_| self.at_rest.is_none())
+                .ok_or(Failure::Stale)?;
             let changes = match *write {
-                Write::Sides(sides) if knows_sides => scene.sides(sides),
-                Write::Split(split) if knows_split => scene.split(split),
+                Write::Sides(sides) if knows_sides => route_objects.sides(sides),
+                Write::Split(split) if knows_split => route_objects.split(split),
                 _ => return Err(Failure::Stale),
             };
             for (id, change) in changes.map_err(|problem| Failure::refused(problem.message))? {

@@ -12,13 +12,13 @@ use tokio::time::Sleep;
 
 use super::client::backoff::Backoff;
 use super::client::{DEPLOYMENT, Failure, Key};
-use super::context::{Bell, Context};
+use super::context::{Context, Waker};
+use super::journal::journal_writer::JournalWriter;
 use super::journal::publish;
-use super::journal::scribe::Scribe;
 use super::observe::{Snapshot, config, observe, references, routes};
 use super::watches::pod_watch::PodWatch;
 use super::watches::template_watch;
-use super::writes::inquiries::Inquiries;
+use super::writes::lookups::Lookups;
 use super::writes::{Writer, preflight};
 use crate::api::{Activity, CanaryStatus};
 use crate::base::{Span, Time};
@@ -29,7 +29,7 @@ use queries::Queries;
 
 /// A change that no decision reads, such as one more ready pod, waits this long for company.
 const DISPLAY_DELAY: Span = Span::secs(1);
-const MAX_UNTOLD: usize = 4;
+const MAX_UNANNOUNCED: usize = 4;
 const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
 
@@ -40,7 +40,7 @@ struct Failed {
 }
 
 #[derive(Default)]
-struct Actor {
+struct CanaryTask {
     uid: String,
     wake_at: Option<Time>,
     queries: Queries,
@@ -50,15 +50,15 @@ struct Actor {
     status_backoff: Backoff,
     disown_backoff: Backoff,
     /// The revisions whose last write may or may not have been made.
-    unsure: Vec<u32>,
+    unconfirmed: Vec<u32>,
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
-    untold: Vec<(Snapshot, Step, Time)>,
+    unannounced: Vec<(Snapshot, Step, Time)>,
     display_due: Option<Time>,
-    scribe: Scribe,
-    config: config::Known,
-    routes: Option<Box<routes::Known>>,
+    journal_writer: JournalWriter,
+    config: config::ConfigDigests,
+    routes: Option<Box<routes::RouteCache>>,
     route_changed: u8,
-    inquiries: Option<Box<Inquiries>>,
+    lookups: Option<Box<Lookups>>,
     pod_watch: Option<PodWatch>,
     /// The Canary's generation when the target was last read for it.
     read_for: i64,
@@ -67,30 +67,30 @@ struct Actor {
 /// How a reconcile ended.
 enum Next {
     Sleep,
-    /// It has calls to make, and must wait for a turn. A rollback never does.
+    /// It has calls to make, and must wait for a permit. A rollback never does.
     Queue,
     CanaryIsGone,
 }
 
-pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
-    let (mut actor, telemetry, mut turn) = (Box::<Actor>::default(), &context.controller.telemetry, None);
+pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
+    let (mut task, telemetry, mut permit) = (Box::<CanaryTask>::default(), &context.controller.telemetry, None);
     let (mut wanted_at, mut place) = (Time::now(), None);
     while !context.is_ending.load(Relaxed) {
         let now = Time::now();
-        wanted_at = [bell.answer(), actor.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
-        actor.config.is_stale |= bell.config_changed.swap(false, Relaxed);
-        actor.route_changed |= bell.route_changed.swap(0, Relaxed);
-        turn = turn.or_else(|| context.steps.try_acquire().ok());
+        wanted_at = [waker.take_pending(), task.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
+        task.config.is_stale |= waker.config_changed.swap(false, Relaxed);
+        task.route_changed |= waker.route_changed.swap(0, Relaxed);
+        permit = permit.or_else(|| context.steps.try_acquire().ok());
         // Boxed, so that an idle task holds no room for a reconcile.
-        match Box::pin(actor.reconcile(&context, &key, turn.is_some())).await {
-            Next::Sleep => (turn, place) = (None, None),
+        match Box::pin(task.reconcile(&context, &key, permit.is_some())).await {
+            Next::Sleep => (permit, place) = (None, None),
             Next::Queue => {
                 // A reading, a command or a deadline may call for a rollback, so each is looked at meanwhile.
                 tokio::select! {
-                    () = bell.rings() => {}
-                    Some(()) = actor.alarm() => {}
-                    got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (turn, place) = (got.ok(), None),
-                    Some(()) = actor.queries.answered() => {}
+                    () = waker.woken() => {}
+                    Some(()) = task.alarm() => {}
+                    got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (permit, place) = (got.ok(), None),
+                    Some(()) = task.queries.answered() => {}
                 }
                 continue;
             }
@@ -99,19 +99,19 @@ pub async fn run(context: Arc<Context>, key: Key, bell: Arc<Bell>) {
         telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
         telemetry.reconcile_duration.observe((Time::now() - now).as_secs_f64());
         tokio::select! {
-            () = bell.rings() => {}
-            Some(()) = actor.alarm() => {}
-            Some(()) = actor.queries.answered() => {}
-            Some(()) = actor.scribe.progressed() => {}
+            () = waker.woken() => {}
+            Some(()) = task.alarm() => {}
+            Some(()) = task.queries.answered() => {}
+            Some(()) = task.journal_writer.progressed() => {}
         }
         wanted_at = Time::now();
     }
-    drop((turn, place));
-    (actor.queries, actor.pod_watch) = (Queries::default(), None);
-    Box::pin(std::mem::take(&mut actor.scribe).finish(&context, &key, &actor.uid)).await;
+    drop((permit, place));
+    (task.queries, task.pod_watch) = (Queries::default(), None);
+    Box::pin(std::mem::take(&mut task.journal_writer).finish(&context, &key, &task.uid)).await;
 }
 
-impl Actor {
+impl CanaryTask {
     /// Whether the time has come. If not, the task wakes then.
     fn reached(&mut self, time: Time) -> bool {
         let reached = time <= Time::now();
@@ -126,7 +126,7 @@ impl Actor {
         self.wake_at.map(|at| Box::pin(tokio::time::sleep((at - Time::now()).into()))).into()
     }
 
-    /// Whether a step would roll back, which waits for no turn. If not, the task wakes for that step's next deadline.
+    /// Whether a step would roll back, which waits for no permit. If not, the task wakes for that step's next deadline.
     fn is_urgent(&mut self, snapshot: &Snapshot) -> bool {
         if !matches!(snapshot.seen.status.activity, Activity::Releasing | Activity::RollingBack)
             && snapshot.seen.commands.len() <= snapshot.seen.status.commands_seen as usize
@@ -142,7 +142,7 @@ impl Actor {
         self.wake_at = Some(self.wake_at.map_or(time, |wake| wake.min(time)));
     }
 
-    async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_turn: bool) -> Next {
+    async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_permit: bool) -> Next {
         self.wake_at = None;
         if !template_watch::are_listed(context, key) {
             return Next::Sleep;
@@ -157,10 +157,10 @@ impl Actor {
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;
         }
-        let has_turn = has_turn || self.is_urgent(&snapshot);
+        let has_permit = has_permit || self.is_urgent(&snapshot);
         let used = || references(&context.caches.lock(), key, &context.controller);
         let reads_config = self.config.is_due(&used(), Time::now());
-        if !has_turn && (reads_config || !self.unsure.is_empty()) {
+        if !has_permit && (reads_config || !self.unconfirmed.is_empty()) {
             return Next::Queue;
         }
         if reads_config {
@@ -170,24 +170,24 @@ impl Actor {
             snapshot = fresh;
         }
         let is_outdated = reads_config && self.config.is_due(&used(), Time::now());
-        if is_outdated || self.settle_doubts(context, key, &mut snapshot).await {
+        if is_outdated || self.reread_unconfirmed_writes(context, key, &mut snapshot).await {
             self.wake(Time::now());
             return Next::Sleep;
         }
-        if !Box::pin(self.read_route(context, key, &snapshot, has_turn)).await {
+        if !Box::pin(self.read_route(context, key, &snapshot, has_permit)).await {
             return Next::Queue;
         }
         self.routes.iter_mut().for_each(|routes| routes.fill(&mut snapshot));
         self.config.retry_at().into_iter().for_each(|at| self.wake(at));
-        if let Some(index) = self.untold.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
-            let (then, mut step, at) = std::mem::take(&mut self.untold).swap_remove(index);
-            self.tell(context, key, &then, &mut step, at);
+        if let Some(index) = self.unannounced.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
+            let (then, mut step, at) = std::mem::take(&mut self.unannounced).swap_remove(index);
+            self.announce(context, key, &then, &mut step, at);
         }
         let now = Time::now();
         let mut step = rollout::step(&snapshot.seen, now);
-        let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Inquiries::are_wanted(&step);
-        if !has_turn && !is_quiet && step.status.activity != Activity::RollingBack {
-            // They only read, and must not be late for want of a turn.
+        let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Lookups::are_wanted(&step);
+        if !has_permit && !is_quiet && step.status.activity != Activity::RollingBack {
+            // They only read, and must not be late for want of a permit.
             if step.status.decides_like(&snapshot.seen.status) {
                 self.start_queries(context, &snapshot, &mut step, now);
             }
@@ -199,20 +199,20 @@ impl Actor {
             Ok(version) => version,
             Err(failure) => {
                 if matches!(failure, Failure::Unknown(_)) {
-                    self.untold.truncate(MAX_UNTOLD - 1);
-                    self.untold.push((snapshot, step, now));
+                    self.unannounced.truncate(MAX_UNANNOUNCED - 1);
+                    self.unannounced.push((snapshot, step, now));
                 }
                 return Next::Sleep;
             }
         };
         self.queries.readings = Vec::new();
         // Neither waits for the writes, which may be slow, or be cut short with the term.
-        self.tell(context, key, &snapshot, &mut step, now);
+        self.announce(context, key, &snapshot, &mut step, now);
         self.start_queries(context, &snapshot, &mut step, now);
         self.write(&writer, &step, &version).await;
-        self.inquiries.take_if(|_| !Inquiries::are_wanted(&step));
-        if Inquiries::are_wanted(&step) {
-            let again = self.inquiries.get_or_insert_default().make(&writer, &step).await;
+        self.lookups.take_if(|_| !Lookups::are_wanted(&step));
+        if Lookups::are_wanted(&step) {
+            let again = self.lookups.get_or_insert_default().make(&writer, &step).await;
             self.wake(again);
         }
         step.wake_at.into_iter().for_each(|at| self.wake(at));
@@ -228,12 +228,12 @@ impl Actor {
             // A deploy tool takes the next status for the outcome of all that it applied, which other watches may not show yet.
             let is_news = canary.spec.release_id.is_some() && canary.generation != canary.status.observed_generation;
             if is_news && std::mem::replace(&mut self.read_for, canary.generation) != canary.generation {
-                self.unsure.push(OWN);
+                self.unconfirmed.push(OWN);
                 self.config.is_stale = true;
             }
         }
         let Some(mut snapshot) = observe(&caches, key, &context.controller, &self.config, context.running_since) else {
-            context.actors.lock().remove(key);
+            context.tasks.lock().remove(key);
             return None;
         };
         let seen = &mut snapshot.seen;
@@ -245,20 +245,20 @@ impl Actor {
         seen.preflight = self.preflight;
         seen.rival = seen.rival.take().or(self.rival.clone());
         seen.failure = self.failed.iter().find_map(|failed| failed.cause.clone());
-        self.inquiries.iter().for_each(|inquiries| inquiries.fill(seen));
+        self.lookups.iter().for_each(|lookups| lookups.fill(seen));
         Some(snapshot)
     }
 
     /// Reads back the Deployments whose last write had no answer, since the cache may not show it
     /// yet. One that cannot be read moves no pods, but deadlines still fire. True if any was read.
-    async fn settle_doubts(&mut self, context: &Context, key: &Key, snapshot: &mut Snapshot) -> bool {
-        let (seen, doubts) = (&mut snapshot.seen, std::mem::take(&mut self.unsure));
-        for &number in &doubts {
+    async fn reread_unconfirmed_writes(&mut self, context: &Context, key: &Key, snapshot: &mut Snapshot) -> bool {
+        let (seen, numbers) = (&mut snapshot.seen, std::mem::take(&mut self.unconfirmed));
+        for &number in &numbers {
             if let Ok(live) = context.cluster.get(DEPLOYMENT, &key.sibling(&seen.workload(number))).await {
                 live.iter().for_each(|live| context.remember::<Deployment>(live));
                 continue;
             }
-            self.unsure.push(number);
+            self.unconfirmed.push(number);
             self.wake(Time::now() + DISPLAY_DELAY);
             seen.revisions
                 .iter_mut()
@@ -266,7 +266,7 @@ impl Actor {
                 .for_each(|revision| revision.pods.current = false);
             seen.target.iter_mut().filter(|_| number == OWN).for_each(|target| target.pods.current = false);
         }
-        self.unsure.len() < doubts.len()
+        self.unconfirmed.len() < numbers.len()
     }
 
     /// The Canary's version once all that decides is stored.
@@ -285,7 +285,7 @@ impl Actor {
         match writer.status(status).await {
             Ok(version) => {
                 (self.display_due, self.status_backoff) = (None, Backoff::default());
-                self.untold = Vec::new();
+                self.unannounced = Vec::new();
                 self.wake(now);
                 Ok(version)
             }
@@ -350,7 +350,7 @@ impl Actor {
                     let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
                     tracing::warn!(namespace, canary = name, trace_id, ?write, %failure, "a write failed");
                     if let (Failure::Unknown(_), Write::Scale { revision, .. }) = (&failure, write) {
-                        self.unsure.push(*revision);
+                        self.unconfirmed.push(*revision);
                     }
                     self.wake(Time::now());
                     Some(failure.to_string())
@@ -396,8 +396,8 @@ impl Actor {
         self.queries.start(context, &snapshot.seen, step, now).into_iter().for_each(|at| self.wake(at));
     }
 
-    /// Reads the route's objects where they are due. False if that must wait for a turn.
-    async fn read_route(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, has_turn: bool) -> bool {
+    /// Reads the route's objects where they are due. False if that must wait for a permit.
+    async fn read_route(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, has_permit: bool) -> bool {
         let changed = std::mem::take(&mut self.route_changed);
         if snapshot.seen.router.routing.is_none() {
             self.routes = None;
@@ -411,7 +411,7 @@ impl Actor {
         let routes = self.routes.get_or_insert_default();
         routes.expect(snapshot, changed);
         if routes.due_at().is_some_and(|at| at <= Time::now()) {
-            if !has_turn {
+            if !has_permit {
                 return false;
             }
             routes.refresh(context, key).await;
@@ -420,8 +420,8 @@ impl Actor {
         true
     }
 
-    fn tell(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
+    fn announce(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
         publish::step(&context.controller, &snapshot.seen, step, now);
-        self.scribe.add(context, key, snapshot, step, now).into_iter().for_each(|at| self.wake(at));
+        self.journal_writer.add(context, key, snapshot, step, now).into_iter().for_each(|at| self.wake(at));
     }
 }

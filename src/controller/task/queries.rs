@@ -76,7 +76,7 @@ impl Queries {
         let context = context.clone();
         self.running.spawn(async move {
             let (controller, are_probes) = (&context.controller, requests.iter().any(|request| request.is_probe));
-            let _turn = OptionFuture::from(are_probes.then(|| context.probes.acquire())).await;
+            let _permit = OptionFuture::from(are_probes.then(|| context.probes.acquire())).await;
             let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_ref(), reading, began);
             Box::pin(controller.runner.read_each(requests, on_read)).await
         });

@@ -121,11 +121,11 @@ async fn a_scale_whose_reply_is_lost_is_read_back_and_not_made_twice() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_task_that_waits_for_a_turn_hears_an_abort_and_its_deadline() {
+async fn a_task_that_waits_for_a_permit_hears_an_abort_and_its_deadline() {
     for reason in ["Aborted", "DeadlineExceeded"] {
         let rig = Rig::at_rest().await;
         rig.start_a_release().await;
-        let _every_turn = rig.context.steps.acquire_many(super::context::MAX_STEPS as u32).await.unwrap();
+        let _every_permit = rig.context.steps.acquire_many(super::context::MAX_STEPS as u32).await.unwrap();
         // It has a status to store, and so gets in line.
         rig.server.apply("canaries/web", &json!({"spec": {"historyLimit": 3}}));
         tokio::task::yield_now().await;

@@ -101,7 +101,7 @@ impl Server {
             let mut summary = Summary::<T>::of(object);
             summary.value.take_if(|_| !exists);
             let concerned = context.caches.lock().put(summary, 0);
-            concerned.into_iter().for_each(|key| context.wake(key));
+            concerned.into_iter().for_each(|key| context.wake_or_start(key));
         }
         let Some(context) = self.context.get().and_then(Weak::upgrade) else { return };
         match path.split('/').next() {

@@ -200,7 +200,7 @@ pub fn listings<'a, T: Cached>(
             }
         };
         drop(caches);
-        concerned.into_iter().for_each(|key| context.wake(key));
+        concerned.into_iter().for_each(|key| context.wake_or_start(key));
         ends_listing.then_some(())
     };
     let events = watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff();
@@ -231,7 +231,7 @@ async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
                 if let Some(canary) = object.labels().get(CANARY_LABEL) {
                     let copies = caches.copies.of_watch(scope.namespace(), K::IS);
                     _ = if exists { copies.insert(id_of(&key)) } else { copies.remove(&id_of(&key)) };
-                    context.ring(&key.sibling(canary));
+                    context.wake(&key.sibling(canary));
                 }
                 caches.using(K::IS, &key)
             }
@@ -250,6 +250,6 @@ async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
                 continue;
             }
         };
-        concerned.iter().for_each(|key| context.ring_for_config(key));
+        concerned.iter().for_each(|key| context.wake_for_config(key));
     }
 }

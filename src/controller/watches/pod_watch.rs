@@ -56,7 +56,7 @@ async fn keep_following(context: Arc<Context>, canary: Key, listed: Arc<Mutex<Li
         } else {
             let is_lasting = Time::now() - *unlisted_since.get_or_insert(began) >= PATIENCE || failure.has_code(403);
             *listed.lock() = is_lasting.then(|| Err(failure.to_string()));
-            context.ring(&canary);
+            context.wake(&canary);
         }
         if has_listed && Time::now() - began > LONGEST_RETRY {
             backoff = Backoff::default();
@@ -97,7 +97,7 @@ async fn follow(context: &Context, canary: &Key, listed: &Mutex<Listed>, has_lis
             None => return Failure::no_answer(),
         };
         if is_news {
-            context.ring(canary);
+            context.wake(canary);
         }
     }
 }

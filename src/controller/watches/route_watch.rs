@@ -76,6 +76,6 @@ async fn follow(context: Arc<Context>, (kind, namespace): Watched) {
                 continue;
             }
         };
-        concerned.iter().for_each(|key| context.ring_for_route(key, bit(kind)));
+        concerned.iter().for_each(|key| context.wake_for_route(key, bit(kind)));
     }
 }

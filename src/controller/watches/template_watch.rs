@@ -8,7 +8,7 @@ use futures::StreamExt;
 use kube::runtime::watcher::Error;
 
 use super::listings;
-use crate::controller::caches::borrowed::{Template, Watch, Watched, needs};
+use crate::controller::caches::foreign::{Template, Watch, Watched, needs};
 use crate::controller::caches::{Cached, Canary};
 use crate::controller::client::{Key, Kind};
 use crate::controller::context::{Context, Scope};
@@ -24,7 +24,7 @@ pub fn are_listed(context: &Arc<Context>, key: &Key) -> bool {
     for (kind, namespace) in references.flat_map(|reference| needs(reference, key)) {
         let is_everywhere = namespace.is_empty() || context.controller.namespaces.is_empty();
         let watched = (kind, (!is_everywhere).then(|| namespace.to_owned()));
-        let watch = caches.borrowed.watches.entry(watched.clone()).or_insert_with(|| {
+        let watch = caches.foreign.watches.entry(watched.clone()).or_insert_with(|| {
             let task = match kind {
                 0 => tokio::spawn(follow::<Template<0>>(context.clone(), watched)),
                 1 => tokio::spawn(follow::<Template<1>>(context.clone(), watched)),
@@ -48,8 +48,8 @@ async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
             needed.any(|(kind, namespace)| kind == watched.0 && scope.namespace().is_none_or(|own| own == namespace))
         };
         let users: Vec<Key> = caches.canaries.iter().filter(needs_it).map(|(key, _)| key.clone()).collect();
-        let Some(watch) = caches.borrowed.watches.get_mut(&watched).filter(|_| !users.is_empty()) else {
-            return drop(caches.borrowed.watches.remove(&watched));
+        let Some(watch) = caches.foreign.watches.get_mut(&watched).filter(|_| !users.is_empty()) else {
+            return drop(caches.foreign.watches.remove(&watched));
         };
         let listed = match next {
             Ok(Some(Ok(()))) => Ok(()),
@@ -59,11 +59,11 @@ async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
             Err(_) if watch.listed.is_none() => Err(format!("the API server is slow to list {}: wait", T::KIND.plural)),
             // What was listed stays in use while the watch is tried again.
             Ok(Some(Err(_))) | Err(_) => continue,
-            Ok(None) => return drop(caches.borrowed.watches.remove(&watched)),
+            Ok(None) => return drop(caches.foreign.watches.remove(&watched)),
         };
         let is_news = watch.listed.replace(listed.clone()) != Some(listed);
         drop(caches);
-        users.into_iter().filter(|_| is_news).for_each(|key| context.wake(key));
+        users.into_iter().filter(|_| is_news).for_each(|key| context.wake_or_start(key));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Carries out a step's writes, each on the condition that its object is as it was observed.
 
 mod companions;
-pub mod inquiries;
+pub mod lookups;
 pub mod preflight;
 mod revisions;
 
@@ -124,7 +124,7 @@ impl Writer<'_> {
         let stored = self.context.cluster.patch(Canary::KIND, self.key, &patch).await?;
         if finalizers.is_empty() {
             // The reply to the write that lets it go shows it as it was before.
-            self.context.caches.lock().remove::<Canary>(self.key).into_iter().for_each(|key| self.context.ring(&key));
+            self.context.caches.lock().remove::<Canary>(self.key).into_iter().for_each(|key| self.context.wake(&key));
         } else {
             self.context.remember::<Canary>(&stored);
         }

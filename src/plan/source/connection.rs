@@ -25,7 +25,7 @@ fn filled(field: &str, template: &str, is_secret: bool, fields: &Fields, reach: 
         return Err(fields.problem(field, format!("`{name}` cannot be used outside a query: use args.NAME")));
     }
     // A controller stores its plan in the status. Other commands show it to no one.
-    let stays_private = matches!(reach, Reach::Trusted { .. }) && (fields.is_borrowed || template.contains("{{"));
+    let stays_private = matches!(reach, Reach::Trusted { .. }) && (fields.is_foreign || template.contains("{{"));
     if is_secret && variables.is_empty() && !stays_private {
         let cure = "it cannot be set here: put it in a Secret, and name that in secretRef or as {{ secrets.NAME/KEY }}";
         return Err(fields.problem(field, cure));

@@ -2,12 +2,12 @@
 
 use super::versions::next_side;
 use crate::api::{Activity, Reason, Side, State};
-use crate::rollout::{Preflight, Target, Turn, Write};
+use crate::rollout::{Draft, Preflight, Target, Write};
 
 /// Guards and pauses the target, and starts to adopt once both are seen to hold.
-pub fn prepare(turn: &mut Turn, target: &Target, valid: bool) {
-    let (seen, name) = (turn.seen, &turn.seen.target_name);
-    let paused_by_user = target.paused && !turn.status().target.paused;
+pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
+    let (seen, name) = (draft.seen, &draft.seen.target_name);
+    let paused_by_user = target.paused && !draft.status().target.paused;
     let at_rest = target.pods.replicas == target.replicas
         && (target.active.is_empty() || (target.active.len() == 1 && target.runs(&target.hash)));
     let guard_works = seen.preflight == Preflight::GuardWorks;
@@ -17,16 +17,16 @@ pub fn prepare(turn: &mut Turn, target: &Target, valid: bool) {
         && at_rest
         && seen.has_finalizer
         && seen.preflight != Preflight::NotRun;
-    turn.step.status.guarded = go;
-    turn.step.status.target.paused |= go && guard_works;
+    draft.step.status.guarded = go;
+    draft.step.status.target.paused |= go && guard_works;
 
     if seen.deleting {
-        turn.say(State::HandingBack, Reason::HandedBack, format!("{name} was never adopted"));
+        draft.say(State::HandingBack, Reason::HandedBack, format!("{name} was never adopted"));
     } else if !valid {
         // A rival that only the preflight can see may have gone.
-        turn.step.writes.extend(seen.rival.as_ref().map(|_| Write::Preflight));
+        draft.step.writes.extend(seen.rival.as_ref().map(|_| Write::Preflight));
     } else if paused_by_user {
-        turn.say(
+        draft.say(
             State::Adopting,
             Reason::TargetPaused,
             format!("{name} is paused: run `kubectl rollout resume deployment/{name}`"),
@@ -35,24 +35,24 @@ pub fn prepare(turn: &mut Turn, target: &Target, valid: bool) {
         let message = format!(
             "waiting for {name} to finish its own rolling update; if it is stuck, run `kubectl rollout undo deployment/{name}`"
         );
-        turn.say(State::Adopting, Reason::TargetRolling, message);
+        draft.say(State::Adopting, Reason::TargetRolling, message);
     } else if !(go && guard_works && target.paused) {
-        turn.step.writes.extend((!guard_works).then_some(Write::Preflight));
+        draft.step.writes.extend((!guard_works).then_some(Write::Preflight));
         let message = "waiting for the admission policy haldane-guard to take effect; `haldane crds` installs it";
-        turn.say(State::Adopting, Reason::WaitingForGuard, message);
+        draft.say(State::Adopting, Reason::WaitingForGuard, message);
     } else if let Some(autoscaler) = seen.autoscaler.as_ref().filter(|autoscaler| !autoscaler.is_parked) {
         let message = format!("parking the HorizontalPodAutoscaler {}, which would fight the move", autoscaler.name);
-        turn.say(State::Adopting, Reason::Preparing, message);
+        draft.say(State::Adopting, Reason::Preparing, message);
     } else {
-        let stable = Side { adopted: true, ..next_side(turn, target.hash.clone()) };
+        let stable = Side { adopted: true, ..next_side(draft, target.hash.clone()) };
         let message = format!("moving the pods of {name} into {}, with no analysis", seen.workload(stable.revision));
-        let status = &mut turn.step.status;
+        let status = &mut draft.step.status;
         status.stable = Some(stable);
         if target.replicas > 0 {
             status.target.replicas = target.replicas;
         }
         status.budget = seen.replicas.unwrap_or(status.target.replicas);
-        turn.begin(Activity::Adopting);
-        turn.note(Reason::MovingPods, message);
+        draft.begin(Activity::Adopting);
+        draft.note(Reason::MovingPods, message);
     }
 }

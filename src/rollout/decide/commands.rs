@@ -3,21 +3,21 @@
 use super::versions::{roll_back, undo};
 use crate::api::{Activity, CanaryStatus, Command, Reason, Verb};
 use crate::base::version;
-use crate::rollout::{Target, Turn, goal};
+use crate::rollout::{Draft, Target, goal};
 
 const RELEASE_IS_RUNNING: &str =
     "a release is running: use `haldane abort` to stop it, or `haldane promote --full` to skip its gates";
 
-pub fn obey(turn: &mut Turn, target: &Target) {
-    let seen = turn.seen;
+pub fn obey(draft: &mut Draft, target: &Target) {
+    let seen = draft.seen;
     let written = u32::try_from(seen.commands.len()).unwrap_or(u32::MAX);
     // A rebuilt status knows its latest run only in its second step, and skips what is in it.
-    if seen.status.last_revision != turn.status().last_revision {
+    if seen.status.last_revision != draft.status().last_revision {
         return;
     }
-    let handled = turn.status().commands_seen;
+    let handled = draft.status().commands_seen;
     // Fewer than were handled means that the run was made anew.
-    turn.step.status.commands_seen = written;
+    draft.step.status.commands_seen = written;
     for (place, command) in (0..).zip(&seen.commands).skip(handled as usize) {
         let note = command.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
         let what = format!("{} ran {}{note}", command.by, command.typed());
@@ -25,32 +25,32 @@ pub fn obey(turn: &mut Turn, target: &Target) {
         let is_whole = |hash: &String| *hash == target.hash || hash != version::template(&target.hash);
         let stored: Vec<u32> =
             seen.proven.iter().copied().filter(|number| seen.archive.get(number).is_some_and(is_whole)).collect();
-        let checked = match refusal(turn.status(), command) {
+        let checked = match refusal(draft.status(), command) {
             Some(why) => Err(why.into()),
             None if command.verb == Verb::Rollback => {
-                destination(turn.status(), &stored, command.to).and_then(|revision| what_to_restore(turn, revision))
+                destination(draft.status(), &stored, command.to).and_then(|revision| what_to_restore(draft, revision))
             }
             None => Ok(None),
         };
         let answer = match &checked {
-            Ok(_) => turn.note(Reason::CommandAccepted, what.clone()),
-            Err(why) => turn.note(Reason::CommandIgnored, format!("{what}, but {why}")),
+            Ok(_) => draft.note(Reason::CommandAccepted, what.clone()),
+            Err(why) => draft.note(Reason::CommandIgnored, format!("{what}, but {why}")),
         };
         (answer.revision, answer.warning) = (Some(seen.status.last_revision), checked.is_err());
         answer.answers = Some((place, checked.clone().err()));
         match checked {
-            Ok(Some(revision)) => undo(turn, target, revision, what),
-            Ok(None) => apply(turn, target, command, what),
+            Ok(Some(revision)) => undo(draft, target, revision, what),
+            Ok(None) => apply(draft, target, command, what),
             Err(_) => {}
         }
     }
 }
 
 /// Nothing, if the running release is on its way to that revision's version already.
-fn what_to_restore(turn: &Turn, revision: u32) -> Result<Option<u32>, String> {
-    match turn.status().canary.as_ref().filter(|_| turn.status().activity == Activity::Releasing) {
+fn what_to_restore(draft: &Draft, revision: u32) -> Result<Option<u32>, String> {
+    match draft.status().canary.as_ref().filter(|_| draft.status().activity == Activity::Releasing) {
         None => Ok(Some(revision)),
-        Some(canary) if turn.seen.archive.get(&revision) == Some(&canary.hash) => Ok(None),
+        Some(canary) if draft.seen.archive.get(&revision) == Some(&canary.hash) => Ok(None),
         Some(_) => Err(RELEASE_IS_RUNNING.into()),
     }
 }
@@ -119,17 +119,17 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
     }
 }
 
-fn apply(turn: &mut Turn, target: &Target, command: &Command, what: String) {
-    let status = &mut turn.step.status;
+fn apply(draft: &mut Draft, target: &Target, command: &Command, what: String) {
+    let status = &mut draft.step.status;
     match (command.verb, &mut status.release) {
-        (Verb::Cancel, _) => roll_back(turn, Reason::FleetCancelled, what),
+        (Verb::Cancel, _) => roll_back(draft, Reason::FleetCancelled, what),
         (Verb::Permit, Some(release)) => release.phase.permit.clone_from(&command.version),
-        (Verb::Retry | Verb::Rejoin, _) => super::rejections::lift(turn, target),
+        (Verb::Retry | Verb::Rejoin, _) => super::rejections::lift(draft, target),
         (Verb::Abort, _) => {
             if status.activity == Activity::Releasing {
-                roll_back(turn, Reason::Aborted, what);
+                roll_back(draft, Reason::Aborted, what);
             }
-            turn.step.status.rollback.iter_mut().for_each(|rollback| rollback.now |= command.now == Some(true));
+            draft.step.status.rollback.iter_mut().for_each(|rollback| rollback.now |= command.now == Some(true));
         }
         (Verb::Pause | Verb::Resume, Some(release)) => release.paused = command.verb == Verb::Pause,
         (Verb::Approve, Some(release)) => release.phase.approved = true,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crate::analysis;
 use crate::api::{CanaryStatus, Phase, Plan};
 use crate::base::Span;
-use crate::rollout::{Turn, goal};
+use crate::rollout::{Draft, goal};
 
 /// It applies at once, and costs a changed metric its passes, but never its breaches.
-pub fn apply(turn: &mut Turn, plan: &Arc<Plan>) {
-    let (now, status) = (turn.now, &mut turn.step.status);
+pub fn apply(draft: &mut Draft, plan: &Arc<Plan>) {
+    let (now, status) = (draft.now, &mut draft.step.status);
     let Some(old) = status.plan.clone().filter(|old| *old != plan.in_phase(status.phase.unwrap_or(1))) else { return };
     let size = |phase: &Phase| (phase.percent, phase.count, phase.extra, phase.traffic);
     let before = goal::current_phase(status).as_ref().map(size);

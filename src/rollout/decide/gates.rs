@@ -9,7 +9,7 @@ use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Stage};
 use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
 use crate::base::counted;
-use crate::rollout::{Observed, Revision, Target, Turn, goal};
+use crate::rollout::{Draft, Observed, Revision, Target, goal};
 
 enum Ruling {
     Stay,
@@ -18,7 +18,7 @@ enum Ruling {
 }
 
 /// The phase as it stands in this step.
-struct Trial {
+struct RunningPhase {
     plan: Arc<Plan>,
     phase: Phase,
     release: Release,
@@ -29,49 +29,49 @@ struct Trial {
     look_alike: Option<String>,
 }
 
-pub fn run(turn: &mut Turn, target: &Target, valid: bool) {
-    let fits = |plan: &&Arc<Plan>| turn.status().plan.as_ref().is_none_or(|old| old.routes_like(plan));
-    let latest = turn.seen.plan.as_ref().ok().filter(fits);
-    latest.into_iter().for_each(|plan| edits::apply(turn, plan));
-    let Some(mut trial) = begin_trial(turn, valid && latest.is_some()) else {
-        return roll_back(turn, Reason::StatusLost, "the status no longer holds its plan".into());
+pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
+    let fits = |plan: &&Arc<Plan>| draft.status().plan.as_ref().is_none_or(|old| old.routes_like(plan));
+    let latest = draft.seen.plan.as_ref().ok().filter(fits);
+    latest.into_iter().for_each(|plan| edits::apply(draft, plan));
+    let Some(mut running) = running_phase(draft, valid && latest.is_some()) else {
+        return roll_back(draft, Reason::StatusLost, "the status no longer holds its plan".into());
     };
-    let standing = pods::standing(turn, target, &trial.plan, &mut trial.release);
-    let stage = count_readings(turn, &mut trial, &standing);
-    tell_of_advisory_metrics(turn);
-    tell_of_thin_traffic(turn);
-    let assessment = assess(turn, &trial, &stage);
+    let standing = pods::standing(draft, target, &running.plan, &mut running.release);
+    let stage = count_readings(draft, &mut running, &standing);
+    tell_of_advisory_metrics(draft);
+    tell_of_thin_traffic(draft);
+    let assessment = assess(draft, &running, &stage);
     let has_room = !matches!(standing, Standing::NoRoom);
-    let restarts = restarts::follow(turn, trial.plan.max_restarts, &mut trial.release.restarts);
-    let ruling = rule_on_restarts(turn, target, &mut trial, restarts, standing, assessment);
-    name_the_quick_way_back(turn, &trial.release);
-    turn.step.status.release = Some(trial.release);
+    let restarts = restarts::follow(draft, running.plan.max_restarts, &mut running.release.restarts);
+    let ruling = rule_on_restarts(draft, target, &mut running, restarts, standing, assessment);
+    name_the_quick_way_back(draft, &running.release);
+    draft.step.status.release = Some(running.release);
     match ruling {
-        Ruling::Stay if has_room => readings::request(turn, target, &trial.plan),
+        Ruling::Stay if has_room => readings::request(draft, target, &running.plan),
         Ruling::Stay => {}
         Ruling::Advance(evidence) => {
-            advance(turn, target, &trial.plan, &evidence);
+            advance(draft, target, &running.plan, &evidence);
             // The next phase may have other gates.
-            latest.into_iter().for_each(|plan| edits::apply(turn, plan));
+            latest.into_iter().for_each(|plan| edits::apply(draft, plan));
         }
-        Ruling::RollBack(reason, message) => roll_back(turn, reason, message),
+        Ruling::RollBack(reason, message) => roll_back(draft, reason, message),
     }
 }
 
 /// Whoever goes back one version may be in a hurry.
-fn name_the_quick_way_back(turn: &mut Turn, release: &Release) {
+fn name_the_quick_way_back(draft: &mut Draft, release: &Release) {
     let waits =
-        turn.headline.as_ref().is_some_and(|said| matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration));
-    let (seen, canary) = (turn.seen, turn.status().canary.as_ref().map(|canary| &canary.hash));
+        draft.headline.as_ref().is_some_and(|said| matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration));
+    let (seen, canary) = (draft.seen, draft.status().canary.as_ref().map(|canary| &canary.hash));
     let earlier = seen.proven.iter().filter(|number| seen.archive.get(number) == canary).max();
     if let Some(number) = earlier.filter(|_| waits && release.trusted && seen.lockstep.is_none()) {
         let command = format!("haldane rollback {} --to {number}", seen.name);
-        turn.add_to_message(&format!("this version was stable before, and `{command}` goes back to it with no gate"));
+        draft.add_to_message(&format!("this version was stable before, and `{command}` goes back to it with no gate"));
     }
 }
 
-fn begin_trial(turn: &mut Turn, valid: bool) -> Option<Trial> {
-    let (seen, now, status) = (turn.seen, turn.now, &mut turn.step.status);
+fn running_phase(draft: &mut Draft, valid: bool) -> Option<RunningPhase> {
+    let (seen, now, status) = (draft.seen, draft.now, &mut draft.step.status);
     let (plan, phase) = (status.plan.clone()?, goal::current_phase(status)?);
     if !plan.gates.iter().map(|gate| &gate.name).eq(status.metrics.iter().map(|state| &state.name)) {
         return None;
@@ -87,7 +87,7 @@ fn begin_trial(turn: &mut Turn, valid: bool) -> Option<Trial> {
     });
     let is_blocked = obstacle.is_some() || look_alike.is_some();
     release.phase.blocked_since = is_blocked.then(|| release.phase.blocked_since.unwrap_or(now));
-    Some(Trial { plan, phase, release: release.clone(), valid, obstacle, look_alike })
+    Some(RunningPhase { plan, phase, release: release.clone(), valid, obstacle, look_alike })
 }
 
 fn unlisted_pods(seen: &Observed) -> Option<(Reason, String)> {
@@ -113,10 +113,10 @@ pub fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) 
     })
 }
 
-fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> Stage {
-    let (seen, now) = (turn.seen, turn.now);
-    let awaits_person = trial.release.paused || awaits_approval(trial);
-    let Trial { plan, phase, release, .. } = trial;
+fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Standing) -> Stage {
+    let (seen, now) = (draft.seen, draft.now);
+    let awaits_person = running.release.paused || awaits_approval(running);
+    let RunningPhase { plan, phase, release, .. } = running;
     if matches!(standing, Standing::NoRoom) {
         (release.phase.split_at, release.phase.unsteady_since) = (None, None);
     }
@@ -127,14 +127,14 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
     }
     let served_its_time = release.phase.split_at.is_some_and(|at| now >= at + phase.min_duration);
     let stage = Stage {
-        phase: turn.status().phase.unwrap_or(1),
+        phase: draft.status().phase.unwrap_or(1),
         at_split: release.phase.split_at.is_some() && !matches!(standing, Standing::Routing(_)),
         warm_from: release.warm_from,
-        blocking: served_its_time && !awaits_person && trial.valid && release.phase.blocked_since.is_none(),
+        blocking: served_its_time && !awaits_person && running.valid && release.phase.blocked_since.is_none(),
         policed: release.phase.split_at.is_some() && !awaits_person,
         needs_coverage: true,
     };
-    let Some(revision) = turn.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
+    let Some(revision) = draft.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
     let workload = seen.workload(revision);
     // Until a pod has been ready there is nothing to read, and a query with `or vector(0)` would breach.
     let pods = seen.revision(revision).map(|live| &live.pods).filter(|pods| pods.replicas > 0);
@@ -142,7 +142,7 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
     release.has_served = pods.is_some_and(|pods| had_served || pods.ready > 0);
     let idle = matches!(standing, Standing::NoRoom) || !(had_served && release.has_served);
     let starts_window = just_split || (release.has_served && !had_served);
-    for (gate, state) in plan.gates.iter().zip(&mut turn.step.status.metrics) {
+    for (gate, state) in plan.gates.iter().zip(&mut draft.step.status.metrics) {
         for reading in seen
             .readings
             .iter()
@@ -151,7 +151,8 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
             // A reading that was taken before the split earns no pass.
             let stage =
                 if just_split { Stage { at_split: false, blocking: false, policed: false, ..stage } } else { stage };
-            turn.step
+            draft
+                .step
                 .readings
                 .extend(analysis::record(gate, state, reading, &stage, now).map(|record| (revision, record)));
         }
@@ -164,24 +165,26 @@ fn count_readings(turn: &mut Turn, trial: &mut Trial, standing: &Standing) -> St
         analysis::end_warm_up(gate, state, &stage, now);
     }
     for warm in plan.gates.iter().filter_map(|gate| stage.warm_at(gate)) {
-        turn.reached(warm);
+        draft.reached(warm);
     }
     stage
 }
 
-fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
-    let metrics = &turn.status().metrics;
+fn assess(draft: &Draft, running: &RunningPhase, stage: &Stage) -> Assessment {
+    let metrics = &draft.status().metrics;
     let breaching = metrics
         .iter()
         .filter(|state| !state.advisory)
         .any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
-    match analysis::assess(&trial.plan, metrics, stage, turn.now) {
-        failed @ Assessment::Failed(..) if !(trial.release.skip_all && trial.valid) => failed,
-        _ if trial.release.skip_all && trial.release.trusted => {
+    match analysis::assess(&running.plan, metrics, stage, draft.now) {
+        failed @ Assessment::Failed(..) if !(running.release.skip_all && running.valid) => failed,
+        _ if running.release.skip_all && running.release.trusted => {
             Assessment::Open("it was stable before, and its gates were skipped".into())
         }
-        _ if is_skipped(&trial.release) => Assessment::Open("the gate was skipped by `haldane promote`".into()),
-        _ if trial.release.trusted && !breaching => Assessment::Open("it was stable before, and has no breach".into()),
+        _ if is_skipped(&running.release) => Assessment::Open("the gate was skipped by `haldane promote`".into()),
+        _ if running.release.trusted && !breaching => {
+            Assessment::Open("it was stable before, and has no breach".into())
+        }
         Assessment::Open(_) if metrics.iter().all(|state| state.advisory) => {
             Assessment::Open("no metric gates it".into())
         }
@@ -191,55 +194,57 @@ fn assess(turn: &Turn, trial: &Trial, stage: &Stage) -> Assessment {
 
 /// Too many restarts overrule all but a rollback. Fewer are added to whatever else is said.
 fn rule_on_restarts(
-    turn: &mut Turn,
+    draft: &mut Draft,
     target: &Target,
-    trial: &mut Trial,
+    running: &mut RunningPhase,
     restarts: restarts::Finding,
     standing: Standing,
     assessment: Assessment,
 ) -> Ruling {
     use restarts::Finding;
-    let is_waived = trial.release.skip_all && trial.valid;
+    let is_waived = running.release.skip_all && running.valid;
     let has_failed = matches!(standing, Standing::Late(_)) || matches!(assessment, Assessment::Failed(..));
     let (crashes, is_down) = match restarts {
-        Finding::None => return rule(turn, trial, standing, assessment),
+        Finding::None => return rule(draft, running, standing, assessment),
         Finding::Failed(message) if !is_waived => return Ruling::RollBack(Reason::RestartLimit, message),
         Finding::Exceeded(message) if !is_waived && !has_failed => {
-            turn.say(State::Holding, Reason::PodsCrashing, message);
+            draft.say(State::Holding, Reason::PodsCrashing, message);
             return Ruling::Stay;
         }
         Finding::Failed(message) | Finding::Exceeded(message) => (message, false),
         Finding::Tolerated { message, is_down } => (message, is_down),
     };
-    match rule(turn, trial, standing, assessment) {
+    match rule(draft, running, standing, assessment) {
         Ruling::Advance(evidence) => Ruling::Advance(format!("{evidence}; {crashes}")),
         Ruling::RollBack(reason, message) => Ruling::RollBack(reason, format!("{message}; {crashes}")),
         Ruling::Stay => {
-            let Some(mut headline) = turn.headline.take() else { return Ruling::Stay };
+            let Some(mut headline) = draft.headline.take() else { return Ruling::Stay };
             headline.message += &format!("; {crashes}");
             if is_down && matches!(headline.reason, Reason::MovingPods | Reason::PodsUnsteady) {
                 (headline.state, headline.reason) = (State::Holding, Reason::PodsCrashing);
-                headline.message.extend(pods::time_left(turn, target, &trial.release).map(|left| format!("; {left}")));
+                headline
+                    .message
+                    .extend(pods::time_left(draft, target, &running.release).map(|left| format!("; {left}")));
             }
-            turn.headline = Some(headline);
+            draft.headline = Some(headline);
             Ruling::Stay
         }
     }
 }
 
 /// The first row that fits applies.
-fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Assessment) -> Ruling {
-    let name = &turn.seen.name;
+fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, assessment: Assessment) -> Ruling {
+    let name = &draft.seen.name;
     match (standing, assessment) {
         (Standing::Late(message), _) => return Ruling::RollBack(Reason::DeadlineExceeded, message),
         (_, Assessment::Failed(reason, message)) => return Ruling::RollBack(reason, message),
-        (Standing::NoRoom, _) => turn.say(
+        (Standing::NoRoom, _) => draft.say(
             State::Holding,
             Reason::ZeroBudget,
             "the budget is 0 pods, so the release waits with its clocks stopped",
         ),
-        (_, Assessment::Held(Reason::Breach, message)) => turn.say(State::Holding, Reason::Breach, message),
-        _ if trial.release.paused => turn.say(
+        (_, Assessment::Held(Reason::Breach, message)) => draft.say(State::Holding, Reason::Breach, message),
+        _ if running.release.paused => draft.say(
             State::Paused,
             Reason::Paused,
             format!("paused; metrics still guard it. Run `haldane resume {name}`"),
@@ -247,58 +252,67 @@ fn rule(turn: &mut Turn, trial: &mut Trial, standing: Standing, assessment: Asse
         (_, Assessment::AtLimit { message, enforced: true, doubt: None }) => {
             return Ruling::RollBack(Reason::HoldLimit, message);
         }
-        (_, Assessment::Inconclusive(message)) => turn.say_stalled(
+        (_, Assessment::Inconclusive(message)) => draft.say_stalled(
             State::Holding,
             Reason::Inconclusive,
             format!("{message}. Run `haldane promote {name}` or `haldane abort {name}`"),
         ),
-        _ if trial.look_alike.is_some() => {
+        _ if running.look_alike.is_some() => {
             let cure = format!(
                 "Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`, or run `haldane promote {name}`"
             );
-            turn.say_stalled(
+            draft.say_stalled(
                 State::Holding,
                 Reason::SameQuery,
-                format!("{}. {cure}", trial.look_alike.as_deref().unwrap_or_default()),
+                format!("{}. {cure}", running.look_alike.as_deref().unwrap_or_default()),
             );
         }
-        _ if trial.obstacle.is_some() => return hold_for_obstacle(turn, trial),
-        (_, Assessment::AtLimit { message, doubt, .. }) => return at_limit(turn, trial, message, doubt),
-        (Standing::Unsteady { message, .. }, _) => turn.say(State::Holding, Reason::PodsUnsteady, message),
-        (_, Assessment::Held(Reason::SharedOutage, message)) => turn.say(State::Holding, Reason::SharedOutage, message),
-        (Standing::Moving(message), _) => turn.say(State::Progressing, Reason::MovingPods, message),
-        (Standing::Routing(message), _) => turn.say(State::Progressing, Reason::MovingTraffic, message),
-        (Standing::InPlace, Assessment::Open(_)) if turn.seen.pods.is_none() && !is_skipped(&trial.release) => {
-            turn.say(State::Progressing, Reason::Analysing, "waiting for the list of pods");
+        _ if running.obstacle.is_some() => return hold_for_obstacle(draft, running),
+        (_, Assessment::AtLimit { message, doubt, .. }) => return at_limit(draft, running, message, doubt),
+        (Standing::Unsteady { message, .. }, _) => draft.say(State::Holding, Reason::PodsUnsteady, message),
+        (_, Assessment::Held(Reason::SharedOutage, message)) => {
+            draft.say(State::Holding, Reason::SharedOutage, message)
         }
-        (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(turn, trial, evidence),
-        (_, Assessment::Held(_, message) | Assessment::Gathering(_, message)) if awaits_approval(trial) => {
+        (Standing::Moving(message), _) => draft.say(State::Progressing, Reason::MovingPods, message),
+        (Standing::Routing(message), _) => draft.say(State::Progressing, Reason::MovingTraffic, message),
+        (Standing::InPlace, Assessment::Open(_)) if draft.seen.pods.is_none() && !is_skipped(&running.release) => {
+            draft.say(State::Progressing, Reason::Analysing, "waiting for the list of pods");
+        }
+        (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(draft, running, evidence),
+        (_, Assessment::Held(_, message) | Assessment::Gathering(_, message)) if awaits_approval(running) => {
             let message = format!("it waits for `haldane approve {name}`, and its gate has shut again: {message}");
-            turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
+            draft.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
         }
-        (Standing::InPlace, Assessment::Held(reason, message)) => turn.say(State::Holding, reason, message),
-        (Standing::InPlace, Assessment::Gathering(reason, message)) => turn.say(State::Progressing, reason, message),
+        (Standing::InPlace, Assessment::Held(reason, message)) => draft.say(State::Holding, reason, message),
+        (Standing::InPlace, Assessment::Gathering(reason, message)) => draft.say(State::Progressing, reason, message),
     }
     Ruling::Stay
 }
 
-fn hold_for_obstacle(turn: &mut Turn, trial: &mut Trial) -> Ruling {
-    let (Some((reason, message)), limit) = (trial.obstacle.clone(), trial.plan.hold_limit) else { return Ruling::Stay };
-    if trial.release.phase.blocked_since.is_some_and(|since| turn.reached(since.max(turn.seen.running_since) + limit)) {
-        return at_limit(turn, trial, format!("held for {limit}: {message}"), None);
+fn hold_for_obstacle(draft: &mut Draft, running: &mut RunningPhase) -> Ruling {
+    let (Some((reason, message)), limit) = (running.obstacle.clone(), running.plan.hold_limit) else {
+        return Ruling::Stay;
+    };
+    if running
+        .release
+        .phase
+        .blocked_since
+        .is_some_and(|since| draft.reached(since.max(draft.seen.running_since) + limit))
+    {
+        return at_limit(draft, running, format!("held for {limit}: {message}"), None);
     }
-    turn.say(State::Holding, reason, message);
+    draft.say(State::Holding, reason, message);
     Ruling::Stay
 }
 
-fn at_limit(turn: &mut Turn, trial: &mut Trial, message: String, doubt: Option<String>) -> Ruling {
-    let at_limit = &mut trial.release.phase.at_limit;
-    *at_limit |= doubt.is_some() || trial.plan.on_hold_limit == OnHoldLimit::Wait;
+fn at_limit(draft: &mut Draft, running: &mut RunningPhase, message: String, doubt: Option<String>) -> Ruling {
+    let at_limit = &mut running.release.phase.at_limit;
+    *at_limit |= doubt.is_some() || running.plan.on_hold_limit == OnHoldLimit::Wait;
     if !*at_limit {
         return Ruling::RollBack(Reason::HoldLimit, message);
     }
-    let (name, why) = (&turn.seen.name, doubt.map(|doubt| format!(". {doubt}")).unwrap_or_default());
-    turn.say_stalled(
+    let (name, why) = (&draft.seen.name, doubt.map(|doubt| format!(". {doubt}")).unwrap_or_default());
+    draft.say_stalled(
         State::Holding,
         Reason::HoldLimit,
         format!("{message}{why}. Run `haldane promote {name}` or `haldane abort {name}`"),
@@ -306,47 +320,47 @@ fn at_limit(turn: &mut Turn, trial: &mut Trial, message: String, doubt: Option<S
     Ruling::Stay
 }
 
-fn after_metrics(turn: &mut Turn, trial: &mut Trial, evidence: String) -> Ruling {
-    let skipped = is_skipped(&trial.release);
-    let until = trial.release.phase.split_at.unwrap_or(turn.now) + trial.phase.min_duration;
-    if !skipped && !turn.reached(until) {
-        turn.say(
+fn after_metrics(draft: &mut Draft, running: &mut RunningPhase, evidence: String) -> Ruling {
+    let skipped = is_skipped(&running.release);
+    let until = running.release.phase.split_at.unwrap_or(draft.now) + running.phase.min_duration;
+    if !skipped && !draft.reached(until) {
+        draft.say(
             State::Progressing,
             Reason::MinDuration,
-            format!("staying at {} until {until}: {evidence}", trial.phase),
+            format!("staying at {} until {until}: {evidence}", running.phase),
         );
-    } else if let Some(version) = &turn.seen.lockstep {
-        if trial.valid && trial.release.phase.permit.as_ref() == Some(version) {
+    } else if let Some(version) = &draft.seen.lockstep {
+        if running.valid && running.release.phase.permit.as_ref() == Some(version) {
             return Ruling::Advance(evidence);
         }
         // Blips in a long wait must not add up to the hold limit.
-        turn.step.status.metrics.iter_mut().for_each(|state| state.verdicts = 0);
+        draft.step.status.metrics.iter_mut().for_each(|state| state.verdicts = 0);
         let message = format!(
             "the gate has passed at {}, and it waits for its Fleet's hub to permit {version} to go on",
-            trial.phase
+            running.phase
         );
-        turn.say(State::Progressing, Reason::WaitingForFleet, message);
-    } else if !skipped && trial.phase.approval && !trial.release.phase.approved {
-        trial.release.phase.asked = true;
-        let message = format!("the gate has passed at {}. Run `haldane approve {}`", trial.phase, turn.seen.name);
-        turn.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
-    } else if trial.valid {
+        draft.say(State::Progressing, Reason::WaitingForFleet, message);
+    } else if !skipped && running.phase.approval && !running.release.phase.approved {
+        running.release.phase.asked = true;
+        let message = format!("the gate has passed at {}. Run `haldane approve {}`", running.phase, draft.seen.name);
+        draft.say(State::AwaitingApproval, Reason::ApprovalNeeded, message);
+    } else if running.valid {
         return Ruling::Advance(evidence);
     }
     Ruling::Stay
 }
 
-fn awaits_approval(trial: &Trial) -> bool {
-    trial.release.phase.asked && trial.phase.approval && !trial.release.phase.approved
+fn awaits_approval(running: &RunningPhase) -> bool {
+    running.release.phase.asked && running.phase.approval && !running.release.phase.approved
 }
 
-fn advance(turn: &mut Turn, target: &Target, plan: &Plan, evidence: &str) {
-    if goal::keeps_stable(turn.status()) {
-        return let_stable_go(turn, evidence);
+fn advance(draft: &mut Draft, target: &Target, plan: &Plan, evidence: &str) {
+    if goal::keeps_stable(draft.status()) {
+        return let_stable_go(draft, evidence);
     }
-    let status = &mut turn.step.status;
+    let status = &mut draft.step.status;
     let passed = status.phase.unwrap_or(1);
-    let Some(next) = plan.phases.get(passed as usize) else { return promote(turn, evidence) };
+    let Some(next) = plan.phases.get(passed as usize) else { return promote(draft, evidence) };
     (status.phase, status.batch) = (Some(passed + 1), None);
     status.release.iter_mut().for_each(|release| release.enter(*next));
     plan.gates.iter().zip(&mut status.metrics).for_each(|(gate, state)| analysis::clear_counters(gate, state));
@@ -356,25 +370,25 @@ fn advance(turn: &mut Turn, target: &Target, plan: &Plan, evidence: &str) {
         plan.phases.len(),
         counted(canary, "new pod"),
     );
-    turn.say(State::Progressing, Reason::MovingPods, message.clone());
-    turn.note(Reason::Advanced, message);
+    draft.say(State::Progressing, Reason::MovingPods, message.clone());
+    draft.note(Reason::Advanced, message);
 }
 
 /// The counters stay, so the canary is promoted once the pods have moved, unless its gate has shut again by then.
-fn let_stable_go(turn: &mut Turn, evidence: &str) {
-    let status = &mut turn.step.status;
+fn let_stable_go(draft: &mut Draft, evidence: &str) {
+    let status = &mut draft.step.status;
     status.batch = None;
     status.release.iter_mut().for_each(|release| release.phase.keeps_stable = false);
     let message = format!("the last gate passed: {evidence}; moving the rest of the pods, and breaches still count");
-    turn.say(State::Progressing, Reason::MovingPods, message.clone());
-    turn.note(Reason::Advanced, message);
+    draft.say(State::Progressing, Reason::MovingPods, message.clone());
+    draft.note(Reason::Advanced, message);
 }
 
-fn tell_of_advisory_metrics(turn: &mut Turn) {
+fn tell_of_advisory_metrics(draft: &mut Draft) {
     let was_told = |name: &str| {
-        turn.seen.status.metrics.iter().any(|before| before.name == name && before.would_roll_back.is_some())
+        draft.seen.status.metrics.iter().any(|before| before.name == name && before.would_roll_back.is_some())
     };
-    let news: Vec<String> = turn
+    let news: Vec<String> = draft
         .status()
         .metrics
         .iter()
@@ -382,15 +396,15 @@ fn tell_of_advisory_metrics(turn: &mut Turn) {
         .filter_map(|state| state.would_roll_back.clone())
         .collect();
     for why in news {
-        turn.warn(Reason::WouldRollBack, format!("an advisory metric would have rolled back: {why}"));
+        draft.warn(Reason::WouldRollBack, format!("an advisory metric would have rolled back: {why}"));
     }
 }
 
-fn tell_of_thin_traffic(turn: &mut Turn) {
+fn tell_of_thin_traffic(draft: &mut Draft) {
     let is_thin = |state: &&MetricStatus| state.judge.as_ref().is_some_and(|judge| judge.finding == Finding::TooThin);
-    let was_thin = |name: &str| turn.seen.status.metrics.iter().filter(is_thin).any(|before| before.name == name);
-    let thin = turn.status().metrics.iter().filter(is_thin).filter(|state| !was_thin(&state.name));
+    let was_thin = |name: &str| draft.seen.status.metrics.iter().filter(is_thin).any(|before| before.name == name);
+    let thin = draft.status().metrics.iter().filter(is_thin).filter(|state| !was_thin(&state.name));
     let news: Vec<String> =
         thin.filter_map(|state| Some(format!("for {}, {}", state.name, state.judge.as_ref()?.message))).collect();
-    news.into_iter().for_each(|message| turn.warn(Reason::TooThinToJudge, message));
+    news.into_iter().for_each(|message| draft.warn(Reason::TooThinToJudge, message));
 }

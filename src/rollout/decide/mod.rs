@@ -18,7 +18,7 @@ mod versions;
 
 pub use commands::{destination, refusal};
 
-use super::{Limits, Strategy, Target, Turn, traffic};
+use super::{Draft, Limits, Strategy, Target, traffic};
 use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, State};
 use crate::base::Span;
 use crate::plan::Problem;
@@ -26,39 +26,39 @@ use crate::plan::Problem;
 /// A target that is back by then was replaced, as by `kubectl replace --force`, and its version is gated like any other.
 const TIME_TO_COME_BACK: Span = Span::secs(600);
 
-pub fn decide(turn: &mut Turn, target: &Target) {
-    recovery::recover(turn, target);
-    tell_the_hub(turn);
-    budget::follow(turn, target);
-    versions::repin_hashes(turn, target);
-    readiness::note_change(turn, target);
-    let (problem, mut hold) = (problem(turn, target), readiness::of_config(turn));
+pub fn decide(draft: &mut Draft, target: &Target) {
+    recovery::recover(draft, target);
+    tell_the_hub(draft);
+    budget::follow(draft, target);
+    versions::repin_hashes(draft, target);
+    readiness::note_change(draft, target);
+    let (problem, mut hold) = (problem(draft, target), readiness::of_config(draft));
     let valid = problem.is_none() && hold.is_none();
-    let waits_for_proof = recovery::waits_for_proof(turn) || rejections::bars_adoption(turn, target);
-    if turn.status().activity == Activity::Unadopted && !waits_for_proof {
-        adoption::prepare(turn, target, valid);
+    let waits_for_proof = recovery::waits_for_proof(draft) || rejections::bars_adoption(draft, target);
+    if draft.status().activity == Activity::Unadopted && !waits_for_proof {
+        adoption::prepare(draft, target, valid);
     }
-    if turn.status().activity != Activity::Unadopted {
-        commands::obey(turn, target);
-        versions::check_undo(turn);
-        hold = versions::follow(turn, target, valid).or(hold);
-        pods::discount_downtime(turn, target);
-        if turn.status().activity == Activity::Releasing {
-            gates::run(turn, target, valid && hold.is_none());
+    if draft.status().activity != Activity::Unadopted {
+        commands::obey(draft, target);
+        versions::check_undo(draft);
+        hold = versions::follow(draft, target, valid).or(hold);
+        pods::discount_downtime(draft, target);
+        if draft.status().activity == Activity::Releasing {
+            gates::run(draft, target, valid && hold.is_none());
         }
-        settle::settle(turn, target);
-        stable::follow_edits(turn, target);
-        stable::put_off_restarts(turn, target);
-        probe::metrics_found(turn);
+        settle::settle(draft, target);
+        stable::follow_edits(draft, target);
+        stable::put_off_restarts(draft, target);
+        probe::metrics_found(draft);
     }
     match (problem, hold) {
         _ if waits_for_proof => {}
-        (Some(problem), _) => say_invalid(turn, problem),
-        (None, Some(hold)) => hold.say(turn),
+        (Some(problem), _) => say_invalid(draft, problem),
+        (None, Some(hold)) => hold.say(draft),
         (None, None) => {}
     }
-    tell_the_hub(turn);
-    let status = &mut turn.step.status;
+    tell_the_hub(draft);
+    let status = &mut draft.step.status;
     status.observed_target_generation = target.generation;
     status.target.uid.clone_from(&target.uid);
     status.target.hash.clone_from(&target.hash);
@@ -67,32 +67,32 @@ pub fn decide(turn: &mut Turn, target: &Target) {
     }
 }
 
-fn tell_the_hub(turn: &mut Turn) {
-    turn.step.status.lockstep = turn.seen.lockstep.clone().map(|version| {
-        let plan = turn.seen.plan.as_ref().ok().or(turn.status().plan.as_ref());
+fn tell_the_hub(draft: &mut Draft) {
+    draft.step.status.lockstep = draft.seen.lockstep.clone().map(|version| {
+        let plan = draft.seen.plan.as_ref().ok().or(draft.status().plan.as_ref());
         // The hub needs all members' phases to be equal, and one on an older haldane knows of no `keepsStable`.
         let shared = |phase: &Phase| Phase { keeps_stable: false, ..*phase };
         let phases = plan.iter().flat_map(|plan| &plan.phases).map(shared).collect();
-        let gates = turn.status().plan.iter().flat_map(|plan| &plan.gates);
+        let gates = draft.status().plan.iter().flat_map(|plan| &plan.gates);
         let pulse = gates.map(|gate| gate.interval).min().unwrap_or_default();
         Lockstep { version, phases, pulse }.into()
     });
 }
 
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
-pub fn without_target(turn: &mut Turn) {
-    let (seen, now, status) = (turn.seen, turn.now, &mut turn.step.status);
+pub fn without_target(draft: &mut Draft) {
+    let (seen, now, status) = (draft.seen, draft.now, &mut draft.step.status);
     status.lockstep = None;
     let gone_at = status.stable.is_some().then(|| *status.target.gone_at.get_or_insert(now));
-    let is_given_up = seen.revisions.is_empty() && gone_at.is_none_or(|at| turn.reached(at + TIME_TO_COME_BACK));
+    let is_given_up = seen.revisions.is_empty() && gone_at.is_none_or(|at| draft.reached(at + TIME_TO_COME_BACK));
     if seen.deleting || is_given_up {
-        forget_target(&mut turn.step.status);
+        forget_target(&mut draft.step.status);
     }
     let message = format!(
         "spec.targetRef.name: there is no Deployment {} in the namespace {}: apply it, or make the Canary anew with the right name",
         seen.target_name, seen.namespace
     );
-    turn.say_stalled(State::Invalid, Reason::TargetNotFound, message);
+    draft.say_stalled(State::Invalid, Reason::TargetNotFound, message);
 }
 
 /// Keeps what a Deployment that comes back under the same name must still be held to.
@@ -104,8 +104,8 @@ fn forget_target(status: &mut CanaryStatus) {
 }
 
 /// What keeps a release from starting or advancing.
-fn problem(turn: &Turn, target: &Target) -> Option<Problem> {
-    let (seen, status) = (turn.seen, turn.status());
+fn problem(draft: &Draft, target: &Target) -> Option<Problem> {
+    let (seen, status) = (draft.seen, draft.status());
     let plan = match (&seen.rival, &seen.plan) {
         (Some(problem), _) | (None, Err(problem)) => return Some(problem.clone()),
         (None, Ok(plan)) => plan,
@@ -128,16 +128,16 @@ pub fn unsupported(target: &str, strategy: Strategy, budget: u32, plan: &Plan) -
 }
 
 /// A rollback and a hand-back go on whatever is wrong, and are the greater news.
-fn say_invalid(turn: &mut Turn, problem: Problem) {
-    let status = turn.status();
+fn say_invalid(draft: &mut Draft, problem: Problem) {
+    let status = draft.status();
     let aside = match (status.activity, &status.rollback) {
-        _ if turn.seen.deleting => return,
+        _ if draft.seen.deleting => return,
         (Activity::RollingBack, _) => return,
         (Activity::Releasing, _) => ". The last valid plan still guards the release, and nothing advances".into(),
         (_, Some(rollback)) if status.rejected_hash.is_some() => {
-            format!(". {}", settle::rolled_back(turn.seen, rollback))
+            format!(". {}", settle::rolled_back(draft.seen, rollback))
         }
         _ => String::new(),
     };
-    turn.say_stalled(State::Invalid, problem.reason, problem.message + &aside);
+    draft.say_stalled(State::Invalid, problem.reason, problem.message + &aside);
 }

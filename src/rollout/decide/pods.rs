@@ -3,7 +3,7 @@
 use crate::api::{Plan, Release};
 use crate::base::{Span, Time};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Target, Turn, goal, traffic};
+use crate::rollout::{Draft, Target, goal, traffic};
 
 pub enum Standing {
     /// The budget has no room for a canary, so the clocks are stopped.
@@ -21,84 +21,84 @@ pub enum Standing {
 }
 
 /// A batch that was waiting on us, and not on its pods, did not spend its deadline while we were down.
-pub fn discount_downtime(turn: &mut Turn, target: &Target) {
-    let (seen, now) = (turn.seen, turn.now);
-    if turn.status().batch.is_some_and(|batch| batch.since < seen.running_since) {
-        let starting = goal::sets(seen, turn.status(), target)
+pub fn discount_downtime(draft: &mut Draft, target: &Target) {
+    let (seen, now) = (draft.seen, draft.now);
+    if draft.status().batch.is_some_and(|batch| batch.since < seen.running_since) {
+        let starting = goal::sets(seen, draft.status(), target)
             .first()
             .is_some_and(|lead| lead.pods.available < lead.pods.replicas);
-        if let Some(batch) = turn.step.status.batch.as_mut().filter(|_| !starting) {
+        if let Some(batch) = draft.step.status.batch.as_mut().filter(|_| !starting) {
             batch.since = now.max(seen.running_since);
         }
     }
 }
 
-pub fn is_overdue(turn: &mut Turn, target: &Target) -> bool {
-    turn.status().batch.is_some_and(|batch| turn.reached(batch.since + target.deadline))
+pub fn is_overdue(draft: &mut Draft, target: &Target) -> bool {
+    draft.status().batch.is_some_and(|batch| draft.reached(batch.since + target.deadline))
 }
 
 /// When pods that stay as they are will roll the release back, in words.
-pub fn time_left(turn: &mut Turn, target: &Target, release: &Release) -> Option<String> {
-    let since = release.phase.unsteady_since.or(turn.status().batch.map(|batch| batch.since))?;
-    let (deadline, left) = (since + target.deadline, since + target.deadline - turn.now);
+pub fn time_left(draft: &mut Draft, target: &Target, release: &Release) -> Option<String> {
+    let since = release.phase.unsteady_since.or(draft.status().batch.map(|batch| batch.since))?;
+    let (deadline, left) = (since + target.deadline, since + target.deadline - draft.now);
     // Each change of the words is a write of the status, so they change seldom.
     let step = Span::secs(if left > Span::secs(60) { 60 } else { 10 });
     let shown = (Time(0) + left).ceil(step) - Time(0);
-    turn.reached(deadline - (shown - step));
+    draft.reached(deadline - (shown - step));
     Some(format!("it rolls back within {shown}, at {}, unless its pods stay ready", deadline.ceil(Span::secs(1))))
 }
 
-pub fn standing(turn: &mut Turn, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
-    let sets = goal::sets(turn.seen, turn.status(), target);
-    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(turn.seen, turn.status(), target), &sets[..])
+pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
+    let sets = goal::sets(draft.seen, draft.status(), target);
+    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(draft.seen, draft.status(), target), &sets[..])
     else {
         return Standing::NoRoom;
     };
-    let (name, deadline) = (turn.seen.workload(canary.number), target.deadline);
+    let (name, deadline) = (draft.seen.workload(canary.number), target.deadline);
     if plan.gates.iter().any(|gate| gate.warm_up > Span::ZERO) {
-        track_warm_up(release, canary, turn.now);
+        track_warm_up(release, canary, draft.now);
     }
-    if let Some(since) = track_steadiness(turn, target, plan, release, canary) {
-        let out_now = has_dropped_out(turn, canary);
+    if let Some(since) = track_steadiness(draft, target, plan, release, canary) {
+        let out_now = has_dropped_out(draft, canary);
         let is_regrowing = !out_now && release.phase.steady_since.is_none();
-        if (out_now && turn.reached(since + deadline)) || (is_regrowing && is_overdue(turn, target)) {
+        if (out_now && draft.reached(since + deadline)) || (is_regrowing && is_overdue(draft, target)) {
             return Standing::Late(format!(
                 "the pods of {name} did not stay ready for {deadline}: {}",
-                describe(turn, &sets)
+                describe(draft, &sets)
             ));
         }
-        let pods = describe(turn, &sets);
+        let pods = describe(draft, &sets);
         return Standing::Unsteady {
             message: format!("pods of {name} have dropped out of readiness since {since}: {pods}"),
             out_now,
         };
     }
     let canary_has_pods = canary.pods.is_whole() && canary.pods.replicas >= wanted;
-    let delay = traffic::delay(turn, &sets);
-    let in_place = match traffic::has_phase_weight(turn, target, &sets) {
+    let delay = traffic::delay(draft, &sets);
+    let in_place = match traffic::has_phase_weight(draft, target, &sets) {
         true => Standing::InPlace,
         false => Standing::Routing("the canary's pods are ready for their share of the requests".into()),
     };
     if batch::is_met(&sets) {
         return match delay {
-            Some(delay) if is_overdue(turn, target) => {
+            Some(delay) if is_overdue(draft, target) => {
                 Standing::Late(format!("the traffic did not follow within {deadline}: {delay}"))
             }
             Some(delay) => Standing::Routing(delay),
             None if canary_has_pods => in_place,
-            None => Standing::Moving(describe(turn, &sets)),
+            None => Standing::Moving(describe(draft, &sets)),
         };
     }
     let stable_is_broken = stable.pods.available < stable.pods.replicas;
-    match is_overdue(turn, target) {
-        true if canary_has_pods && stable_is_broken && !traffic::is_failing(turn) => {
+    match is_overdue(draft, target) {
+        true if canary_has_pods && stable_is_broken && !traffic::is_failing(draft) => {
             delay.map_or(in_place, Standing::Routing)
         }
         true => {
-            let pods: Vec<String> = [describe(turn, &sets)].into_iter().chain(delay).collect();
+            let pods: Vec<String> = [describe(draft, &sets)].into_iter().chain(delay).collect();
             Standing::Late(format!("a batch was not ready within {deadline}: {}", pods.join("; ")))
         }
-        false => Standing::Moving(describe(turn, &sets)),
+        false => Standing::Moving(describe(draft, &sets)),
     }
 }
 
@@ -116,22 +116,22 @@ fn lacks_over_a_tenth(canary: &Set, expected: u32) -> bool {
     canary.pods.current && canary.pods.available < expected - expected / 10
 }
 
-fn has_dropped_out(turn: &Turn, canary: &Set) -> bool {
-    lacks_over_a_tenth(canary, batch::started(canary, turn.status().batch).min(canary.pods.replicas))
+fn has_dropped_out(draft: &Draft, canary: &Set) -> bool {
+    lacks_over_a_tenth(canary, batch::started(canary, draft.status().batch).min(canary.pods.replicas))
 }
 
 /// Since when the canary's pods have been dropping out. They are steady again once it has back those that made
 /// room for stable, and they stay ready for a gate's worth of readings.
 fn track_steadiness(
-    turn: &mut Turn,
+    draft: &mut Draft,
     target: &Target,
     plan: &Plan,
     release: &mut Release,
     canary: &Set,
 ) -> Option<Time> {
-    let (pods, phase, now) = (&canary.pods, &mut release.phase, turn.now);
-    let growing = turn.status().batch.is_some_and(|batch| batch.revision == Some(canary.number));
-    if has_dropped_out(turn, canary) && (growing || phase.split_at.is_some()) {
+    let (pods, phase, now) = (&canary.pods, &mut release.phase, draft.now);
+    let growing = draft.status().batch.is_some_and(|batch| batch.revision == Some(canary.number));
+    if has_dropped_out(draft, canary) && (growing || phase.split_at.is_some()) {
         phase.unsteady_since.get_or_insert(now);
         phase.steady_since = None;
     } else if lacks_over_a_tenth(canary, canary.goal) {
@@ -144,25 +144,25 @@ fn track_steadiness(
             .map(|gate| gate.interval * gate.passes)
             .max()
             .unwrap_or_default();
-        if turn.reached(*phase.steady_since.get_or_insert(now) + gate_time.min(target.deadline)) {
+        if draft.reached(*phase.steady_since.get_or_insert(now) + gate_time.min(target.deadline)) {
             (phase.unsteady_since, phase.steady_since) = (None, None);
         }
     }
     phase.unsteady_since
 }
 
-pub fn describe(turn: &Turn, sets: &[Set]) -> String {
+pub fn describe(draft: &Draft, sets: &[Set]) -> String {
     let set = |set: &Set| {
         let Set { number, goal, pods } = set;
         let going = if pods.replicas == *goal { String::new() } else { format!(", going to {goal}") };
-        let hindrance = turn.seen.hindrance.as_ref().filter(|(of, _)| of == number && pods.ready < pods.replicas);
+        let hindrance = draft.seen.hindrance.as_ref().filter(|(of, _)| of == number && pods.ready < pods.replicas);
         let trouble = pods.trouble.as_ref().or(hindrance.map(|(_, why)| why));
         let trouble = trouble.map(|trouble| format!(" ({trouble})")).unwrap_or_default();
         let has = match pods.replicas {
             0 => "no pods".into(),
             replicas => format!("{} of {replicas} pods ready", pods.available.min(replicas)),
         };
-        format!("{} has {has}{going}{trouble}", turn.seen.workload(*number))
+        format!("{} has {has}{going}{trouble}", draft.seen.workload(*number))
     };
     let shown = sets.iter().enumerate().filter(|(index, set)| *index == 0 || set.goal > 0 || set.pods.replicas > 0);
     shown.map(|(_, shown)| set(shown)).collect::<Vec<_>>().join("; ")

@@ -3,7 +3,7 @@
 use crate::api::{Activity, Reason, State};
 use crate::base::Span;
 use crate::plan::Problem;
-use crate::rollout::{Target, Turn};
+use crate::rollout::{Draft, Target};
 
 /// A deploy writes its config and its Deployment one after the other, and they are one release.
 const SETTLING: Span = Span::secs(5);
@@ -16,29 +16,29 @@ pub enum Hold {
     Refused(Problem),
 }
 
-pub fn note_change(turn: &mut Turn, target: &Target) {
-    let (now, record) = (turn.now, &mut turn.step.status.target);
+pub fn note_change(draft: &mut Draft, target: &Target) {
+    let (now, record) = (draft.now, &mut draft.step.status.target);
     record.changed_at.take_if(|at| *at + SETTLING <= now);
-    if record.hash != target.hash && !turn.seen.config.sources.is_empty() && record.uid == target.uid {
+    if record.hash != target.hash && !draft.seen.config.sources.is_empty() && record.uid == target.uid {
         record.changed_at = Some(now);
     }
-    record.config.clone_from(&turn.seen.config.sources);
+    record.config.clone_from(&draft.seen.config.sources);
 }
 
-pub fn of_config(turn: &Turn) -> Option<Hold> {
-    turn.seen.config.problem.clone().map(Hold::ConfigMissing)
+pub fn of_config(draft: &Draft) -> Option<Hold> {
+    draft.seen.config.problem.clone().map(Hold::ConfigMissing)
 }
 
-pub fn of_new_version(turn: &mut Turn, target: &Target) -> Option<Hold> {
-    let seen = turn.seen;
-    if turn.status().target.changed_at.is_some_and(|at| !turn.reached(at + SETTLING)) {
+pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
+    let seen = draft.seen;
+    if draft.status().target.changed_at.is_some_and(|at| !draft.reached(at + SETTLING)) {
         return Some(Hold::Settling);
     }
     let answer = seen.dry_run.as_ref().filter(|(version, _)| *version == target.hash).map(|(_, answer)| answer);
     if answer == Some(&Ok(())) || seen.plan.as_ref().is_ok_and(|plan| plan.skip_dry_run) {
         return None;
     }
-    turn.step.wants_dry_run = true;
+    draft.step.wants_dry_run = true;
     let Some(Err(refusal)) = answer else { return Some(Hold::Trying) };
     let message = format!(
         "the new version of {} is not started, since a dry run was refused: {refusal}. Mend that, or set spec.skipDryRun",
@@ -48,21 +48,21 @@ pub fn of_new_version(turn: &mut Turn, target: &Target) -> Option<Hold> {
 }
 
 impl Hold {
-    pub fn say(self, turn: &mut Turn) {
-        let is_rolling_back = turn.status().activity == Activity::RollingBack;
+    pub fn say(self, draft: &mut Draft) {
+        let is_rolling_back = draft.status().activity == Activity::RollingBack;
         let state = if is_rolling_back { State::RollingBack } else { State::Progressing };
         match self {
-            _ if turn.seen.deleting => {}
+            _ if draft.seen.deleting => {}
             Self::Settling => {
-                turn.say(state, Reason::Preparing, format!("waiting {SETTLING} for the rest of the change"))
+                draft.say(state, Reason::Preparing, format!("waiting {SETTLING} for the rest of the change"))
             }
-            Self::Trying => turn.say(state, Reason::Preparing, "trying the new version in a dry run"),
+            Self::Trying => draft.say(state, Reason::Preparing, "trying the new version in a dry run"),
             // The rollback is the greater news.
             Self::ConfigMissing(message) | Self::Refused(Problem { message, .. }) if is_rolling_back => {
-                turn.headline.iter_mut().for_each(|headline| headline.message += &format!(". Also, {message}"));
+                draft.headline.iter_mut().for_each(|headline| headline.message += &format!(". Also, {message}"));
             }
-            Self::ConfigMissing(message) => turn.say(State::Holding, Reason::ConfigMissing, message),
-            Self::Refused(problem) => super::say_invalid(turn, problem),
+            Self::ConfigMissing(message) => draft.say(State::Holding, Reason::ConfigMissing, message),
+            Self::Refused(problem) => super::say_invalid(draft, problem),
         }
     }
 }

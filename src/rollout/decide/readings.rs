@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::analysis::coverage::{Census, ReadyPod};
 use crate::analysis::{self, Subject, Workload};
 use crate::api::Plan;
-use crate::rollout::{Observed, Pod, Revision, Target, Turn, goal};
+use crate::rollout::{Draft, Observed, Pod, Revision, Target, goal};
 
 /// The two sides, as queries name them.
 pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&Revision>) -> Subject {
@@ -26,8 +26,8 @@ pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&
 }
 
 /// Asks for the readings that are due, and to be woken for the others.
-pub fn request(turn: &mut Turn, target: &Target, plan: &Plan) {
-    let (seen, status) = (turn.seen, turn.status());
+pub fn request(draft: &mut Draft, target: &Target, plan: &Plan) {
+    let (seen, status) = (draft.seen, draft.status());
     let release = status.release.as_ref().filter(|release| release.has_served);
     let (Some(canary), Some(release)) = (seen.live(&status.canary), release) else { return };
     let at_split = release.phase.split_at.is_some();
@@ -37,11 +37,11 @@ pub fn request(turn: &mut Turn, target: &Target, plan: &Plan) {
     // A stable that the router sends nothing to is no more to compare with than one with no pods.
     let stable = seen.live(&status.stable).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
     for (index, gate) in plan.gates.iter().enumerate() {
-        if turn.reached(analysis::due(gate, &turn.status().metrics[index])) {
+        if draft.reached(analysis::due(gate, &draft.status().metrics[index])) {
             let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
             let subject = Subject { census, stable_only_excuses, ..subject(seen, plan, canary, stable) };
-            let request = analysis::request(gate, &turn.status().metrics[index], &subject, turn.now);
-            turn.step.requests.push(request);
+            let request = analysis::request(gate, &draft.status().metrics[index], &subject, draft.now);
+            draft.step.requests.push(request);
         }
     }
 }

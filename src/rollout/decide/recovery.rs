@@ -4,10 +4,10 @@ use super::versions::next_side;
 use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
 use crate::base::names::UNPROVEN_ANNOTATION;
 use crate::base::version;
-use crate::rollout::{Revision, Target, Turn};
+use crate::rollout::{Draft, Revision, Target};
 
-pub fn recover(turn: &mut Turn, target: &Target) {
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+pub fn recover(draft: &mut Draft, target: &Target) {
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     if status.target.gone_at.take().is_some() {
         status.batch = None;
     }
@@ -27,35 +27,35 @@ pub fn recover(turn: &mut Turn, target: &Target) {
             } else {
                 ""
             };
-            turn.warn(Reason::StableLost, format!("{} {why}{so}", seen.workload(stable.revision)));
-            start_over(turn);
-            turn.step.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
+            draft.warn(Reason::StableLost, format!("{} {why}{so}", seen.workload(stable.revision)));
+            start_over(draft);
+            draft.step.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
         }
     }
     let mut adopted = None;
-    if has_strangers(turn) {
-        adopted = turn.status().stable.as_ref().filter(|stable| stable.adopted).map(|stable| stable.revision);
-        super::forget_target(&mut turn.step.status);
+    if has_strangers(draft) {
+        adopted = draft.status().stable.as_ref().filter(|stable| stable.adopted).map(|stable| stable.revision);
+        super::forget_target(&mut draft.step.status);
     }
-    if turn.status().stable.is_none() && (seen.has_finalizer || !seen.deleting) {
-        rebuild(turn, target, adopted);
+    if draft.status().stable.is_none() && (seen.has_finalizer || !seen.deleting) {
+        rebuild(draft, target, adopted);
     }
 }
 
-fn start_over(turn: &mut Turn) {
-    let record = turn.status().target.clone();
-    super::forget_target(&mut turn.step.status);
-    turn.step.status.target = record;
+fn start_over(draft: &mut Draft) {
+    let record = draft.status().target.clone();
+    super::forget_target(&mut draft.step.status);
+    draft.step.status.target = record;
 }
 
 /// A restore brings objects back in any order, so revisions with pods may come after a status that knows nothing of them.
-fn has_strangers(turn: &Turn) -> bool {
-    let status = turn.status();
+fn has_strangers(draft: &Draft) -> bool {
+    let status = draft.status();
     let Some(stable) = &status.stable else { return false };
     // `haldane rollback` may go to a higher number than the one that runs.
     let expects_older = status.activity == Activity::Promoting || stable.restored;
     let is_stranger = |number| number > status.last_revision || (number < stable.revision && !expects_older);
-    turn.seen.revisions.iter().any(|revision| is_stranger(revision.number) && revision.pods.replicas > 0)
+    draft.seen.revisions.iter().any(|revision| is_stranger(revision.number) && revision.pods.replicas > 0)
 }
 
 fn side(revision: &Revision) -> Side {
@@ -64,8 +64,8 @@ fn side(revision: &Revision) -> Side {
 
 /// The revision that the newest unproven one was tried against. Without that it is the oldest, since promotion deletes it.
 /// `adopted` was made from the target before the other revisions came back, so it ranks below them.
-fn proven_stable(turn: &mut Turn, target: &Target, adopted: Option<u32>) -> Option<Side> {
-    let seen = turn.seen;
+fn proven_stable(draft: &mut Draft, target: &Target, adopted: Option<u32>) -> Option<Side> {
+    let seen = draft.seen;
     let on_trial = seen.revisions.iter().rfind(|revision| revision.tried_against.is_some());
     let named = on_trial.and_then(|revision| revision.tried_against);
     // A target that a restore brought back first was adopted on whatever version was last applied.
@@ -90,26 +90,26 @@ fn proven_stable(turn: &mut Turn, target: &Target, adopted: Option<u32>) -> Opti
     }
     if let Some(unproven) = on_trial.filter(|_| seen.deleting) {
         let name = seen.workload(unproven.number);
-        turn.warn(
+        draft.warn(
             Reason::StableLost,
             format!("no proven version is left, so the pods are handed back on that of {name}, with no gate"),
         );
         return Some(side(unproven));
     }
-    let hash = turn.step.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;
-    Some(next_side(turn, hash))
+    let hash = draft.step.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;
+    Some(next_side(draft, hash))
 }
 
 /// No evidence is left for any revision but stable, so a release that was running is rolled back.
-fn rebuild(turn: &mut Turn, target: &Target, adopted: Option<u32>) {
-    let seen = turn.seen;
-    let Some(mut stable) = proven_stable(turn, target, adopted) else { return };
+fn rebuild(draft: &mut Draft, target: &Target, adopted: Option<u32>) {
+    let seen = draft.seen;
+    let Some(mut stable) = proven_stable(draft, target, adopted) else { return };
     let is_on_its_way_out = |revision: &&Revision| {
         revision.number > stable.revision || (revision.number < stable.revision && revision.tried_against.is_some())
     };
     let unfinished = seen.revisions.iter().rfind(is_on_its_way_out);
     stable.restored = seen.revisions.iter().any(|revision| revision.number < stable.revision);
-    let status = &mut turn.step.status;
+    let status = &mut draft.step.status;
     let numbers = seen.archive.keys().chain(&seen.runs).chain(seen.revisions.iter().map(|revision| &revision.number));
     status.last_revision = numbers.copied().fold(status.last_revision, u32::max);
     status.commands_seen = u32::MAX;
@@ -135,18 +135,18 @@ fn rebuild(turn: &mut Turn, target: &Target, adopted: Option<u32>) {
         None if status.target.paused => Activity::Adopting,
         None => Activity::Resting,
     };
-    turn.begin(activity);
-    let note = turn.note(Reason::StatusLost, message);
+    draft.begin(activity);
+    let note = draft.note(Reason::StatusLost, message);
     (note.warning, note.milestone) = (true, unfinished.map(|_| Milestone::RollingBack));
 }
 
 /// Leaves the pods as they are while only unproven revisions run. Gives whether that is so.
-pub fn waits_for_proof(turn: &mut Turn) -> bool {
-    let seen = turn.seen;
+pub fn waits_for_proof(draft: &mut Draft) -> bool {
+    let seen = draft.seen;
     let unproven = seen.revisions.iter().rfind(|revision| revision.tried_against.is_some());
-    let Some(unproven) = unproven.filter(|_| turn.status().stable.is_none() && !seen.deleting) else { return false };
+    let Some(unproven) = unproven.filter(|_| draft.status().stable.is_none() && !seen.deleting) else { return false };
     let (name, stable) = (seen.workload(unproven.number), seen.workload(unproven.tried_against.unwrap_or_default()));
-    let or_apply = match turn.status().previous_hash {
+    let or_apply = match draft.status().previous_hash {
         Some(_) => format!(", or apply its version to {} again", seen.target_name),
         None => String::new(),
     };
@@ -154,7 +154,7 @@ pub fn waits_for_proof(turn: &mut Turn) -> bool {
         "no proven version is left, and {name}, which was never promoted, keeps only the pods that it has, and no release starts. Restore {stable}{or_apply}. \
          To make {name} stable with no gate, run `kubectl annotate deployment/{name} {UNPROVEN_ANNOTATION}-`"
     );
-    (turn.step.status.guarded, turn.step.status.budget) = (true, unproven.budget);
-    turn.say_stalled(State::Holding, Reason::StableLost, message);
+    (draft.step.status.guarded, draft.step.status.budget) = (true, unproven.budget);
+    draft.say_stalled(State::Holding, Reason::StableLost, message);
     true
 }

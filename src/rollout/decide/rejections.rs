@@ -3,7 +3,7 @@
 use super::versions::roll_back;
 use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, State};
 use crate::base::version;
-use crate::rollout::{Target, Turn};
+use crate::rollout::{Draft, Target};
 
 /// Keeps the status small.
 const MAX_REJECTIONS: usize = 20;
@@ -16,15 +16,15 @@ pub fn add(status: &mut CanaryStatus, rejection: Rejection) {
 }
 
 /// The target's version with no regard to its Secrets, where it uses any.
-fn without_secrets(turn: &Turn, target: &Target) -> Option<String> {
-    let config = &turn.seen.config;
+fn without_secrets(draft: &Draft, target: &Target) -> Option<String> {
+    let config = &draft.seen.config;
     let digest = config.without_secrets.as_deref().filter(|_| config.problem.is_none())?;
     Some(version::of(version::template(&target.hash), Some(digest)))
 }
 
 /// The rejection of the target's version. A Secret that rotates is no fix for a template or a ConfigMap, so it makes no other version.
-fn find(turn: &Turn, target: &Target) -> Option<Rejection> {
-    let (status, ours) = (turn.status(), without_secrets(turn, target));
+fn find(draft: &Draft, target: &Target) -> Option<Rejection> {
+    let (status, ours) = (draft.status(), without_secrets(draft, target));
     let differs_from_stable = status.stable.as_ref().is_none_or(|stable| match &stable.without_secrets {
         None => version::template(&stable.hash) != version::template(&target.hash),
         stables => *stables != ours,
@@ -35,24 +35,24 @@ fn find(turn: &Turn, target: &Target) -> Option<Rejection> {
 }
 
 /// Lets the target's version be tried again.
-pub fn lift(turn: &mut Turn, target: &Target) {
-    while let Some(lifted) = find(turn, target) {
-        turn.step.status.rejections.retain(|known| *known != lifted);
+pub fn lift(draft: &mut Draft, target: &Target) {
+    while let Some(lifted) = find(draft, target) {
+        draft.step.status.rejections.retain(|known| *known != lifted);
     }
-    turn.step.status.rejected_hash = None;
+    draft.step.status.rejected_hash = None;
 }
 
 /// With no stable left, a rejected version is not adopted until a person asks for it. Gives whether that is so.
-pub fn bars_adoption(turn: &mut Turn, target: &Target) -> bool {
-    if turn.status().activity != Activity::Unadopted || turn.seen.deleting {
+pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
+    if draft.status().activity != Activity::Unadopted || draft.seen.deleting {
         return false;
     }
-    turn.step.status.rejected_hash = find(turn, target).map(|_| target.hash.clone());
-    if turn.status().rejected_hash.is_some() {
-        super::commands::obey(turn, target);
+    draft.step.status.rejected_hash = find(draft, target).map(|_| target.hash.clone());
+    if draft.status().rejected_hash.is_some() {
+        super::commands::obey(draft, target);
     }
-    let Some(known) = find(turn, target) else { return false };
-    let (seen, name) = (turn.seen, &turn.seen.target_name);
+    let Some(known) = find(draft, target) else { return false };
+    let (seen, name) = (draft.seen, &draft.seen.target_name);
     let message = format!(
         "no proven version is left, and {name} has that of {}, which was rolled back. It runs {} of its own, and nothing gates it: \
          apply a sound version, or run `haldane retry {}` to adopt this one",
@@ -60,29 +60,30 @@ pub fn bars_adoption(turn: &mut Turn, target: &Target) -> bool {
         crate::base::counted(target.replicas, "pod"),
         seen.name
     );
-    turn.step.status.guarded = false;
-    turn.say_stalled(State::Holding, Reason::StableLost, message);
+    draft.step.status.guarded = false;
+    draft.say_stalled(State::Holding, Reason::StableLost, message);
     true
 }
 
 /// An older haldane kept no list, and a Secret may have changed between its last step and our first.
-fn note_rotation_at_upgrade(turn: &mut Turn, target: &Target) {
-    let (before, config) = (&turn.seen.status, &turn.seen.config.sources);
-    let Some((hash, rollback)) = turn.status().rejected_hash.clone().zip(before.rollback.as_ref()) else { return };
+fn note_rotation_at_upgrade(draft: &mut Draft, target: &Target) {
+    let (before, config) = (&draft.seen.status, &draft.seen.config.sources);
+    let Some((hash, rollback)) = draft.status().rejected_hash.clone().zip(before.rollback.as_ref()) else { return };
     let is_config_map = |source: &&ConfigRecord| source.kind == ConfigKind::ConfigMap;
     let has_same_maps = before.target.config.iter().filter(is_config_map).eq(config.iter().filter(is_config_map));
     if hash == before.target.hash && version::template(&hash) == version::template(&target.hash) && has_same_maps {
-        let (revision, reason, without_secrets) = (rollback.revision, rollback.reason, without_secrets(turn, target));
-        if turn.status().rejections.is_empty() {
-            add(&mut turn.step.status, Rejection { hash, revision, reason, without_secrets });
+        let (revision, reason, without_secrets) = (rollback.revision, rollback.reason, without_secrets(draft, target));
+        if draft.status().rejections.is_empty() {
+            add(&mut draft.step.status, Rejection { hash, revision, reason, without_secrets });
         }
     }
 }
 
 /// Keeps the list up to date with what only the target can show, and with what an older haldane rejected.
-fn note_versions(turn: &mut Turn, target: &Target) {
-    note_rotation_at_upgrade(turn, target);
-    let (is_known, ours, status) = (find(turn, target).is_some(), without_secrets(turn, target), &mut turn.step.status);
+fn note_versions(draft: &mut Draft, target: &Target) {
+    note_rotation_at_upgrade(draft, target);
+    let (is_known, ours, status) =
+        (find(draft, target).is_some(), without_secrets(draft, target), &mut draft.step.status);
     let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash);
     if let Some(&Rollback { revision, reason, .. }) = status.rollback.as_ref().filter(|_| is_rejected && !is_known) {
         add(status, Rejection { hash: target.hash.clone(), revision, reason, without_secrets: None });
@@ -97,31 +98,34 @@ fn note_versions(turn: &mut Turn, target: &Target) {
 }
 
 /// Makes the target's version the rejected one again, if it has been before.
-pub fn follow(turn: &mut Turn, target: &Target) {
-    note_versions(turn, target);
-    let Some(known) = find(turn, target).filter(|_| turn.status().rejected_hash.as_ref() != Some(&target.hash)) else {
+pub fn follow(draft: &mut Draft, target: &Target) {
+    note_versions(draft, target);
+    let Some(known) = find(draft, target).filter(|_| draft.status().rejected_hash.as_ref() != Some(&target.hash))
+    else {
         return;
     };
-    let (seen, status) = (turn.seen, turn.status());
+    let (seen, status) = (draft.seen, draft.status());
     let message = format!(
         "{} is back on the version of {}, which was rolled back",
         seen.target_name,
         seen.workload(known.revision)
     );
     let is_told = status.rollback.as_ref().is_some_and(|last| last.revision == known.revision);
-    match (status.activity, rotation(turn, target, &known)) {
-        (Activity::Releasing, _) => roll_back(turn, Reason::Reverted, message),
-        (_, Some(rotation)) => turn.warn(Reason::SecretNotReleased, rotation),
-        _ => turn.warn(Reason::RejectedBefore, format!("{message}: run `haldane retry {}` to try it again", seen.name)),
+    match (status.activity, rotation(draft, target, &known)) {
+        (Activity::Releasing, _) => roll_back(draft, Reason::Reverted, message),
+        (_, Some(rotation)) => draft.warn(Reason::SecretNotReleased, rotation),
+        _ => {
+            draft.warn(Reason::RejectedBefore, format!("{message}: run `haldane retry {}` to try it again", seen.name))
+        }
     }
-    let status = &mut turn.step.status;
+    let status = &mut draft.step.status;
     status.rollback.take_if(|_| status.activity == Activity::Resting && !is_told);
     status.rejected_hash = Some(target.hash.clone());
 }
 
 /// What to say if the target differs from the rejected version by a Secret.
-fn rotation(turn: &Turn, target: &Target, known: &Rejection) -> Option<String> {
-    let (seen, stable) = (turn.seen, turn.status().stable.as_ref().filter(|_| known.hash != target.hash)?);
+fn rotation(draft: &Draft, target: &Target, known: &Rejection) -> Option<String> {
+    let (seen, stable) = (draft.seen, draft.status().stable.as_ref().filter(|_| known.hash != target.hash)?);
     let secrets = seen.config.sources.iter().filter(|source| source.kind == ConfigKind::Secret);
     Some(format!(
         "a Secret ({}) has changed, and {} keeps its old copy, since {} still has the change that was rolled back: \
@@ -134,9 +138,9 @@ fn rotation(turn: &Turn, target: &Target, known: &Rejection) -> Option<String> {
 }
 
 /// At rest, the rollback that people are told of is that of the target's version.
-pub fn recall_rollback(turn: &mut Turn, target: &Target) {
-    let Some(known) = find(turn, target) else { return };
-    let (name, status) = (&turn.seen.name, &mut turn.step.status);
+pub fn recall_rollback(draft: &mut Draft, target: &Target) {
+    let Some(known) = find(draft, target) else { return };
+    let (name, status) = (&draft.seen.name, &mut draft.step.status);
     if status.rollback.as_ref().is_none_or(|last| last.revision != known.revision && last.reason != Reason::Undone) {
         let message = format!("{}. Its version was applied again, and needs `haldane retry {name}`", known.reason);
         status.rollback = Some(Rollback::new(known.revision, Reason::RejectedBefore, message));
@@ -144,8 +148,8 @@ pub fn recall_rollback(turn: &mut Turn, target: &Target) {
 }
 
 /// Adds to the message that stable lacks a Secret's change, if it does.
-pub fn tell_of_rotation(turn: &mut Turn, target: &Target) {
-    if let Some(message) = find(turn, target).and_then(|known| rotation(turn, target, &known)) {
-        turn.add_to_message(&message);
+pub fn tell_of_rotation(draft: &mut Draft, target: &Target) {
+    if let Some(message) = find(draft, target).and_then(|known| rotation(draft, target, &known)) {
+        draft.add_to_message(&message);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::api::{Reason, Restarts, SideRestarts};
 use crate::base::{Span, Time, counted};
-use crate::rollout::{Pod, Turn, goal};
+use crate::rollout::{Draft, Pod, goal};
 
 /// `analysis.maxRestarts` is for a canary of up to this many pods.
 const USUAL_PODS: u32 = 20;
@@ -28,8 +28,8 @@ pub enum Finding {
 }
 
 /// Counts the exits that are new. With no `max_restarts` they are only told of.
-pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Box<Restarts>>) -> Finding {
-    let (seen, now, status) = (turn.seen, turn.now, turn.status());
+pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<Box<Restarts>>) -> Finding {
+    let (seen, now, status) = (draft.seen, draft.now, draft.status());
     let (Some(Ok(pods)), Some(canary)) = (&seen.pods, seen.live(&status.canary)) else { return Finding::None };
     let (stable, name) = (seen.live(&status.stable), seen.workload(canary.number));
     let timeline = status.timeline.as_ref().filter(|timeline| timeline.revision == canary.number);
@@ -47,7 +47,7 @@ pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Bo
         [Some(canary), stable].map(|side| side.map_or(0, |side| side.pods.replicas)),
     );
     // Time is added only when the status is to be stored anyway.
-    if restarted.is_some() || stables_new > 0 || !turn.step.readings.is_empty() {
+    if restarted.is_some() || stables_new > 0 || !draft.step.readings.is_empty() {
         let elapsed = now - restarts.counted_until.replace(now).unwrap_or(started_at);
         let is_last_phase = goal::current_phase(status).is_some_and(|phase| phase.keeps_stable);
         excuse(&mut restarts, pods, stables_new, elapsed, is_last_phase || pods[1] == 0);
@@ -63,7 +63,7 @@ pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Bo
 
     let down = canary_pods.filter(|pod| pod.ready_since.is_none()).filter(|pod| pod.last_exit.is_some());
     let finding = match (describe(&name, &restarts, allowed), restarts.exceeded_at) {
-        (Some(message), Some(since)) if turn.reached(since + GRACE) => Finding::Failed(message),
+        (Some(message), Some(since)) if draft.reached(since + GRACE) => Finding::Failed(message),
         (Some(message), Some(since)) => {
             let (at, unless) = (
                 (since + GRACE).ceil(Span::secs(1)),
@@ -73,7 +73,7 @@ pub fn follow(turn: &mut Turn, max_restarts: Option<u32>, stored: &mut Option<Bo
         }
         (Some(message), None) => {
             if restarted.is_some() {
-                turn.warn(Reason::PodsCrashing, message.clone());
+                draft.warn(Reason::PodsCrashing, message.clone());
             }
             Finding::Tolerated { message, is_down: down.count() > 0 }
         }

@@ -5,36 +5,36 @@ use super::rejections;
 use crate::api::{Activity, Outcome, Reason, Rollback, State};
 use crate::base::{counted, version};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Observed, Target, Turn, goal, services, traffic, upkeep};
+use crate::rollout::{Draft, Observed, Target, goal, services, traffic, upkeep};
 
-pub fn settle(turn: &mut Turn, target: &Target) {
-    let seen = turn.seen;
-    let sets = goal::sets(seen, turn.status(), target);
-    let Some(stable) = turn.status().stable.as_ref().map(|stable| stable.revision) else { return };
+pub fn settle(draft: &mut Draft, target: &Target) {
+    let seen = draft.seen;
+    let sets = goal::sets(seen, draft.status(), target);
+    let Some(stable) = draft.status().stable.as_ref().map(|stable| stable.revision) else { return };
     let alone = seen.revisions.iter().all(|revision| revision.number == stable);
-    let (in_place, is_unrouted) = (alone && batch::is_met(&sets), traffic::is_done(turn));
+    let (in_place, is_unrouted) = (alone && batch::is_met(&sets), traffic::is_done(draft));
     let name = seen.workload(stable);
-    match turn.status().activity {
+    match draft.status().activity {
         Activity::Unadopted | Activity::Releasing => {}
-        Activity::HandingBack => hand_back(turn, target, &sets),
+        Activity::HandingBack => hand_back(draft, target, &sets),
         Activity::RollingBack if is_unrouted && (in_place || (alone && seen.deleting)) => {
-            if let Some(rollback) = &turn.status().rollback {
-                turn.note(Reason::RolledBack, rolled_back(seen, rollback)).outcome = Some(Outcome::RolledBack);
+            if let Some(rollback) = &draft.status().rollback {
+                draft.note(Reason::RolledBack, rolled_back(seen, rollback)).outcome = Some(Outcome::RolledBack);
             }
-            (turn.step.status.canary, turn.step.status.phase) = (None, None);
-            rest(turn, target);
+            (draft.step.status.canary, draft.step.status.phase) = (None, None);
+            rest(draft, target);
         }
         Activity::RollingBack => {
-            let (reason, why) = turn
+            let (reason, why) = draft
                 .status()
                 .rollback
                 .as_ref()
                 .map_or((Reason::Unknown, ""), |rollback| (rollback.reason, &rollback.message));
             let lead = format!("{why}; going back to {name}");
-            say_moving(turn, target, &sets, State::RollingBack, reason, &lead);
+            say_moving(draft, target, &sets, State::RollingBack, reason, &lead);
             let has_leavers =
-                services::with_last_resorts(turn, &sets).iter().skip(1).any(|set| set.pods.replicas > set.goal);
-            if let Some(headline) = turn.headline.as_mut().filter(|headline| headline.stalled && has_leavers) {
+                services::with_last_resorts(draft, &sets).iter().skip(1).any(|set| set.pods.replicas > set.goal);
+            if let Some(headline) = draft.headline.as_mut().filter(|headline| headline.stalled && has_leavers) {
                 let cure = "removes the rejected version's pods, though fewer than the floor then serve";
                 headline.message += &format!(". `haldane abort {} --now` {cure}", seen.name);
             }
@@ -42,50 +42,50 @@ pub fn settle(turn: &mut Turn, target: &Target) {
         _ if seen.deleting && seen.revision(stable).is_some_and(|live| live.lacks_config) => {
             let message =
                 format!("the pods are handed back once {name} has its config again, or that is put back as it was");
-            turn.say_stalled(State::HandingBack, Reason::ConfigLost, message);
+            draft.say_stalled(State::HandingBack, Reason::ConfigLost, message);
         }
-        _ if seen.deleting => begin_hand_back(turn, target),
-        Activity::Adopting if in_place && target.replicas == 0 && !turn.status().target.paused => {
-            let message = format!("{name} runs the {} of {}", counted(turn.status().budget, "pod"), seen.target_name);
-            turn.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
-            rest(turn, target);
+        _ if seen.deleting => begin_hand_back(draft, target),
+        Activity::Adopting if in_place && target.replicas == 0 && !draft.status().target.paused => {
+            let message = format!("{name} runs the {} of {}", counted(draft.status().budget, "pod"), seen.target_name);
+            draft.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
+            rest(draft, target);
         }
-        Activity::Adopting => say_moving(turn, target, &sets, State::Adopting, Reason::MovingPods, "adopting"),
-        Activity::Promoting if alone && is_unrouted => rest(turn, target),
+        Activity::Adopting => say_moving(draft, target, &sets, State::Adopting, Reason::MovingPods, "adopting"),
+        Activity::Promoting if alone && is_unrouted => rest(draft, target),
         Activity::Promoting => {
-            say_moving(turn, target, &sets, State::Progressing, Reason::Promoting, "removing the old version")
+            say_moving(draft, target, &sets, State::Progressing, Reason::Promoting, "removing the old version")
         }
-        Activity::Resting => say_resting(turn, target, &sets, &name),
+        Activity::Resting => say_resting(draft, target, &sets, &name),
     }
 }
 
 /// Goes round again, since a frozen budget or a deletion may have waited for this.
-fn rest(turn: &mut Turn, target: &Target) {
-    turn.begin(Activity::Resting);
-    super::budget::unfreeze(turn);
-    settle(turn, target);
+fn rest(draft: &mut Draft, target: &Target) {
+    draft.begin(Activity::Resting);
+    super::budget::unfreeze(draft);
+    settle(draft, target);
 }
 
 pub fn rolled_back(seen: &Observed, rollback: &Rollback) -> String {
     format!("{} was rolled back: {}", seen.workload(rollback.revision), rollback.message)
 }
 
-fn say_moving(turn: &mut Turn, target: &Target, sets: &[Set], state: State, reason: Reason, lead: &str) {
-    let pods = describe(turn, sets);
-    if is_overdue(turn, target) {
-        turn.say_stalled(
+fn say_moving(draft: &mut Draft, target: &Target, sets: &[Set], state: State, reason: Reason, lead: &str) {
+    let pods = describe(draft, sets);
+    if is_overdue(draft, target) {
+        draft.say_stalled(
             state,
             reason,
             format!("{lead}, with no progress for {}, and still trying: {pods}", target.deadline),
         );
     } else {
-        turn.say(state, reason, format!("{lead}: {pods}"));
+        draft.say(state, reason, format!("{lead}: {pods}"));
     }
 }
 
-fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
-    rejections::recall_rollback(turn, target);
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+fn say_resting(draft: &mut Draft, target: &Target, sets: &[Set], name: &str) {
+    rejections::recall_rollback(draft, target);
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     let (Some(stable), Some(live)) = (&status.stable, sets.first()) else { return };
     let budget = status.budget;
     if status.rejected_hash.is_none() {
@@ -98,32 +98,32 @@ fn say_resting(turn: &mut Turn, target: &Target, sets: &[Set], name: &str) {
     let is_edited = seen.is_edited(stable);
     if let Some(rollback) = &status.rollback {
         let (reason, message) = (rollback.reason, rolled_back(seen, rollback));
-        turn.say_stalled(State::RolledBack, reason, message);
-        rejections::tell_of_rotation(turn, target);
+        draft.say_stalled(State::RolledBack, reason, message);
+        rejections::tell_of_rotation(draft, target);
         if is_edited {
-            turn.add_to_message(&format!("{name} was edited by hand, so it does not run what was promoted"));
+            draft.add_to_message(&format!("{name} was edited by hand, so it does not run what was promoted"));
         }
     } else if stable.hash != target.hash {
         let target = &seen.target_name;
-        turn.say(
+        draft.say(
             State::Paused,
             Reason::TargetPaused,
             format!("{target} is paused, so its new template waits: run `kubectl rollout resume deployment/{target}`"),
         );
     } else if restarting {
-        say_moving(turn, target, sets, State::Progressing, Reason::Restarting, "restarting");
+        say_moving(draft, target, sets, State::Progressing, Reason::Restarting, "restarting");
     } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
-        say_moving(turn, target, sets, State::Progressing, Reason::Scaling, "scaling");
+        say_moving(draft, target, sets, State::Progressing, Reason::Scaling, "scaling");
     } else if live.pods.available >= budget && is_edited {
         let message = format!(
             "{}, but was edited by hand: the next release replaces that edit",
             runs_all(&seen.name, name, budget)
         );
-        turn.say(State::Healthy, Reason::Ready, message);
+        draft.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
-        turn.say(State::Healthy, Reason::PodsNotReady, describe(turn, sets));
+        draft.say(State::Healthy, Reason::PodsNotReady, describe(draft, sets));
     } else {
-        turn.say(State::Healthy, Reason::Ready, runs_all(&seen.name, name, budget));
+        draft.say(State::Healthy, Reason::Ready, runs_all(&seen.name, name, budget));
     }
 }
 
@@ -137,14 +137,14 @@ fn runs_all(canary: &str, name: &str, budget: u32) -> String {
     }
 }
 
-fn begin_hand_back(turn: &mut Turn, target: &Target) {
-    let (seen, name) = (turn.seen, &turn.seen.target_name);
-    turn.begin(Activity::HandingBack);
-    turn.note(
+fn begin_hand_back(draft: &mut Draft, target: &Target) {
+    let (seen, name) = (draft.seen, &draft.seen.target_name);
+    draft.begin(Activity::HandingBack);
+    draft.note(
         Reason::MovingPods,
-        format!("the Canary is deleted, so {name} gets its {} back", counted(turn.status().budget, "pod")),
+        format!("the Canary is deleted, so {name} gets its {} back", counted(draft.status().budget, "pod")),
     );
-    if let Some(stable) = turn.status().stable.as_ref().filter(|stable| stable.hash != target.hash) {
+    if let Some(stable) = draft.status().stable.as_ref().filter(|stable| stable.hash != target.hash) {
         let config = match version::config(&stable.hash) == version::config(&target.hash) {
             true => "",
             false => ". Where its config has changed, it keeps that revision's copies until you next apply it",
@@ -153,21 +153,21 @@ fn begin_hand_back(turn: &mut Turn, target: &Target) {
             "{name} is put back on the version of {}, which is not the one last applied to it{config}",
             seen.workload(stable.revision)
         );
-        turn.warn(Reason::TemplateRestored, message);
+        draft.warn(Reason::TemplateRestored, message);
     }
-    settle(turn, target);
+    settle(draft, target);
 }
 
-fn hand_back(turn: &mut Turn, target: &Target, sets: &[Set]) {
-    let (seen, status) = (turn.seen, turn.status());
+fn hand_back(draft: &mut Draft, target: &Target, sets: &[Set]) {
+    let (seen, status) = (draft.seen, draft.status());
     let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
     let is_parked = seen.has_decoy || seen.has_parked_autoscaler();
     if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked && status.route.is_none() {
         let message = format!("{} runs its own {} again", seen.target_name, counted(status.budget, "pod"));
-        super::forget_target(&mut turn.step.status);
-        turn.say(State::HandingBack, Reason::HandedBack, message.clone());
-        turn.note(Reason::HandedBack, message);
+        super::forget_target(&mut draft.step.status);
+        draft.say(State::HandingBack, Reason::HandedBack, message.clone());
+        draft.note(Reason::HandedBack, message);
     } else {
-        say_moving(turn, target, sets, State::HandingBack, Reason::MovingPods, "handing back");
+        say_moving(draft, target, sets, State::HandingBack, Reason::MovingPods, "handing back");
     }
 }

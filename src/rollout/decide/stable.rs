@@ -2,12 +2,12 @@
 
 use crate::api::{Activity, Reason};
 use crate::base::version;
-use crate::rollout::{Target, Turn, upkeep};
+use crate::rollout::{Draft, Target, upkeep};
 
 /// An edit at rest is an emergency measure, and stays. One that comes with a new version or repeats a rejected one,
 /// as from `kubectl set env -l`, would leave nothing to roll back to, and is undone.
-pub fn follow_edits(turn: &mut Turn, target: &Target) {
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+pub fn follow_edits(draft: &mut Draft, target: &Target) {
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     let Some(stable) = status.stable.as_mut() else { return };
     let Some(runs) = seen.revision(stable.revision).map(|live| version::template(&live.hash)) else { return };
     let is_new_version = target.hash != stable.hash && status.rejected_hash.as_ref() != Some(&target.hash);
@@ -22,7 +22,7 @@ pub fn follow_edits(turn: &mut Turn, target: &Target) {
             let message = format!(
                 "{name} was edited to a version that has passed no gate, and is put back as it was promoted: edit only {target}"
             );
-            turn.warn(Reason::RevisionEdited, message);
+            draft.warn(Reason::RevisionEdited, message);
         } else {
             stable.accepted = Some(runs.into());
         }
@@ -30,8 +30,8 @@ pub fn follow_edits(turn: &mut Turn, target: &Target) {
 }
 
 /// Pods cannot move while a Deployment restarts, so a restart waits until they are at rest.
-pub fn put_off_restarts(turn: &mut Turn, target: &Target) {
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     let Some((stable, live)) =
         status.stable.as_mut().and_then(|side| seen.revision(side.revision).map(|live| (side, live)))
     else {
@@ -57,12 +57,12 @@ pub fn put_off_restarts(turn: &mut Turn, target: &Target) {
     let asked = own.max(targets).filter(|stamp| upkeep::is_later(Some(stamp), &stable.restart));
     if let Some(stamp) = asked {
         stable.restart = Some(stamp.clone());
-        turn.warn(
+        draft.warn(
             Reason::RestartPutOff,
             "the restart waits until the pods are at rest, since none can move during one",
         );
     }
-    if turn.status().stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
-        turn.add_to_message("a restart waits for this to end");
+    if draft.status().stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
+        draft.add_to_message("a restart waits for this to end");
     }
 }

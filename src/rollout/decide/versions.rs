@@ -5,15 +5,15 @@ use super::rejections;
 use crate::analysis;
 use crate::api::{Activity, Milestone, Outcome, Reason, Rejection, Release, Rollback, Side};
 use crate::base::{Span, version};
-use crate::rollout::{Revision, Target, Turn, goal};
+use crate::rollout::{Draft, Revision, Target, goal};
 
 /// How long the making of an old revision may keep failing.
 const UNDO_PATIENCE: Span = Span::secs(10);
 
 /// A new haldane, or new defaults in Kubernetes, may hash an unchanged template differently.
 /// That must start no release, so a stored hash yields to proof that the template is the same.
-pub fn repin_hashes(turn: &mut Turn, target: &Target) {
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+pub fn repin_hashes(draft: &mut Draft, target: &Target) {
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     let untouched = target.uid == status.target.uid && target.generation == status.observed_target_generation;
     let (template, before) = (version::template(&target.hash), version::template(&status.target.hash).to_owned());
     let repin = |hash: &mut String, is_proven_same: bool| {
@@ -35,8 +35,8 @@ pub fn repin_hashes(turn: &mut Turn, target: &Target) {
     repin(&mut status.target.hash, false);
 }
 
-pub fn next_side(turn: &mut Turn, hash: String) -> Side {
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+pub fn next_side(draft: &mut Draft, hash: String) -> Side {
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     let used =
         seen.archive.keys().chain(&seen.runs).copied().chain(seen.revisions.iter().map(|revision| revision.number));
     let mut revision = used.fold(status.last_revision, u32::max).saturating_add(1);
@@ -48,13 +48,13 @@ pub fn next_side(turn: &mut Turn, hash: String) -> Side {
 }
 
 /// Compares the target's version with those that run, and says what keeps a new one waiting.
-pub fn follow(turn: &mut Turn, target: &Target, valid: bool) -> Option<Hold> {
-    renumber_stable(turn, target);
-    rejections::follow(turn, target);
-    let (seen, status) = (turn.seen, &mut turn.step.status);
+pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
+    renumber_stable(draft, target);
+    rejections::follow(draft, target);
+    let (seen, status) = (draft.seen, &mut draft.step.status);
     if seen.deleting {
         if status.activity == Activity::Releasing {
-            roll_back(turn, Reason::CanaryDeleted, "the Canary is being deleted".into());
+            roll_back(draft, Reason::CanaryDeleted, "the Canary is being deleted".into());
         }
         return None;
     }
@@ -72,7 +72,7 @@ pub fn follow(turn: &mut Turn, target: &Target, valid: bool) -> Option<Hold> {
         Activity::Releasing => !is(&status.canary) || lost_its_name || is_rerouted,
         // An adoption that cannot finish must not keep the fix out.
         Activity::Adopting => {
-            target.pods.is_empty() || status.batch.is_some_and(|batch| turn.now >= batch.since + target.deadline)
+            target.pods.is_empty() || status.batch.is_some_and(|batch| draft.now >= batch.since + target.deadline)
         }
         // The pods of an `abort --now` go first.
         Activity::RollingBack => !status.rollback.as_ref().is_some_and(|rollback| {
@@ -83,59 +83,59 @@ pub fn follow(turn: &mut Turn, target: &Target, valid: bool) -> Option<Hold> {
     };
     let mut hold = None;
     if status.activity == Activity::Releasing && is(&status.stable) {
-        roll_back(turn, Reason::Reverted, format!("{} is back on stable's template", seen.target_name));
+        roll_back(draft, Reason::Reverted, format!("{} is back on stable's template", seen.target_name));
     } else if is_new && valid && (status.target.paused || !target.paused) {
-        hold = readiness::of_new_version(turn, target);
+        hold = readiness::of_new_version(draft, target);
         if hold.is_none() {
-            start(turn, target);
+            start(draft, target);
         }
     }
-    let status = turn.status();
+    let status = draft.status();
     if status.activity == Activity::Releasing && status.canary.as_ref().is_some_and(|canary| seen.is_edited(canary)) {
         let why = format!("its Deployment was edited by hand; edit {} instead", seen.target_name);
-        roll_back(turn, Reason::RevisionEdited, why);
+        roll_back(draft, Reason::RevisionEdited, why);
     }
     hold
 }
 
 /// Between the choice of a number and the Deployment's making, someone took the name, or changed
 /// the config that was to be copied.
-fn renumber_stable(turn: &mut Turn, target: &Target) {
-    let (seen, status) = (turn.seen, turn.status());
+fn renumber_stable(draft: &mut Draft, target: &Target) {
+    let (seen, status) = (draft.seen, draft.status());
     let Some(stable) = status.stable.as_ref().filter(|_| status.activity == Activity::Adopting) else { return };
     let is_unmade = seen.revision(stable.revision).is_none() && !seen.archive.contains_key(&stable.revision);
     let config = version::config(&target.hash).filter(|_| seen.config.problem.is_none());
     let has_other_config = version::template(&stable.hash) == version::template(&target.hash)
         && config.is_some_and(|config| Some(config) != version::config(&stable.hash));
     if is_unmade && has_other_config {
-        turn.step.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
+        draft.step.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
     } else if seen.taken.contains(&stable.revision) {
-        turn.step.status.stable = Some(Side { adopted: true, ..next_side(turn, stable.hash.clone()) });
+        draft.step.status.stable = Some(Side { adopted: true, ..next_side(draft, stable.hash.clone()) });
     }
 }
 
-fn start(turn: &mut Turn, target: &Target) {
-    let (seen, now) = (turn.seen, turn.now);
+fn start(draft: &mut Draft, target: &Target) {
+    let (seen, now) = (draft.seen, draft.now);
     let Ok(plan) = seen.plan.as_ref().map(|plan| plan.in_phase(1)) else { return };
-    let canary = next_side(turn, target.hash.clone());
+    let canary = next_side(draft, target.hash.clone());
     let name = seen.workload(canary.revision);
-    match (turn.status().activity, turn.status().rollback.clone()) {
+    match (draft.status().activity, draft.status().rollback.clone()) {
         (Activity::RollingBack, Some(rollback)) => {
-            turn.note(Reason::RolledBack, super::settle::rolled_back(seen, &rollback)).outcome =
+            draft.note(Reason::RolledBack, super::settle::rolled_back(seen, &rollback)).outcome =
                 Some(Outcome::RolledBack);
         }
         (Activity::Releasing | Activity::Adopting, _) => {
-            let message = match &turn.status().plan {
+            let message = match &draft.status().plan {
                 Some(old) if !old.routes_like(&plan) => {
                     format!("spec.routing has changed, so the release starts again as {name}")
                 }
                 _ => format!("a newer template, {name}, takes over"),
             };
-            turn.note(Reason::Superseded, message).outcome = Some(Outcome::Superseded);
+            draft.note(Reason::Superseded, message).outcome = Some(Outcome::Superseded);
         }
         _ => {}
     }
-    let status = &mut turn.step.status;
+    let status = &mut draft.step.status;
     let trusted = status.previous_hash.as_ref() == Some(&target.hash);
     status.canary = Some(canary);
     status.phase = Some(1);
@@ -153,15 +153,15 @@ fn start(turn: &mut Turn, target: &Target) {
         status.budget,
         percents.join(", ")
     );
-    turn.begin(Activity::Releasing);
-    turn.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
+    draft.begin(Activity::Releasing);
+    draft.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
 }
 
-pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
-    let status = &mut turn.step.status;
+pub fn roll_back(draft: &mut Draft, reason: Reason, message: String) {
+    let status = &mut draft.step.status;
     let Some(canary) = &status.canary else { return };
     let at = goal::current_phase(status).map(|phase| format!(" at {phase}")).unwrap_or_default();
-    let news = format!("rolling back {}{at}: {message}", turn.seen.workload(canary.revision));
+    let news = format!("rolling back {}{at}: {message}", draft.seen.workload(canary.revision));
     status.rollback = Some(Rollback::new(canary.revision, reason, message));
     if reason != Reason::Reverted {
         status.rejected_hash = Some(canary.hash.clone());
@@ -177,16 +177,16 @@ pub fn roll_back(turn: &mut Turn, reason: Reason, message: String) {
         );
     }
     (status.release, status.plan) = (None, None);
-    turn.begin(Activity::RollingBack);
-    let note = turn.note(reason, news);
+    draft.begin(Activity::RollingBack);
+    let note = draft.note(reason, news);
     (note.warning, note.milestone) = (reason != Reason::Reverted, Some(Milestone::RollingBack));
 }
 
 /// Rolls a finished release back: an old revision is stable again, and the one that runs is on its way out.
-pub fn undo(turn: &mut Turn, target: &Target, revision: u32, message: String) {
-    let status = &mut turn.step.status;
-    let hash = turn.seen.archive.get(&revision).cloned().unwrap_or_default();
-    let uses_secrets = turn.seen.config.without_secrets.is_some();
+pub fn undo(draft: &mut Draft, target: &Target, revision: u32, message: String) {
+    let status = &mut draft.step.status;
+    let hash = draft.seen.archive.get(&revision).cloned().unwrap_or_default();
+    let uses_secrets = draft.seen.config.without_secrets.is_some();
     let message = match uses_secrets && version::config(&hash) != version::config(&target.hash) {
         true => format!("{message}, which brings back that revision's config, with any Secret that has rotated since"),
         false => message,
@@ -194,13 +194,13 @@ pub fn undo(turn: &mut Turn, target: &Target, revision: u32, message: String) {
     let rejected = (hash != target.hash).then(|| target.hash.clone());
     status.canary = status.stable.replace(Side { revision, hash, restored: true, ..Side::default() });
     status.metrics.clear();
-    roll_back(turn, Reason::Undone, message);
-    (turn.step.status.rejected_hash, turn.step.status.previous_hash) = (rejected, None);
+    roll_back(draft, Reason::Undone, message);
+    (draft.step.status.rejected_hash, draft.step.status.previous_hash) = (rejected, None);
 }
 
 /// An old revision that cannot be made, or that would get no traffic, must not take the place of one that serves.
-pub fn check_undo(turn: &mut Turn) {
-    let (seen, status) = (turn.seen, turn.status());
+pub fn check_undo(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, draft.status());
     let is_undoing = status.rollback.as_ref().is_some_and(|rollback| rollback.reason == Reason::Undone);
     let serving = seen.live(&status.canary).filter(|_| is_undoing && status.activity == Activity::RollingBack);
     let (Some(serving), Some(number), batch) =
@@ -212,27 +212,27 @@ pub fn check_undo(turn: &mut Turn) {
         Some(restored) => {
             super::gates::excluding_service(seen, serving, restored).filter(|_| restored.pods.replicas == 0)
         }
-        None => seen.failure.clone().filter(|_| batch.is_some_and(|batch| turn.reached(batch.since + UNDO_PATIENCE))),
+        None => seen.failure.clone().filter(|_| batch.is_some_and(|batch| draft.reached(batch.since + UNDO_PATIENCE))),
     };
     let Some(why) = why else { return };
     let message = format!("the rollback to {} is called off: {why}", seen.workload(number));
-    turn.warn(Reason::CommandIgnored, message.clone());
-    let status = &mut turn.step.status;
+    draft.warn(Reason::CommandIgnored, message.clone());
+    let status = &mut draft.step.status;
     status.stable = status.canary.take().map(|side| Side { restored: true, ..side });
     status.rejected_hash.take_if(|rejected| status.stable.as_ref().is_some_and(|stable| stable.hash == *rejected));
     status.rollback = Some(Rollback::new(status.last_revision, Reason::Undone, message));
-    turn.begin(Activity::Resting);
+    draft.begin(Activity::Resting);
 }
 
-pub fn promote(turn: &mut Turn, evidence: &str) {
-    let status = &mut turn.step.status;
+pub fn promote(draft: &mut Draft, evidence: &str) {
+    let status = &mut draft.step.status;
     let Some(canary) = status.canary.take() else { return };
-    let message = format!("{} is promoted: {evidence}", turn.seen.workload(canary.revision));
+    let message = format!("{} is promoted: {evidence}", draft.seen.workload(canary.revision));
     let restart = status.stable.as_ref().and_then(|old| old.restart.clone());
     status.previous_hash = status.stable.replace(Side { restart, ..canary }).map(|old| old.hash);
     (status.release, status.plan, status.phase) = (None, None, None);
     status.metrics.clear();
-    turn.begin(Activity::Promoting);
-    let note = turn.note(Reason::Promoted, message);
+    draft.begin(Activity::Promoting);
+    let note = draft.note(Reason::Promoted, message);
     (note.outcome, note.milestone) = (Some(Outcome::Promoted), Some(Milestone::Promoted));
 }

@@ -1,25 +1,25 @@
 //! People's commands to a fleet. Each is handled once, and either obeyed or answered with why not.
 
-use super::{Sight, Turn};
+use super::{Draft, MemberReport};
 use crate::api::{Command, FleetEnding, FleetStatus, MemberState, MemberStatus, Reason, Verb};
 
-pub(super) fn obey(turn: &mut Turn) {
-    let (commands, handled) = (turn.seen.commands, turn.status.commands_seen as usize);
-    let knows_all = turn.seen.sights.iter().all(Sight::was_asked);
-    turn.status.commands_seen = handled.min(commands.len()) as u32;
+pub(super) fn obey(draft: &mut Draft) {
+    let (commands, handled) = (draft.seen.commands, draft.status.commands_seen as usize);
+    let knows_all = draft.seen.reports.iter().all(MemberReport::was_asked);
+    draft.status.commands_seen = handled.min(commands.len()) as u32;
     // A hub that has just started must see its members before it can tell which have failed.
     for command in commands.iter().skip(handled).take_while(|command| knows_all || command.verb == Verb::Cancel) {
-        turn.status.commands_seen += 1;
+        draft.status.commands_seen += 1;
         let words = [command.member.clone(), command.note.as_ref().map(|note| format!("({note})"))];
         let what = words
             .into_iter()
             .flatten()
             .fold(format!("{} ran fleet {}", command.by, command.verb), |all, word| format!("{all} {word}"));
-        match refusal(&turn.status, command) {
-            Some(why) => turn.note(Reason::CommandIgnored, format!("{what}, but {why}")),
+        match refusal(&draft.status, command) {
+            Some(why) => draft.note(Reason::CommandIgnored, format!("{what}, but {why}")),
             None => {
-                turn.note(Reason::CommandAccepted, what);
-                apply(turn, command);
+                draft.note(Reason::CommandAccepted, what);
+                apply(draft, command);
             }
         }
     }
@@ -63,8 +63,8 @@ pub fn refusal(status: &FleetStatus, command: &Command) -> Option<String> {
     Some(why.into())
 }
 
-fn apply(turn: &mut Turn, command: &Command) {
-    let status = &mut turn.status;
+fn apply(draft: &mut Draft, command: &Command) {
+    let status = &mut draft.status;
     let is_meant = |member: &MemberStatus| {
         command.member.as_ref().map_or(!member.ignored || status.ending.is_some(), |name| *name == member.name)
     };
@@ -74,14 +74,14 @@ fn apply(turn: &mut Turn, command: &Command) {
         Verb::Cancel => status.ending = Some(FleetEnding::Cancelled),
         Verb::Ignore => status.members.iter_mut().zip(meant).for_each(|(member, is_meant)| member.ignored |= is_meant),
         _ => {
-            for ((member, sight), _) in status
+            for ((member, report), _) in status
                 .members
                 .iter_mut()
-                .zip(turn.seen.sights)
+                .zip(draft.seen.reports)
                 .zip(meant)
                 .filter(|((member, _), is_meant)| *is_meant && has_failed(member))
             {
-                (member.retried, member.ignored) = (sight.view.as_ref().ok().map(|view| view.revision), false);
+                (member.retried, member.ignored) = (report.view.as_ref().ok().map(|view| view.revision), false);
             }
             // A release that was given up starts again, with its approvals.
             let is_out = status.members.iter().any(|member| member.state == MemberState::Promoted);
@@ -90,5 +90,5 @@ fn apply(turn: &mut Turn, command: &Command) {
             }
         }
     }
-    turn.judge_members();
+    draft.judge_members();
 }

@@ -8,7 +8,7 @@ const SILENCE: Span = Span::secs(30);
 
 /// The last answer from a member, or why there was none.
 #[derive(Clone, Debug)]
-pub struct Sight {
+pub struct MemberReport {
     /// By the hub's clock, before it asked.
     pub asked_at: Time,
     pub view: Result<View, (MemberState, String)>,
@@ -44,7 +44,7 @@ pub struct View {
     pulse: (Option<Time>, Time),
 }
 
-impl Sight {
+impl MemberReport {
     pub fn unasked() -> Self {
         Self {
             asked_at: Time(0),
@@ -123,10 +123,10 @@ impl View {
     }
 }
 
-pub(super) fn judge(member: &mut MemberStatus, sight: &Sight, fleet: &FleetStatus) {
-    let view = match &sight.view {
+pub(super) fn judge(member: &mut MemberStatus, report: &MemberReport, fleet: &FleetStatus) {
+    let view = match &report.view {
         Ok(view) => view,
-        Err(_) if !sight.was_asked() && member.state == MemberState::Promoted => return,
+        Err(_) if !report.was_asked() && member.state == MemberState::Promoted => return,
         Err((state, why)) => return (member.state, member.message, member.phase) = (*state, why.clone(), None),
     };
     (member.version, member.phase) = (view.version.clone(), view.phase);
@@ -171,7 +171,7 @@ pub(super) fn judge(member: &mut MemberStatus, sight: &Sight, fleet: &FleetStatu
         }
         Activity::Releasing | Activity::Pending => (MemberState::Working, view.why.clone()),
     };
-    if let Some(why) = &sight.undelivered {
+    if let Some(why) = &report.undelivered {
         member.message = format!("the hub cannot send it a command: {why}");
     }
 }

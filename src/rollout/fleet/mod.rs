@@ -5,7 +5,7 @@ mod member;
 mod words;
 
 pub use commands::refusal;
-pub use member::{Sight, View};
+pub use member::{MemberReport, View};
 
 use crate::api::{
     Command, Decision, FleetEnding, FleetSpec, FleetState, FleetStatus, MemberState, MemberStatus, OnFailure, Phase,
@@ -24,7 +24,7 @@ pub struct Observed<'a> {
     /// Those of the status's release.
     pub commands: &'a [Command],
     /// In the order of the spec's members.
-    pub sights: &'a [Sight],
+    pub reports: &'a [MemberReport],
 }
 
 /// A command for one member's AnalysisRun, and so for one release.
@@ -47,7 +47,7 @@ pub struct Step {
     pub notes: Vec<Decision>,
 }
 
-struct Turn<'a> {
+struct Draft<'a> {
     seen: &'a Observed<'a>,
     now: Time,
     status: FleetStatus,
@@ -55,41 +55,41 @@ struct Turn<'a> {
 }
 
 pub fn step(seen: &Observed, now: Time) -> Step {
-    let mut turn = Turn { seen, now, status: seen.status.clone(), notes: Vec::new() };
+    let mut draft = Draft { seen, now, status: seen.status.clone(), notes: Vec::new() };
     let known = |name: &String| seen.status.members.iter().find(|member| member.name == *name).cloned();
     let members =
         seen.spec.members.iter().map(|member| {
             known(&member.name).unwrap_or(MemberStatus { name: member.name.clone(), ..Default::default() })
         });
-    turn.status.members = members.collect();
-    if turn.counted().next().is_none() {
+    draft.status.members = members.collect();
+    if draft.counted().next().is_none() {
         // The others have left the spec, and a release that no one judges must not pass.
-        turn.status.members.iter_mut().for_each(|member| member.ignored = false);
+        draft.status.members.iter_mut().for_each(|member| member.ignored = false);
     }
-    turn.judge_members();
-    commands::obey(&mut turn);
-    if let Some(view) = turn.next_release() {
-        turn.begin(view);
+    draft.judge_members();
+    commands::obey(&mut draft);
+    if let Some(view) = draft.next_release() {
+        draft.begin(view);
     }
-    turn.judge_members();
-    turn.decide();
-    turn.judge_members();
-    words::report(&mut turn);
-    let orders = turn.orders();
-    let Turn { mut status, notes, .. } = turn;
+    draft.judge_members();
+    draft.decide();
+    draft.judge_members();
+    words::report(&mut draft);
+    let orders = draft.orders();
+    let Draft { mut status, notes, .. } = draft;
     status.history.extend(notes.iter().cloned());
     status.history.drain(..status.history.len().saturating_sub(MAX_HISTORY));
     Step { status, orders, notes }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Draft<'a> {
     fn note(&mut self, reason: Reason, message: String) {
         self.notes.push(Decision { at: self.now, reason, message });
     }
 
     fn views(&self) -> impl Iterator<Item = (usize, &MemberStatus, &'a View)> {
-        let both = self.status.members.iter().zip(self.seen.sights).enumerate();
-        both.filter_map(|(index, (member, sight))| Some((index, member, sight.view.as_ref().ok()?)))
+        let both = self.status.members.iter().zip(self.seen.reports).enumerate();
+        both.filter_map(|(index, (member, report))| Some((index, member, report.view.as_ref().ok()?)))
     }
 
     fn counted(&self) -> impl Iterator<Item = &MemberStatus> {
@@ -154,7 +154,10 @@ impl<'a> Turn<'a> {
             (self.status.phases, self.status.phase, self.status.approved) = (phases, 1, false);
         }
         let mut members = std::mem::take(&mut self.status.members);
-        members.iter_mut().zip(self.seen.sights).for_each(|(member, sight)| member::judge(member, sight, &self.status));
+        members
+            .iter_mut()
+            .zip(self.seen.reports)
+            .for_each(|(member, report)| member::judge(member, report, &self.status));
         self.status.members = members;
     }
 
@@ -194,8 +197,8 @@ impl<'a> Turn<'a> {
                 self.status
                     .members
                     .iter()
-                    .zip(self.seen.sights)
-                    .all(|(member, sight)| member.ignored || sight.asked_at > since)
+                    .zip(self.seen.reports)
+                    .all(|(member, report)| member.ignored || report.asked_at > since)
             };
             match passed_at.filter(|since| is_confirmed(*since)) {
                 Some(_) => self.advance(),

@@ -1,6 +1,6 @@
 //! A fleet's state, and why. No decision reads it.
 
-use super::Turn;
+use super::Draft;
 use crate::api::{Condition, FleetEnding, FleetState, MemberState, MemberStatus, Reason};
 
 /// More would not fit in an Event.
@@ -14,29 +14,29 @@ pub(super) fn names<'a>(members: impl Iterator<Item = &'a MemberStatus>) -> Stri
 }
 
 /// The members in these states, the first few with why.
-fn explained(turn: &Turn, states: &[MemberState]) -> String {
-    let all: Vec<&MemberStatus> = turn.counted().filter(|member| states.contains(&member.state)).collect();
+fn explained(draft: &Draft, states: &[MemberState]) -> String {
+    let all: Vec<&MemberStatus> = draft.counted().filter(|member| states.contains(&member.state)).collect();
     let (first, rest) = all.split_at(all.len().min(MOST_EXPLAINED));
     let first = first.iter().map(|member| format!("{} ({})", member.name, member.message));
     Vec::from_iter(first.chain(Some(names(rest.iter().copied())).filter(|rest| !rest.is_empty()))).join(", ")
 }
 
-pub(super) fn failures(turn: &Turn) -> String {
-    format!("it failed in {}", explained(turn, &[MemberState::Failed, MemberState::RollingBack]))
+pub(super) fn failures(draft: &Draft) -> String {
+    format!("it failed in {}", explained(draft, &[MemberState::Failed, MemberState::RollingBack]))
 }
 
-fn headline(turn: &Turn) -> (FleetState, Reason, String) {
+fn headline(draft: &Draft) -> (FleetState, Reason, String) {
     use MemberState::{Failed, Invalid, Missing, Passed, Promoted, RollingBack, Unreachable, Working};
-    let (status, name) = (&turn.status, turn.seen.name);
-    let (version, has) = (&status.version, |states: &[MemberState]| turn.count(states) > 0);
-    let those = |states: &[MemberState]| names(turn.counted().filter(|member| states.contains(&member.state)));
+    let (status, name) = (&draft.status, draft.seen.name);
+    let (version, has) = (&status.version, |states: &[MemberState]| draft.count(states) > 0);
+    let those = |states: &[MemberState]| names(draft.counted().filter(|member| states.contains(&member.state)));
     let place = match status.current_phase() {
         Some(phase) => format!("{version} is in phase {} of {} ({phase})", status.phase, status.phases.len()),
         None => format!("{version} is being promoted"),
     };
     let why_ended = || {
         let endings = [Reason::MemberFailed, Reason::FleetCancelled, Reason::CommandAccepted];
-        let last = status.history.iter().chain(&turn.notes).rfind(|note| endings.contains(&note.reason));
+        let last = status.history.iter().chain(&draft.notes).rfind(|note| endings.contains(&note.reason));
         let out = if has(&[Promoted]) {
             format!(". It is promoted in {}: run `haldane rollback` there to undo that", those(&[Promoted]))
         } else {
@@ -48,7 +48,7 @@ fn headline(turn: &Turn) -> (FleetState, Reason, String) {
     let aside = ignored.map(|names| format!(", without {names}")).unwrap_or_default();
     let is_over = status.release == 0
         || status.ending == Some(FleetEnding::Promoted)
-        || turn.count(&[Missing]) == turn.counted().count();
+        || draft.count(&[Missing]) == draft.counted().count();
     let unfinished = [Working, Passed, RollingBack, Unreachable, Invalid];
     match status.ending {
         Some(FleetEnding::Failed) => (FleetState::Failed, Reason::MemberFailed, why_ended()),
@@ -61,44 +61,44 @@ fn headline(turn: &Turn) -> (FleetState, Reason, String) {
         _ if has(&[Invalid]) => (
             FleetState::Invalid,
             Reason::MemberInvalid,
-            format!("nobody advances until this is mended: {}", explained(turn, &[Invalid])),
+            format!("nobody advances until this is mended: {}", explained(draft, &[Invalid])),
         ),
         _ if is_over && has(&[Unreachable]) => (
             FleetState::Healthy,
             Reason::MemberUnreachable,
-            format!("no release is running, and there is no answer from {}", explained(turn, &[Unreachable])),
+            format!("no release is running, and there is no answer from {}", explained(draft, &[Unreachable])),
         ),
         Some(FleetEnding::Promoted) => (FleetState::Healthy, Reason::Ready, format!("{version} is promoted{aside}")),
         None if is_over => (FleetState::Healthy, Reason::Ready, "no release is running".into()),
         None if has(&[Failed, RollingBack])
-            && turn.count(&[Failed, RollingBack, Promoted]) + turn.stopped() == turn.counted().count() =>
+            && draft.count(&[Failed, RollingBack, Promoted]) + draft.stopped() == draft.counted().count() =>
         {
             let answers = format!(
                 "Run `haldane fleet retry {name}`, `haldane fleet ignore {name} MEMBER` or `haldane fleet cancel {name}`"
             );
-            (FleetState::Halted, Reason::MemberFailed, format!("{place}, and {}. {answers}", failures(turn)))
+            (FleetState::Halted, Reason::MemberFailed, format!("{place}, and {}. {answers}", failures(draft)))
         }
         None if has(&[Unreachable]) => (
             FleetState::Progressing,
             Reason::MemberUnreachable,
-            format!("{place}, and nobody advances without {}", explained(turn, &[Unreachable])),
+            format!("{place}, and nobody advances without {}", explained(draft, &[Unreachable])),
         ),
         None if has(&[Failed, RollingBack]) => (
             FleetState::Progressing,
             Reason::MemberFailed,
-            format!("{place}, and {}; waiting for {}", failures(turn), those(&[Working, Missing])),
+            format!("{place}, and {}; waiting for {}", failures(draft), those(&[Working, Missing])),
         ),
         None if has(&[Missing]) => (
             FleetState::Progressing,
             Reason::MemberMissing,
-            format!("{place}, and has yet to reach {}", explained(turn, &[Missing])),
+            format!("{place}, and has yet to reach {}", explained(draft, &[Missing])),
         ),
         None if has(&[Working]) => (
             FleetState::Progressing,
             Reason::Analysing,
-            format!("{place}{aside}; waiting for {}", explained(turn, &[Working])),
+            format!("{place}{aside}; waiting for {}", explained(draft, &[Working])),
         ),
-        None if turn.awaits_approval() => (
+        None if draft.awaits_approval() => (
             FleetState::AwaitingApproval,
             Reason::ApprovalNeeded,
             format!("{place}, which all have passed{aside}. Run `haldane fleet approve {name}`"),
@@ -107,26 +107,26 @@ fn headline(turn: &Turn) -> (FleetState, Reason, String) {
     }
 }
 
-pub(super) fn report(turn: &mut Turn) {
-    let (state, reason, message) = headline(turn);
-    let is_news = (turn.status.state, turn.status.reason) != (Some(state), Some(reason));
-    let is_told = turn.notes.last().is_some_and(|note| note.reason == reason);
-    let is_first_sight = turn.seen.sights.iter().any(|sight| !sight.was_asked());
-    if turn.status.is_given_up() {
+pub(super) fn report(draft: &mut Draft) {
+    let (state, reason, message) = headline(draft);
+    let is_news = (draft.status.state, draft.status.reason) != (Some(state), Some(reason));
+    let is_told = draft.notes.last().is_some_and(|note| note.reason == reason);
+    let is_first_sight = draft.seen.reports.iter().any(|report| !report.was_asked());
+    if draft.status.is_given_up() {
         // Why has been told, and the message quotes that note.
         if is_news && state == FleetState::RolledBack {
-            turn.note(Reason::RolledBack, format!("{} is rolled back", turn.status.version));
+            draft.note(Reason::RolledBack, format!("{} is rolled back", draft.status.version));
         }
     } else if is_news && !is_told && !is_first_sight && ![Reason::Analysing, Reason::Ready].contains(&reason) {
-        turn.note(reason, message.clone());
+        draft.note(reason, message.clone());
     }
     let is_stalled =
         matches!(state, FleetState::Halted | FleetState::Failed | FleetState::RolledBack | FleetState::Invalid);
     let is_ready = state == FleetState::Healthy;
     let condition = |(kind, holds): (&str, bool)| {
         let status = if holds { "True" } else { "False" }.to_owned();
-        let before = turn.status.conditions.iter().find(|old| old.kind == kind && old.status == status);
-        let last_transition_time = before.map_or(turn.now, |old| old.last_transition_time);
+        let before = draft.status.conditions.iter().find(|old| old.kind == kind && old.status == status);
+        let last_transition_time = before.map_or(draft.now, |old| old.last_transition_time);
         Condition {
             kind: kind.into(),
             status,
@@ -135,8 +135,8 @@ pub(super) fn report(turn: &mut Turn) {
             last_transition_time,
         }
     };
-    turn.status.conditions =
+    draft.status.conditions =
         [("Ready", is_ready), ("Reconciling", !is_ready && !is_stalled), ("Stalled", is_stalled)].map(condition).into();
-    (turn.status.state, turn.status.reason, turn.status.message) = (Some(state), Some(reason), message);
-    turn.status.observed_generation = turn.seen.generation;
+    (draft.status.state, draft.status.reason, draft.status.message) = (Some(state), Some(reason), message);
+    draft.status.observed_generation = draft.seen.generation;
 }

@@ -1,7 +1,7 @@
 //! Phases that give a side far more of the requests than of the pods.
 
 use crate::api::{Activity, Plan, Reason};
-use crate::rollout::{Turn, goal, report};
+use crate::rollout::{Draft, goal, report};
 
 const CONDITION: &str = "TrafficBalanced";
 /// Up to this many times a pod's usual load goes unremarked.
@@ -25,17 +25,17 @@ pub fn overloads(plan: &Plan, budget: u32) -> Vec<(usize, String)> {
 }
 
 /// The condition is there only while it is false.
-pub fn warn(turn: &mut Turn) {
-    let Ok(plan) = &turn.seen.plan else { return };
-    let is_adopted = turn.status().activity != Activity::Unadopted;
-    let Some((index, why)) = overloads(plan, turn.status().budget).into_iter().next().filter(|_| is_adopted) else {
-        return turn.step.status.conditions.retain(|condition| condition.kind != CONDITION);
+pub fn warn(draft: &mut Draft) {
+    let Ok(plan) = &draft.seen.plan else { return };
+    let is_adopted = draft.status().activity != Activity::Unadopted;
+    let Some((index, why)) = overloads(plan, draft.status().budget).into_iter().next().filter(|_| is_adopted) else {
+        return draft.step.status.conditions.retain(|condition| condition.kind != CONDITION);
     };
     let message = format!("spec.phases[{index}].traffic: {why}");
-    if turn.status().condition(CONDITION).is_none() {
-        turn.warn(Reason::UnevenTraffic, message.clone());
+    if draft.status().condition(CONDITION).is_none() {
+        draft.warn(Reason::UnevenTraffic, message.clone());
     }
-    report::set_condition(turn, CONDITION, Some(false), &Reason::UnevenTraffic.to_string(), &message);
+    report::set_condition(draft, CONDITION, Some(false), &Reason::UnevenTraffic.to_string(), &message);
 }
 
 #[cfg(test)]

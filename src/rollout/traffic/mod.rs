@@ -11,7 +11,7 @@ pub use standing::too_slow;
 pub(super) use standing::{delay, has_phase_weight, problem, shares};
 
 use super::batch::{Move, Set};
-use super::{Target, Turn, Write};
+use super::{Draft, Target, Write};
 use crate::api::{Activity, CanaryStatus, Leg, Reason, Route, Routing, Sides, Split};
 use crate::base::{Span, Time};
 
@@ -40,14 +40,14 @@ pub fn admits(status: &CanaryStatus) -> bool {
 }
 
 /// Notes what the cluster now shows of what was asked.
-pub(super) fn acknowledge(turn: &mut Turn) {
-    let (router, now) = (&turn.seen.router, turn.now);
-    let Some(mut route) = turn.step.status.route.take() else { return };
+pub(super) fn acknowledge(draft: &mut Draft) {
+    let (router, now) = (&draft.seen.router, draft.now);
+    let Some(mut route) = draft.step.status.route.take() else { return };
     let was_taken = route.split_at.is_some();
     let mark = |at: Option<Time>, holds: Option<bool>| holds.map_or(at, |holds| holds.then(|| at.unwrap_or(now)));
     let awaits_router = route.split.is_none() && !was_taken && router.refusal.is_some();
     route.put_back_at = mark(route.put_back_at, router.has_split).filter(|_| awaits_router);
-    let is_given_up = route.put_back_at.is_some_and(|at| turn.reached(at + LAST_PATIENCE));
+    let is_given_up = route.put_back_at.is_some_and(|at| draft.reached(at + LAST_PATIENCE));
     let is_excused = route.split.is_none() && (was_taken || is_given_up);
     let lost_sides = route.sides_at.is_some() && route.sides.is_some() && router.has_sides == Some(false);
     route.sides_at = mark(route.sides_at, router.has_sides);
@@ -57,36 +57,36 @@ pub(super) fn acknowledge(turn: &mut Turn) {
             "the route to {} was changed or applied again, so its weights are written again",
             route.routing.service
         );
-        turn.warn(Reason::RouteReset, message);
+        draft.warn(Reason::RouteReset, message);
     } else if lost_sides {
         let message = format!(
             "{} or one of its sides was changed or deleted, so the sides are made again",
             route.routing.service
         );
-        turn.warn(Reason::RouteReset, message);
+        draft.warn(Reason::RouteReset, message);
     }
-    turn.step.status.route = Some(route);
+    draft.step.status.route = Some(route);
 }
 
-fn settled(turn: &mut Turn, route: &Route) -> Settled {
-    let mut since = |at: Option<Time>| at.is_some_and(|at| turn.reached(at + route.routing.settle_time()));
+fn settled(draft: &mut Draft, route: &Route) -> Settled {
+    let mut since = |at: Option<Time>| at.is_some_and(|at| draft.reached(at + route.routing.settle_time()));
     Settled { sides: since(route.sides_at), split: since(route.split_at) }
 }
 
 /// The controller's own downtime is not the router's.
-fn is_overdue(turn: &mut Turn, route: &Route) -> bool {
-    let since = route.waiting_since.map(|since| since.max(turn.seen.running_since));
-    since.is_some_and(|since| turn.reached(since + route.routing.settle_time() * 2 + PATIENCE))
+fn is_overdue(draft: &mut Draft, route: &Route) -> bool {
+    let since = route.waiting_since.map(|since| since.max(draft.seen.running_since));
+    since.is_some_and(|since| draft.reached(since + route.routing.settle_time() * 2 + PATIENCE))
 }
 
-pub(super) fn is_failing(turn: &mut Turn) -> bool {
-    turn.status().route.clone().is_some_and(|route| is_overdue(turn, &route))
+pub(super) fn is_failing(draft: &mut Draft) -> bool {
+    draft.status().route.clone().is_some_and(|route| is_overdue(draft, &route))
 }
 
 /// Whether a release may be called over. A route that cannot be put back is still tried afterwards.
-pub(super) fn is_done(turn: &mut Turn) -> bool {
-    turn.status().route.as_ref().is_none_or(|route| route.closing)
-        && (turn.status().route.is_none() || is_failing(turn))
+pub(super) fn is_done(draft: &mut Draft) -> bool {
+    draft.status().route.as_ref().is_none_or(|route| route.closing)
+        && (draft.status().route.is_none() || is_failing(draft))
 }
 
 fn set_sides(route: &mut Route, sides: Option<Sides>) {
@@ -102,44 +102,44 @@ fn set_split(route: &mut Route, split: Option<Split>) {
 }
 
 /// Brings the route in line with the pods, and gives `next` back once it would cost no request.
-pub(super) fn converge(turn: &mut Turn, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
-    balance::warn(turn);
-    let Some(mut route) = turn.step.status.route.take().or_else(|| recovered(turn)).or_else(|| opened(turn)) else {
+pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
+    balance::warn(draft);
+    let Some(mut route) = draft.step.status.route.take().or_else(|| recovered(draft)).or_else(|| opened(draft)) else {
         return next;
     };
-    let status = turn.status();
+    let status = draft.status();
     let same = planned(status).filter(|routing| routing.has_objects_of(&route.routing)).cloned();
     let (is_wanted, stable) = (same.is_some(), status.stable.as_ref().map(|stable| stable.revision));
     if let Some(edited) = same.filter(|routing| *routing != route.routing && !route.closing) {
         (route.routing, route.split_at) = (edited, None);
     }
-    let is_wide = route.sides == Some(Sides::WIDE) && settled(turn, &route).sides;
-    let is_spent = !is_wanted && (is_wide || !weight::has_leavers(turn.status(), &route, sets));
+    let is_wide = route.sides == Some(Sides::WIDE) && settled(draft, &route).sides;
+    let is_spent = !is_wanted && (is_wide || !weight::has_leavers(draft.status(), &route, sets));
     let is_closing = route.closing || stable != Some(route.opened_for) || is_spent;
 
-    let mut next = weight::spare_last_pod(turn, target, &route, sets, next);
-    let is_in_step = !is_closing && steer(turn, target, &mut route, sets, next, is_wanted);
-    let is_gone = is_closing && close(turn, &mut route);
-    let settled = settled(turn, &route);
+    let mut next = weight::spare_last_pod(draft, target, &route, sets, next);
+    let is_in_step = !is_closing && steer(draft, target, &mut route, sets, next, is_wanted);
+    let is_gone = is_closing && close(draft, &mut route);
+    let settled = settled(draft, &route);
     let is_unused = route.split.is_none() && settled.split;
     next.take_if(|next| {
         let drops_unready = sets.iter().any(|set| set.number == next.number && next.to >= set.pods.ready);
         let is_clear =
             drops_unready || is_unused || is_in_step || (settled.sides && !weight::is_singled_out(&route, next.number));
-        next.to < next.from && turn.status().budget > 0 && !is_clear
+        next.to < next.from && draft.status().budget > 0 && !is_clear
     });
-    turn.step.status.route = (!is_gone).then_some(route);
+    draft.step.status.route = (!is_gone).then_some(route);
     next
 }
 
-pub(super) fn without_target(turn: &mut Turn) {
-    let Some(mut route) = turn.step.status.route.take().or_else(|| recovered(turn)) else { return };
-    turn.step.status.route = (!close(turn, &mut route)).then_some(route);
+pub(super) fn without_target(draft: &mut Draft) {
+    let Some(mut route) = draft.step.status.route.take().or_else(|| recovered(draft)) else { return };
+    draft.step.status.route = (!close(draft, &mut route)).then_some(route);
 }
 
 /// Our Services are there and the status does not know of them, so it was lost.
-fn recovered(turn: &Turn) -> Option<Box<Route>> {
-    let (router, stable) = (&turn.seen.router, turn.status().stable.as_ref().map(|stable| stable.revision));
+fn recovered(draft: &Draft) -> Option<Box<Route>> {
+    let (router, stable) = (&draft.seen.router, draft.status().stable.as_ref().map(|stable| stable.revision));
     Some(Box::new(Route {
         routing: router.routing.clone().filter(|_| router.has_sides == Some(false))?,
         opened_for: stable.unwrap_or_default(),
@@ -150,8 +150,8 @@ fn recovered(turn: &Turn) -> Option<Box<Route>> {
 }
 
 /// Only one that has been read whole and found sound, since no other could be put back.
-fn opened(turn: &Turn) -> Option<Box<Route>> {
-    let (status, router) = (turn.status(), &turn.seen.router);
+fn opened(draft: &Draft) -> Option<Box<Route>> {
+    let (status, router) = (draft.status(), &draft.seen.router);
     let is_sound = router.problem.is_none() && router.has_sides.and(router.has_split).is_some();
     let was_read = |routing: &&Routing| router.routing.as_ref().is_some_and(|read| read.has_objects_of(routing));
     let (stable, canary) = (status.stable.as_ref()?.revision, status.canary.as_ref()?.revision);
@@ -167,23 +167,23 @@ fn opened(turn: &Turn) -> Option<Box<Route>> {
 
 /// Gives whether the proxies have the split that `next` calls for.
 fn steer(
-    turn: &mut Turn,
+    draft: &mut Draft,
     target: &Target,
     route: &mut Route,
     sets: &[Set],
     next: Option<Move>,
     is_wanted: bool,
 ) -> bool {
-    let Settled { sides: has_sides, split: has_split } = settled(turn, route);
-    let has_endpoints = weight::endpoints_lag(turn, route, sets).is_none();
+    let Settled { sides: has_sides, split: has_split } = settled(draft, route);
+    let has_endpoints = weight::endpoints_lag(draft, route, sets).is_none();
     let (is_ready, is_wide) = (has_split && has_endpoints, route.sides == Some(Sides::WIDE));
     let (wanted, has_leavers) =
-        (weight::wanted(turn, target, route, sets, next), weight::has_leavers(turn.status(), route, sets));
+        (weight::wanted(draft, target, route, sets, next), weight::has_leavers(draft.status(), route, sets));
     let is_in_step = is_ready && route.split == Some(wanted);
     route.waiting_since.take_if(|_| is_ready && (has_sides || route.split.is_some()));
 
     let is_urgent = |now: Split| {
-        let is_unwritten = turn.seen.router.has_split == Some(false);
+        let is_unwritten = draft.seen.router.has_split == Some(false);
         (now.matching && !wanted.matching) || (wanted.weight < now.weight && (wanted.weight == 0 || is_unwritten))
     };
     let may_start = is_wanted && has_sides && has_endpoints && (is_wide || !has_leavers);
@@ -191,27 +191,27 @@ fn steer(
         set_split(route, Some(wanted));
     }
 
-    let canary = turn.status().canary.as_ref().map(|canary| canary.revision).filter(|_| is_wanted);
+    let canary = draft.status().canary.as_ref().map(|canary| canary.revision).filter(|_| is_wanted);
     let exact = Sides { stable: Some(route.opened_for), canary };
     if has_leavers {
-        work_around(turn, target, route, sets);
+        work_around(draft, target, route, sets);
     } else if is_in_step && is_wanted {
         set_sides(route, Some(exact));
     }
     let is_exact = route.sides == Some(exact) && route.sides_at.is_some() && !has_leavers;
     if is_wanted && is_in_step && has_sides && (is_exact || route.sides == Some(Sides::WIDE) && is_wide) {
-        admit(turn, route, canary);
+        admit(draft, route, canary);
     }
-    let settled = settled(turn, route);
+    let settled = settled(draft, route);
     if !(settled.split && has_endpoints && (settled.sides || route.split.is_some())) {
-        route.waiting_since.get_or_insert(turn.now);
+        route.waiting_since.get_or_insert(draft.now);
     }
     is_in_step
 }
 
-fn admit(turn: &mut Turn, route: &mut Route, canary: Option<u32>) {
+fn admit(draft: &mut Draft, route: &mut Route, canary: Option<u32>) {
     if std::mem::replace(&mut route.admitted, canary) != canary {
-        let (now, status) = (turn.now, &mut turn.step.status);
+        let (now, status) = (draft.now, &mut draft.step.status);
         status.batch = None;
         // A router's own metrics for the canary's Service still hold the requests of the canary before.
         status.metrics.iter_mut().for_each(|state| crate::analysis::new_window(state, now));
@@ -220,18 +220,18 @@ fn admit(turn: &mut Turn, route: &mut Route, canary: Option<u32>) {
 
 /// Old pods must be able to leave though the router fails, and a fix to come in though stable is broken.
 /// A Service that selects every pod needs neither.
-fn work_around(turn: &mut Turn, target: &Target, route: &mut Route, sets: &[Set]) {
-    let status = turn.status();
+fn work_around(draft: &mut Draft, target: &Target, route: &mut Route, sets: &[Set]) {
+    let status = draft.status();
     let is_broken = sets.iter().any(|set| set.number == route.opened_for && set.pods.available < set.pods.replicas);
     let batch = status.batch.filter(|_| is_broken && status.activity == Activity::Releasing);
     let sides = route.sides.unwrap_or_default();
-    let is_following = route.split_at.is_some() && weight::endpoints_lag(turn, route, sets).is_none();
-    let (wider, why) = if batch.is_some_and(|batch| turn.reached(batch.since + Span(target.deadline.0 / 2))) {
+    let is_following = route.split_at.is_some() && weight::endpoints_lag(draft, route, sets).is_none();
+    let (wider, why) = if batch.is_some_and(|batch| draft.reached(batch.since + Span(target.deadline.0 / 2))) {
         (
             Sides::WIDE,
             "stable's pods do not turn ready, so requests go by the pod ratio until the last canary is gone".into(),
         )
-    } else if route.split.is_some() && !is_following && is_overdue(turn, route) {
+    } else if route.split.is_some() && !is_following && is_overdue(draft, route) {
         let name = route.routing.service_for(Leg::Canary);
         (
             Sides { canary: None, ..sides },
@@ -242,35 +242,35 @@ fn work_around(turn: &mut Turn, target: &Target, route: &mut Route, sets: &[Set]
     };
     if wider != sides {
         set_sides(route, Some(wider));
-        turn.warn(Reason::RouteBypassed, why);
+        draft.warn(Reason::RouteBypassed, why);
     }
 }
 
 /// Puts the route back, and then removes the Services. Gives whether that is done.
-fn close(turn: &mut Turn, route: &mut Route) -> bool {
+fn close(draft: &mut Draft, route: &mut Route) -> bool {
     if !std::mem::replace(&mut route.closing, true) {
-        route.waiting_since = Some(turn.now);
+        route.waiting_since = Some(draft.now);
     }
     set_split(route, None);
-    if settled(turn, route).split {
+    if settled(draft, route).split {
         set_sides(route, None);
-    } else if route.sides.is_some() && is_overdue(turn, route) {
+    } else if route.sides.is_some() && is_overdue(draft, route) {
         set_sides(route, Some(Sides::WIDE));
     }
     route.sides.is_none() && route.sides_at.is_some()
 }
 
 /// They go first: a rollback's first write takes its traffic away.
-pub(super) fn write(turn: &mut Turn) {
-    let Some(route) = turn.status().route.clone() else { return };
-    let (router, before) = (&turn.seen.router, turn.seen.status.route.as_ref());
+pub(super) fn write(draft: &mut Draft) {
+    let Some(route) = draft.status().route.clone() else { return };
+    let (router, before) = (&draft.seen.router, draft.seen.status.route.as_ref());
     // A route that was reset is safe as it is, and must not lead to sides that the proxies lack.
-    let may_lead_there = route.split.is_none() || router.weight.is_some() || settled(turn, &route).sides;
+    let may_lead_there = route.split.is_none() || router.weight.is_some() || settled(draft, &route).sides;
     let is_new = |same: fn(&Route, &Route) -> bool| before.is_none_or(|before| !same(before, &route));
     let is_due = |at: Option<Time>, has, is_new| at.is_none() && (has != Some(true) || is_new);
     let split = is_due(route.split_at, router.has_split, is_new(|a, b| (a.split, &a.routing) == (b.split, &b.routing)));
     let sides = is_due(route.sides_at, router.has_sides, is_new(|a, b| a.sides == b.sides));
     let writes =
         [(split && may_lead_there).then_some(Write::Split(route.split)), sides.then_some(Write::Sides(route.sides))];
-    turn.step.writes.splice(0..0, writes.into_iter().flatten());
+    draft.step.writes.splice(0..0, writes.into_iter().flatten());
 }

@@ -5,7 +5,7 @@ use crate::api::{Activity, Plan, Reason, Routing, Sides};
 use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::batch::Set;
-use crate::rollout::{Observed, Target, Turn, goal};
+use crate::rollout::{Draft, Observed, Target, goal};
 
 /// What is wrong with a route that the Canary no longer names must not keep the new one from taking its place.
 pub(in crate::rollout) fn problem(seen: &Observed, target: &Target, plan: &Plan) -> Option<Problem> {
@@ -25,16 +25,16 @@ pub fn too_slow(routing: &Routing, deadline: Span) -> Option<Problem> {
 }
 
 /// What the route is waiting for, if anything.
-pub(in crate::rollout) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String> {
+pub(in crate::rollout) fn delay(draft: &mut Draft, sets: &[Set]) -> Option<String> {
     // It may be a route that the Canary no longer names, of which nothing else would tell.
-    let router = &turn.seen.router;
+    let router = &draft.seen.router;
     if let Some(refusal) = router.problem.as_ref().filter(|_| router.has_sides.and(router.has_split).is_none()) {
         return Some(refusal.message.clone());
     }
-    let Some(route) = turn.status().route.clone() else {
-        return planned(turn.status()).map(|routing| format!("the route to {} is being set up", routing.service));
+    let Some(route) = draft.status().route.clone() else {
+        return planned(draft.status()).map(|routing| format!("the route to {} is being set up", routing.service));
     };
-    let (settled, service) = (settled(turn, &route), &route.routing.service);
+    let (settled, service) = (settled(draft, &route), &route.routing.service);
     let change = match route.split {
         Some(split) => format!("a weight of {}% for the canary", split.weight),
         None => "the route as you wrote it".into(),
@@ -52,11 +52,11 @@ pub(in crate::rollout) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String>
         _ if !settled.sides => {
             format!("waiting for the Services {service}-stable and {service}-canary to reach the proxies")
         }
-        _ => match weight::endpoints_lag(turn, &route, sets) {
+        _ => match weight::endpoints_lag(draft, &route, sets) {
             Some(leg) => {
                 format!("waiting for ready pods to show in the endpoints of {}", route.routing.service_for(leg))
             }
-            None if turn.status().activity == Activity::Releasing && !admits(turn.status()) => {
+            None if draft.status().activity == Activity::Releasing && !admits(draft.status()) => {
                 "the new pods start once stable has all the traffic".into()
             }
             None => return None,
@@ -66,18 +66,18 @@ pub(in crate::rollout) fn delay(turn: &mut Turn, sets: &[Set]) -> Option<String>
 
 /// Whether the canary's Service is its alone, and is asked for the phase's share. While a broken stable
 /// keeps an earlier canary in place, the pod ratio has to do.
-pub(in crate::rollout) fn has_phase_weight(turn: &Turn, target: &Target, sets: &[Set]) -> bool {
-    let status = turn.status();
+pub(in crate::rollout) fn has_phase_weight(draft: &Draft, target: &Target, sets: &[Set]) -> bool {
+    let status = draft.status();
     let (Some(route), Some(share)) = (&status.route, goal::planned_traffic(status, target)) else { return true };
     let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
-    let wanted = weight::wanted(turn, target, route, sets, None);
+    let wanted = weight::wanted(draft, target, route, sets, None);
     is_bypassed || (route.split == Some(wanted) && wanted.matching && wanted.weight >= share)
 }
 
 /// Each Service's share of the requests, with the revision that it selects.
-pub(in crate::rollout) fn shares(turn: &Turn) -> Vec<(u32, Option<u32>)> {
-    let sides = turn.status().route.as_ref().and_then(|route| route.sides);
-    match sides.zip(turn.seen.router.weight) {
+pub(in crate::rollout) fn shares(draft: &Draft) -> Vec<(u32, Option<u32>)> {
+    let sides = draft.status().route.as_ref().and_then(|route| route.sides);
+    match sides.zip(draft.seen.router.weight) {
         Some((sides, weight)) => vec![(100_u32.saturating_sub(weight), sides.stable), (weight, sides.canary)],
         None => vec![(100, None)],
     }

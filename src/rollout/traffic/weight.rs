@@ -2,7 +2,7 @@
 
 use crate::api::{Activity, CanaryStatus, Leg, Route, Split};
 use crate::rollout::batch::{Move, Set};
-use crate::rollout::{Target, Turn, goal};
+use crate::rollout::{Draft, Target, goal};
 
 fn find(sets: &[Set], number: Option<u32>) -> Option<&Set> {
     sets.iter().find(|set| Some(set.number) == number)
@@ -27,18 +27,19 @@ pub fn is_singled_out(route: &Route, revision: u32) -> bool {
 }
 
 /// Stable's Service has no endpoint, as when the new version comes with a new selector or port. Only the canary can serve.
-fn is_cut_off(turn: &Turn, route: &Route, sets: &[Set]) -> bool {
-    let is_empty = turn.seen.router.endpoints.get(&(Leg::Stable, route.opened_for)) == Some(&0);
-    is_empty && turn.status().activity == Activity::Releasing && !has_leavers(turn.status(), route, sets)
+fn is_cut_off(draft: &Draft, route: &Route, sets: &[Set]) -> bool {
+    let is_empty = draft.seen.router.endpoints.get(&(Leg::Stable, route.opened_for)) == Some(&0);
+    is_empty && draft.status().activity == Activity::Releasing && !has_leavers(draft.status(), route, sets)
 }
 
 /// A Service whose endpoints lack pods that are about to be given requests.
-pub fn endpoints_lag(turn: &Turn, route: &Route, sets: &[Set]) -> Option<Leg> {
+pub fn endpoints_lag(draft: &Draft, route: &Route, sets: &[Set]) -> Option<Leg> {
     let sides = [
-        find(sets, Some(route.opened_for)).filter(|_| !is_cut_off(turn, route, sets)),
-        on_trial(turn.status(), route, sets),
+        find(sets, Some(route.opened_for)).filter(|_| !is_cut_off(draft, route, sets)),
+        on_trial(draft.status(), route, sets),
     ];
-    let lags = |leg, set: &Set| turn.seen.router.endpoints(leg, set.number) < set.pods.available.min(set.pods.replicas);
+    let lags =
+        |leg, set: &Set| draft.seen.router.endpoints(leg, set.number) < set.pods.available.min(set.pods.replicas);
     Leg::BOTH.into_iter().zip(sides).find(|(leg, set)| set.is_some_and(|set| lags(*leg, set))).map(|(leg, _)| leg)
 }
 
@@ -47,8 +48,8 @@ fn is_forced(status: &CanaryStatus) -> bool {
 }
 
 /// With no surge, a batch may take a side's last pod before the other has its first. The weight would have nowhere to go.
-pub fn spare_last_pod(turn: &Turn, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Option<Move> {
-    let (status, next) = (turn.status(), next?);
+pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Option<Move> {
+    let (status, next) = (draft.status(), next?);
     let others_serve =
         sets.iter().any(|set| set.number != next.number && set.pods.available.min(set.pods.replicas) > 0);
     let is_last = next.to == 0 && !others_serve && find(sets, Some(next.number)).is_some_and(|set| set.pods.ready > 0);
@@ -60,8 +61,8 @@ pub fn spare_last_pod(turn: &Turn, target: &Target, route: &Route, sets: &[Set],
 }
 
 /// For the pods as they will be after `next`, since weight leaves before pods do.
-pub fn wanted(turn: &Turn, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Split {
-    let (status, router) = (turn.status(), &turn.seen.router);
+pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Split {
+    let (status, router) = (draft.status(), &draft.seen.router);
     let left = |set: &Set| {
         next.filter(|next| next.number == set.number).map_or(u32::MAX, |next| next.to).min(set.pods.replicas)
     };
@@ -69,7 +70,7 @@ pub fn wanted(turn: &Turn, target: &Target, route: &Route, sets: &[Set], next: O
     let (now, stable) = (route.split.unwrap_or_default().weight, find(sets, Some(route.opened_for)));
     let trial = on_trial(status, route, sets).filter(|canary| canary.goal > 0 && !has_leavers(status, route, sets));
     let (Some(canary), Some(share), Some((_, goal))) =
-        (trial, goal::planned_traffic(status, target), goal::phase_split(turn.seen, status, target))
+        (trial, goal::planned_traffic(status, target), goal::phase_split(draft.seen, status, target))
     else {
         let others = sets.iter().filter(|set| set.number != route.opened_for);
         let leaving = others.map(|set| serving(Leg::Canary, set)).fold(0, u32::saturating_add);
@@ -80,7 +81,7 @@ pub fn wanted(turn: &Turn, target: &Target, route: &Route, sets: &[Set], next: O
     };
     let pods = serving(Leg::Canary, canary);
     let has_stable =
-        stable.is_some_and(|stable| stable.pods.ready.min(left(stable)) > 0) && !is_cut_off(turn, route, sets);
+        stable.is_some_and(|stable| stable.pods.ready.min(left(stable)) > 0) && !is_cut_off(draft, route, sets);
     let (earned, kept) = (part(share, pods.min(goal), goal), now.min(share));
     let weight = match status.release.as_ref().is_some_and(|release| release.phase.unsteady_since.is_some()) {
         _ if pods == 0 && has_stable => 0,

@@ -10,7 +10,7 @@ use crate::api::{
     Verb,
 };
 use crate::base::{Span, Time};
-use crate::rollout::fleet::{self, Observed, Order, Sight};
+use crate::rollout::fleet::{self, MemberReport, Observed, Order};
 use crate::sim::Behaviour::{self, Errors, Good};
 
 const TICK: Span = Span::secs(10);
@@ -23,7 +23,7 @@ struct Hub {
     status: FleetStatus,
     commands: Vec<Command>,
     members: Vec<Stage>,
-    sights: Vec<Sight>,
+    reports: Vec<MemberReport>,
     is_cut: Vec<bool>,
     is_down: bool,
     now: Time,
@@ -48,7 +48,7 @@ impl Hub {
             spec: FleetSpec { members: named.collect(), ..FleetSpec::default() },
             status: FleetStatus::default(),
             commands: Vec::new(),
-            sights: vec![Sight::unasked(); size],
+            reports: vec![MemberReport::unasked(); size],
             is_cut: vec![false; size],
             is_down: false,
             now: members[0].world.now,
@@ -70,7 +70,7 @@ impl Hub {
     }
 
     fn restart(&mut self) {
-        self.sights.fill(Sight::unasked());
+        self.reports.fill(MemberReport::unasked());
     }
 
     fn tick(&mut self) {
@@ -91,8 +91,8 @@ impl Hub {
     }
 
     fn run_hub(&mut self) {
-        for ((sight, member), is_cut) in self.sights.iter_mut().zip(&self.members).zip(&self.is_cut) {
-            *sight = sight.then(
+        for ((report, member), is_cut) in self.reports.iter_mut().zip(&self.members).zip(&self.is_cut) {
+            *report = report.then(
                 self.now,
                 if *is_cut { Err((MemberState::Unreachable, "cut off".into())) } else { Ok(&member.world.status) },
             );
@@ -103,7 +103,7 @@ impl Hub {
     fn step(&mut self) {
         let (spec, status) = (&self.spec, &self.status);
         let step = fleet::step(
-            &Observed { name: "web", generation: 1, spec, status, commands: &self.commands, sights: &self.sights },
+            &Observed { name: "web", generation: 1, spec, status, commands: &self.commands, reports: &self.reports },
             self.now,
         );
         self.audit(&step);
@@ -316,9 +316,9 @@ fn a_fleet_that_is_left_with_only_an_ignored_failure_has_failed() {
     hub.until_state(FleetState::Halted);
     hub.command(Verb::Ignore, Some(1));
     hub.tick();
-    let (spec, sights) = (FleetSpec { members: hub.spec.members[1..2].into(), ..hub.spec }, &hub.sights[1..2]);
+    let (spec, reports) = (FleetSpec { members: hub.spec.members[1..2].into(), ..hub.spec }, &hub.reports[1..2]);
     let seen =
-        Observed { name: "web", generation: 2, spec: &spec, status: &hub.status, commands: &hub.commands, sights };
+        Observed { name: "web", generation: 2, spec: &spec, status: &hub.status, commands: &hub.commands, reports };
     assert_eq!(fleet::step(&seen, hub.now).status.ending, Some(FleetEnding::Failed));
 }
 

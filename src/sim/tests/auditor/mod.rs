@@ -30,7 +30,7 @@ pub struct Auditor {
     rolled_back: BTreeSet<u32>,
     /// The versions that were rolled back.
     rejected: BTreeSet<String>,
-    /// The guard was off at some time since the target's ReplicaSet last acted, with no stable to guard.
+    /// The target's ReplicaSet was scaled while the guard was off, and has yet to act on that.
     target_was_free: bool,
     made: BTreeSet<u32>,
     replicas: BTreeMap<u32, u32>,
@@ -138,9 +138,9 @@ impl Auditor {
             };
             self.check(told == want, || format!("story: of v{revision}, people heard {told:?}"));
         }
-        for stretch in &step.stretches {
-            self.spans.insert(stretch.id());
-            self.awaited.extend(stretch.parent_id());
+        for ended in &step.ended_parts {
+            self.spans.insert(ended.id());
+            self.awaited.extend(ended.parent_id());
         }
         self.awaited.retain(|parent| !self.spans.contains(parent));
         let is_running = after.canary.is_some();
@@ -169,7 +169,8 @@ impl Watcher for Auditor {
             self.rolled_back.remove(&stable.revision);
             self.milestones.insert(stable.revision, vec![Milestone::Started, Milestone::Promoted]);
         }
-        self.target_was_free = after.stable.is_none() && (self.target_was_free || !after.guarded);
+        self.target_was_free |=
+            !before.guarded && world.cluster.deployments.get(&OWN).is_some_and(|own| own.sync_at.is_some());
         self.check_story(world, step);
         self.check_cover(world, step);
         self.faults.extend(self.traffic.stored(world, step));

@@ -13,7 +13,7 @@ const RETRY: Span = Span::secs(1);
 
 /// Each answer, and when to ask again.
 #[derive(Default)]
-pub struct Inquiries {
+pub struct Lookups {
     dry_run: Option<(String, Result<(), String>)>,
     failure: Option<String>,
     dry_run_at: Time,
@@ -21,7 +21,7 @@ pub struct Inquiries {
     inspect_at: Time,
 }
 
-impl Inquiries {
+impl Lookups {
     pub fn fill(&self, seen: &mut Observed) {
         seen.dry_run.clone_from(&self.dry_run);
         seen.hindrance.clone_from(&self.hindrance);

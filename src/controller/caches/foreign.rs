@@ -8,7 +8,7 @@ use super::{Cached, Caches};
 use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec};
 use crate::base::names;
 use crate::controller::client::{Key, Kind};
-use crate::plan::{Problem, borrowed};
+use crate::plan::{Problem, foreign};
 
 const KINDS: [((Group, TemplateKind), Kind); 3] = [
     (
@@ -55,11 +55,11 @@ macro_rules! cached {
             const KIND: Kind = KINDS[$index].1;
 
             fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-                Ok(Some(Self(borrowed::translate(KINDS[$index].0.0, object))))
+                Ok(Some(Self(foreign::translate(KINDS[$index].0.0, object))))
             }
 
             fn store(caches: &mut Caches) -> &mut Store<Self> {
-                &mut caches.borrowed.stores.$index
+                &mut caches.foreign.stores.$index
             }
 
             fn concerns(&self, _: &Key, caches: &Caches) -> Vec<Key> {

@@ -14,7 +14,7 @@ pub use argo::mark_dry_run;
 pub use flagger::argument_of;
 
 use super::documents::{Fault, fault, leniently, text};
-use crate::api::{Borrowed, Group, TemplateKind, TemplateSpec};
+use crate::api::{Foreign, Group, TemplateKind, TemplateSpec};
 
 const PROVIDERS: &str = "haldane cannot run this provider: use Prometheus, Datadog, CloudWatch, or a web endpoint";
 
@@ -35,7 +35,7 @@ pub fn translate(group: Group, object: &Value) -> TemplateSpec {
         Group::Argo | Group::Haldane => argo::translate(&object["spec"]),
     };
     translated.unwrap_or_else(|Fault { field, cure }| TemplateSpec {
-        borrowed: Some(Borrowed { fault: Some((field, cure)), ..Borrowed::default() }.into()),
+        foreign: Some(Foreign { fault: Some((field, cure)), ..Foreign::default() }.into()),
         ..TemplateSpec::default()
     })
 }

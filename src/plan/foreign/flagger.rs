@@ -73,7 +73,7 @@ pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
     Ok(TemplateSpec {
         args: ["min", "max"].map(|bound| argument(bound, Some(""))).into_iter().chain(of_query).collect(),
         metrics: vec![metric],
-        borrowed: Some(Box::default()),
+        foreign: Some(Box::default()),
         is_served: false,
     })
 }

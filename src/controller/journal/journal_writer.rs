@@ -1,4 +1,4 @@
-//! Paces one Canary's journal: what is urgent goes at once, and readings wait for company.
+//! Paces one Canary's journal: what is urgent goes at once, and readings are batched.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
 
 #[derive(Default)]
-pub struct Scribe {
+pub struct JournalWriter {
     journal: Journal,
     due: Option<Time>,
     backoff: Backoff,
@@ -29,7 +29,7 @@ pub struct Scribe {
     crash_logs: CrashLogs,
 }
 
-impl Scribe {
+impl JournalWriter {
     /// Takes the step's readings and notes, and gives when it next has something to write.
     pub fn add(
         &mut self,

@@ -8,29 +8,29 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// For each scheme, host and port.
-const SHARED_PLACES: usize = 15;
+const SHARED_SLOTS: usize = 15;
 
 /// A server, and a namespace for places that are not shared.
 type QueueKey = (String, Option<String>);
 
 /// A queue lasts while anything holds or awaits a place in it.
 #[derive(Default)]
-pub struct Places(Mutex<BTreeMap<QueueKey, Weak<Semaphore>>>);
+pub struct Slots(Mutex<BTreeMap<QueueKey, Weak<Semaphore>>>);
 
-impl Places {
+impl Slots {
     pub async fn take(&self, server: &str, namespace: &str) -> Option<OwnedSemaphorePermit> {
-        let (own, shared) = (self.queue(server, Some(namespace), 1), self.queue(server, None, SHARED_PLACES));
+        let (own, shared) = (self.queue(server, Some(namespace), 1), self.queue(server, None, SHARED_SLOTS));
         tokio::select! {
             biased;
-            place = own.acquire_owned() => place.ok(),
-            place = shared.acquire_owned() => place.ok(),
+            slot = own.acquire_owned() => slot.ok(),
+            slot = shared.acquire_owned() => slot.ok(),
         }
     }
 
-    fn queue(&self, server: &str, namespace: Option<&str>, places: usize) -> Arc<Semaphore> {
+    fn queue(&self, server: &str, namespace: Option<&str>, slots: usize) -> Arc<Semaphore> {
         let (mut queues, key) = (self.0.lock(), (server.to_owned(), namespace.map(String::from)));
         queues.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let queue = Arc::new(Semaphore::new(places));
+            let queue = Arc::new(Semaphore::new(slots));
             queues.retain(|_, queue| queue.strong_count() > 0);
             queues.insert(key, Arc::downgrade(&queue));
             queue
@@ -42,8 +42,8 @@ impl Places {
 async fn a_namespace_that_fills_a_server_leaves_another_its_place() {
     use futures::FutureExt;
 
-    let places = Places::default();
-    let take = |server, namespace| places.take(server, namespace).now_or_never().flatten();
+    let slots = Slots::default();
+    let take = |server, namespace| slots.take(server, namespace).now_or_never().flatten();
     let mut slow: Vec<_> = (0..20).filter_map(|_| take("a", "slow")).collect();
     assert_eq!(slow.len(), 16);
     let (first, second) = (take("a", "shop"), take("a", "shop"));

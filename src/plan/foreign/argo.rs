@@ -7,7 +7,7 @@ use super::argo_providers::Provider;
 use super::{metric_name, read};
 use crate::analysis::render;
 use crate::api::{
-    Argument, Borrowed, Group, MAX_ARGS, MAX_METRICS, MAX_TEMPLATES, Metric, Scalar, TemplateKind, TemplateRef,
+    Argument, Foreign, Group, MAX_ARGS, MAX_METRICS, MAX_TEMPLATES, Metric, Scalar, TemplateKind, TemplateRef,
     TemplateSpec,
 };
 use crate::plan::at_most;
@@ -141,7 +141,7 @@ pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
     Ok(TemplateSpec {
         args,
         metrics,
-        borrowed: Some(Borrowed { includes, dry_run, fault: None }.into()),
+        foreign: Some(Foreign { includes, dry_run, fault: None }.into()),
         is_served: false,
     })
 }
