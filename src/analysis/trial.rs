@@ -4,7 +4,7 @@ use super::{
     Assessment, Reading, Request, Stage, Subject, assess, carried_over, clear_counters, due, end_warm_up, new_window,
     record, request, start,
 };
-use crate::api::{Ending, Gate, MetricStatus, Plan, ReadingRecord};
+use crate::api::{Ending, MetricStatus, Plan, ReadingRecord};
 use crate::base::Time;
 
 pub struct Trial<'a> {
@@ -36,11 +36,16 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Turns the metrics of a phase that has passed into those of the next, which may have other gates.
+    pub fn change_phase(passed: &Plan, next: &Plan, metrics: &mut Vec<MetricStatus>, now: Time) {
+        passed.gates.iter().zip(metrics.iter_mut()).for_each(|(gate, state)| clear_counters(gate, state));
+        *metrics = next.gates.iter().map(|gate| carried_over(gate, passed, metrics, now)).collect();
+    }
+
     /// Goes on to a phase whose pods are in place at once, with what a release carries from one to the next.
     pub fn enter(&mut self, phase: u32, plan: &'a Plan, now: Time, stays_until: Time) {
-        self.plan.gates.iter().zip(&mut self.metrics).for_each(|(gate, state)| clear_counters(gate, state));
-        let carried = |gate: &Gate| carried_over(gate, self.plan, &self.metrics, now);
-        let mut metrics: Vec<_> = plan.gates.iter().map(carried).collect();
+        let mut metrics = std::mem::take(&mut self.metrics);
+        Self::change_phase(self.plan, plan, &mut metrics, now);
         metrics.iter_mut().for_each(|state| new_window(state, now));
         let stage = Stage { phase, warm_from: Some(now), ..self.stage };
         *self = Self { plan, stage, stays_until, asked: vec![false; metrics.len()], metrics };

@@ -6,27 +6,27 @@
 
 use super::batch::{Move, Set};
 use super::goal::{self, Limits};
-use super::{Autoscaler, Draft, OWN, Observed, Range, Target, Write};
-use crate::api::{Activity, Autoscaling, Batch, CanaryStatus, Scaled};
+use super::{Activity, Autoscaler, Draft, OWN, Observed, Range, Status, Target, Write};
+use crate::api::{Autoscaling, Batch, Scaled};
 
 /// The user's autoscaler, if it decides the budget. As in Kubernetes, it leaves a service at 0 alone.
-fn in_charge<'a>(seen: &'a Observed, status: &CanaryStatus) -> Option<&'a Autoscaler> {
+fn in_charge<'a>(seen: &'a Observed, status: &Status) -> Option<&'a Autoscaler> {
     let is_frozen = matches!(status.activity, Activity::Unadopted | Activity::Adopting | Activity::HandingBack);
     seen.autoscaler.as_ref().filter(|_| seen.replicas.is_none() && status.budget > 0 && !is_frozen)
 }
 
 /// Names the split that the pods may rest at, if there is one.
-fn resting_split(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<String> {
+fn resting_split(seen: &Observed, status: &Status, target: &Target) -> Option<String> {
     let stable = status.stable.as_ref()?.revision;
     if status.activity == Activity::Resting {
         return Some(format!("v{stable}"));
     }
-    let phase = &status.release.as_ref()?.phase;
+    let phase = &status.progress()?.phase;
     let is_moving = phase.split_at.is_none() || phase.keeps_stable || goal::is_under_floor(seen, status, target);
     if is_moving || phase.blocked_since.or(phase.unsteady_since).is_some() {
         return None;
     }
-    Some(format!("v{stable}, and v{} at {}", status.canary.as_ref()?.revision, goal::current_phase(status)?))
+    Some(format!("v{stable}, and v{} at {}", status.canary()?.revision, status.current_phase()?))
 }
 
 fn share(range: Range, percent: u32) -> Range {
@@ -38,9 +38,9 @@ fn at_most(range: Range, most: u32) -> Range {
 }
 
 /// The range of each side that has one, by revision. A canary of a fixed size has none.
-fn shares(status: &CanaryStatus, target: &Target, whole: Range) -> Vec<(u32, Range)> {
-    let Some(stable) = status.stable.as_ref().map(|stable| stable.revision) else { return Vec::new() };
-    let trial = status.canary.as_ref().zip(goal::current_phase(status));
+fn shares(status: &Status, target: &Target, whole: Range) -> Vec<(u32, Range)> {
+    let Some(stable) = status.stable_number() else { return Vec::new() };
+    let trial = status.canary().zip(status.current_phase());
     let Some((canary, phase)) = trial.filter(|(_, phase)| !phase.extra) else { return vec![(stable, whole)] };
     if let Some(count) = phase.count {
         let rest = Range { min: whole.min.saturating_sub(count), max: whole.max.saturating_sub(count) };
@@ -56,7 +56,7 @@ fn shares(status: &CanaryStatus, target: &Target, whole: Range) -> Vec<(u32, Ran
 }
 
 /// The shares, while the clones are free within them.
-fn free_shares(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<Vec<(u32, Range)>> {
+fn free_shares(seen: &Observed, status: &Status, target: &Target) -> Option<Vec<(u32, Range)>> {
     let reached = status.autoscaling.as_ref()?.split.as_ref()?;
     let shares = shares(status, target, in_charge(seen, status)?.range);
     let runs = |(number, _): &(u32, Range)| seen.revision(*number).is_some_and(|live| live.pods.replicas > 0);
@@ -64,14 +64,14 @@ fn free_shares(seen: &Observed, status: &CanaryStatus, target: &Target) -> Optio
 }
 
 /// The pods that the free clones have set, by revision.
-pub fn free_goals(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<Vec<(u32, u32)>> {
+pub fn free_goals(seen: &Observed, status: &Status, target: &Target) -> Option<Vec<(u32, u32)>> {
     let goal = |(number, range): (u32, Range)| Some((number, range.clamp(seen.revision(number)?.pods.replicas)));
     free_shares(seen, status, target)?.into_iter().map(goal).collect()
 }
 
 /// The budget that the autoscalers have set, if they are in charge of it.
 pub(super) fn budget(draft: &mut Draft, target: &Target) -> Option<u32> {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let range = in_charge(seen, status)?.range;
     let added = |before: &Scaled| {
         let live = seen.revision(before.revision)?;
@@ -83,7 +83,7 @@ pub(super) fn budget(draft: &mut Draft, target: &Target) -> Option<u32> {
     let growth: Vec<Move> = status.autoscaling.iter().flat_map(|before| &before.revisions).filter_map(added).collect();
     let wanted = match free_goals(seen, status, target) {
         Some(goals) => {
-            let fixed = goal::current_phase(status).filter(|phase| phase.count.is_some() && !phase.extra);
+            let fixed = status.current_phase().filter(|phase| phase.count.is_some() && !phase.extra);
             let fixed = fixed.map_or(0, |phase| goal::phase_pods(status.budget, phase).1);
             goals.iter().map(|(_, pods)| *pods).fold(fixed, u32::saturating_add)
         }
@@ -95,8 +95,8 @@ pub(super) fn budget(draft: &mut Draft, target: &Target) -> Option<u32> {
 
 /// Pods that load asked for are a batch of their own, and no sign that the canary's have dropped out.
 fn restart_clock(draft: &mut Draft, growth: &[Move]) {
-    let (now, status) = (draft.now, &mut draft.step.status);
-    let canary = draft.seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing);
+    let (now, status) = (draft.now, &mut draft.status);
+    let canary = status.live_canary(draft.seen).filter(|_| status.is_releasing());
     let canary_is_late = canary.is_some_and(|canary| !canary.pods.is_whole());
     let canarys = growth.iter().find(|grown| Some(grown.number) == canary.map(|canary| canary.number));
     if let Some(grown) =
@@ -112,7 +112,7 @@ fn restart_clock(draft: &mut Draft, growth: &[Move]) {
 pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
     let seen = draft.seen;
     remember(draft, target, sets);
-    let (wanted, mut is_clear) = (ranges(seen, draft.status(), target, sets, next), true);
+    let (wanted, mut is_clear) = (ranges(seen, &draft.status, target, sets, next), true);
     for revision in &seen.revisions {
         let (number, user) = (revision.number, seen.autoscaler.as_ref());
         let range = wanted.iter().find(|(of, _)| *of == number).map(|(_, range)| *range);
@@ -133,11 +133,11 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: O
 }
 
 fn remember(draft: &mut Draft, target: &Target, sets: &[Set]) {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let is_free = free_shares(seen, status, target).is_some();
     let has_arrived = sets.iter().all(|set| set.pods.replicas == set.goal);
     let scaled = |set: &Set| Scaled { revision: set.number, replicas: set.pods.replicas };
-    draft.step.status.autoscaling = in_charge(seen, status).map(|user| Autoscaling {
+    draft.status.autoscaling = in_charge(seen, status).map(|user| Autoscaling {
         name: user.name.clone(),
         min: user.range.min,
         max: user.range.max,
@@ -146,18 +146,12 @@ fn remember(draft: &mut Draft, target: &Target, sets: &[Set]) {
     });
 }
 
-fn ranges(
-    seen: &Observed,
-    status: &CanaryStatus,
-    target: &Target,
-    sets: &[Set],
-    next: Option<Move>,
-) -> Vec<(u32, Range)> {
+fn ranges(seen: &Observed, status: &Status, target: &Target, sets: &[Set], next: Option<Move>) -> Vec<(u32, Range)> {
     let Some(user) = in_charge(seen, status) else { return Vec::new() };
     if let Some(shares) = free_shares(seen, status, target) {
         return shares;
     }
-    let is_extra = goal::current_phase(status).is_some_and(|phase| phase.extra);
+    let is_extra = status.current_phase().is_some_and(|phase| phase.extra);
     let scaled: Vec<&Set> = sets.iter().skip(is_extra.into()).filter(|set| set.goal > 0).collect();
     let all = scaled.iter().map(|set| u64::from(set.goal)).sum::<u64>();
     // Pods that are on their way out take room too.
@@ -178,7 +172,7 @@ fn ranges(
 /// The user's autoscaler would fight a move of the target's own pods. And once it has seen the
 /// target with pods, Kubernetes finds every clone ambiguous, until it has seen another selector.
 pub(super) fn park(draft: &mut Draft) {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let has_its_pods = |target: &Target| target.pods.replicas == status.budget && seen.revisions.is_empty();
     let is_ambiguous = seen.revisions.iter().flat_map(|live| &live.autoscaler).any(|clone| clone.is_ambiguous);
     let is_wanted = seen.autoscaler.is_some()

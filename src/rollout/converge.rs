@@ -1,15 +1,17 @@
 //! Turns the goal into writes, and keeps the clock of the batch that is on its way.
 
 use super::batch::{self, Move, MoveRules, Set};
-use super::{Draft, OWN, Target, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep};
-use crate::api::{Activity, Batch, Reason, State};
+use super::{
+    Activity, Draft, OWN, Target, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep,
+};
+use crate::api::{Batch, Reason, State};
 use crate::base::Span;
 
 /// How long a batch's pods are waited for as one.
 const PATIENCE: Span = Span::secs(10);
 
 pub fn converge(draft: &mut Draft, target: &Target) {
-    let sets = goal::sets(draft.seen, draft.status(), target);
+    let sets = goal::sets(draft.seen, &draft.status, target);
     stuck_pods::acknowledge(draft, &sets);
     let target_write = upkeep::target(draft, target);
     let next = next_move(draft, target, &services::with_last_resorts(draft, &sets)).filter(|next| match next.number {
@@ -29,8 +31,8 @@ pub fn converge(draft: &mut Draft, target: &Target) {
         headline.message += &format!("; {delay}");
     }
     if let Some(Move { number, to, .. }) = next {
-        if number == OWN && draft.status().activity == Activity::HandingBack {
-            draft.step.status.handed_back = draft.status().handed_back.max(to);
+        if number == OWN && draft.status.activity == Activity::HandingBack {
+            draft.status.handed_back = draft.status.handed_back.max(to);
         }
         draft.step.writes.push(Write::Scale { revision: number, replicas: to });
     }
@@ -40,38 +42,37 @@ pub fn converge(draft: &mut Draft, target: &Target) {
 }
 
 fn next_move(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
-    let status = draft.status();
-    let (activity, batch, limits) = (status.activity, status.batch, goal::limits(status, target));
-    if activity == Activity::RollingBack && status.rollback.as_ref().is_some_and(|rollback| rollback.now) {
+    let status = &draft.status;
+    let (strict, batch, limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
+    if status.is_forced() {
         let doomed = sets.iter().find(|set| set.number != OWN && set.goal == 0 && set.pods.replicas > 0);
         if let Some(set) = doomed {
             return Some(Move { number: set.number, from: set.pods.replicas, to: 0 });
         }
     }
     let patient = batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
-    let strict = activity == Activity::Releasing;
+
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
-    let covers = strict && autoscaling::free_goals(draft.seen, draft.status(), target).is_none();
-    let lead_is_failing = goal::failing_canary(draft.seen, draft.status(), target).is_some();
+    let covers = strict && autoscaling::free_goals(draft.seen, &draft.status, target).is_none();
+    let lead_is_failing = goal::failing_canary(draft.seen, &draft.status, target).is_some();
     batch::next_move(sets, limits, MoveRules { strict, covers, lead_is_failing, batch, patient })
         .or_else(|| stuck_pods::replace(draft, target, sets, patient))
 }
 
 /// In a release or a hand-back, a batch is not done until its traffic has followed.
 fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route: bool) {
-    let (now, status) = (draft.now, &mut draft.step.status);
+    let (now, status) = (draft.now, &mut draft.status);
     // At rest, a pod that drops out is Kubernetes' to replace, and starts no clock.
     let at_rest = status.activity == Activity::Resting && status.batch.is_none() && next.is_none();
     if at_rest
         || (batch::is_met(sets)
-            && !(awaits_route && matches!(status.activity, Activity::Releasing | Activity::HandingBack)))
+            && !(awaits_route && matches!(status.activity, Activity::Releasing(_) | Activity::HandingBack)))
     {
         status.batch = None;
         return;
     }
     let mut batch = status.batch.unwrap_or(Batch { since: now, ..Batch::default() });
-    let canary_is_late =
-        status.activity == Activity::Releasing && sets.first().is_some_and(|lead| !lead.pods.is_whole());
+    let canary_is_late = status.is_releasing() && sets.first().is_some_and(|lead| !lead.pods.is_whole());
     // A write that is tried again is the same batch, so its deadline still comes.
     let is_new = |next: &Move| next.to > next.from && (batch.revision, batch.to) != (Some(next.number), next.to);
     if let Some(next) = next.filter(|next| is_new(next) && !canary_is_late) {

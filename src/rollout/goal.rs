@@ -1,8 +1,8 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Amount, OWN, Observed, Pod, Pods, Strategy, Target, autoscaling, last_gate, traffic};
-use crate::api::{Activity, CanaryStatus, Phase, Plan, Side};
+use super::{Activity, Amount, OWN, Observed, Pod, Pods, Status, Strategy, Target, autoscaling, last_gate, traffic};
+use crate::api::{Phase, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -80,69 +80,60 @@ pub fn canary_share(plan: &Plan, budget: u32, phase: Phase) -> f64 {
 }
 
 /// Whether the release is in an implied last phase whose gate has yet to open.
-pub fn keeps_stable(status: &CanaryStatus) -> bool {
-    status.release.as_ref().is_some_and(|release| release.phase.keeps_stable)
+pub fn keeps_stable(status: &Status) -> bool {
+    status.progress().is_some_and(|release| release.phase.keeps_stable)
 }
 
 /// Stable's pods and the canary's in the running phase.
-pub fn planned_pods(status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
+pub fn planned_pods(status: &Status, target: &Target) -> Option<(u32, u32)> {
     Some(match keeps_stable(status) {
-        true => last_gate::pods(status.plan.as_ref()?, status.budget, limits(status, target).ceiling),
-        false => phase_pods(status.budget, current_phase(status)?),
+        true => last_gate::pods(status.plan()?, status.budget, limits(status, target).ceiling),
+        false => phase_pods(status.budget, status.current_phase()?),
     })
 }
 
 /// The canary's percentage of the requests in the running phase, where a router splits them.
-pub fn planned_traffic(status: &CanaryStatus, target: &Target) -> Option<u32> {
+pub fn planned_traffic(status: &Status, target: &Target) -> Option<u32> {
     Some(match keeps_stable(status) {
-        true => last_gate::traffic(status.plan.as_ref()?, status.budget, limits(status, target).ceiling),
-        false => phase_traffic(status.budget, current_phase(status)?),
+        true => last_gate::traffic(status.plan()?, status.budget, limits(status, target).ceiling),
+        false => phase_traffic(status.budget, status.current_phase()?),
     })
 }
 
 /// The canary gets no more pods, and no more requests.
-pub fn is_frozen(status: &CanaryStatus) -> bool {
-    status.release.as_ref().is_some_and(|release| release.paused || release.phase.blocked_since.is_some())
-}
-
-pub fn current_phase(status: &CanaryStatus) -> Option<Phase> {
-    status.plan.as_ref()?.phases.get(status.phase?.checked_sub(1)? as usize).copied()
+pub fn is_frozen(status: &Status) -> bool {
+    status.progress().is_some_and(|release| release.paused || release.phase.blocked_since.is_some())
 }
 
 /// A standard release's extra pods take the place of the surge.
-pub fn limits(status: &CanaryStatus, target: &Target) -> Limits {
+pub fn limits(status: &Status, target: &Target) -> Limits {
     let limits = Limits::new(status.budget, target.strategy);
-    let extra = current_phase(status).filter(|phase| phase.extra).map_or(0, |phase| phase_pods(status.budget, phase).1);
+    let extra =
+        status.current_phase().filter(|phase| phase.extra).map_or(0, |phase| phase_pods(status.budget, phase).1);
     Limits { ceiling: limits.ceiling.max(status.budget.saturating_add(extra)), ..limits }
 }
 
 /// The running phase's split, unless the budget has no room for it.
-pub fn phase_split(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<(u32, u32)> {
+pub fn phase_split(seen: &Observed, status: &Status, target: &Target) -> Option<(u32, u32)> {
     let (stable, canary) = planned_pods(status, target)?;
     let free = autoscaling::free_goals(seen, status, target).unwrap_or_default();
-    let set = |side: &Option<Side>, planned| {
-        free.iter().find(|(number, _)| Some(*number) == revision(side)).map_or(planned, |(_, pods)| *pods)
-    };
+    let set = |side, planned| free.iter().find(|(number, _)| Some(*number) == side).map_or(planned, |(_, pods)| *pods);
     let fits = canary > 0 && stable.saturating_add(canary) <= limits(status, target).ceiling;
-    fits.then(|| (set(&status.stable, stable), set(&status.canary, canary)))
-}
-
-fn revision(side: &Option<Side>) -> Option<u32> {
-    side.as_ref().map(|side| side.revision)
+    fits.then(|| (set(status.stable_number(), stable), set(status.canary_number(), canary)))
 }
 
 /// Every set of pods with its goal, the one that grows first leading.
-pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set> {
+pub fn sets(seen: &Observed, status: &Status, target: &Target) -> Vec<Set> {
     let budget = status.budget;
-    let mut goals: Vec<(u32, u32)> = match (status.activity, revision(&status.stable), revision(&status.canary)) {
+    let mut goals: Vec<(u32, u32)> = match (&status.activity, status.stable_number()) {
         (Activity::HandingBack, ..) => vec![(OWN, budget)],
-        (Activity::Releasing, Some(stable), Some(canary)) => {
+        (Activity::Releasing(release), Some(stable)) => {
             let (stable_pods, canary_pods) = release_goal(seen, status, target);
             let stand_ins = stand_ins(seen, status, target, (stable_pods, canary_pods));
-            vec![(canary, canary_pods), (stable, stable_pods + stand_ins)]
+            vec![(release.canary.revision, canary_pods), (stable, stable_pods + stand_ins)]
         }
-        (_, Some(stable), _) => vec![(stable, budget)],
-        (_, None, _) => return Vec::new(),
+        (_, Some(stable)) => vec![(stable, budget)],
+        (_, None) => return Vec::new(),
     };
     for other in [OWN].into_iter().chain(seen.revisions.iter().map(|revision| revision.number)) {
         if goals.iter().all(|&(number, _)| number != other) {
@@ -163,22 +154,22 @@ pub fn sets(seen: &Observed, status: &CanaryStatus, target: &Target) -> Vec<Set>
     goals.into_iter().map(set).collect()
 }
 
-fn release_goal(seen: &Observed, status: &CanaryStatus, target: &Target) -> (u32, u32) {
+fn release_goal(seen: &Observed, status: &Status, target: &Target) -> (u32, u32) {
     let split = phase_split(seen, status, target).filter(|_| traffic::admits(status));
     let Some((stable, canary)) = split else { return (status.budget, 0) };
     if !is_frozen(status) {
         return (stable, canary);
     }
-    let canary = canary.min(seen.live(&status.canary).map_or(0, |live| live.pods.replicas));
+    let canary = canary.min(status.live_canary(seen).map_or(0, |live| live.pods.replicas));
     (stable.max(status.budget.saturating_sub(canary)), canary)
 }
 
 /// More pods for stable while some of its own have dropped out and the floor is not met. They take only room that the canary does not need.
-fn stand_ins(seen: &Observed, status: &CanaryStatus, target: &Target, (stable, canary): (u32, u32)) -> u32 {
-    let (limits, number) = (limits(status, target), revision(&status.stable));
+fn stand_ins(seen: &Observed, status: &Status, target: &Target, (stable, canary): (u32, u32)) -> u32 {
+    let (limits, number) = (limits(status, target), status.stable_number());
 
     let is_at_its_size =
-        seen.live(&status.canary).is_some_and(|live| live.pods.is_whole() && live.pods.replicas == canary);
+        status.live_canary(seen).is_some_and(|live| live.pods.is_whole() && live.pods.replicas == canary);
     if !is_under_floor(seen, status, target) || !is_at_its_size || seen.revisions.len() > 2 {
         return 0;
     }
@@ -192,20 +183,19 @@ fn dropped_out(seen: &Observed) -> impl Iterator<Item = &Pod> {
 }
 
 /// Whether pods have dropped out, and fewer than the floor are available.
-pub fn is_under_floor(seen: &Observed, status: &CanaryStatus, target: &Target) -> bool {
+pub fn is_under_floor(seen: &Observed, status: &Status, target: &Target) -> bool {
     let available = seen.revisions.iter().map(|live| live.pods.available).fold(0, u32::saturating_add);
     available < limits(status, target).floor && dropped_out(seen).next().is_some()
 }
 
 /// The canary's number, if an autoscaler has a part in the release and the canary's pods leave it under its floor.
-pub fn failing_canary(seen: &Observed, status: &CanaryStatus, target: &Target) -> Option<u32> {
-    let is_short =
-        status.autoscaling.is_some() && status.activity == Activity::Releasing && is_under_floor(seen, status, target);
-    revision(&status.canary).filter(|&canary| is_short && dropped_out(seen).any(|pod| pod.revision == canary))
+pub fn failing_canary(seen: &Observed, status: &Status, target: &Target) -> Option<u32> {
+    let is_short = status.autoscaling.is_some() && status.is_releasing() && is_under_floor(seen, status, target);
+    status.canary_number().filter(|&canary| is_short && dropped_out(seen).any(|pod| pod.revision == canary))
 }
 
 /// The most pods that the guard lets the user's Deployment run.
-pub fn own_allowance(status: &CanaryStatus, target: &Target) -> u32 {
+pub fn own_allowance(status: &Status, target: &Target) -> u32 {
     match status.activity {
         Activity::HandingBack => target.pods.replicas.max(status.handed_back),
         _ if status.target.paused => target.pods.replicas,
@@ -213,7 +203,7 @@ pub fn own_allowance(status: &CanaryStatus, target: &Target) -> u32 {
     }
 }
 
-fn own_pods(status: &CanaryStatus, target: &Target) -> Pods {
+fn own_pods(status: &Status, target: &Target) -> Pods {
     Pods {
         replicas: target.replicas.min(own_allowance(status, target)),
         existing: target.pods.existing.max(target.pods.replicas),

@@ -15,6 +15,7 @@ mod observed;
 mod protection;
 mod report;
 mod services;
+mod status;
 mod stuck_pods;
 pub mod timeline;
 mod traffic;
@@ -26,8 +27,9 @@ pub use observed::*;
 pub use traffic::{overloads, too_slow};
 
 use crate::analysis::Request;
-use crate::api::{Activity, CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides, Split, State};
+use crate::api::{CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides, Split, State};
 use crate::base::Time;
+use status::{Activity, Releasing, RollingBack, Status};
 
 /// Store `status` first, and make the `writes` only once it is stored.
 #[derive(Clone, Debug, Default)]
@@ -154,7 +156,7 @@ pub struct Note {
 }
 
 pub fn step(seen: &Observed, now: Time) -> Step {
-    let mut draft = Draft { seen, now, step: Step { status: seen.status.clone(), ..Step::default() }, headline: None };
+    let mut draft = Draft { seen, now, status: seen.status.clone().into(), step: Step::default(), headline: None };
     traffic::acknowledge(&mut draft);
     if let Some(target) = &seen.target {
         decide::decide(&mut draft, target);
@@ -172,13 +174,15 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     upkeep::finalizer(&mut draft);
     report::report(&mut draft);
     timeline::keep(&mut draft);
-    draft.step
+    Step { status: draft.status.into(), ..draft.step }
 }
 
 /// A step in the making.
 struct Draft<'a> {
     seen: &'a Observed,
     now: Time,
+    status: Status,
+    /// All that the step gives but the status.
     step: Step,
     headline: Option<Headline>,
 }
@@ -192,14 +196,10 @@ struct Headline {
 }
 
 impl Draft<'_> {
-    fn status(&self) -> &CanaryStatus {
-        &self.step.status
-    }
-
     /// Starts an activity, with a clock of its own.
     fn begin(&mut self, activity: Activity) {
-        self.step.status.activity = activity;
-        self.step.status.batch = None;
+        self.status.activity = activity;
+        self.status.batch = None;
     }
 
     fn say(&mut self, state: State, reason: Reason, message: impl Into<String>) {
@@ -217,8 +217,7 @@ impl Draft<'_> {
     }
 
     fn note(&mut self, reason: Reason, message: impl Into<String>) -> &mut Note {
-        let status = self.status();
-        let revision = status.canary.as_ref().or(status.stable.as_ref()).map(|side| side.revision);
+        let revision = self.status.canary_number().or(self.status.stable_number());
         self.step.notes.push_mut(Note {
             revision,
             reason,

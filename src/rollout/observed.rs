@@ -255,10 +255,6 @@ impl Observed {
         self.revisions.iter().find(|revision| revision.number == number)
     }
 
-    pub fn live(&self, side: &Option<Side>) -> Option<&Revision> {
-        self.revision(side.as_ref()?.revision)
-    }
-
     /// Whether someone changed this side's own Deployment, so that it no longer runs the side's template.
     pub fn is_edited(&self, side: &Side) -> bool {
         let differs = |live: &Revision| version::template(&live.hash) != version::template(&side.hash);

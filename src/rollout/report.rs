@@ -1,7 +1,7 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
-use super::{Draft, Headline, goal, services, traffic};
-use crate::api::{CanaryStatus, Condition, Milestone, Reason, Side, State, Summary, Verdict};
+use super::{Draft, Headline, services, traffic};
+use crate::api::{Condition, Milestone, Reason, Release, Side, State, Summary, Verdict};
 use crate::base::names;
 
 /// Events refuse longer messages, and a provider's error can be any length.
@@ -9,7 +9,7 @@ const MAX_MESSAGE_BYTES: usize = 1000;
 
 pub fn report(draft: &mut Draft) {
     count_pods(draft);
-    draft.step.status.observed_generation = draft.seen.generation;
+    draft.status.observed_generation = draft.seen.generation;
     if let Some(mut headline) = draft.headline.take() {
         if let Some(failure) = draft.seen.failure.as_ref().filter(|failure| !headline.message.contains(*failure)) {
             headline.message += &format!(". The last write failed: {failure}");
@@ -17,7 +17,7 @@ pub fn report(draft: &mut Draft) {
         clip(&mut headline.message);
         announce(draft, &headline);
         set_conditions(draft, &headline);
-        let status = &mut draft.step.status;
+        let status = &mut draft.status;
         (status.state, status.reason, status.message) = (Some(headline.state), Some(headline.reason), headline.message);
     }
     draft.step.notes.iter_mut().for_each(|note| clip(&mut note.message));
@@ -32,12 +32,12 @@ fn clip(message: &mut String) {
 
 fn count_pods(draft: &mut Draft) {
     let (shares, seen) = (traffic::shares(draft), draft.seen);
-    let reached = Vec::from_iter(seen.revisions.iter().filter(|live| services::reaches(seen, draft.status(), live)));
+    let reached = Vec::from_iter(seen.revisions.iter().filter(|live| services::reaches(seen, &draft.status, live)));
     let all = || seen.revisions.iter().map(|revision| &revision.pods);
     let own_ready = seen.target.as_ref().map_or(0, |target| target.pods.ready);
     let all_ready = reached.iter().map(|live| f64::from(live.pods.ready)).sum::<f64>() + f64::from(own_ready);
-    let status = &mut draft.step.status;
-    for side in status.stable.iter_mut().chain(&mut status.canary) {
+    let status = &mut draft.status;
+    for side in status.sides_mut() {
         let pods = seen.revision(side.revision).map(|live| live.pods.clone()).unwrap_or_default();
         (side.replicas, side.ready) = (pods.replicas, pods.ready.min(pods.replicas));
         let part = |&(share, selected): &(u32, Option<u32>)| match selected {
@@ -50,14 +50,14 @@ fn count_pods(draft: &mut Draft) {
     }
     status.replicas = all().map(|pods| pods.existing).fold(0, u32::saturating_add);
     status.selector = Some(format!("{}={}", names::CANARY_LABEL, seen.name));
-    let side = |side: &Option<Side>| {
-        side.as_ref().map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
+    let side = |side: Option<&Side>| {
+        side.map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
     };
-    let phase = match (status.phase, &status.plan, goal::current_phase(status)) {
+    let phase = match (status.phase(), status.plan(), status.current_phase()) {
         (Some(number), Some(plan), Some(phase)) => format!("{number}/{} {phase}", plan.phases.len()),
         _ => "-".into(),
     };
-    status.summary = Summary { phase, stable: side(&status.stable), canary: side(&status.canary) };
+    status.summary = Summary { phase, stable: side(status.stable.as_ref()), canary: side(status.canary()) };
 }
 
 /// A hold is a decision too, and so is each breach that prolongs it.
@@ -68,9 +68,9 @@ fn announce(draft: &mut Draft, headline: &Headline) {
         && draft.step.readings.iter().any(|(_, reading)| reading.verdict == Verdict::Breach);
     let waits = matches!(headline.state, State::Holding | State::Invalid | State::Paused | State::AwaitingApproval);
     let reworded = headline.state == State::Invalid && before.observed_generation != draft.seen.generation;
-    let is_asking = |status: &CanaryStatus| status.release.as_ref().is_some_and(|release| release.phase.asked);
-    let asks = is_asking(draft.status()) && !is_asking(before);
-    let is_told = draft.status().condition(services::CONDITION).is_some();
+    let is_asking = |progress: Option<&Release>| progress.is_some_and(|progress| progress.phase.asked);
+    let asks = is_asking(draft.status.progress()) && !is_asking(before.release.as_ref());
+    let is_told = draft.status.condition(services::CONDITION).is_some();
     if waits && (changed || breached_again || reworded || asks) {
         let note = draft.note(headline.reason, headline.message.clone());
         note.warning = matches!(headline.state, State::Holding | State::Invalid);
@@ -95,9 +95,9 @@ fn set_conditions(draft: &mut Draft, headline: &Headline) {
 /// A fault that lasts: an Event when it begins, and until it ends a false condition and a part of the message.
 pub fn concern(draft: &mut Draft, kind: &str, reason: Reason, message: Option<String>) {
     let Some(message) = message else {
-        return draft.step.status.conditions.retain(|condition| condition.kind != kind);
+        return draft.status.conditions.retain(|condition| condition.kind != kind);
     };
-    if draft.status().condition(kind).is_none() {
+    if draft.status.condition(kind).is_none() {
         draft.warn(reason, message.clone());
     }
     set_condition(draft, kind, Some(false), &reason.to_string(), &message);
@@ -107,7 +107,7 @@ pub fn concern(draft: &mut Draft, kind: &str, reason: Reason, message: Option<St
 pub fn set_condition(draft: &mut Draft, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
     let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
     let since = draft
-        .status()
+        .status
         .condition(kind)
         .filter(|old| old.status == status)
         .map_or(draft.now, |old| old.last_transition_time);
@@ -119,7 +119,7 @@ pub fn set_condition(draft: &mut Draft, kind: &str, holds: Option<bool>, reason:
         last_transition_time: since,
     };
     clip(&mut condition.message);
-    let conditions = &mut draft.step.status.conditions;
+    let conditions = &mut draft.status.conditions;
     match conditions.iter_mut().find(|old| old.kind == kind) {
         Some(old) => *old = condition,
         None => conditions.push(condition),

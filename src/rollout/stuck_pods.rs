@@ -2,16 +2,18 @@
 //! needed for the floor, and cannot leave.
 
 use super::batch::{Move, Set};
-use super::{Draft, Target};
-use crate::api::{Activity, Reason};
+use super::{Activity, Draft, RollingBack, Target};
+use crate::api::Reason;
 use crate::base::counted;
 
 /// Scales stable down by its stuck pods, which Kubernetes removes first. The batch loop then makes them anew.
 /// It does so once in a rollback, since a replacement that is stuck too shows that the fault is not the pod's.
 pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: bool) -> Option<Move> {
-    let ([stable, leaving @ ..], status) = (sets, draft.status()) else { return None };
-    let rollback = status.rollback.as_ref().filter(|_| status.activity == Activity::RollingBack)?;
-    let (pods, since, is_first) = (&stable.pods, status.batch?.since, rollback.replacing.is_none());
+    let ([stable, leaving @ ..], Activity::RollingBack(RollingBack { rollback, .. })) = (sets, &draft.status.activity)
+    else {
+        return None;
+    };
+    let (pods, since, is_first) = (&stable.pods, draft.status.batch?.since, rollback.replacing.is_none());
     let is_settled = sets.iter().all(|set| set.pods.current && set.pods.existing == set.pods.replicas);
     let is_in_the_way = pods.ready < pods.replicas && leaving.iter().any(|set| set.pods.replicas > set.goal);
     if rollback.replaced || is_patient || !is_settled || !is_in_the_way {
@@ -23,7 +25,9 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
     }
-    draft.step.status.rollback.as_mut()?.replacing = Some(pods.ready);
+    if let Activity::RollingBack(running) = &mut draft.status.activity {
+        running.rollback.replacing = Some(pods.ready);
+    }
     if is_first {
         let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), draft.seen.workload(stable.number));
         draft.warn(Reason::PodsReplaced, format!("replacing {stuck} of {name}, which the rollback is waiting for"));
@@ -33,7 +37,11 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
 
 /// Notes that the stuck pods have gone. A write that fails leaves them to be tried again.
 pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
-    if let Some((rollback, stable)) = draft.step.status.rollback.as_mut().zip(sets.first()) {
+    let rollback = match &mut draft.status.activity {
+        Activity::RollingBack(running) => Some(&mut running.rollback),
+        _ => draft.status.last_rollback.as_mut(),
+    };
+    if let Some((rollback, stable)) = rollback.zip(sets.first()) {
         rollback.replaced |= rollback.replacing.is_some_and(|left| stable.pods.current && stable.pods.replicas <= left);
     }
 }

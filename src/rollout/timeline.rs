@@ -2,7 +2,7 @@
 //! controller can close a stretch that another opened. No decision reads it.
 
 use super::{Draft, Note};
-use crate::api::{Activity, Milestone, Timeline};
+use crate::api::{Milestone, Timeline};
 use crate::base::{Time, names};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,33 +69,33 @@ impl EndedPart {
 pub(super) fn keep(draft: &mut Draft) {
     let (seen, now) = (draft.seen, draft.now);
     if let Some(running) = seen.status.timeline.clone().filter(|timeline| timeline.ended_at.is_none()) {
-        draft.step.status.timeline = Some(follow(draft, running));
+        draft.status.timeline = Some(follow(draft, running));
     }
-    let status = &mut draft.step.status;
-    if let Some(revision) = status.canary.as_ref().map(|canary| canary.revision).filter(|_| status.trace_id().is_none())
-    {
+    let status = &mut draft.status;
+    let is_running = status.timeline.as_ref().is_some_and(|timeline| timeline.ended_at.is_none());
+    if let Some(revision) = status.canary_number().filter(|_| !is_running) {
         let half = |half| names::digest(format!("{half} {} {} {revision} {now}", seen.namespace, seen.name).as_bytes());
         status.timeline = Some(Timeline {
             revision,
             trace_id: half(1) + &half(2),
             started_at: now,
-            phase: status.phase.unwrap_or(1),
+            phase: status.phase().unwrap_or(1),
             phase_at: now,
-            rollback_at: (status.activity == Activity::RollingBack).then_some(now),
+            rollback_at: (status.is_rolling_back()).then_some(now),
             ended_at: None,
         });
     }
 }
 
 fn follow(draft: &mut Draft, mut timeline: Timeline) -> Timeline {
-    let (before, now, super::Step { status, notes, ended_parts, .. }) =
-        (&draft.seen.status, draft.now, &mut draft.step);
+    let (before, now, status) = (&draft.seen.status, draft.now, &draft.status);
+    let super::Step { notes, ended_parts, .. } = &mut draft.step;
     let revision = timeline.revision;
     let own_notes = || notes.iter().filter(|note| note.revision == Some(revision));
     let rollback = own_notes().find(|note| note.milestone == Some(Milestone::RollingBack));
     let outcome = own_notes().find(|note| note.outcome.is_some());
-    let goes_on = status.canary.as_ref().is_some_and(|canary| canary.revision == revision);
-    let phase = status.phase.filter(|_| goes_on && status.activity == Activity::Releasing);
+    let goes_on = status.canary().is_some_and(|canary| canary.revision == revision);
+    let phase = status.phase().filter(|_| goes_on);
     let mut close = |timeline: &Timeline, (part, began), note: Option<&Note>| {
         ended_parts.push(EndedPart { timeline: timeline.clone(), part, began, note: note.cloned() });
     };

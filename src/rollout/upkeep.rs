@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
-use super::{Draft, Metadata, OWN, Revision, Target, Write, report};
-use crate::api::{Activity, CanaryStatus, Reason, Side};
+use super::{Activity, Draft, Metadata, OWN, Revision, Status, Target, Write, report};
+use crate::api::{Reason, Side};
 use crate::base::Time;
 
 /// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
 pub fn finalizer(draft: &mut Draft) {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let is_parked = seen.has_parked_autoscaler();
     let holds_target = status.guarded || status.target.paused || is_parked || seen.has_decoy || status.route.is_some();
     if seen.deleting && seen.has_finalizer && !holds_target {
@@ -28,14 +28,14 @@ pub fn templates(draft: &mut Draft) {
     let can_be_owned = |revision: &&u32| seen.target.is_some() || seen.revision(**revision).is_some();
     let unowned = seen.unowned_templates.iter().filter(can_be_owned);
     draft.step.writes.extend(unowned.map(|&revision| Write::ReownTemplate { revision }));
-    if seen.target.is_none() && seen.revisions.is_empty() && draft.status().stable.is_none() {
+    if seen.target.is_none() && seen.revisions.is_empty() && draft.status.stable.is_none() {
         draft.step.writes.extend(seen.archive.keys().map(|&revision| Write::DeleteTemplate { revision }));
     }
 }
 
 /// What the user's Deployment needs before it may be scaled.
 pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
-    let status = &mut draft.step.status;
+    let status = &mut draft.status;
     if status.target.paused {
         let keep_paused = match status.activity {
             Activity::Unadopted => status.guarded,
@@ -64,9 +64,9 @@ pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
 
 /// `moving` is being scaled in this step, and a second write to it would conflict.
 pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
-    let (seen, status) = (draft.seen, &draft.step.status);
+    let (seen, status) = (draft.seen, &draft.status);
     let Some(stable) = &status.stable else { return };
-    let canary = status.canary.as_ref().filter(|_| status.activity == Activity::Releasing);
+    let canary = status.on_trial();
     let handing_back = status.activity == Activity::HandingBack;
     let mut writes = Vec::new();
 
@@ -98,8 +98,7 @@ pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
     let runs = seen.runs.iter().filter(|_| !seen.deleting);
     let stored: BTreeSet<u32> = seen.archive.keys().chain(runs).copied().collect();
     let is_old = |number: &&u32| {
-        seen.revision(**number).is_none()
-            && status.stable.iter().chain(&status.canary).all(|side| side.revision != **number)
+        seen.revision(**number).is_none() && ![status.stable_number(), status.canary_number()].contains(&Some(**number))
     };
     let forgotten = match handing_back {
         true => stored.first().filter(|_| handed_back && seen.revisions.is_empty()),
@@ -116,16 +115,11 @@ pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
 }
 
 /// What a revision's Deployment needs, the most pressing first.
-fn needed_writes(
-    status: &CanaryStatus,
-    live: &Revision,
-    target: &Target,
-    has_failed: bool,
-) -> impl Iterator<Item = Write> {
+fn needed_writes(status: &Status, live: &Revision, target: &Target, has_failed: bool) -> impl Iterator<Item = Write> {
     let revision = live.number;
     let stable = status.stable.as_ref().filter(|stable| stable.revision == revision);
-    let is_a_side = stable.is_some() || status.canary.as_ref().is_some_and(|canary| canary.revision == revision);
-    let tried_against = status.stable.as_ref().map(|stable| stable.revision).filter(|_| stable.is_none());
+    let is_a_side = stable.is_some() || status.canary_number() == Some(revision);
+    let tried_against = status.stable_number().filter(|_| stable.is_none());
     // A policy that asks for an annotation refuses every other write until the revision has it.
     let lacks_metadata = live.metadata == Metadata::Outdated || (live.metadata == Metadata::NeverGiven && has_failed);
     let writes = [
@@ -143,10 +137,10 @@ fn needed_writes(
 /// A copy that was just made takes a moment to be seen, so one is missed only once making it again has failed.
 pub fn tell_of_lost_config(draft: &mut Draft) {
     const CONDITION: &str = "ConfigIntact";
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let has_failed = seen.failure.is_some() || status.condition(CONDITION).is_some();
-    let canary = seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing);
-    let lacking = seen.live(&status.stable).into_iter().chain(canary).find(|live| live.lacks_config && has_failed);
+    let canary = status.live_canary(seen).filter(|_| status.is_releasing());
+    let lacking = status.live_stable(seen).into_iter().chain(canary).find(|live| live.lacks_config && has_failed);
     let message = lacking.map(|live| {
         format!("a copy of the config of {} was deleted, so none of its pods can start", seen.workload(live.number))
     });

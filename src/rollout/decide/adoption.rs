@@ -1,13 +1,13 @@
 //! Taking a Deployment over.
 
 use super::versions::next_side;
-use crate::api::{Activity, Reason, Side, State};
-use crate::rollout::{Draft, Preflight, Target, Write};
+use crate::api::{Reason, Side, State};
+use crate::rollout::{Activity, Draft, Preflight, Target, Write};
 
 /// Guards and pauses the target, and starts to adopt once both are seen to hold.
 pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
     let (seen, name) = (draft.seen, &draft.seen.target_name);
-    let paused_by_user = target.paused && !draft.status().target.paused;
+    let paused_by_user = target.paused && !draft.status.target.paused;
     let at_rest = target.pods.replicas == target.replicas
         && (target.active.is_empty() || (target.active.len() == 1 && target.runs(&target.hash)));
     let guard_works = seen.preflight == Preflight::GuardWorks;
@@ -17,8 +17,8 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
         && at_rest
         && seen.has_finalizer
         && seen.preflight != Preflight::NotRun;
-    draft.step.status.guarded = go;
-    draft.step.status.target.paused |= go && guard_works;
+    draft.status.guarded = go;
+    draft.status.target.paused |= go && guard_works;
 
     if seen.deleting {
         draft.say(State::HandingBack, Reason::HandedBack, format!("{name} was never adopted"));
@@ -46,7 +46,7 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
     } else {
         let stable = Side { adopted: true, ..next_side(draft, target.hash.clone()) };
         let message = format!("moving the pods of {name} into {}, with no analysis", seen.workload(stable.revision));
-        let status = &mut draft.step.status;
+        let status = &mut draft.status;
         status.stable = Some(stable);
         if target.replicas > 0 {
             status.target.replicas = target.replicas;

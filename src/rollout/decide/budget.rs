@@ -1,16 +1,16 @@
 //! The pod budget, which follows `spec.replicas`, an autoscaler, or else what people write to their Deployment.
 
-use crate::api::{Activity, Reason};
+use crate::api::Reason;
 use crate::base::{Span, counted};
 use crate::rollout::goal::own_allowance;
-use crate::rollout::{Draft, Target, autoscaling};
+use crate::rollout::{Activity, Draft, Target, autoscaling};
 
 /// This many writes of the same `replicas`, each soon after the last, are a tool fighting us.
 const FIGHT: u32 = 3;
 const SOON: Span = Span::secs(600);
 
 pub fn follow(draft: &mut Draft, target: &Target) {
-    let status = draft.status();
+    let status = &draft.status;
     if status.stable.is_none() {
         return;
     }
@@ -19,35 +19,34 @@ pub fn follow(draft: &mut Draft, target: &Target) {
     if is_news && by_someone_else && target.replicas > 0 {
         record(draft, target);
         // The Deployment is about to be the user's again, so what they ask of it is the last word.
-        if draft.status().activity == Activity::HandingBack {
+        if draft.status.activity == Activity::HandingBack {
             change(draft, target.replicas);
         }
     }
-    let is_edited = draft.seen.generation != draft.status().observed_generation;
-    if let Some(replicas) =
-        draft.seen.replicas.filter(|_| is_edited && draft.status().activity == Activity::HandingBack)
+    let is_edited = draft.seen.generation != draft.status.observed_generation;
+    if let Some(replicas) = draft.seen.replicas.filter(|_| is_edited && draft.status.activity == Activity::HandingBack)
     {
         change(draft, replicas);
     }
     if let Some(budget) = autoscaling::budget(draft, target) {
         // Also where the pods stay if the autoscaler is deleted.
-        draft.step.status.target.replicas = budget;
+        draft.status.target.replicas = budget;
     }
     unfreeze(draft);
 }
 
 /// Puts the wanted budget in force, except during adoption and hand-back.
 pub fn unfreeze(draft: &mut Draft) {
-    let status = draft.status();
+    let status = &draft.status;
     if !matches!(status.activity, Activity::Adopting | Activity::HandingBack) {
         change(draft, draft.seen.replicas.unwrap_or(status.target.replicas));
     }
 }
 
 fn change(draft: &mut Draft, wanted: u32) {
-    let before = std::mem::replace(&mut draft.step.status.budget, wanted);
+    let before = std::mem::replace(&mut draft.status.budget, wanted);
     if wanted != before {
-        let is_resting = draft.status().activity == Activity::Resting;
+        let is_resting = draft.status.activity == Activity::Resting;
         let note =
             draft.note(Reason::BudgetChanged, format!("the budget goes from {before} to {}", counted(wanted, "pod")));
         // An autoscaler would otherwise push the last release out of its own record.
@@ -56,7 +55,7 @@ fn change(draft: &mut Draft, wanted: u32) {
 }
 
 fn record(draft: &mut Draft, target: &Target) {
-    let (now, is_autoscaled, status) = (draft.now, draft.status().autoscaling.is_some(), &mut draft.step.status);
+    let (now, is_autoscaled, status) = (draft.now, draft.status.autoscaling.is_some(), &mut draft.status);
     let (record, replicas) = (&mut status.target, target.replicas);
     // A deploy writes `replicas` with each new template, and that is no fight.
     let again = (record.replicas == replicas || is_autoscaled)

@@ -9,7 +9,7 @@ use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Stage};
 use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
 use crate::base::counted;
-use crate::rollout::{Draft, Observed, Revision, Target, goal};
+use crate::rollout::{Activity, Draft, Observed, Revision, Target, goal};
 
 enum Ruling {
     Stay,
@@ -30,9 +30,11 @@ struct RunningPhase {
 }
 
 pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
-    let fits = |plan: &&Arc<Plan>| draft.status().plan.as_ref().is_none_or(|old| old.routes_like(plan));
+    let fits = |plan: &&Arc<Plan>| draft.status.plan().is_none_or(|old| old.routes_like(plan));
     let latest = draft.seen.plan.as_ref().ok().filter(fits);
-    latest.into_iter().for_each(|plan| edits::apply(draft, plan));
+    if let Some(plan) = latest {
+        edits::apply(draft, plan);
+    }
     let Some(mut running) = running_phase(draft, valid && latest.is_some()) else {
         return roll_back(draft, Reason::StatusLost, "the status no longer holds its plan".into());
     };
@@ -45,15 +47,13 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
     let restarts = restarts::follow(draft, running.plan.max_restarts, &mut running.release.restarts);
     let ruling = rule_on_restarts(draft, target, &mut running, restarts, standing, assessment);
     name_the_quick_way_back(draft, &running.release);
-    draft.step.status.release = Some(running.release);
+    if let Some(release) = draft.status.release_mut() {
+        release.progress = running.release;
+    }
     match ruling {
         Ruling::Stay if has_room => readings::request(draft, target, &running.plan),
         Ruling::Stay => {}
-        Ruling::Advance(evidence) => {
-            advance(draft, target, &running.plan, &evidence);
-            // The next phase may have other gates.
-            latest.into_iter().for_each(|plan| edits::apply(draft, plan));
-        }
+        Ruling::Advance(evidence) => advance(draft, target, latest.unwrap_or(&running.plan), &evidence),
         Ruling::RollBack(reason, message) => roll_back(draft, reason, message),
     }
 }
@@ -62,7 +62,7 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
 fn name_the_quick_way_back(draft: &mut Draft, release: &Release) {
     let waits =
         draft.headline.as_ref().is_some_and(|said| matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration));
-    let (seen, canary) = (draft.seen, draft.status().canary.as_ref().map(|canary| &canary.hash));
+    let (seen, canary) = (draft.seen, draft.status.canary().map(|canary| &canary.hash));
     let earlier = seen.proven.iter().filter(|number| seen.archive.get(number) == canary).max();
     if let Some(number) = earlier.filter(|_| waits && release.trusted && seen.lockstep.is_none()) {
         let command = format!("haldane rollback {} --to {number}", seen.name);
@@ -71,23 +71,24 @@ fn name_the_quick_way_back(draft: &mut Draft, release: &Release) {
 }
 
 fn running_phase(draft: &mut Draft, valid: bool) -> Option<RunningPhase> {
-    let (seen, now, status) = (draft.seen, draft.now, &mut draft.step.status);
-    let (plan, phase) = (status.plan.clone()?, goal::current_phase(status)?);
+    let (seen, now, status) = (draft.seen, draft.now, &draft.status);
+    let (plan, phase) = (status.plan()?.clone(), status.current_phase()?);
     if !plan.gates.iter().map(|gate| &gate.name).eq(status.metrics.iter().map(|state| &state.name)) {
         return None;
     }
-    let release = status.release.as_mut()?;
-    let sides = seen.live(&status.stable).zip(seen.live(&status.canary));
+    let mut release = status.progress()?.clone();
+    let sides = status.live_stable(seen).zip(status.live_canary(seen));
     let excluded = sides.and_then(|(stable, canary)| excluding_service(seen, stable, canary));
     let obstacle = excluded.map(|why| (Reason::ServiceExcludesCanary, why)).or_else(|| unlisted_pods(seen));
-    let obstacle = obstacle.filter(|_| !is_skipped(release));
-    let look_alike = sides.filter(|_| !is_skipped(release)).and_then(|(stable, canary)| {
+    let obstacle = obstacle.filter(|_| !is_skipped(&release));
+    let look_alike = sides.filter(|_| !is_skipped(&release)).and_then(|(stable, canary)| {
         let subject = subject(seen, &plan, canary, Some(stable));
         plan.gates.iter().filter(|gate| !gate.advisory).find_map(|gate| analysis::sides_look_alike(gate, &subject))
     });
     let is_blocked = obstacle.is_some() || look_alike.is_some();
     release.phase.blocked_since = is_blocked.then(|| release.phase.blocked_since.unwrap_or(now));
-    Some(RunningPhase { plan, phase, release: release.clone(), valid, obstacle, look_alike })
+    draft.status.release_mut()?.progress.phase.blocked_since = release.phase.blocked_since;
+    Some(RunningPhase { plan, phase, release, valid, obstacle, look_alike })
 }
 
 fn unlisted_pods(seen: &Observed) -> Option<(Reason, String)> {
@@ -127,14 +128,14 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
     }
     let served_its_time = release.phase.split_at.is_some_and(|at| now >= at + phase.min_duration);
     let stage = Stage {
-        phase: draft.status().phase.unwrap_or(1),
+        phase: draft.status.phase().unwrap_or(1),
         at_split: release.phase.split_at.is_some() && !matches!(standing, Standing::Routing(_)),
         warm_from: release.warm_from,
         blocking: served_its_time && !awaits_person && running.valid && release.phase.blocked_since.is_none(),
         policed: release.phase.split_at.is_some() && !awaits_person,
         needs_coverage: true,
     };
-    let Some(revision) = draft.status().canary.as_ref().map(|canary| canary.revision) else { return stage };
+    let Some(revision) = draft.status.canary_number() else { return stage };
     let workload = seen.workload(revision);
     // Until a pod has been ready there is nothing to read, and a query with `or vector(0)` would breach.
     let pods = seen.revision(revision).map(|live| &live.pods).filter(|pods| pods.replicas > 0);
@@ -142,7 +143,7 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
     release.has_served = pods.is_some_and(|pods| had_served || pods.ready > 0);
     let idle = matches!(standing, Standing::NoRoom) || !(had_served && release.has_served);
     let starts_window = just_split || (release.has_served && !had_served);
-    for (gate, state) in plan.gates.iter().zip(&mut draft.step.status.metrics) {
+    for (gate, state) in plan.gates.iter().zip(&mut draft.status.metrics) {
         for reading in seen
             .readings
             .iter()
@@ -171,7 +172,7 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
 }
 
 fn assess(draft: &Draft, running: &RunningPhase, stage: &Stage) -> Assessment {
-    let metrics = &draft.status().metrics;
+    let metrics = &draft.status.metrics;
     let breaching = metrics
         .iter()
         .filter(|state| !state.advisory)
@@ -334,7 +335,7 @@ fn after_metrics(draft: &mut Draft, running: &mut RunningPhase, evidence: String
             return Ruling::Advance(evidence);
         }
         // Blips in a long wait must not add up to the hold limit.
-        draft.step.status.metrics.iter_mut().for_each(|state| state.verdicts = 0);
+        draft.status.metrics.iter_mut().for_each(|state| state.verdicts = 0);
         let message = format!(
             "the gate has passed at {}, and it waits for its Fleet's hub to permit {version} to go on",
             running.phase
@@ -354,16 +355,19 @@ fn awaits_approval(running: &RunningPhase) -> bool {
     running.release.phase.asked && running.phase.approval && !running.release.phase.approved
 }
 
-fn advance(draft: &mut Draft, target: &Target, plan: &Plan, evidence: &str) {
-    if goal::keeps_stable(draft.status()) {
+/// `plan` has the gates of every phase.
+fn advance(draft: &mut Draft, target: &Target, plan: &Arc<Plan>, evidence: &str) {
+    if goal::keeps_stable(&draft.status) {
         return let_stable_go(draft, evidence);
     }
-    let status = &mut draft.step.status;
-    let passed = status.phase.unwrap_or(1);
+    let status = &mut draft.status;
+    let Activity::Releasing(release) = &mut status.activity else { return };
+    let passed = release.phase;
     let Some(next) = plan.phases.get(passed as usize) else { return promote(draft, evidence) };
-    (status.phase, status.batch) = (Some(passed + 1), None);
-    status.release.iter_mut().for_each(|release| release.enter(*next));
-    plan.gates.iter().zip(&mut status.metrics).for_each(|(gate, state)| analysis::clear_counters(gate, state));
+    let left = std::mem::replace(&mut release.plan, plan.in_phase(passed + 1));
+    (release.phase, status.batch) = (passed + 1, None);
+    release.progress.enter(*next);
+    analysis::Trial::change_phase(&left, &release.plan, &mut status.metrics, draft.now);
     let (stable, canary) = goal::planned_pods(status, target).unwrap_or_default();
     let message = format!(
         "phase {passed} of {} passed: {evidence}; going to {next} ({}, {stable} old)",
@@ -376,9 +380,11 @@ fn advance(draft: &mut Draft, target: &Target, plan: &Plan, evidence: &str) {
 
 /// The counters stay, so the canary is promoted once the pods have moved, unless its gate has shut again by then.
 fn let_stable_go(draft: &mut Draft, evidence: &str) {
-    let status = &mut draft.step.status;
+    let status = &mut draft.status;
     status.batch = None;
-    status.release.iter_mut().for_each(|release| release.phase.keeps_stable = false);
+    if let Some(release) = status.release_mut() {
+        release.progress.phase.keeps_stable = false;
+    }
     let message = format!("the last gate passed: {evidence}; moving the rest of the pods, and breaches still count");
     draft.say(State::Progressing, Reason::MovingPods, message.clone());
     draft.note(Reason::Advanced, message);
@@ -389,7 +395,7 @@ fn tell_of_advisory_metrics(draft: &mut Draft) {
         draft.seen.status.metrics.iter().any(|before| before.name == name && before.would_roll_back.is_some())
     };
     let news: Vec<String> = draft
-        .status()
+        .status
         .metrics
         .iter()
         .filter(|state| !was_told(&state.name))
@@ -403,7 +409,7 @@ fn tell_of_advisory_metrics(draft: &mut Draft) {
 fn tell_of_thin_traffic(draft: &mut Draft) {
     let is_thin = |state: &&MetricStatus| state.judge.as_ref().is_some_and(|judge| judge.finding == Finding::TooThin);
     let was_thin = |name: &str| draft.seen.status.metrics.iter().filter(is_thin).any(|before| before.name == name);
-    let thin = draft.status().metrics.iter().filter(is_thin).filter(|state| !was_thin(&state.name));
+    let thin = draft.status.metrics.iter().filter(is_thin).filter(|state| !was_thin(&state.name));
     let news: Vec<String> =
         thin.filter_map(|state| Some(format!("for {}, {}", state.name, state.judge.as_ref()?.message))).collect();
     news.into_iter().for_each(|message| draft.warn(Reason::TooThinToJudge, message));

@@ -18,8 +18,8 @@ mod versions;
 
 pub use commands::{destination, refusal};
 
-use super::{Draft, Limits, Strategy, Target, traffic};
-use crate::api::{Activity, CanaryStatus, Lockstep, Phase, Plan, Reason, State};
+use super::{Activity, Draft, Limits, Status, Strategy, Target, traffic};
+use crate::api::{Lockstep, Phase, Plan, Reason, State};
 use crate::base::Span;
 use crate::plan::Problem;
 
@@ -35,15 +35,15 @@ pub fn decide(draft: &mut Draft, target: &Target) {
     let (problem, mut hold) = (problem(draft, target), readiness::of_config(draft));
     let valid = problem.is_none() && hold.is_none();
     let waits_for_proof = recovery::waits_for_proof(draft) || rejections::bars_adoption(draft, target);
-    if draft.status().activity == Activity::Unadopted && !waits_for_proof {
+    if draft.status.activity == Activity::Unadopted && !waits_for_proof {
         adoption::prepare(draft, target, valid);
     }
-    if draft.status().activity != Activity::Unadopted {
+    if draft.status.activity != Activity::Unadopted {
         commands::obey(draft, target);
         versions::check_undo(draft);
         hold = versions::follow(draft, target, valid).or(hold);
         pods::discount_downtime(draft, target);
-        if draft.status().activity == Activity::Releasing {
+        if draft.status.is_releasing() {
             gates::run(draft, target, valid && hold.is_none());
         }
         settle::settle(draft, target);
@@ -58,7 +58,7 @@ pub fn decide(draft: &mut Draft, target: &Target) {
         (None, None) => {}
     }
     tell_the_hub(draft);
-    let status = &mut draft.step.status;
+    let status = &mut draft.status;
     status.observed_target_generation = target.generation;
     status.target.uid.clone_from(&target.uid);
     status.target.hash.clone_from(&target.hash);
@@ -68,12 +68,12 @@ pub fn decide(draft: &mut Draft, target: &Target) {
 }
 
 fn tell_the_hub(draft: &mut Draft) {
-    draft.step.status.lockstep = draft.seen.lockstep.clone().map(|version| {
-        let plan = draft.seen.plan.as_ref().ok().or(draft.status().plan.as_ref());
+    draft.status.lockstep = draft.seen.lockstep.clone().map(|version| {
+        let plan = draft.seen.plan.as_ref().ok().or(draft.status.plan());
         // The hub needs all members' phases to be equal, and one on an older haldane knows of no `keepsStable`.
         let shared = |phase: &Phase| Phase { keeps_stable: false, ..*phase };
         let phases = plan.iter().flat_map(|plan| &plan.phases).map(shared).collect();
-        let gates = draft.status().plan.iter().flat_map(|plan| &plan.gates);
+        let gates = draft.status.plan().into_iter().flat_map(|plan| &plan.gates);
         let pulse = gates.map(|gate| gate.interval).min().unwrap_or_default();
         Lockstep { version, phases, pulse }.into()
     });
@@ -81,12 +81,12 @@ fn tell_the_hub(draft: &mut Draft) {
 
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
 pub fn without_target(draft: &mut Draft) {
-    let (seen, now, status) = (draft.seen, draft.now, &mut draft.step.status);
+    let (seen, now, status) = (draft.seen, draft.now, &mut draft.status);
     status.lockstep = None;
     let gone_at = status.stable.is_some().then(|| *status.target.gone_at.get_or_insert(now));
     let is_given_up = seen.revisions.is_empty() && gone_at.is_none_or(|at| draft.reached(at + TIME_TO_COME_BACK));
     if seen.deleting || is_given_up {
-        forget_target(&mut draft.step.status);
+        forget_target(&mut draft.status);
     }
     let message = format!(
         "spec.targetRef.name: there is no Deployment {} in the namespace {}: apply it, or make the Canary anew with the right name",
@@ -96,16 +96,15 @@ pub fn without_target(draft: &mut Draft) {
 }
 
 /// Keeps what a Deployment that comes back under the same name must still be held to.
-fn forget_target(status: &mut CanaryStatus) {
-    let CanaryStatus { last_revision, commands_seen, conditions, route, rejections, target, .. } =
-        std::mem::take(status);
-    *status = CanaryStatus { last_revision, commands_seen, conditions, route, rejections, ..CanaryStatus::default() };
+fn forget_target(status: &mut Status) {
+    let Status { last_revision, commands_seen, conditions, route, rejections, target, .. } = std::mem::take(status);
+    *status = Status { last_revision, commands_seen, conditions, route, rejections, ..Status::default() };
     status.target.replicas = target.replicas;
 }
 
 /// What keeps a release from starting or advancing.
 fn problem(draft: &Draft, target: &Target) -> Option<Problem> {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let plan = match (&seen.rival, &seen.plan) {
         (Some(problem), _) | (None, Err(problem)) => return Some(problem.clone()),
         (None, Ok(plan)) => plan,
@@ -129,11 +128,11 @@ pub fn unsupported(target: &str, strategy: Strategy, budget: u32, plan: &Plan) -
 
 /// A rollback and a hand-back go on whatever is wrong, and are the greater news.
 fn say_invalid(draft: &mut Draft, problem: Problem) {
-    let status = draft.status();
-    let aside = match (status.activity, &status.rollback) {
+    let status = &draft.status;
+    let aside = match (&status.activity, &status.last_rollback) {
         _ if draft.seen.deleting => return,
-        (Activity::RollingBack, _) => return,
-        (Activity::Releasing, _) => ". The last valid plan still guards the release, and nothing advances".into(),
+        (Activity::RollingBack(_), _) => return,
+        (Activity::Releasing(_), _) => ". The last valid plan still guards the release, and nothing advances".into(),
         (_, Some(rollback)) if status.rejected_hash.is_some() => {
             format!(". {}", settle::rolled_back(draft.seen, rollback))
         }

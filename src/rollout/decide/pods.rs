@@ -23,23 +23,23 @@ pub enum Standing {
 /// A batch that was waiting on us, and not on its pods, did not spend its deadline while we were down.
 pub fn discount_downtime(draft: &mut Draft, target: &Target) {
     let (seen, now) = (draft.seen, draft.now);
-    if draft.status().batch.is_some_and(|batch| batch.since < seen.running_since) {
-        let starting = goal::sets(seen, draft.status(), target)
+    if draft.status.batch.is_some_and(|batch| batch.since < seen.running_since) {
+        let starting = goal::sets(seen, &draft.status, target)
             .first()
             .is_some_and(|lead| lead.pods.available < lead.pods.replicas);
-        if let Some(batch) = draft.step.status.batch.as_mut().filter(|_| !starting) {
+        if let Some(batch) = draft.status.batch.as_mut().filter(|_| !starting) {
             batch.since = now.max(seen.running_since);
         }
     }
 }
 
 pub fn is_overdue(draft: &mut Draft, target: &Target) -> bool {
-    draft.status().batch.is_some_and(|batch| draft.reached(batch.since + target.deadline))
+    draft.status.batch.is_some_and(|batch| draft.reached(batch.since + target.deadline))
 }
 
 /// When pods that stay as they are will roll the release back, in words.
 pub fn time_left(draft: &mut Draft, target: &Target, release: &Release) -> Option<String> {
-    let since = release.phase.unsteady_since.or(draft.status().batch.map(|batch| batch.since))?;
+    let since = release.phase.unsteady_since.or(draft.status.batch.map(|batch| batch.since))?;
     let (deadline, left) = (since + target.deadline, since + target.deadline - draft.now);
     // Each change of the words is a write of the status, so they change seldom.
     let step = Span::secs(if left > Span::secs(60) { 60 } else { 10 });
@@ -49,8 +49,8 @@ pub fn time_left(draft: &mut Draft, target: &Target, release: &Release) -> Optio
 }
 
 pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
-    let sets = goal::sets(draft.seen, draft.status(), target);
-    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(draft.seen, draft.status(), target), &sets[..])
+    let sets = goal::sets(draft.seen, &draft.status, target);
+    let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(draft.seen, &draft.status, target), &sets[..])
     else {
         return Standing::NoRoom;
     };
@@ -117,7 +117,7 @@ fn lacks_over_a_tenth(canary: &Set, expected: u32) -> bool {
 }
 
 fn has_dropped_out(draft: &Draft, canary: &Set) -> bool {
-    lacks_over_a_tenth(canary, batch::started(canary, draft.status().batch).min(canary.pods.replicas))
+    lacks_over_a_tenth(canary, batch::started(canary, draft.status.batch).min(canary.pods.replicas))
 }
 
 /// Since when the canary's pods have been dropping out. They are steady again once it has back those that made
@@ -130,7 +130,7 @@ fn track_steadiness(
     canary: &Set,
 ) -> Option<Time> {
     let (pods, phase, now) = (&canary.pods, &mut release.phase, draft.now);
-    let growing = draft.status().batch.is_some_and(|batch| batch.revision == Some(canary.number));
+    let growing = draft.status.batch.is_some_and(|batch| batch.revision == Some(canary.number));
     if has_dropped_out(draft, canary) && (growing || phase.split_at.is_some()) {
         phase.unsteady_since.get_or_insert(now);
         phase.steady_since = None;

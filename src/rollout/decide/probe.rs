@@ -2,47 +2,47 @@
 
 use super::readings::subject;
 use crate::analysis::{self, Reading, probe};
-use crate::api::{Activity, Gate, Reason};
-use crate::rollout::{Draft, report};
+use crate::api::{Gate, Reason};
+use crate::rollout::{Activity, Draft, report};
 
 const CONDITION: &str = "MetricsFound";
 
 pub fn metrics_found(draft: &mut Draft) {
     let (seen, now) = (draft.seen, draft.now);
     let Ok(plan) = &seen.plan else { return };
-    if !matches!(draft.status().activity, Activity::Resting | Activity::Releasing) {
+    if !matches!(draft.status.activity, Activity::Resting | Activity::Releasing(_)) {
         return;
     }
     let result =
         |gate: &Gate| seen.readings.iter().rfind(|reading| reading.request.is_probe && reading.request.gate == *gate);
-    let is_current = draft.status().probed.as_ref() == Some(&plan.digest);
+    let is_current = draft.status.probed.as_ref() == Some(&plan.digest);
     if is_current && is_found(draft) {
         return;
     }
-    let before = draft.status().condition(CONDITION).filter(|_| is_current).map(|condition| condition.reason.clone());
+    let before = draft.status.condition(CONDITION).filter(|_| is_current).map(|condition| condition.reason.clone());
     let gates = plan.every_gate();
 
     if let Some(results) = gates.iter().copied().map(result).collect::<Option<Vec<_>>>() {
         let (holds, warning, message) = findings(&results);
         let reason = warning.map_or("Found".into(), |reason| reason.to_string());
-        draft.step.status.probed = Some(plan.digest.clone());
+        draft.status.probed = Some(plan.digest.clone());
         report::set_condition(draft, CONDITION, Some(holds), &reason, &message);
         if let Some(warning) = warning.filter(|_| before != Some(reason)) {
             draft.warn(warning, message);
         }
     } else if !is_current {
-        draft.step.status.probed = Some(plan.digest.clone());
+        draft.status.probed = Some(plan.digest.clone());
         report::set_condition(draft, CONDITION, None, "NotTried", "the queries have not been tried on stable yet");
     }
 
-    if let Some(stable) = seen.live(&draft.status().stable).filter(|stable| stable.pods.ready > 0 && !is_found(draft)) {
+    if let Some(stable) = draft.status.live_stable(seen).filter(|stable| stable.pods.ready > 0 && !is_found(draft)) {
         let subject = subject(seen, plan, stable, None);
         draft.step.probes = gates.iter().map(|gate| analysis::probe(gate, &subject, now)).collect();
     }
 }
 
 fn is_found(draft: &Draft) -> bool {
-    draft.status().condition(CONDITION).is_some_and(|condition| condition.status == "True")
+    draft.status.condition(CONDITION).is_some_and(|condition| condition.status == "True")
 }
 
 /// Whether every query finds data, the reason for any warning, and the message.

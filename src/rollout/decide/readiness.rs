@@ -1,6 +1,6 @@
 //! Whether the target's version may start: its config is there and at rest, and the API server would take it.
 
-use crate::api::{Activity, Reason, State};
+use crate::api::{Reason, State};
 use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::{Draft, Target};
@@ -17,7 +17,7 @@ pub enum Hold {
 }
 
 pub fn note_change(draft: &mut Draft, target: &Target) {
-    let (now, record) = (draft.now, &mut draft.step.status.target);
+    let (now, record) = (draft.now, &mut draft.status.target);
     record.changed_at.take_if(|at| *at + SETTLING <= now);
     if record.hash != target.hash && !draft.seen.config.sources.is_empty() && record.uid == target.uid {
         record.changed_at = Some(now);
@@ -31,7 +31,7 @@ pub fn of_config(draft: &Draft) -> Option<Hold> {
 
 pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
     let seen = draft.seen;
-    if draft.status().target.changed_at.is_some_and(|at| !draft.reached(at + SETTLING)) {
+    if draft.status.target.changed_at.is_some_and(|at| !draft.reached(at + SETTLING)) {
         return Some(Hold::Settling);
     }
     let answer = seen.dry_run.as_ref().filter(|(version, _)| *version == target.hash).map(|(_, answer)| answer);
@@ -49,7 +49,7 @@ pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
 
 impl Hold {
     pub fn say(self, draft: &mut Draft) {
-        let is_rolling_back = draft.status().activity == Activity::RollingBack;
+        let is_rolling_back = draft.status.is_rolling_back();
         let state = if is_rolling_back { State::RollingBack } else { State::Progressing };
         match self {
             _ if draft.seen.deleting => {}

@@ -27,20 +27,20 @@ pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&
 
 /// Asks for the readings that are due, and to be woken for the others.
 pub fn request(draft: &mut Draft, target: &Target, plan: &Plan) {
-    let (seen, status) = (draft.seen, draft.status());
-    let release = status.release.as_ref().filter(|release| release.has_served);
-    let (Some(canary), Some(release)) = (seen.live(&status.canary), release) else { return };
+    let (seen, status) = (draft.seen, &draft.status);
+    let release = status.progress().filter(|release| release.has_served);
+    let (Some(canary), Some(release)) = (status.live_canary(seen), release) else { return };
     let at_split = release.phase.split_at.is_some();
     let traffic = goal::planned_traffic(status, target).filter(|_| at_split && plan.routing.is_some());
     let weight = traffic.map(|percent| f64::from(percent) / 100.0);
-    let stable_only_excuses = goal::current_phase(status).is_some_and(|phase| phase.keeps_stable);
+    let stable_only_excuses = status.current_phase().is_some_and(|phase| phase.keeps_stable);
     // A stable that the router sends nothing to is no more to compare with than one with no pods.
-    let stable = seen.live(&status.stable).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
+    let stable = status.live_stable(seen).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
     for (index, gate) in plan.gates.iter().enumerate() {
-        if draft.reached(analysis::due(gate, &draft.status().metrics[index])) {
+        if draft.reached(analysis::due(gate, &draft.status.metrics[index])) {
             let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
             let subject = Subject { census, stable_only_excuses, ..subject(seen, plan, canary, stable) };
-            let request = analysis::request(gate, &draft.status().metrics[index], &subject, draft.now);
+            let request = analysis::request(gate, &draft.status.metrics[index], &subject, draft.now);
             draft.step.requests.push(request);
         }
     }

@@ -1,13 +1,13 @@
 //! Picking a Canary up again when its status or its stable is lost. Only what was proven becomes stable.
 
 use super::versions::next_side;
-use crate::api::{Activity, Milestone, Reason, Rollback, Side, State};
+use crate::api::{Milestone, Reason, Rollback, Side, State};
 use crate::base::names::UNPROVEN_ANNOTATION;
 use crate::base::version;
-use crate::rollout::{Draft, Revision, Target};
+use crate::rollout::{Activity, Draft, Revision, RollingBack, Target};
 
 pub fn recover(draft: &mut Draft, target: &Target) {
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
     if status.target.gone_at.take().is_some() {
         status.batch = None;
     }
@@ -29,28 +29,28 @@ pub fn recover(draft: &mut Draft, target: &Target) {
             };
             draft.warn(Reason::StableLost, format!("{} {why}{so}", seen.workload(stable.revision)));
             start_over(draft);
-            draft.step.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
+            draft.status.previous_hash = (!seen.revisions.is_empty()).then_some(stable.hash);
         }
     }
     let mut adopted = None;
     if has_strangers(draft) {
-        adopted = draft.status().stable.as_ref().filter(|stable| stable.adopted).map(|stable| stable.revision);
-        super::forget_target(&mut draft.step.status);
+        adopted = draft.status.stable.as_ref().filter(|stable| stable.adopted).map(|stable| stable.revision);
+        super::forget_target(&mut draft.status);
     }
-    if draft.status().stable.is_none() && (seen.has_finalizer || !seen.deleting) {
+    if draft.status.stable.is_none() && (seen.has_finalizer || !seen.deleting) {
         rebuild(draft, target, adopted);
     }
 }
 
 fn start_over(draft: &mut Draft) {
-    let record = draft.status().target.clone();
-    super::forget_target(&mut draft.step.status);
-    draft.step.status.target = record;
+    let record = draft.status.target.clone();
+    super::forget_target(&mut draft.status);
+    draft.status.target = record;
 }
 
 /// A restore brings objects back in any order, so revisions with pods may come after a status that knows nothing of them.
 fn has_strangers(draft: &Draft) -> bool {
-    let status = draft.status();
+    let status = &draft.status;
     let Some(stable) = &status.stable else { return false };
     // `haldane rollback` may go to a higher number than the one that runs.
     let expects_older = status.activity == Activity::Promoting || stable.restored;
@@ -96,7 +96,7 @@ fn proven_stable(draft: &mut Draft, target: &Target, adopted: Option<u32>) -> Op
         );
         return Some(side(unproven));
     }
-    let hash = draft.step.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;
+    let hash = draft.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;
     Some(next_side(draft, hash))
 }
 
@@ -109,7 +109,7 @@ fn rebuild(draft: &mut Draft, target: &Target, adopted: Option<u32>) {
     };
     let unfinished = seen.revisions.iter().rfind(is_on_its_way_out);
     stable.restored = seen.revisions.iter().any(|revision| revision.number < stable.revision);
-    let status = &mut draft.step.status;
+    let status = &mut draft.status;
     let numbers = seen.archive.keys().chain(&seen.runs).chain(seen.revisions.iter().map(|revision| &revision.number));
     status.last_revision = numbers.copied().fold(status.last_revision, u32::max);
     status.commands_seen = u32::MAX;
@@ -125,13 +125,13 @@ fn rebuild(draft: &mut Draft, target: &Target, adopted: Option<u32>) {
             Some(Reason::StableLost) => "stable was lost before it was promoted".to_owned(),
             _ => "the Canary's status was lost before it was promoted".to_owned(),
         };
-        status.rollback = Some(Rollback::new(revision, Reason::StatusLost, message));
+        status.last_rollback = Some(Rollback::new(revision, Reason::StatusLost, message));
         status.rejected_hash = (*hash != stable.hash).then(|| hash.clone());
     }
     let message = format!("rebuilt the status from the revisions, with {} as stable", seen.workload(stable.revision));
-    (status.stable, status.canary, status.previous_hash) = (Some(stable), unfinished.map(side), None);
-    let activity = match unfinished {
-        Some(_) => Activity::RollingBack,
+    (status.stable, status.previous_hash) = (Some(stable), None);
+    let activity = match unfinished.and_then(|live| Some((side(live), status.last_rollback.take()?))) {
+        Some((canary, rollback)) => Activity::RollingBack(RollingBack { canary, phase: None, rollback }),
         None if status.target.paused => Activity::Adopting,
         None => Activity::Resting,
     };
@@ -144,9 +144,9 @@ fn rebuild(draft: &mut Draft, target: &Target, adopted: Option<u32>) {
 pub fn waits_for_proof(draft: &mut Draft) -> bool {
     let seen = draft.seen;
     let unproven = seen.revisions.iter().rfind(|revision| revision.tried_against.is_some());
-    let Some(unproven) = unproven.filter(|_| draft.status().stable.is_none() && !seen.deleting) else { return false };
+    let Some(unproven) = unproven.filter(|_| draft.status.stable.is_none() && !seen.deleting) else { return false };
     let (name, stable) = (seen.workload(unproven.number), seen.workload(unproven.tried_against.unwrap_or_default()));
-    let or_apply = match draft.status().previous_hash {
+    let or_apply = match draft.status.previous_hash {
         Some(_) => format!(", or apply its version to {} again", seen.target_name),
         None => String::new(),
     };
@@ -154,7 +154,7 @@ pub fn waits_for_proof(draft: &mut Draft) -> bool {
         "no proven version is left, and {name}, which was never promoted, keeps only the pods that it has, and no release starts. Restore {stable}{or_apply}. \
          To make {name} stable with no gate, run `kubectl annotate deployment/{name} {UNPROVEN_ANNOTATION}-`"
     );
-    (draft.step.status.guarded, draft.step.status.budget) = (true, unproven.budget);
+    (draft.status.guarded, draft.status.budget) = (true, unproven.budget);
     draft.say_stalled(State::Holding, Reason::StableLost, message);
     true
 }

@@ -1,14 +1,14 @@
 //! The versions that were rolled back. None is released again until a person asks for it.
 
 use super::versions::roll_back;
-use crate::api::{Activity, CanaryStatus, ConfigKind, ConfigRecord, Reason, Rejection, Rollback, State};
+use crate::api::{ConfigKind, ConfigRecord, Reason, Rejection, Rollback, State};
 use crate::base::version;
-use crate::rollout::{Draft, Target};
+use crate::rollout::{Activity, Draft, Status, Target};
 
 /// Keeps the status small.
 const MAX_REJECTIONS: usize = 20;
 
-pub fn add(status: &mut CanaryStatus, rejection: Rejection) {
+pub fn add(status: &mut Status, rejection: Rejection) {
     if status.rejections.iter().all(|known| known.hash != rejection.hash) {
         status.rejections.push(rejection);
         status.rejections.drain(..status.rejections.len().saturating_sub(MAX_REJECTIONS));
@@ -24,7 +24,7 @@ fn without_secrets(draft: &Draft, target: &Target) -> Option<String> {
 
 /// The rejection of the target's version. A Secret that rotates is no fix for a template or a ConfigMap, so it makes no other version.
 fn find(draft: &Draft, target: &Target) -> Option<Rejection> {
-    let (status, ours) = (draft.status(), without_secrets(draft, target));
+    let (status, ours) = (&draft.status, without_secrets(draft, target));
     let differs_from_stable = status.stable.as_ref().is_none_or(|stable| match &stable.without_secrets {
         None => version::template(&stable.hash) != version::template(&target.hash),
         stables => *stables != ours,
@@ -37,18 +37,18 @@ fn find(draft: &Draft, target: &Target) -> Option<Rejection> {
 /// Lets the target's version be tried again.
 pub fn lift(draft: &mut Draft, target: &Target) {
     while let Some(lifted) = find(draft, target) {
-        draft.step.status.rejections.retain(|known| *known != lifted);
+        draft.status.rejections.retain(|known| *known != lifted);
     }
-    draft.step.status.rejected_hash = None;
+    draft.status.rejected_hash = None;
 }
 
 /// With no stable left, a rejected version is not adopted until a person asks for it. Gives whether that is so.
 pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
-    if draft.status().activity != Activity::Unadopted || draft.seen.deleting {
+    if draft.status.activity != Activity::Unadopted || draft.seen.deleting {
         return false;
     }
-    draft.step.status.rejected_hash = find(draft, target).map(|_| target.hash.clone());
-    if draft.status().rejected_hash.is_some() {
+    draft.status.rejected_hash = find(draft, target).map(|_| target.hash.clone());
+    if draft.status.rejected_hash.is_some() {
         super::commands::obey(draft, target);
     }
     let Some(known) = find(draft, target) else { return false };
@@ -60,7 +60,7 @@ pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
         crate::base::counted(target.replicas, "pod"),
         seen.name
     );
-    draft.step.status.guarded = false;
+    draft.status.guarded = false;
     draft.say_stalled(State::Holding, Reason::StableLost, message);
     true
 }
@@ -68,13 +68,13 @@ pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
 /// An older haldane kept no list, and a Secret may have changed between its last step and our first.
 fn note_rotation_at_upgrade(draft: &mut Draft, target: &Target) {
     let (before, config) = (&draft.seen.status, &draft.seen.config.sources);
-    let Some((hash, rollback)) = draft.status().rejected_hash.clone().zip(before.rollback.as_ref()) else { return };
+    let Some((hash, rollback)) = draft.status.rejected_hash.clone().zip(before.rollback.as_ref()) else { return };
     let is_config_map = |source: &&ConfigRecord| source.kind == ConfigKind::ConfigMap;
     let has_same_maps = before.target.config.iter().filter(is_config_map).eq(config.iter().filter(is_config_map));
     if hash == before.target.hash && version::template(&hash) == version::template(&target.hash) && has_same_maps {
         let (revision, reason, without_secrets) = (rollback.revision, rollback.reason, without_secrets(draft, target));
-        if draft.status().rejections.is_empty() {
-            add(&mut draft.step.status, Rejection { hash, revision, reason, without_secrets });
+        if draft.status.rejections.is_empty() {
+            add(&mut draft.status, Rejection { hash, revision, reason, without_secrets });
         }
     }
 }
@@ -82,15 +82,18 @@ fn note_rotation_at_upgrade(draft: &mut Draft, target: &Target) {
 /// Keeps the list up to date with what only the target can show, and with what an older haldane rejected.
 fn note_versions(draft: &mut Draft, target: &Target) {
     note_rotation_at_upgrade(draft, target);
-    let (is_known, ours, status) =
-        (find(draft, target).is_some(), without_secrets(draft, target), &mut draft.step.status);
+    let (is_known, ours, status) = (find(draft, target).is_some(), without_secrets(draft, target), &mut draft.status);
     let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash);
-    if let Some(&Rollback { revision, reason, .. }) = status.rollback.as_ref().filter(|_| is_rejected && !is_known) {
+    if let Some(&Rollback { revision, reason, .. }) = status.rollback().filter(|_| is_rejected && !is_known) {
         add(status, Rejection { hash: target.hash.clone(), revision, reason, without_secrets: None });
     }
     let stable = status.stable.as_ref().map(|stable| &stable.hash);
     status.rejections.retain(|known| Some(&known.hash) != stable);
-    let sides = status.stable.iter_mut().chain(&mut status.canary).map(|side| (&side.hash, &mut side.without_secrets));
+    let sides = status
+        .stable
+        .iter_mut()
+        .chain(status.activity.canary_mut())
+        .map(|side| (&side.hash, &mut side.without_secrets));
     let rejected = status.rejections.iter_mut().map(|known| (&known.hash, &mut known.without_secrets));
     for (_, without_secrets) in sides.chain(rejected).filter(|(hash, _)| **hash == target.hash && ours.is_some()) {
         without_secrets.clone_from(&ours);
@@ -100,32 +103,31 @@ fn note_versions(draft: &mut Draft, target: &Target) {
 /// Makes the target's version the rejected one again, if it has been before.
 pub fn follow(draft: &mut Draft, target: &Target) {
     note_versions(draft, target);
-    let Some(known) = find(draft, target).filter(|_| draft.status().rejected_hash.as_ref() != Some(&target.hash))
-    else {
+    let Some(known) = find(draft, target).filter(|_| draft.status.rejected_hash.as_ref() != Some(&target.hash)) else {
         return;
     };
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let message = format!(
         "{} is back on the version of {}, which was rolled back",
         seen.target_name,
         seen.workload(known.revision)
     );
-    let is_told = status.rollback.as_ref().is_some_and(|last| last.revision == known.revision);
-    match (status.activity, rotation(draft, target, &known)) {
-        (Activity::Releasing, _) => roll_back(draft, Reason::Reverted, message),
+    let is_told = status.rollback().is_some_and(|last| last.revision == known.revision);
+    match (status.is_releasing(), rotation(draft, target, &known)) {
+        (true, _) => roll_back(draft, Reason::Reverted, message),
         (_, Some(rotation)) => draft.warn(Reason::SecretNotReleased, rotation),
         _ => {
             draft.warn(Reason::RejectedBefore, format!("{message}: run `haldane retry {}` to try it again", seen.name))
         }
     }
-    let status = &mut draft.step.status;
-    status.rollback.take_if(|_| status.activity == Activity::Resting && !is_told);
+    let status = &mut draft.status;
+    status.last_rollback.take_if(|_| status.activity == Activity::Resting && !is_told);
     status.rejected_hash = Some(target.hash.clone());
 }
 
 /// What to say if the target differs from the rejected version by a Secret.
 fn rotation(draft: &Draft, target: &Target, known: &Rejection) -> Option<String> {
-    let (seen, stable) = (draft.seen, draft.status().stable.as_ref().filter(|_| known.hash != target.hash)?);
+    let (seen, stable) = (draft.seen, draft.status.stable.as_ref().filter(|_| known.hash != target.hash)?);
     let secrets = seen.config.sources.iter().filter(|source| source.kind == ConfigKind::Secret);
     Some(format!(
         "a Secret ({}) has changed, and {} keeps its old copy, since {} still has the change that was rolled back: \
@@ -140,10 +142,10 @@ fn rotation(draft: &Draft, target: &Target, known: &Rejection) -> Option<String>
 /// At rest, the rollback that people are told of is that of the target's version.
 pub fn recall_rollback(draft: &mut Draft, target: &Target) {
     let Some(known) = find(draft, target) else { return };
-    let (name, status) = (&draft.seen.name, &mut draft.step.status);
-    if status.rollback.as_ref().is_none_or(|last| last.revision != known.revision && last.reason != Reason::Undone) {
+    let (name, status) = (&draft.seen.name, &mut draft.status);
+    if status.rollback().is_none_or(|last| last.revision != known.revision && last.reason != Reason::Undone) {
         let message = format!("{}. Its version was applied again, and needs `haldane retry {name}`", known.reason);
-        status.rollback = Some(Rollback::new(known.revision, Reason::RejectedBefore, message));
+        status.last_rollback = Some(Rollback::new(known.revision, Reason::RejectedBefore, message));
     }
 }
 

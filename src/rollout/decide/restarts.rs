@@ -2,7 +2,7 @@
 
 use crate::api::{Reason, Restarts, SideRestarts};
 use crate::base::{Span, Time, counted};
-use crate::rollout::{Draft, Pod, goal};
+use crate::rollout::{Draft, Pod};
 
 /// `analysis.maxRestarts` is for a canary of up to this many pods.
 const USUAL_PODS: u32 = 20;
@@ -29,9 +29,9 @@ pub enum Finding {
 
 /// Counts the exits that are new. With no `max_restarts` they are only told of.
 pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<Box<Restarts>>) -> Finding {
-    let (seen, now, status) = (draft.seen, draft.now, draft.status());
-    let (Some(Ok(pods)), Some(canary)) = (&seen.pods, seen.live(&status.canary)) else { return Finding::None };
-    let (stable, name) = (seen.live(&status.stable), seen.workload(canary.number));
+    let (seen, now, status) = (draft.seen, draft.now, &draft.status);
+    let (Some(Ok(pods)), Some(canary)) = (&seen.pods, status.live_canary(seen)) else { return Finding::None };
+    let (stable, name) = (status.live_stable(seen), seen.workload(canary.number));
     let timeline = status.timeline.as_ref().filter(|timeline| timeline.revision == canary.number);
     let started_at = timeline.map_or(now, |timeline| timeline.started_at);
     let of = |revision: Option<u32>| pods.iter().filter(move |pod| Some(pod.revision) == revision);
@@ -49,7 +49,7 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<
     // Time is added only when the status is to be stored anyway.
     if restarted.is_some() || stables_new > 0 || !draft.step.readings.is_empty() {
         let elapsed = now - restarts.counted_until.replace(now).unwrap_or(started_at);
-        let is_last_phase = goal::current_phase(status).is_some_and(|phase| phase.keeps_stable);
+        let is_last_phase = status.current_phase().is_some_and(|phase| phase.keeps_stable);
         excuse(&mut restarts, pods, stables_new, elapsed, is_last_phase || pods[1] == 0);
     }
     let allowed = max_restarts.map(|most| allowance(most, canary.pods.replicas));

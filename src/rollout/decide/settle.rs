@@ -2,35 +2,29 @@
 
 use super::pods::{describe, is_overdue};
 use super::rejections;
-use crate::api::{Activity, Outcome, Reason, Rollback, State};
+use crate::api::{Outcome, Reason, Rollback, State};
 use crate::base::{counted, version};
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Draft, Observed, Target, goal, services, traffic, upkeep};
+use crate::rollout::{Activity, Draft, Observed, RollingBack, Target, goal, services, traffic, upkeep};
 
 pub fn settle(draft: &mut Draft, target: &Target) {
     let seen = draft.seen;
-    let sets = goal::sets(seen, draft.status(), target);
-    let Some(stable) = draft.status().stable.as_ref().map(|stable| stable.revision) else { return };
+    let sets = goal::sets(seen, &draft.status, target);
+    let Some(stable) = draft.status.stable_number() else { return };
     let alone = seen.revisions.iter().all(|revision| revision.number == stable);
     let (in_place, is_unrouted) = (alone && batch::is_met(&sets), traffic::is_done(draft));
     let name = seen.workload(stable);
-    match draft.status().activity {
-        Activity::Unadopted | Activity::Releasing => {}
+    match &draft.status.activity {
+        Activity::Unadopted | Activity::Releasing(_) => {}
         Activity::HandingBack => hand_back(draft, target, &sets),
-        Activity::RollingBack if is_unrouted && (in_place || (alone && seen.deleting)) => {
-            if let Some(rollback) = &draft.status().rollback {
-                draft.note(Reason::RolledBack, rolled_back(seen, rollback)).outcome = Some(Outcome::RolledBack);
-            }
-            (draft.step.status.canary, draft.step.status.phase) = (None, None);
+        Activity::RollingBack(running) if is_unrouted && (in_place || (alone && seen.deleting)) => {
+            let rollback = running.rollback.clone();
+            draft.note(Reason::RolledBack, rolled_back(seen, &rollback)).outcome = Some(Outcome::RolledBack);
+            draft.status.last_rollback = Some(rollback);
             rest(draft, target);
         }
-        Activity::RollingBack => {
-            let (reason, why) = draft
-                .status()
-                .rollback
-                .as_ref()
-                .map_or((Reason::Unknown, ""), |rollback| (rollback.reason, &rollback.message));
-            let lead = format!("{why}; going back to {name}");
+        Activity::RollingBack(RollingBack { rollback, .. }) => {
+            let (reason, lead) = (rollback.reason, format!("{}; going back to {name}", rollback.message));
             say_moving(draft, target, &sets, State::RollingBack, reason, &lead);
             let has_leavers =
                 services::with_last_resorts(draft, &sets).iter().skip(1).any(|set| set.pods.replicas > set.goal);
@@ -45,8 +39,8 @@ pub fn settle(draft: &mut Draft, target: &Target) {
             draft.say_stalled(State::HandingBack, Reason::ConfigLost, message);
         }
         _ if seen.deleting => begin_hand_back(draft, target),
-        Activity::Adopting if in_place && target.replicas == 0 && !draft.status().target.paused => {
-            let message = format!("{name} runs the {} of {}", counted(draft.status().budget, "pod"), seen.target_name);
+        Activity::Adopting if in_place && target.replicas == 0 && !draft.status.target.paused => {
+            let message = format!("{name} runs the {} of {}", counted(draft.status.budget, "pod"), seen.target_name);
             draft.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
             rest(draft, target);
         }
@@ -85,18 +79,18 @@ fn say_moving(draft: &mut Draft, target: &Target, sets: &[Set], state: State, re
 
 fn say_resting(draft: &mut Draft, target: &Target, sets: &[Set], name: &str) {
     rejections::recall_rollback(draft, target);
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
     let (Some(stable), Some(live)) = (&status.stable, sets.first()) else { return };
     let budget = status.budget;
     if status.rejected_hash.is_none() {
-        status.rollback = None;
+        status.last_rollback = None;
         status.metrics.clear();
     }
     let restarting = seen
         .revision(stable.revision)
         .is_some_and(|live| live.restarting_from.is_some() || upkeep::wanted_restart(stable, live, target).is_some());
     let is_edited = seen.is_edited(stable);
-    if let Some(rollback) = &status.rollback {
+    if let Some(rollback) = &status.last_rollback {
         let (reason, message) = (rollback.reason, rolled_back(seen, rollback));
         draft.say_stalled(State::RolledBack, reason, message);
         rejections::tell_of_rotation(draft, target);
@@ -142,9 +136,9 @@ fn begin_hand_back(draft: &mut Draft, target: &Target) {
     draft.begin(Activity::HandingBack);
     draft.note(
         Reason::MovingPods,
-        format!("the Canary is deleted, so {name} gets its {} back", counted(draft.status().budget, "pod")),
+        format!("the Canary is deleted, so {name} gets its {} back", counted(draft.status.budget, "pod")),
     );
-    if let Some(stable) = draft.status().stable.as_ref().filter(|stable| stable.hash != target.hash) {
+    if let Some(stable) = draft.status.stable.as_ref().filter(|stable| stable.hash != target.hash) {
         let config = match version::config(&stable.hash) == version::config(&target.hash) {
             true => "",
             false => ". Where its config has changed, it keeps that revision's copies until you next apply it",
@@ -159,12 +153,12 @@ fn begin_hand_back(draft: &mut Draft, target: &Target) {
 }
 
 fn hand_back(draft: &mut Draft, target: &Target, sets: &[Set]) {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
     let is_parked = seen.has_decoy || seen.has_parked_autoscaler();
     if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked && status.route.is_none() {
         let message = format!("{} runs its own {} again", seen.target_name, counted(status.budget, "pod"));
-        super::forget_target(&mut draft.step.status);
+        super::forget_target(&mut draft.status);
         draft.say(State::HandingBack, Reason::HandedBack, message.clone());
         draft.note(Reason::HandedBack, message);
     } else {

@@ -1,13 +1,14 @@
 //! What people do to stable's own Deployment: edits of its template, and restarts.
 
-use crate::api::{Activity, Reason};
+use crate::api::Reason;
 use crate::base::version;
-use crate::rollout::{Draft, Target, upkeep};
+use crate::rollout::{Activity, Draft, Target, upkeep};
 
 /// An edit at rest is an emergency measure, and stays. One that comes with a new version or repeats a rejected one,
 /// as from `kubectl set env -l`, would leave nothing to roll back to, and is undone.
 pub fn follow_edits(draft: &mut Draft, target: &Target) {
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
+    let is_releasing = status.is_releasing();
     let Some(stable) = status.stable.as_mut() else { return };
     let Some(runs) = seen.revision(stable.revision).map(|live| version::template(&live.hash)) else { return };
     let is_new_version = target.hash != stable.hash && status.rejected_hash.as_ref() != Some(&target.hash);
@@ -16,7 +17,7 @@ pub fn follow_edits(draft: &mut Draft, target: &Target) {
     if runs == version::template(&stable.hash) || (is_known && !stable.restoring) {
         (stable.accepted, stable.restoring) = (Some(runs.into()), false);
     } else if seen.is_edited(stable) && !stable.restoring {
-        stable.restoring = is_new_version || was_rejected || status.activity == Activity::Releasing;
+        stable.restoring = is_new_version || was_rejected || is_releasing;
         if stable.restoring {
             let (name, target) = (seen.workload(stable.revision), &seen.target_name);
             let message = format!(
@@ -31,7 +32,8 @@ pub fn follow_edits(draft: &mut Draft, target: &Target) {
 
 /// Pods cannot move while a Deployment restarts, so a restart waits until they are at rest.
 pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
+    let (canary, on_trial) = (status.canary_number(), status.live_canary(seen).filter(|_| status.is_releasing()));
     let Some((stable, live)) =
         status.stable.as_mut().and_then(|side| seen.revision(side.revision).map(|live| (side, live)))
     else {
@@ -42,7 +44,7 @@ pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
         return;
     }
     // One of the canary's own Deployment waits too, and is then for whichever version has become stable.
-    let own = [Some(live), seen.live(&status.canary).filter(|_| status.activity == Activity::Releasing)]
+    let own = [Some(live), on_trial]
         .into_iter()
         .flatten()
         .filter(|live| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp))
@@ -52,7 +54,7 @@ pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
         // A new version that has the stamp starts new pods anyway.
         let has_it =
             |number| seen.revision(number).is_none_or(|live| !upkeep::is_later(target.stamp.as_ref(), &live.stamp));
-        !has_it(stable.revision) && status.canary.as_ref().is_some_and(|canary| !has_it(canary.revision))
+        !has_it(stable.revision) && canary.is_some_and(|canary| !has_it(canary))
     });
     let asked = own.max(targets).filter(|stamp| upkeep::is_later(Some(stamp), &stable.restart));
     if let Some(stamp) = asked {
@@ -62,7 +64,7 @@ pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
             "the restart waits until the pods are at rest, since none can move during one",
         );
     }
-    if draft.status().stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
+    if draft.status.stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
         draft.add_to_message("a restart waits for this to end");
     }
 }

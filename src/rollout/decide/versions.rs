@@ -3,9 +3,9 @@
 use super::readiness::{self, Hold};
 use super::rejections;
 use crate::analysis;
-use crate::api::{Activity, Milestone, Outcome, Reason, Rejection, Release, Rollback, Side};
+use crate::api::{Milestone, Outcome, Reason, Rejection, Release, Rollback, Side};
 use crate::base::{Span, version};
-use crate::rollout::{Draft, Revision, Target, goal};
+use crate::rollout::{Activity, Draft, Releasing, Revision, RollingBack, Target};
 
 /// How long the making of an old revision may keep failing.
 const UNDO_PATIENCE: Span = Span::secs(10);
@@ -13,7 +13,7 @@ const UNDO_PATIENCE: Span = Span::secs(10);
 /// A new haldane, or new defaults in Kubernetes, may hash an unchanged template differently.
 /// That must start no release, so a stored hash yields to proof that the template is the same.
 pub fn repin_hashes(draft: &mut Draft, target: &Target) {
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
     let untouched = target.uid == status.target.uid && target.generation == status.observed_target_generation;
     let (template, before) = (version::template(&target.hash), version::template(&status.target.hash).to_owned());
     let repin = |hash: &mut String, is_proven_same: bool| {
@@ -27,7 +27,7 @@ pub fn repin_hashes(draft: &mut Draft, target: &Target) {
     };
     let is_as_made =
         |live: &Revision| version::template(&live.hash) == template && live.pods.current && !live.retemplated;
-    for side in status.stable.iter_mut().chain(&mut status.canary) {
+    for side in status.sides_mut() {
         repin(&mut side.hash, seen.revision(side.revision).is_some_and(is_as_made));
     }
     status.rejected_hash.iter_mut().for_each(|hash| repin(hash, false));
@@ -36,7 +36,7 @@ pub fn repin_hashes(draft: &mut Draft, target: &Target) {
 }
 
 pub fn next_side(draft: &mut Draft, hash: String) -> Side {
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
     let used =
         seen.archive.keys().chain(&seen.runs).copied().chain(seen.revisions.iter().map(|revision| revision.number));
     let mut revision = used.fold(status.last_revision, u32::max).saturating_add(1);
@@ -51,38 +51,36 @@ pub fn next_side(draft: &mut Draft, hash: String) -> Side {
 pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
     renumber_stable(draft, target);
     rejections::follow(draft, target);
-    let (seen, status) = (draft.seen, &mut draft.step.status);
+    let (seen, status) = (draft.seen, &mut draft.status);
     if seen.deleting {
-        if status.activity == Activity::Releasing {
-            roll_back(draft, Reason::CanaryDeleted, "the Canary is being deleted".into());
-        }
+        roll_back(draft, Reason::CanaryDeleted, "the Canary is being deleted".into());
         return None;
     }
-    let is = |side: &Option<Side>| side.as_ref().is_some_and(|side| side.hash == target.hash);
-    let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash) && !is(&status.stable);
+    let has_it = |side: Option<&Side>| side.is_some_and(|side| side.hash == target.hash);
+    let is_stables = has_it(status.stable.as_ref());
+    let is_rejected = status.rejected_hash.as_ref() == Some(&target.hash) && !is_stables;
     // Half of a change may still turn into the version that was rejected.
-    let is_in_flux = (status.target.changed_at.is_some() || seen.config.problem.is_some()) && !is(&status.stable);
+    let is_in_flux = (status.target.changed_at.is_some() || seen.config.problem.is_some()) && !is_stables;
     status.rejected_hash.take_if(|_| !is_rejected && !is_in_flux);
-    let lost_its_name = status.canary.as_ref().is_some_and(|canary| seen.taken.contains(&canary.revision));
+    let lost_its_name = status.canary().is_some_and(|canary| seen.taken.contains(&canary.revision));
     // The pods on trial get their requests by the old route, so they make way as for a third version.
-    let is_rerouted =
-        seen.plan.as_ref().is_ok_and(|plan| status.plan.as_ref().is_some_and(|old| !old.routes_like(plan)));
+    let is_rerouted = seen.plan.as_ref().is_ok_and(|plan| status.plan().is_some_and(|old| !old.routes_like(plan)));
     let is_new = match status.activity {
-        _ if is(&status.stable) || is_rejected => false,
-        Activity::Releasing => !is(&status.canary) || lost_its_name || is_rerouted,
+        _ if is_stables || is_rejected => false,
+        Activity::Releasing(_) => !has_it(status.canary()) || lost_its_name || is_rerouted,
         // An adoption that cannot finish must not keep the fix out.
         Activity::Adopting => {
             target.pods.is_empty() || status.batch.is_some_and(|batch| draft.now >= batch.since + target.deadline)
         }
         // The pods of an `abort --now` go first.
-        Activity::RollingBack => !status.rollback.as_ref().is_some_and(|rollback| {
-            rollback.now && seen.live(&status.canary).is_some_and(|live| live.pods.replicas > 0)
-        }),
+        Activity::RollingBack(_) => {
+            !(status.is_forced() && status.live_canary(seen).is_some_and(|live| live.pods.replicas > 0))
+        }
         Activity::Resting | Activity::Promoting => true,
         Activity::Unadopted | Activity::HandingBack => false,
     };
     let mut hold = None;
-    if status.activity == Activity::Releasing && is(&status.stable) {
+    if status.is_releasing() && is_stables {
         roll_back(draft, Reason::Reverted, format!("{} is back on stable's template", seen.target_name));
     } else if is_new && valid && (status.target.paused || !target.paused) {
         hold = readiness::of_new_version(draft, target);
@@ -90,8 +88,8 @@ pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
             start(draft, target);
         }
     }
-    let status = draft.status();
-    if status.activity == Activity::Releasing && status.canary.as_ref().is_some_and(|canary| seen.is_edited(canary)) {
+    let status = &draft.status;
+    if status.on_trial().is_some_and(|canary| seen.is_edited(canary)) {
         let why = format!("its Deployment was edited by hand; edit {} instead", seen.target_name);
         roll_back(draft, Reason::RevisionEdited, why);
     }
@@ -101,16 +99,16 @@ pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
 /// Between the choice of a number and the Deployment's making, someone took the name, or changed
 /// the config that was to be copied.
 fn renumber_stable(draft: &mut Draft, target: &Target) {
-    let (seen, status) = (draft.seen, draft.status());
+    let (seen, status) = (draft.seen, &draft.status);
     let Some(stable) = status.stable.as_ref().filter(|_| status.activity == Activity::Adopting) else { return };
     let is_unmade = seen.revision(stable.revision).is_none() && !seen.archive.contains_key(&stable.revision);
     let config = version::config(&target.hash).filter(|_| seen.config.problem.is_none());
     let has_other_config = version::template(&stable.hash) == version::template(&target.hash)
         && config.is_some_and(|config| Some(config) != version::config(&stable.hash));
     if is_unmade && has_other_config {
-        draft.step.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
+        draft.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
     } else if seen.taken.contains(&stable.revision) {
-        draft.step.status.stable = Some(Side { adopted: true, ..next_side(draft, stable.hash.clone()) });
+        draft.status.stable = Some(Side { adopted: true, ..next_side(draft, stable.hash.clone()) });
     }
 }
 
@@ -119,30 +117,28 @@ fn start(draft: &mut Draft, target: &Target) {
     let Ok(plan) = seen.plan.as_ref().map(|plan| plan.in_phase(1)) else { return };
     let canary = next_side(draft, target.hash.clone());
     let name = seen.workload(canary.revision);
-    match (draft.status().activity, draft.status().rollback.clone()) {
-        (Activity::RollingBack, Some(rollback)) => {
-            draft.note(Reason::RolledBack, super::settle::rolled_back(seen, &rollback)).outcome =
-                Some(Outcome::RolledBack);
+    let ending = match &draft.status.activity {
+        Activity::RollingBack(running) => {
+            Some((Reason::RolledBack, Outcome::RolledBack, super::settle::rolled_back(seen, &running.rollback)))
         }
-        (Activity::Releasing | Activity::Adopting, _) => {
-            let message = match &draft.status().plan {
-                Some(old) if !old.routes_like(&plan) => {
-                    format!("spec.routing has changed, so the release starts again as {name}")
-                }
-                _ => format!("a newer template, {name}, takes over"),
-            };
-            draft.note(Reason::Superseded, message).outcome = Some(Outcome::Superseded);
+        Activity::Releasing(old) if !old.plan.routes_like(&plan) => Some((
+            Reason::Superseded,
+            Outcome::Superseded,
+            format!("spec.routing has changed, so the release starts again as {name}"),
+        )),
+        Activity::Releasing(_) | Activity::Adopting => {
+            Some((Reason::Superseded, Outcome::Superseded, format!("a newer template, {name}, takes over")))
         }
-        _ => {}
+        _ => None,
+    };
+    if let Some((reason, outcome, message)) = ending {
+        draft.note(reason, message).outcome = Some(outcome);
     }
-    let status = &mut draft.step.status;
+    let status = &mut draft.status;
     let trusted = status.previous_hash.as_ref() == Some(&target.hash);
-    status.canary = Some(canary);
-    status.phase = Some(1);
-    status.release = Some(Release { trusted, ..Release::default() });
+
     status.metrics = plan.gates.iter().map(|gate| analysis::start(gate, now)).collect();
-    status.plan = Some(plan.clone());
-    (status.rollback, status.rejected_hash) = (None, None);
+    (status.last_rollback, status.rejected_hash) = (None, None);
     let percents: Vec<String> = plan.phases.iter().map(ToString::to_string).collect();
     let aside = if trusted { "; it was stable before, so it needs no passes" } else { "" };
     let has_stables_template = |stable: &Side| version::template(&stable.hash) == version::template(&target.hash);
@@ -153,16 +149,28 @@ fn start(draft: &mut Draft, target: &Target) {
         status.budget,
         percents.join(", ")
     );
-    draft.begin(Activity::Releasing);
+    draft.begin(Activity::Releasing(Releasing {
+        canary,
+        plan,
+        phase: 1,
+        progress: Release { trusted, ..Release::default() },
+    }));
     draft.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
 }
 
+/// Rolls the running release back, if there is one.
 pub fn roll_back(draft: &mut Draft, reason: Reason, message: String) {
-    let status = &mut draft.step.status;
-    let Some(canary) = &status.canary else { return };
-    let at = goal::current_phase(status).map(|phase| format!(" at {phase}")).unwrap_or_default();
+    if let Some(canary) = draft.status.on_trial().cloned() {
+        begin_rollback(draft, canary, reason, message);
+    }
+}
+
+fn begin_rollback(draft: &mut Draft, canary: Side, reason: Reason, message: String) {
+    let status = &mut draft.status;
+    let at = status.current_phase().map(|phase| format!(" at {phase}")).unwrap_or_default();
     let news = format!("rolling back {}{at}: {message}", draft.seen.workload(canary.revision));
-    status.rollback = Some(Rollback::new(canary.revision, reason, message));
+    let (rollback, phase) =
+        (Rollback::new(canary.revision, reason, message), status.phase().filter(|&phase| phase > 0));
     if reason != Reason::Reverted {
         status.rejected_hash = Some(canary.hash.clone());
         status.previous_hash.take_if(|previous| *previous == canary.hash);
@@ -176,15 +184,15 @@ pub fn roll_back(draft: &mut Draft, reason: Reason, message: String) {
             },
         );
     }
-    (status.release, status.plan) = (None, None);
-    draft.begin(Activity::RollingBack);
+    status.last_rollback = None;
+    draft.begin(Activity::RollingBack(RollingBack { canary, phase, rollback }));
     let note = draft.note(reason, news);
     (note.warning, note.milestone) = (reason != Reason::Reverted, Some(Milestone::RollingBack));
 }
 
 /// Rolls a finished release back: an old revision is stable again, and the one that runs is on its way out.
 pub fn undo(draft: &mut Draft, target: &Target, revision: u32, message: String) {
-    let status = &mut draft.step.status;
+    let status = &mut draft.status;
     let hash = draft.seen.archive.get(&revision).cloned().unwrap_or_default();
     let uses_secrets = draft.seen.config.without_secrets.is_some();
     let message = match uses_secrets && version::config(&hash) != version::config(&target.hash) {
@@ -192,20 +200,20 @@ pub fn undo(draft: &mut Draft, target: &Target, revision: u32, message: String) 
         false => message,
     };
     let rejected = (hash != target.hash).then(|| target.hash.clone());
-    status.canary = status.stable.replace(Side { revision, hash, restored: true, ..Side::default() });
+    let Some(leaving) = status.stable.replace(Side { revision, hash, restored: true, ..Side::default() }) else {
+        return;
+    };
     status.metrics.clear();
-    roll_back(draft, Reason::Undone, message);
-    (draft.step.status.rejected_hash, draft.step.status.previous_hash) = (rejected, None);
+    begin_rollback(draft, leaving, Reason::Undone, message);
+    (draft.status.rejected_hash, draft.status.previous_hash) = (rejected, None);
 }
 
 /// An old revision that cannot be made, or that would get no traffic, must not take the place of one that serves.
 pub fn check_undo(draft: &mut Draft) {
-    let (seen, status) = (draft.seen, draft.status());
-    let is_undoing = status.rollback.as_ref().is_some_and(|rollback| rollback.reason == Reason::Undone);
-    let serving = seen.live(&status.canary).filter(|_| is_undoing && status.activity == Activity::RollingBack);
-    let (Some(serving), Some(number), batch) =
-        (serving, status.stable.as_ref().map(|side| side.revision), status.batch)
-    else {
+    let (seen, status) = (draft.seen, &draft.status);
+    let is_undoing = status.rollback().is_some_and(|rollback| rollback.reason == Reason::Undone);
+    let serving = status.live_canary(seen).filter(|_| is_undoing && status.is_rolling_back());
+    let (Some(serving), Some(number), batch) = (serving, status.stable_number(), status.batch) else {
         return;
     };
     let why = match seen.revision(number) {
@@ -217,20 +225,20 @@ pub fn check_undo(draft: &mut Draft) {
     let Some(why) = why else { return };
     let message = format!("the rollback to {} is called off: {why}", seen.workload(number));
     draft.warn(Reason::CommandIgnored, message.clone());
-    let status = &mut draft.step.status;
-    status.stable = status.canary.take().map(|side| Side { restored: true, ..side });
+    let status = &mut draft.status;
+    status.stable = status.canary().map(|side| Side { restored: true, ..side.clone() });
     status.rejected_hash.take_if(|rejected| status.stable.as_ref().is_some_and(|stable| stable.hash == *rejected));
-    status.rollback = Some(Rollback::new(status.last_revision, Reason::Undone, message));
+    status.last_rollback = Some(Rollback::new(status.last_revision, Reason::Undone, message));
     draft.begin(Activity::Resting);
 }
 
 pub fn promote(draft: &mut Draft, evidence: &str) {
-    let status = &mut draft.step.status;
-    let Some(canary) = status.canary.take() else { return };
+    let status = &mut draft.status;
+    let Some(canary) = status.on_trial().cloned() else { return };
     let message = format!("{} is promoted: {evidence}", draft.seen.workload(canary.revision));
     let restart = status.stable.as_ref().and_then(|old| old.restart.clone());
     status.previous_hash = status.stable.replace(Side { restart, ..canary }).map(|old| old.hash);
-    (status.release, status.plan, status.phase) = (None, None, None);
+
     status.metrics.clear();
     draft.begin(Activity::Promoting);
     let note = draft.note(Reason::Promoted, message);

@@ -1,7 +1,7 @@
 //! Phases that give a side far more of the requests than of the pods.
 
-use crate::api::{Activity, Plan, Reason};
-use crate::rollout::{Draft, goal, report};
+use crate::api::{Plan, Reason};
+use crate::rollout::{Activity, Draft, goal, report};
 
 const CONDITION: &str = "TrafficBalanced";
 /// Up to this many times a pod's usual load goes unremarked.
@@ -27,12 +27,12 @@ pub fn overloads(plan: &Plan, budget: u32) -> Vec<(usize, String)> {
 /// The condition is there only while it is false.
 pub fn warn(draft: &mut Draft) {
     let Ok(plan) = &draft.seen.plan else { return };
-    let is_adopted = draft.status().activity != Activity::Unadopted;
-    let Some((index, why)) = overloads(plan, draft.status().budget).into_iter().next().filter(|_| is_adopted) else {
-        return draft.step.status.conditions.retain(|condition| condition.kind != CONDITION);
+    let is_adopted = draft.status.activity != Activity::Unadopted;
+    let Some((index, why)) = overloads(plan, draft.status.budget).into_iter().next().filter(|_| is_adopted) else {
+        return draft.status.conditions.retain(|condition| condition.kind != CONDITION);
     };
     let message = format!("spec.phases[{index}].traffic: {why}");
-    if draft.status().condition(CONDITION).is_none() {
+    if draft.status.condition(CONDITION).is_none() {
         draft.warn(Reason::UnevenTraffic, message.clone());
     }
     report::set_condition(draft, CONDITION, Some(false), &Reason::UnevenTraffic.to_string(), &message);

@@ -11,8 +11,8 @@ pub use standing::too_slow;
 pub(super) use standing::{delay, has_phase_weight, problem, shares};
 
 use super::batch::{Move, Set};
-use super::{Draft, Target, Write};
-use crate::api::{Activity, CanaryStatus, Leg, Reason, Route, Routing, Sides, Split};
+use super::{Draft, Status, Target, Write};
+use crate::api::{Leg, Reason, Route, Routing, Sides, Split};
 use crate::base::{Span, Time};
 
 /// How long, on top of its settle times, a router is waited for before it is worked around.
@@ -27,22 +27,22 @@ struct Settled {
     split: bool,
 }
 
-fn planned(status: &CanaryStatus) -> Option<&Routing> {
-    status.plan.as_ref()?.routing.as_deref()
+fn planned(status: &Status) -> Option<&Routing> {
+    status.plan()?.routing.as_deref()
 }
 
 /// Whether the canary may have pods. Until the route keeps requests from them, they would get the pod ratio.
-pub fn admits(status: &CanaryStatus) -> bool {
+pub fn admits(status: &Status) -> bool {
     match &status.route {
         None => planned(status).is_none(),
-        Some(route) => !route.closing && route.admitted == status.canary.as_ref().map(|canary| canary.revision),
+        Some(route) => !route.closing && route.admitted == status.canary_number(),
     }
 }
 
 /// Notes what the cluster now shows of what was asked.
 pub(super) fn acknowledge(draft: &mut Draft) {
     let (router, now) = (&draft.seen.router, draft.now);
-    let Some(mut route) = draft.step.status.route.take() else { return };
+    let Some(mut route) = draft.status.route.take() else { return };
     let was_taken = route.split_at.is_some();
     let mark = |at: Option<Time>, holds: Option<bool>| holds.map_or(at, |holds| holds.then(|| at.unwrap_or(now)));
     let awaits_router = route.split.is_none() && !was_taken && router.refusal.is_some();
@@ -65,7 +65,7 @@ pub(super) fn acknowledge(draft: &mut Draft) {
         );
         draft.warn(Reason::RouteReset, message);
     }
-    draft.step.status.route = Some(route);
+    draft.status.route = Some(route);
 }
 
 fn settled(draft: &mut Draft, route: &Route) -> Settled {
@@ -80,13 +80,12 @@ fn is_overdue(draft: &mut Draft, route: &Route) -> bool {
 }
 
 pub(super) fn is_failing(draft: &mut Draft) -> bool {
-    draft.status().route.clone().is_some_and(|route| is_overdue(draft, &route))
+    draft.status.route.clone().is_some_and(|route| is_overdue(draft, &route))
 }
 
 /// Whether a release may be called over. A route that cannot be put back is still tried afterwards.
 pub(super) fn is_done(draft: &mut Draft) -> bool {
-    draft.status().route.as_ref().is_none_or(|route| route.closing)
-        && (draft.status().route.is_none() || is_failing(draft))
+    draft.status.route.as_ref().is_none_or(|route| route.closing) && (draft.status.route.is_none() || is_failing(draft))
 }
 
 fn set_sides(route: &mut Route, sides: Option<Sides>) {
@@ -104,17 +103,17 @@ fn set_split(route: &mut Route, split: Option<Split>) {
 /// Brings the route in line with the pods, and gives `next` back once it would cost no request.
 pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
     balance::warn(draft);
-    let Some(mut route) = draft.step.status.route.take().or_else(|| recovered(draft)).or_else(|| opened(draft)) else {
+    let Some(mut route) = draft.status.route.take().or_else(|| recovered(draft)).or_else(|| opened(draft)) else {
         return next;
     };
-    let status = draft.status();
+    let status = &draft.status;
     let same = planned(status).filter(|routing| routing.has_objects_of(&route.routing)).cloned();
-    let (is_wanted, stable) = (same.is_some(), status.stable.as_ref().map(|stable| stable.revision));
+    let (is_wanted, stable) = (same.is_some(), status.stable_number());
     if let Some(edited) = same.filter(|routing| *routing != route.routing && !route.closing) {
         (route.routing, route.split_at) = (edited, None);
     }
     let is_wide = route.sides == Some(Sides::WIDE) && settled(draft, &route).sides;
-    let is_spent = !is_wanted && (is_wide || !weight::has_leavers(draft.status(), &route, sets));
+    let is_spent = !is_wanted && (is_wide || !weight::has_leavers(&draft.status, &route, sets));
     let is_closing = route.closing || stable != Some(route.opened_for) || is_spent;
 
     let mut next = weight::spare_last_pod(draft, target, &route, sets, next);
@@ -126,20 +125,20 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: O
         let drops_unready = sets.iter().any(|set| set.number == next.number && next.to >= set.pods.ready);
         let is_clear =
             drops_unready || is_unused || is_in_step || (settled.sides && !weight::is_singled_out(&route, next.number));
-        next.to < next.from && draft.status().budget > 0 && !is_clear
+        next.to < next.from && draft.status.budget > 0 && !is_clear
     });
-    draft.step.status.route = (!is_gone).then_some(route);
+    draft.status.route = (!is_gone).then_some(route);
     next
 }
 
 pub(super) fn without_target(draft: &mut Draft) {
-    let Some(mut route) = draft.step.status.route.take().or_else(|| recovered(draft)) else { return };
-    draft.step.status.route = (!close(draft, &mut route)).then_some(route);
+    let Some(mut route) = draft.status.route.take().or_else(|| recovered(draft)) else { return };
+    draft.status.route = (!close(draft, &mut route)).then_some(route);
 }
 
 /// Our Services are there and the status does not know of them, so it was lost.
 fn recovered(draft: &Draft) -> Option<Box<Route>> {
-    let (router, stable) = (&draft.seen.router, draft.status().stable.as_ref().map(|stable| stable.revision));
+    let (router, stable) = (&draft.seen.router, draft.status.stable_number());
     Some(Box::new(Route {
         routing: router.routing.clone().filter(|_| router.has_sides == Some(false))?,
         opened_for: stable.unwrap_or_default(),
@@ -151,10 +150,10 @@ fn recovered(draft: &Draft) -> Option<Box<Route>> {
 
 /// Only one that has been read whole and found sound, since no other could be put back.
 fn opened(draft: &Draft) -> Option<Box<Route>> {
-    let (status, router) = (draft.status(), &draft.seen.router);
+    let (status, router) = (&draft.status, &draft.seen.router);
     let is_sound = router.problem.is_none() && router.has_sides.and(router.has_split).is_some();
     let was_read = |routing: &&Routing| router.routing.as_ref().is_some_and(|read| read.has_objects_of(routing));
-    let (stable, canary) = (status.stable.as_ref()?.revision, status.canary.as_ref()?.revision);
+    let (stable, canary) = (status.stable.as_ref()?.revision, status.canary()?.revision);
     Some(Box::new(Route {
         routing: planned(status).filter(was_read).filter(|_| is_sound)?.clone(),
         opened_for: stable,
@@ -178,7 +177,7 @@ fn steer(
     let has_endpoints = weight::endpoints_lag(draft, route, sets).is_none();
     let (is_ready, is_wide) = (has_split && has_endpoints, route.sides == Some(Sides::WIDE));
     let (wanted, has_leavers) =
-        (weight::wanted(draft, target, route, sets, next), weight::has_leavers(draft.status(), route, sets));
+        (weight::wanted(draft, target, route, sets, next), weight::has_leavers(&draft.status, route, sets));
     let is_in_step = is_ready && route.split == Some(wanted);
     route.waiting_since.take_if(|_| is_ready && (has_sides || route.split.is_some()));
 
@@ -191,7 +190,7 @@ fn steer(
         set_split(route, Some(wanted));
     }
 
-    let canary = draft.status().canary.as_ref().map(|canary| canary.revision).filter(|_| is_wanted);
+    let canary = draft.status.canary_number().filter(|_| is_wanted);
     let exact = Sides { stable: Some(route.opened_for), canary };
     if has_leavers {
         work_around(draft, target, route, sets);
@@ -211,7 +210,7 @@ fn steer(
 
 fn admit(draft: &mut Draft, route: &mut Route, canary: Option<u32>) {
     if std::mem::replace(&mut route.admitted, canary) != canary {
-        let (now, status) = (draft.now, &mut draft.step.status);
+        let (now, status) = (draft.now, &mut draft.status);
         status.batch = None;
         // A router's own metrics for the canary's Service still hold the requests of the canary before.
         status.metrics.iter_mut().for_each(|state| crate::analysis::new_window(state, now));
@@ -221,9 +220,9 @@ fn admit(draft: &mut Draft, route: &mut Route, canary: Option<u32>) {
 /// Old pods must be able to leave though the router fails, and a fix to come in though stable is broken.
 /// A Service that selects every pod needs neither.
 fn work_around(draft: &mut Draft, target: &Target, route: &mut Route, sets: &[Set]) {
-    let status = draft.status();
+    let status = &draft.status;
     let is_broken = sets.iter().any(|set| set.number == route.opened_for && set.pods.available < set.pods.replicas);
-    let batch = status.batch.filter(|_| is_broken && status.activity == Activity::Releasing);
+    let batch = status.batch.filter(|_| is_broken && status.is_releasing());
     let sides = route.sides.unwrap_or_default();
     let is_following = route.split_at.is_some() && weight::endpoints_lag(draft, route, sets).is_none();
     let (wider, why) = if batch.is_some_and(|batch| draft.reached(batch.since + Span(target.deadline.0 / 2))) {
@@ -262,7 +261,7 @@ fn close(draft: &mut Draft, route: &mut Route) -> bool {
 
 /// They go first: a rollback's first write takes its traffic away.
 pub(super) fn write(draft: &mut Draft) {
-    let Some(route) = draft.status().route.clone() else { return };
+    let Some(route) = draft.status.route.clone() else { return };
     let (router, before) = (&draft.seen.router, draft.seen.status.route.as_ref());
     // A route that was reset is safe as it is, and must not lead to sides that the proxies lack.
     let may_lead_there = route.split.is_none() || router.weight.is_some() || settled(draft, &route).sides;

@@ -1,7 +1,7 @@
 //! How the route stands, for the gates and for people.
 
 use super::{admits, planned, settled, weight};
-use crate::api::{Activity, Plan, Reason, Routing, Sides};
+use crate::api::{Plan, Reason, Routing, Sides};
 use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::batch::Set;
@@ -31,8 +31,8 @@ pub(in crate::rollout) fn delay(draft: &mut Draft, sets: &[Set]) -> Option<Strin
     if let Some(refusal) = router.problem.as_ref().filter(|_| router.has_sides.and(router.has_split).is_none()) {
         return Some(refusal.message.clone());
     }
-    let Some(route) = draft.status().route.clone() else {
-        return planned(draft.status()).map(|routing| format!("the route to {} is being set up", routing.service));
+    let Some(route) = draft.status.route.clone() else {
+        return planned(&draft.status).map(|routing| format!("the route to {} is being set up", routing.service));
     };
     let (settled, service) = (settled(draft, &route), &route.routing.service);
     let change = match route.split {
@@ -56,7 +56,7 @@ pub(in crate::rollout) fn delay(draft: &mut Draft, sets: &[Set]) -> Option<Strin
             Some(leg) => {
                 format!("waiting for ready pods to show in the endpoints of {}", route.routing.service_for(leg))
             }
-            None if draft.status().activity == Activity::Releasing && !admits(draft.status()) => {
+            None if draft.status.is_releasing() && !admits(&draft.status) => {
                 "the new pods start once stable has all the traffic".into()
             }
             None => return None,
@@ -67,7 +67,7 @@ pub(in crate::rollout) fn delay(draft: &mut Draft, sets: &[Set]) -> Option<Strin
 /// Whether the canary's Service is its alone, and is asked for the phase's share. While a broken stable
 /// keeps an earlier canary in place, the pod ratio has to do.
 pub(in crate::rollout) fn has_phase_weight(draft: &Draft, target: &Target, sets: &[Set]) -> bool {
-    let status = draft.status();
+    let status = &draft.status;
     let (Some(route), Some(share)) = (&status.route, goal::planned_traffic(status, target)) else { return true };
     let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
     let wanted = weight::wanted(draft, target, route, sets, None);
@@ -76,7 +76,7 @@ pub(in crate::rollout) fn has_phase_weight(draft: &Draft, target: &Target, sets:
 
 /// Each Service's share of the requests, with the revision that it selects.
 pub(in crate::rollout) fn shares(draft: &Draft) -> Vec<(u32, Option<u32>)> {
-    let sides = draft.status().route.as_ref().and_then(|route| route.sides);
+    let sides = draft.status.route.as_ref().and_then(|route| route.sides);
     match sides.zip(draft.seen.router.weight) {
         Some((sides, weight)) => vec![(100_u32.saturating_sub(weight), sides.stable), (weight, sides.canary)],
         None => vec![(100, None)],

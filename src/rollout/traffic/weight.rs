@@ -1,23 +1,23 @@
 //! The split that the pods call for.
 
-use crate::api::{Activity, CanaryStatus, Leg, Route, Split};
+use crate::api::{Leg, Route, Split};
 use crate::rollout::batch::{Move, Set};
-use crate::rollout::{Draft, Target, goal};
+use crate::rollout::{Activity, Draft, Status, Target, goal};
 
 fn find(sets: &[Set], number: Option<u32>) -> Option<&Set> {
     sets.iter().find(|set| Some(set.number) == number)
 }
 
 /// The canary whose share of the requests may rise.
-fn on_trial<'a>(status: &CanaryStatus, route: &Route, sets: &'a [Set]) -> Option<&'a Set> {
-    let is_admitted = |canary: &u32| route.admitted == Some(*canary) && status.activity == Activity::Releasing;
-    find(sets, status.canary.as_ref().map(|canary| canary.revision).filter(is_admitted))
+fn on_trial<'a>(status: &Status, route: &Route, sets: &'a [Set]) -> Option<&'a Set> {
+    let is_admitted = |canary: &u32| route.admitted == Some(*canary) && status.is_releasing();
+    find(sets, status.canary_number().filter(is_admitted))
 }
 
 /// Whether a version that is on its way out still has pods.
-pub fn has_leavers(status: &CanaryStatus, route: &Route, sets: &[Set]) -> bool {
+pub fn has_leavers(status: &Status, route: &Route, sets: &[Set]) -> bool {
     let stays = [Some(route.opened_for), on_trial(status, route, sets).map(|canary| canary.number)];
-    matches!(status.activity, Activity::Releasing | Activity::RollingBack)
+    matches!(status.activity, Activity::Releasing(_) | Activity::RollingBack(_))
         && sets.iter().any(|set| !stays.contains(&Some(set.number)) && set.pods.replicas.max(set.pods.existing) > 0)
 }
 
@@ -29,32 +29,28 @@ pub fn is_singled_out(route: &Route, revision: u32) -> bool {
 /// Stable's Service has no endpoint, as when the new version comes with a new selector or port. Only the canary can serve.
 fn is_cut_off(draft: &Draft, route: &Route, sets: &[Set]) -> bool {
     let is_empty = draft.seen.router.endpoints.get(&(Leg::Stable, route.opened_for)) == Some(&0);
-    is_empty && draft.status().activity == Activity::Releasing && !has_leavers(draft.status(), route, sets)
+    is_empty && draft.status.is_releasing() && !has_leavers(&draft.status, route, sets)
 }
 
 /// A Service whose endpoints lack pods that are about to be given requests.
 pub fn endpoints_lag(draft: &Draft, route: &Route, sets: &[Set]) -> Option<Leg> {
     let sides = [
         find(sets, Some(route.opened_for)).filter(|_| !is_cut_off(draft, route, sets)),
-        on_trial(draft.status(), route, sets),
+        on_trial(&draft.status, route, sets),
     ];
     let lags =
         |leg, set: &Set| draft.seen.router.endpoints(leg, set.number) < set.pods.available.min(set.pods.replicas);
     Leg::BOTH.into_iter().zip(sides).find(|(leg, set)| set.is_some_and(|set| lags(*leg, set))).map(|(leg, _)| leg)
 }
 
-fn is_forced(status: &CanaryStatus) -> bool {
-    status.activity == Activity::RollingBack && status.rollback.as_ref().is_some_and(|rollback| rollback.now)
-}
-
 /// With no surge, a batch may take a side's last pod before the other has its first. The weight would have nowhere to go.
 pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Option<Move> {
-    let (status, next) = (draft.status(), next?);
+    let (status, next) = (&draft.status, next?);
     let others_serve =
         sets.iter().any(|set| set.number != next.number && set.pods.available.min(set.pods.replicas) > 0);
     let is_last = next.to == 0 && !others_serve && find(sets, Some(next.number)).is_some_and(|set| set.pods.ready > 0);
     let has_room = goal::limits(status, target).ceiling > 1 && status.budget > 0;
-    if is_last && has_room && route.split.is_some() && !is_forced(status) {
+    if is_last && has_room && route.split.is_some() && !status.is_forced() {
         return (next.from > 1).then_some(Move { to: 1, ..next });
     }
     Some(next)
@@ -62,7 +58,7 @@ pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set
 
 /// For the pods as they will be after `next`, since weight leaves before pods do.
 pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Split {
-    let (status, router) = (draft.status(), &draft.seen.router);
+    let (status, router) = (&draft.status, &draft.seen.router);
     let left = |set: &Set| {
         next.filter(|next| next.number == set.number).map_or(u32::MAX, |next| next.to).min(set.pods.replicas)
     };
@@ -75,7 +71,7 @@ pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next:
         let others = sets.iter().filter(|set| set.number != route.opened_for);
         let leaving = others.map(|set| serving(Leg::Canary, set)).fold(0, u32::saturating_add);
         let staying = stable.map_or(0, |stable| serving(Leg::Stable, stable));
-        let ratio = if is_forced(status) { 0 } else { falling(status.budget, staying, leaving) };
+        let ratio = if status.is_forced() { 0 } else { falling(status.budget, staying, leaving) };
         // A rise that was stored and never written must not be written now.
         return Split { weight: ratio.min(now).min(router.weight.unwrap_or(now)), matching: false };
     };
@@ -83,7 +79,7 @@ pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next:
     let has_stable =
         stable.is_some_and(|stable| stable.pods.ready.min(left(stable)) > 0) && !is_cut_off(draft, route, sets);
     let (earned, kept) = (part(share, pods.min(goal), goal), now.min(share));
-    let weight = match status.release.as_ref().is_some_and(|release| release.phase.unsteady_since.is_some()) {
+    let weight = match status.progress().is_some_and(|release| release.phase.unsteady_since.is_some()) {
         _ if pods == 0 && has_stable => 0,
         _ if pods == 0 => now,
         _ if !has_stable => 100,

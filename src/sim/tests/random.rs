@@ -431,7 +431,12 @@ fn each_broken_rule_is_caught() {
         }),
         ("pods that drop out left uncovered", "cover", |seen, now| {
             with_writes(seen, now, |seen, writes| {
-                let stable = seen.live(&seen.status.stable).filter(|_| seen.status.activity == Activity::Releasing);
+                let stable = seen
+                    .status
+                    .stable
+                    .as_ref()
+                    .and_then(|stable| seen.revision(stable.revision))
+                    .filter(|_| seen.status.activity == Activity::Releasing);
                 let grows_stable = |write: &Write| {
                     matches!((write, stable), (Write::Scale { revision, replicas }, Some(stable))
                         if *revision == stable.number && *replicas > stable.pods.replicas)
