@@ -6,7 +6,7 @@
 
 use super::batch::{Move, Set};
 use super::goal::{self, Limits};
-use super::{Activity, Autoscaler, Draft, OWN, Observed, Range, Status, Target, Write};
+use super::{Activity, Autoscaler, Draft, Observed, Owner, Range, Status, Target, Write};
 use crate::api::{Autoscaling, Batch, Scaled};
 
 /// The user's autoscaler, if it decides the budget. As in Kubernetes, it leaves a service at 0 alone.
@@ -78,7 +78,7 @@ pub(super) fn budget(draft: &mut Draft, target: &Target) -> Option<u32> {
         let (clone, now) = (live.autoscaler.as_ref()?.range, live.pods.replicas);
         // Up to the clone's minimum, it was our own batch.
         let from = before.replicas.max(clone.min);
-        (now > from && now <= clone.max).then_some(Move { number: live.number, from, to: now })
+        (now > from && now <= clone.max).then_some(Move { owner: Owner::Revision(live.number), from, to: now })
     };
     let growth: Vec<Move> = status.autoscaling.iter().flat_map(|before| &before.revisions).filter_map(added).collect();
     let wanted = match free_goals(seen, status, target) {
@@ -98,13 +98,13 @@ fn restart_clock(draft: &mut Draft, growth: &[Move]) {
     let (now, status) = (draft.now, &mut draft.status);
     let canary = status.live_canary(draft.seen).filter(|_| status.is_releasing());
     let canary_is_late = canary.is_some_and(|canary| !canary.pods.is_whole());
-    let canarys = growth.iter().find(|grown| Some(grown.number) == canary.map(|canary| canary.number));
+    let canarys = growth.iter().find(|grown| grown.owner.is(canary.map(|canary| canary.number)));
     if let Some(grown) =
         canarys.or(growth.first().filter(|_| !canary_is_late)).filter(|_| status.activity != Activity::Resting)
     {
         // The pods of the batch before may still be starting.
-        let from = draft.seen.revision(grown.number).map_or(0, |live| live.pods.available.min(grown.from));
-        status.batch = Some(Batch { since: now, revision: Some(grown.number), from, to: grown.to });
+        let from = draft.seen.revision(grown.owner.stored()).map_or(0, |live| live.pods.available.min(grown.from));
+        status.batch = Some(Batch { since: now, revision: Some(grown.owner.stored()), from, to: grown.to });
     }
 }
 
@@ -123,11 +123,11 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: O
             (Some(_), None) => Write::StopAutoscaling { revision: number },
         };
         // An autoscaler leaves a Deployment at 0 alone.
-        is_clear &= revision.autoscaler.is_none() || next.is_none_or(|next| next.number != number || next.to == 0);
+        is_clear &= revision.autoscaler.is_none() || next.is_none_or(|next| !next.owner.is(number) || next.to == 0);
         draft.step.writes.push(write);
     }
     let is_awake = seen.autoscaler.as_ref().is_some_and(|user| !user.is_parked);
-    is_clear &= !(is_awake && next.is_some_and(|next| next.number == OWN && next.to > next.from));
+    is_clear &= !(is_awake && next.is_some_and(|next| next.owner == Owner::Target && next.to > next.from));
     // An autoscaler that cannot be written must not stop a rollback.
     next.filter(|_| is_clear || seen.failure.is_some())
 }
@@ -136,13 +136,13 @@ fn remember(draft: &mut Draft, target: &Target, sets: &[Set]) {
     let (seen, status) = (draft.seen, &draft.status);
     let is_free = free_shares(seen, status, target).is_some();
     let has_arrived = sets.iter().all(|set| set.pods.replicas == set.goal);
-    let scaled = |set: &Set| Scaled { revision: set.number, replicas: set.pods.replicas };
+    let scaled = |set: &Set| Some(Scaled { revision: set.owner.revision()?, replicas: set.pods.replicas });
     draft.status.autoscaling = in_charge(seen, status).map(|user| Autoscaling {
         name: user.name.clone(),
         min: user.range.min,
         max: user.range.max,
         split: resting_split(seen, status, target).filter(|_| is_free || has_arrived),
-        revisions: sets.iter().filter(|set| set.number != OWN).map(scaled).collect(),
+        revisions: sets.iter().filter_map(scaled).collect(),
     });
 }
 
@@ -160,11 +160,12 @@ fn ranges(seen: &Observed, status: &Status, target: &Target, sets: &[Set], next:
     let headroom = u64::from(user.range.max.saturating_sub(status.budget).min(room));
     let failing = goal::failing_canary(seen, status, target);
     let range = |set: &Set| {
-        let min = next.filter(|next| next.number == set.number).map_or(set.pods.replicas, |next| next.to);
+        let min = next.filter(|next| next.owner == set.owner).map_or(set.pods.replicas, |next| next.to);
         // More pods of a canary that is failing would take the room that stable covers in.
-        let headroom = if Some(set.number) == failing { 0 } else { headroom };
+        let headroom = if set.owner.is(failing) { 0 } else { headroom };
         let more = u32::try_from(headroom * u64::from(set.goal) / all).unwrap_or(0);
-        (min > 0 && set.pods.replicas > 0).then_some((set.number, Range { min, max: min.saturating_add(more) }))
+        (min > 0 && set.pods.replicas > 0)
+            .then_some((set.owner.revision()?, Range { min, max: min.saturating_add(more) }))
     };
     scaled.into_iter().filter_map(range).collect()
 }

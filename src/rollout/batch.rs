@@ -1,18 +1,18 @@
 //! The batch loop: the next safe move of any number of pod sets towards their goals.
 
-use super::{Limits, Pods};
+use super::{Limits, Owner, Pods};
 use crate::api::Batch;
 
 #[derive(Clone, Debug)]
 pub struct Set {
-    pub number: u32,
+    pub owner: Owner,
     pub goal: u32,
     pub pods: Pods,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Move {
-    pub number: u32,
+    pub owner: Owner,
     pub from: u32,
     pub to: u32,
 }
@@ -38,7 +38,7 @@ pub fn is_met(sets: &[Set]) -> bool {
 
 /// How many of a set's pods have been available, if none is still starting but those of `batch`.
 pub fn started(set: &Set, batch: Option<Batch>) -> u32 {
-    batch.filter(|batch| batch.revision == Some(set.number)).map_or(set.pods.replicas, |batch| batch.from)
+    batch.filter(|batch| batch.revision == Some(set.owner.stored())).map_or(set.pods.replicas, |batch| batch.from)
 }
 
 /// The pods that stable needs for the floor to be met once they are all available.
@@ -52,7 +52,7 @@ pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move>
     if let Some(stable) = sets.get_mut(1) {
         stable.goal = stable.goal.max(cover);
     }
-    let to = |set: &Set, to| Move { number: set.number, from: set.pods.replicas, to };
+    let to = |set: &Set, to| Move { owner: set.owner, from: set.pods.replicas, to };
     let (lead, others) = sets.split_first()?;
     if others.iter().all(|set| set.goal == 0 && set.pods.is_empty()) && !rules.strict {
         return (lead.pods.replicas != lead.goal).then(|| to(lead, lead.goal));
@@ -80,7 +80,7 @@ pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move>
     if let Some(stable) = uncovered.filter(|_| has_dropped_out && serving(lead) < lead.pods.replicas) {
         return Some(to(lead, lead.pods.replicas.saturating_sub(cover - stable.pods.replicas).max(serving(lead))));
     }
-    let starting = |set: &Set| rules.strict && set.number == lead.number && !set.pods.is_whole();
+    let starting = |set: &Set| rules.strict && set.owner == lead.owner && !set.pods.is_whole();
     if let Some(set) = sets.iter().find(|set| room > 0 && set.pods.replicas < set.goal && !starting(set)) {
         return Some(to(set, set.goal.min(set.pods.replicas.saturating_add(room))));
     }
@@ -88,7 +88,9 @@ pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move>
     // A batch's pods count together, which keeps the steps whole and the writes few.
     let counted = |set: &Set| match rules.batch {
         Some(batch)
-            if batch.revision == Some(set.number) && !set.pods.is_whole() && (rules.patient || starting(set)) =>
+            if batch.revision == Some(set.owner.stored())
+                && !set.pods.is_whole()
+                && (rules.patient || starting(set)) =>
         {
             set.pods.available.min(batch.from)
         }
@@ -118,7 +120,7 @@ mod tests {
 
     fn set(number: u32, replicas: u32, ready: u32, goal: u32) -> Set {
         Set {
-            number,
+            owner: number.into(),
             goal,
             pods: Pods { replicas, existing: replicas, ready, available: ready, current: true, trouble: None },
         }
@@ -129,8 +131,8 @@ mod tests {
         let rules = MoveRules { strict, covers: strict, batch: None, patient: true, ..MoveRules::default() };
         std::iter::from_fn(|| {
             let step = next_move(&sets, Limits { ceiling, floor }, rules)?;
-            let moved = sets.iter_mut().find(|set| set.number == step.number)?;
-            *moved = set(step.number, step.to, step.to, moved.goal);
+            let moved = sets.iter_mut().find(|set| set.owner == step.owner)?;
+            *moved = set(step.owner.stored(), step.to, step.to, moved.goal);
             Some(sets.iter().map(|set| set.pods.replicas).collect())
         })
         .take(100)
@@ -191,7 +193,7 @@ mod tests {
             ),
         ];
         for (case, sets, rules, want) in cases {
-            assert_eq!(next_move(&sets, limits, rules).map(|step| (step.number, step.to)), want, "{case}");
+            assert_eq!(next_move(&sets, limits, rules).map(|step| (step.owner.stored(), step.to)), want, "{case}");
         }
     }
 }

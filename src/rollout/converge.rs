@@ -2,7 +2,7 @@
 
 use super::batch::{self, Move, MoveRules, Set};
 use super::{
-    Activity, Draft, OWN, Target, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep,
+    Activity, Draft, Owner, Target, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep,
 };
 use crate::api::{Batch, Reason, State};
 use crate::base::Span;
@@ -14,9 +14,9 @@ pub fn converge(draft: &mut Draft, target: &Target) {
     let sets = goal::sets(draft.seen, &draft.status, target);
     stuck_pods::acknowledge(draft, &sets);
     let target_write = upkeep::target(draft, target);
-    let next = next_move(draft, target, &services::with_last_resorts(draft, &sets)).filter(|next| match next.number {
-        OWN => target_write.is_none(),
-        number => draft.seen.revision(number).is_some(),
+    let next = next_move(draft, target, &services::with_last_resorts(draft, &sets)).filter(|next| match next.owner {
+        Owner::Target => target_write.is_none(),
+        Owner::Revision(number) => draft.seen.revision(number).is_some(),
     });
     let next = traffic::converge(draft, target, &sets, next);
     let next = autoscaling::converge(draft, target, &sets, next);
@@ -30,14 +30,14 @@ pub fn converge(draft: &mut Draft, target: &Target) {
     {
         headline.message += &format!("; {delay}");
     }
-    if let Some(Move { number, to, .. }) = next {
-        if number == OWN && draft.status.activity == Activity::HandingBack {
+    if let Some(Move { owner, to, .. }) = next {
+        if owner == Owner::Target && draft.status.activity == Activity::HandingBack {
             draft.status.handed_back = draft.status.handed_back.max(to);
         }
-        draft.step.writes.push(Write::Scale { revision: number, replicas: to });
+        draft.step.writes.push(Write::Scale { owner, replicas: to });
     }
     draft.step.writes.extend(target_write);
-    upkeep::revisions(draft, target, next.map(|next| next.number));
+    upkeep::revisions(draft, target, next.and_then(|next| next.owner.revision()));
     protection::converge(draft, target);
 }
 
@@ -45,9 +45,9 @@ fn next_move(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     let status = &draft.status;
     let (strict, batch, limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
     if status.is_forced() {
-        let doomed = sets.iter().find(|set| set.number != OWN && set.goal == 0 && set.pods.replicas > 0);
+        let doomed = sets.iter().find(|set| set.owner != Owner::Target && set.goal == 0 && set.pods.replicas > 0);
         if let Some(set) = doomed {
-            return Some(Move { number: set.number, from: set.pods.replicas, to: 0 });
+            return Some(Move { owner: set.owner, from: set.pods.replicas, to: 0 });
         }
     }
     let patient = batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
@@ -74,13 +74,14 @@ fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route:
     let mut batch = status.batch.unwrap_or(Batch { since: now, ..Batch::default() });
     let canary_is_late = status.is_releasing() && sets.first().is_some_and(|lead| !lead.pods.is_whole());
     // A write that is tried again is the same batch, so its deadline still comes.
-    let is_new = |next: &Move| next.to > next.from && (batch.revision, batch.to) != (Some(next.number), next.to);
+    let is_new =
+        |next: &Move| next.to > next.from && (batch.revision, batch.to) != (Some(next.owner.stored()), next.to);
     if let Some(next) = next.filter(|next| is_new(next) && !canary_is_late) {
-        batch = Batch { since: now, revision: Some(next.number), from: next.from, to: next.to };
+        batch = Batch { since: now, revision: Some(next.owner.stored()), from: next.from, to: next.to };
     }
     // A clone's range moves first, so its autoscaler may start the next batch before we do.
     let is_ahead = |set: &&Set| {
-        batch.revision == Some(set.number) && batch.to < set.pods.replicas && set.pods.replicas <= set.goal
+        batch.revision == Some(set.owner.stored()) && batch.to < set.pods.replicas && set.pods.replicas <= set.goal
     };
     if let Some(set) = sets.iter().find(is_ahead).filter(|_| status.autoscaling.is_some()) {
         batch = Batch {
@@ -92,7 +93,7 @@ fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route:
     }
     status.batch = Some(batch);
     if draft.reached(batch.since + PATIENCE) {
-        let is_slow = |set: &&Set| set.number != OWN && set.goal > 0 && set.pods.ready < set.pods.existing;
-        draft.step.inspect = sets.iter().find(is_slow).map(|set| set.number);
+        let is_slow = |set: &&Set| set.owner != Owner::Target && set.goal > 0 && set.pods.ready < set.pods.existing;
+        draft.step.inspect = sets.iter().find(is_slow).and_then(|set| set.owner.revision());
     }
 }

@@ -1,7 +1,7 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Activity, Amount, OWN, Observed, Pod, Pods, Status, Strategy, Target, autoscaling, last_gate, traffic};
+use super::{Activity, Amount, Observed, Owner, Pod, Pods, Status, Strategy, Target, autoscaling, last_gate, traffic};
 use crate::api::{Phase, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,31 +125,34 @@ pub fn phase_split(seen: &Observed, status: &Status, target: &Target) -> Option<
 /// Every set of pods with its goal, the one that grows first leading.
 pub fn sets(seen: &Observed, status: &Status, target: &Target) -> Vec<Set> {
     let budget = status.budget;
-    let mut goals: Vec<(u32, u32)> = match (&status.activity, status.stable_number()) {
-        (Activity::HandingBack, ..) => vec![(OWN, budget)],
+    let mut goals: Vec<(Owner, u32)> = match (&status.activity, status.stable_number()) {
+        (Activity::HandingBack, ..) => vec![(Owner::Target, budget)],
         (Activity::Releasing(release), Some(stable)) => {
             let (stable_pods, canary_pods) = release_goal(seen, status, target);
             let stand_ins = stand_ins(seen, status, target, (stable_pods, canary_pods));
-            vec![(release.canary.revision, canary_pods), (stable, stable_pods + stand_ins)]
+            vec![
+                (Owner::Revision(release.canary.revision), canary_pods),
+                (Owner::Revision(stable), stable_pods + stand_ins),
+            ]
         }
-        (_, Some(stable)) => vec![(stable, budget)],
+        (_, Some(stable)) => vec![(Owner::Revision(stable), budget)],
         (_, None) => return Vec::new(),
     };
-    for other in [OWN].into_iter().chain(seen.revisions.iter().map(|revision| revision.number)) {
-        if goals.iter().all(|&(number, _)| number != other) {
+    for other in [Owner::Target].into_iter().chain(seen.revisions.iter().map(|live| Owner::Revision(live.number))) {
+        if goals.iter().all(|&(owner, _)| owner != other) {
             goals.push((other, 0));
         }
     }
-    let set = |(number, goal)| {
-        let pods = match seen.revision(number) {
-            _ if number == OWN => own_pods(status, target),
+    let set = |(owner, goal): (Owner, u32)| {
+        let pods = match seen.revision(owner.stored()) {
+            _ if owner == Owner::Target => own_pods(status, target),
             Some(revision) => {
                 Pods { current: revision.pods.current && revision.restarting_from.is_none(), ..revision.pods.clone() }
             }
             // Nothing makes way for a Deployment that does not exist yet.
             None => Pods::default(),
         };
-        Set { number, goal, pods }
+        Set { owner, goal, pods }
     };
     goals.into_iter().map(set).collect()
 }

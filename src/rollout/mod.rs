@@ -73,9 +73,9 @@ pub enum Write {
         hash: String,
         tried_against: Option<u32>,
     },
-    /// [`OWN`] scales the user's Deployment.
+    /// Sets how many pods a workload is to run.
     Scale {
-        revision: u32,
+        owner: Owner,
         replicas: u32,
     },
     Restart {

@@ -8,8 +8,37 @@ use crate::api::{CanaryStatus, Command, ConfigRecord, Exit, Leg, Plan, Routing, 
 use crate::base::{Span, Time, names, version};
 use crate::plan::Problem;
 
-/// Stands for the user's Deployment wherever a revision's number is expected.
-pub const OWN: u32 = 0;
+/// The workload that some pods belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// The user's own.
+    Target,
+    Revision(u32),
+}
+
+/// The status stores the target as the number 0, which no revision has.
+impl From<u32> for Owner {
+    fn from(stored: u32) -> Self {
+        if stored == 0 { Self::Target } else { Self::Revision(stored) }
+    }
+}
+
+impl Owner {
+    /// The revision's number, unless it is the target.
+    pub fn revision(self) -> Option<u32> {
+        if let Self::Revision(number) = self { Some(number) } else { None }
+    }
+
+    /// Whether it is this revision.
+    pub fn is(self, revision: impl Into<Option<u32>>) -> bool {
+        revision.into().is_some_and(|number| self == Self::Revision(number))
+    }
+
+    /// The number that stands for it in the status.
+    pub fn stored(self) -> u32 {
+        self.revision().unwrap_or(0)
+    }
+}
 
 pub type Labels = Arc<BTreeMap<String, String>>;
 
@@ -88,8 +117,8 @@ pub struct RouteState {
 }
 
 impl RouteState {
-    pub fn endpoints(&self, leg: Leg, revision: u32) -> u32 {
-        self.endpoints.get(&(leg, revision)).copied().unwrap_or(0)
+    pub fn endpoints(&self, leg: Leg, owner: Owner) -> u32 {
+        self.endpoints.get(&(leg, owner.stored())).copied().unwrap_or(0)
     }
 }
 
@@ -265,8 +294,11 @@ impl Observed {
         self.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked)
     }
 
-    pub fn workload(&self, revision: u32) -> String {
-        if revision == OWN { self.target_name.clone() } else { names::workload(&self.target_name, revision) }
+    pub fn workload(&self, owner: impl Into<Owner>) -> String {
+        owner
+            .into()
+            .revision()
+            .map_or_else(|| self.target_name.clone(), |number| names::workload(&self.target_name, number))
     }
 }
 

@@ -53,7 +53,7 @@ fn last_resort<'a>(seen: &'a Observed, status: &Status, service: &Service) -> Op
 pub fn with_last_resorts(draft: &Draft, sets: &[Set]) -> Vec<Set> {
     let (seen, status, mut sets) = (draft.seen, &draft.status, sets.to_vec());
     for kept in left(seen, status).into_iter().filter_map(|service| last_resort(seen, status, service)) {
-        for set in sets.iter_mut().filter(|set| set.number == kept.number) {
+        for set in sets.iter_mut().filter(|set| set.owner.is(kept.number)) {
             set.goal = set.goal.max(set.pods.ready.min(set.pods.replicas));
         }
     }

@@ -20,7 +20,7 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
         return None;
     }
     let listed = draft.seen.pods.iter().flatten().flatten();
-    let unready = listed.filter(|pod| pod.revision == stable.number && pod.ready_since.is_none());
+    let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
     let stuck = unready.filter(|pod| pod.was_ready || pod.created_at + target.deadline <= draft.now).count();
     if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
@@ -29,10 +29,10 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
         running.rollback.replacing = Some(pods.ready);
     }
     if is_first {
-        let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), draft.seen.workload(stable.number));
+        let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), draft.seen.workload(stable.owner));
         draft.warn(Reason::PodsReplaced, format!("replacing {stuck} of {name}, which the rollback is waiting for"));
     }
-    Some(Move { number: stable.number, from: pods.replicas, to: pods.ready })
+    Some(Move { owner: stable.owner, from: pods.replicas, to: pods.ready })
 }
 
 /// Notes that the stuck pods have gone. A write that fails leaves them to be tried again.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::goal::own_allowance;
-use super::{Activity, Draft, Metadata, OWN, Revision, Status, Target, Write, report};
+use super::{Activity, Draft, Metadata, Owner, Revision, Status, Target, Write, report};
 use crate::api::{Reason, Side};
 use crate::base::Time;
 
@@ -59,7 +59,7 @@ pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
             return Some(Write::PauseTarget(false));
         }
     }
-    (target.replicas > replicas).then_some(Write::Scale { revision: OWN, replicas })
+    (target.replicas > replicas).then_some(Write::Scale { owner: Owner::Target, replicas })
 }
 
 /// `moving` is being scaled in this step, and a second write to it would conflict.

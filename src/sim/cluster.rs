@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use crate::base::{Span, Time};
 use crate::rollout::Pods;
 
+/// The key of the user's Deployment among the revisions'.
+pub const TARGET: u32 = 0;
 pub const NEVER: Time = Time(i64::MAX);
 
 #[derive(Clone, Debug, Default)]

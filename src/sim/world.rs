@@ -17,9 +17,10 @@ use crate::api::{
 use crate::base::{Span, Time, names, version};
 use crate::plan::Problem;
 use crate::rollout::{
-    self, Config, DisruptionBudget, Labels, OWN, Observed, PodList, Pods, Preflight, Revision, Service, Step, Target,
+    self, Config, DisruptionBudget, Labels, Observed, Owner, PodList, Pods, Preflight, Revision, Service, Step, Target,
     Write,
 };
+use crate::sim::cluster::TARGET;
 
 const START: Time = Time(1_767_225_600_000);
 const WRITE_TIME: Span = Span(5);
@@ -142,7 +143,7 @@ impl World {
             core: rollout::step,
             rng: Rng::seed_from_u64(setting.seed),
             now: START,
-            cluster: Cluster { deployments: [(OWN, own)].into() },
+            cluster: Cluster { deployments: [(TARGET, own)].into() },
             versions: vec![first],
             target,
             plan: Ok(setting.plan.clone()),
@@ -208,7 +209,7 @@ impl World {
         self.wake(self.now);
         let sync_at = self.now + self.lag();
         let (target, status) = (&self.target, &self.status);
-        let Some(own) = self.cluster.deployments.get_mut(&OWN) else { return };
+        let Some(own) = self.cluster.deployments.get_mut(&TARGET) else { return };
         if own.hash != target.hash && !target.paused && (!status.guarded || own.replicas == 0) {
             own.hash.clone_from(&target.hash);
         }
@@ -237,7 +238,7 @@ impl World {
     pub fn recreate_target(&mut self, replicas: u32) {
         let mut own = Deployment { hash: self.target.hash.clone(), ..Deployment::default() };
         own.report(self.now, || Span::ZERO);
-        self.cluster.deployments.insert(OWN, own);
+        self.cluster.deployments.insert(TARGET, own);
         self.target_is_deleted = false;
         self.edit_target(|target| {
             (target.uid, target.paused) = (format!("{}+", target.uid), false);
@@ -350,7 +351,7 @@ impl World {
     }
 
     fn observe(&self) -> Observed {
-        let own = self.cluster.deployments.get(&OWN).cloned().unwrap_or_default();
+        let own = self.cluster.deployments.get(&TARGET).cloned().unwrap_or_default();
         let active = Vec::from_iter(
             (own.cached.replicas > 0 || own.cached.existing > 0).then(|| version::template(&own.hash).to_owned()),
         );
@@ -494,11 +495,15 @@ impl World {
                     (target.hash, target.replicas, target.paused) = (hash.clone(), *replicas, false)
                 });
             }
-            Write::Scale { revision: OWN, replicas } => {
+            Write::Scale { owner: Owner::Target, replicas } => {
                 self.edit_target(|target| (target.replicas, target.replicas_writer) = (*replicas, None))
             }
-            Write::Scale { revision, .. } | Write::Delete { revision } if !is_current(revision) => return false,
-            Write::Scale { revision, replicas } => {
+            Write::Scale { owner: Owner::Revision(revision), .. } | Write::Delete { revision }
+                if !is_current(revision) =>
+            {
+                return false;
+            }
+            Write::Scale { owner: Owner::Revision(revision), replicas } => {
                 let (sync_at, budget) = (self.now + self.lag(), self.status.budget);
                 self.cluster.deployments.entry(*revision).and_modify(|deployment| {
                     deployment.scale(*replicas, sync_at);
@@ -553,7 +558,7 @@ impl World {
     fn read(&mut self, request: Request) -> Reading {
         let fails = self.rng.random_bool(self.weather.query_fails);
         let mut side = |workload: &Workload, is_canary| {
-            let number = names::split_revision(&workload.name).map_or(OWN, |(_, number)| number);
+            let number = names::split_revision(&workload.name).map_or(TARGET, |(_, number)| number);
             let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
             let share = self.router.share(&self.cluster, number, self.now);
             let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };

@@ -13,7 +13,7 @@ use crate::api::{Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, R
 use crate::base::{Time, names, version};
 use crate::plan::{self, Policy, Problem, Reach};
 use crate::rollout::{
-    Config, DisruptionBudget, Labels, Metadata, OWN, Observed, Preflight, RouteState, Service, Target,
+    Config, DisruptionBudget, Labels, Metadata, Observed, Owner, Preflight, RouteState, Service, Target,
 };
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::config::Reference;
@@ -33,7 +33,7 @@ pub struct Snapshot {
     pub finalizers: Vec<String>,
     pub target: Option<Deployment>,
     /// Of the Deployments, by revision.
-    pub versions: BTreeMap<u32, String>,
+    pub versions: BTreeMap<Owner, String>,
     /// The numbers of the runs that have no outcome.
     pub open_runs: Vec<u32>,
 }
@@ -58,7 +58,7 @@ pub fn observe(
     let target_key = key.sibling(&canary.spec.target_ref.name);
     let target = caches.deployments.get(&target_key).filter(|target| !target.terminating);
     let mut versions =
-        BTreeMap::from_iter(caches.deployments.entry(&target_key).map(|entry| (OWN, entry.version.clone())));
+        BTreeMap::from_iter(caches.deployments.entry(&target_key).map(|entry| (Owner::Target, entry.version.clone())));
 
     let (mut revisions, mut taken) = (Vec::new(), Vec::new());
     let prefix = key.sibling(&names::workload_prefix(&target_key.name));
@@ -73,7 +73,8 @@ pub fn observe(
                 deployment
                     .as_revision(&replica_sets(caches, name, deployment), target.map(|target| target.uid.as_str())),
             );
-            versions.extend(caches.deployments.entry(name).map(|entry| (number, entry.version.clone())));
+            versions
+                .extend(caches.deployments.entry(name).map(|entry| (Owner::Revision(number), entry.version.clone())));
         } else {
             taken.push(number);
         }

@@ -23,7 +23,7 @@ use super::writes::{Writer, preflight};
 use crate::api::{Activity, CanaryStatus};
 use crate::base::{Span, Time};
 use crate::plan::Problem;
-use crate::rollout::{self, OWN, Preflight, Step, Write};
+use crate::rollout::{self, Owner, Preflight, Step, Write};
 use crate::workload::deployment::Deployment;
 use queries::Queries;
 
@@ -50,7 +50,7 @@ struct CanaryTask {
     status_backoff: Backoff,
     disown_backoff: Backoff,
     /// The revisions whose last write may or may not have been made.
-    unconfirmed: Vec<u32>,
+    unconfirmed: Vec<Owner>,
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
     unannounced: Vec<(Snapshot, Step, Time)>,
     display_due: Option<Time>,
@@ -228,7 +228,7 @@ impl CanaryTask {
             // A deploy tool takes the next status for the outcome of all that it applied, which other watches may not show yet.
             let is_news = canary.spec.release_id.is_some() && canary.generation != canary.status.observed_generation;
             if is_news && std::mem::replace(&mut self.read_for, canary.generation) != canary.generation {
-                self.unconfirmed.push(OWN);
+                self.unconfirmed.push(Owner::Target);
                 self.config.is_stale = true;
             }
         }
@@ -253,18 +253,18 @@ impl CanaryTask {
     /// yet. One that cannot be read moves no pods, but deadlines still fire. True if any was read.
     async fn reread_unconfirmed_writes(&mut self, context: &Context, key: &Key, snapshot: &mut Snapshot) -> bool {
         let (seen, numbers) = (&mut snapshot.seen, std::mem::take(&mut self.unconfirmed));
-        for &number in &numbers {
-            if let Ok(live) = context.cluster.get(DEPLOYMENT, &key.sibling(&seen.workload(number))).await {
+        for &owner in &numbers {
+            if let Ok(live) = context.cluster.get(DEPLOYMENT, &key.sibling(&seen.workload(owner))).await {
                 live.iter().for_each(|live| context.remember::<Deployment>(live));
                 continue;
             }
-            self.unconfirmed.push(number);
+            self.unconfirmed.push(owner);
             self.wake(Time::now() + DISPLAY_DELAY);
             seen.revisions
                 .iter_mut()
-                .filter(|revision| revision.number == number)
+                .filter(|revision| owner.is(revision.number))
                 .for_each(|revision| revision.pods.current = false);
-            seen.target.iter_mut().filter(|_| number == OWN).for_each(|target| target.pods.current = false);
+            seen.target.iter_mut().filter(|_| owner == Owner::Target).for_each(|target| target.pods.current = false);
         }
         self.unconfirmed.len() < numbers.len()
     }
@@ -349,8 +349,8 @@ impl CanaryTask {
                 Err(failure) => {
                     let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
                     tracing::warn!(namespace, canary = name, trace_id, ?write, %failure, "a write failed");
-                    if let (Failure::Unknown(_), Write::Scale { revision, .. }) = (&failure, write) {
-                        self.unconfirmed.push(*revision);
+                    if let (Failure::Unknown(_), Write::Scale { owner, .. }) = (&failure, write) {
+                        self.unconfirmed.push(*owner);
                     }
                     self.wake(Time::now());
                     Some(failure.to_string())
@@ -377,7 +377,7 @@ impl CanaryTask {
 
     /// Whether it got any further.
     async fn run_preflight(&mut self, writer: &Writer<'_>, status: &CanaryStatus) -> Result<bool, Failure> {
-        let (cluster, target) = (&writer.context.cluster, writer.workload(OWN));
+        let (cluster, target) = (&writer.context.cluster, writer.workload(Owner::Target));
         if writer.snapshot.seen.rival != self.rival {
             // The caches show a rival, and will show it leave.
             return Ok(false);

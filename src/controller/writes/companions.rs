@@ -7,7 +7,7 @@ use super::Writer;
 use crate::base::names::{self, SOURCE_ANNOTATION};
 use crate::controller::caches::Cached;
 use crate::controller::client::{AUTOSCALER, DEPLOYMENT, DISRUPTION_BUDGET, Failure, Key};
-use crate::rollout::{self, Range};
+use crate::rollout::{self, Owner, Range};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::{self, Disruption};
@@ -28,18 +28,25 @@ impl Writer<'_> {
         let clone = self.snapshot.seen.revision(revision).and_then(|live| live.autoscaler.as_ref());
         if clone.is_some_and(|clone| clone.digest == user.digest) {
             let edits = json!([set("/spec/minReplicas", range.min), set("/spec/maxReplicas", range.max)]);
-            return self.edit::<Autoscaler>(&self.workload(revision), edits).await;
+            return self.edit::<Autoscaler>(&self.workload(Owner::Revision(revision)), edits).await;
         }
         let source = self.context.cluster.get(AUTOSCALER, &key).await?.ok_or(Failure::Stale)?;
-        let manifest = autoscaler::manifest(&source, &self.owner(revision)?, &self.key.name, revision, range);
+        let manifest =
+            autoscaler::manifest(&source, &self.stub(Owner::Revision(revision))?, &self.key.name, revision, range);
         self.put_clone::<Autoscaler>(revision, &manifest, clone.is_some()).await
     }
 
     pub(super) async fn protect(&self, revision: u32, like: &str, is_whole: bool, digest: &str) -> Result<(), Failure> {
         let source =
             self.context.cluster.get(DISRUPTION_BUDGET, &self.key.sibling(like)).await?.ok_or(Failure::Stale)?;
-        let manifest =
-            disruption::manifest(&source, &self.owner(revision)?, &self.key.name, revision, is_whole, digest);
+        let manifest = disruption::manifest(
+            &source,
+            &self.stub(Owner::Revision(revision))?,
+            &self.key.name,
+            revision,
+            is_whole,
+            digest,
+        );
         let exists = self.snapshot.seen.revision(revision).is_some_and(|live| live.protection.is_some());
         self.put_clone::<Disruption>(revision, &manifest, exists).await
     }
@@ -52,14 +59,14 @@ impl Writer<'_> {
                 set("/spec", &manifest["spec"]),
                 set(&source, &manifest["metadata"]["annotations"][SOURCE_ANNOTATION])
             ]);
-            return self.edit::<T>(&self.workload(revision), edits).await;
+            return self.edit::<T>(&self.workload(Owner::Revision(revision)), edits).await;
         }
         self.context.remember::<T>(&self.context.cluster.create(T::KIND, &self.key.namespace, manifest).await?);
         Ok(())
     }
 
-    pub(super) fn owner(&self, revision: u32) -> Result<Value, Failure> {
-        let key = self.workload(revision);
+    pub(super) fn stub(&self, owner: Owner) -> Result<Value, Failure> {
+        let key = self.workload(owner);
         let uid =
             self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
         Ok(revision::stub(&key.name, &uid))

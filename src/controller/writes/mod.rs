@@ -14,7 +14,7 @@ use super::context::Context;
 use super::observe::Snapshot;
 use crate::api::CanaryStatus;
 use crate::base::{names, version};
-use crate::rollout::{OWN, Write};
+use crate::rollout::{Owner, Write};
 use crate::workload::archive::Archived;
 use crate::workload::autoscaler::Autoscaler;
 use crate::workload::deployment::Deployment;
@@ -48,34 +48,44 @@ impl Writer<'_> {
             }
             // The actor makes these, with what it has read for them.
             Write::Preflight | Write::Sides(_) | Write::Split(_) => Ok(()),
-            Write::PauseTarget(paused) => self.merge(OWN, json!({"spec": {"paused": paused.then_some(true)}})).await,
+            Write::PauseTarget(paused) => {
+                self.merge(Owner::Target, json!({"spec": {"paused": paused.then_some(true)}})).await
+            }
             Write::RestoreTarget { revision, hash, replicas } => self.restore_target(*revision, hash, *replicas).await,
             Write::Create { revision, hash, tried_against } => {
                 self.create(*revision, hash, *tried_against, status.budget).await
             }
-            Write::SetProof { revision, tried_against } => self.merge(*revision, revision::proof(*tried_against)).await,
-            Write::Scale { revision, replicas } => {
-                self.update(*revision, json!({"replicas": replicas}), status.budget).await
+            Write::SetProof { revision, tried_against } => {
+                self.merge(Owner::Revision(*revision), revision::proof(*tried_against)).await
             }
+            Write::Scale { owner, replicas } => self.update(*owner, json!({"replicas": replicas}), status.budget).await,
             Write::Restart { revision, stamp } => {
                 let spec = json!({"template": {"metadata": {"annotations": {template::RESTART_STAMP: stamp}}}});
-                self.update(*revision, spec, status.budget).await
+                self.update(Owner::Revision(*revision), spec, status.budget).await
             }
             Write::Reown { revision } => {
                 let owner = revision::owned_by(&self.live_target().await?);
-                self.merge(*revision, json!({"metadata": {"ownerReferences": [owner]}})).await
+                self.merge(Owner::Revision(*revision), json!({"metadata": {"ownerReferences": [owner]}})).await
             }
             Write::RestoreRevision { revision, hash } => self.restore_revision(*revision, hash).await,
             Write::CopyMetadata { revision } => {
-                let live =
-                    self.context.cluster.get(DEPLOYMENT, &self.workload(*revision)).await?.ok_or(Failure::Stale)?;
-                self.merge(*revision, metadata::patch(&self.live_target().await?, &live)).await
+                let live = self
+                    .context
+                    .cluster
+                    .get(DEPLOYMENT, &self.workload(Owner::Revision(*revision)))
+                    .await?
+                    .ok_or(Failure::Stale)?;
+                self.merge(Owner::Revision(*revision), metadata::patch(&self.live_target().await?, &live)).await
             }
             Write::Delete { revision } => {
-                self.delete::<Deployment>(&self.workload(*revision), self.version(*revision)?).await
+                self.delete::<Deployment>(
+                    &self.workload(Owner::Revision(*revision)),
+                    self.version(Owner::Revision(*revision))?,
+                )
+                .await
             }
             Write::Forget { revision } => {
-                self.forget::<Archived>(&self.workload(*revision)).await?;
+                self.forget::<Archived>(&self.workload(Owner::Revision(*revision))).await?;
                 // A deleted Canary takes its runs with it.
                 if self.snapshot.seen.deleting {
                     Ok(())
@@ -84,21 +94,27 @@ impl Writer<'_> {
                 }
             }
             Write::ReownTemplate { revision } => self.reown_template(*revision).await,
-            Write::DeleteTemplate { revision } => self.forget::<Archived>(&self.workload(*revision)).await,
+            Write::DeleteTemplate { revision } => {
+                self.forget::<Archived>(&self.workload(Owner::Revision(*revision))).await
+            }
             Write::Autoscale { revision, range } => self.autoscale(*revision, *range).await,
-            Write::StopAutoscaling { revision } => self.forget::<Autoscaler>(&self.workload(*revision)).await,
+            Write::StopAutoscaling { revision } => {
+                self.forget::<Autoscaler>(&self.workload(Owner::Revision(*revision))).await
+            }
             Write::Decoy(wanted) => self.set_decoy(*wanted).await,
             Write::Park(wanted) => self.park(*wanted).await,
             Write::Protect { revision, like, is_whole, digest } => {
                 self.protect(*revision, like, *is_whole, digest).await
             }
-            Write::StopProtecting { revision } => self.forget::<Disruption>(&self.workload(*revision)).await,
+            Write::StopProtecting { revision } => {
+                self.forget::<Disruption>(&self.workload(Owner::Revision(*revision))).await
+            }
         }
     }
 
     /// Helm reports a conflict on any field of the user's Deployment that haldane owns.
     pub async fn disown_target(&self) -> Result<(), Failure> {
-        let key = self.workload(OWN);
+        let key = self.workload(Owner::Target);
         let index = self.context.caches.lock().deployments.get(&key).and_then(|target| target.our_fields);
         let Some(entry) = index.map(|index| format!("/metadata/managedFields/{index}")) else { return Ok(()) };
         let edits = json!([{"op": "test", "path": format!("{entry}/manager"), "value": names::MANAGER}, {"op": "remove", "path": entry}]);
@@ -108,12 +124,12 @@ impl Writer<'_> {
         }
     }
 
-    pub fn workload(&self, revision: u32) -> Key {
-        self.key.sibling(&self.snapshot.seen.workload(revision))
+    pub fn workload(&self, owner: Owner) -> Key {
+        self.key.sibling(&self.snapshot.seen.workload(owner))
     }
 
-    pub(super) fn version(&self, revision: u32) -> Result<&str, Failure> {
-        self.snapshot.versions.get(&revision).map(String::as_str).ok_or(Failure::Stale)
+    pub(super) fn version(&self, owner: Owner) -> Result<&str, Failure> {
+        self.snapshot.versions.get(&owner).map(String::as_str).ok_or(Failure::Stale)
     }
 
     async fn set_finalizer(&self, wanted: bool, version: &str) -> Result<(), Failure> {
@@ -131,41 +147,41 @@ impl Writer<'_> {
         Ok(())
     }
 
-    async fn update(&self, revision: u32, spec: Value, budget: u32) -> Result<(), Failure> {
+    async fn update(&self, owner: Owner, spec: Value, budget: u32) -> Result<(), Failure> {
         let mut patch = match &self.snapshot.target {
-            Some(target) if revision != OWN => revision::settings(target, budget),
+            Some(target) if owner != Owner::Target => revision::settings(target, budget),
             _ => json!({}),
         };
         for (field, value) in spec.as_object().into_iter().flatten() {
             patch["spec"][field] = value.clone();
         }
-        self.merge(revision, patch).await
+        self.merge(owner, patch).await
     }
 
-    async fn merge(&self, revision: u32, mut patch: Value) -> Result<(), Failure> {
-        patch["metadata"]["resourceVersion"] = self.version(revision)?.into();
-        let stored = self.patch_deployment(revision, &Patch::Merge(patch)).await?;
-        let target = self.snapshot.target.as_ref().filter(|_| revision == OWN).map(|target| &target.hash);
-        match target.or(self.snapshot.seen.revision(revision).map(|before| &before.hash)) {
-            Some(before) => self.note_admission(revision, &stored, before).await,
+    async fn merge(&self, owner: Owner, mut patch: Value) -> Result<(), Failure> {
+        patch["metadata"]["resourceVersion"] = self.version(owner)?.into();
+        let stored = self.patch_deployment(owner, &Patch::Merge(patch)).await?;
+        let target = self.snapshot.target.as_ref().filter(|_| owner == Owner::Target).map(|target| &target.hash);
+        match target.or(self.snapshot.seen.revision(owner.stored()).map(|before| &before.hash)) {
+            Some(before) => self.note_admission(owner, &stored, before).await,
             None => Ok(()),
         }
     }
 
     /// A template that differs in the reply to our own write was changed by admission, which is no edit by hand.
-    pub(super) async fn note_admission(&self, revision: u32, stored: &Value, sent: &str) -> Result<(), Failure> {
+    pub(super) async fn note_admission(&self, owner: Owner, stored: &Value, sent: &str) -> Result<(), Failure> {
         let sent = version::template(sent);
         if version::template(&Deployment::read(stored).hash) == sent {
             return Ok(());
         }
         let pair = format!("{}={sent}", template::hash(template::of(stored)));
         let patch = json!({"metadata": {"annotations": {names::ADMITTED_ANNOTATION: pair}}});
-        self.patch_deployment(revision, &Patch::Merge(patch)).await.map(drop)
+        self.patch_deployment(owner, &Patch::Merge(patch)).await.map(drop)
     }
 
     /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
-    pub(super) async fn patch_deployment(&self, revision: u32, patch: &Patch<Value>) -> Result<Value, Failure> {
-        let (key, version) = (self.workload(revision), self.version(revision).ok());
+    pub(super) async fn patch_deployment(&self, owner: Owner, patch: &Patch<Value>) -> Result<Value, Failure> {
+        let (key, version) = (self.workload(owner), self.version(owner).ok());
         let reply = self.context.cluster.patch(DEPLOYMENT, &key, patch).await;
         match &reply {
             Ok(stored) => self.context.remember::<Deployment>(stored),
@@ -186,7 +202,7 @@ impl Writer<'_> {
     }
 
     pub(super) async fn live_target(&self) -> Result<Value, Failure> {
-        self.context.cluster.get(DEPLOYMENT, &self.workload(OWN)).await?.ok_or(Failure::Stale)
+        self.context.cluster.get(DEPLOYMENT, &self.workload(Owner::Target)).await?.ok_or(Failure::Stale)
     }
 
     pub(super) async fn forget<T: Cached>(&self, key: &Key) -> Result<(), Failure> {

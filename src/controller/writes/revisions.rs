@@ -9,7 +9,7 @@ use crate::base::names::{self, HANDED_BACK_ANNOTATION};
 use crate::base::version;
 use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
 use crate::controller::observe::config::{self, Source};
-use crate::rollout::OWN;
+use crate::rollout::Owner;
 use crate::workload::archive::{self, Archived};
 use crate::workload::config::{Content, Copy};
 use crate::workload::deployment::{Deployment, HandedBack};
@@ -39,7 +39,7 @@ impl Writer<'_> {
                 let lost = |why: &str| {
                     Failure::refused(format!(
                         "the ControllerRevision {} was deleted, and {why}",
-                        self.workload(number).name
+                        self.workload(Owner::Revision(number)).name
                     ))
                 };
                 let sources = self.sources(&template, version).await?.ok_or(match is_running {
@@ -48,7 +48,11 @@ impl Writer<'_> {
                     }
                     false => Failure::Stale,
                 })?;
-                let in_use = if is_running { cluster.get(DEPLOYMENT, &self.workload(number)).await? } else { None };
+                let in_use = if is_running {
+                    cluster.get(DEPLOYMENT, &self.workload(Owner::Revision(number))).await?
+                } else {
+                    None
+                };
                 let planned = match in_use.as_ref().map(copies::copies).filter(|in_use| !in_use.is_empty()) {
                     Some(in_use) => in_use,
                     None => self.with_free_names(self.plan_copies(&sources, number), number).await?,
@@ -99,7 +103,7 @@ impl Writer<'_> {
             json_patch::merge(&mut manifest, &revision::proof(tried_against));
             let made = cluster.create(DEPLOYMENT, namespace, &manifest).await?;
             self.context.remember::<Deployment>(&made);
-            self.note_admission(number, &made, version).await?;
+            self.note_admission(Owner::Revision(number), &made, version).await?;
         }
         Ok(())
     }
@@ -150,42 +154,53 @@ impl Writer<'_> {
         }
         let sent = template::hash(template.clone());
         let edits = [
-            set("/metadata/resourceVersion", self.version(OWN)?.into()),
+            set("/metadata/resourceVersion", self.version(Owner::Target)?.into()),
             set("/metadata/annotations", annotations.into()),
             set("/spec/template", template),
             set("/spec/replicas", replicas.into()),
             set("/spec/paused", false.into()),
         ];
-        let stored = self.patch_deployment(OWN, &json_patch_of(json!(edits))?).await?;
+        let stored = self.patch_deployment(Owner::Target, &json_patch_of(json!(edits))?).await?;
         let admitted = template::hash(template::of(&stored));
         if admitted != sent {
             // A mutating webhook has changed it, and would again at every try.
             let mark = json!(HandedBack { revision, version: version.into(), template: admitted }).to_string();
             let patch = json!({"metadata": {"annotations": {HANDED_BACK_ANNOTATION: mark}}});
-            self.patch_deployment(OWN, &Patch::Merge(patch)).await?;
+            self.patch_deployment(Owner::Target, &Patch::Merge(patch)).await?;
         }
         Ok(())
     }
 
     /// Its copies of config go with it, so it must not depend on the Canary alone while pods may need them.
     pub(super) async fn reown_template(&self, number: u32) -> Result<(), Failure> {
-        let owner = self.owner(if self.snapshot.target.is_some() { OWN } else { number })?;
+        let owner = self.stub(if self.snapshot.target.is_some() { Owner::Target } else { Owner::Revision(number) })?;
         let patch =
             json!({"metadata": {"ownerReferences": archive::owners(&owner, &self.key.name, &self.snapshot.uid)}});
-        let stored =
-            self.context.cluster.patch(CONTROLLER_REVISION, &self.workload(number), &Patch::Merge(patch)).await?;
+        let stored = self
+            .context
+            .cluster
+            .patch(CONTROLLER_REVISION, &self.workload(Owner::Revision(number)), &Patch::Merge(patch))
+            .await?;
         self.context.remember::<Archived>(&stored);
         Ok(())
     }
 
     /// It gets the very template that its ReplicaSet has, so no pod of that one restarts.
     pub(super) async fn restore_revision(&self, number: u32, version: &str) -> Result<(), Failure> {
-        let live = self.context.cluster.get(DEPLOYMENT, &self.workload(number)).await?.ok_or(Failure::Stale)?;
+        let live = self
+            .context
+            .cluster
+            .get(DEPLOYMENT, &self.workload(Owner::Revision(number)))
+            .await?
+            .ok_or(Failure::Stale)?;
         let stored = self.stored(number).await?.ok_or(Failure::Stale)?;
         let template = revision::restored_template(&live, archive::template(&stored), &self.key.name, number);
-        let edits = [set("/metadata/resourceVersion", self.version(number)?.into()), set("/spec/template", template)];
-        let reply = self.patch_deployment(number, &json_patch_of(json!(edits))?).await?;
-        self.note_admission(number, &reply, version).await
+        let edits = [
+            set("/metadata/resourceVersion", self.version(Owner::Revision(number))?.into()),
+            set("/spec/template", template),
+        ];
+        let reply = self.patch_deployment(Owner::Revision(number), &json_patch_of(json!(edits))?).await?;
+        self.note_admission(Owner::Revision(number), &reply, version).await
     }
 
     fn manifest(
@@ -247,7 +262,7 @@ impl Writer<'_> {
     }
 
     async fn stored(&self, revision: u32) -> Result<Option<Value>, Failure> {
-        let key = self.workload(revision);
+        let key = self.workload(Owner::Revision(revision));
         let is_ours = self.context.caches.lock().archive.get(&key).is_some_and(|stored| stored.canary == self.key.name);
         if is_ours { self.context.cluster.get(CONTROLLER_REVISION, &key).await } else { Ok(None) }
     }
@@ -258,7 +273,7 @@ impl Writer<'_> {
             return Ok(template::of(target));
         }
         if self.snapshot.seen.revision(revision).is_some()
-            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
+            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(Owner::Revision(revision))).await?
         {
             return Ok(template::of(&live));
         }
@@ -267,7 +282,7 @@ impl Writer<'_> {
         }
         let running = {
             let caches = self.context.caches.lock();
-            let sets = caches.replica_sets.children(&self.workload(OWN));
+            let sets = caches.replica_sets.children(&self.workload(Owner::Target));
             sets.into_iter().find(|(_, set)| set.hash == hash).map(|(name, _)| self.key.sibling(name))
         };
         let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;

@@ -54,7 +54,7 @@ pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut R
     else {
         return Standing::NoRoom;
     };
-    let (name, deadline) = (draft.seen.workload(canary.number), target.deadline);
+    let (name, deadline) = (draft.seen.workload(canary.owner), target.deadline);
     if plan.gates.iter().any(|gate| gate.warm_up > Span::ZERO) {
         track_warm_up(release, canary, draft.now);
     }
@@ -130,7 +130,7 @@ fn track_steadiness(
     canary: &Set,
 ) -> Option<Time> {
     let (pods, phase, now) = (&canary.pods, &mut release.phase, draft.now);
-    let growing = draft.status.batch.is_some_and(|batch| batch.revision == Some(canary.number));
+    let growing = draft.status.batch.is_some_and(|batch| batch.revision == Some(canary.owner.stored()));
     if has_dropped_out(draft, canary) && (growing || phase.split_at.is_some()) {
         phase.unsteady_since.get_or_insert(now);
         phase.steady_since = None;
@@ -153,16 +153,16 @@ fn track_steadiness(
 
 pub fn describe(draft: &Draft, sets: &[Set]) -> String {
     let set = |set: &Set| {
-        let Set { number, goal, pods } = set;
+        let Set { owner, goal, pods } = set;
         let going = if pods.replicas == *goal { String::new() } else { format!(", going to {goal}") };
-        let hindrance = draft.seen.hindrance.as_ref().filter(|(of, _)| of == number && pods.ready < pods.replicas);
+        let hindrance = draft.seen.hindrance.as_ref().filter(|(of, _)| owner.is(*of) && pods.ready < pods.replicas);
         let trouble = pods.trouble.as_ref().or(hindrance.map(|(_, why)| why));
         let trouble = trouble.map(|trouble| format!(" ({trouble})")).unwrap_or_default();
         let has = match pods.replicas {
             0 => "no pods".into(),
             replicas => format!("{} of {replicas} pods ready", pods.available.min(replicas)),
         };
-        format!("{} has {has}{going}{trouble}", draft.seen.workload(*number))
+        format!("{} has {has}{going}{trouble}", draft.seen.workload(*owner))
     };
     let shown = sets.iter().enumerate().filter(|(index, set)| *index == 0 || set.goal > 0 || set.pods.replicas > 0);
     shown.map(|(_, shown)| set(shown)).collect::<Vec<_>>().join("; ")

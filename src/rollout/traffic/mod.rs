@@ -122,9 +122,9 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: O
     let settled = settled(draft, &route);
     let is_unused = route.split.is_none() && settled.split;
     next.take_if(|next| {
-        let drops_unready = sets.iter().any(|set| set.number == next.number && next.to >= set.pods.ready);
+        let drops_unready = sets.iter().any(|set| set.owner == next.owner && next.to >= set.pods.ready);
         let is_clear =
-            drops_unready || is_unused || is_in_step || (settled.sides && !weight::is_singled_out(&route, next.number));
+            drops_unready || is_unused || is_in_step || (settled.sides && !weight::is_singled_out(&route, next.owner));
         next.to < next.from && draft.status.budget > 0 && !is_clear
     });
     draft.status.route = (!is_gone).then_some(route);
@@ -221,7 +221,7 @@ fn admit(draft: &mut Draft, route: &mut Route, canary: Option<u32>) {
 /// A Service that selects every pod needs neither.
 fn work_around(draft: &mut Draft, target: &Target, route: &mut Route, sets: &[Set]) {
     let status = &draft.status;
-    let is_broken = sets.iter().any(|set| set.number == route.opened_for && set.pods.available < set.pods.replicas);
+    let is_broken = sets.iter().any(|set| set.owner.is(route.opened_for) && set.pods.available < set.pods.replicas);
     let batch = status.batch.filter(|_| is_broken && status.is_releasing());
     let sides = route.sides.unwrap_or_default();
     let is_following = route.split_at.is_some() && weight::endpoints_lag(draft, route, sets).is_none();

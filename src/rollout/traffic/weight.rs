@@ -2,10 +2,10 @@
 
 use crate::api::{Leg, Route, Split};
 use crate::rollout::batch::{Move, Set};
-use crate::rollout::{Activity, Draft, Status, Target, goal};
+use crate::rollout::{Activity, Draft, Owner, Status, Target, goal};
 
 fn find(sets: &[Set], number: Option<u32>) -> Option<&Set> {
-    sets.iter().find(|set| Some(set.number) == number)
+    sets.iter().find(|set| set.owner.is(number))
 }
 
 /// The canary whose share of the requests may rise.
@@ -16,14 +16,16 @@ fn on_trial<'a>(status: &Status, route: &Route, sets: &'a [Set]) -> Option<&'a S
 
 /// Whether a version that is on its way out still has pods.
 pub fn has_leavers(status: &Status, route: &Route, sets: &[Set]) -> bool {
-    let stays = [Some(route.opened_for), on_trial(status, route, sets).map(|canary| canary.number)];
+    let stays = [Some(route.opened_for), on_trial(status, route, sets).and_then(|canary| canary.owner.revision())];
     matches!(status.activity, Activity::Releasing(_) | Activity::RollingBack(_))
-        && sets.iter().any(|set| !stays.contains(&Some(set.number)) && set.pods.replicas.max(set.pods.existing) > 0)
+        && sets
+            .iter()
+            .any(|set| !stays.iter().any(|&stays| set.owner.is(stays)) && set.pods.replicas.max(set.pods.existing) > 0)
 }
 
 /// Whether one of the Services has no pods but this revision's.
-pub fn is_singled_out(route: &Route, revision: u32) -> bool {
-    route.sides.is_some_and(|sides| Leg::BOTH.into_iter().any(|leg| sides.of(leg) == Some(revision)))
+pub fn is_singled_out(route: &Route, owner: Owner) -> bool {
+    route.sides.is_some_and(|sides| Leg::BOTH.into_iter().any(|leg| owner.is(sides.of(leg))))
 }
 
 /// Stable's Service has no endpoint, as when the new version comes with a new selector or port. Only the canary can serve.
@@ -38,17 +40,15 @@ pub fn endpoints_lag(draft: &Draft, route: &Route, sets: &[Set]) -> Option<Leg> 
         find(sets, Some(route.opened_for)).filter(|_| !is_cut_off(draft, route, sets)),
         on_trial(&draft.status, route, sets),
     ];
-    let lags =
-        |leg, set: &Set| draft.seen.router.endpoints(leg, set.number) < set.pods.available.min(set.pods.replicas);
+    let lags = |leg, set: &Set| draft.seen.router.endpoints(leg, set.owner) < set.pods.available.min(set.pods.replicas);
     Leg::BOTH.into_iter().zip(sides).find(|(leg, set)| set.is_some_and(|set| lags(*leg, set))).map(|(leg, _)| leg)
 }
 
 /// With no surge, a batch may take a side's last pod before the other has its first. The weight would have nowhere to go.
 pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Option<Move> {
     let (status, next) = (&draft.status, next?);
-    let others_serve =
-        sets.iter().any(|set| set.number != next.number && set.pods.available.min(set.pods.replicas) > 0);
-    let is_last = next.to == 0 && !others_serve && find(sets, Some(next.number)).is_some_and(|set| set.pods.ready > 0);
+    let others_serve = sets.iter().any(|set| set.owner != next.owner && set.pods.available.min(set.pods.replicas) > 0);
+    let is_last = next.to == 0 && !others_serve && sets.iter().any(|set| set.owner == next.owner && set.pods.ready > 0);
     let has_room = goal::limits(status, target).ceiling > 1 && status.budget > 0;
     if is_last && has_room && route.split.is_some() && !status.is_forced() {
         return (next.from > 1).then_some(Move { to: 1, ..next });
@@ -59,16 +59,15 @@ pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set
 /// For the pods as they will be after `next`, since weight leaves before pods do.
 pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Split {
     let (status, router) = (&draft.status, &draft.seen.router);
-    let left = |set: &Set| {
-        next.filter(|next| next.number == set.number).map_or(u32::MAX, |next| next.to).min(set.pods.replicas)
-    };
-    let serving = |leg, set: &Set| set.pods.available.min(left(set)).min(router.endpoints(leg, set.number));
+    let left =
+        |set: &Set| next.filter(|next| next.owner == set.owner).map_or(u32::MAX, |next| next.to).min(set.pods.replicas);
+    let serving = |leg, set: &Set| set.pods.available.min(left(set)).min(router.endpoints(leg, set.owner));
     let (now, stable) = (route.split.unwrap_or_default().weight, find(sets, Some(route.opened_for)));
     let trial = on_trial(status, route, sets).filter(|canary| canary.goal > 0 && !has_leavers(status, route, sets));
     let (Some(canary), Some(share), Some((_, goal))) =
         (trial, goal::planned_traffic(status, target), goal::phase_split(draft.seen, status, target))
     else {
-        let others = sets.iter().filter(|set| set.number != route.opened_for);
+        let others = sets.iter().filter(|set| !set.owner.is(route.opened_for));
         let leaving = others.map(|set| serving(Leg::Canary, set)).fold(0, u32::saturating_add);
         let staying = stable.map_or(0, |stable| serving(Leg::Stable, stable));
         let ratio = if status.is_forced() { 0 } else { falling(status.budget, staying, leaving) };
@@ -90,7 +89,7 @@ pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next:
         false => earned.max(kept),
     };
     let has_a_batch = pods > 0 && (canary.pods.is_whole() || route.split.is_some_and(|split| split.matching));
-    Split { weight, matching: has_a_batch && route.sides.is_some_and(|sides| sides.canary == Some(canary.number)) }
+    Split { weight, matching: has_a_batch && route.sides.is_some_and(|sides| canary.owner.is(sides.canary)) }
 }
 
 /// The share of the pods that are leaving. Any beyond the budget are not needed.

@@ -6,8 +6,9 @@ use super::judged_metrics;
 use super::stage::{HOUR, Stage};
 use crate::api::{Activity, Finding, Reason, State, Verb};
 use crate::base::Span;
-use crate::rollout::{self, Autoscaler, OWN, Range, Service, Step};
+use crate::rollout::{self, Autoscaler, Range, Service, Step};
 use crate::sim::Behaviour;
+use crate::sim::cluster::TARGET;
 use crate::sim::world::labels;
 
 #[test]
@@ -181,7 +182,7 @@ fn a_scale_during_hand_back_is_kept() {
             stage.scale(replicas);
         }
         stage.pass(HOUR);
-        assert_eq!((stage.pods(), stage.world.has_finalizer), (vec![(OWN, replicas)], false));
+        assert_eq!((stage.pods(), stage.world.has_finalizer), (vec![(TARGET, replicas)], false));
     }
 }
 
@@ -225,7 +226,7 @@ fn no_pods_are_handed_back_to_a_copy_of_config_that_is_gone() {
     assert_eq!((stage.status().activity, stage.status().is_stalled()), (Activity::Resting, true));
     stage.world.core = rollout::step;
     stage.pass(HOUR);
-    assert_eq!(stage.pods(), [(OWN, 4)]);
+    assert_eq!(stage.pods(), [(TARGET, 4)]);
 }
 
 #[test]

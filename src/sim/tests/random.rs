@@ -12,7 +12,8 @@ use super::{judged_metrics, plan_with};
 use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, State, Verb};
 use crate::base::{Span, Time, version};
 use crate::plan::Problem;
-use crate::rollout::{self, Amount, DisruptionBudget, OWN, Observed, Range, Service, Step, Strategy, Write};
+use crate::rollout::{self, Amount, DisruptionBudget, Observed, Range, Service, Step, Strategy, Write};
+use crate::sim::cluster::TARGET;
 use crate::sim::world::{Weather, World, labels};
 use crate::sim::{Behaviour, Setting};
 
@@ -89,7 +90,7 @@ fn world(seed: u64, core: Core) -> World {
     world.history_limit = pick(rng, &[0, 1, 10]);
     if rng.random_bool(0.3) {
         world.target.hash = "0+0".into();
-        world.cluster.deployments.entry(OWN).and_modify(|own| own.hash = "0+0".into());
+        world.cluster.deployments.entry(TARGET).and_modify(|own| own.hash = "0+0".into());
     }
     if rng.random_bool(0.3) {
         autoscale(&mut world, rng);
@@ -318,7 +319,7 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
             && hpa.clones.is_empty()
             && deployments.len() == 1
             && !world.target.paused
-            && deployments[&OWN].existing() == world.target.replicas;
+            && deployments[&TARGET].existing() == world.target.replicas;
     }
     let Some(stable) = &status.stable else { return status.reason == Some(Reason::UnsupportedStrategy) };
     let range = hpa.users.as_ref().map(|users| users.range).filter(|_| world.replicas.is_none() && status.budget > 0);
@@ -438,8 +439,8 @@ fn each_broken_rule_is_caught() {
                     .and_then(|stable| seen.revision(stable.revision))
                     .filter(|_| seen.status.activity == Activity::Releasing);
                 let grows_stable = |write: &Write| {
-                    matches!((write, stable), (Write::Scale { revision, replicas }, Some(stable))
-                        if *revision == stable.number && *replicas > stable.pods.replicas)
+                    matches!((write, stable), (Write::Scale { owner, replicas }, Some(stable))
+                        if owner.is(stable.number) && *replicas > stable.pods.replicas)
                 };
                 writes.retain(|write| !grows_stable(write))
             })

@@ -28,7 +28,7 @@ fn moves(stage: &mut Stage) -> String {
     let word = |write: Write| match write {
         Write::Split(Some(split)) => Some(format!("{}%{}", split.weight, if split.matching { "+" } else { "" })),
         Write::Split(None) => Some("back".into()),
-        Write::Scale { revision, replicas } => Some(format!("v{revision}={replicas}")),
+        Write::Scale { owner, replicas } => Some(format!("v{}={replicas}", owner.stored())),
         _ => None,
     };
     std::mem::take(&mut stage.log.writes).into_iter().filter_map(word).collect::<Vec<_>>().join(" ")

@@ -31,7 +31,8 @@ impl Watcher for Log {
     fn wrote(&mut self, world: &World, write: &Write) {
         self.auditor.wrote(world, write);
         self.writes.push(write.clone());
-        if let Write::Scale { revision, replicas } = *write {
+        if let Write::Scale { owner, replicas } = *write {
+            let revision = owner.stored();
             self.scales.push((revision, replicas));
         }
     }

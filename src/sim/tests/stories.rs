@@ -7,9 +7,10 @@ use super::stage::{HOUR, Log, Stage};
 use crate::api::{Activity, CanaryStatus, Reason, State, Verb};
 use crate::base::Span;
 use crate::plan::Problem;
-use crate::rollout::{self, Autoscaler, OWN, Range, Write};
+use crate::rollout::{self, Autoscaler, Range, Write};
 use crate::sim::Behaviour;
 use crate::sim::cluster::NEVER;
+use crate::sim::cluster::TARGET;
 use crate::sim::world::World;
 
 #[test]
@@ -300,7 +301,7 @@ fn deleting_the_canary_rolls_back_and_then_hands_stables_template_back() {
     stage.pass(HOUR);
     assert_eq!(
         (stage.pods(), stage.world.target.hash.as_str(), stage.world.has_finalizer),
-        (vec![(OWN, 10)], "0", false)
+        (vec![(TARGET, 10)], "0", false)
     );
     assert!(stage.log.notes.contains(&Reason::TemplateRestored));
 }

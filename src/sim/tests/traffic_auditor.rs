@@ -50,7 +50,8 @@ impl TrafficAuditor {
                 (is_void && !self.is_excused && !is_forced(world))
                     .then(|| format!("traffic: weight went to v{gainer}, which has no ready pod"))
             }
-            Write::Scale { revision, replicas } => {
+            Write::Scale { owner, replicas } => {
+                let revision = owner.stored();
                 let is_on_trial = status.canary.as_ref().is_some_and(|canary| canary.revision == revision);
                 let is_routed = status.plan.as_ref().is_some_and(|plan| plan.routing.is_some());
                 let is_first = world.cluster.deployments.get(&revision)?.existing() == 0 && replicas > 0;

@@ -8,8 +8,9 @@ use super::record::Record;
 use super::traffic_auditor::TrafficAuditor;
 use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Verb, Verdict};
 use crate::base::Time;
-use crate::rollout::{Amount, OWN, Step, Strategy, Write};
+use crate::rollout::{Amount, Step, Strategy, Write};
 use crate::sim::cluster::Deployment;
+use crate::sim::cluster::TARGET;
 use crate::sim::world::{Before, Watcher, World};
 use evidence::Grants;
 
@@ -66,7 +67,7 @@ fn extra(world: &World) -> u32 {
 
 /// What an autoscaler has just done to the other side is part of the budget, though the cache has yet to show it.
 fn allowing_for_autoscalers(world: &World, moved: u32, floor: u32, ceiling: u32) -> (u32, u32) {
-    let others = world.cluster.deployments.iter().filter(|(number, _)| ![OWN, moved].contains(number));
+    let others = world.cluster.deployments.iter().filter(|(number, _)| ![TARGET, moved].contains(number));
     others.fold((floor, ceiling), |(floor, ceiling), (_, live)| {
         let (now, seen) = (live.replicas, live.cached.replicas);
         (floor.saturating_sub(seen.saturating_sub(now)), ceiling + now.saturating_sub(seen))
@@ -170,7 +171,7 @@ impl Watcher for Auditor {
             self.milestones.insert(stable.revision, vec![Milestone::Started, Milestone::Promoted]);
         }
         self.target_was_free |=
-            !before.guarded && world.cluster.deployments.get(&OWN).is_some_and(|own| own.sync_at.is_some());
+            !before.guarded && world.cluster.deployments.get(&TARGET).is_some_and(|own| own.sync_at.is_some());
         self.check_story(world, step);
         self.check_cover(world, step);
         self.faults.extend(self.traffic.stored(world, step));
@@ -227,14 +228,15 @@ impl Watcher for Auditor {
         }
         self.faults.extend(self.traffic.wrote(world, write));
         match *write {
-            Write::Scale { revision, replicas } => {
+            Write::Scale { owner, replicas } => {
+                let revision = owner.stored();
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
                 let (floor, ceiling) =
                     allowing_for_autoscalers(world, revision, floor, ceiling.max(world.status.budget + extra(world)));
                 // A pod of this side that Kubernetes had yet to report as available was never capacity to keep.
                 // The target's pods are counted from its ReplicaSet, which no precondition on the write covers.
                 let reported =
-                    |live: &Deployment| if revision == OWN { live.cached.available } else { live.status.available };
+                    |live: &Deployment| if revision == TARGET { live.cached.available } else { live.status.available };
                 let scaled = world.cluster.deployments.get(&revision);
                 let unreported = scaled.map_or(0, |live| live.available(world.now).saturating_sub(reported(live)));
                 let floor = floor.min(world.cluster.totals(world.now).1 - unreported);
@@ -297,8 +299,9 @@ impl Watcher for Auditor {
     fn synced(&mut self, world: &World, revision: u32, ((pods_before, available_before), had_ready): Before) {
         self.faults.extend(self.traffic.synced(world, revision, had_ready));
         let (pods, available) = world.cluster.totals(world.now);
-        let was_allowed = revision == OWN && std::mem::take(&mut self.target_was_free);
-        let ungated = revision == OWN && pods > pods_before && !was_allowed && world.status.guarded && !world.deleting;
+        let was_allowed = revision == TARGET && std::mem::take(&mut self.target_was_free);
+        let ungated =
+            revision == TARGET && pods > pods_before && !was_allowed && world.status.guarded && !world.deleting;
         self.check(!ungated, || "evidence: the user's Deployment started pods".into());
         if let Some((floor, ceiling)) = self.bounds.remove(&revision) {
             self.check(pods <= pods_before || pods <= ceiling, || format!("ceiling: {pods} pods, over {ceiling}"));
