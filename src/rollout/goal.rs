@@ -1,7 +1,7 @@
 //! How many pods each revision should have, and the bounds on getting there.
 
 use super::batch::Set;
-use super::{Activity, Amount, Observed, Owner, Pod, Pods, Status, Strategy, Target, autoscaling, last_gate, traffic};
+use super::{Activity, Amount, Observed, Owner, Pod, Status, Strategy, Target, last_gate, traffic};
 use crate::api::{Phase, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -116,14 +116,28 @@ pub fn limits(status: &Status, target: &Target) -> Limits {
 /// The running phase's split, unless the budget has no room for it.
 pub fn phase_split(seen: &Observed, status: &Status, target: &Target) -> Option<(u32, u32)> {
     let (stable, canary) = planned_pods(status, target)?;
-    let free = autoscaling::free_goals(seen, status, target).unwrap_or_default();
+    let free = seen.driver().autoscaled_pods(seen, status, target).unwrap_or_default();
     let set = |side, planned| free.iter().find(|(number, _)| Some(*number) == side).map_or(planned, |(_, pods)| *pods);
     let fits = canary > 0 && stable.saturating_add(canary) <= limits(status, target).ceiling;
     fits.then(|| (set(status.stable_number(), stable), set(status.canary_number(), canary)))
 }
 
-/// Every set of pods with its goal, the one that grows first leading.
-pub fn sets(seen: &Observed, status: &Status, target: &Target) -> Vec<Set> {
+/// What the cluster should come to.
+pub struct Goal {
+    /// The pods that each workload has and should have. The one that grows first leads.
+    pub sets: Vec<Set>,
+    /// The canary's percentage of the requests, while a release runs.
+    pub weight: Option<u32>,
+}
+
+impl Goal {
+    /// The goal that a status implies.
+    pub fn of(seen: &Observed, status: &Status, target: &Target) -> Self {
+        Self { sets: sets(seen, status, target), weight: planned_traffic(status, target) }
+    }
+}
+
+fn sets(seen: &Observed, status: &Status, target: &Target) -> Vec<Set> {
     let budget = status.budget;
     let mut goals: Vec<(Owner, u32)> = match (&status.activity, status.stable_number()) {
         (Activity::HandingBack, ..) => vec![(Owner::Target, budget)],
@@ -143,17 +157,7 @@ pub fn sets(seen: &Observed, status: &Status, target: &Target) -> Vec<Set> {
             goals.push((other, 0));
         }
     }
-    let set = |(owner, goal): (Owner, u32)| {
-        let pods = match seen.revision(owner.stored()) {
-            _ if owner == Owner::Target => own_pods(status, target),
-            Some(revision) => {
-                Pods { current: revision.pods.current && revision.restarting_from.is_none(), ..revision.pods.clone() }
-            }
-            // Nothing makes way for a Deployment that does not exist yet.
-            None => Pods::default(),
-        };
-        Set { owner, goal, pods }
-    };
+    let set = |(owner, goal)| Set { owner, goal, pods: seen.driver().pods_of(owner, seen, status, target) };
     goals.into_iter().map(set).collect()
 }
 
@@ -195,23 +199,6 @@ pub fn is_under_floor(seen: &Observed, status: &Status, target: &Target) -> bool
 pub fn failing_canary(seen: &Observed, status: &Status, target: &Target) -> Option<u32> {
     let is_short = status.autoscaling.is_some() && status.is_releasing() && is_under_floor(seen, status, target);
     status.canary_number().filter(|&canary| is_short && dropped_out(seen).any(|pod| pod.revision == canary))
-}
-
-/// The most pods that the guard lets the user's Deployment run.
-pub fn own_allowance(status: &Status, target: &Target) -> u32 {
-    match status.activity {
-        Activity::HandingBack => target.pods.replicas.max(status.handed_back),
-        _ if status.target.paused => target.pods.replicas,
-        _ => 0,
-    }
-}
-
-fn own_pods(status: &Status, target: &Target) -> Pods {
-    Pods {
-        replicas: target.replicas.min(own_allowance(status, target)),
-        existing: target.pods.existing.max(target.pods.replicas),
-        ..target.pods.clone()
-    }
 }
 
 #[cfg(test)]

@@ -1,27 +1,26 @@
 //! The phase machine. [`step`] has no I/O and no clock: equal inputs give equal outputs, so a
 //! restarted controller carries on from the status alone.
 //!
-//! A step has four parts. `decide` brings the status up to date and so fixes the goal, `converge` turns
+//! A step has four parts. `decide` brings the status up to date and gives the goal, the driver turns
 //! the goal into the next safe writes, `report` puts it all into words, and `timeline` notes the times.
 
-mod autoscaling;
 mod batch;
-mod converge;
 mod decide;
+mod driver;
 pub mod fleet;
 mod goal;
 mod last_gate;
+mod moves;
 mod observed;
-mod protection;
 mod report;
 mod services;
 mod status;
 mod stuck_pods;
 pub mod timeline;
 mod traffic;
-mod upkeep;
 
 pub use decide::{destination, refusal, unsupported};
+pub use driver::{DriverState, numbered};
 pub use goal::{Limits, canary_share, phase_pods};
 pub use observed::*;
 pub use traffic::{overloads, too_slow};
@@ -54,92 +53,24 @@ pub struct Step {
     pub wake_at: Option<Time>,
 }
 
+/// A change to the cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     AddFinalizer,
     RemoveFinalizer,
     /// Finds out whether the guard works, and whether another tool drives the target.
     Preflight,
-    PauseTarget(bool),
-    /// Puts this revision's template into the user's Deployment.
-    RestoreTarget {
-        revision: u32,
-        hash: String,
-        replicas: u32,
-    },
-    /// Makes whatever a revision lacks: its stored template, its config, and a Deployment with no pods.
-    Create {
-        revision: u32,
-        hash: String,
-        tried_against: Option<u32>,
-    },
     /// Sets how many pods a workload is to run.
     Scale {
         owner: Owner,
         replicas: u32,
     },
-    Restart {
-        revision: u32,
-        stamp: Option<String>,
-    },
-    /// Makes the user's Deployment a revision's owner again.
-    Reown {
-        revision: u32,
-    },
-    /// Puts a revision's stored template back into its Deployment.
-    RestoreRevision {
-        revision: u32,
-        hash: String,
-    },
-    /// Writes on a revision which one it is tried against, or with none that it is proven.
-    SetProof {
-        revision: u32,
-        tried_against: Option<u32>,
-    },
-    /// Gives a revision the target's labels and annotations.
-    CopyMetadata {
-        revision: u32,
-    },
-    Delete {
-        revision: u32,
-    },
-    /// Deletes an old revision's stored template, config and run.
-    Forget {
-        revision: u32,
-    },
-    /// Gives a stored template a Deployment as its owner again.
-    ReownTemplate {
-        revision: u32,
-    },
-    /// Deletes a revision's stored template and config, and keeps its run.
-    DeleteTemplate {
-        revision: u32,
-    },
-    /// Makes or updates a revision's clone of the user's autoscaler.
-    Autoscale {
-        revision: u32,
-        range: Range,
-    },
-    StopAutoscaling {
-        revision: u32,
-    },
-    /// Makes or deletes the Deployment that a parked autoscaler points at.
-    Decoy(bool),
-    Park(bool),
-    /// Makes or updates a revision's clone of the disruption budget `like`.
-    Protect {
-        revision: u32,
-        like: String,
-        is_whole: bool,
-        digest: String,
-    },
-    StopProtecting {
-        revision: u32,
-    },
     /// Makes, points or removes the two Services that the route leads to.
     Sides(Option<Sides>),
     /// Sets the route's weights, or puts it back.
     Split(Option<Split>),
+    /// One that only the numbered driver makes.
+    Numbered(numbered::Write),
 }
 
 /// A decision, which becomes an Event and a line in a revision's AnalysisRun.
@@ -159,22 +90,32 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     let mut draft = Draft { seen, now, status: seen.status.clone().into(), step: Step::default(), headline: None };
     traffic::acknowledge(&mut draft);
     if let Some(target) = &seen.target {
-        decide::decide(&mut draft, target);
-        services::remember(&mut draft);
-        services::tell(&mut draft);
-        upkeep::tell_of_lost_config(&mut draft);
-        converge::converge(&mut draft, target);
+        let goal = decide::decide(&mut draft, target);
+        seen.driver().converge(&mut draft, target, &goal);
     } else {
         decide::without_target(&mut draft);
         traffic::without_target(&mut draft);
     }
     traffic::write(&mut draft);
-    autoscaling::park(&mut draft);
-    upkeep::templates(&mut draft);
-    upkeep::finalizer(&mut draft);
+    seen.driver().clean_up(&mut draft);
+    keep_finalizer(&mut draft);
     report::report(&mut draft);
     timeline::keep(&mut draft);
     Step { status: draft.status.into(), ..draft.step }
+}
+
+/// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
+fn keep_finalizer(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, &draft.status);
+    let holds_target = status.guarded || status.route.is_some() || seen.driver().holds_target(seen, status);
+    if seen.deleting && seen.has_finalizer && !holds_target {
+        draft.step.writes.push(Write::RemoveFinalizer);
+    } else if !seen.deleting
+        && !seen.has_finalizer
+        && (holds_target || draft.headline.as_ref().is_some_and(|said| !said.stalled))
+    {
+        draft.step.writes.push(Write::AddFinalizer);
+    }
 }
 
 /// A step in the making.

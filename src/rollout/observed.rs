@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::analysis::Reading;
 use crate::api::{CanaryStatus, Command, ConfigRecord, Exit, Leg, Plan, Routing, Selector, Side};
-use crate::base::{Span, Time, names, version};
+use crate::base::{Span, Time, version};
 use crate::plan::Problem;
 
 /// The workload that some pods belong to.
@@ -61,19 +61,18 @@ pub struct Observed {
     /// Another Canary, an autoscaler or another tool has the target.
     pub rival: Option<Problem>,
     pub target: Option<Target>,
+    pub driver_state: super::DriverState,
     /// By rising number.
     pub revisions: Vec<Revision>,
     /// The hashes of the stored templates, by revision.
     pub archive: BTreeMap<u32, String>,
-    /// Those of them that no Deployment owns, and stable's if the Canary does not.
-    pub unowned_templates: Vec<u32>,
+
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,
     /// Those among them whose revision was stable, and was not rolled back since.
     pub proven: Vec<u32>,
     pub history_limit: u32,
-    /// The numbers whose Deployment name belongs to someone else.
-    pub taken: Vec<u32>,
+
     /// Those of the latest run.
     pub commands: Vec<Command>,
     pub pods: PodList,
@@ -82,9 +81,7 @@ pub struct Observed {
     pub config: Config,
     /// The user's, if it scales the target or is parked.
     pub autoscaler: Option<Autoscaler>,
-    pub has_decoy: bool,
-    /// The user's, in the whole namespace.
-    pub disruption_budgets: Vec<DisruptionBudget>,
+
     /// The version that was last tried, and why it was refused, if it was.
     pub dry_run: Option<(String, Result<(), String>)>,
     /// Why a revision's pods are pending.
@@ -295,10 +292,7 @@ impl Observed {
     }
 
     pub fn workload(&self, owner: impl Into<Owner>) -> String {
-        owner
-            .into()
-            .revision()
-            .map_or_else(|| self.target_name.clone(), |number| names::workload(&self.target_name, number))
+        owner.into().revision().map_or_else(|| self.target_name.clone(), |number| self.driver().name(self, number))
     }
 }
 

@@ -12,6 +12,8 @@ use super::context::Controller;
 use crate::api::{Activity, DEFAULT_HISTORY, Group, Leg, Outcome, Plan, Reason, Routing, TemplateKind, TemplateRef};
 use crate::base::{Time, names, version};
 use crate::plan::{self, Policy, Problem, Reach};
+use crate::rollout::DriverState;
+use crate::rollout::numbered::Numbered;
 use crate::rollout::{
     Config, DisruptionBudget, Labels, Metadata, Observed, Owner, Preflight, RouteState, Service, Target,
 };
@@ -147,8 +149,7 @@ pub fn observe(
                 .find(|(_, one)| one.target != target_key.name)
                 .map(|(name, one)| one.observed(name, true)),
         },
-        has_decoy: caches.deployments.get(&key.sibling(&names::decoy(&key.name))).is_some_and(Deployment::is_decoy),
-        disruption_budgets: disruption_budgets(caches, key),
+
         dry_run: None,
         hindrance: None,
         history_limit: canary.spec.history_limit.unwrap_or(DEFAULT_HISTORY),
@@ -161,10 +162,15 @@ pub fn observe(
         services: services(caches, key),
         router: router(caches, key, canary),
         revisions,
-        unowned_templates: unowned.map(|(_, stored)| stored.number).collect(),
+
         archive: archive.iter().map(|(_, stored)| (stored.number, stored.hash.clone())).collect(),
         runs: runs.iter().map(|(_, run)| run.number).collect(),
-        taken,
+        driver_state: DriverState::Numbered(Numbered {
+            has_decoy: caches.deployments.get(&key.sibling(&names::decoy(&key.name))).is_some_and(Deployment::is_decoy),
+            disruption_budgets: disruption_budgets(caches, key),
+            unowned_templates: unowned.map(|(_, stored)| stored.number).collect(),
+            taken,
+        }),
         commands: commands.unwrap_or_default(),
         pods: None,
         readings: Vec::new(),

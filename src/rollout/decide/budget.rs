@@ -1,39 +1,8 @@
-//! The pod budget, which follows `spec.replicas`, an autoscaler, or else what people write to their Deployment.
+//! The pod budget, which is `spec.replicas`, or else what the driver has read from the target.
 
 use crate::api::Reason;
-use crate::base::{Span, counted};
-use crate::rollout::goal::own_allowance;
-use crate::rollout::{Activity, Draft, Target, autoscaling};
-
-/// This many writes of the same `replicas`, each soon after the last, are a tool fighting us.
-const FIGHT: u32 = 3;
-const SOON: Span = Span::secs(600);
-
-pub fn follow(draft: &mut Draft, target: &Target) {
-    let status = &draft.status;
-    if status.stable.is_none() {
-        return;
-    }
-    let is_news = target.generation != status.observed_target_generation || target.uid != status.target.uid;
-    let by_someone_else = target.replicas > own_allowance(status, target) || target.replicas_writer.is_some();
-    if is_news && by_someone_else && target.replicas > 0 {
-        record(draft, target);
-        // The Deployment is about to be the user's again, so what they ask of it is the last word.
-        if draft.status.activity == Activity::HandingBack {
-            change(draft, target.replicas);
-        }
-    }
-    let is_edited = draft.seen.generation != draft.status.observed_generation;
-    if let Some(replicas) = draft.seen.replicas.filter(|_| is_edited && draft.status.activity == Activity::HandingBack)
-    {
-        change(draft, replicas);
-    }
-    if let Some(budget) = autoscaling::budget(draft, target) {
-        // Also where the pods stay if the autoscaler is deleted.
-        draft.status.target.replicas = budget;
-    }
-    unfreeze(draft);
-}
+use crate::base::counted;
+use crate::rollout::{Activity, Draft};
 
 /// Puts the wanted budget in force, except during adoption and hand-back.
 pub fn unfreeze(draft: &mut Draft) {
@@ -43,7 +12,8 @@ pub fn unfreeze(draft: &mut Draft) {
     }
 }
 
-fn change(draft: &mut Draft, wanted: u32) {
+/// Puts this budget in force, and tells of it if it is another.
+pub fn change(draft: &mut Draft, wanted: u32) {
     let before = std::mem::replace(&mut draft.status.budget, wanted);
     if wanted != before {
         let is_resting = draft.status.activity == Activity::Resting;
@@ -51,26 +21,5 @@ fn change(draft: &mut Draft, wanted: u32) {
             draft.note(Reason::BudgetChanged, format!("the budget goes from {before} to {}", counted(wanted, "pod")));
         // An autoscaler would otherwise push the last release out of its own record.
         note.revision.take_if(|_| is_resting);
-    }
-}
-
-fn record(draft: &mut Draft, target: &Target) {
-    let (now, is_autoscaled, status) = (draft.now, draft.status.autoscaling.is_some(), &mut draft.status);
-    let (record, replicas) = (&mut status.target, target.replicas);
-    // A deploy writes `replicas` with each new template, and that is no fight.
-    let again = (record.replicas == replicas || is_autoscaled)
-        && record.hash == target.hash
-        && record.overwritten_at.is_some_and(|at| now - at < SOON);
-    record.overwrites = if again { record.overwrites.saturating_add(1) } else { 1 };
-    record.overwritten_at = Some(now);
-    record.replicas = replicas;
-    if record.overwrites == FIGHT {
-        let writer = target.replicas_writer.as_deref().unwrap_or("something");
-        let message = format!(
-            "{writer} keeps setting replicas to {replicas} on {}, which rests at 0: remove replicas from its manifest{}",
-            draft.seen.target_name,
-            if is_autoscaled { "" } else { ", once the Canary has a spec.replicas" }
-        );
-        draft.warn(Reason::ReplicasOverwritten, message);
     }
 }

@@ -1,7 +1,6 @@
 //! Brings the status up to date with what was observed, in one fixed order.
 
-mod adoption;
-mod budget;
+pub mod budget;
 mod commands;
 mod edits;
 mod gates;
@@ -9,16 +8,17 @@ mod pods;
 mod probe;
 mod readiness;
 mod readings;
-mod recovery;
+
 mod rejections;
 mod restarts;
-mod settle;
-mod stable;
-mod versions;
+pub mod settle;
+pub mod versions;
 
 pub use commands::{destination, refusal};
 
-use super::{Activity, Draft, Limits, Status, Strategy, Target, traffic};
+use super::driver::Proof;
+use super::goal::Goal;
+use super::{Activity, Draft, Limits, Status, Strategy, Target, services, traffic};
 use crate::api::{Lockstep, Phase, Plan, Reason, State};
 use crate::base::Span;
 use crate::plan::Problem;
@@ -26,17 +26,22 @@ use crate::plan::Problem;
 /// A target that is back by then was replaced, as by `kubectl replace --force`, and its version is gated like any other.
 const TIME_TO_COME_BACK: Span = Span::secs(600);
 
-pub fn decide(draft: &mut Draft, target: &Target) {
-    recovery::recover(draft, target);
+/// Updates the status, and gives the goal that follows from it.
+pub fn decide(draft: &mut Draft, target: &Target) -> Goal {
+    let driver = draft.seen.driver();
+    let lacks_proof = driver.recover(draft, target) == Proof::Lost;
     tell_the_hub(draft);
-    budget::follow(draft, target);
+    if draft.status.stable.is_some() {
+        driver.follow_budget(draft, target);
+        budget::unfreeze(draft);
+    }
     versions::repin_hashes(draft, target);
     readiness::note_change(draft, target);
     let (problem, mut hold) = (problem(draft, target), readiness::of_config(draft));
     let valid = problem.is_none() && hold.is_none();
-    let waits_for_proof = recovery::waits_for_proof(draft) || rejections::bars_adoption(draft, target);
-    if draft.status.activity == Activity::Unadopted && !waits_for_proof {
-        adoption::prepare(draft, target, valid);
+    let waits_for_proof = lacks_proof || rejections::bars_adoption(draft, target);
+    if matches!(draft.status.activity, Activity::Unadopted | Activity::Adopting) && !waits_for_proof {
+        driver.adopt(draft, target, valid);
     }
     if draft.status.activity != Activity::Unadopted {
         commands::obey(draft, target);
@@ -47,8 +52,7 @@ pub fn decide(draft: &mut Draft, target: &Target) {
             gates::run(draft, target, valid && hold.is_none());
         }
         settle::settle(draft, target);
-        stable::follow_edits(draft, target);
-        stable::put_off_restarts(draft, target);
+        driver.follow_edits(draft, target);
         probe::metrics_found(draft);
     }
     match (problem, hold) {
@@ -65,6 +69,9 @@ pub fn decide(draft: &mut Draft, target: &Target) {
     if status.target.selector.is_empty() || status.stable.as_ref().is_none_or(|stable| stable.hash == target.hash) {
         status.target.selector.clone_from(&target.selector);
     }
+    services::remember(draft);
+    services::tell(draft);
+    Goal::of(draft.seen, &draft.status, target)
 }
 
 fn tell_the_hub(draft: &mut Draft) {
@@ -96,7 +103,7 @@ pub fn without_target(draft: &mut Draft) {
 }
 
 /// Keeps what a Deployment that comes back under the same name must still be held to.
-fn forget_target(status: &mut Status) {
+pub fn forget_target(status: &mut Status) {
     let Status { last_revision, commands_seen, conditions, route, rejections, target, .. } = std::mem::take(status);
     *status = Status { last_revision, commands_seen, conditions, route, rejections, ..Status::default() };
     status.target.replicas = target.replicas;

@@ -3,6 +3,7 @@
 use crate::api::{Plan, Release};
 use crate::base::{Span, Time};
 use crate::rollout::batch::{self, Set};
+use crate::rollout::goal::Goal;
 use crate::rollout::{Draft, Target, goal, traffic};
 
 pub enum Standing {
@@ -24,7 +25,8 @@ pub enum Standing {
 pub fn discount_downtime(draft: &mut Draft, target: &Target) {
     let (seen, now) = (draft.seen, draft.now);
     if draft.status.batch.is_some_and(|batch| batch.since < seen.running_since) {
-        let starting = goal::sets(seen, &draft.status, target)
+        let starting = Goal::of(seen, &draft.status, target)
+            .sets
             .first()
             .is_some_and(|lead| lead.pods.available < lead.pods.replicas);
         if let Some(batch) = draft.status.batch.as_mut().filter(|_| !starting) {
@@ -49,7 +51,8 @@ pub fn time_left(draft: &mut Draft, target: &Target, release: &Release) -> Optio
 }
 
 pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
-    let sets = goal::sets(draft.seen, &draft.status, target);
+    let whole = Goal::of(draft.seen, &draft.status, target);
+    let sets = &whole.sets;
     let (Some((_, wanted)), [canary, stable, ..]) = (goal::phase_split(draft.seen, &draft.status, target), &sets[..])
     else {
         return Standing::NoRoom;
@@ -64,29 +67,29 @@ pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut R
         if (out_now && draft.reached(since + deadline)) || (is_regrowing && is_overdue(draft, target)) {
             return Standing::Late(format!(
                 "the pods of {name} did not stay ready for {deadline}: {}",
-                describe(draft, &sets)
+                describe(draft, sets)
             ));
         }
-        let pods = describe(draft, &sets);
+        let pods = describe(draft, sets);
         return Standing::Unsteady {
             message: format!("pods of {name} have dropped out of readiness since {since}: {pods}"),
             out_now,
         };
     }
     let canary_has_pods = canary.pods.is_whole() && canary.pods.replicas >= wanted;
-    let delay = traffic::delay(draft, &sets);
-    let in_place = match traffic::has_phase_weight(draft, target, &sets) {
+    let delay = traffic::delay(draft, sets);
+    let in_place = match traffic::has_phase_weight(draft, target, &whole) {
         true => Standing::InPlace,
         false => Standing::Routing("the canary's pods are ready for their share of the requests".into()),
     };
-    if batch::is_met(&sets) {
+    if batch::is_met(sets) {
         return match delay {
             Some(delay) if is_overdue(draft, target) => {
                 Standing::Late(format!("the traffic did not follow within {deadline}: {delay}"))
             }
             Some(delay) => Standing::Routing(delay),
             None if canary_has_pods => in_place,
-            None => Standing::Moving(describe(draft, &sets)),
+            None => Standing::Moving(describe(draft, sets)),
         };
     }
     let stable_is_broken = stable.pods.available < stable.pods.replicas;
@@ -95,10 +98,10 @@ pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut R
             delay.map_or(in_place, Standing::Routing)
         }
         true => {
-            let pods: Vec<String> = [describe(draft, &sets)].into_iter().chain(delay).collect();
+            let pods: Vec<String> = [describe(draft, sets)].into_iter().chain(delay).collect();
             Standing::Late(format!("a batch was not ready within {deadline}: {}", pods.join("; ")))
         }
-        false => Standing::Moving(describe(draft, &sets)),
+        false => Standing::Moving(describe(draft, sets)),
     }
 }
 

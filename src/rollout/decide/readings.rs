@@ -12,7 +12,7 @@ pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&
     let workload = |revision: &Revision| Workload {
         name: seen.workload(revision.number),
         labels: revision.labels.clone(),
-        pods: None,
+        pods: Some(seen.driver().pods_pattern(seen, revision.number)),
     };
     Subject {
         namespace: seen.namespace.clone(),

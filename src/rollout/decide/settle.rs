@@ -3,20 +3,21 @@
 use super::pods::{describe, is_overdue};
 use super::rejections;
 use crate::api::{Outcome, Reason, Rollback, State};
-use crate::base::{counted, version};
+use crate::base::counted;
 use crate::rollout::batch::{self, Set};
-use crate::rollout::{Activity, Draft, Observed, RollingBack, Target, goal, services, traffic, upkeep};
+use crate::rollout::goal::Goal;
+use crate::rollout::{Activity, Draft, Observed, RollingBack, Target, services, traffic};
 
 pub fn settle(draft: &mut Draft, target: &Target) {
-    let seen = draft.seen;
-    let sets = goal::sets(seen, &draft.status, target);
+    let (seen, driver) = (draft.seen, draft.seen.driver());
+    let sets = Goal::of(seen, &draft.status, target).sets;
     let Some(stable) = draft.status.stable_number() else { return };
     let alone = seen.revisions.iter().all(|revision| revision.number == stable);
     let (in_place, is_unrouted) = (alone && batch::is_met(&sets), traffic::is_done(draft));
     let name = seen.workload(stable);
     match &draft.status.activity {
         Activity::Unadopted | Activity::Releasing(_) => {}
-        Activity::HandingBack => hand_back(draft, target, &sets),
+        Activity::HandingBack => driver.hand_back(draft, target, &sets),
         Activity::RollingBack(running) if is_unrouted && (in_place || (alone && seen.deleting)) => {
             let rollback = running.rollback.clone();
             draft.note(Reason::RolledBack, rolled_back(seen, &rollback)).outcome = Some(Outcome::RolledBack);
@@ -33,13 +34,9 @@ pub fn settle(draft: &mut Draft, target: &Target) {
                 headline.message += &format!(". `haldane abort {} --now` {cure}", seen.name);
             }
         }
-        _ if seen.deleting && seen.revision(stable).is_some_and(|live| live.lacks_config) => {
-            let message =
-                format!("the pods are handed back once {name} has its config again, or that is put back as it was");
-            draft.say_stalled(State::HandingBack, Reason::ConfigLost, message);
-        }
-        _ if seen.deleting => begin_hand_back(draft, target),
-        Activity::Adopting if in_place && target.replicas == 0 && !draft.status.target.paused => {
+
+        _ if seen.deleting => driver.hand_back(draft, target, &sets),
+        Activity::Adopting if in_place && driver.has_adopted(&draft.status, target) => {
             let message = format!("{name} runs the {} of {}", counted(draft.status.budget, "pod"), seen.target_name);
             draft.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
             rest(draft, target);
@@ -64,7 +61,8 @@ pub fn rolled_back(seen: &Observed, rollback: &Rollback) -> String {
     format!("{} was rolled back: {}", seen.workload(rollback.revision), rollback.message)
 }
 
-fn say_moving(draft: &mut Draft, target: &Target, sets: &[Set], state: State, reason: Reason, lead: &str) {
+/// Says how the pods stand after `lead`, and stalls once they are overdue.
+pub fn say_moving(draft: &mut Draft, target: &Target, sets: &[Set], state: State, reason: Reason, lead: &str) {
     let pods = describe(draft, sets);
     if is_overdue(draft, target) {
         draft.say_stalled(
@@ -86,9 +84,8 @@ fn say_resting(draft: &mut Draft, target: &Target, sets: &[Set], name: &str) {
         status.last_rollback = None;
         status.metrics.clear();
     }
-    let restarting = seen
-        .revision(stable.revision)
-        .is_some_and(|live| live.restarting_from.is_some() || upkeep::wanted_restart(stable, live, target).is_some());
+    let restarting =
+        seen.revision(stable.revision).is_some_and(|live| seen.driver().is_restarting(stable, live, target));
     let is_edited = seen.is_edited(stable);
     if let Some(rollback) = &status.last_rollback {
         let (reason, message) = (rollback.reason, rolled_back(seen, rollback));
@@ -128,40 +125,5 @@ fn runs_all(canary: &str, name: &str, budget: u32) -> String {
         }
         1 => format!("{name} runs its 1 pod"),
         _ => format!("{name} runs all {budget} pods"),
-    }
-}
-
-fn begin_hand_back(draft: &mut Draft, target: &Target) {
-    let (seen, name) = (draft.seen, &draft.seen.target_name);
-    draft.begin(Activity::HandingBack);
-    draft.note(
-        Reason::MovingPods,
-        format!("the Canary is deleted, so {name} gets its {} back", counted(draft.status.budget, "pod")),
-    );
-    if let Some(stable) = draft.status.stable.as_ref().filter(|stable| stable.hash != target.hash) {
-        let config = match version::config(&stable.hash) == version::config(&target.hash) {
-            true => "",
-            false => ". Where its config has changed, it keeps that revision's copies until you next apply it",
-        };
-        let message = format!(
-            "{name} is put back on the version of {}, which is not the one last applied to it{config}",
-            seen.workload(stable.revision)
-        );
-        draft.warn(Reason::TemplateRestored, message);
-    }
-    settle(draft, target);
-}
-
-fn hand_back(draft: &mut Draft, target: &Target, sets: &[Set]) {
-    let (seen, status) = (draft.seen, &draft.status);
-    let has_its_pods = target.replicas == status.budget && target.pods.replicas == status.budget && !target.paused;
-    let is_parked = seen.has_decoy || seen.has_parked_autoscaler();
-    if has_its_pods && seen.revisions.is_empty() && seen.archive.is_empty() && !is_parked && status.route.is_none() {
-        let message = format!("{} runs its own {} again", seen.target_name, counted(status.budget, "pod"));
-        super::forget_target(&mut draft.status);
-        draft.say(State::HandingBack, Reason::HandedBack, message.clone());
-        draft.note(Reason::HandedBack, message);
-    } else {
-        say_moving(draft, target, sets, State::HandingBack, Reason::MovingPods, "handing back");
     }
 }

@@ -40,7 +40,7 @@ pub fn next_side(draft: &mut Draft, hash: String) -> Side {
     let used =
         seen.archive.keys().chain(&seen.runs).copied().chain(seen.revisions.iter().map(|revision| revision.number));
     let mut revision = used.fold(status.last_revision, u32::max).saturating_add(1);
-    while seen.taken.contains(&revision) && revision < u32::MAX {
+    while seen.driver().is_taken(revision) && revision < u32::MAX {
         revision += 1;
     }
     (status.last_revision, status.commands_seen) = (revision, 0);
@@ -49,7 +49,6 @@ pub fn next_side(draft: &mut Draft, hash: String) -> Side {
 
 /// Compares the target's version with those that run, and says what keeps a new one waiting.
 pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
-    renumber_stable(draft, target);
     rejections::follow(draft, target);
     let (seen, status) = (draft.seen, &mut draft.status);
     if seen.deleting {
@@ -62,7 +61,7 @@ pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
     // Half of a change may still turn into the version that was rejected.
     let is_in_flux = (status.target.changed_at.is_some() || seen.config.problem.is_some()) && !is_stables;
     status.rejected_hash.take_if(|_| !is_rejected && !is_in_flux);
-    let lost_its_name = status.canary().is_some_and(|canary| seen.taken.contains(&canary.revision));
+    let lost_its_name = status.canary().is_some_and(|canary| seen.driver().is_taken(canary.revision));
     // The pods on trial get their requests by the old route, so they make way as for a third version.
     let is_rerouted = seen.plan.as_ref().is_ok_and(|plan| status.plan().is_some_and(|old| !old.routes_like(plan)));
     let is_new = match status.activity {
@@ -94,22 +93,6 @@ pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
         roll_back(draft, Reason::RevisionEdited, why);
     }
     hold
-}
-
-/// Between the choice of a number and the Deployment's making, someone took the name, or changed
-/// the config that was to be copied.
-fn renumber_stable(draft: &mut Draft, target: &Target) {
-    let (seen, status) = (draft.seen, &draft.status);
-    let Some(stable) = status.stable.as_ref().filter(|_| status.activity == Activity::Adopting) else { return };
-    let is_unmade = seen.revision(stable.revision).is_none() && !seen.archive.contains_key(&stable.revision);
-    let config = version::config(&target.hash).filter(|_| seen.config.problem.is_none());
-    let has_other_config = version::template(&stable.hash) == version::template(&target.hash)
-        && config.is_some_and(|config| Some(config) != version::config(&stable.hash));
-    if is_unmade && has_other_config {
-        draft.status.stable.iter_mut().for_each(|stable| stable.hash.clone_from(&target.hash));
-    } else if seen.taken.contains(&stable.revision) {
-        draft.status.stable = Some(Side { adopted: true, ..next_side(draft, stable.hash.clone()) });
-    }
 }
 
 fn start(draft: &mut Draft, target: &Target) {

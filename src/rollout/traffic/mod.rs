@@ -11,6 +11,7 @@ pub use standing::too_slow;
 pub(super) use standing::{delay, has_phase_weight, problem, shares};
 
 use super::batch::{Move, Set};
+use super::goal::Goal;
 use super::{Draft, Status, Target, Write};
 use crate::api::{Leg, Reason, Route, Routing, Sides, Split};
 use crate::base::{Span, Time};
@@ -101,8 +102,9 @@ fn set_split(route: &mut Route, split: Option<Split>) {
 }
 
 /// Brings the route in line with the pods, and gives `next` back once it would cost no request.
-pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: Option<Move>) -> Option<Move> {
+pub(super) fn converge(draft: &mut Draft, target: &Target, goal: &Goal, next: Option<Move>) -> Option<Move> {
     balance::warn(draft);
+    let sets = &goal.sets;
     let Some(mut route) = draft.status.route.take().or_else(|| recovered(draft)).or_else(|| opened(draft)) else {
         return next;
     };
@@ -117,7 +119,7 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: O
     let is_closing = route.closing || stable != Some(route.opened_for) || is_spent;
 
     let mut next = weight::spare_last_pod(draft, target, &route, sets, next);
-    let is_in_step = !is_closing && steer(draft, target, &mut route, sets, next, is_wanted);
+    let is_in_step = !is_closing && steer(draft, target, &mut route, goal, next, is_wanted);
     let is_gone = is_closing && close(draft, &mut route);
     let settled = settled(draft, &route);
     let is_unused = route.split.is_none() && settled.split;
@@ -169,15 +171,16 @@ fn steer(
     draft: &mut Draft,
     target: &Target,
     route: &mut Route,
-    sets: &[Set],
+    goal: &Goal,
     next: Option<Move>,
     is_wanted: bool,
 ) -> bool {
+    let sets = &goal.sets;
     let Settled { sides: has_sides, split: has_split } = settled(draft, route);
     let has_endpoints = weight::endpoints_lag(draft, route, sets).is_none();
     let (is_ready, is_wide) = (has_split && has_endpoints, route.sides == Some(Sides::WIDE));
     let (wanted, has_leavers) =
-        (weight::wanted(draft, target, route, sets, next), weight::has_leavers(&draft.status, route, sets));
+        (weight::wanted(draft, target, route, goal, next), weight::has_leavers(&draft.status, route, sets));
     let is_in_step = is_ready && route.split == Some(wanted);
     route.waiting_since.take_if(|_| is_ready && (has_sides || route.split.is_some()));
 

@@ -5,7 +5,8 @@ use crate::api::{Plan, Reason, Routing, Sides};
 use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::batch::Set;
-use crate::rollout::{Draft, Observed, Target, goal};
+use crate::rollout::goal::Goal;
+use crate::rollout::{Draft, Observed, Target};
 
 /// What is wrong with a route that the Canary no longer names must not keep the new one from taking its place.
 pub(in crate::rollout) fn problem(seen: &Observed, target: &Target, plan: &Plan) -> Option<Problem> {
@@ -66,11 +67,11 @@ pub(in crate::rollout) fn delay(draft: &mut Draft, sets: &[Set]) -> Option<Strin
 
 /// Whether the canary's Service is its alone, and is asked for the phase's share. While a broken stable
 /// keeps an earlier canary in place, the pod ratio has to do.
-pub(in crate::rollout) fn has_phase_weight(draft: &Draft, target: &Target, sets: &[Set]) -> bool {
+pub(in crate::rollout) fn has_phase_weight(draft: &Draft, target: &Target, goal: &Goal) -> bool {
     let status = &draft.status;
-    let (Some(route), Some(share)) = (&status.route, goal::planned_traffic(status, target)) else { return true };
-    let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, sets);
-    let wanted = weight::wanted(draft, target, route, sets, None);
+    let (Some(route), Some(share)) = (&status.route, goal.weight) else { return true };
+    let is_bypassed = route.sides == Some(Sides::WIDE) && weight::has_leavers(status, route, &goal.sets);
+    let wanted = weight::wanted(draft, target, route, goal, None);
     is_bypassed || (route.split == Some(wanted) && wanted.matching && wanted.weight >= share)
 }
 

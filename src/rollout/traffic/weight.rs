@@ -2,6 +2,7 @@
 
 use crate::api::{Leg, Route, Split};
 use crate::rollout::batch::{Move, Set};
+use crate::rollout::goal::Goal;
 use crate::rollout::{Activity, Draft, Owner, Status, Target, goal};
 
 fn find(sets: &[Set], number: Option<u32>) -> Option<&Set> {
@@ -57,15 +58,15 @@ pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set
 }
 
 /// For the pods as they will be after `next`, since weight leaves before pods do.
-pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Split {
-    let (status, router) = (&draft.status, &draft.seen.router);
+pub fn wanted(draft: &Draft, target: &Target, route: &Route, goal: &Goal, next: Option<Move>) -> Split {
+    let (status, router, sets) = (&draft.status, &draft.seen.router, &goal.sets);
     let left =
         |set: &Set| next.filter(|next| next.owner == set.owner).map_or(u32::MAX, |next| next.to).min(set.pods.replicas);
     let serving = |leg, set: &Set| set.pods.available.min(left(set)).min(router.endpoints(leg, set.owner));
     let (now, stable) = (route.split.unwrap_or_default().weight, find(sets, Some(route.opened_for)));
     let trial = on_trial(status, route, sets).filter(|canary| canary.goal > 0 && !has_leavers(status, route, sets));
-    let (Some(canary), Some(share), Some((_, goal))) =
-        (trial, goal::planned_traffic(status, target), goal::phase_split(draft.seen, status, target))
+    let (Some(canary), Some(share), Some((_, planned))) =
+        (trial, goal.weight, goal::phase_split(draft.seen, status, target))
     else {
         let others = sets.iter().filter(|set| !set.owner.is(route.opened_for));
         let leaving = others.map(|set| serving(Leg::Canary, set)).fold(0, u32::saturating_add);
@@ -77,7 +78,7 @@ pub fn wanted(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next:
     let pods = serving(Leg::Canary, canary);
     let has_stable =
         stable.is_some_and(|stable| stable.pods.ready.min(left(stable)) > 0) && !is_cut_off(draft, route, sets);
-    let (earned, kept) = (part(share, pods.min(goal), goal), now.min(share));
+    let (earned, kept) = (part(share, pods.min(planned), planned), now.min(share));
     let weight = match status.progress().is_some_and(|release| release.phase.unsteady_since.is_some()) {
         _ if pods == 0 && has_stable => 0,
         _ if pods == 0 => now,

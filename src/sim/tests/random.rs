@@ -12,6 +12,7 @@ use super::{judged_metrics, plan_with};
 use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, State, Verb};
 use crate::base::{Span, Time, version};
 use crate::plan::Problem;
+use crate::rollout::numbered;
 use crate::rollout::{self, Amount, DisruptionBudget, Observed, Range, Service, Step, Strategy, Write};
 use crate::sim::cluster::TARGET;
 use crate::sim::world::{Weather, World, labels};
@@ -428,7 +429,9 @@ fn each_broken_rule_is_caught() {
             })
         }),
         ("an edit to stable left in place", "settles", |seen, now| {
-            with_writes(seen, now, |_, writes| writes.retain(|write| !matches!(write, Write::RestoreRevision { .. })))
+            with_writes(seen, now, |_, writes| {
+                writes.retain(|write| !matches!(write, Write::Numbered(numbered::Write::RestoreRevision { .. })))
+            })
         }),
         ("pods that drop out left uncovered", "cover", |seen, now| {
             with_writes(seen, now, |seen, writes| {
@@ -508,7 +511,9 @@ fn each_broken_rule_is_caught() {
             tampered(seen, now, |seen| seen.target.iter_mut().for_each(|target| target.deadline = Span(i64::MAX)))
         }),
         ("old revisions left", "settles", |seen, now| {
-            with_writes(seen, now, |_, writes| writes.retain(|write| !matches!(write, Write::Delete { .. })))
+            with_writes(seen, now, |_, writes| {
+                writes.retain(|write| !matches!(write, Write::Numbered(numbered::Write::Delete(..))))
+            })
         }),
     ];
     for (mutant, rule, core) in mutants {

@@ -8,6 +8,7 @@ use super::record::Record;
 use super::traffic_auditor::TrafficAuditor;
 use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Verb, Verdict};
 use crate::base::Time;
+use crate::rollout::numbered;
 use crate::rollout::{Amount, Step, Strategy, Write};
 use crate::sim::cluster::Deployment;
 use crate::sim::cluster::TARGET;
@@ -268,7 +269,7 @@ impl Watcher for Auditor {
                     format!("undone: v{revision} grew after its rollback")
                 });
             }
-            Write::Create { revision, .. } => {
+            Write::Numbered(numbered::Write::Create { revision, .. }) => {
                 let is_new = self.made.insert(revision);
                 self.check(is_new, || format!("numbers: v{revision} was used twice"));
             }

@@ -3,19 +3,16 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use super::Writer;
+use super::set;
 use crate::base::names::{self, SOURCE_ANNOTATION};
 use crate::controller::caches::Cached;
 use crate::controller::client::{AUTOSCALER, DEPLOYMENT, DISRUPTION_BUDGET, Failure, Key};
+use crate::controller::writes::Writer;
 use crate::rollout::{self, Owner, Range};
 use crate::workload::autoscaler::{self, Autoscaler};
 use crate::workload::deployment::Deployment;
 use crate::workload::disruption::{self, Disruption};
 use crate::workload::{list, revision};
-
-fn set(path: &str, value: impl serde::Serialize) -> Value {
-    json!({"op": "add", "path": path, "value": value})
-}
 
 impl Writer<'_> {
     fn users_autoscaler(&self) -> Result<(Key, &rollout::Autoscaler), Failure> {

@@ -1,10 +1,11 @@
 //! Disruption budgets. The user's own covers both sides as a rule, and sums them correctly. A pod
 //! under two cannot be evicted at all, so a clone is made only for a revision that has none.
 
-use super::{DisruptionBudget, Draft, Labels, Target, Write};
+use super::{Write, write};
+use crate::rollout::{DisruptionBudget, Draft, Labels, Target};
 
-pub fn converge(draft: &mut Draft, target: &Target) {
-    let (seen, budgets) = (draft.seen, &draft.seen.disruption_budgets);
+pub fn converge(budgets: &[DisruptionBudget], draft: &mut Draft, target: &Target) {
+    let seen = draft.seen;
     let covering = |labels: &Labels| budgets.iter().find(|budget| budget.selector.matches(labels));
     let source = covering(&target.labels).or_else(|| seen.revisions.iter().find_map(|live| covering(&live.labels)));
     let is_whole = seen.revisions.len() == 1;
@@ -13,12 +14,15 @@ pub fn converge(draft: &mut Draft, target: &Target) {
         let digest =
             wanted.map(|DisruptionBudget { digest, .. }| format!("{digest}{}", if is_whole { "" } else { "/part" }));
         if digest != revision.protection {
-            draft.step.writes.push(match wanted.zip(digest) {
-                Some((source, digest)) => {
-                    Write::Protect { revision: revision.number, like: source.name.clone(), is_whole, digest }
-                }
-                None => Write::StopProtecting { revision: revision.number },
-            });
+            write::add(
+                draft,
+                [match wanted.zip(digest) {
+                    Some((source, digest)) => {
+                        Write::Protect { revision: revision.number, like: source.name.clone(), is_whole, digest }
+                    }
+                    None => Write::StopProtecting(revision.number),
+                }],
+            );
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Picking a Canary up again when its status or its stable is lost. Only what was proven becomes stable.
 
-use super::versions::next_side;
 use crate::api::{Milestone, Reason, Rollback, Side, State};
 use crate::base::names::UNPROVEN_ANNOTATION;
 use crate::base::version;
+use crate::rollout::decide::versions::next_side;
 use crate::rollout::{Activity, Draft, Revision, RollingBack, Target};
 
 pub fn recover(draft: &mut Draft, target: &Target) {
@@ -35,7 +35,7 @@ pub fn recover(draft: &mut Draft, target: &Target) {
     let mut adopted = None;
     if has_strangers(draft) {
         adopted = draft.status.stable.as_ref().filter(|stable| stable.adopted).map(|stable| stable.revision);
-        super::forget_target(&mut draft.status);
+        crate::rollout::decide::forget_target(&mut draft.status);
     }
     if draft.status.stable.is_none() && (seen.has_finalizer || !seen.deleting) {
         rebuild(draft, target, adopted);
@@ -44,7 +44,7 @@ pub fn recover(draft: &mut Draft, target: &Target) {
 
 fn start_over(draft: &mut Draft) {
     let record = draft.status.target.clone();
-    super::forget_target(&mut draft.status);
+    crate::rollout::decide::forget_target(&mut draft.status);
     draft.status.target = record;
 }
 

@@ -4,10 +4,11 @@
 //! the budget is what they set. While pods move, a clone can only add pods, and its range moves
 //! ahead of each batch, so that it never undoes one.
 
-use super::batch::{Move, Set};
-use super::goal::{self, Limits};
-use super::{Activity, Autoscaler, Draft, Observed, Owner, Range, Status, Target, Write};
+use super::{Write, write};
 use crate::api::{Autoscaling, Batch, Scaled};
+use crate::rollout::batch::{Move, Set};
+use crate::rollout::goal::{self, Limits};
+use crate::rollout::{Activity, Autoscaler, Draft, Observed, Owner, Range, Status, Target};
 
 /// The user's autoscaler, if it decides the budget. As in Kubernetes, it leaves a service at 0 alone.
 fn in_charge<'a>(seen: &'a Observed, status: &Status) -> Option<&'a Autoscaler> {
@@ -120,11 +121,11 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, sets: &[Set], next: O
             (None, None) => continue,
             (Some(clone), Some((range, user))) if (clone.range, &clone.digest) == (range, &user.digest) => continue,
             (_, Some((range, _))) => Write::Autoscale { revision: number, range },
-            (Some(_), None) => Write::StopAutoscaling { revision: number },
+            (Some(_), None) => Write::StopAutoscaling(number),
         };
         // An autoscaler leaves a Deployment at 0 alone.
         is_clear &= revision.autoscaler.is_none() || next.is_none_or(|next| !next.owner.is(number) || next.to == 0);
-        draft.step.writes.push(write);
+        write::add(draft, [write]);
     }
     let is_awake = seen.autoscaler.as_ref().is_some_and(|user| !user.is_parked);
     is_clear &= !(is_awake && next.is_some_and(|next| next.owner == Owner::Target && next.to > next.from));
@@ -172,7 +173,7 @@ fn ranges(seen: &Observed, status: &Status, target: &Target, sets: &[Set], next:
 
 /// The user's autoscaler would fight a move of the target's own pods. And once it has seen the
 /// target with pods, Kubernetes finds every clone ambiguous, until it has seen another selector.
-pub(super) fn park(draft: &mut Draft) {
+pub(super) fn park(draft: &mut Draft, has_decoy: bool) {
     let (seen, status) = (draft.seen, &draft.status);
     let has_its_pods = |target: &Target| target.pods.replicas == status.budget && seen.revisions.is_empty();
     let is_ambiguous = seen.revisions.iter().flat_map(|live| &live.autoscaler).any(|clone| clone.is_ambiguous);
@@ -183,11 +184,14 @@ pub(super) fn park(draft: &mut Draft) {
             Activity::HandingBack => !has_its_pods(target),
             _ => status.target.paused || is_ambiguous,
         });
-    draft.step.writes.extend(match (is_wanted, seen.has_parked_autoscaler(), seen.has_decoy) {
-        (true, _, false) => Some(Write::Decoy(true)),
-        (true, false, true) => Some(Write::Park(true)),
-        (false, true, _) => Some(Write::Park(false)),
-        (false, false, true) => Some(Write::Decoy(false)),
-        (true, true, true) | (false, false, false) => None,
-    });
+    write::add(
+        draft,
+        match (is_wanted, seen.has_parked_autoscaler(), has_decoy) {
+            (true, _, false) => Some(Write::Decoy(true)),
+            (true, false, true) => Some(Write::Park(true)),
+            (false, true, _) => Some(Write::Park(false)),
+            (false, false, true) => Some(Write::Decoy(false)),
+            (true, true, true) | (false, false, false) => None,
+        },
+    );
 }

@@ -1,47 +1,17 @@
-//! Turns the goal into writes, and keeps the clock of the batch that is on its way.
+//! What the drivers that move pods share: the next safe move, and the clock of the batch that is on its way.
 
 use super::batch::{self, Move, MoveRules, Set};
-use super::{
-    Activity, Draft, Owner, Target, Write, autoscaling, goal, protection, services, stuck_pods, traffic, upkeep,
-};
+use super::{Activity, Draft, Owner, Target, goal, services, stuck_pods, traffic};
 use crate::api::{Batch, Reason, State};
 use crate::base::Span;
 
 /// How long a batch's pods are waited for as one.
 const PATIENCE: Span = Span::secs(10);
 
-pub fn converge(draft: &mut Draft, target: &Target) {
-    let sets = goal::sets(draft.seen, &draft.status, target);
-    stuck_pods::acknowledge(draft, &sets);
-    let target_write = upkeep::target(draft, target);
-    let next = next_move(draft, target, &services::with_last_resorts(draft, &sets)).filter(|next| match next.owner {
-        Owner::Target => target_write.is_none(),
-        Owner::Revision(number) => draft.seen.revision(number).is_some(),
-    });
-    let next = traffic::converge(draft, target, &sets, next);
-    let next = autoscaling::converge(draft, target, &sets, next);
-    let delay = traffic::delay(draft, &sets);
-    keep_batch(draft, &sets, next, delay.is_some());
-    if let Some((headline, delay)) = draft
-        .headline
-        .as_mut()
-        .zip(delay)
-        .filter(|(said, _)| said.reason != Reason::MovingTraffic && said.state != State::Invalid)
-    {
-        headline.message += &format!("; {delay}");
-    }
-    if let Some(Move { owner, to, .. }) = next {
-        if owner == Owner::Target && draft.status.activity == Activity::HandingBack {
-            draft.status.handed_back = draft.status.handed_back.max(to);
-        }
-        draft.step.writes.push(Write::Scale { owner, replicas: to });
-    }
-    draft.step.writes.extend(target_write);
-    upkeep::revisions(draft, target, next.and_then(|next| next.owner.revision()));
-    protection::converge(draft, target);
-}
-
-fn next_move(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
+/// The next scale that keeps within the bounds, before the router and any autoscaler have had their say.
+pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
+    stuck_pods::acknowledge(draft, sets);
+    let sets = &services::with_last_resorts(draft, sets);
     let status = &draft.status;
     let (strict, batch, limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
     if status.is_forced() {
@@ -53,10 +23,23 @@ fn next_move(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     let patient = batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
 
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
-    let covers = strict && autoscaling::free_goals(draft.seen, &draft.status, target).is_none();
+    let covers = strict && draft.seen.driver().autoscaled_pods(draft.seen, &draft.status, target).is_none();
     let lead_is_failing = goal::failing_canary(draft.seen, &draft.status, target).is_some();
     batch::next_move(sets, limits, MoveRules { strict, covers, lead_is_failing, batch, patient })
         .or_else(|| stuck_pods::replace(draft, target, sets, patient))
+}
+
+/// Keeps the batch's clock for the move that is made, and says what the router is holding up.
+pub fn record(draft: &mut Draft, sets: &[Set], next: Option<Move>) {
+    let delay = traffic::delay(draft, sets);
+    keep_batch(draft, sets, next, delay.is_some());
+    let is_news = draft
+        .headline
+        .as_ref()
+        .is_some_and(|said| said.reason != Reason::MovingTraffic && said.state != State::Invalid);
+    if let Some(delay) = delay.filter(|_| is_news) {
+        draft.add_to_message(&delay);
+    }
 }
 
 /// In a release or a hand-back, a batch is not done until its traffic has followed.

@@ -1,7 +1,8 @@
 //! Taking a Deployment over.
 
-use super::versions::next_side;
 use crate::api::{Reason, Side, State};
+use crate::base::version;
+use crate::rollout::decide::versions::next_side;
 use crate::rollout::{Activity, Draft, Preflight, Target, Write};
 
 /// Guards and pauses the target, and starts to adopt once both are seen to hold.
@@ -24,7 +25,9 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
         draft.say(State::HandingBack, Reason::HandedBack, format!("{name} was never adopted"));
     } else if !valid {
         // A rival that only the preflight can see may have gone.
-        draft.step.writes.extend(seen.rival.as_ref().map(|_| Write::Preflight));
+        if seen.rival.is_some() {
+            draft.step.writes.push(Write::Preflight);
+        }
     } else if paused_by_user {
         draft.say(
             State::Adopting,
@@ -54,5 +57,21 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
         status.budget = seen.replicas.unwrap_or(status.target.replicas);
         draft.begin(Activity::Adopting);
         draft.note(Reason::MovingPods, message);
+    }
+}
+
+/// Between the choice of a number and the Deployment's making, someone took the name, or changed
+/// the config that was to be copied.
+pub fn renumber_stable(draft: &mut Draft, target: &Target) {
+    let (seen, status) = (draft.seen, &draft.status);
+    let Some(stable) = status.stable.as_ref().filter(|_| status.activity == Activity::Adopting) else { return };
+    let is_unmade = seen.revision(stable.revision).is_none() && !seen.archive.contains_key(&stable.revision);
+    let config = version::config(&target.hash).filter(|_| seen.config.problem.is_none());
+    let has_other_config = version::template(&stable.hash) == version::template(&target.hash)
+        && config.is_some_and(|config| Some(config) != version::config(&stable.hash));
+    if is_unmade && has_other_config {
+        draft.status.stable = Some(Side { hash: target.hash.clone(), ..stable.clone() });
+    } else if seen.driver().is_taken(stable.revision) {
+        draft.status.stable = Some(Side { adopted: true, ..next_side(draft, stable.hash.clone()) });
     }
 }

@@ -1,8 +1,9 @@
 //! What people do to stable's own Deployment: edits of its template, and restarts.
 
+use super::upkeep;
 use crate::api::Reason;
 use crate::base::version;
-use crate::rollout::{Activity, Draft, Target, upkeep};
+use crate::rollout::{Activity, Draft, Target};
 
 /// An edit at rest is an emergency measure, and stays. One that comes with a new version or repeats a rejected one,
 /// as from `kubectl set env -l`, would leave nothing to roll back to, and is undone.

@@ -1,26 +1,23 @@
 //! The simulated world, which does for the core what the controller and the API server do.
 
+mod observe;
+mod writes;
+
 use std::collections::BTreeMap;
 
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::autoscaler::Autoscalers;
-use super::cluster::{Cluster, Deployment, NEVER};
+use super::cluster::{Cluster, Deployment, NEVER, TARGET};
 use super::router::{self, SimulatedRouter};
-use super::traffic::{SMOKE_TESTS, Traffic};
-use super::{Behaviour, Setting, pods};
-use crate::analysis::{self, Reading, Request, Workload};
-use crate::api::{
-    Activity, CanaryStatus, Command, ConfigKind, ConfigRecord, DEFAULT_HISTORY, Outcome, Plan, Routing, State, Verb,
-};
-use crate::base::{Span, Time, names, version};
+use super::traffic::Traffic;
+use super::{Behaviour, Setting};
+use crate::analysis::Reading;
+use crate::api::{Activity, CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Outcome, Plan, Routing, State, Verb};
+use crate::base::{Span, Time, version};
 use crate::plan::Problem;
-use crate::rollout::{
-    self, Config, DisruptionBudget, Labels, Observed, Owner, PodList, Pods, Preflight, Revision, Service, Step, Target,
-    Write,
-};
-use crate::sim::cluster::TARGET;
+use crate::rollout::{self, DisruptionBudget, Labels, Observed, Pods, Preflight, Service, Step, Target, Write};
 
 const START: Time = Time(1_767_225_600_000);
 const WRITE_TIME: Span = Span(5);
@@ -350,87 +347,6 @@ impl World {
         self.router.run(&self.cluster, self.now, || self.weather.lag);
     }
 
-    fn observe(&self) -> Observed {
-        let own = self.cluster.deployments.get(&TARGET).cloned().unwrap_or_default();
-        let active = Vec::from_iter(
-            (own.cached.replicas > 0 || own.cached.existing > 0).then(|| version::template(&own.hash).to_owned()),
-        );
-        let revision = |(&number, deployment): (&u32, &Deployment)| Revision {
-            number,
-            hash: deployment.hash.clone(),
-            budget: deployment.budget,
-            tried_against: deployment.tried_against,
-            labels: labels(&deployment.hash),
-            protection: self.protections.get(&number).cloned(),
-            owned: true,
-            retemplated: deployment.retemplated,
-            autoscaler: self.autoscalers.observed(number),
-            pods: deployment.cached.clone(),
-            ..Revision::default()
-        };
-        let settings = |digest: &str| ConfigRecord {
-            kind: self.config_kind,
-            name: "settings".into(),
-            resource_version: digest.into(),
-        };
-        Observed {
-            name: self.setting.name.clone(),
-            namespace: "default".into(),
-            target_name: self.setting.name.clone(),
-            generation: self.generation,
-            deleting: self.deleting,
-            has_finalizer: self.has_finalizer,
-            replicas: self.replicas,
-            status: self.status.clone(),
-            plan: self.plan.clone(),
-            rival: None,
-            lockstep: self.is_in_lockstep.then(|| version::template(&self.target.hash).into()),
-            target: Some(Target { pods: own.cached, active, labels: labels(&self.target.hash), ..self.target.clone() })
-                .filter(|_| !self.target_is_deleted),
-            revisions: self.cluster.deployments.range(1..).map(revision).collect(),
-            archive: self.archive.clone(),
-            unowned_templates: Vec::new(),
-            runs: self.runs.keys().copied().collect(),
-            proven: self
-                .runs
-                .iter()
-                .filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable))
-                .map(|(&number, _)| number)
-                .collect(),
-            history_limit: self.history_limit,
-            config: Config {
-                sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
-                without_secrets: (self.config_kind == ConfigKind::Secret).then(String::new),
-                problem: self.config_is_missing.then(|| "its config is missing".into()),
-            },
-            autoscaler: self.autoscalers.users.clone(),
-            has_decoy: self.autoscalers.has_decoy,
-            disruption_budgets: self.disruption_budget.iter().cloned().collect(),
-            dry_run: self.dry_run.clone(),
-            hindrance: None,
-            taken: Vec::new(),
-            commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
-            services: self.services.clone(),
-            router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
-            pods: self.pod_list(),
-            readings: self.readings.clone(),
-            preflight: self.preflight,
-            failure: self.failure.clone(),
-            running_since: self.running_since,
-        }
-    }
-
-    /// A controller that has just started has yet to list them.
-    fn pod_list(&self) -> PodList {
-        let of_revision = |(&number, live): (&u32, &Deployment)| {
-            pods::sample(&self.setting.name, number, live, self.behaviour(&live.hash), self.now)
-        };
-        let list = || self.cluster.deployments.range(1..).flat_map(of_revision).collect();
-        let is_watched = matches!(self.status.activity, Activity::Releasing | Activity::RollingBack);
-        let is_listed = is_watched && self.now > self.running_since;
-        is_listed.then(|| self.listing_fault.clone().map_or_else(|| Ok(list()), Err))
-    }
-
     fn run_controller(&mut self, watcher: &mut dyn Watcher) {
         let step = (self.core)(&self.observe(), self.now);
         if self.now == self.running_since {
@@ -478,109 +394,5 @@ impl World {
         self.readings = requests.into_iter().map(|request| self.read(request)).collect();
         let answered_at = (!self.readings.is_empty()).then_some(self.now + WRITE_TIME);
         wake_at.into_iter().chain(answered_at).for_each(|at| self.wake(at));
-    }
-
-    /// False for a conflict.
-    fn apply(&mut self, write: &Write) -> bool {
-        let is_current = |number| self.cluster.deployments.get(number).is_some_and(|live| live.cached == live.status);
-        match write {
-            Write::AddFinalizer | Write::RemoveFinalizer => self.has_finalizer = *write == Write::AddFinalizer,
-            Write::Preflight => {
-                self.preflight = if self.status.guarded { Preflight::GuardWorks } else { Preflight::NoRival }
-            }
-            Write::PauseTarget(paused) => self.edit_target(|target| target.paused = *paused),
-            Write::RestoreTarget { hash, replicas, .. } => {
-                self.edit_target(|target| {
-                    target.replicas_writer.take_if(|_| target.replicas != *replicas);
-                    (target.hash, target.replicas, target.paused) = (hash.clone(), *replicas, false)
-                });
-            }
-            Write::Scale { owner: Owner::Target, replicas } => {
-                self.edit_target(|target| (target.replicas, target.replicas_writer) = (*replicas, None))
-            }
-            Write::Scale { owner: Owner::Revision(revision), .. } | Write::Delete { revision }
-                if !is_current(revision) =>
-            {
-                return false;
-            }
-            Write::Scale { owner: Owner::Revision(revision), replicas } => {
-                let (sync_at, budget) = (self.now + self.lag(), self.status.budget);
-                self.cluster.deployments.entry(*revision).and_modify(|deployment| {
-                    deployment.scale(*replicas, sync_at);
-                    (deployment.cached, deployment.budget) = (deployment.status.clone(), budget);
-                });
-            }
-            Write::RestoreRevision { revision, hash } => {
-                self.cluster.deployments.entry(*revision).and_modify(|live| live.hash.clone_from(hash));
-            }
-            Write::SetProof { revision, tried_against } => {
-                self.cluster.deployments.entry(*revision).and_modify(|live| live.tried_against = *tried_against);
-            }
-            &Write::Create { ref revision, ref hash, tried_against } => {
-                let (min_ready, budget, sync_at) =
-                    (self.weather.min_ready, self.status.budget, Some(self.now + self.lag()));
-                self.archive.insert(*revision, hash.clone());
-                self.cluster.deployments.insert(
-                    *revision,
-                    Deployment {
-                        hash: hash.clone(),
-                        min_ready,
-                        budget,
-                        tried_against,
-                        sync_at,
-                        ..Deployment::default()
-                    },
-                );
-            }
-            Write::Delete { revision } => self.delete(*revision),
-            Write::Autoscale { revision, range } => drop(self.autoscalers.clones.insert(*revision, *range)),
-            Write::StopAutoscaling { revision } => drop(self.autoscalers.clones.remove(revision)),
-            Write::Decoy(wanted) => self.autoscalers.has_decoy = *wanted,
-            Write::Park(wanted) => self.autoscalers.users.iter_mut().for_each(|users| users.is_parked = *wanted),
-            Write::Forget { revision } => {
-                self.archive.remove(revision);
-                self.runs.remove(revision);
-            }
-            Write::DeleteTemplate { revision } => drop(self.archive.remove(revision)),
-            Write::Protect { revision, digest, .. } => drop(self.protections.insert(*revision, digest.clone())),
-            Write::StopProtecting { revision } => drop(self.protections.remove(revision)),
-            Write::Split(_) if self.router.is_broken => return false,
-            Write::Split(split) => self.reroute((self.router.written.0, *split)),
-            Write::Sides(sides) => {
-                self.router.made_for = sides.and(self.status.route.as_ref()).map(|route| route.routing.clone());
-                self.reroute((*sides, self.router.written.1));
-            }
-            Write::Restart { .. } | Write::Reown { .. } | Write::ReownTemplate { .. } | Write::CopyMetadata { .. } => {}
-        }
-        true
-    }
-
-    fn read(&mut self, request: Request) -> Reading {
-        let fails = self.rng.random_bool(self.weather.query_fails);
-        let mut side = |workload: &Workload, is_canary| {
-            let number = names::split_revision(&workload.name).map_or(TARGET, |(_, number)| number);
-            let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
-            let share = self.router.share(&self.cluster, number, self.now);
-            let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };
-            let behaviour = self
-                .cluster
-                .deployments
-                .get(&number)
-                .map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
-            let health = behaviour.health(&request.gate);
-            let ready = self.cluster.ready(number, self.now);
-            let rate = rate * behaviour.counted_part(ready);
-            let mut reply = self.traffic.read(&request.gate, request.window, is_canary, health, rate, &mut self.rng);
-            if let Some(answers) =
-                reply.as_mut().ok().filter(|_| request.checks_coverage && request.gate.is_shorthand())
-            {
-                answers.pods = answers.total.map(|total| pods::counts(&workload.name, behaviour, ready, total));
-            }
-            if fails { Err("the server answered 503".into()) } else { reply }
-        };
-        let canary = side(&request.subject.canary, true);
-        let is_asked = request.wants_stable || analysis::needs_stable(&request.gate, &canary);
-        let stable = request.subject.stable.as_ref().filter(|_| is_asked).map(|stable| side(stable, false));
-        Reading { request, canary, stable }
     }
 }

@@ -4,11 +4,12 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use super::{Writer, json_patch_of};
+use super::set;
 use crate::base::names::{self, HANDED_BACK_ANNOTATION};
 use crate::base::version;
 use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
 use crate::controller::observe::config::{self, Source};
+use crate::controller::writes::{Writer, json_patch_of};
 use crate::rollout::Owner;
 use crate::workload::archive::{self, Archived};
 use crate::workload::config::{Content, Copy};
@@ -16,10 +17,6 @@ use crate::workload::deployment::{Deployment, HandedBack};
 use crate::workload::{config as copies, pod, revision, template};
 
 type Sources = Vec<(Source, Option<Value>)>;
-
-fn set(path: &str, value: Value) -> Value {
-    json!({"op": "add", "path": path, "value": value})
-}
 
 impl Writer<'_> {
     /// The template is stored first and the config next, so that a revision that exists can always be made again.
@@ -109,7 +106,7 @@ impl Writer<'_> {
     }
 
     /// Gives the refusal, if the API server would not take the target's version as the next revision.
-    pub(super) async fn dry_run(&self, version: &str) -> Result<Result<(), String>, Failure> {
+    pub async fn dry_run(&self, version: &str) -> Result<Result<(), String>, Failure> {
         let (seen, target) = (&self.snapshot.seen, self.live_target().await?);
         let (number, template) = (seen.status.last_revision.saturating_add(1), template::of(&target));
         if Deployment::read(&target).hash != version::template(version) {
@@ -154,11 +151,11 @@ impl Writer<'_> {
         }
         let sent = template::hash(template.clone());
         let edits = [
-            set("/metadata/resourceVersion", self.version(Owner::Target)?.into()),
-            set("/metadata/annotations", annotations.into()),
+            set("/metadata/resourceVersion", self.version(Owner::Target)?),
+            set("/metadata/annotations", annotations),
             set("/spec/template", template),
-            set("/spec/replicas", replicas.into()),
-            set("/spec/paused", false.into()),
+            set("/spec/replicas", replicas),
+            set("/spec/paused", false),
         ];
         let stored = self.patch_deployment(Owner::Target, &json_patch_of(json!(edits))?).await?;
         let admitted = template::hash(template::of(&stored));
@@ -195,10 +192,8 @@ impl Writer<'_> {
             .ok_or(Failure::Stale)?;
         let stored = self.stored(number).await?.ok_or(Failure::Stale)?;
         let template = revision::restored_template(&live, archive::template(&stored), &self.key.name, number);
-        let edits = [
-            set("/metadata/resourceVersion", self.version(Owner::Revision(number))?.into()),
-            set("/spec/template", template),
-        ];
+        let edits =
+            [set("/metadata/resourceVersion", self.version(Owner::Revision(number))?), set("/spec/template", template)];
         let reply = self.patch_deployment(Owner::Revision(number), &json_patch_of(json!(edits))?).await?;
         self.note_admission(Owner::Revision(number), &reply, version).await
     }

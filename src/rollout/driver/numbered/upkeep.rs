@@ -2,39 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::goal::own_allowance;
-use super::{Activity, Draft, Metadata, Owner, Revision, Status, Target, Write, report};
+use super::{Write, own_allowance, write};
 use crate::api::{Reason, Side};
 use crate::base::Time;
-
-/// The finalizer comes before the guard and goes after it, so that a guarded target is always handed back.
-pub fn finalizer(draft: &mut Draft) {
-    let (seen, status) = (draft.seen, &draft.status);
-    let is_parked = seen.has_parked_autoscaler();
-    let holds_target = status.guarded || status.target.paused || is_parked || seen.has_decoy || status.route.is_some();
-    if seen.deleting && seen.has_finalizer && !holds_target {
-        draft.step.writes.push(Write::RemoveFinalizer);
-    } else if !seen.deleting
-        && !seen.has_finalizer
-        && (holds_target || draft.headline.as_ref().is_some_and(|said| !said.stalled))
-    {
-        draft.step.writes.push(Write::AddFinalizer);
-    }
-}
+use crate::rollout::{self, Activity, Draft, Metadata, Owner, Revision, Status, Target, report};
 
 /// Stored templates get an owner again when the target comes back, and go when it is given up.
-pub fn templates(draft: &mut Draft) {
+pub fn templates(draft: &mut Draft, unowned: &[u32]) {
     let seen = draft.seen;
     let can_be_owned = |revision: &&u32| seen.target.is_some() || seen.revision(**revision).is_some();
-    let unowned = seen.unowned_templates.iter().filter(can_be_owned);
-    draft.step.writes.extend(unowned.map(|&revision| Write::ReownTemplate { revision }));
+    let unowned = unowned.iter().filter(can_be_owned);
+    write::add(draft, unowned.map(|&revision| Write::ReownTemplate(revision)));
     if seen.target.is_none() && seen.revisions.is_empty() && draft.status.stable.is_none() {
-        draft.step.writes.extend(seen.archive.keys().map(|&revision| Write::DeleteTemplate { revision }));
+        write::add(draft, seen.archive.keys().map(|&revision| Write::DeleteTemplate(revision)));
     }
 }
 
 /// What the user's Deployment needs before it may be scaled.
-pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
+pub fn target(draft: &mut Draft, target: &Target) -> Option<rollout::Write> {
     let status = &mut draft.status;
     if status.target.paused {
         let keep_paused = match status.activity {
@@ -43,7 +28,7 @@ pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
             _ => target.replicas > 0 || !target.pods.is_empty(),
         };
         if target.paused != keep_paused && status.activity != Activity::HandingBack {
-            return Some(Write::PauseTarget(keep_paused));
+            return Some(rollout::Write::Numbered(Write::PauseTarget(keep_paused)));
         }
         status.target.paused = keep_paused || target.paused;
     }
@@ -53,13 +38,17 @@ pub fn target(draft: &mut Draft, target: &Target) -> Option<Write> {
         let stored =
             draft.seen.archive.contains_key(&stable.revision) || draft.seen.revision(stable.revision).is_some();
         if target.hash != stable.hash && (stored || target.runs(&stable.hash)) {
-            return Some(Write::RestoreTarget { revision: stable.revision, hash: stable.hash.clone(), replicas });
+            return Some(rollout::Write::Numbered(Write::RestoreTarget {
+                revision: stable.revision,
+                hash: stable.hash.clone(),
+                replicas,
+            }));
         }
         if target.paused {
-            return Some(Write::PauseTarget(false));
+            return Some(rollout::Write::Numbered(Write::PauseTarget(false)));
         }
     }
-    (target.replicas > replicas).then_some(Write::Scale { owner: Owner::Target, replicas })
+    (target.replicas > replicas).then_some(rollout::Write::Scale { owner: Owner::Target, replicas })
 }
 
 /// `moving` is being scaled in this step, and a second write to it would conflict.
@@ -85,7 +74,7 @@ pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
     let is_proven = seen.revision(stable.revision).is_none_or(|live| live.tried_against.is_none()) || handed_back;
     let spent =
         seen.revisions.iter().rfind(|revision| is_proven && !wanted(revision.number) && revision.pods.is_empty());
-    writes.extend(spent.map(|revision| Write::Delete { revision: revision.number }));
+    writes.extend(spent.map(|revision| Write::Delete(revision.number)));
 
     // A second write to a Deployment would conflict, unless the first keeps failing. It may then be waiting for the second.
     let has_failed = seen.failure.is_some();
@@ -110,8 +99,8 @@ pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
             .skip(seen.history_limit as usize)
             .find(|number| **number != status.last_revision),
     };
-    writes.extend(forgotten.map(|&revision| Write::Forget { revision }));
-    draft.step.writes.extend(writes);
+    writes.extend(forgotten.map(|&revision| Write::Forget(revision)));
+    write::add(draft, writes);
 }
 
 /// What a revision's Deployment needs, the most pressing first.
@@ -126,10 +115,10 @@ fn needed_writes(status: &Status, live: &Revision, target: &Target, has_failed: 
         stable
             .filter(|stable| stable.restoring)
             .map(|stable| Write::RestoreRevision { revision, hash: stable.hash.clone() }),
-        (!live.owned).then_some(Write::Reown { revision }),
+        (!live.owned).then_some(Write::Reown(revision)),
         (is_a_side && live.tried_against != tried_against).then_some(Write::SetProof { revision, tried_against }),
         restart(stable.filter(|_| status.activity == Activity::Resting), live, target),
-        lacks_metadata.then_some(Write::CopyMetadata { revision }),
+        lacks_metadata.then_some(Write::CopyMetadata(revision)),
     ];
     writes.into_iter().flatten()
 }

@@ -1,0 +1,147 @@
+//! Carries out the numbered driver's writes.
+
+mod companions;
+mod revisions;
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use super::Writer;
+use crate::api::CanaryStatus;
+use crate::base::{names, version};
+use crate::controller::caches::Run;
+use crate::controller::client::{DEPLOYMENT, Failure};
+use crate::rollout::Owner;
+use crate::rollout::numbered::Write;
+use crate::workload::archive::Archived;
+use crate::workload::autoscaler::Autoscaler;
+use crate::workload::deployment::Deployment;
+use crate::workload::disruption::Disruption;
+use crate::workload::{metadata, revision, template};
+
+/// One operation of a JSON patch, which adds or replaces a value.
+fn set(path: &str, value: impl serde::Serialize) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+impl Writer<'_> {
+    /// Makes one write, after `status` has been stored.
+    pub(super) async fn apply_numbered(&self, write: &Write, status: &CanaryStatus) -> Result<(), Failure> {
+        match write {
+            Write::PauseTarget(paused) => {
+                self.merge(Owner::Target, json!({"spec": {"paused": paused.then_some(true)}})).await
+            }
+            Write::RestoreTarget { revision, hash, replicas } => self.restore_target(*revision, hash, *replicas).await,
+            Write::Create { revision, hash, tried_against } => {
+                self.create(*revision, hash, *tried_against, status.budget).await
+            }
+            Write::SetProof { revision, tried_against } => {
+                self.merge(Owner::Revision(*revision), revision::proof(*tried_against)).await
+            }
+            Write::Restart { revision, stamp } => {
+                let spec = json!({"template": {"metadata": {"annotations": {template::RESTART_STAMP: stamp}}}});
+                self.update(Owner::Revision(*revision), spec, status.budget).await
+            }
+            Write::Reown(revision) => {
+                let owner = revision::owned_by(&self.live_target().await?);
+                self.merge(Owner::Revision(*revision), json!({"metadata": {"ownerReferences": [owner]}})).await
+            }
+            Write::RestoreRevision { revision, hash } => self.restore_revision(*revision, hash).await,
+            Write::CopyMetadata(revision) => {
+                let live = self
+                    .context
+                    .cluster
+                    .get(DEPLOYMENT, &self.workload(Owner::Revision(*revision)))
+                    .await?
+                    .ok_or(Failure::Stale)?;
+                self.merge(Owner::Revision(*revision), metadata::patch(&self.live_target().await?, &live)).await
+            }
+            Write::Delete(revision) => {
+                self.delete::<Deployment>(
+                    &self.workload(Owner::Revision(*revision)),
+                    self.version(Owner::Revision(*revision))?,
+                )
+                .await
+            }
+            Write::Forget(revision) => {
+                self.forget::<Archived>(&self.workload(Owner::Revision(*revision))).await?;
+                // A deleted Canary takes its runs with it.
+                if self.snapshot.seen.deleting {
+                    Ok(())
+                } else {
+                    self.forget::<Run>(&self.key.sibling(&names::run(&self.key.name, *revision))).await
+                }
+            }
+            Write::ReownTemplate(revision) => self.reown_template(*revision).await,
+            Write::DeleteTemplate(revision) => {
+                self.forget::<Archived>(&self.workload(Owner::Revision(*revision))).await
+            }
+            Write::Autoscale { revision, range } => self.autoscale(*revision, *range).await,
+            Write::StopAutoscaling(revision) => {
+                self.forget::<Autoscaler>(&self.workload(Owner::Revision(*revision))).await
+            }
+            Write::Decoy(wanted) => self.set_decoy(*wanted).await,
+            Write::Park(wanted) => self.park(*wanted).await,
+            Write::Protect { revision, like, is_whole, digest } => {
+                self.protect(*revision, like, *is_whole, digest).await
+            }
+            Write::StopProtecting(revision) => {
+                self.forget::<Disruption>(&self.workload(Owner::Revision(*revision))).await
+            }
+        }
+    }
+
+    /// Changes these fields of a Deployment's spec, and gives a revision the target's settings with them.
+    pub(super) async fn update(&self, owner: Owner, spec: Value, budget: u32) -> Result<(), Failure> {
+        let mut patch = match &self.snapshot.target {
+            Some(target) if owner != Owner::Target => revision::settings(target, budget),
+            _ => json!({}),
+        };
+        for (field, value) in spec.as_object().into_iter().flatten() {
+            patch["spec"][field] = value.clone();
+        }
+        self.merge(owner, patch).await
+    }
+
+    async fn merge(&self, owner: Owner, mut patch: Value) -> Result<(), Failure> {
+        patch["metadata"]["resourceVersion"] = self.version(owner)?.into();
+        let stored = self.patch_deployment(owner, &Patch::Merge(patch)).await?;
+        let target = self.snapshot.target.as_ref().filter(|_| owner == Owner::Target).map(|target| &target.hash);
+        match target.or(self.snapshot.seen.revision(owner.stored()).map(|before| &before.hash)) {
+            Some(before) => self.note_admission(owner, &stored, before).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A template that differs in the reply to our own write was changed by admission, which is no edit by hand.
+    async fn note_admission(&self, owner: Owner, stored: &Value, sent: &str) -> Result<(), Failure> {
+        let sent = version::template(sent);
+        if version::template(&Deployment::read(stored).hash) == sent {
+            return Ok(());
+        }
+        let pair = format!("{}={sent}", template::hash(template::of(stored)));
+        let patch = json!({"metadata": {"annotations": {names::ADMITTED_ANNOTATION: pair}}});
+        self.patch_deployment(owner, &Patch::Merge(patch)).await.map(drop)
+    }
+
+    /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
+    async fn patch_deployment(&self, owner: Owner, patch: &Patch<Value>) -> Result<Value, Failure> {
+        let (key, version) = (self.workload(owner), self.version(owner).ok());
+        let reply = self.context.cluster.patch(DEPLOYMENT, &key, patch).await;
+        match &reply {
+            Ok(stored) => self.context.remember::<Deployment>(stored),
+            Err(failure) if failure.has_code(404) => {
+                let mut caches = self.context.caches.lock();
+                if caches.deployments.entry(&key).is_some_and(|held| Some(held.version.as_str()) == version) {
+                    caches.remove::<Deployment>(&key);
+                }
+            }
+            Err(_) => {}
+        }
+        reply
+    }
+
+    async fn live_target(&self) -> Result<Value, Failure> {
+        self.context.cluster.get(DEPLOYMENT, &self.workload(Owner::Target)).await?.ok_or(Failure::Stale)
+    }
+}
