@@ -186,7 +186,7 @@ fn stand_ins(seen: &Observed, status: &Status, target: &Target, (stable, canary)
 
 /// The pods that have been ready and are not.
 fn dropped_out(seen: &Observed) -> impl Iterator<Item = &Pod> {
-    seen.pods.iter().flatten().flatten().filter(|pod| pod.was_ready && pod.ready_since.is_none())
+    seen.pods.listed().into_iter().flatten().filter(|pod| pod.was_ready && pod.ready_since.is_none())
 }
 
 /// Whether pods have dropped out, and fewer than the floor are available.

@@ -42,9 +42,6 @@ impl Owner {
 
 pub type Labels = Arc<BTreeMap<String, String>>;
 
-/// The pods of a Canary's revisions, or why they cannot be listed. None outside a release or a rollback, and until the first listing.
-pub type PodList = Option<Result<Vec<Pod>, String>>;
-
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub name: String,
@@ -82,8 +79,8 @@ pub struct Observed {
     /// The user's, if it scales the target or is parked.
     pub autoscaler: Option<Autoscaler>,
 
-    /// The version that was last tried, and why it was refused, if it was.
-    pub dry_run: Option<(String, Result<(), String>)>,
+    /// The last dry run.
+    pub dry_run: Option<DryRun>,
     /// Why a revision's pods are pending.
     pub hindrance: Option<(u32, String)>,
     pub readings: Vec<Reading>,
@@ -92,6 +89,32 @@ pub struct Observed {
     pub failure: Option<String>,
     /// When this controller started.
     pub running_since: Time,
+}
+
+/// The pods of a Canary's revisions.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodList {
+    /// Outside a release or a rollback, and until the first listing.
+    #[default]
+    Unlisted,
+    Listed(Vec<Pod>),
+    /// With the API server's words.
+    Failed(String),
+}
+
+impl PodList {
+    /// The pods, if they have been listed.
+    pub fn listed(&self) -> Option<&[Pod]> {
+        if let Self::Listed(pods) = self { Some(pods) } else { None }
+    }
+}
+
+/// The API server's answer to a dry run of a version.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DryRun {
+    pub version: String,
+    /// Why it would not take it, if it would not.
+    pub refusal: Option<String>,
 }
 
 /// The route and its Services, against what the stored status asks of them.

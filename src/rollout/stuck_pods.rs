@@ -19,7 +19,7 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     if rollback.replaced || is_patient || !is_settled || !is_in_the_way {
         return None;
     }
-    let listed = draft.seen.pods.iter().flatten().flatten();
+    let listed = draft.seen.pods.listed().into_iter().flatten();
     let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
     let stuck = unready.filter(|pod| pod.was_ready || pod.created_at + target.deadline <= draft.now).count();
     if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {

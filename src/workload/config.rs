@@ -75,7 +75,11 @@ fn descend(value: &mut Value, path: &[&str], visit: &mut dyn FnMut(&mut Value)) 
     match path {
         [] => visit(value),
         ["*", rest @ ..] => value.as_array_mut().into_iter().flatten().for_each(|item| descend(item, rest, visit)),
-        [field, rest @ ..] => value.get_mut(field).into_iter().for_each(|inner| descend(inner, rest, visit)),
+        [field, rest @ ..] => {
+            if let Some(inner) = value.get_mut(field) {
+                descend(inner, rest, visit);
+            }
+        }
     }
 }
 
@@ -103,7 +107,9 @@ pub fn references(template: &mut Value) -> Vec<Reference> {
 pub fn use_copies(template: &mut Value, copies: &[Copy]) {
     each_reference(template, |kind, name, _| {
         let copy = copies.iter().find(|copy| copy.kind == kind && copy.source == *name);
-        copy.into_iter().for_each(|copy| name.clone_from(&copy.name));
+        if let Some(copy) = copy {
+            name.clone_from(&copy.name);
+        }
     });
 }
 
@@ -140,7 +146,9 @@ pub fn why_live(kind: ConfigKind, object: &Value) -> Option<&'static str> {
 
 fn data(object: &Value) -> Value {
     let mut data = json!({"data": object["data"], "binaryData": object["binaryData"]});
-    data.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, keys| !keys.is_null() && *keys != json!({})));
+    if let Some(fields) = data.as_object_mut() {
+        fields.retain(|_, keys| !keys.is_null() && *keys != json!({}));
+    }
     data.sort_all_objects();
     data
 }

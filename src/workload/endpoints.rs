@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{list, text};
-use crate::base::names::{self, CANARY_LABEL};
+use crate::base::names::CANARY_LABEL;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
@@ -20,12 +20,4 @@ impl Slice {
         let pods = list(object, "/endpoints").iter().filter(serves).filter_map(|one| text(one, "/targetRef/name"));
         Some(Self { canary: label(CANARY_LABEL)?, service: label("kubernetes.io/service-name")?, pods: pods.collect() })
     }
-}
-
-/// The revision of `target` that a pod belongs to.
-pub fn revision_of(pod: &str, target: &str) -> Option<u32> {
-    let workload = pod.rsplitn(3, '-').nth(2)?;
-    names::split_revision(workload)
-        .map(|(_, number)| number)
-        .filter(|&number| workload == names::workload(target, number))
 }

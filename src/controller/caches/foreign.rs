@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use super::store::Store;
-use super::{Cached, Caches};
+use super::{Cached, Caches, StoreOf};
 use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec};
 use crate::base::names;
 use crate::controller::client::{Key, Kind};
@@ -58,9 +58,7 @@ macro_rules! cached {
                 Ok(Some(Self(foreign::translate(KINDS[$index].0.0, object))))
             }
 
-            fn store(caches: &mut Caches) -> &mut Store<Self> {
-                &mut caches.foreign.stores.$index
-            }
+            const STORE: StoreOf<Self> = |caches| &mut caches.foreign.stores.$index;
 
             fn concerns(&self, _: &Key, caches: &Caches) -> Vec<Key> {
                 users(caches, $index)

@@ -82,6 +82,8 @@ pub enum Service {
     },
 }
 
+type StoreOf<T> = fn(&mut Caches) -> &mut Store<T>;
+
 pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
     const KIND: Kind;
     const LABEL: Option<&str> = None;
@@ -90,28 +92,33 @@ pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
 
     /// `Ok(None)` is an object of no interest.
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error>;
-    fn store(caches: &mut Caches) -> &mut Store<Self>;
+    /// Where its objects are kept.
+    const STORE: StoreOf<Self>;
+    /// The name that it is looked up by, such as its owner's.
     fn parent(&self) -> Option<&str> {
         None
     }
-    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key>;
+    /// The Canaries that a change to it wakes: its parent, or with none all those of its namespace.
+    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
+        self.parent().map_or_else(|| caches.in_namespace(key), |canary| vec![key.sibling(canary)])
+    }
 }
 
 impl Caches {
     /// Takes an object unless a later version has been taken since `epoch`. Gives the Canaries to wake.
     pub fn put<T: Cached>(&mut self, object: Summary<T>, epoch: u64) -> Vec<Key> {
         let (version, Summary { key, value, .. }) = (object.version().to_owned(), object);
-        if T::store(self).is_ahead_of(&key, &version, epoch) {
+        if T::STORE(self).is_ahead_of(&key, &version, epoch) {
             return Vec::new();
         }
         let Some(value) = value else {
-            return T::store(self).remove(&key, Some(&version)).map(|old| old.concerns(&key, self)).unwrap_or_default();
+            return T::STORE(self).remove(&key, Some(&version)).map(|old| old.concerns(&key, self)).unwrap_or_default();
         };
-        let held = T::store(self).entry(&key);
+        let held = T::STORE(self).entry(&key);
         let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
         let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
         let parent = value.parent().map(String::from);
-        if let Some(old) = T::store(self)
+        if let Some(old) = T::STORE(self)
             .put(key.clone(), version, parent.clone(), value)
             .filter(|old| old.parent() != parent.as_deref())
         {
@@ -121,7 +128,7 @@ impl Caches {
     }
 
     pub fn remove<T: Cached>(&mut self, key: &Key) -> Vec<Key> {
-        T::store(self).remove(key, None).map(|old| old.concerns(key, self)).unwrap_or_default()
+        T::STORE(self).remove(key, None).map(|old| old.concerns(key, self)).unwrap_or_default()
     }
 
     /// The Canaries that target this Deployment, or whose revision or decoy it is.
@@ -170,9 +177,7 @@ impl Cached for Canary {
         }))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.canaries
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.canaries;
 
     fn parent(&self) -> Option<&str> {
         Some(&self.spec.target_ref.name)
@@ -190,13 +195,7 @@ impl Cached for Template {
         TemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.templates
-    }
-
-    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
-        caches.in_namespace(key)
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.templates;
 }
 
 impl Cached for ClusterTemplate {
@@ -206,9 +205,7 @@ impl Cached for ClusterTemplate {
         api::ClusterTemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.cluster_templates
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.cluster_templates;
 
     fn concerns(&self, _: &Key, caches: &Caches) -> Vec<Key> {
         caches.canaries.keys().cloned().collect()
@@ -231,16 +228,10 @@ impl Cached for Run {
         }))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.runs
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.runs;
 
     fn parent(&self) -> Option<&str> {
         Some(&self.canary)
-    }
-
-    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
-        vec![key.sibling(&self.canary)]
     }
 }
 
@@ -252,9 +243,7 @@ impl Cached for Deployment {
         Ok(Some(Deployment::read(object)))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.deployments
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.deployments;
 
     fn parent(&self) -> Option<&str> {
         self.mark.as_ref().map(|mark| mark.canary.as_str())
@@ -272,9 +261,7 @@ impl Cached for ReplicaSet {
         Ok(ReplicaSet::read(object))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.replica_sets
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.replica_sets;
 
     fn parent(&self) -> Option<&str> {
         Some(&self.owner)
@@ -293,16 +280,10 @@ impl Cached for Archived {
         Ok(Archived::read(object))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.archive
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.archive;
 
     fn parent(&self) -> Option<&str> {
         Some(&self.canary)
-    }
-
-    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
-        vec![key.sibling(&self.canary)]
     }
 }
 
@@ -313,9 +294,7 @@ impl Cached for Autoscaler {
         Ok(Autoscaler::read(object))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.autoscalers
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.autoscalers;
 
     fn parent(&self) -> Option<&str> {
         Some(&self.target)
@@ -333,13 +312,7 @@ impl Cached for Disruption {
         Ok(Disruption::read(object))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.disruption_budgets
-    }
-
-    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
-        caches.in_namespace(key)
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.disruption_budgets;
 }
 
 impl Cached for Service {
@@ -354,19 +327,13 @@ impl Cached for Service {
         })
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.services
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.services;
 
     fn parent(&self) -> Option<&str> {
         match self {
             Self::Users(_) => None,
             Self::Side { canary, .. } => Some(canary),
         }
-    }
-
-    fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
-        self.parent().map_or_else(|| caches.in_namespace(key), |canary| vec![key.sibling(canary)])
     }
 }
 
@@ -378,16 +345,10 @@ impl Cached for Slice {
         Ok(Slice::read(object))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.slices
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.slices;
 
     fn parent(&self) -> Option<&str> {
         Some(&self.canary)
-    }
-
-    fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
-        vec![key.sibling(&self.canary)]
     }
 }
 
@@ -398,9 +359,7 @@ impl Cached for Namespace {
         Ok(Some(Self(crate::workload::labels(object, "/metadata/labels"))))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.namespaces
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.namespaces;
 
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
         caches.in_namespace(&Key::new(&key.name, ""))
@@ -425,9 +384,7 @@ impl Cached for Fleet {
         Ok(Some(Self { uid, generation, spec, status: status.unwrap_or_default() }))
     }
 
-    fn store(caches: &mut Caches) -> &mut Store<Self> {
-        &mut caches.fleets
-    }
+    const STORE: StoreOf<Self> = |caches| &mut caches.fleets;
 
     fn concerns(&self, key: &Key, _: &Caches) -> Vec<Key> {
         vec![task_key(key)]

@@ -109,7 +109,9 @@ impl Context {
 
     /// Wakes a task that is already running.
     pub fn wake(&self, key: &Key) {
-        self.tasks.lock().get(key).inspect(|(waker, _)| waker.wake());
+        if let Some((waker, _)) = self.tasks.lock().get(key) {
+            waker.wake();
+        }
     }
 
     /// A task that starts later reads its config anyway.

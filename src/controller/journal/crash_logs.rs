@@ -24,7 +24,7 @@ impl CrashLogs {
     /// Starts on the canary's latest exit. One that is asked for at once may have been replaced by the
     /// next container, so it is asked for again once the kubelet calls it the previous.
     pub fn start(&mut self, context: &Arc<Context>, seen: &Observed) {
-        let (Some(Ok(pods)), Some(canary)) = (&seen.pods, &seen.status.canary) else { return };
+        let (Some(pods), Some(canary)) = (seen.pods.listed(), &seen.status.canary) else { return };
         let exit = |pod: &Pod| Some((pod.last_exit.clone()?, pod.last_exit_is_previous));
         let exits = pods.iter().filter(|pod| pod.revision == canary.revision).filter_map(exit);
         let Some(latest) = exits.max_by_key(|(exit, _)| exit.at) else { return };

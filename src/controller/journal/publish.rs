@@ -24,7 +24,9 @@ pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
         telemetry.decisions.get_or_create(&[("reason", note.reason.to_string())]).inc();
         tracing::info!(namespace = seen.namespace, canary = seen.name, reason = %note.reason, trace_id, "{}", note.message);
         if let Some(notifier) = &controller.notifier {
-            Notice::of(seen, step, note, timeline, now).into_iter().for_each(|notice| notifier.send(notice));
+            if let Some(notice) = Notice::of(seen, step, note, timeline, now) {
+                notifier.send(notice);
+            }
         }
     }
     if let Some(traces) = &controller.traces {

@@ -8,15 +8,17 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::Snapshot;
-use crate::api::{Reason, Route};
+use crate::api::{Leg, Reason, Route, Routing};
 use crate::base::{Span, Time};
+use crate::controller::caches::{Caches, Canary, Service};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key};
 use crate::controller::context::Context;
 use crate::controller::watches::route_watch;
-use crate::plan::Problem;
+use crate::plan::{self, Problem};
 use crate::rollout::{Labels, RouteState, Write};
 use crate::routing::{self, Change, Id, RouteObjects};
+use crate::workload::deployment::Deployment;
 use crate::workload::revision;
 
 const FIRST_RETRY: Span = Span(500);
@@ -32,38 +34,123 @@ pub struct RouteCache {
     unread: BTreeSet<Id>,
     /// Why each of those could not be read, if it will not pass by itself.
     refusal: Option<Problem>,
-    failure: Option<String>,
+    /// Why one could not be read, if it may pass by itself.
+    pub failure: Option<String>,
     backoff: Backoff,
     absent_kinds: BTreeSet<routing::Kind>,
 }
 
-fn question(Snapshot { seen, target, .. }: &Snapshot) -> (Vec<Id>, Option<Labels>, bool) {
-    let objects = seen.router.routing.as_ref().map(routing::objects).unwrap_or_default();
-    (objects, target.as_ref().map(|target| target.pod_labels.clone()), seen.status.route.is_some())
+/// What a Canary's route depends on.
+pub struct Routed<'a> {
+    /// The Canary's.
+    pub key: &'a Key,
+    /// The user's Deployment, with its name.
+    pub target: Option<(&'a str, &'a Deployment)>,
+    pub routing: Option<&'a Routing>,
+    /// What the status has asked of the router.
+    pub route: Option<&'a Route>,
 }
 
-fn route_objects<'a>(
-    snapshot: &'a Snapshot,
-    objects: &'a BTreeMap<Id, Value>,
-    route: Option<&'a Route>,
-) -> Option<RouteObjects<'a>> {
-    let seen = &snapshot.seen;
-    Some(RouteObjects {
-        routing: route.map(|route| &route.routing).or(seen.router.routing.as_ref())?,
-        namespace: &seen.namespace,
-        canary: &seen.name,
-        target: (snapshot.target.as_ref())
-            .map(|target| (revision::owned_by(&revision::stub(&seen.target_name, &target.uid)), &target.pod_labels)),
-        objects,
-    })
+/// The ready pods of each side's Service, by revision.
+type Endpoints = BTreeMap<(Leg, u32), u32>;
+
+/// The status's routing, or else one that was left behind, or else the Canary's. It counts though the rest of the
+/// plan is invalid, since it may have to be put back.
+pub fn routing_in_use<'a>(caches: &'a Caches, key: &Key, canary: &'a Canary) -> Option<&'a Routing> {
+    let is_sound = |routing: &&Routing| plan::routing::check(routing).is_ok();
+    let written = canary.spec.routing.as_deref().filter(is_sound);
+    let made_for = |(_, service): (_, &'a Service)| {
+        if let Service::Side { made_for, .. } = service { Some(&**made_for) } else { None }
+    };
+    let mut sides = caches.services.children(key).into_iter().filter_map(made_for).filter(is_sound);
+    let left_over = || sides.find(|old| written.is_none_or(|written| !written.has_objects_of(old)));
+    canary.status.route.as_ref().map(|route| &route.routing).or_else(left_over).or(written)
+}
+
+/// How the route stands. Nothing is known of objects that have yet to be read.
+pub fn state(cache: Option<&RouteCache>, routed: &Routed, endpoints: Endpoints) -> RouteState {
+    let known = cache
+        .filter(|cache| cache.is_for(routed))
+        .and_then(|cache| cache.at_rest.clone().or_else(|| cache.observed(routed)));
+    RouteState { endpoints, routing: routed.routing.cloned(), ..known.unwrap_or_default() }
+}
+
+impl<'a> Routed<'a> {
+    /// As this snapshot has it.
+    pub fn of(Snapshot { seen, target, .. }: &'a Snapshot, key: &'a Key) -> Self {
+        let target = target.as_ref().map(|target| (&*seen.target_name, target));
+        Self { key, target, routing: seen.router.routing.as_ref(), route: seen.status.route.as_deref() }
+    }
+
+    /// Counts the ready pods in the EndpointSlices of the two Services.
+    pub fn endpoints(&self, caches: &Caches, revision_of: impl Fn(&str) -> Option<u32>) -> Endpoints {
+        let (slices, mut endpoints) = (caches.slices.children(self.key), Endpoints::new());
+        let Some(routing) = self.routing else { return endpoints };
+        let has_looked = slices.iter().any(|(_, slice)| slice.service == routing.service_for(Leg::Stable));
+        endpoints.extend(self.route.filter(|_| has_looked).map(|route| ((Leg::Stable, route.opened_for), 0)));
+        for leg in Leg::BOTH {
+            // With two IP families, a pod is in two slices.
+            let of_leg = slices.iter().filter(|(_, slice)| slice.service == routing.service_for(leg));
+            let pods: BTreeSet<&str> = of_leg.flat_map(|(_, slice)| &slice.pods).map(String::as_str).collect();
+            for revision in pods.into_iter().filter_map(&revision_of) {
+                *endpoints.entry((leg, revision)).or_default() += 1;
+            }
+        }
+        endpoints
+    }
+
+    fn question(&self) -> (Vec<Id>, Option<Labels>, bool) {
+        let labels = self.target.map(|(_, target)| target.pod_labels.clone());
+        (self.routing.map(routing::objects).unwrap_or_default(), labels, self.route.is_some())
+    }
+
+    fn with(&self, objects: &'a BTreeMap<Id, Value>) -> Option<RouteObjects<'a>> {
+        let target = self
+            .target
+            .map(|(name, target)| (revision::owned_by(&revision::stub(name, &target.uid)), &target.pod_labels));
+        let routing = self.route.map(|route| &route.routing).or(self.routing)?;
+        Some(RouteObjects { routing, namespace: &self.key.namespace, canary: &self.key.name, target, objects })
+    }
 }
 
 impl RouteCache {
+    /// Whether what it holds was read for this route.
+    pub fn is_for(&self, routed: &Routed) -> bool {
+        self.asked == routed.question()
+            && self.at_rest.as_ref().is_none_or(|rest| rest.routing.as_ref() == routed.routing)
+    }
+
+    /// Between releases, keeps only how the route stands.
+    pub fn drop_objects_at_rest(&mut self, Snapshot { seen, .. }: &Snapshot) {
+        if seen.status.route.is_none() && self.unread.is_empty() {
+            (self.objects, self.at_rest) = (BTreeMap::new(), Some(seen.router.clone()));
+        }
+    }
+
+    fn observed(&self, routed: &Routed) -> Option<RouteState> {
+        let (route, live) = (routed.route, routed.with(&self.objects)?);
+        let absent = self.asked.0.iter().find(|id| self.absent_kinds.contains(&id.kind)).map(Id::without_its_kind);
+        let (knows_sides, knows_split) = self.knows();
+        let holds = |changes: Result<Vec<_>, _>| changes.is_ok_and(|changes| changes.is_empty());
+        Some(RouteState {
+            problem: if self.unread.is_empty() {
+                absent.or_else(|| live.problem(route.is_some()))
+            } else {
+                self.refusal.clone()
+            },
+            has_sides: knows_sides.then(|| route.map_or(!live.has_services(), |route| holds(live.sides(route.sides)))),
+            has_split: knows_split.then(|| holds(live.split(route.and_then(|route| route.split)))),
+            refusal: live.refusal(),
+            weight: live.weight(),
+            is_sticky: live.is_sticky(),
+            ..RouteState::default()
+        })
+    }
+
     /// `changed` has a bit for each kind that the watches have news of.
-    pub fn expect(&mut self, snapshot: &Snapshot, changed: u8) {
-        let asked = question(snapshot);
-        let is_other_routing = self.at_rest.as_ref().is_some_and(|rest| rest.routing != snapshot.seen.router.routing);
-        if asked != self.asked || is_other_routing || (changed != 0 && self.at_rest.is_some()) {
+    pub fn expect(&mut self, routed: &Routed, changed: u8) {
+        let asked = routed.question();
+        if !self.is_for(routed) || (changed != 0 && self.at_rest.is_some()) {
             *self = Self { unread: asked.0.iter().cloned().collect(), asked, ..Self::default() };
         } else if changed != 0 {
             self.unread.extend(asked.0.into_iter().filter(|id| changed & route_watch::bit(id.kind) != 0));
@@ -112,58 +199,17 @@ impl RouteCache {
         Ok(())
     }
 
-    /// Completes the snapshot's `router`.
-    pub fn fill(&mut self, snapshot: &mut Snapshot) {
-        let router = self.at_rest.clone().unwrap_or_else(|| self.observed(snapshot));
-        if snapshot.seen.status.route.is_none() && self.unread.is_empty() {
-            (self.objects, self.at_rest) = (BTreeMap::new(), Some(router.clone()));
-        }
-        let seen = &mut snapshot.seen;
-        seen.router = RouteState { endpoints: std::mem::take(&mut seen.router.endpoints), ..router };
-        seen.failure = seen.failure.take().or(self.failure.clone());
-    }
-
-    fn observed(&self, snapshot: &Snapshot) -> RouteState {
-        let route = snapshot.seen.status.route.as_deref();
-        let Some(route_objects) = route_objects(snapshot, &self.objects, route) else { return RouteState::default() };
-        let absent = self.asked.0.iter().find(|id| self.absent_kinds.contains(&id.kind)).map(Id::without_its_kind);
-        let (knows_sides, knows_split) = self.knows();
-        let holds = |changes: Result<Vec<_>, _>| changes.is_ok_and(|changes| changes.is_empty());
-        RouteState {
-            routing: Some(route_objects.routing.clone()),
-            problem: match self.unread.is_empty() {
-                true => absent.or_else(|| route_objects.problem(route.is_some())),
-                false => self.refusal.clone(),
-            },
-            has_sides: knows_sides
-                .then(|| route.map_or(!route_objects.has_services(), |route| holds(route_objects.sides(route.sides)))),
-            has_split: knows_split.then(|| holds(route_objects.split(route.and_then(|route| route.split)))),
-            refusal: route_objects.refusal(),
-            weight: route_objects.weight(),
-            is_sticky: route_objects.is_sticky(),
-            endpoints: BTreeMap::new(),
-        }
-    }
-
     /// Whether the objects of the sides have all been read, and those of the split.
     fn knows(&self) -> (bool, bool) {
         let knows = |sides| self.unread.iter().all(|id| id.kind.is_for_sides() != sides);
         (knows(true), knows(false))
     }
 
-    pub async fn write(
-        &mut self,
-        context: &Context,
-        snapshot: &Snapshot,
-        route: Option<&Route>,
-        write: &Write,
-    ) -> Result<(), Failure> {
-        let ((knows_sides, knows_split), namespace) = (self.knows(), &snapshot.seen.namespace);
+    pub async fn write(&mut self, context: &Context, routed: &Routed<'_>, write: &Write) -> Result<(), Failure> {
+        let ((knows_sides, knows_split), namespace) = (self.knows(), &routed.key.namespace);
         // The second round gives up the fields that the first has made ours.
         for _ in 0..2 {
-            let route_objects = route_objects(snapshot, &self.objects, route)
-                .filter(|_| self.at_rest.is_none())
-                .ok_or(Failure::Stale)?;
+            let route_objects = routed.with(&self.objects).filter(|_| self.at_rest.is_none()).ok_or(Failure::Stale)?;
             let changes = match *write {
                 Write::Sides(sides) if knows_sides => route_objects.sides(sides),
                 Write::Split(split) if knows_split => route_objects.split(split),

@@ -15,7 +15,8 @@ use super::client::{DEPLOYMENT, Failure, Key};
 use super::context::{Context, Waker};
 use super::journal::journal_writer::JournalWriter;
 use super::journal::publish;
-use super::observe::{Snapshot, config, observe, references, routes};
+use super::observe::routes::{RouteCache, Routed};
+use super::observe::{Snapshot, TaskFacts, config, observe, references};
 use super::watches::pod_watch::PodWatch;
 use super::watches::template_watch;
 use super::writes::lookups::Lookups;
@@ -27,7 +28,7 @@ use crate::rollout::{self, Owner, Preflight, Step, Write};
 use crate::workload::deployment::Deployment;
 use queries::Queries;
 
-/// A change that no decision reads, such as one more ready pod, waits this long for company.
+/// A change that no decision reads, such as one more ready pod, is batched with others for this long.
 const DISPLAY_DELAY: Span = Span::secs(1);
 const MAX_UNANNOUNCED: usize = 4;
 const FIRST_RETRY: Span = Span(100);
@@ -56,7 +57,7 @@ struct CanaryTask {
     display_due: Option<Time>,
     journal_writer: JournalWriter,
     config: config::ConfigDigests,
-    routes: Option<Box<routes::RouteCache>>,
+    routes: Option<Box<RouteCache>>,
     route_changed: u8,
     lookups: Option<Box<Lookups>>,
     pod_watch: Option<PodWatch>,
@@ -134,12 +135,13 @@ impl CanaryTask {
             return false;
         }
         let step = rollout::step(&snapshot.seen, Time::now());
-        step.wake_at.into_iter().for_each(|at| self.wake(at));
+        self.wake(step.wake_at);
         step.status.activity == Activity::RollingBack
     }
 
-    fn wake(&mut self, time: Time) {
-        self.wake_at = Some(self.wake_at.map_or(time, |wake| wake.min(time)));
+    /// Has the task wake at this time, unless it wakes earlier.
+    fn wake(&mut self, time: impl Into<Option<Time>>) {
+        self.wake_at = self.wake_at.into_iter().chain(time.into()).min();
     }
 
     async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_permit: bool) -> Next {
@@ -164,21 +166,32 @@ impl CanaryTask {
             return Next::Queue;
         }
         if reads_config {
-            // The step follows at once, or config that keeps changing could put it off for ever.
             self.config.refresh(&context.cluster, key, used()).await;
-            let Some(fresh) = self.observe(context, key) else { return Next::CanaryIsGone };
-            snapshot = fresh;
         }
-        let is_outdated = reads_config && self.config.is_due(&used(), Time::now());
-        if is_outdated || self.reread_unconfirmed_writes(context, key, &mut snapshot).await {
+        if self.reread_unconfirmed_writes(context, key, &snapshot).await {
             self.wake(Time::now());
             return Next::Sleep;
         }
         if !Box::pin(self.read_route(context, key, &snapshot, has_permit)).await {
             return Next::Queue;
         }
-        self.routes.iter_mut().for_each(|routes| routes.fill(&mut snapshot));
-        self.config.retry_at().into_iter().for_each(|at| self.wake(at));
+        if reads_config || self.routes.is_some() {
+            // The step follows at once, or objects that keep changing could put it off for ever.
+            let Some(fresh) = self.observe(context, key) else { return Next::CanaryIsGone };
+            snapshot = fresh;
+            let is_route_read = self
+                .routes
+                .as_ref()
+                .map_or(snapshot.seen.router.routing.is_none(), |routes| routes.is_for(&Routed::of(&snapshot, key)));
+            if !is_route_read || self.config.is_due(&used(), Time::now()) {
+                self.wake(Time::now());
+                return Next::Sleep;
+            }
+        }
+        if let Some(routes) = &mut self.routes {
+            routes.drop_objects_at_rest(&snapshot);
+        }
+        self.wake(self.config.retry_at());
         if let Some(index) = self.unannounced.iter().position(|(_, step, _)| step.status == snapshot.seen.status) {
             let (then, mut step, at) = std::mem::take(&mut self.unannounced).swap_remove(index);
             self.announce(context, key, &then, &mut step, at);
@@ -191,7 +204,7 @@ impl CanaryTask {
             if step.status.decides_like(&snapshot.seen.status) {
                 self.start_queries(context, &snapshot, &mut step, now);
             }
-            step.wake_at.into_iter().for_each(|at| self.wake(at));
+            self.wake(step.wake_at);
             return Next::Queue;
         }
         let writer = Writer { context, key, snapshot: &snapshot };
@@ -215,7 +228,7 @@ impl CanaryTask {
             let again = self.lookups.get_or_insert_default().make(&writer, &step).await;
             self.wake(again);
         }
-        step.wake_at.into_iter().for_each(|at| self.wake(at));
+        self.wake(step.wake_at);
         Next::Sleep
     }
 
@@ -232,41 +245,44 @@ impl CanaryTask {
                 self.config.is_stale = true;
             }
         }
-        let Some(mut snapshot) = observe(&caches, key, &context.controller, &self.config, context.running_since) else {
+        let lookups = self.lookups.as_deref();
+        let facts = TaskFacts {
+            config: &self.config,
+            routes: self.routes.as_deref(),
+            pods: self.pod_watch.as_ref().map(PodWatch::pods).unwrap_or_default(),
+            readings: &self.queries.readings,
+            preflight: (self.preflight, self.rival.as_ref()),
+            dry_run: lookups.and_then(|lookups| lookups.dry_run.clone()),
+            hindrance: lookups.and_then(|lookups| lookups.hindrance.clone()),
+            failure: self.failed.iter().find_map(|failed| failed.cause.clone()).or_else(|| lookups?.failure.clone()),
+            unconfirmed: &self.unconfirmed,
+        };
+        let Some(snapshot) = observe(context, &caches, key, facts) else {
             context.tasks.lock().remove(key);
             return None;
         };
-        let seen = &mut snapshot.seen;
-        if seen.status.activity != Activity::Unadopted || seen.rival.is_some() {
+        // A check before adoption is void once a cache shows a rival.
+        if snapshot.seen.status.activity != Activity::Unadopted || snapshot.seen.rival != self.rival {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
         }
-        seen.readings.clone_from(&self.queries.readings);
-        seen.pods = self.pod_watch.as_ref().and_then(PodWatch::pods);
-        seen.preflight = self.preflight;
-        seen.rival = seen.rival.take().or(self.rival.clone());
-        seen.failure = self.failed.iter().find_map(|failed| failed.cause.clone());
-        self.lookups.iter().for_each(|lookups| lookups.fill(seen));
         Some(snapshot)
     }
 
     /// Reads back the Deployments whose last write had no answer, since the cache may not show it
     /// yet. One that cannot be read moves no pods, but deadlines still fire. True if any was read.
-    async fn reread_unconfirmed_writes(&mut self, context: &Context, key: &Key, snapshot: &mut Snapshot) -> bool {
-        let (seen, numbers) = (&mut snapshot.seen, std::mem::take(&mut self.unconfirmed));
-        for &owner in &numbers {
-            if let Ok(live) = context.cluster.get(DEPLOYMENT, &key.sibling(&seen.workload(owner))).await {
-                live.iter().for_each(|live| context.remember::<Deployment>(live));
-                continue;
+    async fn reread_unconfirmed_writes(&mut self, context: &Context, key: &Key, snapshot: &Snapshot) -> bool {
+        let owners = std::mem::take(&mut self.unconfirmed);
+        for &owner in &owners {
+            match context.cluster.get(DEPLOYMENT, &key.sibling(&snapshot.seen.workload(owner))).await {
+                Ok(Some(live)) => context.remember::<Deployment>(&live),
+                Ok(None) => {}
+                Err(_) => {
+                    self.unconfirmed.push(owner);
+                    self.wake(Time::now() + DISPLAY_DELAY);
+                }
             }
-            self.unconfirmed.push(owner);
-            self.wake(Time::now() + DISPLAY_DELAY);
-            seen.revisions
-                .iter_mut()
-                .filter(|revision| owner.is(revision.number))
-                .for_each(|revision| revision.pods.current = false);
-            seen.target.iter_mut().filter(|_| owner == Owner::Target).for_each(|target| target.pods.current = false);
         }
-        self.unconfirmed.len() < numbers.len()
+        self.unconfirmed.len() < owners.len()
     }
 
     /// The Canary's version once all that decides is stored.
@@ -324,9 +340,12 @@ impl CanaryTask {
             let result = match write {
                 Write::Preflight => self.run_preflight(writer, &step.status).await,
                 Write::Sides(_) | Write::Split(_) => {
-                    let (routes, route) = (self.routes.get_or_insert_default(), step.status.route.as_deref());
-                    let written = Box::pin(routes.write(writer.context, writer.snapshot, route, write)).await;
-                    routes.due_at().into_iter().for_each(|at| self.wake(at));
+                    let routed =
+                        Routed { route: step.status.route.as_deref(), ..Routed::of(writer.snapshot, writer.key) };
+                    let routes = self.routes.get_or_insert_default();
+                    let written = Box::pin(routes.write(writer.context, &routed, write)).await;
+                    let due_at = routes.due_at();
+                    self.wake(due_at);
                     written.map(|()| true)
                 }
                 _ => writer.apply(write, &step.status, version).await.map(|()| true),
@@ -393,7 +412,8 @@ impl CanaryTask {
     }
 
     fn start_queries(&mut self, context: &Arc<Context>, snapshot: &Snapshot, step: &mut Step, now: Time) {
-        self.queries.start(context, &snapshot.seen, step, now).into_iter().for_each(|at| self.wake(at));
+        let probe_at = self.queries.start(context, &snapshot.seen, step, now);
+        self.wake(probe_at);
     }
 
     /// Reads the route's objects where they are due. False if that must wait for a permit.
@@ -409,19 +429,21 @@ impl CanaryTask {
                 .retain(|failed| failed.cause.is_none() || !matches!(failed.write, Write::Sides(_) | Write::Split(_)));
         }
         let routes = self.routes.get_or_insert_default();
-        routes.expect(snapshot, changed);
+        routes.expect(&Routed::of(snapshot, key), changed);
         if routes.due_at().is_some_and(|at| at <= Time::now()) {
             if !has_permit {
                 return false;
             }
             routes.refresh(context, key).await;
         }
-        routes.due_at().into_iter().for_each(|at| self.wake(at));
+        let due_at = routes.due_at();
+        self.wake(due_at);
         true
     }
 
     fn announce(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
         publish::step(&context.controller, &snapshot.seen, step, now);
-        self.journal_writer.add(context, key, snapshot, step, now).into_iter().for_each(|at| self.wake(at));
+        let due_at = self.journal_writer.add(context, key, snapshot, step, now);
+        self.wake(due_at);
     }
 }

@@ -186,7 +186,7 @@ pub fn listings<'a, T: Cached>(
         let (mut caches, ends_listing) = (context.caches.lock(), matches!(event, Event::InitDone));
         let concerned = match event {
             Event::Init => {
-                epoch = T::store(&mut caches).begin_listing();
+                epoch = T::STORE(&mut caches).begin_listing();
                 Vec::new()
             }
             Event::InitApply(object) | Event::Apply(object) => caches.put::<T>(object, epoch),
@@ -195,7 +195,7 @@ pub fn listings<'a, T: Cached>(
                 caches.put(object, epoch)
             }
             Event::InitDone => {
-                let gone = T::store(&mut caches).unlisted(epoch, scope.namespace());
+                let gone = T::STORE(&mut caches).unlisted(epoch, scope.namespace());
                 gone.iter().flat_map(|key| caches.remove::<T>(key)).collect()
             }
         };

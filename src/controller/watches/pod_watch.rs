@@ -23,7 +23,7 @@ const LONGEST_RETRY: Span = Span::secs(10);
 /// An API server that is back by then was only restarting.
 const PATIENCE: Span = Span::secs(30);
 
-type Listed = Option<Result<BTreeMap<String, Pod>, String>>;
+type Listed = Option<Result<BTreeMap<String, Pod>, Failure>>;
 
 /// Dropping it ends the watch.
 pub struct PodWatch {
@@ -39,8 +39,11 @@ impl PodWatch {
     }
 
     pub fn pods(&self) -> PodList {
-        let listed = self.listed.lock();
-        Some(listed.as_ref()?.as_ref().map(|pods| pods.values().cloned().collect()).map_err(String::clone))
+        match &*self.listed.lock() {
+            None => PodList::Unlisted,
+            Some(Ok(pods)) => PodList::Listed(pods.values().cloned().collect()),
+            Some(Err(failure)) => PodList::Failed(failure.to_string()),
+        }
     }
 }
 
@@ -55,7 +58,7 @@ async fn keep_following(context: Arc<Context>, canary: Key, listed: Arc<Mutex<Li
             unlisted_since = None;
         } else {
             let is_lasting = Time::now() - *unlisted_since.get_or_insert(began) >= PATIENCE || failure.has_code(403);
-            *listed.lock() = is_lasting.then(|| Err(failure.to_string()));
+            *listed.lock() = is_lasting.then(|| Err(failure.clone()));
             context.wake(&canary);
         }
         if has_listed && Time::now() - began > LONGEST_RETRY {

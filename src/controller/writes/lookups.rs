@@ -4,7 +4,7 @@ use super::Writer;
 use crate::base::names::{CANARY_LABEL, REVISION_LABEL};
 use crate::base::{Span, Time};
 use crate::controller::client::{Failure, POD};
-use crate::rollout::{Observed, Step};
+use crate::rollout::{DryRun, Step};
 use crate::workload::{list, pod};
 
 /// A policy or a node may change, and no watch would say so.
@@ -14,20 +14,16 @@ const RETRY: Span = Span::secs(1);
 /// Each answer, and when to ask again.
 #[derive(Default)]
 pub struct Lookups {
-    dry_run: Option<(String, Result<(), String>)>,
-    failure: Option<String>,
+    pub dry_run: Option<DryRun>,
+    /// Why the dry run could not be made.
+    pub failure: Option<String>,
     dry_run_at: Time,
-    hindrance: Option<(u32, String)>,
+    /// Why a revision's pods are pending.
+    pub hindrance: Option<(u32, String)>,
     inspect_at: Time,
 }
 
 impl Lookups {
-    pub fn fill(&self, seen: &mut Observed) {
-        seen.dry_run.clone_from(&self.dry_run);
-        seen.hindrance.clone_from(&self.hindrance);
-        seen.failure = seen.failure.take().or(self.failure.clone());
-    }
-
     pub fn are_wanted(step: &Step) -> bool {
         step.wants_dry_run || step.inspect.is_some()
     }
@@ -36,12 +32,12 @@ impl Lookups {
     pub async fn make(&mut self, writer: &Writer<'_>, step: &Step) -> Time {
         let (now, version) = (Time::now(), &step.status.target.hash);
         let (mut has_news, mut next) = (false, now + ASK_AGAIN);
-        let is_new = self.dry_run.as_ref().is_some_and(|(tried, _)| tried != version);
+        let is_new = self.dry_run.as_ref().is_some_and(|tried| tried.version != *version);
         if step.wants_dry_run && (is_new || self.dry_run_at <= now) {
             let answer = writer.dry_run(version).await;
             self.dry_run_at = now + if answer.is_ok() { ASK_AGAIN } else { RETRY };
             self.failure = answer.as_ref().err().filter(|failure| **failure != Failure::Stale).map(ToString::to_string);
-            (self.dry_run, has_news) = (answer.ok().map(|answer| (version.clone(), answer)), true);
+            (self.dry_run, has_news) = (answer.ok().map(|refusal| DryRun { version: version.clone(), refusal }), true);
         } else if !step.wants_dry_run {
             (self.dry_run, self.failure, self.dry_run_at) = (None, None, Time::default());
         }

@@ -90,7 +90,7 @@ impl Writer<'_> {
     }
 
     pub(super) async fn forget<T: Cached>(&self, key: &Key) -> Result<(), Failure> {
-        let version = T::store(&mut self.context.caches.lock()).entry(key).map(|entry| entry.version.clone());
+        let version = T::STORE(&mut self.context.caches.lock()).entry(key).map(|entry| entry.version.clone());
         match version {
             Some(version) => self.delete::<T>(key, &version).await,
             None => Ok(()),

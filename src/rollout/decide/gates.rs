@@ -9,7 +9,7 @@ use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Stage};
 use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
 use crate::base::counted;
-use crate::rollout::{Activity, Draft, Observed, Revision, Target, goal};
+use crate::rollout::{Activity, Draft, Observed, PodList, Revision, Target, goal};
 
 enum Ruling {
     Stay,
@@ -92,7 +92,7 @@ fn running_phase(draft: &mut Draft, valid: bool) -> Option<RunningPhase> {
 }
 
 fn unlisted_pods(seen: &Observed) -> Option<(Reason, String)> {
-    let why = seen.pods.as_ref()?.as_ref().err()?;
+    let PodList::Failed(why) = &seen.pods else { return None };
     let cure = "The controller's role needs list and watch on pods";
     Some((Reason::PodsUnknown, format!("the pods cannot be listed, so a crash would go unseen: {why}. {cure}")))
 }
@@ -276,7 +276,9 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
         }
         (Standing::Moving(message), _) => draft.say(State::Progressing, Reason::MovingPods, message),
         (Standing::Routing(message), _) => draft.say(State::Progressing, Reason::MovingTraffic, message),
-        (Standing::InPlace, Assessment::Open(_)) if draft.seen.pods.is_none() && !is_skipped(&running.release) => {
+        (Standing::InPlace, Assessment::Open(_))
+            if draft.seen.pods == PodList::Unlisted && !is_skipped(&running.release) =>
+        {
             draft.say(State::Progressing, Reason::Analysing, "waiting for the list of pods");
         }
         (Standing::InPlace, Assessment::Open(evidence)) => return after_metrics(draft, running, evidence),

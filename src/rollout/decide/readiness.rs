@@ -34,12 +34,12 @@ pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
     if draft.status.target.changed_at.is_some_and(|at| !draft.reached(at + SETTLING)) {
         return Some(Hold::Settling);
     }
-    let answer = seen.dry_run.as_ref().filter(|(version, _)| *version == target.hash).map(|(_, answer)| answer);
-    if answer == Some(&Ok(())) || seen.plan.as_ref().is_ok_and(|plan| plan.skip_dry_run) {
+    let answer = seen.dry_run.as_ref().filter(|tried| tried.version == target.hash).map(|tried| &tried.refusal);
+    if answer == Some(&None) || seen.plan.as_ref().is_ok_and(|plan| plan.skip_dry_run) {
         return None;
     }
     draft.step.wants_dry_run = true;
-    let Some(Err(refusal)) = answer else { return Some(Hold::Trying) };
+    let Some(Some(refusal)) = answer else { return Some(Hold::Trying) };
     let message = format!(
         "the new version of {} is not started, since a dry run was refused: {refusal}. Mend that, or set spec.skipDryRun",
         seen.target_name
@@ -59,7 +59,9 @@ impl Hold {
             Self::Trying => draft.say(state, Reason::Preparing, "trying the new version in a dry run"),
             // The rollback is the greater news.
             Self::ConfigMissing(message) | Self::Refused(Problem { message, .. }) if is_rolling_back => {
-                draft.headline.iter_mut().for_each(|headline| headline.message += &format!(". Also, {message}"));
+                if let Some(headline) = &mut draft.headline {
+                    headline.message += &format!(". Also, {message}");
+                }
             }
             Self::ConfigMissing(message) => draft.say(State::Holding, Reason::ConfigMissing, message),
             Self::Refused(problem) => super::say_invalid(draft, problem),

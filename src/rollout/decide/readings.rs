@@ -47,7 +47,7 @@ pub fn request(draft: &mut Draft, target: &Target, plan: &Plan) {
 }
 
 fn census(seen: &Observed, canary: &Revision, stable: Option<&Revision>, weight: Option<f64>) -> Option<Census> {
-    let pods = seen.pods.as_ref()?.as_ref().ok()?;
+    let pods = seen.pods.listed()?;
     let ready = |side: &Revision| {
         let ready = |pod: &Pod| Some(ReadyPod { name: pod.name.clone(), since: pod.ready_since? });
         pods.iter().filter(|pod| pod.revision == side.number).filter_map(ready).collect()

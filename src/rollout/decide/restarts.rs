@@ -30,7 +30,7 @@ pub enum Finding {
 /// Counts the exits that are new. With no `max_restarts` they are only told of.
 pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<Box<Restarts>>) -> Finding {
     let (seen, now, status) = (draft.seen, draft.now, &draft.status);
-    let (Some(Ok(pods)), Some(canary)) = (&seen.pods, status.live_canary(seen)) else { return Finding::None };
+    let (Some(pods), Some(canary)) = (seen.pods.listed(), status.live_canary(seen)) else { return Finding::None };
     let (stable, name) = (status.live_stable(seen), seen.workload(canary.number));
     let timeline = status.timeline.as_ref().filter(|timeline| timeline.revision == canary.number);
     let started_at = timeline.map_or(now, |timeline| timeline.started_at);

@@ -30,7 +30,9 @@ pub fn repin_hashes(draft: &mut Draft, target: &Target) {
     for side in status.sides_mut() {
         repin(&mut side.hash, seen.revision(side.revision).is_some_and(is_as_made));
     }
-    status.rejected_hash.iter_mut().for_each(|hash| repin(hash, false));
+    if let Some(hash) = &mut status.rejected_hash {
+        repin(hash, false);
+    }
     status.rejections.iter_mut().for_each(|rejection| repin(&mut rejection.hash, false));
     repin(&mut status.target.hash, false);
 }

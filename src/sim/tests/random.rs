@@ -474,7 +474,9 @@ fn each_broken_rule_is_caught() {
             };
             tampered(seen, now, judges)
         }),
-        ("restarts unseen", "evidence", |seen, now| tampered(seen, now, |seen| seen.pods = Some(Ok(Vec::new())))),
+        ("restarts unseen", "evidence", |seen, now| {
+            tampered(seen, now, |seen| seen.pods = rollout::PodList::Listed(Vec::new()))
+        }),
         ("silent pods unseen", "evidence", |seen, now| {
             let canaries = |seen: &mut Observed| {
                 seen.readings.iter_mut().flat_map(|reading| &mut reading.canary).for_each(|canary| canary.pods = None)

@@ -134,7 +134,9 @@ fn an_edit_to_stable_is_put_back_if_it_comes_with_a_new_version_and_stays_if_it_
     for (time_between, runs) in [(None, "0"), (Some(HOUR), "1")] {
         let mut stage = Stage::new(10, 2, Behaviour::Good, json!({}));
         stage.edit_revision(1, "1");
-        time_between.into_iter().for_each(|time| stage.pass(time));
+        if let Some(time) = time_between {
+            stage.pass(time);
+        }
         stage.world.deploy(Behaviour::Unready);
         stage.pass(HOUR);
         assert_eq!((stage.status().state, &*stage.world.cluster.deployments[&1].hash), (Some(State::RolledBack), runs));

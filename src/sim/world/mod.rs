@@ -89,7 +89,7 @@ pub struct World {
     pub history_limit: u32,
     /// The AnalysisRuns.
     pub runs: BTreeMap<u32, Option<Outcome>>,
-    dry_run: Option<(String, Result<(), String>)>,
+    dry_run: Option<rollout::DryRun>,
     /// Why a write of the last step seemed to fail.
     failure: Option<String>,
     traffic: Traffic,
@@ -364,7 +364,8 @@ impl World {
         }
         self.runs.extend(step.notes.iter().filter_map(|note| Some((note.revision?, Some(note.outcome?)))));
         let Step { status, writes, requests, wake_at, wants_dry_run, .. } = step;
-        let answer = wants_dry_run.then(|| (self.target.hash.clone(), self.refusal.clone().map_or(Ok(()), Err)));
+        let answer =
+            wants_dry_run.then(|| rollout::DryRun { version: self.target.hash.clone(), refusal: self.refusal.clone() });
         if std::mem::replace(&mut self.dry_run, answer) != self.dry_run && wants_dry_run {
             self.wake(self.now + WRITE_TIME);
         }

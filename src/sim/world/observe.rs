@@ -96,8 +96,10 @@ impl World {
         };
         let list = || self.cluster.deployments.range(1..).flat_map(of_revision).collect();
         let is_watched = matches!(self.status.activity, Activity::Releasing | Activity::RollingBack);
-        let is_listed = is_watched && self.now > self.running_since;
-        is_listed.then(|| self.listing_fault.clone().map_or_else(|| Ok(list()), Err))
+        if !is_watched || self.now <= self.running_since {
+            return PodList::Unlisted;
+        }
+        self.listing_fault.clone().map_or_else(|| PodList::Listed(list()), PodList::Failed)
     }
 
     /// Answers one request for both sides.

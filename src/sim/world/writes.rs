@@ -74,7 +74,9 @@ impl World {
             numbered::Write::StopAutoscaling(revision) => drop(self.autoscalers.clones.remove(revision)),
             numbered::Write::Decoy(wanted) => self.autoscalers.has_decoy = *wanted,
             numbered::Write::Park(wanted) => {
-                self.autoscalers.users.iter_mut().for_each(|users| users.is_parked = *wanted)
+                if let Some(users) = &mut self.autoscalers.users {
+                    users.is_parked = *wanted;
+                }
             }
             numbered::Write::Forget(revision) => {
                 self.archive.remove(revision);

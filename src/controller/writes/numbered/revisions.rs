@@ -106,7 +106,7 @@ impl Writer<'_> {
     }
 
     /// Gives the refusal, if the API server would not take the target's version as the next revision.
-    pub async fn dry_run(&self, version: &str) -> Result<Result<(), String>, Failure> {
+    pub async fn dry_run(&self, version: &str) -> Result<Option<String>, Failure> {
         let (seen, target) = (&self.snapshot.seen, self.live_target().await?);
         let (number, template) = (seen.status.last_revision.saturating_add(1), template::of(&target));
         if Deployment::read(&target).hash != version::template(version) {
@@ -127,11 +127,11 @@ impl Writer<'_> {
                 Err(Failure::Refused { message, .. }) if kind == POD && message.contains("exceeded quota") => {}
                 // The release may take another number.
                 Err(Failure::Refused { code: 409, .. }) => {}
-                Err(Failure::Refused { code, message }) if code != 429 => return Ok(Err(message)),
+                Err(Failure::Refused { code, message }) if code != 429 => return Ok(Some(message)),
                 answer => drop(answer?),
             }
         }
-        Ok(Ok(()))
+        Ok(None)
     }
 
     /// Config that has changed since was never released, so the pods then go on using stable's copies.
@@ -211,7 +211,9 @@ impl Writer<'_> {
         revision::configure(&mut manifest, version, planned);
         let plan = self.snapshot.seen.plan.as_ref().ok().or(self.snapshot.seen.status.plan.as_ref());
         let label = plan.and_then(|plan| plan.revision_label.as_ref());
-        label.into_iter().for_each(|key| revision::relabel(&mut manifest, key, number));
+        if let Some(key) = label {
+            revision::relabel(&mut manifest, key, number);
+        }
         manifest
     }
 
