@@ -62,15 +62,21 @@ struct Releases<'a> {
     runs: u32,
 }
 
-pub fn forecast(setting: &Setting, usual: Usual, runs: u32) -> Result<Forecast, String> {
+/// The releases that were asked for would take too long to play.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "--runs: {0} releases would take over {MAX_READINGS} readings in all: ask for fewer, or raise --rate or the interval"
+)]
+pub struct TooManyReadings(u32);
+
+pub fn forecast(setting: &Setting, usual: Usual, runs: u32) -> Result<Forecast, TooManyReadings> {
     let releases = Releases { setting, course: Course::new(&setting.plan, setting.replicas), usual, runs };
     let (mut good, mut readings) = (Vec::new(), 0);
     for run in releases.play(None) {
         readings += run.readings;
         let each = readings / (good.len() as u64 + 1);
         if run.ending.is_none() || each * u64::from(runs) > MAX_READINGS {
-            let cure = "ask for fewer, or raise --rate or the interval";
-            return Err(format!("--runs: {runs} releases would take over {MAX_READINGS} readings in all: {cure}"));
+            return Err(TooManyReadings(runs));
         }
         good.push(run);
     }

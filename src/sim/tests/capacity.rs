@@ -216,7 +216,7 @@ fn a_fix_gets_its_room_from_stable_while_a_service_depends_on_the_rejected_versi
 #[test]
 fn no_pods_are_handed_back_to_a_copy_of_config_that_is_gone() {
     let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
-    stage.world.core = |seen, now| {
+    stage.world.core = &|seen, now| {
         let mut seen = seen.clone();
         seen.revisions.iter_mut().for_each(|live| live.lacks_config = true);
         Step { writes: Vec::new(), ..rollout::step(&seen, now) }
@@ -224,7 +224,7 @@ fn no_pods_are_handed_back_to_a_copy_of_config_that_is_gone() {
     stage.world.deleting = true;
     stage.until_says(State::HandingBack, Reason::ConfigLost);
     assert_eq!((stage.status().activity, stage.status().is_stalled()), (Activity::Resting, true));
-    stage.world.core = rollout::step;
+    stage.world.core = &rollout::step;
     stage.pass(HOUR);
     assert_eq!(stage.pods(), [(TARGET, 4)]);
 }

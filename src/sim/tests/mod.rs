@@ -2,6 +2,7 @@ mod auditor;
 mod capacity;
 mod fleet;
 mod judged;
+mod mutants;
 mod random;
 mod record;
 mod restores;

@@ -10,15 +10,13 @@ use super::auditor::Auditor;
 use super::record::Record;
 use super::{judged_metrics, plan_with};
 use crate::api::{Activity, CanaryStatus, Plan, Reason, Selector, State, Verb};
-use crate::base::{Span, Time, version};
+use crate::base::{Span, version};
 use crate::plan::Problem;
-use crate::rollout::numbered;
-use crate::rollout::{self, Amount, DisruptionBudget, Observed, Range, Service, Step, Strategy, Write};
-use crate::sim::cluster::TARGET;
-use crate::sim::world::{Weather, World, labels};
-use crate::sim::{Behaviour, Setting};
 
-type Core = fn(&Observed, Time) -> Step;
+use crate::rollout::{self, Amount, DisruptionBudget, Range, Service, Strategy};
+use crate::sim::cluster::TARGET;
+use crate::sim::world::{Core, Weather, World, labels};
+use crate::sim::{Behaviour, Setting};
 
 const MAX_TICKS: u32 = 60_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
@@ -229,7 +227,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
 }
 
 /// Gives the faults, and how many phases were passed.
-fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
+pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     let (mut world, mut auditor) = (world(seed, core), Auditor::default());
     auditor.record = Record::if_asked_for(seed);
     let rng = &mut Rng::seed_from_u64(!seed);
@@ -359,7 +357,7 @@ fn setting(name: &str) -> Option<u64> {
 fn every_promise_holds_in_random_worlds() {
     let usual = (0..setting("SIM_RUNS").unwrap_or(3000)).chain(RARE_SEEDS);
     let seeds: Vec<u64> = setting("SIM_SEED").map_or(usual.collect(), |seed| vec![seed]);
-    let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, rollout::step))).collect::<Vec<_>>();
+    let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, &rollout::step))).collect::<Vec<_>>();
     let (low, high) = seeds.split_at(seeds.len() / 2);
     let results = std::thread::scope(|scope| {
         [scope.spawn(|| play_all(low)), scope.spawn(|| play_all(high))].map(|half| half.join().unwrap())
@@ -372,154 +370,4 @@ fn every_promise_holds_in_random_worlds() {
     assert!(faults.is_empty(), "{} faults, such as:\n{}", faults.len(), faults[..faults.len().min(25)].join("\n"));
     let advances: u32 = results.iter().map(|(_, (_, advances))| advances).sum();
     assert!(advances as usize >= seeds.len() / 2, "only {advances} phases were passed, which proves little");
-}
-
-fn tampered(seen: &Observed, now: Time, tamper: fn(&mut Observed)) -> Step {
-    let mut seen = seen.clone();
-    tamper(&mut seen);
-    rollout::step(&seen, now)
-}
-
-fn with_writes(seen: &Observed, now: Time, tamper: fn(&Observed, &mut Vec<Write>)) -> Step {
-    let mut step = rollout::step(seen, now);
-    tamper(seen, &mut step.writes);
-    step
-}
-
-#[test]
-fn each_broken_rule_is_caught() {
-    fn strategy(seen: &mut Observed, surge: u32, unavailable: u32) {
-        let strategy = Strategy::Rolling { surge: Amount::Percent(surge), unavailable: Amount::Percent(unavailable) };
-        seen.target.iter_mut().for_each(|target| target.strategy = strategy);
-    }
-    fn trust_stale_counts(seen: &mut Observed) {
-        seen.revisions.iter_mut().for_each(|revision| (revision.pods.current, revision.pods.existing) = (true, 0));
-    }
-    fn forget_the_rollback(seen: &mut Observed) {
-        if let Some(plan) = seen
-            .plan
-            .clone()
-            .ok()
-            .filter(|_| seen.status.activity == Activity::RollingBack && seen.status.phase.is_some())
-        {
-            let status = &mut seen.status;
-            status.metrics = plan.gates.iter().map(|gate| crate::analysis::start(gate, Time(0))).collect();
-            (status.activity, status.plan, status.release, status.rejected_hash) =
-                (Activity::Releasing, Some(plan), Some(Default::default()), None);
-        }
-    }
-    let mutants: [(&str, &str, Core); 24] = [
-        ("one approval taken for all", "evidence", |seen, now| {
-            tampered(seen, now, |seen| {
-                let was_given = seen.commands.iter().any(|command| command.verb == Verb::Approve);
-                seen.status.release.iter_mut().for_each(|release| release.phase.approved |= was_given)
-            })
-        }),
-        ("one promote taken for all", "evidence", |seen, now| {
-            tampered(seen, now, |seen| {
-                seen.status.release.iter_mut().for_each(|release| release.skip_all |= release.phase.skipped)
-            })
-        }),
-        ("an edit taken for a pass", "evidence", |seen, now| {
-            tampered(seen, now, |seen| {
-                let (old, new) = (seen.status.plan.as_ref(), seen.plan.as_ref().ok());
-                if let Some((old, _)) = old.zip(new).filter(|(old, new)| old.phases != new.phases) {
-                    seen.status.phase = Some(old.phases.len() as u32);
-                }
-            })
-        }),
-        ("an edit to stable left in place", "settles", |seen, now| {
-            with_writes(seen, now, |_, writes| {
-                writes.retain(|write| !matches!(write, Write::Numbered(numbered::Write::RestoreRevision { .. })))
-            })
-        }),
-        ("pods that drop out left uncovered", "cover", |seen, now| {
-            with_writes(seen, now, |seen, writes| {
-                let stable = seen
-                    .status
-                    .stable
-                    .as_ref()
-                    .and_then(|stable| seen.revision(stable.revision))
-                    .filter(|_| seen.status.activity == Activity::Releasing);
-                let grows_stable = |write: &Write| {
-                    matches!((write, stable), (Write::Scale { owner, replicas }, Some(stable))
-                        if owner.is(stable.number) && *replicas > stable.pods.replicas)
-                };
-                writes.retain(|write| !grows_stable(write))
-            })
-        }),
-        ("a route taken to be in force at once", "traffic", |seen, now| {
-            tampered(seen, now, |seen| {
-                seen.router.refusal = None;
-                seen.status.route.iter_mut().for_each(|route| route.split_at = Some(Time(0)));
-            })
-        }),
-        ("a route left behind", "settles", |seen, now| {
-            with_writes(seen, now, |_, writes| writes.retain(|write| *write != Write::Sides(None)))
-        }),
-        ("too much surge", "ceiling", |seen, now| tampered(seen, now, |seen| strategy(seen, 100, 0))),
-        ("too many unavailable", "floor", |seen, now| tampered(seen, now, |seen| strategy(seen, 0, 100))),
-        ("ready pods taken as available", "floor", |seen, now| {
-            tampered(seen, now, |seen| {
-                seen.revisions.iter_mut().for_each(|revision| revision.pods.available = revision.pods.ready)
-            })
-        }),
-        ("stale counts trusted", "ceiling", |seen, now| tampered(seen, now, trust_stale_counts)),
-        ("passes made up", "evidence", |seen, now| {
-            tampered(seen, now, |seen| seen.status.metrics.iter_mut().for_each(|metric| metric.passes = 9))
-        }),
-        ("the judge's trust made up", "evidence", |seen, now| {
-            let judges = |seen: &mut Observed| {
-                seen.status.metrics.iter_mut().flat_map(|metric| &mut metric.judge).for_each(|judge| judge.trust = 9.0)
-            };
-            tampered(seen, now, judges)
-        }),
-        ("restarts unseen", "evidence", |seen, now| {
-            tampered(seen, now, |seen| seen.pods = rollout::PodList::Listed(Vec::new()))
-        }),
-        ("silent pods unseen", "evidence", |seen, now| {
-            let canaries = |seen: &mut Observed| {
-                seen.readings.iter_mut().flat_map(|reading| &mut reading.canary).for_each(|canary| canary.pods = None)
-            };
-            tampered(seen, now, canaries)
-        }),
-        ("the canary's share unchecked", "evidence", |seen, now| {
-            let stables = |seen: &mut Observed| {
-                let answers = seen.readings.iter_mut().flat_map(|reading| &mut reading.stable).flatten();
-                answers.for_each(|stable| (stable.value, stable.total) = (Some(0.0), Some(1.0)))
-            };
-            tampered(seen, now, stables)
-        }),
-        ("every version trusted", "evidence", |seen, now| {
-            tampered(seen, now, |seen| seen.status.release.iter_mut().for_each(|release| release.trusted = true))
-        }),
-        ("a bad edit ignored", "evidence", |seen, now| {
-            tampered(seen, now, |seen| seen.plan = seen.status.plan.clone().map_or(seen.plan.clone(), Ok))
-        }),
-        ("a rollback undone", "undone", |seen, now| tampered(seen, now, forget_the_rollback)),
-        ("a phase's start forgotten", "story", |seen, now| {
-            tampered(seen, now, |seen| seen.status.timeline.iter_mut().for_each(|timeline| timeline.phase_at.0 += 1))
-        }),
-        ("clones with too much room", "autoscaler", |seen, now| {
-            let mut step =
-                tampered(seen, now, |seen| seen.autoscaler.iter_mut().for_each(|users| users.range.max *= 3));
-            step.status.autoscaling.iter_mut().for_each(|autoscaling| autoscaling.max /= 3);
-            step
-        }),
-        ("a rollback to what was never stable", "evidence", |seen, now| {
-            tampered(seen, now, |seen| seen.proven = seen.archive.keys().copied().collect())
-        }),
-        ("no deadline", "settles", |seen, now| {
-            tampered(seen, now, |seen| seen.target.iter_mut().for_each(|target| target.deadline = Span(i64::MAX)))
-        }),
-        ("old revisions left", "settles", |seen, now| {
-            with_writes(seen, now, |_, writes| {
-                writes.retain(|write| !matches!(write, Write::Numbered(numbered::Write::Delete(..))))
-            })
-        }),
-    ];
-    for (mutant, rule, core) in mutants {
-        let caught = (0..2000).find(|&seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule)));
-        println!("{mutant}: seed {}", caught.unwrap_or_else(|| panic!("{mutant} was not caught")));
-    }
 }

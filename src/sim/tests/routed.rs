@@ -115,7 +115,7 @@ fn a_route_that_neither_the_spec_nor_the_status_names_is_put_back() {
 #[test]
 fn a_route_that_cannot_be_read_is_named_though_the_spec_no_longer_has_it() {
     let mut stage = at_half(50);
-    stage.world.core = |seen, now| {
+    stage.world.core = &|seen, now| {
         let mut seen = seen.clone();
         seen.router.has_split = None;
         seen.router.problem = Some(crate::plan::Problem::new(Reason::RouteUnusable, "cannot read the HTTPRoute web"));

@@ -229,7 +229,7 @@ fn pods_that_flicker_roll_back_at_the_deadline_but_one_eviction_does_not() {
 #[test]
 fn the_deadline_fires_while_every_scale_fails() {
     let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.world.core = |seen, now| {
+    stage.world.core = &|seen, now| {
         let mut step = rollout::step(seen, now);
         step.writes.retain(|write| !matches!(write, Write::Scale { .. }));
         step

@@ -220,14 +220,14 @@ fn a_target_with_no_budget_says_how_to_get_one() {
 #[test]
 fn a_restart_of_the_canarys_own_deployment_is_told_of_and_outlasts_the_promotion() {
     let mut stage = at_half();
-    stage.world.core = |seen, now| {
+    stage.world.core = &|seen, now| {
         let mut seen = seen.clone();
         let canary = seen.revisions.last_mut().unwrap();
         (canary.stamp, canary.restarting_from) = (Some("2026-01-01T02:00:00Z".into()), Some(None));
         rollout::step(&seen, now)
     };
     stage.until(|status| status.message.ends_with("; a restart waits for this to end"));
-    stage.world.core = rollout::step;
+    stage.world.core = &rollout::step;
     stage.world.command(Verb::Promote).full = Some(true);
     stage.until(|status| status.reason == Some(Reason::Restarting));
     assert!(stage.log.notes.contains(&Reason::RestartPutOff));

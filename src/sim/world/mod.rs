@@ -50,11 +50,14 @@ pub trait Watcher {
 /// All pods and the available ones, and whether the revision had a ready one.
 pub type Before = ((u32, u32), bool);
 
+/// The step under test, which is the real one or a broken copy.
+pub type Core = &'static dyn Fn(&Observed, Time) -> Step;
+
 pub struct World {
     pub setting: Setting,
     pub weather: Weather,
     pub is_in_lockstep: bool,
-    pub core: fn(&Observed, Time) -> Step,
+    pub core: Core,
     pub rng: Rng,
     pub now: Time,
     pub cluster: Cluster,
@@ -137,7 +140,7 @@ impl World {
         Self {
             is_in_lockstep: false,
             weather: calm,
-            core: rollout::step,
+            core: &rollout::step,
             rng: Rng::seed_from_u64(setting.seed),
             now: START,
             cluster: Cluster { deployments: [(TARGET, own)].into() },
