@@ -1,11 +1,12 @@
 //! The controller: watches fill the caches, and one task for each Canary observes, steps and writes.
 //!
 //! Each folder imports only those that are listed after it: `leadership`, `hub`, `task`, `journal`, `writes`,
-//! `observe`, `watches`, `context`, `caches`, `client`.
+//! `observe`, `watches`, `context`, `caches`, `error`, `client`.
 
 mod caches;
 mod client;
 mod context;
+mod error;
 mod hub;
 mod journal;
 mod leadership;

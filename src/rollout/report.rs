@@ -94,6 +94,14 @@ fn set_conditions(draft: &mut Draft, headline: &Headline) {
 
 /// A fault that lasts: an Event when it begins, and until it ends a false condition and a part of the message.
 pub fn concern(draft: &mut Draft, kind: &str, reason: Reason, message: Option<String>) {
+    if let Some(message) = &message {
+        draft.add_to_message(message);
+    }
+    flag(draft, kind, reason, message);
+}
+
+/// The same, and leaves the message alone.
+pub fn flag(draft: &mut Draft, kind: &str, reason: Reason, message: Option<String>) {
     let Some(message) = message else {
         return draft.status.conditions.retain(|condition| condition.kind != kind);
     };
@@ -101,7 +109,6 @@ pub fn concern(draft: &mut Draft, kind: &str, reason: Reason, message: Option<St
         draft.warn(reason, message.clone());
     }
     set_condition(draft, kind, Some(false), &reason.to_string(), &message);
-    draft.add_to_message(&message);
 }
 
 pub fn set_condition(draft: &mut Draft, kind: &str, holds: Option<bool>, reason: &str, message: &str) {

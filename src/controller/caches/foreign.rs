@@ -43,10 +43,23 @@ pub struct Templates {
 /// One of the `KINDS`, in one namespace or in all.
 pub type Watched = (usize, Option<String>);
 
+/// Why another tool's templates cannot be listed.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum ListingError {
+    #[error("the cluster has no {}.{}: install that CRD, or use the template that `haldane convert` prints", .0.plural, .0.group)]
+    NoCrd(Kind),
+    #[error("the controller may not list {}.{} there: give its role list and watch on them", .0.plural, .0.group)]
+    Forbidden(Kind),
+    #[error("the API server is slow to list {}: wait", .0.plural)]
+    Slow(Kind),
+    #[error("{}.{} cannot be listed now, and are asked for again", .0.plural, .0.group)]
+    Failed(Kind),
+}
+
 pub struct Watch {
     pub task: JoinHandle<()>,
     /// None until the first listing ends, and then why it failed.
-    pub listed: Option<Result<(), String>>,
+    pub listed: Option<Result<(), ListingError>>,
 }
 
 macro_rules! cached {
@@ -91,7 +104,7 @@ pub fn needs<'a>(reference: &'a TemplateRef, canary: &'a Key) -> impl Iterator<I
 }
 
 impl Templates {
-    fn listing(&self, kind: usize, namespace: &str) -> Option<&Result<(), String>> {
+    fn listing(&self, kind: usize, namespace: &str) -> Option<&Result<(), ListingError>> {
         self.watches.get(&(kind, None)).or(self.watches.get(&(kind, Some(namespace.into()))))?.listed.as_ref()
     }
 
@@ -117,7 +130,7 @@ impl Templates {
         let refusal = |(kind, namespace): (usize, &str)| {
             let is_meant =
                 problem.cure.starts_with(&format!("there is no {} of {} ", KINDS[kind].0.1, KINDS[kind].0.0));
-            self.listing(kind, namespace)?.clone().err().filter(|_| is_meant)
+            self.listing(kind, namespace)?.err().filter(|_| is_meant)
         };
         match references.flat_map(|reference| needs(reference, canary)).find_map(refusal) {
             Some(why) => Problem { message: format!("{}: {why}", problem.field), ..problem },

@@ -19,7 +19,7 @@ impl Key {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kind {
     pub group: &'static str,
     pub version: &'static str,

@@ -102,6 +102,11 @@ impl Cluster {
         }
     }
 
+    /// Reads an object that a cache has shown, so that its absence means that the cache is behind.
+    pub async fn require(&self, kind: Kind, key: &Key) -> Result<Value, Failure> {
+        self.get(kind, key).await?.ok_or(Failure::Stale)
+    }
+
     pub async fn list(&self, kind: Kind, namespace: &str, which: &ListParams) -> Result<Value, Failure> {
         self.send(kind, kind.request(namespace).list(which)).await
     }

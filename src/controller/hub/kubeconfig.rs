@@ -17,36 +17,46 @@ const CLUSTER_FIELDS: [&str; 6] = [
 ];
 const USER_FIELDS: [&str; 6] =
     ["token", "client-certificate-data", "client-key-data", "username", "password", "extensions"];
-/// A parser's words may quote the file.
-const UNREADABLE: &str = "it is not a kubeconfig whose current context has a server and a user: see docs/fleet.md";
+/// Why a member's kubeconfig is not used. None has a parser's words, which may quote the file.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not a kubeconfig whose current context has a server and a user: see docs/fleet.md")]
+    Unreadable,
+    #[error("its {part} has {field:.40}, which could run a program, read a file or lead elsewhere: use only {}", allowed[..5].join(", "))]
+    UnsafeField { part: &'static str, field: String, allowed: [&'static str; 6] },
+    #[error("its context's namespace is not a name: correct it")]
+    BadNamespace,
+    #[error("{0}")]
+    OutOfReach(String),
+    #[error("its certificates or its key cannot be used: give them in PEM, in base64")]
+    BadCertificates,
+}
 
-fn read(bytes: &[u8]) -> Result<Kubeconfig, String> {
-    let written = documents::parse::<Value>(bytes).ok().and_then(|mut all| all.pop()).ok_or(UNREADABLE)?;
+fn read(bytes: &[u8]) -> Result<Kubeconfig, Error> {
+    let written = documents::parse::<Value>(bytes).ok().and_then(|mut all| all.pop()).ok_or(Error::Unreadable)?;
     for (entries, inner, allowed) in [("/clusters", "cluster", CLUSTER_FIELDS), ("/users", "user", USER_FIELDS)] {
         let mut fields = list(&written, entries).iter().filter_map(|entry| entry[inner].as_object()).flatten();
         if let Some((field, _)) = fields.find(|(field, value)| !allowed.contains(&field.as_str()) && !value.is_null()) {
-            return Err(format!(
-                "its {inner} has {field:.40}, which could run a program, read a file or lead elsewhere: use only {}",
-                allowed[..5].join(", ")
-            ));
+            return Err(Error::UnsafeField { part: inner, field: field.clone(), allowed });
         }
     }
-    serde_json::from_value(written).map_err(|_| UNREADABLE.into())
+    serde_json::from_value(written).map_err(|_| Error::Unreadable)
 }
 
 /// Its default namespace is the context's, or else the Fleet's.
-pub async fn client(bytes: &[u8], reach: &Reach, namespace: &str) -> Result<kube::Client, String> {
+pub async fn client(bytes: &[u8], reach: &Reach, namespace: &str) -> Result<kube::Client, Error> {
     let file = read(bytes)?;
     let current = file.contexts.iter().find(|context| Some(&context.name) == file.current_context.as_ref());
     let namespace = current.and_then(|context| context.context.as_ref()?.namespace.clone()).unwrap_or(namespace.into());
     if !names::is_name(&namespace) {
-        return Err("its context's namespace is not a name: correct it".into());
+        return Err(Error::BadNamespace);
     }
-    let mut config =
-        kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(|_| UNREADABLE)?;
-    reach.permit(&config.cluster_url.to_string())?;
+    let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .map_err(|_| Error::Unreadable)?;
+    reach.permit(&config.cluster_url.to_string()).map_err(Error::OutOfReach)?;
     (config.default_namespace, config.default_retry) = (namespace, false);
-    config.try_into().map_err(|_| "its certificates or its key cannot be used: give them in PEM, in base64".into())
+    config.try_into().map_err(|_| Error::BadCertificates)
 }
 
 #[cfg(test)]
@@ -81,7 +91,7 @@ mod tests {
             let saved = format!("\u{feff}{file:#}").replace('\n', "\r\n");
             let found = client(saved.as_bytes(), &reach, "shop")
                 .await
-                .map_or_else(|why| why, |client| client.default_namespace().into());
+                .map_or_else(|why| why.to_string(), |client| client.default_namespace().into());
             assert!(found.contains(want) && !found.contains("s3cret"), "{found}");
         }
     }

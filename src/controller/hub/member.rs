@@ -48,9 +48,9 @@ struct Link {
     user: Option<String>,
 }
 
-type Fault = (MemberState, String);
+type MemberFault = (MemberState, String);
 
-fn fault(failure: Failure) -> Fault {
+fn fault(failure: Failure) -> MemberFault {
     match failure {
         Failure::Refused { code: 401 | 403, message } => {
             (MemberState::Invalid, format!("{message:.200}: apply deploy/fleet-member.yaml there"))
@@ -59,7 +59,7 @@ fn fault(failure: Failure) -> Fault {
     }
 }
 
-async fn within<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Fault> {
+async fn within<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, MemberFault> {
     timeout(PATIENCE, call).await.unwrap_or(Err(Failure::no_answer())).map_err(fault)
 }
 
@@ -105,7 +105,7 @@ impl Task {
         }
     }
 
-    async fn connect<'a>(&self, link: &'a mut Option<Link>) -> Result<&'a mut Link, Fault> {
+    async fn connect<'a>(&self, link: &'a mut Option<Link>) -> Result<&'a mut Link, MemberFault> {
         let (controller, name) = (&self.context.controller, &self.member.kubeconfig_secret);
         let invalid = |why: String| (MemberState::Invalid, format!("kubeconfigSecret: {why}"));
         let secret = controller.runner.labelled_secret(&self.fleet.namespace, name).await.map_err(invalid)?;
@@ -116,7 +116,7 @@ impl Task {
             None => {
                 let client = kubeconfig::client(bytes, &controller.runner.reach, &self.fleet.namespace)
                     .await
-                    .map_err(invalid)?;
+                    .map_err(|why| invalid(why.to_string()))?;
                 let cluster = Cluster::new(client, controller.telemetry.clone(), self.context.cluster.fence.clone());
                 Link { kubeconfig: bytes.into(), cluster, user: None }
             }
@@ -124,7 +124,7 @@ impl Task {
         Ok(link.insert(current))
     }
 
-    async fn read(&self, link: &Link) -> Result<CanaryStatus, Fault> {
+    async fn read(&self, link: &Link) -> Result<CanaryStatus, MemberFault> {
         let key = Key::new(link.cluster.client.default_namespace(), &self.canary);
         let absent = || {
             (
@@ -141,7 +141,7 @@ impl Task {
     }
 
     /// False while the member has yet to make the run, or to answer what is in it.
-    async fn send(&self, link: &mut Link, order: &Order) -> Result<bool, Fault> {
+    async fn send(&self, link: &mut Link, order: &Order) -> Result<bool, MemberFault> {
         let key = Key::new(link.cluster.client.default_namespace(), &names::run(&self.canary, order.revision));
         let Some(run) = within(link.cluster.get(RUN, &key)).await? else { return Ok(false) };
         if crate::workload::list(&run, "/spec/commands").len() > order.commands_seen as usize {

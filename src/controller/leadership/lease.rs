@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::controller::client::Failure;
 use crate::controller::client::fence::{Fence, Moment};
+use crate::controller::error::Error;
 
 const RENEWAL_RETRY: Duration = Duration::from_millis(250);
 const ELECTION_RETRY: Duration = Duration::from_secs(2);
@@ -71,7 +72,7 @@ impl Election {
     }
 
     /// Waits until this replica leads, and calls `stand_by` while another does.
-    pub(super) async fn win(&mut self, stand_by: impl Fn()) -> Result<Fence, String> {
+    pub(super) async fn win(&mut self, stand_by: impl Fn()) -> Result<Fence, Error> {
         let mut changes = watcher::watch_object(self.leases.clone(), &self.name).default_backoff().boxed();
         let mut seen = self.look(None).await?;
         loop {
@@ -109,7 +110,7 @@ impl Election {
     }
 
     /// Asks the API server itself, since a watch can be behind.
-    async fn look(&mut self, before: Option<SeenLease>) -> Result<SeenLease, String> {
+    async fn look(&mut self, before: Option<SeenLease>) -> Result<SeenLease, Error> {
         loop {
             match within(CALL_TIME, self.leases.get_opt(&self.name)).await {
                 Ok(lease) => {
@@ -117,7 +118,7 @@ impl Election {
                     return Ok(self.seen_lease(lease, before));
                 }
                 Err(failure) if !self.has_read && (failure.has_code(401) || failure.has_code(403)) => {
-                    return Err(format!("--lease {}: {failure}; deploy/manifests.yaml has the Role for it", self.name));
+                    return Err(Error::MayNotReadLease(self.name.clone(), failure));
                 }
                 Err(failure) => tracing::warn!(lease = self.name, %failure, "cannot read the Lease"),
             }

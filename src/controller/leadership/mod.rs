@@ -14,6 +14,7 @@ use futures::future::OptionFuture;
 use super::client::Cluster;
 use super::client::fence::Fence;
 use super::context::Controller;
+use super::error::Error;
 use super::watches;
 use crate::notify::Notifier;
 use crate::telemetry::Traces;
@@ -22,7 +23,7 @@ pub use term::Term;
 
 impl Controller {
     /// Leads whenever it may, until `stop`.
-    pub async fn run(self, mut election: Option<Election>, stop: impl Future<Output = ()>) -> Result<(), String> {
+    pub async fn run(self, mut election: Option<Election>, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let this = Arc::new(self);
         tokio::spawn(memory::keep_trimming());
         let ended = this.lead_terms(election.as_mut(), stop).await;
@@ -39,7 +40,7 @@ impl Controller {
         self: &Arc<Self>,
         mut election: Option<&mut Election>,
         stop: impl Future<Output = ()>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Error> {
         let mut stop = pin!(stop);
         tokio::select! {
             checked = watches::check(self) => checked?,
@@ -60,7 +61,7 @@ impl Controller {
             let term = Term::new(self.clone(), cluster, leader.clone());
             let serve = async {
                 tokio::select! {
-                    why = term.serve() => return Err(why),
+                    () = term.serve() => return Err(Error::WatchEnded),
                     () = &mut stop => {}
                 }
                 term.wind_down().await;

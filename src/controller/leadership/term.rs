@@ -22,10 +22,9 @@ impl Term {
         Self { context: Arc::new(Context::new(controller, cluster, leader, tasks::spawn)) }
     }
 
-    /// Returns only to say why it cannot go on.
-    pub async fn serve(&self) -> String {
+    /// Runs the watches, and returns only if one of them ends.
+    pub async fn serve(&self) {
         watches::start(&self.context).join_next().await;
-        "a watch ended, so the caches can no longer be trusted".into()
     }
 
     /// The status is stored before every act, so only the story is left to finish.

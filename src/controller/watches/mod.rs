@@ -23,6 +23,7 @@ use super::caches::summary::Summary;
 use super::caches::{self, Cached};
 use super::client::Key;
 use super::context::{Context, Controller, Scope};
+use super::error::Error;
 use crate::api::ConfigKind;
 use crate::base::names::CANARY_LABEL;
 use crate::workload::config::CopyId;
@@ -34,7 +35,7 @@ const PAGE_SIZE: u32 = 50;
 /// One kind of object.
 struct Watched {
     follow: fn(Arc<Context>, Scope) -> BoxFuture<'static, ()>,
-    refusal: fn(kube::Client, Scope) -> BoxFuture<'static, Option<String>>,
+    refusal: fn(kube::Client, Scope) -> BoxFuture<'static, Option<Error>>,
 }
 
 fn watched<T: Cached>() -> Watched {
@@ -119,7 +120,7 @@ impl Scope {
 }
 
 /// A replica that could never lead must not look ready. One namespace that is gone stops no other.
-pub async fn check(controller: &Controller) -> Result<(), String> {
+pub async fn check(controller: &Controller) -> Result<(), Error> {
     let mut refused = Vec::new();
     let scopes = Scope::all(controller);
     for scope in &scopes {
@@ -137,16 +138,16 @@ pub async fn check(controller: &Controller) -> Result<(), String> {
 }
 
 /// Why a listing will not work however often it is tried.
-async fn refusal<K: kube::Resource + Clone + DeserializeOwned + Debug>(api: Api<K>, plural: &str) -> Option<String> {
+async fn refusal<K: kube::Resource + Clone + DeserializeOwned + Debug>(
+    api: Api<K>,
+    plural: &'static str,
+) -> Option<Error> {
     let one = ListParams::default().limit(1);
     let listed = tokio::time::timeout(super::client::TIMEOUT, api.list_metadata(&one)).await;
     let Ok(Err(kube::Error::Api(status))) = listed else { return None };
     match status.code {
-        404 => Some(format!("the cluster has no {plural}: run `haldane crds | kubectl apply --server-side -f -`")),
-        401 | 403 => Some(format!(
-            "cannot list {plural}: {}; deploy/rbac.yaml has the role that the controller needs",
-            status.message
-        )),
+        404 => Some(Error::NoCrd(plural)),
+        401 | 403 => Some(Error::MayNotList { plural, message: status.message }),
         _ => None,
     }
 }

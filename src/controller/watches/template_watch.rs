@@ -8,9 +8,9 @@ use futures::StreamExt;
 use kube::runtime::watcher::Error;
 
 use super::listings;
-use crate::controller::caches::foreign::{Template, Watch, Watched, needs};
+use crate::controller::caches::foreign::{ListingError, Template, Watch, Watched, needs};
 use crate::controller::caches::{Cached, Canary};
-use crate::controller::client::{Key, Kind};
+use crate::controller::client::Key;
 use crate::controller::context::{Context, Scope};
 
 /// A first listing that takes longer must not keep a release from being guarded.
@@ -53,31 +53,18 @@ async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
         };
         let listed = match next {
             Ok(Some(Ok(()))) => Ok(()),
-            Ok(Some(Err(error @ Error::InitialListFailed(_)))) if watch.listed != Some(Ok(())) => {
-                Err(refusal(T::KIND, &error))
-            }
-            Err(_) if watch.listed.is_none() => Err(format!("the API server is slow to list {}: wait", T::KIND.plural)),
+            Ok(Some(Err(Error::InitialListFailed(error)))) if watch.listed != Some(Ok(())) => Err(match error {
+                kube::Error::Api(status) if status.code == 404 => ListingError::NoCrd(T::KIND),
+                kube::Error::Api(status) if status.code == 403 => ListingError::Forbidden(T::KIND),
+                _ => ListingError::Failed(T::KIND),
+            }),
+            Err(_) if watch.listed.is_none() => Err(ListingError::Slow(T::KIND)),
             // What was listed stays in use while the watch is tried again.
             Ok(Some(Err(_))) | Err(_) => continue,
             Ok(None) => return drop(caches.foreign.watches.remove(&watched)),
         };
-        let is_news = watch.listed.replace(listed.clone()) != Some(listed);
+        let is_news = watch.listed.replace(listed) != Some(listed);
         drop(caches);
         users.into_iter().filter(|_| is_news).for_each(|key| context.wake_or_start(key));
-    }
-}
-
-fn refusal(kind: Kind, error: &Error) -> String {
-    let Kind { plural, group, .. } = kind;
-    match error {
-        Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-            format!(
-                "the cluster has no {plural}.{group}: install that CRD, or use the template that `haldane convert` prints"
-            )
-        }
-        Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403 => {
-            format!("the controller may not list {plural}.{group} there: give its role list and watch on them")
-        }
-        _ => format!("{plural}.{group} cannot be listed now, and are asked for again"),
     }
 }

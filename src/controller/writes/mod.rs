@@ -61,12 +61,12 @@ impl Writer<'_> {
         }
     }
 
-    pub fn workload(&self, owner: Owner) -> Key {
+    pub fn workload(&self, owner: impl Into<Owner> + Copy) -> Key {
         self.key.sibling(&self.snapshot.seen.workload(owner))
     }
 
-    pub(super) fn version(&self, owner: Owner) -> Result<&str, Failure> {
-        self.snapshot.versions.get(&owner).map(String::as_str).ok_or(Failure::Stale)
+    pub(super) fn version(&self, owner: impl Into<Owner> + Copy) -> Result<&str, Failure> {
+        self.snapshot.versions.get(&owner.into()).map(String::as_str).ok_or(Failure::Stale)
     }
 
     async fn set_finalizer(&self, wanted: bool, version: &str) -> Result<(), Failure> {
@@ -82,6 +82,13 @@ impl Writer<'_> {
             self.context.remember::<Canary>(&stored);
         }
         Ok(())
+    }
+
+    /// Makes an object, and takes it into its cache.
+    async fn make<T: Cached>(&self, manifest: &Value) -> Result<Value, Failure> {
+        let made = self.context.cluster.create(T::KIND, &self.key.namespace, manifest).await?;
+        self.context.remember::<T>(&made);
+        Ok(made)
     }
 
     pub(super) async fn edit<T: Cached>(&self, key: &Key, edits: Value) -> Result<(), Failure> {

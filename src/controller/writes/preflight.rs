@@ -23,7 +23,7 @@ pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Proble
 
 /// A newly installed policy takes a while to start denying, so it is asked and not assumed.
 pub async fn guard_works(cluster: &Cluster, target: &Key) -> Result<bool, Failure> {
-    let deployment = cluster.get(client::DEPLOYMENT, target).await?.ok_or(Failure::Stale)?;
+    let deployment = cluster.require(client::DEPLOYMENT, target).await?;
     match cluster.dry_run(client::REPLICA_SET, &target.namespace, &guard_test(&deployment)).await {
         Ok(_) => Ok(false),
         Err(Failure::Refused { message, .. }) if message.contains(&format!("'{GUARD_POLICY}'")) => Ok(true),

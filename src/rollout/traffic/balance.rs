@@ -28,14 +28,9 @@ pub fn overloads(plan: &Plan, budget: u32) -> Vec<(usize, String)> {
 pub fn warn(draft: &mut Draft) {
     let Ok(plan) = &draft.seen.plan else { return };
     let is_adopted = draft.status.activity != Activity::Unadopted;
-    let Some((index, why)) = overloads(plan, draft.status.budget).into_iter().next().filter(|_| is_adopted) else {
-        return draft.status.conditions.retain(|condition| condition.kind != CONDITION);
-    };
-    let message = format!("spec.phases[{index}].traffic: {why}");
-    if draft.status.condition(CONDITION).is_none() {
-        draft.warn(Reason::UnevenTraffic, message.clone());
-    }
-    report::set_condition(draft, CONDITION, Some(false), &Reason::UnevenTraffic.to_string(), &message);
+    let first = overloads(plan, draft.status.budget).into_iter().next().filter(|_| is_adopted);
+    let message = first.map(|(index, why)| format!("spec.phases[{index}].traffic: {why}"));
+    report::flag(draft, CONDITION, Reason::UnevenTraffic, message);
 }
 
 #[cfg(test)]

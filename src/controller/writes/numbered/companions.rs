@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::set;
 use crate::base::names::{self, SOURCE_ANNOTATION};
 use crate::controller::caches::Cached;
-use crate::controller::client::{AUTOSCALER, DEPLOYMENT, DISRUPTION_BUDGET, Failure, Key};
+use crate::controller::client::{AUTOSCALER, DISRUPTION_BUDGET, Failure, Key};
 use crate::controller::writes::Writer;
 use crate::rollout::{self, Owner, Range};
 use crate::workload::autoscaler::{self, Autoscaler};
@@ -25,25 +25,16 @@ impl Writer<'_> {
         let clone = self.snapshot.seen.revision(revision).and_then(|live| live.autoscaler.as_ref());
         if clone.is_some_and(|clone| clone.digest == user.digest) {
             let edits = json!([set("/spec/minReplicas", range.min), set("/spec/maxReplicas", range.max)]);
-            return self.edit::<Autoscaler>(&self.workload(Owner::Revision(revision)), edits).await;
+            return self.edit::<Autoscaler>(&self.workload(revision), edits).await;
         }
-        let source = self.context.cluster.get(AUTOSCALER, &key).await?.ok_or(Failure::Stale)?;
-        let manifest =
-            autoscaler::manifest(&source, &self.stub(Owner::Revision(revision))?, &self.key.name, revision, range);
+        let source = self.context.cluster.require(AUTOSCALER, &key).await?;
+        let manifest = autoscaler::manifest(&source, &self.stub(revision)?, &self.key.name, revision, range);
         self.put_clone::<Autoscaler>(revision, &manifest, clone.is_some()).await
     }
 
     pub(super) async fn protect(&self, revision: u32, like: &str, is_whole: bool, digest: &str) -> Result<(), Failure> {
-        let source =
-            self.context.cluster.get(DISRUPTION_BUDGET, &self.key.sibling(like)).await?.ok_or(Failure::Stale)?;
-        let manifest = disruption::manifest(
-            &source,
-            &self.stub(Owner::Revision(revision))?,
-            &self.key.name,
-            revision,
-            is_whole,
-            digest,
-        );
+        let source = self.context.cluster.require(DISRUPTION_BUDGET, &self.key.sibling(like)).await?;
+        let manifest = disruption::manifest(&source, &self.stub(revision)?, &self.key.name, revision, is_whole, digest);
         let exists = self.snapshot.seen.revision(revision).is_some_and(|live| live.protection.is_some());
         self.put_clone::<Disruption>(revision, &manifest, exists).await
     }
@@ -56,13 +47,12 @@ impl Writer<'_> {
                 set("/spec", &manifest["spec"]),
                 set(&source, &manifest["metadata"]["annotations"][SOURCE_ANNOTATION])
             ]);
-            return self.edit::<T>(&self.workload(Owner::Revision(revision)), edits).await;
+            return self.edit::<T>(&self.workload(revision), edits).await;
         }
-        self.context.remember::<T>(&self.context.cluster.create(T::KIND, &self.key.namespace, manifest).await?);
-        Ok(())
+        self.make::<T>(manifest).await.map(drop)
     }
 
-    pub(super) fn stub(&self, owner: Owner) -> Result<Value, Failure> {
+    pub(super) fn stub(&self, owner: impl Into<Owner> + Copy) -> Result<Value, Failure> {
         let key = self.workload(owner);
         let uid =
             self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
@@ -74,9 +64,7 @@ impl Writer<'_> {
             return self.forget::<Deployment>(&self.key.sibling(&names::decoy(&self.key.name))).await;
         }
         let decoy = autoscaler::decoy(&self.live_target().await?, &self.key.name, self.users_autoscaler()?.1.range.min);
-        self.context
-            .remember::<Deployment>(&self.context.cluster.create(DEPLOYMENT, &self.key.namespace, &decoy).await?);
-        Ok(())
+        self.make::<Deployment>(&decoy).await.map(drop)
     }
 
     /// Kubernetes takes any patch to an autoscaler whose metrics hold a quantity for a change to those metrics, and

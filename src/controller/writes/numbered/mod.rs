@@ -35,66 +35,46 @@ impl Writer<'_> {
             Write::Create { revision, hash, tried_against } => {
                 self.create(*revision, hash, *tried_against, status.budget).await
             }
-            Write::SetProof { revision, tried_against } => {
-                self.merge(Owner::Revision(*revision), revision::proof(*tried_against)).await
-            }
+            Write::SetProof { revision, tried_against } => self.merge(*revision, revision::proof(*tried_against)).await,
             Write::Restart { revision, stamp } => {
                 let spec = json!({"template": {"metadata": {"annotations": {template::RESTART_STAMP: stamp}}}});
-                self.update(Owner::Revision(*revision), spec, status.budget).await
+                self.update(*revision, spec, status.budget).await
             }
             Write::Reown(revision) => {
                 let owner = revision::owned_by(&self.live_target().await?);
-                self.merge(Owner::Revision(*revision), json!({"metadata": {"ownerReferences": [owner]}})).await
+                self.merge(*revision, json!({"metadata": {"ownerReferences": [owner]}})).await
             }
             Write::RestoreRevision { revision, hash } => self.restore_revision(*revision, hash).await,
             Write::CopyMetadata(revision) => {
-                let live = self
-                    .context
-                    .cluster
-                    .get(DEPLOYMENT, &self.workload(Owner::Revision(*revision)))
-                    .await?
-                    .ok_or(Failure::Stale)?;
-                self.merge(Owner::Revision(*revision), metadata::patch(&self.live_target().await?, &live)).await
+                let live = self.context.cluster.require(DEPLOYMENT, &self.workload(*revision)).await?;
+                self.merge(*revision, metadata::patch(&self.live_target().await?, &live)).await
             }
             Write::Delete(revision) => {
-                self.delete::<Deployment>(
-                    &self.workload(Owner::Revision(*revision)),
-                    self.version(Owner::Revision(*revision))?,
-                )
-                .await
+                self.delete::<Deployment>(&self.workload(*revision), self.version(*revision)?).await
             }
             Write::Forget(revision) => {
-                self.forget::<Archived>(&self.workload(Owner::Revision(*revision))).await?;
+                self.forget::<Archived>(&self.workload(*revision)).await?;
                 // A deleted Canary takes its runs with it.
-                if self.snapshot.seen.deleting {
-                    Ok(())
-                } else {
-                    self.forget::<Run>(&self.key.sibling(&names::run(&self.key.name, *revision))).await
-                }
+                let run = self.key.sibling(&names::run(&self.key.name, *revision));
+                if self.snapshot.seen.deleting { Ok(()) } else { self.forget::<Run>(&run).await }
             }
             Write::ReownTemplate(revision) => self.reown_template(*revision).await,
-            Write::DeleteTemplate(revision) => {
-                self.forget::<Archived>(&self.workload(Owner::Revision(*revision))).await
-            }
+            Write::DeleteTemplate(revision) => self.forget::<Archived>(&self.workload(*revision)).await,
             Write::Autoscale { revision, range } => self.autoscale(*revision, *range).await,
-            Write::StopAutoscaling(revision) => {
-                self.forget::<Autoscaler>(&self.workload(Owner::Revision(*revision))).await
-            }
+            Write::StopAutoscaling(revision) => self.forget::<Autoscaler>(&self.workload(*revision)).await,
             Write::Decoy(wanted) => self.set_decoy(*wanted).await,
             Write::Park(wanted) => self.park(*wanted).await,
             Write::Protect { revision, like, is_whole, digest } => {
                 self.protect(*revision, like, *is_whole, digest).await
             }
-            Write::StopProtecting(revision) => {
-                self.forget::<Disruption>(&self.workload(Owner::Revision(*revision))).await
-            }
+            Write::StopProtecting(revision) => self.forget::<Disruption>(&self.workload(*revision)).await,
         }
     }
 
     /// Changes these fields of a Deployment's spec, and gives a revision the target's settings with them.
-    pub(super) async fn update(&self, owner: Owner, spec: Value, budget: u32) -> Result<(), Failure> {
+    pub(super) async fn update(&self, owner: impl Into<Owner> + Copy, spec: Value, budget: u32) -> Result<(), Failure> {
         let mut patch = match &self.snapshot.target {
-            Some(target) if owner != Owner::Target => revision::settings(target, budget),
+            Some(target) if owner.into() != Owner::Target => revision::settings(target, budget),
             _ => json!({}),
         };
         for (field, value) in spec.as_object().into_iter().flatten() {
@@ -103,18 +83,18 @@ impl Writer<'_> {
         self.merge(owner, patch).await
     }
 
-    async fn merge(&self, owner: Owner, mut patch: Value) -> Result<(), Failure> {
+    async fn merge(&self, owner: impl Into<Owner> + Copy, mut patch: Value) -> Result<(), Failure> {
         patch["metadata"]["resourceVersion"] = self.version(owner)?.into();
         let stored = self.patch_deployment(owner, &Patch::Merge(patch)).await?;
-        let target = self.snapshot.target.as_ref().filter(|_| owner == Owner::Target).map(|target| &target.hash);
-        match target.or(self.snapshot.seen.revision(owner.stored()).map(|before| &before.hash)) {
+        let target = self.snapshot.target.as_ref().filter(|_| owner.into() == Owner::Target).map(|target| &target.hash);
+        match target.or(self.snapshot.seen.revision(owner.into().stored()).map(|before| &before.hash)) {
             Some(before) => self.note_admission(owner, &stored, before).await,
             None => Ok(()),
         }
     }
 
     /// A template that differs in the reply to our own write was changed by admission, which is no edit by hand.
-    async fn note_admission(&self, owner: Owner, stored: &Value, sent: &str) -> Result<(), Failure> {
+    async fn note_admission(&self, owner: impl Into<Owner> + Copy, stored: &Value, sent: &str) -> Result<(), Failure> {
         let sent = version::template(sent);
         if version::template(&Deployment::read(stored).hash) == sent {
             return Ok(());
@@ -125,7 +105,7 @@ impl Writer<'_> {
     }
 
     /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
-    async fn patch_deployment(&self, owner: Owner, patch: &Patch<Value>) -> Result<Value, Failure> {
+    async fn patch_deployment(&self, owner: impl Into<Owner> + Copy, patch: &Patch<Value>) -> Result<Value, Failure> {
         let (key, version) = (self.workload(owner), self.version(owner).ok());
         let reply = self.context.cluster.patch(DEPLOYMENT, &key, patch).await;
         match &reply {
@@ -142,6 +122,6 @@ impl Writer<'_> {
     }
 
     async fn live_target(&self) -> Result<Value, Failure> {
-        self.context.cluster.get(DEPLOYMENT, &self.workload(Owner::Target)).await?.ok_or(Failure::Stale)
+        self.context.cluster.require(DEPLOYMENT, &self.workload(Owner::Target)).await
     }
 }

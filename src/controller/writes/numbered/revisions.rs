@@ -28,51 +28,11 @@ impl Writer<'_> {
         budget: u32,
     ) -> Result<(), Failure> {
         let (cluster, namespace, target) = (&self.context.cluster, &self.key.namespace, self.live_target().await?);
-        let is_running = self.snapshot.seen.revision(number).is_some();
+
         let (stored, mut sources) = match self.stored(number).await? {
             Some(stored) => (stored, None),
             None => {
-                let template = self.template(number, version, &target).await?;
-                let lost = |why: &str| {
-                    Failure::refused(format!(
-                        "the ControllerRevision {} was deleted, and {why}",
-                        self.workload(Owner::Revision(number)).name
-                    ))
-                };
-                let sources = self.sources(&template, version).await?.ok_or(match is_running {
-                    true => {
-                        lost("its config has changed since, so a pod that restarts will fail: release a version anew")
-                    }
-                    false => Failure::Stale,
-                })?;
-                let in_use = if is_running {
-                    cluster.get(DEPLOYMENT, &self.workload(Owner::Revision(number))).await?
-                } else {
-                    None
-                };
-                let planned = match in_use.as_ref().map(copies::copies).filter(|in_use| !in_use.is_empty()) {
-                    Some(in_use) => in_use,
-                    None => self.with_free_names(self.plan_copies(&sources, number), number).await?,
-                };
-                for copy in planned.iter().filter(|_| is_running) {
-                    if cluster.get(copy.kind.into(), &self.key.sibling(&copy.name)).await?.is_some() {
-                        return Err(lost(&format!(
-                            "is made again once its old {} {} has gone too",
-                            copy.kind, copy.name
-                        )));
-                    }
-                }
-                let manifest = archive::manifest(
-                    &target,
-                    &template,
-                    (&self.key.name, &self.snapshot.uid),
-                    number,
-                    version,
-                    &planned,
-                );
-                let stored = cluster.create(CONTROLLER_REVISION, namespace, &manifest).await?;
-                self.context.remember::<Archived>(&stored);
-                (stored, Some(sources))
+                self.store_template(number, version, &target).await.map(|(stored, sources)| (stored, Some(sources)))?
             }
         };
         let (template, planned, is_new) = (archive::template(&stored), copies::copies(&stored), sources.is_some());
@@ -95,14 +55,37 @@ impl Writer<'_> {
                 cluster.create(copy.kind.into(), namespace, &manifest).await?;
             }
         }
-        if !is_running {
+        if self.snapshot.seen.revision(number).is_none() {
             let mut manifest = self.manifest(&target, template, number, version, &planned, budget);
             json_patch::merge(&mut manifest, &revision::proof(tried_against));
-            let made = cluster.create(DEPLOYMENT, namespace, &manifest).await?;
-            self.context.remember::<Deployment>(&made);
-            self.note_admission(Owner::Revision(number), &made, version).await?;
+            self.note_admission(number, &self.make::<Deployment>(&manifest).await?, version).await?;
         }
         Ok(())
+    }
+
+    /// Makes a revision's ControllerRevision, which names its copies of config. Gives it, and the config to copy.
+    async fn store_template(&self, number: u32, version: &str, target: &Value) -> Result<(Value, Sources), Failure> {
+        let (cluster, key, is_running) =
+            (&self.context.cluster, self.workload(number), self.snapshot.seen.revision(number).is_some());
+        let lost = |why: &str| Failure::refused(format!("the ControllerRevision {} was deleted, and {why}", key.name));
+        let template = self.template(number, version, target).await?;
+        let Some(sources) = self.sources(&template, version).await? else {
+            let why = "its config has changed since, so a pod that restarts will fail: release a version anew";
+            return Err(if is_running { lost(why) } else { Failure::Stale });
+        };
+        let in_use = if is_running { cluster.get(DEPLOYMENT, &key).await? } else { None };
+        let planned = match in_use.as_ref().map(copies::copies).filter(|in_use| !in_use.is_empty()) {
+            Some(in_use) => in_use,
+            None => self.with_free_names(self.plan_copies(&sources, number), number).await?,
+        };
+        for Copy { kind, name, .. } in planned.iter().filter(|_| is_running) {
+            if cluster.get((*kind).into(), &key.sibling(name)).await?.is_some() {
+                return Err(lost(&format!("is made again once its old {kind} {name} has gone too")));
+            }
+        }
+        let canary = (&*self.key.name, &*self.snapshot.uid);
+        let manifest = archive::manifest(target, &template, canary, number, version, &planned);
+        Ok((self.make::<Archived>(&manifest).await?, sources))
     }
 
     /// Gives the refusal, if the API server would not take the target's version as the next revision.
@@ -173,29 +156,20 @@ impl Writer<'_> {
         let owner = self.stub(if self.snapshot.target.is_some() { Owner::Target } else { Owner::Revision(number) })?;
         let patch =
             json!({"metadata": {"ownerReferences": archive::owners(&owner, &self.key.name, &self.snapshot.uid)}});
-        let stored = self
-            .context
-            .cluster
-            .patch(CONTROLLER_REVISION, &self.workload(Owner::Revision(number)), &Patch::Merge(patch))
-            .await?;
+        let stored =
+            self.context.cluster.patch(CONTROLLER_REVISION, &self.workload(number), &Patch::Merge(patch)).await?;
         self.context.remember::<Archived>(&stored);
         Ok(())
     }
 
     /// It gets the very template that its ReplicaSet has, so no pod of that one restarts.
     pub(super) async fn restore_revision(&self, number: u32, version: &str) -> Result<(), Failure> {
-        let live = self
-            .context
-            .cluster
-            .get(DEPLOYMENT, &self.workload(Owner::Revision(number)))
-            .await?
-            .ok_or(Failure::Stale)?;
+        let live = self.context.cluster.require(DEPLOYMENT, &self.workload(number)).await?;
         let stored = self.stored(number).await?.ok_or(Failure::Stale)?;
         let template = revision::restored_template(&live, archive::template(&stored), &self.key.name, number);
-        let edits =
-            [set("/metadata/resourceVersion", self.version(Owner::Revision(number))?), set("/spec/template", template)];
-        let reply = self.patch_deployment(Owner::Revision(number), &json_patch_of(json!(edits))?).await?;
-        self.note_admission(Owner::Revision(number), &reply, version).await
+        let edits = [set("/metadata/resourceVersion", self.version(number)?), set("/spec/template", template)];
+        let reply = self.patch_deployment(number, &json_patch_of(json!(edits))?).await?;
+        self.note_admission(number, &reply, version).await
     }
 
     fn manifest(
@@ -259,7 +233,7 @@ impl Writer<'_> {
     }
 
     async fn stored(&self, revision: u32) -> Result<Option<Value>, Failure> {
-        let key = self.workload(Owner::Revision(revision));
+        let key = self.workload(revision);
         let is_ours = self.context.caches.lock().archive.get(&key).is_some_and(|stored| stored.canary == self.key.name);
         if is_ours { self.context.cluster.get(CONTROLLER_REVISION, &key).await } else { Ok(None) }
     }
@@ -270,7 +244,7 @@ impl Writer<'_> {
             return Ok(template::of(target));
         }
         if self.snapshot.seen.revision(revision).is_some()
-            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(Owner::Revision(revision))).await?
+            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
         {
             return Ok(template::of(&live));
         }
