@@ -31,19 +31,23 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Whether time without evidence counts towards this gate's hold limit.
     pub(super) fn runs_clock(&self, gate: &Gate) -> bool {
         self.blocking || (self.policed && gate.policy.is_some())
     }
 
+    /// When this gate's warm-up ends, if it has one.
     pub fn warm_at(&self, gate: &Gate) -> Option<Time> {
         self.warm_from.filter(|_| gate.warm_up > Span::ZERO).map(|from| from + gate.warm_up)
     }
 
+    /// Whether the metric is still in its warm-up.
     pub(super) fn is_warming(&self, gate: &Gate, state: &MetricStatus) -> bool {
         self.warm_at(gate).is_some_and(|warm| state.window_start < warm)
     }
 }
 
+/// A metric's counters before its first reading, with a window that opens at `now`.
 pub fn start(gate: &Gate, now: Time) -> MetricStatus {
     MetricStatus {
         name: gate.name.clone(),
@@ -101,6 +105,7 @@ fn last_look(gate: &Gate, state: &MetricStatus) -> Time {
     (state.window_start.ceil(gate.bucket) + gate.lag).max(state.read_at.unwrap_or_default())
 }
 
+/// Drops the open window, and opens another at `start`.
 pub fn new_window(state: &mut MetricStatus, start: Time) {
     // A clock that stepped back must not make windows overlap.
     state.window_start = state.window_start.max(start);
@@ -115,6 +120,7 @@ pub fn end_warm_up(gate: &Gate, state: &mut MetricStatus, stage: &Stage, now: Ti
     }
 }
 
+/// Has the metric earn its passes again. Its breaches stay.
 pub fn clear_passes(state: &mut MetricStatus) {
     (state.passes, state.pending) = (0, 0);
     state.judge.iter_mut().for_each(|status| judge::withdraw_trust(status));

@@ -7,6 +7,7 @@ use super::{
 use crate::api::{Ending, MetricStatus, Plan, ReadingRecord};
 use crate::base::Time;
 
+/// The metrics of one phase, and which of their readings are out.
 pub struct Trial<'a> {
     plan: &'a Plan,
     stage: Stage,
@@ -18,6 +19,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
+    /// A first phase whose pods are in place at `now`.
     pub fn new(plan: &'a Plan, now: Time) -> Self {
         let stage = Stage {
             phase: 1,
@@ -73,6 +75,7 @@ impl<'a> Trial<'a> {
         times.flatten().min().unwrap_or(Time(i64::MAX))
     }
 
+    /// Counts readings that have come back, and gives the records of those that counted.
     pub fn record(&mut self, readings: &[Reading], now: Time) -> Vec<ReadingRecord> {
         let mut records = Vec::new();
         self.stage.blocking = now >= self.stays_until;

@@ -86,6 +86,7 @@ pub struct CanaryStatus {
     pub probed: Option<String>,
 }
 
+/// What the controller is doing with a Canary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Activity {
     #[default]
@@ -98,6 +99,7 @@ pub enum Activity {
     HandingBack,
 }
 
+/// Stable or the canary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Side {
@@ -134,6 +136,7 @@ pub struct Side {
     pub traffic: u32,
 }
 
+/// The columns of `kubectl get`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Summary {
@@ -145,6 +148,7 @@ pub struct Summary {
     pub canary: String,
 }
 
+/// What is remembered of the user's Deployment.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -173,12 +177,14 @@ pub struct TargetRecord {
     pub overwritten_at: Option<Time>,
 }
 
+/// The two kinds of config that are versioned with a template.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
 pub enum ConfigKind {
     ConfigMap,
     Secret,
 }
 
+/// One ConfigMap or Secret that is versioned with the template.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConfigRecord {
@@ -190,6 +196,7 @@ pub struct ConfigRecord {
     pub resource_version: String,
 }
 
+/// How the user's autoscaler is shared out among the revisions.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -206,6 +213,7 @@ pub struct Autoscaling {
     pub revisions: Vec<Scaled>,
 }
 
+/// One revision's replicas when they were last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Scaled {
@@ -215,6 +223,7 @@ pub struct Scaled {
     pub replicas: u32,
 }
 
+/// What has happened in the running release.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -238,6 +247,7 @@ pub struct Release {
     pub phase: PhaseProgress,
 }
 
+/// What has happened in the present phase.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -265,6 +275,7 @@ pub struct PhaseProgress {
     pub steady_since: Option<Time>,
 }
 
+/// Which revision is rolled back, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rollback {
     /// The revision that is rolled back.
@@ -285,6 +296,7 @@ pub struct Rollback {
     pub replaced: bool,
 }
 
+/// A version that was rolled back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
     /// The hash of its pod template, and after a `+` the digest of its config.
@@ -300,11 +312,13 @@ pub struct Rejection {
 }
 
 impl Rollback {
+    /// One that has just been decided on.
     pub fn new(revision: u32, reason: Reason, message: String) -> Self {
         Self { revision, reason, message, now: false, replacing: None, replaced: false }
     }
 }
 
+/// When a release did what, and its trace.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -325,6 +339,7 @@ pub struct Timeline {
     pub ended_at: Option<Time>,
 }
 
+/// The pods that are being waited for.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -339,6 +354,7 @@ pub struct Batch {
     pub to: u32,
 }
 
+/// One metric's last reading and counters.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -418,6 +434,7 @@ pub struct MetricStatus {
     pub outage: Span,
 }
 
+/// One of Kubernetes' usual conditions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
@@ -442,6 +459,7 @@ impl Release {
 }
 
 impl CanaryStatus {
+    /// The condition of this type, if the status has it.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
@@ -451,6 +469,7 @@ impl CanaryStatus {
         self.timeline.as_ref().filter(|timeline| timeline.ended_at.is_none()).map(|timeline| timeline.trace_id.as_str())
     }
 
+    /// Whether nothing more will happen without a person.
     pub fn is_stalled(&self) -> bool {
         self.condition("Stalled").is_some_and(|condition| condition.status == "True")
     }

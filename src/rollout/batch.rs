@@ -3,6 +3,7 @@
 use super::{Limits, Owner, Pods};
 use crate::api::Batch;
 
+/// One workload's pods, and how many it should have.
 #[derive(Clone, Debug)]
 pub struct Set {
     pub owner: Owner,
@@ -10,6 +11,7 @@ pub struct Set {
     pub pods: Pods,
 }
 
+/// One scale of one workload.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Move {
     pub owner: Owner,
@@ -17,6 +19,7 @@ pub struct Move {
     pub to: u32,
 }
 
+/// What the loop must allow for in this activity.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MoveRules {
     /// The first set is a canary, which gets no more pods until all that it has are available.
@@ -47,6 +50,7 @@ fn cover(sets: &[Set], limits: Limits) -> u32 {
     limits.floor.saturating_sub(total(others.map(|set| set.pods.available.min(set.pods.replicas))))
 }
 
+/// The next scale that keeps within `limits`, or None if the loop must wait or is done.
 pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move> {
     let (cover, mut sets) = (if rules.covers { cover(sets, limits) } else { 0 }, sets.to_vec());
     if let Some(stable) = sets.get_mut(1) {

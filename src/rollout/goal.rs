@@ -4,6 +4,7 @@ use super::batch::Set;
 use super::{Activity, Amount, Observed, Owner, Pod, Status, Strategy, Target, last_gate, traffic};
 use crate::api::{Phase, Plan};
 
+/// The bounds that every move of pods stays within.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     /// The most pods that are not terminating.
@@ -31,6 +32,7 @@ impl Limits {
     }
 }
 
+/// That percentage of the budget, in whole pods.
 pub fn percent_of(budget: u32, percent: u32, round_up: bool) -> u32 {
     let hundredths = u64::from(budget) * u64::from(percent);
     u32::try_from(if round_up { hundredths.div_ceil(100) } else { hundredths / 100 }).unwrap_or(u32::MAX)

@@ -34,7 +34,7 @@ use status::{Activity, Releasing, RollingBack, Status};
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub status: CanaryStatus,
-    /// They do not depend on each other: one that fails must not stop the next.
+    /// The changes to make. They do not depend on each other: one that fails must not stop the next.
     pub writes: Vec<Write>,
     /// The readings that are due. They stay due until their results are observed.
     pub requests: Vec<Request>,
@@ -86,6 +86,7 @@ pub struct Note {
     pub answers: Option<(u32, Option<String>)>,
 }
 
+/// Decides all that is due for one Canary at `now`.
 pub fn step(seen: &Observed, now: Time) -> Step {
     let mut draft = Draft { seen, now, status: seen.status.clone().into(), step: Step::default(), headline: None };
     traffic::acknowledge(&mut draft);

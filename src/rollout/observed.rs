@@ -40,8 +40,10 @@ impl Owner {
     }
 }
 
+/// Labels or a selector, which observations share.
 pub type Labels = Arc<BTreeMap<String, String>>;
 
+/// One Canary and the objects around it, as a step finds them.
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub name: String,
@@ -59,24 +61,24 @@ pub struct Observed {
     pub rival: Option<Problem>,
     pub target: Option<Target>,
     pub driver_state: super::DriverState,
-    /// By rising number.
+    /// The revisions that exist, by rising number.
     pub revisions: Vec<Revision>,
     /// The hashes of the stored templates, by revision.
     pub archive: BTreeMap<u32, String>,
 
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,
-    /// Those among them whose revision was stable, and was not rolled back since.
+    /// The revisions whose run says that they were stable, and were not rolled back since.
     pub proven: Vec<u32>,
     pub history_limit: u32,
 
-    /// Those of the latest run.
+    /// The commands in the newest AnalysisRun, oldest first.
     pub commands: Vec<Command>,
     pub pods: PodList,
     pub services: Vec<Service>,
     pub router: RouteState,
     pub config: Config,
-    /// The user's, if it scales the target or is parked.
+    /// The user's autoscaler, if it scales the target or is parked.
     pub autoscaler: Option<Autoscaler>,
 
     /// The last dry run.
@@ -98,7 +100,7 @@ pub enum PodList {
     #[default]
     Unlisted,
     Listed(Vec<Pod>),
-    /// With the API server's words.
+    /// They cannot be listed, with the API server's words for why.
     Failed(String),
 }
 
@@ -120,23 +122,24 @@ pub struct DryRun {
 /// The route and its Services, against what the stored status asks of them.
 #[derive(Clone, Debug, Default)]
 pub struct RouteState {
-    /// The status's, or else the Canary's.
+    /// The routing that was read: the status's, or else the Canary's.
     pub routing: Option<Routing>,
     pub problem: Option<Problem>,
-    /// Neither is known while it cannot be read.
+    /// Whether the two Services are as the status asks. It is None while they cannot be read.
     pub has_sides: Option<bool>,
     pub has_split: Option<bool>,
     /// Why the router has not accepted the route as it stands, where it says.
     pub refusal: Option<String>,
-    /// The canary's, if the route leads to the two Services.
+    /// The canary's weight, if the route leads to the two Services.
     pub weight: Option<u32>,
     /// The route keeps a client on the side that it first reached.
     pub is_sticky: bool,
-    /// The ready ones of each Service, by revision. Stable's has an entry as soon as Kubernetes has looked for any.
+    /// The ready pods of each Service, by revision. Stable's has an entry as soon as Kubernetes has looked for any.
     pub endpoints: BTreeMap<(Leg, u32), u32>,
 }
 
 impl RouteState {
+    /// How many ready pods of this workload a side's Service has.
     pub fn endpoints(&self, leg: Leg, owner: Owner) -> u32 {
         self.endpoints.get(&(leg, owner.stored())).copied().unwrap_or(0)
     }
@@ -145,32 +148,34 @@ impl RouteState {
 /// The ConfigMaps and Secrets that the target uses.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// Those that are versioned, or missing.
+    /// The ConfigMaps and Secrets that are versioned, or missing.
     pub sources: Vec<ConfigRecord>,
     /// The digest of the ConfigMaps alone, where a Secret is versioned too.
     pub without_secrets: Option<String>,
-    /// One that is required is missing, or one cannot be read.
+    /// Why the config is unusable: a required object is missing, or one cannot be read.
     pub problem: Option<String>,
 }
 
+/// An autoscaler's `minReplicas` and `maxReplicas`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Range {
     pub min: u32,
     pub max: u32,
 }
 
-/// The user's, or a revision's clone of it.
+/// The user's HorizontalPodAutoscaler, or a revision's clone of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Autoscaler {
     pub name: String,
     pub range: Range,
-    /// Of the user's metrics and behaviour. A clone has the one that it was made from.
+    /// The digest of the user's metrics and behaviour. A clone has the one that it was made from.
     pub digest: String,
     pub is_parked: bool,
     /// Kubernetes has stopped it, because another autoscaler seems to have the same pods.
     pub is_ambiguous: bool,
 }
 
+/// One of the user's PodDisruptionBudgets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DisruptionBudget {
     pub name: String,
@@ -193,7 +198,7 @@ pub enum Preflight {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pods {
     pub replicas: u32,
-    /// Those that exist and are not terminating.
+    /// The pods that exist and are not terminating.
     pub existing: u32,
     pub ready: u32,
     pub available: u32,
@@ -209,7 +214,7 @@ pub struct Pod {
     pub name: String,
     pub revision: u32,
     pub created_at: Time,
-    /// None while it is not ready.
+    /// When it last turned ready, if it is ready.
     pub ready_since: Option<Time>,
     /// It is ready, or has been.
     pub was_ready: bool,
@@ -222,12 +227,14 @@ pub struct Pod {
     pub last_exit_is_previous: bool,
 }
 
+/// A `maxSurge` or a `maxUnavailable`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Amount {
     Pods(u32),
     Percent(u32),
 }
 
+/// A Deployment's `spec.strategy`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strategy {
     Rolling { surge: Amount, unavailable: Amount },
@@ -258,6 +265,7 @@ pub struct Target {
     pub active: Vec<String>,
 }
 
+/// The workload that runs one version.
 #[derive(Clone, Debug, Default)]
 pub struct Revision {
     pub number: u32,
@@ -293,6 +301,7 @@ pub enum Metadata {
     NeverGiven,
 }
 
+/// One of the user's Services that has a selector.
 #[derive(Clone, Debug)]
 pub struct Service {
     pub name: String,
@@ -300,6 +309,7 @@ pub struct Service {
 }
 
 impl Observed {
+    /// The revision with this number, if it exists.
     pub fn revision(&self, number: u32) -> Option<&Revision> {
         self.revisions.iter().find(|revision| revision.number == number)
     }
@@ -310,16 +320,19 @@ impl Observed {
         self.revision(side.revision).is_some_and(|live| live.retemplated && differs(live))
     }
 
+    /// Whether the user's autoscaler points at the decoy.
     pub fn has_parked_autoscaler(&self) -> bool {
         self.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.is_parked)
     }
 
+    /// The name of a revision or of the target.
     pub fn workload(&self, owner: impl Into<Owner>) -> String {
         owner.into().revision().map_or_else(|| self.target_name.clone(), |number| self.driver().name(self, number))
     }
 }
 
 impl Range {
+    /// The nearest count inside the range.
     pub fn clamp(self, pods: u32) -> u32 {
         pods.max(self.min).min(self.max)
     }
@@ -338,6 +351,7 @@ impl Pods {
         self.current && self.available >= self.replicas
     }
 
+    /// It has no pod, and none is asked for.
     pub fn is_empty(&self) -> bool {
         self.current && self.replicas == 0 && self.existing == 0
     }

@@ -7,6 +7,7 @@ use crate::base::names;
 /// Events refuse longer messages, and a provider's error can be any length.
 const MAX_MESSAGE_BYTES: usize = 1000;
 
+/// Fills in the counts, the state, the message and the conditions, and announces a new hold.
 pub fn report(draft: &mut Draft) {
     count_pods(draft);
     draft.status.observed_generation = draft.seen.generation;
@@ -111,6 +112,7 @@ pub fn flag(draft: &mut Draft, kind: &str, reason: Reason, message: Option<Strin
     set_condition(draft, kind, Some(false), &reason.to_string(), &message);
 }
 
+/// Sets one condition, whose time moves only when its status does. `holds` is None for Unknown.
 pub fn set_condition(draft: &mut Draft, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
     let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
     let since = draft

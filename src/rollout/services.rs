@@ -4,11 +4,13 @@ use super::batch::Set;
 use super::{Draft, Observed, Revision, Service, Status, report};
 use crate::api::{Reason, State};
 
+/// The condition that is false while a Service has left stable.
 pub const CONDITION: &str = "StableSelected";
 /// Keeps the status small.
 const MAX_REMEMBERED: usize = 20;
 
 impl Service {
+    /// Whether it selects this revision's pods.
     pub fn selects(&self, revision: &Revision) -> bool {
         self.selector.iter().all(|(key, value)| revision.labels.get(key) == Some(value))
     }
@@ -60,6 +62,7 @@ pub fn with_last_resorts(draft: &Draft, sets: &[Set]) -> Vec<Set> {
     sets
 }
 
+/// Warns of a Service that has left stable, and stalls a rollback that must keep pods for it.
 pub fn tell(draft: &mut Draft) {
     let (seen, status) = (draft.seen, &draft.status);
     let (left, stable) = (left(seen, status), status.stable.as_ref().map_or(0, |stable| stable.revision));

@@ -5,6 +5,7 @@ use super::{Draft, Note};
 use crate::api::{Milestone, Timeline};
 use crate::base::{Time, names};
 
+/// A part of a release that has a span of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
     Release,
@@ -53,10 +54,12 @@ impl std::fmt::Display for Part {
 }
 
 impl EndedPart {
+    /// Its span's id.
     pub fn id(&self) -> String {
         span_id(&self.timeline, self.part, self.began)
     }
 
+    /// The id of the span that it is inside, unless it is the whole release.
     pub fn parent_id(&self) -> Option<String> {
         match self.part {
             Part::Release => None,
@@ -66,6 +69,7 @@ impl EndedPart {
     }
 }
 
+/// Closes the parts that this step has ended, and starts a new release's timeline.
 pub(super) fn keep(draft: &mut Draft) {
     let (seen, now) = (draft.seen, draft.now);
     if let Some(running) = seen.status.timeline.clone().filter(|timeline| timeline.ended_at.is_none()) {

@@ -9,6 +9,7 @@ use crate::rollout::{Autoscaler, Range};
 const SYNC: Span = Span::secs(15);
 const TOLERANCE: f64 = 0.1;
 
+/// The user's autoscaler, its clones and the load that they answer.
 #[derive(Default)]
 pub struct Autoscalers {
     pub users: Option<Autoscaler>,
@@ -35,6 +36,7 @@ impl Autoscalers {
         self.clones.iter().filter_map(scale).collect()
     }
 
+    /// When a clone next scales its revision, if one wants to.
     pub fn next_sync(&self, cluster: &Cluster, now: Time) -> Option<Time> {
         self.wanted(cluster).first().map(|_| now.max(self.synced_at + SYNC))
     }
@@ -48,6 +50,7 @@ impl Autoscalers {
         self.wanted(cluster)
     }
 
+    /// A revision's clone, as a step sees it.
     pub fn observed(&self, revision: u32) -> Option<Autoscaler> {
         self.clones.get(&revision).map(|&range| Autoscaler { range, ..Autoscaler::default() })
     }

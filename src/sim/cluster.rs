@@ -8,8 +8,10 @@ use crate::rollout::Pods;
 
 /// The key of the user's Deployment among the revisions'.
 pub const TARGET: u32 = 0;
+/// When a pod that stays unready turns ready.
 pub const NEVER: Time = Time(i64::MAX);
 
+/// One Deployment's spec, its pods, its status and the controller's cached copy of that.
 #[derive(Clone, Debug, Default)]
 pub struct Deployment {
     pub hash: String,
@@ -49,24 +51,29 @@ impl Cluster {
         self.deployments.values().fold((0, 0), sum)
     }
 
+    /// How many of a revision's pods are ready.
     pub fn ready(&self, revision: u32, now: Time) -> u32 {
         self.deployments.get(&revision).map_or(0, |deployment| deployment.ready_by(now))
     }
 
+    /// When any Deployment next changes by itself.
     pub fn next_event(&self, now: Time) -> Option<Time> {
         self.deployments.values().filter_map(|deployment| deployment.next_event(now)).min()
     }
 }
 
 impl Deployment {
+    /// How many pods it has.
     pub fn existing(&self) -> u32 {
         self.pods.values().sum()
     }
 
+    /// How many of its pods are ready by then.
     pub fn ready_by(&self, time: Time) -> u32 {
         self.pods.range(..=time).map(|(_, count)| count).sum()
     }
 
+    /// How many have been ready for `minReadySeconds`.
     pub fn available(&self, now: Time) -> u32 {
         self.ready_by(now - self.min_ready)
     }
@@ -77,6 +84,7 @@ impl Deployment {
         [self.sync_at, self.report_at, self.cache_at, first_after(now), turns_available].into_iter().flatten().min()
     }
 
+    /// Sets its replicas, which Kubernetes acts on at `sync_at`.
     pub fn scale(&mut self, replicas: u32, sync_at: Time) {
         self.replicas = replicas;
         self.sync_at.get_or_insert(sync_at);

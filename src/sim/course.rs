@@ -8,6 +8,7 @@ use crate::api::{Ending, Phase, Plan};
 use crate::base::{Span, Time};
 use crate::rollout;
 
+/// A plan's phases, each with the canary's share of the requests, to play with no pods.
 pub struct Course {
     phases: Vec<PlannedPhase>,
 }
@@ -19,6 +20,7 @@ struct PlannedPhase {
     keeps_stable: bool,
 }
 
+/// How one played release ended.
 #[derive(Debug)]
 pub struct Run {
     /// None if it was still running at the limit of readings.
@@ -28,6 +30,7 @@ pub struct Run {
 }
 
 impl Course {
+    /// The course of this plan at this budget.
     pub fn new(plan: &Arc<Plan>, budget: u32) -> Self {
         let planned = |(number, phase): (u32, &Phase)| PlannedPhase {
             plan: plan.in_phase(number),

@@ -23,6 +23,7 @@ pub struct Usual {
     pub slow: Option<f64>,
 }
 
+/// How a plan's good releases end, and what each of its metrics can catch.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Forecast {
@@ -69,6 +70,7 @@ struct Releases<'a> {
 )]
 pub struct TooManyReadings(u32);
 
+/// Plays this many releases for each figure of the forecast.
 pub fn forecast(setting: &Setting, usual: Usual, runs: u32) -> Result<Forecast, TooManyReadings> {
     let releases = Releases { setting, course: Course::new(&setting.plan, setting.replicas), usual, runs };
     let (mut good, mut readings) = (Vec::new(), 0);

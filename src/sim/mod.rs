@@ -37,6 +37,7 @@ pub struct Setting {
     pub seed: u64,
 }
 
+/// One thing that happened in a simulated release.
 pub enum Line {
     Decision(Note),
     Reading(ReadingRecord),
@@ -52,6 +53,7 @@ pub struct Story {
     start: Time,
 }
 
+/// A calm world in which one release after another can be played.
 pub struct Simulation {
     world: World,
 }
@@ -64,6 +66,7 @@ impl Simulation {
         (simulation, adoption)
     }
 
+    /// Releases a version that behaves so, and approves whatever asks for it.
     pub fn release(&mut self, behaviour: Behaviour) -> Story {
         self.world.deploy(behaviour);
         self.play()

@@ -10,6 +10,7 @@ use crate::rollout;
 /// The two Services, and the route.
 pub type Objects = (Option<Sides>, Option<Split>);
 
+/// The route as it is written, and as the proxies have it.
 #[derive(Default)]
 pub struct SimulatedRouter {
     pub written: Objects,
@@ -41,6 +42,7 @@ impl SimulatedRouter {
         }
     }
 
+    /// When the proxies or the endpoints next catch up.
     pub fn next_event(&self, now: Time) -> Option<Time> {
         let (sides, split) = (self.sides_due.front().map(|due| due.0), self.splits_due.front().map(|due| due.0));
         [sides, split, self.endpoints_at, Some(self.accepted_at).filter(|at| *at > now)].into_iter().flatten().min()
@@ -68,6 +70,7 @@ impl SimulatedRouter {
         is_due || self.accepted_at == now
     }
 
+    /// The route as a step sees it. `route` is the status's, and `planned` the Canary's.
     pub fn observed(&self, route: Option<&Route>, planned: Option<&Routing>, now: Time) -> rollout::RouteState {
         rollout::RouteState {
             routing: route.map(|route| &route.routing).or(self.made_for.as_ref()).or(planned).cloned(),

@@ -13,6 +13,7 @@ use crate::base::Time;
 /// The share of the usual requests that tests send to a canary at a weight of 0.
 pub const SMOKE_TESTS: f64 = 0.01;
 
+/// How a simulated version treats its requests.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Behaviour {
     /// As healthy as stable
@@ -45,6 +46,7 @@ pub struct Health {
     pub is_inside: bool,
 }
 
+/// The share of the requests that a gate allows to be bad.
 pub fn allowed_share(gate: &Gate) -> f64 {
     1.0 - gate.good_share().unwrap_or(0.99)
 }
@@ -90,6 +92,7 @@ struct Tally {
 }
 
 impl Traffic {
+    /// Draws one side's counts for a window, at `rate` requests a second.
     pub fn read(
         &mut self,
         gate: &Gate,

@@ -11,6 +11,7 @@ use crate::base::names::{self, CANARY_LABEL, COPIES_ANNOTATION, HASH_ANNOTATION,
 /// The characters that Go's JSON encoder escapes, and ours does not.
 pub const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
 
+/// What is kept in memory of a stored template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Archived {
     pub canary: String,
@@ -23,6 +24,7 @@ pub struct Archived {
 }
 
 impl Archived {
+    /// Summarises a ControllerRevision, if haldane made it.
     pub fn read(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         let has_owner =
@@ -44,6 +46,7 @@ pub fn owners(deployment: &Value, canary: &str, canary_uid: &str) -> Value {
     json!([owned_by(deployment), {"apiVersion": "haldane.dev/v1", "kind": "Canary", "name": canary, "uid": canary_uid}])
 }
 
+/// The ControllerRevision for one revision's template and the names of its copies.
 pub fn manifest(
     target: &Value,
     template: &Value,
@@ -66,6 +69,7 @@ pub fn manifest(
     })
 }
 
+/// The pod template that a ControllerRevision holds.
 pub fn template(object: &Value) -> Value {
     super::template::of(&object["data"])
 }

@@ -9,7 +9,7 @@ use crate::base::names::{self, CANARY_LABEL, PARKED_LABEL, SOURCE_ANNOTATION};
 use crate::plan::Problem;
 use crate::rollout::{self, Range};
 
-/// One that scales a Deployment.
+/// What is kept of a HorizontalPodAutoscaler that scales a Deployment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Autoscaler {
     pub target: String,
@@ -22,6 +22,7 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
+    /// Summarises a HorizontalPodAutoscaler, if it scales a Deployment.
     pub fn read(object: &Value) -> Option<Self> {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         let target = text(spec, "/scaleTargetRef/name").filter(|_| spec["scaleTargetRef"]["kind"] == "Deployment")?;
@@ -42,6 +43,7 @@ impl Autoscaler {
         })
     }
 
+    /// The autoscaler as a step sees it.
     pub fn observed(&self, name: &str, is_parked: bool) -> rollout::Autoscaler {
         let (name, digest) = (name.into(), self.digest.clone());
         rollout::Autoscaler { name, range: self.range, digest, is_parked, is_ambiguous: self.is_ambiguous }
@@ -59,7 +61,7 @@ pub fn problem(target: &str, autoscalers: &[(&str, &Autoscaler)]) -> Option<Prob
     Some(Problem::new(Reason::TargetAutoscaled, format!("spec.targetRef: {target} is scaled by {cure}")))
 }
 
-/// As `averageValue` is, and `averageUtilization` is not.
+/// Whether one of its metrics has a quantity as its target, as with `averageValue` and not `averageUtilization`.
 pub fn aims_at_a_quantity(object: &Value) -> bool {
     let sources = list(object, "/spec/metrics").iter().flat_map(Value::as_object).flat_map(|metric| metric.values());
     sources

@@ -30,6 +30,7 @@ const PLACES: [(&str, ConfigKind, &str); 12] = [
     ("volumes/*/projected/sources/*/secret", Secret, "name"),
 ];
 
+/// A ConfigMap or a Secret that a pod template names.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
     pub kind: ConfigKind,
@@ -38,12 +39,13 @@ pub struct Reference {
     pub optional: bool,
 }
 
+/// What a ConfigMap or a Secret adds to a version.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Missing,
     /// It is never copied, so that what rotates reaches stable too.
     Live,
-    /// With the digest of its data.
+    /// It is copied for each revision. This is the digest of its data.
     Versioned(String),
 }
 
@@ -66,6 +68,7 @@ pub struct CopyId {
 }
 
 impl CopyId {
+    /// The id of the copy with this name.
     pub fn new(kind: ConfigKind, namespace: &str, name: &str) -> Self {
         Self { kind, hash: BuildHasherDefault::<DefaultHasher>::new().hash_one((namespace, name)) }
     }
@@ -96,7 +99,7 @@ fn each_reference(template: &mut Value, mut visit: impl FnMut(ConfigKind, &mut S
     }
 }
 
-/// Each once, and in order. The template is left as it is.
+/// The ConfigMaps and Secrets that a template names, each once and in order. The template is left as it is.
 pub fn references(template: &mut Value) -> Vec<Reference> {
     let mut found = BTreeMap::new();
     each_reference(template, |kind, name, optional| *found.entry((kind, name.clone())).or_insert(true) &= optional);
@@ -104,6 +107,7 @@ pub fn references(template: &mut Value) -> Vec<Reference> {
     named.map(|((kind, name), optional)| Reference { kind, name, optional }).collect::<Box<[_]>>().into()
 }
 
+/// Points a template at the copies in place of their sources.
 pub fn use_copies(template: &mut Value, copies: &[Copy]) {
     each_reference(template, |kind, name, _| {
         let copy = copies.iter().find(|copy| copy.kind == kind && copy.source == *name);
@@ -113,6 +117,7 @@ pub fn use_copies(template: &mut Value, copies: &[Copy]) {
     });
 }
 
+/// Points a template back at the sources of these copies.
 pub fn use_sources(template: &mut Value, copies: &[Copy]) {
     let reversed = |copy: &Copy| Copy { source: copy.name.clone(), name: copy.source.clone(), ..*copy };
     if !copies.is_empty() {
@@ -120,7 +125,7 @@ pub fn use_sources(template: &mut Value, copies: &[Copy]) {
     }
 }
 
-/// Those that a revision, or its stored template, was made with.
+/// The copies that a revision, or its stored template, was made with.
 pub fn copies(object: &Value) -> Vec<Copy> {
     let written = object["metadata"]["annotations"][COPIES_ANNOTATION].as_str();
     written.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -153,6 +158,7 @@ fn data(object: &Value) -> Value {
     data
 }
 
+/// The content of an object, which may be missing.
 pub fn content(kind: ConfigKind, object: Option<&Value>) -> Content {
     match object {
         None => Content::Missing,

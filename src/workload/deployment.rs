@@ -12,18 +12,19 @@ use crate::base::names::{
 use crate::base::{Span, version};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
 
+/// A Deployment's summary, with no template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deployment {
     pub uid: String,
     pub generation: i64,
     pub terminating: bool,
-    /// Of its template as it was written. A revision's has its config's digest too.
+    /// The hash of its template as it was written. A revision's has its config's digest too.
     pub hash: String,
-    /// Of its template as it stands, where admission changed that in one of our writes.
+    /// The hash of its template as it stands, where admission changed that in one of our writes.
     admitted_hash: Option<Box<str>>,
     /// Empty for a revision.
     pub config: Vec<Reference>,
-    /// Of its images. Empty for a revision.
+    /// The tags of its images. Empty for a revision.
     pub tags: Box<str>,
     /// The digest of the labels and annotations that it gives its revisions, or that a revision was given.
     pub metadata: Box<str>,
@@ -34,7 +35,7 @@ pub struct Deployment {
     pub deadline: Span,
     pub min_ready_seconds: u32,
     pub pods: Pods,
-    /// With the values that the user wrote.
+    /// Its pods' labels, with the values that the user wrote.
     pub pod_labels: Labels,
     /// Empty for a revision.
     pub selector_keys: Vec<String>,
@@ -60,7 +61,7 @@ pub struct HandedBack {
 pub struct Mark {
     pub canary: String,
     pub number: u32,
-    /// Those of its config, which its pods need in order to start.
+    /// The copies of its config, which its pods need in order to start.
     pub copies: Box<[CopyId]>,
     budget: u32,
     tried_against: Option<u32>,
@@ -73,6 +74,7 @@ pub struct Mark {
 }
 
 impl Deployment {
+    /// Summarises a whole object.
     pub fn read(object: &Value) -> Self {
         let (mut template, mark) = (template::of(object), mark(object).map(Box::new));
         let annotation = |name: &str| object["metadata"]["annotations"][name].as_str();
@@ -121,6 +123,7 @@ impl Deployment {
         }
     }
 
+    /// Whether it is the one that a parked autoscaler points at.
     pub fn is_decoy(&self) -> bool {
         self.selector_keys == [PARKED_LABEL]
     }
@@ -131,7 +134,7 @@ impl Deployment {
         self.config.iter().any(|used| used.name.ends_with(&format!("-v{revision}"))).then_some(revision)
     }
 
-    /// `sets` are its ReplicaSets that have pods.
+    /// The Deployment as a step sees a target. `sets` are its ReplicaSets that have pods.
     pub fn as_target(&self, sets: &[&ReplicaSet]) -> Target {
         let sum = |count: fn(&Pods) -> u32| sets.iter().map(|set| count(&set.pods)).fold(0, u32::saturating_add);
         let as_written = |set: &&ReplicaSet| match self.admitted_hash.as_deref() == Some(&set.hash) {
@@ -162,6 +165,7 @@ impl Deployment {
         }
     }
 
+    /// The Deployment as a step sees it, if it is a revision. `sets` are its ReplicaSets that have pods.
     pub fn as_revision(&self, sets: &[&ReplicaSet], target_uid: Option<&str>) -> Option<Revision> {
         let mark = self.mark.as_ref()?;
         // One ReplicaSet with another stamp is a restart that has not made its new pods yet.

@@ -7,6 +7,7 @@ use super::revision::{marks, owned_by};
 use crate::api::Selector;
 use crate::base::names::{self, CANARY_LABEL, SOURCE_ANNOTATION};
 
+/// What is kept of a PodDisruptionBudget: the user's, or a revision's clone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Disruption {
     Users { selector: Selector, digest: String },
@@ -14,7 +15,7 @@ pub enum Disruption {
 }
 
 impl Disruption {
-    /// None for one with no selector, which covers no pod.
+    /// Summarises a PodDisruptionBudget, unless it has no selector and so covers no pod.
     pub fn read(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         if let Some(digest) =

@@ -62,6 +62,7 @@ pub fn of_users(target: &Value) -> Value {
     Value::Object(Map::from_iter(MAPS.map(users)))
 }
 
+/// The digest of what a target gives its revisions.
 pub fn digest(target: &Value) -> String {
     names::digest(of_users(target).to_string().as_bytes())
 }

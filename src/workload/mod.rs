@@ -28,6 +28,7 @@ fn count(object: &Value, pointer: &str) -> u32 {
     object.pointer(pointer).and_then(number).unwrap_or(0)
 }
 
+/// The array at a JSON pointer, or an empty one.
 pub fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }

@@ -8,6 +8,7 @@ use crate::rollout::Pods;
 /// The API server names the policy when it refuses a request.
 pub const GUARD_POLICY: &str = "haldane-guard";
 
+/// What is kept of a Deployment's ReplicaSet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplicaSet {
     pub owner: String,
@@ -19,7 +20,7 @@ pub struct ReplicaSet {
 }
 
 impl ReplicaSet {
-    /// None unless it is a Deployment's and has pods, which leaves out most of a cluster's.
+    /// Summarises a ReplicaSet, if it is a Deployment's and has pods, which leaves out most of a cluster's.
     pub fn read(object: &Value) -> Option<Self> {
         let owner = list(object, "/metadata/ownerReferences").iter().find(|owner| owner["kind"] == "Deployment")?;
         let pods = Some(pods(object)).filter(|pods| pods.replicas > 0 || pods.existing > 0)?;

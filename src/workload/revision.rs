@@ -8,6 +8,7 @@ use crate::base::names::{
 };
 use crate::rollout::{Amount, Strategy};
 
+/// The two labels on all that belongs to a revision.
 pub fn marks(canary: &str, revision: u32) -> Value {
     json!({CANARY_LABEL: canary, REVISION_LABEL: revision.to_string()})
 }
@@ -17,6 +18,7 @@ pub fn stub(name: &str, uid: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "uid": uid}})
 }
 
+/// A controlling owner reference to this object.
 pub fn owned_by(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
     json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true})

@@ -6,6 +6,7 @@ use super::text;
 use crate::api::Reason;
 use crate::plan::Problem;
 
+/// What to do about a KEDA ScaledObject that scales the target.
 pub const KEDA_CURE: &str = "point its scaleTargetRef at the Canary, and give that a spec.replicas";
 
 /// A kind of object through which another tool drives a Deployment.
@@ -18,6 +19,7 @@ pub struct Rival {
     cure: &'static str,
 }
 
+/// The kinds that are looked through before an adoption.
 pub const RIVALS: [Rival; 3] = [
     Rival {
         group: "flagger.app",
@@ -46,6 +48,7 @@ pub const RIVALS: [Rival; 3] = [
 ];
 
 impl Rival {
+    /// The problem, if this object of its kind drives `target`.
     pub fn problem(&self, object: &Value, target: &str) -> Option<Problem> {
         let reference = &object["spec"][self.reference];
         let drives = reference["name"] == target && reference["kind"].as_str().is_none_or(|kind| kind == "Deployment");

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::base::names::{self, CANARY_LABEL, RELABEL_ANNOTATION, REVISION_LABEL};
 
+/// The annotation that `kubectl rollout restart` writes on a pod template.
 pub const RESTART_STAMP: &str = "kubectl.kubernetes.io/restartedAt";
 
 /// The template of a Deployment or a ReplicaSet as its user wrote it, without what we and Kubernetes add.
@@ -34,6 +35,7 @@ fn containers(template: &Value) -> impl Iterator<Item = &Value> {
     super::list(template, "/spec/containers").iter().chain(super::list(template, "/spec/initContainers"))
 }
 
+/// The images of a template's containers and init containers.
 pub fn images(template: &Value) -> Vec<String> {
     containers(template).filter_map(|container| super::text(container, "/image")).collect()
 }
@@ -50,6 +52,7 @@ pub fn tags(template: &Value) -> String {
     Vec::from_iter(by_name.into_iter().map(tag)).join(",")
 }
 
+/// The time of a Deployment's or a ReplicaSet's last restart.
 pub fn stamp(object: &Value) -> Option<String> {
     object["spec"]["template"]["metadata"]["annotations"][RESTART_STAMP].as_str().map(String::from)
 }

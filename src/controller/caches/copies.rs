@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::api::ConfigKind;
 use crate::workload::config::CopyId;
 
-/// By the watch that sees them, which is that of one namespace or of all.
+/// The copies that exist, by the watch that sees them, which is that of one namespace or of all.
 #[derive(Default)]
 pub struct Copies(BTreeMap<(Option<String>, ConfigKind), BTreeSet<CopyId>>);
 
 impl Copies {
+    /// The copies that one watch has seen.
     pub fn of_watch(&mut self, namespace: Option<&str>, kind: ConfigKind) -> &mut BTreeSet<CopyId> {
         self.0.entry((namespace.map(String::from), kind)).or_default()
     }

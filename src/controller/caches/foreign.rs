@@ -34,6 +34,7 @@ const KINDS: [((Group, TemplateKind), Kind); 3] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template<const KIND: usize>(TemplateSpec);
 
+/// The other tools' templates, translated, and the watches that keep them.
 #[derive(Default)]
 pub struct Templates {
     stores: (Store<Template<0>>, Store<Template<1>>, Store<Template<2>>),
@@ -56,9 +57,10 @@ pub enum ListingError {
     Failed(Kind),
 }
 
+/// One running watch on a kind of template.
 pub struct Watch {
     pub task: JoinHandle<()>,
-    /// None until the first listing ends, and then why it failed.
+    /// How the first listing ended, once it has.
     pub listed: Option<Result<(), ListingError>>,
 }
 
@@ -108,6 +110,7 @@ impl Templates {
         self.watches.get(&(kind, None)).or(self.watches.get(&(kind, Some(namespace.into()))))?.listed.as_ref()
     }
 
+    /// The template that a Canary's reference names, once its kind has been listed.
     pub fn get(&self, reference: &TemplateRef, canary: &Key) -> Option<&TemplateSpec> {
         let (kind, namespace) = needs(reference, canary).find(|(kind, _)| KINDS[*kind].0 == reference.family())?;
         let key = Key::new(namespace, &reference.name);
@@ -138,6 +141,7 @@ impl Templates {
         }
     }
 
+    /// Ends every watch.
     pub fn stop(&mut self) {
         std::mem::take(&mut self.watches).values().for_each(|watch| watch.task.abort());
     }

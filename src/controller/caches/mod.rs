@@ -24,6 +24,7 @@ use crate::workload::replica_set::ReplicaSet;
 use store::Store;
 use summary::Summary;
 
+/// A store for each kind that is watched.
 #[derive(Default)]
 pub struct Caches {
     pub canaries: Store<Canary>,
@@ -43,6 +44,7 @@ pub struct Caches {
     pub namespaces: Store<Namespace>,
 }
 
+/// What is kept of a Canary.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Canary {
     pub uid: String,
@@ -54,15 +56,19 @@ pub struct Canary {
     pub status: CanaryStatus,
 }
 
+/// What is kept of an AnalysisTemplate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template(pub TemplateSpec);
 
+/// What is kept of a ClusterAnalysisTemplate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterTemplate(pub api::ClusterTemplateSpec);
 
+/// A namespace's labels, which policies select by.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Namespace(pub Labels);
 
+/// What is kept of an AnalysisRun.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     canary: String,
@@ -72,9 +78,10 @@ pub struct Run {
     pub outcome: Option<Outcome>,
 }
 
+/// What is kept of a Service: one of the user's, or one that haldane made for a side.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Service {
-    /// With its selector.
+    /// One of the user's, with its selector.
     Users(Labels),
     Side {
         canary: String,
@@ -84,6 +91,7 @@ pub enum Service {
 
 type StoreOf<T> = fn(&mut Caches) -> &mut Store<T>;
 
+/// A kind that is watched and kept in a store.
 pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
     const KIND: Kind;
     const LABEL: Option<&str> = None;
@@ -127,6 +135,7 @@ impl Caches {
         concerned
     }
 
+    /// Takes an object out, and gives the Canaries to wake.
     pub fn remove<T: Cached>(&mut self, key: &Key) -> Vec<Key> {
         T::STORE(self).remove(key, None).map(|old| old.concerns(key, self)).unwrap_or_default()
     }
@@ -366,6 +375,7 @@ impl Cached for Namespace {
     }
 }
 
+/// What is kept of a Fleet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fleet {
     pub uid: String,
@@ -391,7 +401,7 @@ impl Cached for Fleet {
     }
 }
 
-/// It is also whose the Fleet's AnalysisRuns are. No Canary may have such a name.
+/// The key of a Fleet's task, which also names its AnalysisRuns. No Canary may have such a name.
 pub fn task_key(fleet: &Key) -> Key {
     fleet.sibling(&format!("{}{}", names::FLEET_PREFIX, fleet.name))
 }

@@ -9,6 +9,7 @@ use crate::controller::client::Key;
 /// Longer than any call to the API server may take.
 const REMOVALS_ARE_KEPT: Span = Span::secs(60);
 
+/// One object's summary, with its `resourceVersion`.
 pub struct Entry<T> {
     pub value: T,
     pub version: String,
@@ -24,6 +25,7 @@ struct Removal {
     at: Time,
 }
 
+/// The objects of one kind, by key and by parent.
 pub struct Store<T> {
     entries: BTreeMap<Key, Box<Entry<T>>>,
     children: BTreeSet<(Key, String)>,
@@ -39,18 +41,22 @@ impl<T> Default for Store<T> {
 }
 
 impl<T> Store<T> {
+    /// An object with its version.
     pub fn entry(&self, key: &Key) -> Option<&Entry<T>> {
         self.entries.get(key).map(Box::as_ref)
     }
 
+    /// An object.
     pub fn get(&self, key: &Key) -> Option<&T> {
         self.entry(key).map(|entry| &entry.value)
     }
 
+    /// The keys, in order.
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.entries.keys()
     }
 
+    /// The objects, in the order of their keys.
     pub fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
         self.entries.iter().map(|(key, entry)| (key, &entry.value))
     }
@@ -61,6 +67,7 @@ impl<T> Store<T> {
         self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &entry.value))
     }
 
+    /// The objects that name this parent, with their names.
     pub fn children<'a>(&'a self, parent: &Key) -> Vec<(&'a str, &'a T)> {
         let names = self.children.range((parent.clone(), String::new())..).take_while(|(key, _)| key == parent);
         names.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))).collect()
@@ -75,6 +82,7 @@ impl<T> Store<T> {
         }
     }
 
+    /// Adds or replaces an object, and gives the one that it replaces.
     pub fn put(&mut self, key: Key, version: String, parent: Option<String>, value: T) -> Option<T> {
         let old = self.take(&key);
         self.removals.remove(&key);
@@ -103,6 +111,7 @@ impl<T> Store<T> {
         Some(entry.value)
     }
 
+    /// Starts a new epoch, and gives its number.
     pub fn begin_listing(&mut self) -> u64 {
         self.epoch += 1;
         self.epoch

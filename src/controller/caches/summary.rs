@@ -12,16 +12,18 @@ use super::Cached;
 use crate::controller::client::Key;
 use crate::controller::client::shallow::Shallow;
 
+/// An object's key and version, and what its cache keeps of it.
 #[derive(Clone, Debug)]
 pub struct Summary<T> {
     /// Only the version, which is all that a watcher asks of it.
     metadata: ObjectMeta,
     pub key: Key,
-    /// None for an object of no interest.
+    /// What the cache keeps, or None for an object of no interest.
     pub value: Option<T>,
 }
 
 impl<T: Cached> Summary<T> {
+    /// Cuts a whole object down. One that cannot be read is logged, and has no value.
     pub fn of(object: &Value) -> Self {
         let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
         let key = Key::new(text("namespace"), text("name"));
@@ -33,6 +35,7 @@ impl<T: Cached> Summary<T> {
         Self { metadata, key, value }
     }
 
+    /// Its `resourceVersion`.
     pub fn version(&self) -> &str {
         self.metadata.resource_version.as_deref().unwrap_or_default()
     }

@@ -2,6 +2,7 @@
 
 use crate::base::{Span, Time};
 
+/// When something that has failed may be tried again.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {
     pub until: Time,
@@ -9,6 +10,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// One that waits until then, and has not failed yet.
     pub fn until(time: Time) -> Self {
         Self { until: time, wait: Span::ZERO }
     }

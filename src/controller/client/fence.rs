@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 pub struct Moment(Instant, SystemTime);
 
 impl Moment {
+    /// The present, by both clocks.
     pub fn now() -> Self {
         Self(Instant::now(), SystemTime::now())
     }
@@ -33,6 +34,7 @@ enum Opening {
 pub struct Fence(Arc<Mutex<Opening>>);
 
 impl Fence {
+    /// How much longer this replica may call the API server.
     pub fn time_left(&self) -> Duration {
         let mut opening = self.0.lock();
         let left = match *opening {
@@ -46,12 +48,14 @@ impl Fence {
         left
     }
 
+    /// Extends the time to write after a renewal, unless it has run out.
     pub fn open_for(&self, length: Duration, since: Moment) {
         if !self.time_left().is_zero() {
             *self.0.lock() = Opening::OpenFor(length, since);
         }
     }
 
+    /// Stops every call of this term, for good.
     pub fn shut(&self) {
         *self.0.lock() = Opening::Shut;
     }

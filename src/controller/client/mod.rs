@@ -24,11 +24,13 @@ use crate::workload::archive::ESCAPED_BY_GO;
 use fence::Fence;
 use shallow::Shallow;
 
+/// The longest that one call may take.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 /// Each call in flight takes a connection, with its buffers. Steps have a limit of their own.
 const MAX_JOURNAL_CALLS: usize = 4;
 const MAX_LOG_BYTES: u32 = 1024 * 1024;
 
+/// Why a call to the API server gave no object.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
     /// Our cache was behind, and its next event brings another step.
@@ -42,6 +44,7 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// The call passed its time limit.
     pub fn no_answer() -> Self {
         Self::Unknown("the API server did not answer in time".into())
     }
@@ -51,6 +54,7 @@ impl Failure {
         Self::Refused { code: 400, message }
     }
 
+    /// Whether the API server refused it with this HTTP status.
     pub fn has_code(&self, wanted: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -80,8 +84,9 @@ impl ApiServer for kube::Client {
     }
 }
 
+/// One API server, behind a term's fence.
 pub struct Cluster {
-    /// For watches and logs, which are streams.
+    /// The client for watches and logs, which are streams.
     pub client: kube::Client,
     pub server: Arc<dyn ApiServer>,
     telemetry: Arc<Telemetry>,
@@ -90,11 +95,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// A client whose calls stop when `fence` shuts.
     pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, fence: Fence) -> Self {
         let server = Arc::new(client.clone());
         Self { client, server, telemetry, fence, journal_calls: Semaphore::new(MAX_JOURNAL_CALLS) }
     }
 
+    /// Reads an object, which may not exist.
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
         match self.send(kind, kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
             Err(failure) if failure.has_code(404) => Ok(None),
@@ -107,6 +114,7 @@ impl Cluster {
         self.get(kind, key).await?.ok_or(Failure::Stale)
     }
 
+    /// Lists a namespace's objects of one kind.
     pub async fn list(&self, kind: Kind, namespace: &str, which: &ListParams) -> Result<Value, Failure> {
         self.send(kind, kind.request(namespace).list(which)).await
     }
@@ -130,14 +138,17 @@ impl Cluster {
         tokio::time::timeout(TIMEOUT, read).await.map_err(|_| Failure::no_answer())?
     }
 
+    /// Makes an object, and gives it as it was stored.
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
         self.write(kind, kind.request(namespace).create(&post(false), as_go_writes(object).into())).await
     }
 
+    /// Asks whether an object would be taken, and stores nothing.
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
         self.send(kind, kind.request(namespace).create(&post(true), object.to_string().into())).await
     }
 
+    /// Patches an object. An apply takes over the fields of other managers.
     pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
         let params = PatchParams { force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply(MANAGER) };
         self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await

@@ -20,6 +20,7 @@ use crate::telemetry::Telemetry;
 /// A rotated or relabelled Secret takes effect within this time.
 const KEPT: Span = Span::secs(30);
 
+/// The labelled Secrets of a cluster, each kept for a short time after it is read.
 pub struct ClusterSecrets {
     cluster: Cluster,
     own_namespace: String,
@@ -27,6 +28,7 @@ pub struct ClusterSecrets {
 }
 
 impl ClusterSecrets {
+    /// `own_namespace` holds the Secrets of cluster templates.
     pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, own_namespace: String) -> Self {
         Self { cluster: Cluster::new(client, telemetry, Fence::default()), own_namespace, recent: Mutex::default() }
     }

@@ -11,6 +11,7 @@ const MAX_DEPTH: u32 = 100;
 /// Stands for what is cut off, so that validation refuses it and names its field.
 const TOO_DEEP: &str = "(nested too deeply)";
 
+/// A JSON value that was cut off at the greatest depth as it was read.
 pub struct Shallow(pub Value);
 
 impl<'de> Deserialize<'de> for Shallow {

@@ -24,7 +24,7 @@ use crate::workload::config::Reference;
 use serde_json::Value;
 pub use waker::Waker;
 
-/// Each takes a connection, and holds what it works on. A burst beyond them waits with nothing in hand.
+/// How many steps may call the API server at once. Each takes a connection, and holds what it works on.
 pub const MAX_STEPS: usize = 16;
 const MAX_PROBES: usize = 4;
 
@@ -32,13 +32,14 @@ type Task = (Arc<Waker>, JoinHandle<()>);
 /// Starts the task of a Canary or a Fleet.
 type Spawn = fn(Arc<Context>, Key, Arc<Waker>) -> JoinHandle<()>;
 
+/// The controller's settings and outside connections, which outlast a term.
 pub struct Controller {
     pub client: kube::Client,
     pub runner: Runner,
     pub telemetry: Arc<Telemetry>,
     pub traces: Option<Traces>,
     pub notifier: Option<Notifier>,
-    /// With none, it serves them all.
+    /// The namespaces that it serves. With none, it serves them all.
     pub namespaces: Vec<String>,
     /// No Secret is watched or copied.
     pub live_secrets: bool,
@@ -47,7 +48,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// Those that may be copied.
+    /// The references whose objects may be copied.
     pub fn versioned(&self, references: &[Reference]) -> Vec<Reference> {
         references.iter().filter(|used| used.kind != ConfigKind::Secret || !self.live_secrets).cloned().collect()
     }
@@ -63,6 +64,7 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// The one namespace that it covers, if it is not all of them.
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Served(namespace) => namespace.as_deref(),
@@ -71,6 +73,7 @@ impl Scope {
     }
 }
 
+/// What every task of one term can reach.
 pub struct Context {
     pub controller: Arc<Controller>,
     pub cluster: Cluster,
@@ -90,6 +93,7 @@ pub struct Context {
 }
 
 impl Context {
+    /// An empty one, for a term that begins now.
     pub fn new(controller: Arc<Controller>, cluster: Cluster, leader: Gauge, spawn: Spawn) -> Self {
         Self {
             spawn,
@@ -122,6 +126,7 @@ impl Context {
         }
     }
 
+    /// Wakes a running task to read its route again. `kinds` has a bit for each kind that changed.
     pub fn wake_for_route(&self, key: &Key, kinds: u8) {
         if let Some((waker, _)) = self.tasks.lock().get(key) {
             waker.route_changed.fetch_or(kinds, Relaxed);
@@ -129,11 +134,13 @@ impl Context {
         }
     }
 
+    /// The Canaries that a scope covers.
     pub fn canaries_in(&self, scope: &Scope) -> Vec<Key> {
         let is_inside = |key: &&Key| scope.namespace().is_none_or(|namespace| key.namespace == namespace);
         self.caches.lock().canaries.keys().filter(is_inside).cloned().collect()
     }
 
+    /// Notes how many kinds must be listed before a scope's Canaries may start.
     pub fn expect(&self, scope: Scope, kinds: usize) {
         self.unlisted.lock().insert(scope, kinds);
     }
@@ -163,6 +170,7 @@ impl Context {
         canaries.into_iter().chain(fleets).for_each(|key| self.wake_or_start(key));
     }
 
+    /// Wakes a Canary's or a Fleet's task, and starts it if there is none, once its caches are full.
     pub fn wake_or_start(self: &Arc<Self>, key: Key) {
         if self.is_listed(&key.namespace) && !self.is_ending.load(Relaxed) {
             let mut tasks = self.tasks.lock();

@@ -18,15 +18,18 @@ pub struct Waker {
 }
 
 impl Waker {
+    /// Has the task run again, at once if it sleeps.
     pub fn wake(&self) {
         self.first_woken.lock().get_or_insert_with(Time::now);
         self.notify.notify_one();
     }
 
+    /// Ends when there is news, at once if some came since the last wait.
     pub async fn woken(&self) {
         self.notify.notified().await;
     }
 
+    /// Gives when the oldest news came that the task has not taken yet.
     pub fn take_pending(&self) -> Option<Time> {
         self.first_woken.lock().take()
     }

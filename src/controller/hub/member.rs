@@ -24,6 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// An order that was ignored must not fill the member's list of commands.
 const REPEAT_GAP: Duration = Duration::from_secs(30);
 
+/// What the hub's last step asks of one member's task.
 #[derive(Clone, Default, PartialEq)]
 pub struct Instructions {
     pub is_active: bool,
@@ -32,6 +33,7 @@ pub struct Instructions {
     pub order: Option<Order>,
 }
 
+/// All that one member's task needs.
 pub struct Task {
     pub context: Arc<Context>,
     pub fleet: Key,
@@ -64,6 +66,7 @@ async fn within<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 }
 
 impl Task {
+    /// Asks the member and carries its orders, until the hub drops its end of the channel.
     pub async fn run(mut self) {
         let (mut link, mut sent, mut refused) = (None, None::<(Order, Instant)>, None);
         loop {

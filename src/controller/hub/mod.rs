@@ -82,6 +82,7 @@ impl MemberTasks {
     }
 }
 
+/// Leads one Fleet until it is deleted or the term ends.
 pub async fn run(context: Arc<Context>, task: Key, waker: Arc<Waker>) {
     let (key, mut members) = (task.sibling(&task.name[names::FLEET_PREFIX.len()..]), MemberTasks::default());
     while !context.is_ending.load(Relaxed) {

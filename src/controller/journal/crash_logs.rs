@@ -12,6 +12,7 @@ use crate::rollout::{Observed, Pod};
 const MAX_LINES: usize = 50;
 const MAX_BYTES: usize = 4096;
 
+/// The reading of one Canary's crash logs, one at a time.
 #[derive(Default)]
 pub struct CrashLogs {
     /// The last exit whose log was asked for, and whether as the container's previous one.
@@ -36,7 +37,7 @@ impl CrashLogs {
         self.running.spawn(async move { (revision, read(&context, &pod, latest).await) });
     }
 
-    /// None at once if no log is being read.
+    /// Waits for the log that is being read, and gives None at once if there is none.
     pub async fn next(&mut self) -> Option<(u32, Crash)> {
         self.running.join_next().await?.ok()
     }

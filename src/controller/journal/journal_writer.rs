@@ -19,6 +19,7 @@ const READINGS_DELAY: Span = Span::secs(30);
 const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
 
+/// One Canary's journal, and when it is next to be written.
 #[derive(Default)]
 pub struct JournalWriter {
     journal: Journal,

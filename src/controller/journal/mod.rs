@@ -32,6 +32,7 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
         self.events.is_empty() && self.runs.is_empty()
     }
@@ -41,6 +42,7 @@ impl Journal {
         !self.events.is_empty() || self.runs.values().any(|run| run.readings.is_empty() || !run.crashes.is_empty())
     }
 
+    /// Adds a decision, as an Event and as a line in its revision's run.
     pub fn note(&mut self, note: Note, at: Time) {
         if let Some(revision) = note.revision {
             let decisions = vec![Decision { at, reason: note.reason, message: note.message.clone() }];
@@ -63,12 +65,14 @@ impl Journal {
         keep_last(&mut self.events, MAX_DECISIONS);
     }
 
+    /// Adds a reading to a run, with the queries that were sent for it.
     pub fn reading(&mut self, revision: u32, reading: ReadingRecord, mut sent: Vec<String>) {
         sent.iter_mut().for_each(|query| query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES)));
         let queries = vec![QueryRecord { metric: reading.metric.clone(), sent }];
         self.add(revision, RunStatus { readings: vec![reading], queries, ..RunStatus::default() });
     }
 
+    /// Adds a container's exit and the end of its log to a run.
     pub fn crash(&mut self, revision: u32, crash: Crash) {
         self.add(revision, RunStatus { crashes: vec![crash], ..RunStatus::default() });
     }
@@ -250,6 +254,7 @@ fn for_the_target(canary: &str, note: &Note) -> String {
     message
 }
 
+/// The manifest of an Event about an object. `id` orders the Events of one second.
 pub fn event_on(namespace: &str, mut about: Value, id: i128, note: &Decision, is_warning: bool) -> Value {
     let stamp = Time(note.at.0 / 1000 * 1000);
     about["namespace"] = namespace.into();

@@ -11,6 +11,7 @@ use crate::rollout::timeline::{self, EndedPart, Part};
 use crate::rollout::{Observed, Step};
 use crate::telemetry::Span;
 
+/// Counts, logs, traces and notifies what a stored step has decided.
 pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
     let telemetry = &controller.telemetry;
     for (_, record) in &step.readings {
@@ -58,6 +59,7 @@ fn span(seen: &Observed, ended: &EndedPart, now: Time) -> Span {
     Span { trace_id, id, parent_id, name, began: ended.began, ended: now, attributes, error }
 }
 
+/// Adds one query's span to the running release's trace.
 pub fn query(controller: &Controller, timeline: Option<&Timeline>, reading: &Reading, began: Time) {
     let (Some(traces), Some(timeline), request) = (&controller.traces, timeline, &reading.request) else { return };
     let name = format!("query {}", request.gate.name);

@@ -19,6 +19,7 @@ const ELECTION_RETRY: Duration = Duration::from_secs(2);
 const CALL_TIME: Duration = Duration::from_secs(10);
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 
+/// This replica's part in the election on one Lease.
 pub struct Election {
     leases: Api<Lease>,
     pub name: String,
@@ -58,6 +59,7 @@ async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>)
 }
 
 impl Election {
+    /// `duration` is how long a Lease holds without a renewal.
     pub fn new(client: kube::Client, name: String, identity: String, duration: Duration) -> Self {
         Self { leases: Api::default_namespaced(client), name, identity, duration, held: None, has_read: false }
     }

@@ -17,6 +17,7 @@ use crate::controller::{hub, journal, task};
 const FIRST_RETRY: Span = Span::secs(1);
 const LONGEST_RETRY: Span = Span::secs(60);
 
+/// Starts the task of the Canary or the Fleet with this key.
 pub fn spawn(context: Arc<Context>, key: Key, waker: Arc<Waker>) -> tokio::task::JoinHandle<()> {
     tokio::spawn(keep_running(context, key, waker))
 }

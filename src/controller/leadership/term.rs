@@ -13,11 +13,13 @@ use tokio::task::JoinHandle;
 /// How long a step in progress, and its Events, may delay the hand-over.
 const WIND_DOWN: Duration = Duration::from_secs(2);
 
+/// The owner of one term's tasks and watches.
 pub struct Term {
     pub context: Arc<Context>,
 }
 
 impl Term {
+    /// A term that begins now. `leader` shows 1 once its caches are full.
     pub fn new(controller: Arc<Controller>, cluster: Cluster, leader: Gauge) -> Self {
         Self { context: Arc::new(Context::new(controller, cluster, leader, tasks::spawn)) }
     }
@@ -36,6 +38,7 @@ impl Term {
         let _ = tokio::time::timeout(WIND_DOWN, tasks).await;
     }
 
+    /// Whether the term has begun to end.
     pub fn is_winding_down(&self) -> bool {
         self.context.is_ending.load(Relaxed)
     }

@@ -13,13 +13,14 @@ use crate::workload::config::{self, Content, Reference};
 const FIRST_RETRY: Span = Span(500);
 const LONGEST_RETRY: Span = Span::secs(30);
 
+/// One ConfigMap or Secret that a template uses, as it was read.
 pub struct Source {
     pub reference: Reference,
     pub content: Content,
     version: String,
 }
 
-/// Each with its object, unless that is missing. A failure says which it was.
+/// Reads these ConfigMaps and Secrets, each with its object unless that is missing. A failure says which it was.
 pub async fn fetch(
     cluster: &Cluster,
     near: &Key,
@@ -42,10 +43,12 @@ pub async fn fetch(
     Ok(sources)
 }
 
+/// The digest of these together, or None if none is versioned.
 pub fn digest<'a>(sources: impl Iterator<Item = &'a Source>) -> Option<String> {
     config::digest(sources.map(|source| (&source.reference, &source.content)))
 }
 
+/// The config of one Canary's target, as it was last read.
 #[derive(Default)]
 pub struct ConfigDigests {
     sources: Box<[Source]>,
@@ -64,6 +67,7 @@ impl ConfigDigests {
         self.failure.as_ref().map(|failure| failure.2.until)
     }
 
+    /// Whether these must be read before the next step.
     pub fn is_due(&self, references: &[Reference], now: Time) -> bool {
         match &self.failure {
             Some(failure) => failure.0 != references || failure.2.until <= now,
@@ -71,6 +75,7 @@ impl ConfigDigests {
         }
     }
 
+    /// Reads them again, from the namespace of `near`. A failure is kept, and tried again later.
     pub async fn refresh(&mut self, cluster: &Cluster, near: &Key, references: Vec<Reference>) {
         let mut backoff = self.failure.take().map(|failure| failure.2).unwrap_or_default();
         self.is_stale = false;

@@ -23,7 +23,7 @@ pub struct Workloads<'a> {
     pub canary: &'a Canary,
     pub target_key: &'a Key,
     pub target: Option<&'a Deployment>,
-    /// Those whose last write had no answer.
+    /// The workloads whose last write had no answer.
     pub unconfirmed: &'a [Owner],
 }
 

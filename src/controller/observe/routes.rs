@@ -24,6 +24,7 @@ use crate::workload::revision;
 const FIRST_RETRY: Span = Span(500);
 const LONGEST_RETRY: Span = Span::secs(30);
 
+/// The objects of one Canary's route, as they were last read or written.
 #[derive(Default)]
 pub struct RouteCache {
     /// The objects that were asked for, the pod labels that they were held against, and whether the route was open.
@@ -76,7 +77,7 @@ pub fn state(cache: Option<&RouteCache>, routed: &Routed, endpoints: Endpoints) 
 }
 
 impl<'a> Routed<'a> {
-    /// As this snapshot has it.
+    /// What a snapshot says of the route.
     pub fn of(Snapshot { seen, target, .. }: &'a Snapshot, key: &'a Key) -> Self {
         let target = target.as_ref().map(|target| (&*seen.target_name, target));
         Self { key, target, routing: seen.router.routing.as_ref(), route: seen.status.route.as_deref() }
@@ -162,6 +163,7 @@ impl RouteCache {
         (!self.unread.is_empty()).then_some(self.backoff.until)
     }
 
+    /// Reads the objects that are due.
     pub async fn refresh(&mut self, context: &Arc<Context>, key: &Key) {
         (self.refusal, self.failure) = (None, None);
         for id in std::mem::take(&mut self.unread) {
@@ -205,6 +207,7 @@ impl RouteCache {
         (knows(true), knows(false))
     }
 
+    /// Makes a `Sides` or a `Split` write, on the objects as they were read.
     pub async fn write(&mut self, context: &Context, routed: &Routed<'_>, write: &Write) -> Result<(), Failure> {
         let ((knows_sides, knows_split), namespace) = (self.knows(), &routed.key.namespace);
         // The second round gives up the fields that the first has made ours.

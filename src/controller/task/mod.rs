@@ -73,6 +73,7 @@ enum Next {
     CanaryIsGone,
 }
 
+/// Reconciles one Canary until it is deleted or the term ends.
 pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     let (mut task, telemetry, mut permit) = (Box::<CanaryTask>::default(), &context.controller.telemetry, None);
     let (mut wanted_at, mut place) = (Time::now(), None);

@@ -17,10 +17,11 @@ use crate::runner;
 const FIRST_PROBE_RETRY: Span = Span::secs(2);
 const LONGEST_PROBE_RETRY: Span = Span::secs(300);
 
+/// The queries that are out, and the readings that have come back.
 #[derive(Default)]
 pub struct Queries {
     running: JoinSet<Vec<Reading>>,
-    /// Those that no stored step has counted yet.
+    /// The readings that no stored step has counted yet.
     pub readings: Vec<Reading>,
     /// The metrics whose queries are out, and whether they are probes.
     in_flight: Vec<(String, bool)>,
@@ -29,7 +30,7 @@ pub struct Queries {
 }
 
 impl Queries {
-    /// None at once if there is no query to wait for.
+    /// Waits for the next group of answers, and gives None at once if no query is out.
     pub async fn answered(&mut self) -> Option<()> {
         let readings = match self.running.join_next().await? {
             Ok(readings) => readings,

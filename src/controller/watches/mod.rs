@@ -152,6 +152,7 @@ async fn refusal<K: kube::Resource + Clone + DeserializeOwned + Debug>(
     }
 }
 
+/// Starts the watches on every kind that is always watched. Dropping the set ends them.
 pub fn start(context: &Arc<Context>) -> JoinSet<()> {
     let mut watches = JoinSet::new();
     for scope in Scope::all(&context.controller) {

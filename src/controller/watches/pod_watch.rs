@@ -32,12 +32,14 @@ pub struct PodWatch {
 }
 
 impl PodWatch {
+    /// Starts to list and follow this Canary's pods.
     pub fn start(context: &Arc<Context>, canary: &Key) -> Self {
         let (listed, mut task) = (Arc::default(), JoinSet::new());
         task.spawn(keep_following(context.clone(), canary.clone(), Arc::clone(&listed)));
         Self { listed, _task: task }
     }
 
+    /// The pods as they were last seen.
     pub fn pods(&self) -> PodList {
         match &*self.listed.lock() {
             None => PodList::Unlisted,

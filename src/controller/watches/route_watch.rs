@@ -20,10 +20,12 @@ const PAGE_SIZE: u32 = 200;
 /// A kind, in one namespace or in all.
 pub type Watched = (Kind, Option<String>);
 
+/// This kind's bit in a waker's `route_changed`.
 pub fn bit(kind: Kind) -> u8 {
     1 << kind as u8
 }
 
+/// Starts the watch that covers this kind in this namespace, unless it runs.
 pub fn ensure(context: &Arc<Context>, kind: Kind, namespace: &str) {
     let watched = (kind, (!context.controller.namespaces.is_empty()).then(|| namespace.to_owned()));
     let mut watches = context.route_watches.lock();

@@ -11,7 +11,7 @@ use crate::workload::{list, pod};
 const ASK_AGAIN: Span = Span::secs(20);
 const RETRY: Span = Span::secs(1);
 
-/// Each answer, and when to ask again.
+/// The answers to a Canary's dry run and its look at pending pods, and when to ask again.
 #[derive(Default)]
 pub struct Lookups {
     pub dry_run: Option<DryRun>,
@@ -24,6 +24,7 @@ pub struct Lookups {
 }
 
 impl Lookups {
+    /// Whether this step asks for any.
     pub fn are_wanted(step: &Step) -> bool {
         step.wants_dry_run || step.inspect.is_some()
     }

@@ -17,12 +17,14 @@ use crate::rollout::{Owner, Write};
 
 use crate::workload::deployment::Deployment;
 
+/// Makes one Canary's writes, against the snapshot that its step decided on.
 pub struct Writer<'a> {
     pub context: &'a Context,
     pub key: &'a Key,
     pub snapshot: &'a Snapshot,
 }
 
+/// A list of operations as a JSON patch.
 pub(super) fn json_patch_of(edits: Value) -> Result<Patch<Value>, Failure> {
     serde_json::from_value(edits).map(Patch::Json).map_err(|error| Failure::Unknown(error.to_string()))
 }
@@ -61,10 +63,12 @@ impl Writer<'_> {
         }
     }
 
+    /// The key of a revision or of the target.
     pub fn workload(&self, owner: impl Into<Owner> + Copy) -> Key {
         self.key.sibling(&self.snapshot.seen.workload(owner))
     }
 
+    /// The `resourceVersion` that a workload was observed at.
     pub(super) fn version(&self, owner: impl Into<Owner> + Copy) -> Result<&str, Failure> {
         self.snapshot.versions.get(&owner.into()).map(String::as_str).ok_or(Failure::Stale)
     }
@@ -91,11 +95,13 @@ impl Writer<'_> {
         Ok(made)
     }
 
+    /// Sends a JSON patch, and takes the reply into the cache.
     pub(super) async fn edit<T: Cached>(&self, key: &Key, edits: Value) -> Result<(), Failure> {
         self.context.remember::<T>(&self.context.cluster.patch(T::KIND, key, &json_patch_of(edits)?).await?);
         Ok(())
     }
 
+    /// Deletes an object if its cache has it.
     pub(super) async fn forget<T: Cached>(&self, key: &Key) -> Result<(), Failure> {
         let version = T::STORE(&mut self.context.caches.lock()).entry(key).map(|entry| entry.version.clone());
         match version {

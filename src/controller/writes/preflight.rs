@@ -5,6 +5,7 @@ use crate::plan::Problem;
 use crate::workload::replica_set::{GUARD_POLICY, guard_test};
 use crate::workload::rival::RIVALS;
 
+/// Another tool's object that drives the target, if there is one.
 pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Problem>, Failure> {
     for rival in &RIVALS {
         let kind = Kind { group: rival.group, version: rival.version, name: "", plural: rival.plural };

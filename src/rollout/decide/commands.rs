@@ -8,6 +8,7 @@ use crate::rollout::{Activity, Draft, Status, Target};
 const RELEASE_IS_RUNNING: &str =
     "a release is running: use `haldane abort` to stop it, or `haldane promote --full` to skip its gates";
 
+/// Answers each command that is new in the latest AnalysisRun, and carries out those that it accepts.
 pub fn obey(draft: &mut Draft, target: &Target) {
     let seen = draft.seen;
     let written = u32::try_from(seen.commands.len()).unwrap_or(u32::MAX);

@@ -29,6 +29,7 @@ struct RunningPhase {
     look_alike: Option<String>,
 }
 
+/// Takes the running release one step on. While `valid` is false it can only hold or roll back.
 pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
     let fits = |plan: &&Arc<Plan>| draft.status.plan().is_none_or(|old| old.routes_like(plan));
     let latest = draft.seen.plan.as_ref().ok().filter(fits);

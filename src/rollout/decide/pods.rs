@@ -6,6 +6,7 @@ use crate::rollout::batch::{self, Set};
 use crate::rollout::goal::Goal;
 use crate::rollout::{Draft, Target, goal, traffic};
 
+/// How a release's pods and weight stand against its phase.
 pub enum Standing {
     /// The budget has no room for a canary, so the clocks are stopped.
     NoRoom,
@@ -35,6 +36,7 @@ pub fn discount_downtime(draft: &mut Draft, target: &Target) {
     }
 }
 
+/// Whether the batch has passed the target's progress deadline.
 pub fn is_overdue(draft: &mut Draft, target: &Target) -> bool {
     draft.status.batch.is_some_and(|batch| draft.reached(batch.since + target.deadline))
 }
@@ -50,6 +52,7 @@ pub fn time_left(draft: &mut Draft, target: &Target, release: &Release) -> Optio
     Some(format!("it rolls back within {shown}, at {}, unless its pods stay ready", deadline.ceil(Span::secs(1))))
 }
 
+/// Finds how the pods stand, and notes their warm-up and their drop-outs in `release`.
 pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut Release) -> Standing {
     let whole = Goal::of(draft.seen, &draft.status, target);
     let sets = &whole.sets;
@@ -154,6 +157,7 @@ fn track_steadiness(
     phase.unsteady_since
 }
 
+/// Each workload's ready and wanted pods, in words.
 pub fn describe(draft: &Draft, sets: &[Set]) -> String {
     let set = |set: &Set| {
         let Set { owner, goal, pods } = set;

@@ -7,6 +7,7 @@ use crate::rollout::{Activity, Draft, report};
 
 const CONDITION: &str = "MetricsFound";
 
+/// Sets the condition from the probes that have answered, and asks for those that are missing.
 pub fn metrics_found(draft: &mut Draft) {
     let (seen, now) = (draft.seen, draft.now);
     let Ok(plan) = &seen.plan else { return };

@@ -16,6 +16,7 @@ pub enum Hold {
     Refused(Problem),
 }
 
+/// Notes when the target's version last changed, and which config it has.
 pub fn note_change(draft: &mut Draft, target: &Target) {
     let (now, record) = (draft.now, &mut draft.status.target);
     record.changed_at.take_if(|at| *at + SETTLING <= now);
@@ -25,10 +26,12 @@ pub fn note_change(draft: &mut Draft, target: &Target) {
     record.config.clone_from(&draft.seen.config.sources);
 }
 
+/// A hold if config that the target needs is missing or cannot be read.
 pub fn of_config(draft: &Draft) -> Option<Hold> {
     draft.seen.config.problem.clone().map(Hold::ConfigMissing)
 }
 
+/// A hold until a new version has stopped changing and has passed its dry run.
 pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
     let seen = draft.seen;
     if draft.status.target.changed_at.is_some_and(|at| !draft.reached(at + SETTLING)) {
@@ -48,6 +51,7 @@ pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
 }
 
 impl Hold {
+    /// Puts the hold into the headline.
     pub fn say(self, draft: &mut Draft) {
         let is_rolling_back = draft.status.is_rolling_back();
         let state = if is_rolling_back { State::RollingBack } else { State::Progressing };

@@ -8,6 +8,7 @@ use crate::rollout::{Activity, Draft, Status, Target};
 /// Keeps the status small.
 const MAX_REJECTIONS: usize = 20;
 
+/// Remembers a rejected version, and forgets the oldest past the limit.
 pub fn add(status: &mut Status, rejection: Rejection) {
     if status.rejections.iter().all(|known| known.hash != rejection.hash) {
         status.rejections.push(rejection);

@@ -8,6 +8,7 @@ use crate::rollout::batch::{self, Set};
 use crate::rollout::goal::Goal;
 use crate::rollout::{Activity, Draft, Observed, RollingBack, Target, services, traffic};
 
+/// Ends an adoption, a promotion or a rollback once its pods are in place, or says how far it has come.
 pub fn settle(draft: &mut Draft, target: &Target) {
     let (seen, driver) = (draft.seen, draft.seen.driver());
     let sets = Goal::of(seen, &draft.status, target).sets;
@@ -57,6 +58,7 @@ fn rest(draft: &mut Draft, target: &Target) {
     settle(draft, target);
 }
 
+/// The sentence that tells of a finished rollback.
 pub fn rolled_back(seen: &Observed, rollback: &Rollback) -> String {
     format!("{} was rolled back: {}", seen.workload(rollback.revision), rollback.message)
 }

@@ -37,6 +37,7 @@ pub fn repin_hashes(draft: &mut Draft, target: &Target) {
     repin(&mut status.target.hash, false);
 }
 
+/// Gives this version the next revision number that nothing has.
 pub fn next_side(draft: &mut Draft, hash: String) -> Side {
     let (seen, status) = (draft.seen, &mut draft.status);
     let used =
@@ -217,6 +218,7 @@ pub fn check_undo(draft: &mut Draft) {
     draft.begin(Activity::Resting);
 }
 
+/// Makes the canary stable. `evidence` says why it may be.
 pub fn promote(draft: &mut Draft, evidence: &str) {
     let status = &mut draft.status;
     let Some(canary) = status.on_trial().cloned() else { return };

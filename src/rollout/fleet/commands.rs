@@ -3,6 +3,7 @@
 use super::{Draft, MemberReport};
 use crate::api::{Command, FleetEnding, FleetStatus, MemberState, MemberStatus, Reason, Verb};
 
+/// Answers each command that is new in the Fleet's AnalysisRun.
 pub(super) fn obey(draft: &mut Draft) {
     let (commands, handled) = (draft.seen.commands, draft.status.commands_seen as usize);
     let knows_all = draft.seen.reports.iter().all(MemberReport::was_asked);

@@ -16,6 +16,7 @@ pub struct MemberReport {
     pub undelivered: Option<String>,
 }
 
+/// What a member's Canary is doing, as the hub sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Activity {
     /// It has a version that it has yet to start on.
@@ -27,6 +28,7 @@ pub(super) enum Activity {
     RolledBack,
 }
 
+/// The part of a member's status that the hub decides on.
 #[derive(Clone, Debug)]
 pub struct View {
     pub(super) version: String,
@@ -45,6 +47,7 @@ pub struct View {
 }
 
 impl MemberReport {
+    /// The report of a member that has yet to be asked.
     pub fn unasked() -> Self {
         Self {
             asked_at: Time(0),
@@ -53,6 +56,7 @@ impl MemberReport {
         }
     }
 
+    /// Whether the hub has had an answer or a failure from it.
     pub fn was_asked(&self) -> bool {
         self.asked_at > Time(0)
     }
@@ -118,11 +122,13 @@ impl View {
         })
     }
 
+    /// Whether the member is releasing this version.
     pub(super) fn is_on_trial(&self, version: &str) -> bool {
         self.activity == Activity::Releasing && self.version == version
     }
 }
 
+/// Sets a member's state in the Fleet's status from its last report.
 pub(super) fn judge(member: &mut MemberStatus, report: &MemberReport, fleet: &FleetStatus) {
     let view = match &report.view {
         Ok(view) => view,

@@ -16,6 +16,7 @@ use member::Activity;
 
 const MAX_HISTORY: usize = 50;
 
+/// All that a Fleet's step may know.
 pub struct Observed<'a> {
     pub name: &'a str,
     pub generation: i64,
@@ -54,6 +55,7 @@ struct Draft<'a> {
     notes: Vec<Decision>,
 }
 
+/// Gives a Fleet's new status, and the orders to send once that is stored.
 pub fn step(seen: &Observed, now: Time) -> Step {
     let mut draft = Draft { seen, now, status: seen.status.clone(), notes: Vec::new() };
     let known = |name: &String| seen.status.members.iter().find(|member| member.name == *name).cloned();

@@ -7,6 +7,7 @@ use crate::api::{Condition, FleetEnding, FleetState, MemberState, MemberStatus, 
 const MOST_NAMED: usize = 8;
 const MOST_EXPLAINED: usize = 2;
 
+/// These members' names, for a message.
 pub(super) fn names<'a>(members: impl Iterator<Item = &'a MemberStatus>) -> String {
     let all: Vec<&str> = members.map(|member| member.name.as_str()).collect();
     let more = all.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
@@ -21,6 +22,7 @@ fn explained(draft: &Draft, states: &[MemberState]) -> String {
     Vec::from_iter(first.chain(Some(names(rest.iter().copied())).filter(|rest| !rest.is_empty()))).join(", ")
 }
 
+/// Which members have failed and why, for a message.
 pub(super) fn failures(draft: &Draft) -> String {
     format!("it failed in {}", explained(draft, &[MemberState::Failed, MemberState::RollingBack]))
 }
@@ -107,6 +109,7 @@ fn headline(draft: &Draft) -> (FleetState, Reason, String) {
     }
 }
 
+/// Fills in the fields of the status that people read.
 pub(super) fn report(draft: &mut Draft) {
     let (state, reason, message) = headline(draft);
     let is_news = (draft.status.state, draft.status.reason) != (Some(state), Some(reason));

@@ -80,6 +80,7 @@ fn is_overdue(draft: &mut Draft, route: &Route) -> bool {
     since.is_some_and(|since| draft.reached(since + route.routing.settle_time() * 2 + PATIENCE))
 }
 
+/// Whether the router has kept a change waiting for too long.
 pub(super) fn is_failing(draft: &mut Draft) -> bool {
     draft.status.route.clone().is_some_and(|route| is_overdue(draft, &route))
 }
@@ -133,6 +134,7 @@ pub(super) fn converge(draft: &mut Draft, target: &Target, goal: &Goal, next: Op
     next
 }
 
+/// Puts the route back when the target is gone.
 pub(super) fn without_target(draft: &mut Draft) {
     let Some(mut route) = draft.status.route.take().or_else(|| recovered(draft)) else { return };
     draft.status.route = (!close(draft, &mut route)).then_some(route);

@@ -37,6 +37,7 @@ pub struct Weather {
     pub crashes: f64,
 }
 
+/// Follows what happens in a world, to tell of it or to audit it.
 pub trait Watcher {
     /// A step's status is about to replace `world.status`.
     fn stored(&mut self, world: &World, step: &Step);
@@ -53,6 +54,7 @@ pub type Before = ((u32, u32), bool);
 /// The step under test, which is the real one or a broken copy.
 pub type Core = &'static dyn Fn(&Observed, Time) -> Step;
 
+/// One Canary with its cluster, its traffic and its clock.
 pub struct World {
     pub setting: Setting,
     pub weather: Weather,
@@ -107,6 +109,7 @@ pub fn labels(version: &str) -> Labels {
 }
 
 impl World {
+    /// A calm world whose Deployment runs `first` and has yet to be adopted.
     pub fn new(setting: Setting, first: Behaviour) -> Self {
         let replicas = setting.replicas;
         let ready_at = if first == Behaviour::Unready { NEVER } else { Time(0) };
@@ -188,12 +191,14 @@ impl World {
             .unwrap_or(Behaviour::Good)
     }
 
+    /// Applies a new version to the user's Deployment.
     pub fn deploy(&mut self, behaviour: Behaviour) {
         self.versions.push(behaviour);
         let hash = self.version(self.versions.len() - 1);
         self.edit_target(|target| target.hash = hash);
     }
 
+    /// The hash of the version at this place in `versions`.
     pub fn version(&self, index: usize) -> String {
         version::of(&index.to_string(), version::config(&self.target.hash).map(|_| index.to_string()).as_deref())
     }
@@ -226,6 +231,7 @@ impl World {
         self.protections.remove(&revision);
     }
 
+    /// Deletes the user's Deployment, which takes the revisions with it.
     #[cfg(test)]
     pub fn delete_target(&mut self) {
         Vec::from_iter(self.cluster.deployments.keys().copied()).into_iter().for_each(|number| self.delete(number));
@@ -246,12 +252,14 @@ impl World {
         });
     }
 
+    /// Adds a command to the latest run, and gives it to be filled in.
     pub fn command(&mut self, verb: Verb) -> &mut Command {
         self.wake(self.now);
         let command = Command { phase: self.status.phase, ..Command::new(verb, "the simulation".into()) };
         self.commands.entry(self.status.last_revision).or_default().push_mut(command)
     }
 
+    /// Approves, if the release waits for that and no command is unanswered.
     pub fn approve_if_asked(&mut self) {
         let unheard = self
             .commands
@@ -270,11 +278,13 @@ impl World {
         self.cluster.deployments.values_mut().for_each(|deployment| deployment.cached = deployment.status.clone());
     }
 
+    /// Has the controller step by then.
     pub fn wake(&mut self, at: Time) {
         let at = at.max(self.running_since);
         self.wake_at = Some(self.wake_at.map_or(at, |wake| wake.min(at)));
     }
 
+    /// When anything next happens, or None if the world is at rest.
     pub fn next_event(&self) -> Option<Time> {
         let exists = self.has_finalizer || !self.deleting;
         self.cluster

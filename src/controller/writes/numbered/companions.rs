@@ -20,6 +20,7 @@ impl Writer<'_> {
         Ok((self.key.sibling(&user.name), user))
     }
 
+    /// Gives a revision a clone of the user's autoscaler with this range.
     pub(super) async fn autoscale(&self, revision: u32, range: Range) -> Result<(), Failure> {
         let (key, user) = self.users_autoscaler()?;
         let clone = self.snapshot.seen.revision(revision).and_then(|live| live.autoscaler.as_ref());
@@ -32,6 +33,7 @@ impl Writer<'_> {
         self.put_clone::<Autoscaler>(revision, &manifest, clone.is_some()).await
     }
 
+    /// Gives a revision a clone of the disruption budget `like`. `is_whole`: it is the only revision.
     pub(super) async fn protect(&self, revision: u32, like: &str, is_whole: bool, digest: &str) -> Result<(), Failure> {
         let source = self.context.cluster.require(DISRUPTION_BUDGET, &self.key.sibling(like)).await?;
         let manifest = disruption::manifest(&source, &self.stub(revision)?, &self.key.name, revision, is_whole, digest);
@@ -52,6 +54,7 @@ impl Writer<'_> {
         self.make::<T>(manifest).await.map(drop)
     }
 
+    /// As much of a cached Deployment as an owner reference needs.
     pub(super) fn stub(&self, owner: impl Into<Owner> + Copy) -> Result<Value, Failure> {
         let key = self.workload(owner);
         let uid =
@@ -59,6 +62,7 @@ impl Writer<'_> {
         Ok(revision::stub(&key.name, &uid))
     }
 
+    /// Makes or deletes the Deployment that a parked autoscaler points at.
     pub(super) async fn set_decoy(&self, wanted: bool) -> Result<(), Failure> {
         if !wanted {
             return self.forget::<Deployment>(&self.key.sibling(&names::decoy(&self.key.name))).await;

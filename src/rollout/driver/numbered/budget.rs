@@ -11,6 +11,7 @@ const FIGHT: u32 = 3;
 
 const SOON: Span = Span::secs(600);
 
+/// Records the replicas that were written to the target since the last step, or that its autoscalers have set.
 pub fn follow(draft: &mut Draft, target: &Target) {
     let status = &draft.status;
 

@@ -4,6 +4,7 @@
 use super::{Write, write};
 use crate::rollout::{DisruptionBudget, Draft, Labels, Target};
 
+/// Makes, updates or deletes each revision's clone of one of the user's `budgets`.
 pub fn converge(budgets: &[DisruptionBudget], draft: &mut Draft, target: &Target) {
     let seen = draft.seen;
     let covering = |labels: &Labels| budgets.iter().find(|budget| budget.selector.matches(labels));

@@ -6,6 +6,7 @@ use crate::base::version;
 use crate::rollout::decide::versions::next_side;
 use crate::rollout::{Activity, Draft, Revision, RollingBack, Target};
 
+/// Forgets a stable that cannot be made again, and rebuilds a status that has none.
 pub fn recover(draft: &mut Draft, target: &Target) {
     let (seen, status) = (draft.seen, &mut draft.status);
     if status.target.gone_at.take().is_some() {
