@@ -6,9 +6,11 @@ mod api;
 mod backtest;
 mod base;
 mod cli;
+mod cluster;
 mod controller;
 mod convert;
 mod doctor;
+mod exit;
 mod helm;
 mod lint;
 mod notify;
@@ -20,6 +22,7 @@ mod runner;
 mod sidecar;
 mod sim;
 mod telemetry;
+mod wait;
 mod workload;
 
 fn main() -> std::process::ExitCode {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::gate::{self, GateArgs};
-use super::providers::{LocalProviders, key_value};
+use super::gate::GateArgs;
+use super::providers::LocalProviders;
 use super::screen::{self, plain, print};
-use super::{Connection, Error, Exit, Output, connection, view};
+use super::{Connection, Error, Exit, Output, values, view};
 use crate::analysis::{self, Subject, Workload, quantity};
 use crate::api::{Ending, Plan, Source};
 use crate::base::Time;
@@ -16,16 +16,16 @@ use crate::runner::{Runner, standalone};
 #[derive(clap::Args)]
 pub struct Args {
     /// The name of the Deployment to judge
-    #[arg(long, value_name = "WORKLOAD", value_parser = connection::name)]
+    #[arg(long, value_name = "WORKLOAD", value_parser = values::name)]
     canary: String,
     /// The name of the Deployment to compare it with
-    #[arg(long, value_name = "WORKLOAD", value_parser = connection::name)]
+    #[arg(long, value_name = "WORKLOAD", value_parser = values::name)]
     stable: Option<String>,
     /// A label of the canary's pods, for {{ labels.KEY }}; repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value)]
     canary_label: Vec<(String, String)>,
     /// A label of stable's pods; repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value, requires = "stable")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value, requires = "stable")]
     stable_label: Vec<(String, String)>,
     #[command(flatten)]
     gate: GateArgs,
@@ -43,7 +43,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let (canary, stable) =
         (workload(args.canary, args.canary_label), args.stable.map(|name| workload(name, args.stable_label)));
     let subject = Subject {
-        namespace: gate::namespace(connection),
+        namespace: connection.namespace_or_default(),
         target,
         service: plan.routed_service(),
         canary,
@@ -71,7 +71,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let ending =
         tokio::select! { ending = gate => ending, never = warn_of_empty_queries(&runner, &plan, &subject) => never };
     if args.output == Output::Json {
-        print(&format!("{:#}", json!({"state": ending, "message": message, "metrics": metrics, "readings": readings})));
+        screen::print_json(&json!({"state": ending, "message": message, "metrics": metrics, "readings": readings}));
     } else {
         metrics
             .iter()
@@ -94,7 +94,7 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
             print(&format!("  {}: {}, {role}, read every {}", gate.name, quantity::show_bound(gate), gate.interval));
         }
     }
-    standalone::warnings(plan, subject, "--stable").for_each(|warning| screen::complain("warning", &warning));
+    standalone::warnings(plan, subject, "--stable").for_each(|warning| screen::warn(&warning));
 }
 
 /// So that a wrong name shows at once, and not after the first interval.
@@ -102,12 +102,12 @@ async fn warn_of_empty_queries(runner: &Runner, plan: &Plan, subject: &Subject) 
     let probes = plan.gates.iter().map(|gate| analysis::probe(gate, subject, Time::now())).collect();
     for reading in runner.read_all(probes).await {
         if let Some(remark) = analysis::probe::remark(&reading).filter(|remark| remark.is_warning) {
-            screen::complain("warning", &remark.message);
+            screen::warn(&remark.message);
         }
         let Some(missing) = analysis::missing(&reading) else { continue };
         let written = reading.request.gate.source().into_iter().flat_map(Source::templates);
         let asked: Vec<String> = written.filter_map(|template| reading.request.render(template).ok()).collect();
-        screen::complain("warning", &format!("so far, {missing}. It reads {}", asked.join(" and ")));
+        screen::warn(&format!("so far, {missing}. It reads {}", asked.join(" and ")));
     }
     std::future::pending().await
 }

@@ -3,10 +3,10 @@
 use console::style;
 use textplots::{Chart, LabelBuilder, LabelFormat, Plot, Shape};
 
-use super::gate::{self, GateArgs};
+use super::gate::GateArgs;
 use super::providers::LocalProviders;
 use super::screen::{self, clock, plain, print};
-use super::{Connection, Error, Exit, Output, connection};
+use super::{Connection, Error, Exit, Output, values};
 use crate::analysis::quantity::{show, show_bound, show_exact};
 use crate::analysis::{Subject, Window, Workload};
 use crate::api::{self, Ending};
@@ -19,16 +19,16 @@ const SHOWN_ROLLBACKS: usize = 5;
 #[derive(clap::Args)]
 pub struct Args {
     /// The Deployment whose past is replayed. {{ pods }} matches those of its revisions too
-    #[arg(long, alias = "canary", value_parser = connection::name)]
+    #[arg(long, alias = "canary", value_parser = values::name)]
     workload: String,
     /// Another Deployment that ran at the same time, to compare it with. Then neither takes in its revisions
-    #[arg(long, value_name = "WORKLOAD", value_parser = connection::name)]
+    #[arg(long, value_name = "WORKLOAD", value_parser = values::name)]
     stable: Option<String>,
     /// Without --stable, a judge compares the workload with itself this long before
-    #[arg(long, value_name = "DURATION", default_value = "1h", conflicts_with = "stable", value_parser = |text: &str| gate::in_range(text, Span::secs(1)))]
+    #[arg(long, value_name = "DURATION", default_value = "1h", conflicts_with = "stable", value_parser = values::duration_from(Span::secs(1)))]
     baseline: Span,
     /// How far back to go
-    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = |text: &str| gate::in_range(text, Span::secs(1)))]
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::duration_from(Span::secs(1)))]
     since: Span,
     /// When the replay ends, such as 2026-03-01T12:00:00Z [default: now]
     #[arg(long, value_name = "TIME")]
@@ -46,26 +46,26 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let runner = args.providers.runner()?;
     let (mut plan, target) = args.gate.plan(&args.workload, &runner.reach)?;
     for gate in plan.gates.extract_if(.., |gate| gate.prometheus.is_none()) {
-        screen::complain("warning", &format!("{} is left out: only Prometheus is replayed", gate.name));
+        screen::warn(&format!("{} is left out: only Prometheus is replayed", gate.name));
     }
     if plan.gates.is_empty() {
         return Err(Error::input("there is nothing to replay: give a template with a Prometheus metric"));
     }
     for gate in plan.gates.iter_mut().filter(|gate| gate.advisory) {
-        screen::complain("note", &format!("{} is advisory, and is replayed as if it counted", gate.name));
+        screen::note(&format!("{} is advisory, and is replayed as if it counted", gate.name));
         gate.advisory = false;
     }
     if args.stable.as_ref() == Some(&args.workload) {
         return Err(Error::input("--stable: it is the workload itself: name another, or leave it out"));
     }
     if args.stable.is_none() && plan.gates.iter().any(|gate| gate.judge.is_some()) {
-        screen::complain("note", &format!("to the judge, stable is the same workload {} before", args.baseline));
+        screen::note(&format!("to the judge, stable is the same workload {} before", args.baseline));
     }
     let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
     let canary = Workload { pods, name: args.workload, ..Workload::default() };
     let stable = args.stable.map(|name| Workload { name, ..Workload::default() });
     let subject = Subject {
-        namespace: gate::namespace(connection),
+        namespace: connection.namespace_or_default(),
         target,
         service: plan.routed_service(),
         canary,
@@ -81,12 +81,12 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     }
     let period = Window { start: end - args.since, end };
     let looks = backtest::count_looks(&plan, period).map_err(Error::input)?;
-    screen::complain("note", &format!("replaying {looks} readings of each metric, one after another"));
+    screen::note(&format!("replaying {looks} readings of each metric, one after another"));
     let report =
         backtest::replay(&runner, &plan, &subject, period, args.baseline).await.map_err(Error::could_not_run)?;
 
     if args.output == Output::Json {
-        print(&format!("{:#}", serde_json::json!(report)));
+        screen::print_json(&report);
     } else {
         print(&format!(
             "{} in the namespace {}, from {} to {}",

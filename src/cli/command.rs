@@ -3,42 +3,36 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::OptionFuture;
+
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::wait::await_condition;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::connection::{self, call};
-use super::wait::Awaited;
-use super::{Connection, Error, Exit, screen, view};
+use super::{Connection, Error, Exit, screen, values, view};
 use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb};
 use crate::base::names;
+use crate::cluster::{self, call};
 use crate::rollout;
+use crate::wait::Awaited;
 
 /// How long a running controller may take to make a run, or to answer a command.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
+pub const ANSWER_TIME: Duration = Duration::from_secs(10);
 const START_TIME: Duration = Duration::from_secs(30);
 const MAX_NOTE_CHARS: usize = 1024;
 
+/// What every command to a Canary takes, or to a Fleet.
 #[derive(clap::Args)]
-pub struct Order {
-    /// The Canary
-    #[arg(value_parser = connection::name)]
-    name: String,
+pub struct CommandArgs<const TO_FLEET: bool = false> {
+    #[arg(value_parser = values::name, help = if TO_FLEET { "The Fleet" } else { "The Canary" })]
+    pub name: String,
     /// Why, for the release's record
     #[arg(long, value_name = "TEXT")]
-    note: Option<String>,
+    pub note: Option<String>,
 }
 
-impl Order {
-    pub fn noting(name: String, text: String) -> Self {
-        Self { name, note: Some(text) }
-    }
-}
-
-/// What only some verbs take.
+/// The flags that only some verbs take.
 #[derive(Default)]
 pub struct Flags {
     pub now: bool,
@@ -46,12 +40,8 @@ pub struct Flags {
     pub to: Option<u32>,
 }
 
-pub async fn run(
-    Order { name, note }: Order,
-    verb: Verb,
-    flags: Flags,
-    connection: &Connection,
-) -> Result<Exit, Error> {
+pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Connection) -> Result<Exit, Error> {
+    let CommandArgs { name, note } = args;
     if verb == Verb::Note && note.as_ref().is_none_or(|text| text.trim().is_empty()) {
         return Err(Error::input("the note is empty: give its text after the Canary's name"));
     }
@@ -67,41 +57,43 @@ pub async fn run(
         full: flags.full.then_some(true),
         ..Command::new(verb, who_am_i(&client).await?)
     };
-    let refused = |why: &str| Error::input(format!("cannot {verb} {name}: {why}"));
-    rollout::refusal(&status, &command).map_or(Ok(()), |why| Err(refused(why)))?;
+    if let Some(why) = rollout::refusal(&status, &command) {
+        return Err(refused(verb, &name, why));
+    }
     if verb == Verb::Rollback {
         let runs = super::history::runs(&client, &name).await?;
         let was_stable =
             |run: &&AnalysisRun| run.status.as_ref().and_then(|log| log.outcome).is_some_and(Outcome::was_stable);
         let proven: Vec<u32> = runs.iter().filter(was_stable).map(|run| run.spec.revision).collect();
-        command.to = Some(rollout::destination(&status, &proven, flags.to).map_err(|why| refused(&why))?);
+        let destination = rollout::destination(&status, &proven, flags.to);
+        command.to = Some(destination.map_err(|why| refused(verb, &name, why))?);
     }
     let place = append(&client, &names::run(&name, status.last_revision), &command).await?;
 
     // So that a `haldane wait` that comes next sees the command's effect.
-    let mut states = connection::follow(canaries, &name);
-    let answer = async {
-        while let Some(Some(canary)) = states.next().await {
-            if canary
-                .status
-                .as_ref()
-                .is_some_and(|now| now.last_revision != status.last_revision || now.commands_seen as usize >= place)
-            {
-                return Some(canary);
-            }
+    let states = cluster::follow(canaries, &name, screen::warn).take_while(|state| std::future::ready(state.is_some()));
+    let has_answered =
+        |now: &CanaryStatus| now.last_revision != status.last_revision || now.commands_seen as usize >= place;
+    let answer = cluster::first_state(states, ANSWER_TIME, |canary| canary.status.as_ref().is_some_and(has_answered));
+    if let Some(canary) = answer.await.map_err(|_| unanswered(verb, "controller"))? {
+        screen::print(&view::line(&canary));
+        if canary.status.is_some_and(|after| took_effect(&command, &status, &after)) {
+            return Ok(Exit::Passed);
         }
-        None
-    };
-    let late = format!("the {verb} is recorded, but no controller has answered: it takes effect when one runs");
-    let canary = tokio::time::timeout(ANSWER_TIME, answer).await.map_err(|_| Error(Exit::Undecided, late))?;
-    canary.iter().for_each(|canary| screen::print(&view::line(canary)));
-    match canary.and_then(|canary| canary.status) {
-        Some(after) if took_effect(&command, &status, &after) => Ok(Exit::Passed),
-        _ => Err(Error(
-            Exit::Undecided,
-            format!("the {verb} came too late, or no longer applies: `kubectl describe hc {name}` says why"),
-        )),
     }
+    Err(Error::undecided(format!(
+        "the {verb} came too late, or no longer applies: `kubectl describe hc {name}` says why"
+    )))
+}
+
+/// The error for a command that the status of the Canary or Fleet does not allow.
+pub fn refused(verb: Verb, name: &str, why: impl std::fmt::Display) -> Error {
+    Error::input(format!("cannot {verb} {name}: {why}"))
+}
+
+/// The error for a command that is recorded, and that no controller or hub has acted on in time.
+pub fn unanswered(verb: Verb, who: &str) -> Error {
+    Error::undecided(format!("the {verb} is recorded, but no {who} has answered: it takes effect when one runs"))
 }
 
 pub fn check_note(note: Option<&str>) -> Result<(), Error> {
@@ -116,10 +108,10 @@ async fn once_started(client: &Client, canary: Canary, verb: Verb) -> Canary {
     let is_releasing = canary.status.as_ref().is_some_and(|status| status.release.is_some());
     let waits = matches!(verb, Verb::Promote | Verb::Retry | Verb::Rollback)
         || (matches!(verb, Verb::Abort | Verb::Pause) && !is_releasing);
-    let Some(awaited) = OptionFuture::from(waits.then(|| Awaited::now(client, &canary))).await.and_then(Result::ok)
-    else {
+    if !waits {
         return canary;
-    };
+    }
+    let Ok(awaited) = Awaited::now(client, &canary).await else { return canary };
     let has_started = |canary: &Canary| {
         awaited.is_described_by(canary)
             && canary.status.as_ref().is_some_and(|status| status.reason != Some(Reason::Preparing))
@@ -127,9 +119,8 @@ async fn once_started(client: &Client, canary: Canary, verb: Verb) -> Canary {
     if has_started(&canary) {
         return canary;
     }
-    let states = connection::follow(Api::default_namespaced(client.clone()), &canary.name_any());
-    let mut started = states.filter_map(|state| std::future::ready(state.filter(has_started)));
-    tokio::time::timeout(START_TIME, started.next()).await.ok().flatten().unwrap_or(canary)
+    let states = cluster::follow(Api::default_namespaced(client.clone()), &canary.name_any(), screen::warn);
+    cluster::first_state(states, START_TIME, has_started).await.ok().flatten().unwrap_or(canary)
 }
 
 fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -> bool {
@@ -149,17 +140,13 @@ fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -
 }
 
 pub async fn who_am_i(client: &Client) -> Result<String, Error> {
-    let review = call(
-        Api::<SelfSubjectReview>::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()),
-    )
-    .await?;
-    review
-        .status
-        .and_then(|status| status.user_info?.username)
-        .ok_or_else(|| Error::could_not_run("the cluster does not say who you are"))
+    let reviews = Api::<SelfSubjectReview>::all(client.clone());
+    let review = call(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
+    let user = review.status.and_then(|status| status.user_info?.username);
+    user.ok_or_else(|| Error::could_not_run("the cluster does not say who you are"))
 }
 
-/// Gives the command's place in the list, counted from 1.
+/// Adds a command to an AnalysisRun, once that exists. Gives the command's place in the list, counted from 1.
 pub async fn append(client: &Client, run: &str, command: &Command) -> Result<usize, Error> {
     let runs = Api::<AnalysisRun>::default_namespaced(client.clone());
     if call(runs.get_opt(run)).await?.is_none() {

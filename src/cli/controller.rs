@@ -8,8 +8,9 @@ use std::sync::Arc;
 use url::Url;
 
 use super::providers::Providers;
-use super::{Connection, Error, Exit, Logs, connection, files};
+use super::{Connection, Error, Exit, Logs, files, values};
 use crate::base::Span;
+use crate::cluster;
 use crate::controller::{ClusterSecrets, Controller, Election};
 use crate::notify::Notifier;
 use crate::plan::{Reach, parse_address};
@@ -24,13 +25,13 @@ pub struct Args {
     #[arg(long, value_name = "URL", value_parser = parse_address)]
     allow_address: Vec<Url>,
     /// Serve /metrics, /healthz and /readyz here, such as 0.0.0.0:8080
-    #[arg(long, value_name = "ADDR", value_parser = super::address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
     /// Serve only this namespace; repeatable. Without it or -n, all are served
-    #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]
+    #[arg(long, value_name = "NAMESPACE", value_parser = values::name)]
     watch_namespace: Vec<String>,
     /// Where the Secrets of cluster templates are [default: the controller's own namespace]
-    #[arg(long, value_name = "NAMESPACE", value_parser = connection::name)]
+    #[arg(long, value_name = "NAMESPACE", value_parser = values::name)]
     credentials_namespace: Option<String>,
     /// Never watch or copy the Secrets that pods use, so that it needs no right to
     #[arg(long)]
@@ -39,21 +40,16 @@ pub struct Args {
     #[arg(long)]
     no_crash_logs: bool,
     /// Work only while holding this Lease, in the controller's own namespace, so that replicas can stand by
-    #[arg(long, value_name = "NAME", value_parser = connection::name)]
+    #[arg(long, value_name = "NAME", value_parser = values::name)]
     lease: Option<String>,
     /// How long a leader may be silent before another replica takes over
-    #[arg(long, value_name = "DURATION", value_parser = lease_duration, default_value = "15s", requires = "lease")]
+    #[arg(long, value_name = "DURATION", value_parser = values::lease_duration, default_value = "15s", requires = "lease")]
     lease_duration: Span,
     /// A file of Slack and webhook receivers, which is read again for each notification
     #[arg(long, value_name = "FILE")]
     notifications: Option<PathBuf>,
     #[command(flatten)]
     logs: Logs,
-}
-
-fn lease_duration(text: &str) -> Result<Span, String> {
-    let is_usable = |span: &Span| (Span::secs(2)..=Span::secs(3600)).contains(span);
-    Some(text.parse()?).filter(is_usable).ok_or("keep it from 2s to 1h".into())
 }
 
 /// A pod runs one process at a time, so a container that restarts may take its own Lease back.
@@ -79,7 +75,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let notifier = args.notifications.map(|path| notifier(path, telemetry.clone())).transpose()?;
     let traces = Traces::from_environment().map_err(Error::input)?;
     let client = connection.client_without_retries().await?;
-    connection::call(client.apiserver_version()).await?;
+    cluster::call(client.apiserver_version()).await?;
     let own_namespace = args.credentials_namespace.unwrap_or(client.default_namespace().into());
     let access =
         args.providers.access(Box::new(ClusterSecrets::new(client.clone(), telemetry.clone(), own_namespace)))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::screen::{complain, print};
+use super::screen::{self, print};
 use super::{Error, Exit, files};
 use crate::convert::{TO_MEND, convert};
 use crate::plan::documents;
@@ -29,9 +29,9 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
         return Err(Error::input("found no template, Rollout or Canary of Argo Rollouts or Flagger: check the paths"));
     }
     print(printed.join("---\n").trim_end());
-    refusals.iter().for_each(|refusal| complain("error", refusal));
+    refusals.iter().for_each(|refusal| screen::error(refusal));
     let mark = format!("# {TO_MEND}");
     let to_mend = printed.iter().flat_map(|text| text.lines()).filter(|line| line.starts_with(&mark));
-    to_mend.for_each(|line| complain("warning", line.trim_start_matches("# ")));
+    to_mend.for_each(|line| screen::warn(line.trim_start_matches("# ")));
     Ok(if refusals.is_empty() { Exit::Passed } else { Exit::WrongInput })
 }

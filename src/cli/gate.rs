@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::providers::key_value;
-use super::{Connection, Error, files};
+use super::{Error, files, values};
 use crate::api::{Analysis, Plan, Scalar, TemplateRef, TemplateSpec};
 use crate::base::{Span, names};
 use crate::plan::documents::{Documents, NamedTemplate};
@@ -12,7 +11,7 @@ use crate::plan::{self, Reach};
 #[derive(clap::Args)]
 pub struct Pace {
     /// The time between readings [default: 1m]
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| in_range(text, plan::MIN_INTERVAL))]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(plan::MIN_INTERVAL))]
     interval: Option<Span>,
     /// How many breaches in a row fail [default: 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
@@ -21,10 +20,10 @@ pub struct Pace {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     passes: Option<u32>,
     /// Only `critical` counts for this long at the start [default: 0s]
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| in_range(text, Span::ZERO))]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(Span::ZERO))]
     warm_up: Option<Span>,
     /// End undecided after this long without evidence, at least 1s [default: 30m]
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| in_range(text, Span::secs(1)))]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(Span::secs(1)))]
     hold_limit: Option<Span>,
 }
 
@@ -40,7 +39,7 @@ pub struct GateArgs {
 #[derive(clap::Args)]
 pub struct Tuning {
     /// A template's argument; repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value)]
     arg: Vec<(String, String)>,
     /// The lowest value of a MetricTemplate that passes
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
@@ -52,12 +51,6 @@ pub struct Tuning {
     pace: Pace,
 }
 
-pub fn in_range(text: &str, least: Span) -> Result<Span, String> {
-    text.parse().and_then(|span| {
-        if (least..=plan::MAX_DURATION).contains(&span) { Ok(span) } else { Err(format!("use {least} to 30d")) }
-    })
-}
-
 /// Here an argument is a flag, whatever Canary the plan was made from.
 fn as_flag(Error(exit, message): Error) -> Error {
     let flag = message.split_once("spec.analysis.templates[").and_then(|(before, rest)| {
@@ -67,10 +60,6 @@ fn as_flag(Error(exit, message): Error) -> Error {
         bound.or(field.strip_prefix("args.").map(|after| format!("{before}--arg {after}")))
     });
     Error(exit, flag.unwrap_or(message))
-}
-
-pub fn namespace(connection: &Connection) -> String {
-    connection.namespace.clone().unwrap_or("default".into())
 }
 
 impl Pace {

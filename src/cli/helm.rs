@@ -5,12 +5,10 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
-use super::gate::{Tuning, in_range};
-use super::providers::{LocalProviders, key_value};
-use super::screen::{self, Screen, complain, plain, print};
-use super::{Connection, Error, Exit, Output, command, connection, files, view};
+use super::gate::Tuning;
+use super::providers::LocalProviders;
+use super::screen::{self, Screen, plain, print};
+use super::{Connection, Error, Exit, Output, command, files, values, view};
 use crate::base::{Span, Time};
 use crate::helm::{self, Change, Checks, Event, Helm, Instances, Release, Report, Stop};
 
@@ -30,7 +28,7 @@ pub enum Action {
         #[arg(long)]
         approval: bool,
         /// How long to wait for it
-        #[arg(long, value_name = "DURATION", default_value = "1h", requires = "approval", value_parser = at_least_a_second)]
+        #[arg(long, value_name = "DURATION", default_value = "1h", requires = "approval", value_parser = values::duration_from(Span::secs(1)))]
         approval_timeout: Span,
     },
     /// Install the canary's release, and leave it running
@@ -64,7 +62,7 @@ pub enum Action {
     /// Let the run that waits for an approval go on
     Approve {
         /// The stable release
-        #[arg(value_parser = release)]
+        #[arg(value_parser = values::release)]
         release: String,
     },
 }
@@ -72,10 +70,10 @@ pub enum Action {
 #[derive(clap::Args)]
 pub struct Target {
     /// The stable release
-    #[arg(value_parser = release)]
+    #[arg(value_parser = values::release)]
     release: String,
     /// How long each of helm's waits may take
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = at_least_a_second)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration_from(Span::secs(1)))]
     timeout: Span,
     /// Do not wait for the pods to be ready
     #[arg(long)]
@@ -84,7 +82,7 @@ pub struct Target {
     #[arg(long, value_name = "PATH", env = "HALDANE_HELM", default_value = "helm")]
     helm: PathBuf,
     /// A variable for helm, beside those that it inherits; repeatable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = key_value)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::key_value)]
     env: Vec<(String, String)>,
     /// With json, one object at the end, and the steps on standard error
     #[arg(short, long, value_enum, default_value_t)]
@@ -94,7 +92,7 @@ pub struct Target {
 #[derive(clap::Args)]
 pub struct Chart {
     /// The chart, as helm takes it
-    #[arg(value_parser = chart)]
+    #[arg(value_parser = values::chart)]
     chart: String,
     /// A file of values; repeatable, and - is standard input
     #[arg(short = 'f', long, value_name = "FILE")]
@@ -103,7 +101,7 @@ pub struct Chart {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Stable's Deployment to canary, if the chart has several workloads
-    #[arg(long, value_name = "NAME", value_parser = connection::name)]
+    #[arg(long, value_name = "NAME", value_parser = values::name)]
     workload: Option<String>,
     /// Run the chart's tests, on the canary and on the promoted release
     #[arg(long)]
@@ -150,21 +148,6 @@ pub struct Promotion {
     /// Do not uninstall a first install that fails
     #[arg(long)]
     keep_failed_install: bool,
-}
-
-fn at_least_a_second(text: &str) -> Result<Span, String> {
-    in_range(text, Span::secs(1))
-}
-
-fn release(text: &str) -> Result<String, String> {
-    let too_long = format!("keep it to {} characters, which leaves room for -canary", helm::MAX_NAME);
-    Some(connection::name(text)?).filter(|name| name.len() <= helm::MAX_NAME).ok_or(too_long)
-}
-
-fn chart(text: &str) -> Result<String, &'static str> {
-    Some(text.to_owned())
-        .filter(|text| !text.is_empty() && !text.starts_with('-'))
-        .ok_or("name a chart's folder, archive or reference")
 }
 
 impl Promotion {
@@ -220,9 +203,9 @@ fn error(stop: &Stop) -> Error {
 fn show(event: Event, output: Output, gate: &Checks, screen: &mut Screen) {
     let line = |words: &str| format!("{} {}", screen::clock(Time::now()), plain(words));
     match (event, output) {
-        (Event::Warning(warning), _) => complain("warning", &warning),
-        (Event::Step(words), Output::Json) => complain("note", &words),
-        (Event::Look(progress), Output::Json) => complain("note", progress.message),
+        (Event::Warning(warning), _) => screen::warn(&warning),
+        (Event::Step(words), Output::Json) => screen::note(&words),
+        (Event::Look(progress), Output::Json) => screen::note(progress.message),
         (Event::Manifests(_), Output::Json) => {}
         (Event::Manifests(manifests), Output::Text) => print(manifests.trim_end()),
         (Event::Step(words), Output::Text) => {
@@ -300,7 +283,7 @@ pub async fn run(action: Action, connection: &Connection) -> Result<Exit, Error>
     let mut report = release.report.take();
     done.as_ref().err().inspect(|stop| report.message = stop.message().into());
     match target.output {
-        Output::Json => print(&format!("{:#}", json!(report))),
+        Output::Json => screen::print_json(&report),
         Output::Text if done.is_ok() => print(&format!("{}: {}", report.state, plain(&report.message))),
         Output::Text => {}
     }

@@ -4,29 +4,23 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::connection::{self, call};
-use super::screen::{clock, plain, print};
-use super::{Connection, Error, Exit, Output, report, view};
+use super::screen::{self, clock, plain, print};
+use super::{Connection, Error, Exit, Output, report, values, view};
 use crate::api::{AnalysisRun, Canary};
 use crate::base::{Time, names};
+use crate::cluster::call;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The Canary
-    #[arg(value_parser = connection::name)]
+    #[arg(value_parser = values::name)]
     name: String,
     /// Print this revision's release as Markdown, for a post-mortem
-    #[arg(long, value_name = "N", value_parser = revision, conflicts_with = "output")]
+    #[arg(long, value_name = "N", value_parser = values::revision, conflicts_with = "output")]
     report: Option<u32>,
     /// With json, a list of the releases
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
-}
-
-pub fn revision(text: &str) -> Result<u32, &'static str> {
-    let digits =
-        names::split_revision(text).map_or(text.trim_start_matches('v').parse().ok(), |(_, number)| Some(number));
-    digits.ok_or("write a revision's number, such as 7")
 }
 
 /// Oldest first.
@@ -63,7 +57,7 @@ pub async fn run(Args { name, report, output }: Args, connection: &Connection) -
                 "images": log.images, "outcome": log.outcome, "reason": log.reason, "message": log.message,
             })
         };
-        print(&format!("{:#}", json!(runs.iter().map(release).collect::<Vec<_>>())));
+        screen::print_json(&runs.iter().map(release).collect::<Vec<_>>());
     } else if runs.is_empty() {
         print(&format!("{name} has no release yet."));
     } else {

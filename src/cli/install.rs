@@ -4,7 +4,8 @@ use clap::CommandFactory;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, Patch, PatchParams};
 
-use super::{Cli, Connection, Error, Exit, connection, screen};
+use super::{Cli, Connection, Error, Exit, screen};
+use crate::cluster;
 
 /// Helm installed them, and would see any other manager's fields as a conflict on the next install.
 const MANAGER: &str = "helm";
@@ -14,7 +15,7 @@ pub async fn upgrade_crds(connection: &Connection) -> Result<Exit, Error> {
         (Api::<CustomResourceDefinition>::all(connection.client().await?), PatchParams::apply(MANAGER));
     for crd in crate::api::crds::definitions() {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
-        connection::call(crds.patch(name, &params.clone().force(), &Patch::Apply(&crd))).await?;
+        cluster::call(crds.patch(name, &params.clone().force(), &Patch::Apply(&crd))).await?;
         screen::print(&format!("{name} is up to date"));
     }
     Ok(Exit::Passed)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use console::style;
 
-use super::screen::{plain, print};
+use super::screen::{self, plain, print};
 use super::{Error, Exit, files};
 use crate::base::counted;
 use crate::lint::{self, Finding, Level, Rule};
@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     let warnings = findings.iter().filter(|finding| finding.level == Level::Warning).count();
     let faults = findings.len() - warnings;
     match args.output {
-        Format::Json => print(&format!("{:#}", serde_json::json!(findings))),
+        Format::Json => screen::print_json(&findings),
         Format::Github => findings.iter().map(annotation).for_each(|line| print(&line)),
         Format::Text => {
             for Finding { file, line, column, rule, level, message } in &findings {

@@ -21,6 +21,7 @@ mod sidecar;
 mod simulate;
 mod status;
 mod test;
+mod values;
 mod view;
 mod wait;
 
@@ -32,7 +33,8 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::api::{self, Verb};
-use command::{Flags, Order};
+use crate::exit::{Exit, HasExit};
+use command::{CommandArgs, Flags};
 use connection::Connection;
 
 const EXIT_HELP: &str = "Exit status: 0 passed, 1 breached, rolled back or found faults, 2 wrong input, 3 undecided or timed out, 4 could not run.";
@@ -62,39 +64,39 @@ enum Action {
     /// Roll the running release back
     Abort {
         #[command(flatten)]
-        order: Order,
+        args: CommandArgs,
         /// Remove the canary's pods at once, even below the floor
         #[arg(long)]
         now: bool,
     },
     /// Release the template that was rolled back again, as a new revision
-    Retry(Order),
+    Retry(CommandArgs),
     /// Give the approval that this phase asks for; its metrics must still pass
-    Approve(Order),
+    Approve(CommandArgs),
     /// Skip this phase's gate; the bounds on pods still hold
     Promote {
         #[command(flatten)]
-        order: Order,
+        args: CommandArgs,
         /// Skip every gate, for a hotfix
         #[arg(long)]
         full: bool,
     },
     /// Stop the release where it is; its metrics still guard it
-    Pause(Order),
+    Pause(CommandArgs),
     /// Let a paused release go on
-    Resume(Order),
+    Resume(CommandArgs),
     /// Go back to a version that was stable before, and stay there until the template changes
     Rollback {
         #[command(flatten)]
-        order: Order,
+        args: CommandArgs,
         /// Its revision, from `haldane history` [default: the one before stable]
-        #[arg(long, value_name = "N", value_parser = history::revision)]
+        #[arg(long, value_name = "N", value_parser = values::revision)]
         to: Option<u32>,
     },
     /// Add a remark to the latest release's record
     Note {
         /// The Canary
-        #[arg(value_parser = connection::name)]
+        #[arg(value_parser = values::name)]
         name: String,
         /// The remark
         #[arg(required_unless_present = "note")]
@@ -153,21 +155,24 @@ impl Logs {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Exit {
-    Passed = 0,
-    Failed = 1,
-    WrongInput = 2,
-    Undecided = 3,
-    CouldNotRun = 4,
-}
-
-#[derive(Debug)]
+/// What ends a command early: its exit status, and the message that the user reads.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
 struct Error(Exit, String);
+
+impl<E: HasExit> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self(error.exit(), error.to_string())
+    }
+}
 
 impl Error {
     fn input(message: impl ToString) -> Self {
         Self(Exit::WrongInput, message.to_string())
+    }
+
+    fn undecided(message: impl ToString) -> Self {
+        Self(Exit::Undecided, message.to_string())
     }
 
     fn could_not_run(message: impl ToString) -> Self {
@@ -184,13 +189,13 @@ pub fn main() -> ExitCode {
         result
     });
     ExitCode::from(exit.unwrap_or_else(|Error(exit, message)| {
-        screen::complain("error", &message);
+        screen::error(&message);
         exit
     }) as u8)
 }
 
 async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
-    let give = |order, verb, flags| command::run(order, verb, flags, &connection);
+    let give = |args, verb, flags| command::run(args, verb, flags, &connection);
     match action {
         Action::Crds => {
             screen::print(api::crds::manifest().map_err(Error::could_not_run)?.trim_end());
@@ -200,15 +205,15 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Controller(args) => controller::run(args, &connection).await,
         Action::Status(args) => status::run(args, &connection).await,
         Action::Wait(args) => wait::run(args, &connection).await,
-        Action::Abort { order, now } => give(order, Verb::Abort, Flags { now, ..Flags::default() }).await,
-        Action::Promote { order, full } => give(order, Verb::Promote, Flags { full, ..Flags::default() }).await,
-        Action::Rollback { order, to } => give(order, Verb::Rollback, Flags { to, ..Flags::default() }).await,
-        Action::Retry(order) => give(order, Verb::Retry, Flags::default()).await,
-        Action::Approve(order) => give(order, Verb::Approve, Flags::default()).await,
-        Action::Pause(order) => give(order, Verb::Pause, Flags::default()).await,
-        Action::Resume(order) => give(order, Verb::Resume, Flags::default()).await,
+        Action::Abort { args, now } => give(args, Verb::Abort, Flags { now, ..Flags::default() }).await,
+        Action::Promote { args, full } => give(args, Verb::Promote, Flags { full, ..Flags::default() }).await,
+        Action::Rollback { args, to } => give(args, Verb::Rollback, Flags { to, ..Flags::default() }).await,
+        Action::Retry(args) => give(args, Verb::Retry, Flags::default()).await,
+        Action::Approve(args) => give(args, Verb::Approve, Flags::default()).await,
+        Action::Pause(args) => give(args, Verb::Pause, Flags::default()).await,
+        Action::Resume(args) => give(args, Verb::Resume, Flags::default()).await,
         Action::Note { name, text, note } => {
-            give(Order::noting(name, text.or(note).unwrap_or_default()), Verb::Note, Flags::default()).await
+            give(CommandArgs { name, note: text.or(note) }, Verb::Note, Flags::default()).await
         }
         Action::History(args) => history::run(args, &connection).await,
         Action::Fleet(action) => fleet::run(action, &connection).await,
@@ -221,7 +226,7 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Backtest(args) => backtest::run(args, &connection).await,
         Action::Convert(args) => convert::run(&args),
         Action::Schema => {
-            screen::print(&format!("{:#}", api::crds::editor_schema()));
+            screen::print_json(&api::crds::editor_schema());
             Ok(Exit::Passed)
         }
         Action::Simulate(args) => simulate::run(&args),
@@ -239,10 +244,6 @@ fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:8080")
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {

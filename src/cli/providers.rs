@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::{Error, gate};
+use super::{Error, values};
 use crate::base::Span;
 use crate::plan::{Reach, aws_host, parse_address};
 use crate::providers::Credentials;
@@ -20,13 +20,13 @@ pub struct Providers {
     #[arg(long, value_name = "DIR", requires = "prometheus_url")]
     prometheus_credentials: Option<PathBuf>,
     /// A header to send it, such as X-Scope-OrgID=shop; repeatable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = key_value, requires = "prometheus_url")]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::key_value, requires = "prometheus_url")]
     prometheus_header: Vec<(String, String)>,
     /// Sign its queries for Amazon Managed Service for Prometheus in this region. Amazon's own addresses need no flag
-    #[arg(long, value_name = "REGION", value_parser = region, requires = "prometheus_url")]
+    #[arg(long, value_name = "REGION", value_parser = |text: &str| aws_host(text).map(|_| text.to_owned()), requires = "prometheus_url")]
     prometheus_sigv4_region: Option<String>,
     /// How late a sample may arrive, as with remote write. A metric's own lag wins [default: 15s, or a shorter interval]
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| gate::in_range(text, Span::ZERO))]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(Span::ZERO))]
     pub prometheus_lag: Option<Span>,
 }
 
@@ -38,16 +38,6 @@ pub struct LocalProviders {
     /// Where a secretRef is looked up: DIR/NAME has a file for each key
     #[arg(long, value_name = "DIR")]
     secrets: Option<PathBuf>,
-}
-
-pub fn key_value(text: &str) -> Result<(String, String), String> {
-    text.split_once('=')
-        .map(|(key, value)| (key.trim().into(), value.into()))
-        .ok_or("write a name, an = and a value".into())
-}
-
-fn region(text: &str) -> Result<String, String> {
-    aws_host(text).map(|_| text.into())
 }
 
 impl Providers {

@@ -8,21 +8,36 @@ use super::view;
 use crate::api::Canary;
 use crate::base::Time;
 
-/// A closed pipe means that the reader has all it wants. The exit status still tells the outcome.
+/// Writes a line to standard output. A closed pipe means that the reader has all it wants. The exit status still tells the outcome.
 pub fn print(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
-pub fn complain(level: &str, message: &str) {
-    let _ = writeln!(
-        std::io::stderr(),
-        "{}: {}",
-        style(level).for_stderr().fg(if level == "error" { Color::Red } else { Color::Yellow }).bold(),
-        plain(message)
-    );
+/// Writes a value to standard output as indented JSON.
+pub fn print_json(value: &impl serde::Serialize) {
+    print(&format!("{:#}", serde_json::json!(value)));
 }
 
-/// Text from a cluster or a file must not drive the terminal.
+/// Writes an error to standard error.
+pub fn error(message: &str) {
+    log("error", Color::Red, message);
+}
+
+/// Writes a warning to standard error.
+pub fn warn(message: &str) {
+    log("warning", Color::Yellow, message);
+}
+
+/// Writes a note to standard error.
+pub fn note(message: &str) {
+    log("note", Color::Yellow, message);
+}
+
+fn log(level: &str, colour: Color, message: &str) {
+    let _ = writeln!(std::io::stderr(), "{}: {}", style(level).for_stderr().fg(colour).bold(), plain(message));
+}
+
+/// The text with a space for each control character, since what a cluster or a file holds must not drive the terminal.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -45,7 +60,7 @@ impl Screen {
         self.draw(view::canary(canary, width()), view::line(canary));
     }
 
-    /// The `live` lines in a terminal, and else the one.
+    /// Redraws the `live` lines in a terminal, or appends `line` in a pipe. It does nothing if they have not changed.
     pub fn draw(&mut self, live: Vec<String>, line: String) {
         let term = Term::stdout();
         let mut lines = if term.is_term() { live } else { vec![line] };

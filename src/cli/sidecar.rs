@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::gate::{self, Pace};
+use super::gate::Pace;
 use super::providers::LocalProviders;
-use super::{Connection, Error, Exit, Logs, files};
+use super::{Connection, Error, Exit, Logs, files, values};
 use crate::api::Analysis;
 use crate::sidecar::{Settings, Sidecar};
 
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(short, long, required = true)]
     file: Vec<PathBuf>,
     /// Where to serve. Anything but loopback needs a token
-    #[arg(long, value_name = "ADDR", value_parser = super::address, default_value = "127.0.0.1:8780")]
+    #[arg(long, value_name = "ADDR", value_parser = values::address, default_value = "127.0.0.1:8780")]
     listen: SocketAddr,
     /// A file with the bearer token that /runs requires, in place of $HALDANE_TOKEN
     #[arg(long, value_name = "FILE")]
@@ -43,7 +43,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let settings = Settings {
         token: token(&args)?,
         analysis,
-        namespace: gate::namespace(connection),
+        namespace: connection.namespace_or_default(),
         max_runs: args.max_runs.into(),
     };
     let runner = args.providers.runner()?;

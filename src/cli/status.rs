@@ -7,17 +7,17 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::connection::{self, call};
 use super::screen::{self, Screen, print};
-use super::wait::{Awaited, UNHEARD};
-use super::{Connection, Error, Exit, Output, view};
+use super::{Connection, Error, Exit, Output, values, view};
 use crate::api::Canary;
 use crate::base::Time;
+use crate::cluster::{self, call};
+use crate::wait::{Awaited, NOT_SEEN_YET};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The Canary. Without it, all in the namespace are listed
-    #[arg(value_parser = connection::name)]
+    #[arg(value_parser = values::name)]
     name: Option<String>,
     /// Keep showing it as it changes
     #[arg(short, long)]
@@ -38,13 +38,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     if let (Some(_), [canary]) = (&args.name, &found[..])
         && Awaited::now(&client, canary).await.is_ok_and(|latest| !latest.is_described_by(canary))
     {
-        screen::complain("warning", UNHEARD);
+        screen::warn(NOT_SEEN_YET);
     }
     match (&args.name, args.output) {
         (Some(name), _) if args.watch => watch_one(canaries, name, args.output).await,
         (None, _) if args.watch => watch_all(canaries, args.output).await,
-        (Some(_), Output::Json) => print(&format!("{:#}", json!(found[0]))),
-        (None, Output::Json) => print(&format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": found}))),
+        (Some(_), Output::Json) => screen::print_json(&found[0]),
+        (None, Output::Json) => screen::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": found})),
         (Some(_), Output::Text) => print(view::canary(&found[0], screen::width()).join("\n").trim_end()),
         (None, Output::Text) if found.is_empty() => {
             print(&format!("No Canary in the namespace {}.", client.default_namespace()))
@@ -54,16 +54,16 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     Ok(Exit::Passed)
 }
 
-fn print_json(mut canary: Canary) {
+fn print_json_line(mut canary: Canary) {
     canary.metadata.managed_fields = None;
     print(&json!(canary).to_string());
 }
 
 async fn watch_one(canaries: Api<Canary>, name: &str, output: Output) {
-    let (mut states, mut screen) = (connection::follow(canaries, name), Screen::default());
+    let (mut states, mut screen) = (cluster::follow(canaries, name, screen::warn), Screen::default());
     while let Some(Some(canary)) = states.next().await {
         match output {
-            Output::Json => print_json(canary),
+            Output::Json => print_json_line(canary),
             Output::Text => screen.show(&canary),
         }
     }
@@ -77,8 +77,8 @@ async fn watch_all(canaries: Api<Canary>, output: Output) {
     let mut shown = BTreeMap::new();
     while let Some(change) = changes.next().await {
         match (change, output) {
-            (Err(error), _) => screen::complain("warning", &error.to_string()),
-            (Ok(canary), Output::Json) => print_json(canary),
+            (Err(error), _) => screen::warn(&error.to_string()),
+            (Ok(canary), Output::Json) => print_json_line(canary),
             (Ok(canary), Output::Text) => {
                 let line = view::line(&canary);
                 if shown.insert(canary.name_any(), line.clone()).as_ref() != Some(&line) {

@@ -6,8 +6,9 @@ use kube::ResourceExt;
 use super::screen::plain;
 use crate::analysis::passes_needed;
 use crate::analysis::quantity::show;
-use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Reason, Side, State, Verdict};
+use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict};
 use crate::base::{counted, names};
+use crate::wait::missing_metrics;
 
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
@@ -46,13 +47,6 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
         );
     }
     lines
-}
-
-pub fn missing_metrics(status: &CanaryStatus) -> Option<&str> {
-    status
-        .condition("MetricsFound")
-        .filter(|condition| condition.status == "False" || condition.reason == Reason::MetricsDoubtful.to_string())
-        .map(|condition| condition.message.as_str())
 }
 
 /// All that matters on one line, for logs.

@@ -1,25 +1,54 @@
 //! What adopting a Deployment would run into, from the objects around it. It changes nothing.
 
+mod examination;
+mod queries;
+mod reader;
 mod requests;
-mod traffic;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use requests::enough_requests;
-
-use crate::api::Plan;
-use crate::base::{counted, names};
-use crate::rollout::{self, Limits, Strategy};
+use crate::api::{CanarySpec, Group, TemplateKind, TemplateRef};
+use crate::cluster;
+use crate::exit::{Exit, HasExit};
+use crate::plan::documents::{self, Documents};
+use crate::plan::{self, Problem, Reach};
 use crate::routing::Id;
-use crate::workload::autoscaler::{self, Autoscaler};
-use crate::workload::config::{self, Reference};
+use crate::runner::Runner;
+use crate::workload::config::Reference;
 use crate::workload::deployment::Deployment;
-use crate::workload::disruption::Disruption;
-use crate::workload::list;
 use crate::workload::rival::Rival;
+use reader::Reader;
+
+/// Why a Deployment could not be examined at all.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no Deployment {name} in the namespace {namespace}: check the name and -n")]
+    NoDeployment { name: String, namespace: String },
+    #[error(transparent)]
+    Plan(#[from] Problem),
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error(transparent)]
+    Path(#[from] http::Error),
+    #[error(transparent)]
+    StoredCanary(#[from] serde_json::Error),
+    #[error("{0}")]
+    ShippedTemplate(String),
+}
+
+impl HasExit for Error {
+    fn exit(&self) -> Exit {
+        match self {
+            Self::NoDeployment { .. } | Self::Plan(_) => Exit::WrongInput,
+            Self::Cluster(error) => error.exit(),
+            Self::Path(_) | Self::StoredCanary(_) | Self::ShippedTemplate(_) => Exit::CouldNotRun,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 pub enum Level {
@@ -27,6 +56,12 @@ pub enum Level {
     Refused,
     Warning,
     Note,
+}
+
+impl Level {
+    fn finding(self, topic: &'static str, message: impl Into<String>) -> Finding {
+        Finding { level: self, topic, message: message.into() }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -54,321 +89,58 @@ pub struct Surroundings {
     pub config: Vec<(Reference, Option<Value>)>,
 }
 
-struct Examination<'a> {
-    around: &'a Surroundings,
-    name: &'a str,
-    target: Deployment,
-    budget: u32,
-    findings: Vec<Finding>,
+impl Surroundings {
+    /// The Canary that targets the Deployment already, if one does.
+    fn canary(&self) -> Option<&Value> {
+        self.canaries.iter().find(|canary| canary["spec"]["targetRef"]["name"] == name_of(&self.deployment))
+    }
+
+    /// The pod budget: the Canary's once it has adopted the Deployment, and else the Deployment's replicas.
+    fn budget(&self) -> u32 {
+        let adopted = self.canary().and_then(|canary| canary["status"]["budget"].as_u64()?.try_into().ok());
+        adopted.filter(|&budget| budget > 0).unwrap_or(Deployment::read(&self.deployment).pods.replicas)
+    }
 }
 
 fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// The Canary that targets it already, if one does.
-pub fn canary_of(around: &Surroundings) -> Option<&Value> {
-    around.canaries.iter().find(|canary| canary["spec"]["targetRef"]["name"] == name_of(&around.deployment))
+/// A Deployment that has been read from the cluster, and is ready to be checked against a Canary.
+pub struct Doctor {
+    reader: Reader,
+    around: Surroundings,
 }
 
-pub fn budget(around: &Surroundings) -> u32 {
-    let adopted = canary_of(around).and_then(|canary| canary["status"]["budget"].as_u64()?.try_into().ok());
-    adopted.filter(|&budget| budget > 0).unwrap_or(Deployment::read(&around.deployment).pods.replicas)
-}
-
-pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
-    let (target, budget) = (Deployment::read(&around.deployment), budget(around));
-    let mut examination =
-        Examination { around, name: name_of(&around.deployment), target, budget, findings: Vec::new() };
-    examination.takeover();
-    examination.batches(plan);
-    examination.pods();
-    examination.services();
-    examination.route(plan);
-    examination.autoscalers();
-    examination.disruption_budgets();
-    examination.config();
-    examination.findings
-}
-
-impl Examination<'_> {
-    fn say(&mut self, level: Level, topic: &'static str, message: impl Into<String>) {
-        self.findings.push(Finding { level, topic, message: message.into() });
+impl Doctor {
+    /// Reads the Deployment and the objects around it.
+    pub async fn read(client: kube::Client, deployment: &str) -> Result<Self, Error> {
+        let mut reader = Reader { client, unread: Vec::new() };
+        Ok(Self { around: reader.surroundings(deployment).await?, reader })
     }
 
-    fn pod_spec(&self) -> &Value {
-        &self.around.deployment["spec"]["template"]["spec"]
-    }
-
-    fn takeover(&mut self) {
-        let (around, name) = (self.around, self.name);
-        if !around.has_guard {
-            self.say(
-                Level::Refused,
-                "install",
-                "the admission policy haldane-guard is not there: install haldane, on Kubernetes 1.30 or later",
-            );
-        }
-        if let Some(mark) = self.target.mark.clone() {
-            self.say(
-                Level::Refused,
-                "target",
-                format!("{name} is a revision of the Canary {}: name your own Deployment", mark.canary),
-            );
-        }
-        for problem in around.rivals.iter().filter_map(|(rival, object)| rival.problem(object, name)) {
-            self.say(Level::Refused, "target", problem.message);
-        }
-        if let Some(canary) = canary_of(around) {
-            return self.say(
-                Level::Note,
-                "target",
-                format!("the Canary {0} has it already: see `haldane status {0}`", name_of(canary)),
-            );
-        }
-        let status = &around.deployment["status"];
-        if self.target.paused {
-            self.say(Level::Refused, "target", format!("it is paused: run `kubectl rollout resume deployment/{name}`"));
-        } else if status["updatedReplicas"].as_u64() < status["replicas"].as_u64() {
-            self.say(Level::Warning, "target", "it is in a rolling update, and adoption waits for that to end");
-        }
-        let first = names::workload(name, 1);
-        self.say(Level::Note, "target", format!("its pods are replaced once, to run as {first}, and it rests at 0: use `haldane wait` in place of `kubectl rollout status`"));
-        let metadata = &around.deployment["metadata"];
-        let marks =
-            ["labels", "annotations"].iter().flat_map(|map| metadata[map].as_object()).flat_map(|map| map.keys());
-        if marks.into_iter().any(|key| key.contains("argoproj.io") || key.contains("fluxcd.io")) {
-            self.say(Level::Warning, "gitops", "a GitOps tool applies it, and would keep resetting its replicas: if Git has them, first give the Canary a spec.replicas, and then take them out");
-        }
-    }
-
-    fn batches(&mut self, plan: &Plan) {
-        let (budget, limits) = (self.budget, Limits::new(self.budget, self.target.strategy));
-        if let Some(problem) = rollout::unsupported(self.name, self.target.strategy, budget, plan) {
-            return self.say(Level::Refused, "strategy", problem.message);
-        }
-        if budget == 0 {
-            return self.say(
-                Level::Warning,
-                "budget",
-                "it has no pods, so a release would wait: give the Canary a spec.replicas",
-            );
-        }
-        let in_phases = plan.phases.iter().map(|phase| rollout::phase_pods(budget, *phase));
-        let ceiling = in_phases.map(|(stable, canary)| stable.saturating_add(canary)).fold(limits.ceiling, u32::max);
-        self.say(
-            Level::Note,
-            "budget",
-            format!(
-                "{}, never under {} available, and at most {ceiling} in a release",
-                counted(budget, "pod"),
-                limits.floor
-            ),
-        );
-        self.quotas(ceiling - budget);
-        let Some(first) = plan.phases.first().filter(|phase| phase.count.is_none() && plan.routing.is_none()) else {
-            return;
+    /// Runs every check, and gives the findings, gravest first. Without a `spec` it takes the Deployment's own Canary, or
+    /// else the `http` template. A template is looked for in `known`, then in the cluster, then among the shipped ones.
+    pub async fn diagnose(
+        self,
+        spec: Option<CanarySpec>,
+        mut known: Documents,
+        runner: &Runner,
+    ) -> Result<Vec<Finding>, Error> {
+        let (Self { mut reader, mut around }, mut shipped) = (self, Documents::default());
+        shipped.read_shipped().map_err(|error| Error::ShippedTemplate(error.to_string()))?;
+        let spec = match (spec, around.canary()) {
+            (Some(spec), _) => spec,
+            (_, Some(canary)) => CanarySpec::deserialize(&canary["spec"])?,
+            _ => documents::using([TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), "http")]),
         };
-        let (stable, canary) = rollout::phase_pods(budget, *first);
-        let share = 100 * u64::from(canary) / (u64::from(stable) + u64::from(canary));
-        if share >= 2 * u64::from(first.percent) {
-            self.say(
-                Level::Warning,
-                "budget",
-                format!("the first phase is {first}, but with so few pods the canary takes {share}% of the traffic: spec.routing can give it less"),
-            );
-        }
-    }
-
-    fn quotas(&mut self, extra_pods: u32) {
-        let is_full = |quota: &Value, resource: &str| {
-            let count =
-                |field: &str| quota["status"][field][resource].as_str().and_then(|count| count.parse::<u32>().ok());
-            count("hard").zip(count("used")).is_some_and(|(hard, used)| hard.saturating_sub(used) < extra_pods)
-        };
-        for quota in &self.around.quotas {
-            let mut resources = quota["status"]["hard"].as_object().into_iter().flatten();
-            let is_spent = |(resource, hard): &(&String, &Value)| match resource.trim_start_matches("count/") {
-                "pods" => is_full(quota, resource),
-                _ => quota["status"]["used"][resource.as_str()] == **hard && *hard != "0",
-            };
-            if let Some((resource, _)) = resources.find(is_spent) {
-                self.say(
-                    Level::Warning,
-                    "quota",
-                    format!(
-                        "the ResourceQuota {} has no room for more {resource}, and a release may need some",
-                        name_of(quota)
-                    ),
-                );
-            }
-        }
-    }
-
-    fn pods(&mut self) {
-        let spec = self.pod_spec().clone();
-        let containers = list(&spec, "/containers");
-        let has = |pointer: &str| containers.iter().any(|container| container.pointer(pointer).is_some());
-        if !has("/readinessProbe") {
-            self.say(
-                Level::Warning,
-                "pods",
-                "no container has a readinessProbe, so a pod counts as capacity before it can serve",
-            );
-        }
-        if !has("/lifecycle/preStop") {
-            self.say(
-                Level::Warning,
-                "pods",
-                "no container has a preStop hook, so each pod that stops may lose requests: add a sleep of 3s",
-            );
-        }
-        let has_host_port =
-            containers.iter().flat_map(|container| list(container, "/ports")).any(|port| port["hostPort"].is_number());
-        let keeps_apart =
-            !list(&spec, "/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution").is_empty();
-        if (has_host_port || keeps_apart) && self.target.strategy != Strategy::Recreate {
-            self.say(
-                Level::Warning,
-                "pods",
-                "a hostPort or a required anti-affinity keeps its pods apart, so each extra pod needs a free node",
-            );
-        }
-        let is_used = |claim: &&Value| {
-            list(&spec, "/volumes").iter().any(|volume| volume["persistentVolumeClaim"]["claimName"] == name_of(claim))
-        };
-        let is_shared = |mode: &Value| mode.as_str().is_some_and(|mode| mode.ends_with("Many"));
-        for claim in self
-            .around
-            .claims
-            .iter()
-            .filter(is_used)
-            .filter(|claim| !list(claim, "/spec/accessModes").iter().any(is_shared))
-        {
-            self.say(
-                Level::Warning,
-                "pods",
-                format!("the claim {} mounts on one node only, and both versions would write to it", name_of(claim)),
-            );
-        }
-    }
-
-    fn autoscalers(&mut self) {
-        let read =
-            |object| Some((object, Autoscaler::read(object).filter(|autoscaler| autoscaler.target == self.name)?));
-        let found: Vec<(&Value, Autoscaler)> = self.around.autoscalers.iter().filter_map(read).collect();
-        let named: Vec<_> = found.iter().map(|(object, autoscaler)| (name_of(object), autoscaler)).collect();
-        if let Some(problem) = autoscaler::problem(self.name, &named) {
-            return self.say(Level::Refused, "autoscaler", problem.message);
-        }
-        for (object, _) in found {
-            let name = name_of(object);
-            self.say(Level::Note, "autoscaler", format!("{name} sets the budget, through a clone for each revision. It would need none if it scaled the Canary"));
-            if list(object, "/spec/metrics")
-                .iter()
-                .any(|metric| metric["type"] == "External" || metric["type"] == "Object")
-            {
-                self.say(Level::Warning, "autoscaler", format!("{name} reads a metric of the whole service, so mid-release each side would scale for all of the load: point it at the Canary"));
-            }
-        }
-    }
-
-    fn disruption_budgets(&mut self) {
-        let covers = |object: &&Value| matches!(Disruption::read(object), Some(Disruption::Users { selector, .. }) if selector.matches(&self.target.pod_labels));
-        match self.around.disruption_budgets.iter().filter(covers).map(name_of).collect::<Vec<_>>()[..] {
-            [] => {}
-            [one] => {
-                self.say(Level::Note, "disruption", format!("the PodDisruptionBudget {one} protects both versions"))
-            }
-            [one, other, ..] => self.say(
-                Level::Warning,
-                "disruption",
-                format!(
-                    "the PodDisruptionBudgets {one} and {other} both cover its pods, so none can be evicted: keep one"
-                ),
-            ),
-        }
-    }
-
-    fn config(&mut self) {
-        for (Reference { kind, name, optional }, object) in &self.around.config {
-            let (level, what) = match object.as_ref().map(|object| config::why_live(*kind, object)) {
-                None if *optional => (Level::Note, "is optional and missing, and making it starts a release".into()),
-                None => (Level::Refused, "does not exist: apply it, or mark it optional".into()),
-                Some(Some(why)) => (Level::Note, format!("stays live for both versions, since {why}")),
-                Some(None) => (
-                    Level::Note,
-                    format!(
-                        "is copied, so a change to it is a release. If changes must reach stable too, annotate it {}=false",
-                        names::VERSIONED_ANNOTATION
-                    ),
-                ),
-            };
-            self.say(level, "config", format!("the {kind} {name} {what}"));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::{ConfigKind, Phase};
-
-    fn troubles(change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
-        let [mut deployment, service] =
-            serde_saphyr::from_multiple::<Value>(include_str!("../../examples/demo/web.yaml"))
-                .unwrap()
-                .try_into()
-                .unwrap();
-        json_patch::merge(&mut deployment["spec"], &change);
-        let mut around =
-            Surroundings { deployment, has_guard: true, services: vec![service], ..Surroundings::default() };
-        surround(&mut around);
-        let phases = [25, 100].map(|percent| Phase { percent, ..Phase::default() }).into();
-        let findings = examine(&around, &Plan { phases, ..Plan::default() })
-            .into_iter()
-            .filter(|found| found.level != Level::Note);
-        findings.map(|found| format!("{} {}", found.level, found.topic)).collect()
-    }
-
-    #[test]
-    fn a_sound_deployment_has_no_trouble_and_each_trouble_is_found() {
-        let hpa = |metric: &str| json!({"spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "metrics": [{"type": metric}]}});
-        let pdb = json!({"spec": {"selector": {"matchLabels": {"app": "web"}}}});
-        let quota = |used: &str| json!({"status": {"hard": {"pods": "10"}, "used": {"pods": used}}});
-        let missing = |optional| (Reference { kind: ConfigKind::Secret, name: "s".into(), optional }, None);
-        let versioned = json!({"template": {"metadata": {"labels": {"version": "1"}}}});
-        let cases = [
-            (
-                troubles(json!({}), |around| (around.quotas, around.config) = (vec![quota("8")], vec![missing(true)])),
-                "",
-            ),
-            (
-                troubles(json!({}), |around| {
-                    (around.autoscalers, around.disruption_budgets) = (vec![hpa("Resource")], vec![pdb.clone()])
-                }),
-                "",
-            ),
-            (troubles(json!({}), |around| around.has_guard = false), "Refused install"),
-            (troubles(json!({"paused": true}), |_| {}), "Refused target"),
-            (troubles(json!({"strategy": {"type": "Recreate"}}), |_| {}), "Refused strategy"),
-            (troubles(json!({"replicas": 2}), |_| {}), "Warning budget"),
-            (troubles(json!({"template": {"spec": {"containers": [{}]}}}), |_| {}), "Warning pods, Warning pods"),
-            (troubles(json!({}), |around| around.services.clear()), "Warning traffic"),
-            (
-                troubles(versioned, |around| around.services[0]["spec"]["selector"]["version"] = "1".into()),
-                "Warning traffic",
-            ),
-            (troubles(json!({}), |around| around.quotas = vec![quota("9")]), "Warning quota"),
-            (troubles(json!({}), |around| around.autoscalers = vec![hpa("External")]), "Warning autoscaler"),
-            (troubles(json!({}), |around| around.autoscalers = vec![hpa("Pods"); 2]), "Refused autoscaler"),
-            (troubles(json!({}), |around| around.disruption_budgets = vec![pdb.clone(); 2]), "Warning disruption"),
-            (troubles(json!({}), |around| around.config = vec![missing(false)]), "Refused config"),
-        ];
-        for (index, (found, want)) in cases.into_iter().enumerate() {
-            assert_eq!(found.join(", "), want, "case {index}");
-        }
+        known.templates.extend(reader.templates(&spec).await.into_iter().chain(shipped.templates));
+        let plan = Arc::new(plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline())?);
+        around.route = reader.route(&plan).await;
+        let mut findings = examination::examine(&around, &plan);
+        findings.extend(queries::try_all(runner, &plan, &around, reader.client.default_namespace()).await);
+        findings.extend(reader.unread);
+        findings.sort_by_key(|finding| finding.level);
+        Ok(findings)
     }
 }

@@ -7,25 +7,22 @@ use crate::api::{Counts, Gate, Phase, Plan, Unit};
 use crate::base::Span;
 use crate::rollout;
 
-/// `probes` are readings of the service's recent past.
+/// Warns of each gate that would get too few requests to decide. `probes` are readings of the service's recent past.
 pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Reading]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if plan.phases.len() == 1 && plan.every_gate().iter().any(|gate| gate.counts_requests()) {
         let message = "the only phase has no stable to compare with, so a canary that hangs on requests and never counts them passes: add a phase under 100%";
-        findings.push(Finding { level: Level::Warning, topic: "requests", message: message.into() });
+        findings.push(Level::Warning.finding("requests", message));
     }
     for probe in probes.iter().filter(|probe| !probe.request.gate.advisory) {
         let (gate, window) = (&probe.request.gate, probe.request.window.length());
-        let Some(total) =
-            probe.canary.as_ref().ok().and_then(|answers| answers.total).filter(|total| total.is_finite())
-        else {
-            continue;
-        };
-        let mut warn = |message| findings.push(Finding { level: Level::Warning, topic: "requests", message });
+        let total = probe.canary.as_ref().ok().and_then(|answers| answers.total);
+        let Some(total) = total.filter(|total| total.is_finite()) else { continue };
+        let mut warn = |message| findings.push(Level::Warning.finding("requests", message));
         if total <= 0.0 {
+            let name = &gate.name;
             warn(format!(
-                "{} saw no request in {window}, so a release would reach the hold limit: send it traffic",
-                gate.name
+                "{name} saw no request in {window}, so a release would reach the hold limit: send it traffic"
             ));
             continue;
         }
@@ -41,9 +38,9 @@ pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Readi
             let later: Vec<String> = troubles.map(|(number, ..): (u32, Phase, _, _)| number.to_string()).collect();
             let later =
                 if later.is_empty() { String::new() } else { format!(". Also short: phase {}", later.join(", ")) };
+            let rate = show(Unit::Number, rate);
             warn(format!(
-                "phase {number} ({phase}) would give the canary {} requests a second, and {trouble}{later}",
-                show(Unit::Number, rate)
+                "phase {number} ({phase}) would give the canary {rate} requests a second, and {trouble}{later}"
             ));
         }
     }

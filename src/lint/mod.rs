@@ -76,12 +76,7 @@ type Flaw = (Rule, String, String);
 pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
     let parsed: Vec<_> = files.iter().map(|(_, bytes)| documents::parse::<Value>(bytes)).collect();
     let written = parsed.iter().flatten().flatten().flat_map(documents::objects);
-    let templates: Vec<NamedTemplate> =
-        written
-            .filter_map(|(_, object)| {
-                if let Ok(Some(Object::Template(template))) = Object::read(object) { Some(template) } else { None }
-            })
-            .collect();
+    let templates: Vec<NamedTemplate> = written.filter_map(|(_, object)| read_template(object)).collect();
     let (mut findings, mut objects) = (Vec::new(), 0);
     for ((path, bytes), documents) in files.iter().zip(parsed) {
         let mut report = |(line, column), rule: Rule, message| {
@@ -116,6 +111,11 @@ pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
         }
     }
     (findings, objects)
+}
+
+/// The object as a template, if it is a well-formed one of ours, Argo Rollouts' or Flagger's.
+pub fn read_template(object: &Value) -> Option<NamedTemplate> {
+    if let Ok(Some(Object::Template(template))) = Object::read(object) { Some(template) } else { None }
 }
 
 /// None for an object that is not ours.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use console::style;
 
-use super::screen::{complain, plain, print};
-use super::{Error, Exit, files, view};
+use super::screen::{self, plain, print};
+use super::{Error, Exit, files, values, view};
 use crate::api::{State, TemplateRef};
 use crate::base::{Span, counted};
 use crate::plan::documents::Documents;
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_enum)]
     scenario: Option<Behaviour>,
     /// Requests a second, to both sides together
-    #[arg(long, default_value_t = 100.0, value_parser = rate)]
+    #[arg(long, default_value_t = 100.0, value_parser = values::rate)]
     rate: f64,
     /// The pod budget [default: the files', or 10]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
@@ -40,10 +40,6 @@ pub struct Args {
     verbose: bool,
     #[command(flatten)]
     odds: odds::Odds,
-}
-
-fn rate(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|rate| (0.0..=1e7).contains(rate)).ok_or("write a number from 0 to 10000000".into())
 }
 
 pub fn run(args: &Args) -> Result<Exit, Error> {
@@ -85,10 +81,9 @@ fn setting(args: &Args) -> Result<Setting, Error> {
     let name = if spec.target_ref.name.is_empty() { "web".into() } else { spec.target_ref.name };
     let written = documents.deployments.iter().find(|deployment| deployment["metadata"]["name"] == name);
     if written.is_none() {
-        complain(
-            "note",
-            &format!("the files have no apps/v1 Deployment named {name}, so it has Kubernetes' default strategy"),
-        );
+        screen::note(&format!(
+            "the files have no apps/v1 Deployment named {name}, so it has Kubernetes' default strategy"
+        ));
     }
     let deployment = Deployment::read(written.unwrap_or_default());
     let replicas = args

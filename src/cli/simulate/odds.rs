@@ -4,8 +4,8 @@ use console::style;
 
 use crate::analysis::quantity::{self, show};
 use crate::api::Unit;
-use crate::cli::screen::{plain, print};
-use crate::cli::{Error, Exit, Output};
+use crate::cli::screen::{self, plain, print};
+use crate::cli::{Error, Exit, Output, values};
 use crate::sim::Setting;
 use crate::sim::forecast::{Forecast, MISSED, Reach, Usual, forecast};
 
@@ -15,27 +15,20 @@ pub struct Odds {
     #[arg(long, conflicts_with_all = ["scenario", "verbose"], value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub runs: Option<u32>,
     /// The share of stable's requests that fail, such as 0.2% [default: a fifth of what the bound allows]
-    #[arg(long, value_name = "SHARE", requires = "runs", value_parser = share)]
+    #[arg(long, value_name = "SHARE", requires = "runs", value_parser = values::share)]
     errors: Option<f64>,
     /// The share that are slower than the judge's edge, or else the bound [default: a fifth of what the bound allows]
-    #[arg(long, value_name = "SHARE", requires = "runs", value_parser = share)]
+    #[arg(long, value_name = "SHARE", requires = "runs", value_parser = values::share)]
     slow: Option<f64>,
     /// With json, the odds as one object
     #[arg(short, long, value_enum, requires = "runs")]
     output: Option<Output>,
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
-    match quantity::parse(text) {
-        Ok((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Ok(share),
-        _ => Err("write a share under 100%, such as 0.2%"),
-    }
-}
-
 pub fn run(args: &Odds, setting: &Setting, runs: u32) -> Result<Exit, Error> {
     let forecast = forecast(setting, Usual { errors: args.errors, slow: args.slow }, runs).map_err(Error::input)?;
     if args.output == Some(Output::Json) {
-        print(&format!("{:#}", serde_json::json!(forecast)));
+        screen::print_json(&forecast);
         return Ok(Exit::Passed);
     }
     print(&super::introduction(setting));

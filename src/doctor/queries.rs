@@ -1,0 +1,39 @@
+//! Tries each gate's queries on the pods that run now.
+
+use std::sync::Arc;
+
+use super::Level::{Note, Warning};
+use super::{Finding, Surroundings, name_of, requests};
+use crate::analysis::{self, Subject, Workload};
+use crate::api::{Gate, Plan};
+use crate::base::{Time, names};
+use crate::runner::Runner;
+use crate::workload::labels;
+
+/// Says which gates find data, and whether each phase would get enough requests.
+pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, namespace: &str) -> Vec<Finding> {
+    let (namespace, target) = (namespace.into(), name_of(&around.deployment).to_owned());
+    let stable = around.canary().and_then(|canary| canary["status"]["stable"]["revision"].as_u64()?.try_into().ok());
+    let name = stable.map_or(target.clone(), |revision| names::workload(&target, revision));
+    let canary = Workload { name, labels: labels(&around.deployment, "/spec/template/metadata/labels"), pods: None };
+    let subject = Subject { namespace, target, service: plan.routed_service(), canary, ..Subject::default() };
+    let is_reachable = |gate: &&Gate| {
+        gate.prometheus.as_ref().is_none_or(|source| runner.reach.prometheus(source.address.as_deref()).is_ok())
+    };
+    let (tried, untried): (Vec<_>, Vec<_>) = plan.every_gate().into_iter().partition(is_reachable);
+    let readings =
+        runner.read_all(tried.iter().map(|gate| analysis::probe(gate, &subject, Time::now())).collect()).await;
+    let mut findings = Vec::from_iter(readings.iter().map(|reading| match analysis::missing(reading) {
+        Some(missing) if reading.request.gate.advisory => Warning.finding("metrics", missing),
+        Some(missing) => Warning.finding("metrics", format!("{missing}. A release would hold, and then roll back")),
+        None => Note.finding("metrics", format!("{} finds data on {}", reading.request.gate.name, subject.canary.name)),
+    }));
+    for remark in readings.iter().filter_map(analysis::probe::remark) {
+        findings.push(if remark.is_warning { Warning } else { Note }.finding("metrics", remark.message));
+    }
+    findings.extend(requests::enough_requests(plan, around.budget(), &readings));
+    if !untried.is_empty() {
+        findings.push(Note.finding("metrics", "the Prometheus queries were not tried: give --prometheus-url"));
+    }
+    findings
+}
