@@ -78,10 +78,8 @@ impl Id {
     }
 
     pub fn problem(&self, reason: Reason, cure: impl std::fmt::Display) -> Problem {
-        Problem::new(
-            reason,
-            self.field.map_or(format!("spec.routing: {cure}"), |field| format!("spec.routing.{field}: {cure}")),
-        )
+        let field = self.field.map(|field| format!(".{field}")).unwrap_or_default();
+        Problem::new(reason, format!("spec.routing{field}: {cure}"))
     }
 
     pub fn without_its_kind(&self) -> Problem {
@@ -92,6 +90,18 @@ impl Id {
     fn unusable(&self, cure: impl std::fmt::Display) -> Problem {
         self.problem(Reason::RouteUnusable, format!("the {} {} {cure}", self.kind, self.name))
     }
+}
+
+/// Why the rules of a user's route cannot be split. The message follows the route's kind and name.
+#[derive(Debug, thiserror::Error)]
+enum Unsplittable {
+    /// With the router's own words for what is missing, and for how to add it.
+    #[error("has no {missing} {service}: {cure}, or correct the names")]
+    NoBackend { missing: &'static str, service: String, cure: &'static str },
+    #[error("has a weight over {0}, which leaves no room to split it: use smaller ones")]
+    WeightOver(u64),
+    #[error("would need {needed} rules or backends, and may have {most}: move some to another route")]
+    TooManyRules { needed: usize, most: usize },
 }
 
 /// One object as it should be, or none if it should not be there.
@@ -120,11 +130,37 @@ trait Router {
     }
 }
 
+/// The router that the routing names. A new router adds its line here.
 fn router(routing: &Routing) -> Box<dyn Router + '_> {
-    match (&routing.gateway, &routing.nginx) {
-        (Some(gateway), _) => Box::new(gateway::Gateway::new(gateway)),
-        (_, Some(nginx)) => Box::new(nginx::Nginx::new(nginx, &routing.service)),
-        _ => Box::new(istio::Istio::new(routing)),
+    match routing {
+        Routing { gateway: Some(gateway), .. } => Box::new(gateway::Gateway::new(gateway)),
+        Routing { nginx: Some(nginx), service, .. } => Box::new(nginx::Nginx::new(nginx, service)),
+        Routing { istio: Some(istio), service, .. } => Box::new(istio::Istio::new(istio, service)),
+        _ => Box::new(NoRouter),
+    }
+}
+
+/// Stands in where a stored routing names no router that this build knows. It refuses to split, and touches no route.
+struct NoRouter;
+
+impl Router for NoRouter {
+    fn objects(&self, _: &Routing) -> Vec<Id> {
+        Vec::new()
+    }
+
+    fn check(&self, _: &RouteObjects) -> Result<(), Problem> {
+        Err(Problem::new(Reason::InvalidSpec, "spec.routing: set exactly one of gateway, istio and nginx"))
+    }
+
+    fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
+        if split.is_some() {
+            self.check(route_objects)?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn weight(&self, _: &RouteObjects) -> Option<u32> {
+        None
     }
 }
 
@@ -172,10 +208,8 @@ impl RouteObjects<'_> {
             // Whatever looks like haldane's part would be lost when the route is put back.
             let mut put_back = [router.split(self, None), router.sides(self, None)].into_iter().flatten().flatten();
             if let Some((id, _)) = put_back.find(|(id, wanted)| id.field.is_some() && self.get(id) != wanted.as_ref()) {
-                let cure = format!(
-                    "has a part for the stable or the canary of {service}, which only haldane may add: lead it to {service} itself"
-                );
-                return Some(id.unusable(cure));
+                let cure = format!("which only haldane may add: lead it to {service} itself");
+                return Some(id.unusable(format!("has a part for the stable or the canary of {service}, {cure}")));
             }
         }
         services::check(self).and_then(|()| router.check(self)).err()
@@ -224,9 +258,8 @@ impl RouteObjects<'_> {
 
     /// One of our names that somebody else has is never read, and so never written.
     fn get(&self, id: &Id) -> Option<&Value> {
-        self.objects
-            .get(id)
-            .filter(|live| id.field.is_some() || live["metadata"]["labels"][CANARY_LABEL] == self.canary)
+        let live = self.objects.get(id)?;
+        (id.field.is_some() || live["metadata"]["labels"][CANARY_LABEL] == self.canary).then_some(live)
     }
 
     fn require(&self, id: &Id) -> Result<&Value, Problem> {
@@ -240,7 +273,7 @@ impl RouteObjects<'_> {
         &self,
         id: &Id,
         is_needed: bool,
-        edit: impl FnOnce(&mut Value) -> Result<(), String>,
+        edit: impl FnOnce(&mut Value) -> Result<(), Unsplittable>,
     ) -> Result<Wanted, Problem> {
         let mut object = if is_needed { Some(self.require(id)?) } else { self.get(id) }.cloned();
         object.as_mut().map(edit).transpose().map_err(|cure| id.unusable(cure))?;
@@ -254,10 +287,9 @@ impl RouteObjects<'_> {
             json!({"apiVersion": id.kind.api_version(), "kind": id.kind.to_string(), "metadata": metadata})
         };
         let mut object = self.get(id).cloned().or(self.target.as_ref().map(new))?;
-        spec.as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(field, value)| set(&mut object["spec"], field, value.clone()));
+        for (field, value) in spec.as_object().into_iter().flatten() {
+            set(&mut object["spec"], field, value.clone());
+        }
         Some(object)
     }
 

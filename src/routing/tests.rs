@@ -51,10 +51,9 @@ impl Mesh {
     /// Gives the names that were written, in order.
     fn set(&mut self, sides: Option<Sides>, split: Option<Split>) -> Vec<String> {
         let changes = |route_objects: RouteObjects| {
-            [route_objects.sides(sides), route_objects.split(split)]
-                .into_iter()
-                .flat_map(Result::unwrap)
-                .collect::<Vec<_>>()
+            Vec::from_iter(
+                [route_objects.sides(sides), route_objects.split(split)].into_iter().flat_map(Result::unwrap),
+            )
         };
         let mut written = Vec::new();
         for (id, change) in changes(self.route_objects()) {
@@ -108,6 +107,14 @@ fn the_services_name_their_routing_and_a_copy_or_a_deleted_one_does_not() {
         other["metadata"][field] = "other".into();
         assert_eq!(made_for(&other), None, "{field}");
     }
+}
+
+#[test]
+fn a_routing_with_no_known_router_is_refused_and_is_not_taken_for_istio() {
+    let mut mesh = Mesh::new("laterRouter: {}", &[]);
+    assert!(objects(&mesh.routing).iter().all(|id| id.kind == Kind::Service));
+    assert!(mesh.route_objects().problem(false).is_some() && mesh.route_objects().split(at(10, false)).is_err());
+    assert_eq!(mesh.set(None, None), [""; 0]);
 }
 
 #[test]
@@ -293,11 +300,8 @@ fn what_cannot_be_routed_is_named() {
         ),
     ];
     for (routing, objects, want) in cases {
-        let found = Mesh::new(routing, objects)
-            .route_objects()
-            .problem(false)
-            .map(|problem| problem.message)
-            .unwrap_or_default();
+        let problem = Mesh::new(routing, objects).route_objects().problem(false);
+        let found = problem.map(|problem| problem.message).unwrap_or_default();
         assert!(found.contains(want) && found.is_empty() == want.is_empty(), "{want}: {found}");
     }
 }

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::set;
+use super::{Unsplittable, set};
 use crate::api::Leg;
 
 /// The Gateway API's limit.
@@ -42,7 +42,7 @@ pub trait Naming {
         vec![backend]
     }
 
-    fn split(&self, backends: &mut Vec<Value>, percent: u32, joined: Joined) -> Result<(), String> {
+    fn split(&self, backends: &mut Vec<Value>, percent: u32, joined: Joined) -> Result<(), Unsplittable> {
         if self.leading(backends).is_none() {
             return Ok(());
         }
@@ -51,10 +51,7 @@ pub trait Naming {
         // Or each edit by hand would multiply them again.
         let is_large_enough = joined == Joined::StillLarge && (!has_room || backends.iter().all(divides));
         if !has_room && !is_large_enough {
-            return Err(format!(
-                "has a weight over {}, which leaves no room to split it: use smaller ones",
-                MAX_WEIGHT / 100
-            ));
+            return Err(Unsplittable::WeightOver(MAX_WEIGHT / 100));
         }
         for backend in std::mem::take(backends) {
             let whole = weight(&backend).saturating_mul(if is_large_enough { 1 } else { 100 });
@@ -66,7 +63,9 @@ pub trait Naming {
             for (leg, share) in parts {
                 let part = backends.push_mut(backend.clone());
                 set(part, "weight", share);
-                leg.into_iter().for_each(|leg| self.write(part, Some(leg)));
+                if leg.is_some() {
+                    self.write(part, leg);
+                }
             }
         }
         Ok(())
@@ -82,7 +81,9 @@ pub trait Naming {
                     set(stable, "weight", weight(stable).saturating_add(weight(&backend)));
                 }
                 _ => {
-                    leg.into_iter().for_each(|_| self.write(&mut backend, None));
+                    if leg.is_some() {
+                        self.write(&mut backend, None);
+                    }
                     backends.push(backend);
                 }
             }

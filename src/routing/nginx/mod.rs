@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::weights::{leg_of, with_leg};
-use super::{Id, Kind, RouteObjects, Router, Wanted, items, list_at, set, text};
+use super::{Id, Kind, RouteObjects, Router, Unsplittable, Wanted, items, list_at, set, text};
 use crate::api::{Leg, NginxRouting, Routing, Split};
 use crate::plan::Problem;
 
@@ -45,7 +45,9 @@ impl<'a> Nginx<'a> {
         let rules = list_at(ingress, "/spec/rules").into_iter().flatten();
         let paths = rules.filter_map(|rule| list_at(rule, "/http/paths")).flatten();
         paths.filter_map(|path| path.get_mut("backend")).for_each(point);
-        ingress.pointer_mut("/spec/defaultBackend").into_iter().for_each(point);
+        if let Some(backend) = ingress.pointer_mut("/spec/defaultBackend") {
+            point(backend);
+        }
     }
 
     fn canary_ingress(&self, route_objects: &RouteObjects, main: &Value, split: Split) -> Option<Value> {
@@ -93,10 +95,8 @@ impl Router for Nginx<'_> {
     fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
         let main = route_objects.edited(&self.main, split.is_some(), |main| {
             if split.is_some() && self.legs(main).is_empty() {
-                return Err(format!(
-                    "has no path that leads to the Service {}: add one, or correct the names",
-                    self.service
-                ));
+                let (missing, cure) = ("path that leads to the Service", "add one");
+                return Err(Unsplittable::NoBackend { missing, service: self.service.into(), cure });
             }
             // ingress-nginx answers 503 while the main backend has no endpoints, whatever the canary's weight.
             self.point(main, split.filter(|split| split.weight < 100).map(|_| Leg::Stable));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::weights::{Naming, keep_order, leg_of, with_leg};
-use super::{Id, Kind, RouteObjects, Router, Wanted, cookie_pattern, items, list_at, set, text};
+use super::{Id, Kind, RouteObjects, Router, Unsplittable, Wanted, cookie_pattern, items, list_at, set, text};
 use crate::api::{GatewayRouting, Leg, Routing, Split};
 use crate::plan::Problem;
 
@@ -70,23 +70,18 @@ impl Router for Gateway {
                     && (parent["sectionName"].is_null() || entry["parentRef"]["sectionName"] == parent["sectionName"])
             };
             let entries = items(&route["status"]["parents"]).iter().filter(is_its);
-            let current = entries
-                .flat_map(|entry| items(&entry["conditions"]))
-                .filter(|condition| condition["observedGeneration"] == route["metadata"]["generation"]);
+            let is_current = |condition: &&Value| condition["observedGeneration"] == route["metadata"]["generation"];
+            let current = entries.flat_map(|entry| items(&entry["conditions"])).filter(is_current);
             ["Accepted", "ResolvedRefs"].into_iter().find_map(|kind| {
-                match current
-                    .clone()
-                    .filter(|condition| condition["type"] == kind)
-                    .min_by_key(|it| it["status"] == "True")
-                {
-                    Some(condition) if condition["status"] == "True" => None,
-                    Some(no) => {
-                        Some(format!("{name} says {kind} is false: {} {}", text(&no["reason"]), text(&no["message"])))
-                    }
-                    None => {
-                        Some(format!("{name} has not reported on the {} {} as it is now", self.0.kind, self.0.name))
-                    }
-                }
+                let of_kind = current.clone().filter(|condition| condition["type"] == kind);
+                let Some(worst) = of_kind.min_by_key(|condition| condition["status"] == "True") else {
+                    return Some(format!(
+                        "{name} has not reported on the {} {} as it is now",
+                        self.0.kind, self.0.name
+                    ));
+                };
+                let (reason, message) = (text(&worst["reason"]), text(&worst["message"]));
+                (worst["status"] != "True").then(|| format!("{name} says {kind} is false: {reason} {message}"))
             })
         };
         items(&route["spec"]["parentRefs"]).iter().find_map(of_parent)
@@ -97,7 +92,7 @@ fn backend_lists(rules: &mut [Value]) -> impl Iterator<Item = &mut Vec<Value>> {
     rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs"))
 }
 
-fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), String> {
+fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), Unsplittable> {
     let (names, service) = (BackendRefs(route_objects), &route_objects.routing.service);
     let before = rules.clone();
     let wants_a_header = |rule: &Value| items(&rule["matches"]).iter().any(|one| !items(&one["headers"]).is_empty());
@@ -105,9 +100,8 @@ fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<S
     let joined: Vec<_> = backend_lists(rules).map(|backends| names.join(backends)).collect();
     let Some(split) = split else { return Ok(()) };
     if rules.iter().all(|rule| names.leading(items(&rule["backendRefs"])).is_none()) {
-        return Err(format!(
-            "has no rule that leads to the Service {service}: add it to a rule's backendRefs, or correct the names"
-        ));
+        let (missing, cure) = ("rule that leads to the Service", "add it to a rule's backendRefs");
+        return Err(Unsplittable::NoBackend { missing, service: service.clone(), cure });
     }
     let matching: Vec<Value> =
         rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(route_objects, rule)).collect();
@@ -119,9 +113,7 @@ fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<S
     keep_order(before, rules);
     let most = rules.iter().map(|rule| items(&rule["backendRefs"]).len()).fold(rules.len(), usize::max);
     if most > MAX_ITEMS {
-        return Err(format!(
-            "would need {most} rules or backends, and may have {MAX_ITEMS}: move some to another route"
-        ));
+        return Err(Unsplittable::TooManyRules { needed: most, most: MAX_ITEMS });
     }
     Ok(())
 }
@@ -129,12 +121,9 @@ fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<S
 /// The rule again, for the requests that also have the header or the cookie.
 fn for_matches(route_objects: &RouteObjects, rule: &Value) -> Option<Value> {
     let (names, routing) = (BackendRefs(route_objects), route_objects.routing);
-    let header =
-        routing.header.iter().map(|header| json!({"type": "Exact", "name": header.name, "value": header.value}));
-    let cookie = routing
-        .cookie
-        .iter()
-        .map(|name| json!({"type": "RegularExpression", "name": "cookie", "value": cookie_pattern(name)}));
+    let test = |kind: &str, name: &str, value: &str| json!({"type": kind, "name": name, "value": value});
+    let header = routing.header.iter().map(|header| test("Exact", &header.name, &header.value.0));
+    let cookie = routing.cookie.iter().map(|name| test("RegularExpression", "cookie", &cookie_pattern(name)));
     // With the default that the API server would fill in.
     let is_http = routing.gateway.as_ref().is_some_and(|gateway| gateway.http_route.is_some());
     let any = [if is_http { json!({"path": {"type": "PathPrefix", "value": "/"}}) } else { json!({}) }];

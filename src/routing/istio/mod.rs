@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::services::narrowed;
 use super::weights::{Joined, Naming, keep_order, leg_of, with_leg};
-use super::{Id, Kind, RouteObjects, Router, Wanted, cookie_pattern, items, list_at, set, text};
+use super::{Id, Kind, RouteObjects, Router, Unsplittable, Wanted, cookie_pattern, items, list_at, set, text};
 use crate::api::{IstioRouting, Leg, Routing, Sides, Split};
 use crate::plan::Problem;
 
@@ -20,22 +20,19 @@ pub struct Istio {
 }
 
 impl Istio {
-    pub fn new(routing: &Routing) -> Self {
-        let IstioRouting { virtual_service, destination_rule } = routing.istio.clone().unwrap_or_default();
+    pub fn new(IstioRouting { virtual_service, destination_rule }: &IstioRouting, service: &str) -> Self {
         let service = match virtual_service {
-            Some(name) => Id::users(Kind::VirtualService, &name, "istio.virtualService"),
-            None => Id::ours(Kind::VirtualService, format!("{}-haldane", routing.service)),
+            Some(name) => Id::users(Kind::VirtualService, name, "istio.virtualService"),
+            None => Id::ours(Kind::VirtualService, format!("{service}-haldane")),
         };
-        Self {
-            service,
-            rule: destination_rule.map(|name| Id::users(Kind::DestinationRule, &name, "istio.destinationRule")),
-        }
+        let rule =
+            destination_rule.as_ref().map(|name| Id::users(Kind::DestinationRule, name, "istio.destinationRule"));
+        Self { service, rule }
     }
 
     fn is_for_the_service(&self, route_objects: &RouteObjects, rule: &Value) -> bool {
-        self.names(route_objects)
-            .local(text(&rule["spec"]["host"]))
-            .is_some_and(|(host, _)| host == route_objects.routing.service)
+        let host = self.names(route_objects).local(text(&rule["spec"]["host"]));
+        host.is_some_and(|(name, _)| name == route_objects.routing.service)
     }
 
     fn names<'a>(&self, route_objects: &'a RouteObjects) -> Destinations<'a> {
@@ -51,9 +48,8 @@ impl Istio {
     fn subsets(&self, route_objects: &RouteObjects) -> BTreeSet<String> {
         let names = self.names(route_objects);
         let ours = self.routes(route_objects).flatten().filter(|backend| names.read(backend).is_some());
-        ours.map(|backend| split_subset(text(&backend["destination"]["subset"])).0.into())
-            .chain([String::new()])
-            .collect()
+        let named = ours.map(|backend| split_subset(text(&backend["destination"]["subset"])).0.into());
+        named.chain([String::new()]).collect()
     }
 }
 
@@ -127,9 +123,8 @@ impl Router for Istio {
                 }
             }
         } else if let Some(name) = named.next() {
-            return Err(self
-                .service
-                .unusable(format!("leads to the subset {name}: set spec.routing.istio.destinationRule")));
+            let cure = format!("leads to the subset {name}: set spec.routing.istio.destinationRule");
+            return Err(self.service.unusable(cure));
         }
         self.split(route_objects, Some(Split { weight: 1, matching: true })).map(drop)
     }
@@ -143,15 +138,14 @@ impl Router for Istio {
             let mut subsets = items(&rule["spec"]["subsets"]).to_vec();
             let before = subsets.len();
             subsets.retain(|subset| split_subset(text(&subset["name"])).1.is_none());
-            for (sides, name) in sides
-                .into_iter()
-                .flat_map(|sides| self.subsets(route_objects).into_iter().map(move |name| (sides, name)))
-            {
-                let users = subsets.iter().find(|subset| subset["name"] == name).cloned().unwrap_or_default();
-                for leg in Leg::BOTH {
-                    let subset = subsets.push_mut(users.clone());
-                    set(subset, "name", subset_name(&name, leg));
-                    set(subset, "labels", narrowed(users["labels"].clone(), route_objects.canary, sides.of(leg)));
+            if let Some(sides) = sides {
+                for name in self.subsets(route_objects) {
+                    let users = subsets.iter().find(|subset| subset["name"] == name).cloned().unwrap_or_default();
+                    for leg in Leg::BOTH {
+                        let subset = subsets.push_mut(users.clone());
+                        set(subset, "name", subset_name(&name, leg));
+                        set(subset, "labels", narrowed(users["labels"].clone(), route_objects.canary, sides.of(leg)));
+                    }
                 }
             }
             if let Some(spec) = rule.get_mut("spec").filter(|_| before + subsets.len() > 0) {
@@ -179,7 +173,7 @@ impl Router for Istio {
     }
 }
 
-fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> Result<(), String> {
+fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> Result<(), Unsplittable> {
     let mut leads_there = false;
     for protocol in PROTOCOLS {
         let Some(rules) = list_at(service, &format!("/spec/{protocol}")) else { continue };
@@ -212,11 +206,9 @@ fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> R
         }
         keep_order(before, rules);
     }
-    let service = &names.route_objects.routing.service;
     if split.is_some() && !leads_there {
-        return Err(format!(
-            "has no route that leads to the host {service}: add it as a destination, or correct the names"
-        ));
+        let (missing, cure) = ("route that leads to the host", "add it as a destination");
+        return Err(Unsplittable::NoBackend { missing, service: names.route_objects.routing.service.clone(), cure });
     }
     Ok(())
 }
