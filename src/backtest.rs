@@ -9,19 +9,19 @@ use crate::api::{Ending, Gate, Plan, Verdict};
 use crate::base::{Span, Time};
 use crate::runner::Runner;
 
-const MAX_LOOKS: i64 = 20_000;
+const MAX_READINGS: i64 = 20_000;
 const MAX_ERRORS_IN_A_ROW: u32 = 3;
 /// How much worse than the service's worst stretch a suggested bound lets a canary be.
 const HEADROOM: f64 = 1.5;
 
 #[derive(Serialize)]
 pub struct Report {
-    pub phases: Vec<Phase>,
+    pub phases: Vec<ReplayedPhase>,
     pub metrics: Vec<Series>,
 }
 
 #[derive(Serialize)]
-pub struct Phase {
+pub struct ReplayedPhase {
     pub at: Time,
     pub ending: Ending,
     pub message: String,
@@ -50,13 +50,20 @@ impl Report {
     }
 }
 
-pub fn count_looks(plan: &Plan, period: Window) -> Result<i64, String> {
-    let looks = plan.gates.iter().map(|gate| period.length().0 / gate.interval.0).max().unwrap_or(0);
-    if looks > MAX_LOOKS {
-        Err(format!("--since: that is {looks} readings of a metric: keep to {MAX_LOOKS}, or lengthen --interval"))
-    } else {
-        Ok(looks)
-    }
+/// Why a replay cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("--since: that is {0} readings of a metric: keep to {MAX_READINGS}, or lengthen --interval")]
+    TooManyReadings(i64),
+    /// With the message of the query that failed.
+    #[error("{0}")]
+    Query(String),
+}
+
+/// How many times the most frequent metric would be read in the period.
+pub fn count_readings(plan: &Plan, period: Window) -> Result<i64, Error> {
+    let readings = plan.gates.iter().map(|gate| period.length().0 / gate.interval.0).max().unwrap_or(0);
+    if readings > MAX_READINGS { Err(Error::TooManyReadings(readings)) } else { Ok(readings) }
 }
 
 /// With no stable, a judged metric is compared with the same workload `baseline` earlier, where that has data.
@@ -83,7 +90,7 @@ pub async fn replay(
     subject: &Subject,
     period: Window,
     baseline: Span,
-) -> Result<Report, String> {
+) -> Result<Report, Error> {
     let series = |gate: &Gate| Series { name: gate.name.clone(), ..Series::default() };
     let mut report = Report { phases: Vec::new(), metrics: plan.gates.iter().map(series).collect() };
     let mut trial = Trial::new(plan, period.start);
@@ -91,45 +98,41 @@ pub async fn replay(
         let readings = read(runner, trial.take_due(subject, now), baseline).await;
         for record in trial.record(&readings, now) {
             let Some(series) = report.metrics.iter_mut().find(|series| series.name == record.metric) else { continue };
-            series.points.extend(
-                record
-                    .value
-                    .filter(|_| matches!(record.verdict, Verdict::Pass | Verdict::Breach))
-                    .map(|value| (record.to, value)),
-            );
+            if let (Some(value), Verdict::Pass | Verdict::Breach) = (record.value, record.verdict) {
+                series.points.push((record.to, value));
+            }
             series.verdicts +=
                 usize::from(matches!(record.verdict, Verdict::Pass | Verdict::Breach | Verdict::Inconclusive));
             series.breaches += usize::from(record.verdict == Verdict::Breach);
             series.last_message = record.message;
         }
         if let Some(state) = trial.metrics.iter().find(|state| state.errors >= MAX_ERRORS_IN_A_ROW) {
-            return Err(state.message.clone());
+            return Err(Error::Query(state.message.clone()));
         }
         if let (Some(ending), message) = trial.ending(now) {
-            report.phases.push(Phase { at: now, ending, message });
+            report.phases.push(ReplayedPhase { at: now, ending, message });
             for (series, state) in report.metrics.iter_mut().zip(&trial.metrics) {
-                state
-                    .judge
-                    .iter()
-                    .for_each(|judge| *series.findings.entry(judge.finding.to_string()).or_default() += 1);
+                if let Some(judge) = &state.judge {
+                    *series.findings.entry(judge.finding.to_string()).or_default() += 1;
+                }
             }
             trial = Trial::new(plan, now);
         }
     }
     for (gate, series) in plan.gates.iter().zip(&mut report.metrics) {
-        let edges =
-            runner.bucket_edges(&Request { window: period, ..analysis::probe(gate, subject, period.end) }).await?;
-        advise(gate, series, &edges);
+        let request = Request { window: period, ..analysis::probe(gate, subject, period.end) };
+        let edges = runner.bucket_edges(&request).await.map_err(|error| Error::Query(error.to_string()))?;
+        suggest_bounds(gate, series, &edges);
     }
     Ok(report)
 }
 
 /// Suggests bounds from the worst value that lasted `breachLimit` verdicts, since a shorter blip rolls nothing back.
-fn advise(gate: &Gate, series: &mut Series, edges: &[f64]) {
+fn suggest_bounds(gate: &Gate, series: &mut Series, edges: &[f64]) {
     let values: Vec<f64> = series.points.iter().map(|(_, value)| *value).collect();
-    let ended_parts = || values.windows(gate.breach_limit as usize).map(|ended| ended.iter().copied());
-    let lowest = ended_parts().filter_map(|ended| ended.reduce(f64::max)).reduce(f64::min);
-    let highest = ended_parts().filter_map(|ended| ended.reduce(f64::min)).reduce(f64::max);
+    let stretches = || values.windows(gate.breach_limit as usize).map(|stretch| stretch.iter().copied());
+    let lowest = stretches().filter_map(|stretch| stretch.reduce(f64::max)).reduce(f64::min);
+    let highest = stretches().filter_map(|stretch| stretch.reduce(f64::min)).reduce(f64::max);
     series.suggested_min = gate.min.and(lowest).map(|lowest| match gate.is_share() {
         // A tighter bound than 99.9% needs more requests than most canaries get.
         true => ((1e6 - round_up((1.0 - lowest) * HEADROOM).clamp(0.001, 0.99) * 1e6).round()) / 1e6,
@@ -158,7 +161,7 @@ mod tests {
 
     fn advice(gate: &Gate, values: &[f64], edges: &[f64]) -> Series {
         let mut series = Series { points: values.iter().map(|&value| (Time(0), value)).collect(), ..Series::default() };
-        advise(gate, &mut series, edges);
+        suggest_bounds(gate, &mut series, edges);
         series
     }
 

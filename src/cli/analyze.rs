@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::gate::GateArgs;
-use super::providers::LocalProviders;
+
 use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, values, view};
 use crate::analysis::{self, Subject, Workload, quantity};
-use crate::api::{Ending, Plan, Source};
+use crate::api::{Ending, Plan, ReadingRecord, Source};
 use crate::base::Time;
 use crate::runner::{Runner, standalone};
 
@@ -29,27 +29,17 @@ pub struct Args {
     stable_label: Vec<(String, String)>,
     #[command(flatten)]
     gate: GateArgs,
-    #[command(flatten)]
-    providers: LocalProviders,
+
     /// With json, one object at the end
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    let runner = args.providers.runner()?;
-    let (plan, target) = args.gate.plan(&args.canary, &runner.reach)?;
     let workload = |name, labels: Vec<_>| Workload { name, labels: Arc::new(labels.into_iter().collect()), pods: None };
-    let (canary, stable) =
-        (workload(args.canary, args.canary_label), args.stable.map(|name| workload(name, args.stable_label)));
-    let subject = Subject {
-        namespace: connection.namespace_or_default(),
-        target,
-        service: plan.routed_service(),
-        canary,
-        stable,
-        ..Subject::default()
-    };
+    let canary = workload(args.canary, args.canary_label);
+    let stable = args.stable.map(|name| workload(name, args.stable_label));
+    let (plan, runner, subject) = args.gate.prepare(connection.namespace_or_default(), canary, stable)?;
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     introduce(&plan, &subject, args.output);
 
@@ -58,14 +48,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         (message, metrics) = (progress.message.into(), progress.metrics.to_vec());
         match args.output {
             Output::Json => readings.extend(progress.readings),
-            Output::Text => progress.readings.iter().for_each(|reading| {
-                print(&format!(
-                    "{} {} {}",
-                    screen::clock(reading.to),
-                    view::padded(&view::verdict(reading.verdict), 7),
-                    plain(&reading.message)
-                ));
-            }),
+            Output::Text => progress.readings.iter().for_each(print_reading),
         }
     });
     let ending =
@@ -73,10 +56,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     if args.output == Output::Json {
         screen::print_json(&json!({"state": ending, "message": message, "metrics": metrics, "readings": readings}));
     } else {
-        metrics
-            .iter()
-            .filter_map(|metric| metric.would_roll_back.as_ref())
-            .for_each(|why| print(&plain(&format!("An advisory metric would have failed: {why}"))));
+        for why in metrics.iter().filter_map(|metric| metric.would_roll_back.as_ref()) {
+            print(&plain(&format!("An advisory metric would have failed: {why}")));
+        }
         print(&format!("{ending}: {}", plain(&message)));
     }
     Ok(match ending {
@@ -84,6 +66,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         Ending::Failed => Exit::Failed,
         Ending::Undecided => Exit::Undecided,
     })
+}
+
+fn print_reading(ReadingRecord { to, verdict, message, .. }: &ReadingRecord) {
+    print(&format!("{} {} {}", screen::clock(*to), view::padded(&view::verdict(*verdict), 7), plain(message)));
 }
 
 fn introduce(plan: &Plan, subject: &Subject, output: Output) {

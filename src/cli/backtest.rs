@@ -4,11 +4,11 @@ use console::style;
 use textplots::{Chart, LabelBuilder, LabelFormat, Plot, Shape};
 
 use super::gate::GateArgs;
-use super::providers::LocalProviders;
+
 use super::screen::{self, clock, plain, print};
 use super::{Connection, Error, Exit, Output, values};
 use crate::analysis::quantity::{show, show_bound, show_exact};
-use crate::analysis::{Subject, Window, Workload};
+use crate::analysis::{Window, Workload};
 use crate::api::{self, Ending};
 use crate::backtest::{self, Report, Series};
 use crate::base::{Span, Time, names};
@@ -35,16 +35,17 @@ pub struct Args {
     until: Option<Time>,
     #[command(flatten)]
     gate: GateArgs,
-    #[command(flatten)]
-    providers: LocalProviders,
+
     /// With json, every reading too
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    let runner = args.providers.runner()?;
-    let (mut plan, target) = args.gate.plan(&args.workload, &runner.reach)?;
+    let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
+    let canary = Workload { pods, name: args.workload.clone(), ..Workload::default() };
+    let stable = args.stable.clone().map(|name| Workload { name, ..Workload::default() });
+    let (mut plan, runner, subject) = args.gate.prepare(connection.namespace_or_default(), canary, stable)?;
     for gate in plan.gates.extract_if(.., |gate| gate.prometheus.is_none()) {
         screen::warn(&format!("{} is left out: only Prometheus is replayed", gate.name));
     }
@@ -61,17 +62,6 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     if args.stable.is_none() && plan.gates.iter().any(|gate| gate.judge.is_some()) {
         screen::note(&format!("to the judge, stable is the same workload {} before", args.baseline));
     }
-    let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
-    let canary = Workload { pods, name: args.workload, ..Workload::default() };
-    let stable = args.stable.map(|name| Workload { name, ..Workload::default() });
-    let subject = Subject {
-        namespace: connection.namespace_or_default(),
-        target,
-        service: plan.routed_service(),
-        canary,
-        stable,
-        ..Subject::default()
-    };
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     // The past has all its samples, so only its end needs to lag.
     let lag = plan.gates.iter_mut().map(|gate| std::mem::take(&mut gate.lag)).max().unwrap_or_default();
@@ -80,23 +70,18 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         return Err(Error::input(format!("--until: {end} has not come yet: give a time in the past")));
     }
     let period = Window { start: end - args.since, end };
-    let looks = backtest::count_looks(&plan, period).map_err(Error::input)?;
-    screen::note(&format!("replaying {looks} readings of each metric, one after another"));
+    let readings = backtest::count_readings(&plan, period).map_err(Error::input)?;
+    screen::note(&format!("replaying {readings} readings of each metric, one after another"));
     let report =
         backtest::replay(&runner, &plan, &subject, period, args.baseline).await.map_err(Error::could_not_run)?;
 
     if args.output == Output::Json {
         screen::print_json(&report);
     } else {
-        print(&format!(
-            "{} in the namespace {}, from {} to {}",
-            subject.canary.name,
-            subject.namespace,
-            clock(period.start),
-            clock(end)
-        ));
-        plan.gates.iter().zip(&report.metrics).for_each(|(gate, series)| tell_of_metric(gate, series, period));
-        tell_of_phases(&report);
+        let (name, namespace) = (&subject.canary.name, &subject.namespace);
+        print(&format!("{name} in the namespace {namespace}, from {} to {}", clock(period.start), clock(end)));
+        plan.gates.iter().zip(&report.metrics).for_each(|(gate, series)| print_metric(gate, series, period));
+        print_phases(&report);
     }
     Ok(match (report.count(Ending::Failed), report.count(Ending::Passed)) {
         (1.., _) => Exit::Failed,
@@ -105,7 +90,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     })
 }
 
-fn tell_of_metric(gate: &api::Gate, series: &Series, period: Window) {
+fn print_metric(gate: &api::Gate, series: &Series, period: Window) {
     print(&format!("\n{}, {}", style(&gate.name).bold(), show_bound(gate)));
     if series.verdicts == 0 {
         return print(&format!("  No reading had a verdict: {}", plain(&series.last_message)));
@@ -120,7 +105,9 @@ fn tell_of_metric(gate: &api::Gate, series: &Series, period: Window) {
         print(&format!("  The judge's findings, in phases: {}.", findings.join(", ")));
     }
     for (field, value) in [("min", series.suggested_min), ("max", series.suggested_max)] {
-        value.inspect(|&value| print(&format!("  Suggested {field}: {}", show_exact(gate.unit, value))));
+        if let Some(value) = value {
+            print(&format!("  Suggested {field}: {}", show_exact(gate.unit, value)));
+        }
     }
     series.warnings.iter().for_each(|warning| print(&format!("  {} {}", style("Warning:").yellow(), plain(warning))));
 }
@@ -134,10 +121,8 @@ fn chart(gate: &api::Gate, series: &Series, period: Window) -> String {
         series.points.iter().map(|(at, value)| (-(period.end - *at).as_secs_f64() as f32, height(*value))).collect();
     let dots = |bound| (0..columns / 2).map(move |dot| (-length * 2.0 * dot as f32 / columns as f32, height(bound)));
     let bounds: Vec<(f32, f32)> = gate.min.into_iter().chain(gate.max).flat_map(dots).collect();
-    let (low, high) = line
-        .iter()
-        .chain(&bounds)
-        .fold((f32::MAX, f32::MIN), |(low, high), point| (low.min(point.1), high.max(point.1)));
+    let heights = || line.iter().chain(&bounds).map(|point| point.1);
+    let (low, high) = (heights().fold(f32::MAX, f32::min), heights().fold(f32::MIN, f32::max));
     let (line, bounds, unit) = (Shape::Lines(&line), Shape::Points(&bounds), gate.unit);
 
     let mut chart =
@@ -153,7 +138,7 @@ fn chart(gate: &api::Gate, series: &Series, period: Window) -> String {
     chart.to_string()
 }
 
-fn tell_of_phases(report: &Report) {
+fn print_phases(report: &Report) {
     let (all, failed) = (report.phases.len(), report.count(Ending::Failed));
     if all == 0 {
         return print("\nNo phase came to an end: go further back with --since.");

@@ -55,7 +55,7 @@ pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Conne
         to: flags.to,
         now: flags.now.then_some(true),
         full: flags.full.then_some(true),
-        ..Command::new(verb, who_am_i(&client).await?)
+        ..Command::new(verb, user_name(&client).await?)
     };
     if let Some(why) = rollout::refusal(&status, &command) {
         return Err(refused(verb, &name, why));
@@ -139,7 +139,7 @@ fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -
     }
 }
 
-pub async fn who_am_i(client: &Client) -> Result<String, Error> {
+pub async fn user_name(client: &Client) -> Result<String, Error> {
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
     let review = call(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
     let user = review.status.and_then(|status| status.user_info?.username);

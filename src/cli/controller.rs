@@ -59,12 +59,12 @@ fn identity() -> String {
 }
 
 fn notifier(path: PathBuf, telemetry: Arc<Telemetry>) -> Result<Notifier, Error> {
-    let wrong = |cure| Error::input(format!("--notifications {}: {cure}", path.display()));
-    if path.exists() && !path.is_file() || path.as_os_str() == "-" {
+    let wrong = |cure: String| Error::input(format!("--notifications {}: {cure}", path.display()));
+    if files::is_stream(&path) {
         return Err(wrong("it is read again for each notification: give a plain file".into()));
     }
     let file = path.clone();
-    Notifier::new(Box::new(move || files::bytes(&file)), telemetry).map_err(wrong)
+    Notifier::new(Box::new(move || files::bytes(&file)), telemetry).map_err(|error| wrong(error.to_string()))
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {

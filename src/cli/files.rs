@@ -8,16 +8,25 @@ use walkdir::{DirEntry, WalkDir};
 use super::Error;
 use crate::plan::documents::{Documents, MAX_FILE_BYTES, parse};
 
+/// The error for a fault in this file.
+pub fn at(path: &Path, fault: impl std::fmt::Display) -> Error {
+    Error::input(format!("{}: {fault}", path.display()))
+}
+
+/// Whether the path is standard input, a pipe or anything else that cannot be read twice like a plain file.
+pub fn is_stream(path: &Path) -> bool {
+    path.as_os_str() == "-" || path.exists() && !path.is_file()
+}
+
 pub fn read(paths: &[PathBuf]) -> Result<Documents, Error> {
     let mut documents = Documents::default();
     for path in paths {
-        let read = bytes(path).map_err(|error| error.to_string()).and_then(|bytes| documents.read(&bytes));
-        read.map_err(|fault| Error::input(format!("{}: {fault}", path.display())))?;
+        documents.read(&bytes(path).map_err(|error| at(path, error))?).map_err(|fault| at(path, fault))?;
     }
     Ok(documents)
 }
 
-/// Stops one byte past the limit, however large the file is.
+/// The bytes of a file, or of standard input for `-`. It stops one byte past the limit, however large the file is.
 pub fn bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     if path.is_dir() {
         return Err(std::io::Error::other("it is a folder: name the files in it"));
@@ -29,38 +38,31 @@ pub fn bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Refuses one that is past the limit.
+/// Like [`bytes`], but refuses a file that is past the limit.
 pub fn whole(path: &Path) -> std::io::Result<Vec<u8>> {
     let too_large = std::io::Error::other("it is over 1 MiB: give a plain file");
     Some(bytes(path)?).filter(|bytes| bytes.len() <= MAX_FILE_BYTES).ok_or(too_large)
 }
 
-/// The paths, with each folder replaced by the YAML and JSON files in it.
+/// Each path and its bytes, with each folder replaced by the YAML and JSON files in it.
 pub fn gather(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
-    let load = |path: &Path| {
-        bytes(path)
-            .map(|bytes| (path.to_owned(), bytes))
-            .map_err(|error| Error::input(format!("{}: {error}", path.display())))
-    };
+    let load = |path: &Path| bytes(path).map_err(|error| at(path, error));
     let mut files = Vec::new();
     for path in paths {
         if !path.is_dir() {
-            files.push(load(path)?);
+            files.push((path.clone(), load(path)?));
             continue;
         }
         let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
         for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown) {
-            let entry = entry.map_err(Error::input)?;
-            let is_data = entry
-                .path()
-                .extension()
-                .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-            if is_data && entry.path().is_file() {
+            let path = entry.map_err(Error::input)?.into_path();
+            let has_ending = |known: &str| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case(known));
+            if ["yaml", "yml", "json"].into_iter().any(has_ending) && path.is_file() {
+                let bytes = load(&path)?;
                 // A folder also holds Helm templates and much else that is not YAML, and not ours to judge.
-                files.extend(
-                    Some(load(entry.path())?)
-                        .filter(|(path, bytes)| parse::<serde_json::Value>(bytes).is_ok() || mentions_us(path)),
-                );
+                if parse::<serde_json::Value>(&bytes).is_ok() || mentions_us(&path) {
+                    files.push((path, bytes));
+                }
             }
         }
     }

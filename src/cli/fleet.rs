@@ -17,7 +17,7 @@ use crate::{rollout, wait};
 const HISTORY_SHOWN: usize = 5;
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum FleetCommand {
     /// Show one Fleet's members and decisions, or list them all
     Status {
         /// The Fleet
@@ -64,21 +64,21 @@ pub enum Action {
     Cancel(CommandArgs<true>),
 }
 
-pub async fn run(action: Action, connection: &Connection) -> Result<Exit, Error> {
+pub async fn run(action: FleetCommand, connection: &Connection) -> Result<Exit, Error> {
     let fleets = Api::<Fleet>::default_namespaced(connection.client().await?);
     match action {
-        Action::Status { name: None, output, .. } => list(&fleets, output).await,
-        Action::Status { name: Some(name), watch, output } => status(fleets, &name, watch, output).await,
-        Action::Wait { name, release, timeout } => {
+        FleetCommand::Status { name: None, output, .. } => list(&fleets, output).await,
+        FleetCommand::Status { name: Some(name), watch, output } => status(fleets, &name, watch, output).await,
+        FleetCommand::Wait { name, release, timeout } => {
             let mut screen = Screen::default();
             let show = |fleet: &Fleet| screen.draw(page(fleet), line(fleet));
             let outcome = wait::fleet(fleets, &name, release.as_deref(), show, screen::warn);
             Ok(wait::within(timeout, &name, release.as_deref(), outcome).await??)
         }
-        Action::Approve(args) => give(fleets, args, Verb::Approve, None).await,
-        Action::Retry { args, member } => give(fleets, args, Verb::Retry, member).await,
-        Action::Ignore { args, member } => give(fleets, args, Verb::Ignore, Some(member)).await,
-        Action::Cancel(args) => give(fleets, args, Verb::Cancel, None).await,
+        FleetCommand::Approve(args) => give(fleets, args, Verb::Approve, None).await,
+        FleetCommand::Retry { args, member } => give(fleets, args, Verb::Retry, member).await,
+        FleetCommand::Ignore { args, member } => give(fleets, args, Verb::Ignore, Some(member)).await,
+        FleetCommand::Cancel(args) => give(fleets, args, Verb::Cancel, None).await,
     }
 }
 
@@ -150,7 +150,7 @@ async fn give(fleets: Api<Fleet>, args: CommandArgs<true>, verb: Verb, member: O
     command::check_note(note.as_deref())?;
     let (client, before) = (fleets.clone().into_client(), call(fleets.get(&name)).await?.status.unwrap_or_default());
     let command =
-        Command { phase: Some(before.phase), note, member, ..Command::new(verb, command::who_am_i(&client).await?) };
+        Command { phase: Some(before.phase), note, member, ..Command::new(verb, command::user_name(&client).await?) };
     if let Some(why) = rollout::fleet::refusal(&before, &command) {
         return Err(command::refused(verb, &name, why));
     }

@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
+use super::providers::LocalProviders;
 use super::{Error, files, values};
+use crate::analysis::{Subject, Workload};
 use crate::api::{Analysis, Plan, Scalar, TemplateRef, TemplateSpec};
 use crate::base::{Span, names};
 use crate::plan::documents::{Documents, NamedTemplate};
-use crate::plan::{self, Reach};
+use crate::plan::{self, Problem};
+use crate::runner::Runner;
 
 #[derive(clap::Args)]
-pub struct Pace {
+pub struct PaceArgs {
     /// The time between readings [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = values::duration_from(plan::MIN_INTERVAL))]
     interval: Option<Span>,
@@ -33,11 +36,11 @@ pub struct GateArgs {
     #[arg(short, long, required = true)]
     file: Vec<PathBuf>,
     #[command(flatten)]
-    tuning: Tuning,
+    plan_args: PlanArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Tuning {
+pub struct PlanArgs {
     /// A template's argument; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value)]
     arg: Vec<(String, String)>,
@@ -48,22 +51,13 @@ pub struct Tuning {
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     max: Option<String>,
     #[command(flatten)]
-    pace: Pace,
+    pace: PaceArgs,
+    #[command(flatten)]
+    providers: LocalProviders,
 }
 
-/// Here an argument is a flag, whatever Canary the plan was made from.
-fn as_flag(Error(exit, message): Error) -> Error {
-    let flag = message.split_once("spec.analysis.templates[").and_then(|(before, rest)| {
-        let field = rest.split_once("].")?.1;
-        let bound =
-            field.starts_with("min: ").then(|| format!("{before}--{}", field.replace("min or max", "--min or --max")));
-        bound.or(field.strip_prefix("args.").map(|after| format!("{before}--arg {after}")))
-    });
-    Error(exit, flag.unwrap_or(message))
-}
-
-impl Pace {
-    pub fn lay_over(&self, analysis: &mut Analysis) {
+impl PaceArgs {
+    pub fn apply_to(&self, analysis: &mut Analysis) {
         let set = |field: &mut Option<Scalar>, flag: Option<String>| *field = flag.map(Scalar).or(field.take());
         set(&mut analysis.interval, self.interval.map(|span| span.to_string()));
         set(&mut analysis.hold_limit, self.hold_limit.map(|span| span.to_string()));
@@ -72,8 +66,8 @@ impl Pace {
         set(&mut analysis.warm_up, self.warm_up.map(|span| span.to_string()));
     }
 
-    /// Another tool's template has its pace in each metric, where a flag would otherwise never reach it.
-    pub fn take_from_borrowed(&self, templates: &mut [NamedTemplate]) {
+    /// Clears from other tools' templates what these flags set. Such a template has its pace in each metric, where a flag would otherwise never reach it.
+    pub fn override_foreign(&self, templates: &mut [NamedTemplate]) {
         let foreign = templates.iter_mut().filter(|template| template.spec.foreign.is_some());
         for metric in foreign.flat_map(|template| &mut template.spec.metrics) {
             metric.interval.take_if(|_| self.interval.is_some());
@@ -84,43 +78,66 @@ impl Pace {
     }
 }
 
+/// Words a template's argument or bound as its flag, where the problem is about one or its hint names one.
+fn as_flag(problem: Problem) -> Error {
+    let Error(exit, message) = files::in_files(problem);
+    let flag = message.split_once("spec.analysis.templates[").and_then(|(before, rest)| {
+        let field = rest.split_once("].")?.1;
+        let bound =
+            field.starts_with("min: ").then(|| format!("{before}--{}", field.replace("min or max", "--min or --max")));
+        bound.or(field.strip_prefix("args.").map(|after| format!("{before}--arg {after}")))
+    });
+    Error(exit, flag.unwrap_or(message))
+}
+
 impl GateArgs {
-    /// The plan, and what `{{ target }}` is for this workload.
-    pub fn plan(&self, workload: &str, reach: &Reach) -> Result<(Plan, String), Error> {
-        let (plan, target) = self.tuning.plan(&self.file, reach)?;
-        Ok((plan, Some(target).filter(|name| !name.is_empty()).unwrap_or(names::target_of(workload).into())))
+    /// The plan, the runner of its queries, and whose metrics they read.
+    pub fn prepare(
+        &self,
+        namespace: String,
+        canary: Workload,
+        stable: Option<Workload>,
+    ) -> Result<(Plan, Runner, Subject), Error> {
+        let (plan, runner, target) = self.plan_args.plan(&self.file)?;
+        let target = if target.is_empty() { names::target_of(&canary.name).into() } else { target };
+        let subject =
+            Subject { namespace, target, service: plan.routed_service(), canary, stable, ..Subject::default() };
+        Ok((plan, runner, subject))
     }
 }
 
-impl Tuning {
-    /// The plan of the files' Canary, with its target, or else of all their templates.
-    pub fn plan(&self, paths: &[PathBuf], reach: &Reach) -> Result<(Plan, String), Error> {
+impl PlanArgs {
+    /// The plan of the files' Canary or else of all their templates, the runner of its queries, and the Canary's target.
+    pub fn plan(&self, paths: &[PathBuf]) -> Result<(Plan, Runner, String), Error> {
+        let runner = self.providers.runner()?;
         let mut documents = files::read(paths)?;
         let mut spec = documents.canary().map_err(Error::input)?;
         // There are no phases here, and whether any metric could fail is for the caller to say.
         spec.phases = plan::one_phase();
         let analysis = spec.analysis.get_or_insert_default();
         for (key, value) in &self.arg {
-            give(&documents, &mut analysis.templates, key, value)
-                .map_err(|cure| Error::input(format!("--arg {key}: {cure}")))?;
+            if !set_argument(&documents, &mut analysis.templates, key, value) {
+                let args = documents.templates.iter().flat_map(|template| &template.spec.args);
+                let known = Vec::from_iter(args.map(|arg| arg.name.as_str()));
+                let cure =
+                    if known.is_empty() { "remove it".into() } else { format!("use one of {}", known.join(", ")) };
+                return Err(Error::input(format!("--arg {key}: no template has such an argument: {cure}")));
+            }
         }
         for (key, value) in [("min", &self.min), ("max", &self.max)] {
-            let given = value.as_ref().map(|value| give(&documents, &mut analysis.templates, key, value));
-            given
-                .transpose()
-                .map_err(|_| Error::input(format!("--{key}: only a MetricTemplate takes it: remove it")))?;
+            if value.as_ref().is_some_and(|value| !set_argument(&documents, &mut analysis.templates, key, value)) {
+                return Err(Error::input(format!("--{key}: only a MetricTemplate takes it: remove it")));
+            }
         }
-        self.pace.lay_over(analysis);
-        self.pace.take_from_borrowed(&mut documents.templates);
-        let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], reach)
-            .map_err(files::in_files)
-            .map_err(as_flag)?;
-        Ok((plan, spec.target_ref.name))
+        self.pace.apply_to(analysis);
+        self.pace.override_foreign(&mut documents.templates);
+        let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], &runner.reach).map_err(as_flag)?;
+        Ok((plan, runner, spec.target_ref.name))
     }
 }
 
-/// Sets an argument of each template that has it, itself or in one that it includes.
-fn give(documents: &Documents, references: &mut [TemplateRef], key: &str, value: &str) -> Result<(), String> {
+/// Sets an argument of each template that has it, itself or in one that it includes. Says whether any took it.
+fn set_argument(documents: &Documents, references: &mut [TemplateRef], key: &str, value: &str) -> bool {
     let has_it = |template: &TemplateSpec| {
         template.args.iter().any(|arg| arg.name == key)
             || template.foreign.as_ref().is_some_and(|foreign| foreign.fault.is_some())
@@ -136,8 +153,5 @@ fn give(documents: &Documents, references: &mut [TemplateRef], key: &str, value:
         reference.args.insert(key.into(), value.into());
         is_taken = true;
     }
-    let known: Vec<&str> =
-        documents.templates.iter().flat_map(|template| &template.spec.args).map(|arg| arg.name.as_str()).collect();
-    let cure = if known.is_empty() { "remove it".into() } else { format!("use one of {}", known.join(", ")) };
-    if is_taken { Ok(()) } else { Err(format!("no template has such an argument: {cure}")) }
+    is_taken
 }

@@ -5,25 +5,25 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::gate::Tuning;
-use super::providers::LocalProviders;
+use super::gate::PlanArgs;
+
 use super::screen::{self, Screen, plain, print};
 use super::{Connection, Error, Exit, Output, command, files, values, view};
 use crate::base::{Span, Time};
-use crate::helm::{self, Change, Checks, Event, Helm, Instances, Release, Report, Stop};
+use crate::helm::{self, ChartChange, Checks, Event, Helm, HelmRelease, Instances, Report, Stop};
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum HelmCommand {
     /// Install a canary, analyse it, and promote the chart; undo it all on any failure
     Upgrade {
         #[command(flatten)]
-        target: Target,
+        target: ReleaseArgs,
         #[command(flatten)]
-        chart: Chart,
+        chart: ChartArgs,
         #[command(flatten)]
-        canary: Canary,
+        canary: CanaryArgs,
         #[command(flatten)]
-        promotion: Promotion,
+        promotion: PromotionArgs,
         /// After the analysis, wait for `haldane helm approve`
         #[arg(long)]
         approval: bool,
@@ -34,27 +34,27 @@ pub enum Action {
     /// Install the canary's release, and leave it running
     Deploy {
         #[command(flatten)]
-        target: Target,
+        target: ReleaseArgs,
         #[command(flatten)]
-        chart: Chart,
+        chart: ChartArgs,
         #[command(flatten)]
-        canary: Canary,
+        canary: CanaryArgs,
     },
     /// Remove the canary's release
-    Delete(Target),
+    Delete(ReleaseArgs),
     /// Remove the canary and upgrade the stable release; roll it back on a failure
     Promote {
         #[command(flatten)]
-        target: Target,
+        target: ReleaseArgs,
         #[command(flatten)]
-        chart: Chart,
+        chart: ChartArgs,
         #[command(flatten)]
-        promotion: Promotion,
+        promotion: PromotionArgs,
     },
     /// Remove the canary, and undo the last promotion
     Rollback {
         #[command(flatten)]
-        target: Target,
+        target: ReleaseArgs,
         /// Flags for helm, of which --force-conflicts and --no-hooks apply
         #[arg(last = true)]
         helm_flags: Vec<OsString>,
@@ -68,7 +68,7 @@ pub enum Action {
 }
 
 #[derive(clap::Args)]
-pub struct Target {
+pub struct ReleaseArgs {
     /// The stable release
     #[arg(value_parser = values::release)]
     release: String,
@@ -90,7 +90,7 @@ pub struct Target {
 }
 
 #[derive(clap::Args)]
-pub struct Chart {
+pub struct ChartArgs {
     /// The chart, as helm takes it
     #[arg(value_parser = values::chart)]
     chart: String,
@@ -124,7 +124,7 @@ pub struct Chart {
 }
 
 #[derive(clap::Args)]
-pub struct Canary {
+pub struct CanaryArgs {
     /// The canary's pods: a count, or a percentage of stable's, rounded up
     #[arg(long, value_name = "N|N%", default_value = "1")]
     instances: Instances,
@@ -137,48 +137,43 @@ pub struct Canary {
 }
 
 #[derive(clap::Args)]
-pub struct Promotion {
+pub struct PromotionArgs {
     /// A file of analysis templates; repeatable
     #[arg(long, value_name = "FILE")]
     analysis: Vec<PathBuf>,
     #[command(flatten)]
-    tuning: Tuning,
-    #[command(flatten)]
-    providers: LocalProviders,
+    plan_args: PlanArgs,
+
     /// Do not uninstall a first install that fails
     #[arg(long)]
     keep_failed_install: bool,
 }
 
-impl Promotion {
-    fn gate(&self, approval: Option<Span>) -> Result<Checks, Error> {
-        let planned = || {
-            let runner = self.providers.runner()?;
-            Ok::<_, Error>((self.tuning.plan(&self.analysis, &runner.reach)?.0, runner))
-        };
-        Ok(Checks { metrics: (!self.analysis.is_empty()).then(planned).transpose()?, approval })
-    }
-}
-
-impl Chart {
-    fn change(&self, canary: Option<&Canary>, promotion: Option<&Promotion>, folder: &Path) -> Result<Change, Error> {
+impl ChartArgs {
+    fn change(
+        &self,
+        canary: Option<&CanaryArgs>,
+        promotion: Option<&PromotionArgs>,
+        folder: &Path,
+    ) -> Result<ChartChange, Error> {
         let mut flags = Vec::<OsString>::new();
         for (index, path) in self.values.iter().enumerate() {
             // Helm reads them several times, and a pipe gives them once.
-            let copy = (path.as_os_str() == "-" || path.exists() && !path.is_file())
-                .then(|| folder.join(format!("values-{index}.yaml")));
-            let copied = copy.as_ref().map(|copy| std::fs::write(copy, files::whole(path)?)).transpose();
-            copied.map_err(|error| Error::input(format!("-f {}: {error}", path.display())))?;
-            flags.extend(["--values".into(), copy.unwrap_or(path.clone()).into()]);
+            let mut file = path.clone();
+            if files::is_stream(path) {
+                file = folder.join(format!("values-{index}.yaml"));
+                let copied = files::whole(path).and_then(|bytes| std::fs::write(&file, bytes));
+                copied.map_err(|error| Error::input(format!("-f {}: {error}", path.display())))?;
+            }
+            flags.extend(["--values".into(), file.into()]);
         }
-        flags.extend(
-            self.set.iter().map(|value| format!("--set={value}")).chain(self.helm_flags.clone()).map(OsString::from),
-        );
-        Ok(Change {
+        flags.extend(self.set.iter().map(|value| format!("--set={value}").into()));
+        flags.extend(self.helm_flags.iter().map(OsString::from));
+        Ok(ChartChange {
             chart: self.chart.clone(),
             flags,
             workload: self.workload.clone(),
-            instances: canary.map_or(Instances::Count(1), |canary| canary.instances),
+            instances: canary.map(|canary| canary.instances),
             more_kinds: canary.map(|canary| canary.copy_kind.clone()).unwrap_or_default(),
             runs_canary_hooks: canary.is_some_and(|canary| canary.canary_hooks),
             runs_tests: self.test,
@@ -190,30 +185,20 @@ impl Chart {
     }
 }
 
-fn error(stop: &Stop) -> Error {
-    let exit = match stop {
-        Stop::Refused(_) => Exit::WrongInput,
-        Stop::Failed(_) => Exit::Failed,
-        Stop::Undecided(_) => Exit::Undecided,
-        Stop::CouldNotRun(_) => Exit::CouldNotRun,
-    };
-    Error(exit, stop.message().into())
-}
-
-fn show(event: Event, output: Output, gate: &Checks, screen: &mut Screen) {
+fn show(event: Event, output: Output, checks: &Checks, screen: &mut Screen) {
     let line = |words: &str| format!("{} {}", screen::clock(Time::now()), plain(words));
     match (event, output) {
         (Event::Warning(warning), _) => screen::warn(&warning),
         (Event::Step(words), Output::Json) => screen::note(&words),
-        (Event::Look(progress), Output::Json) => screen::note(progress.message),
+        (Event::Progress(progress), Output::Json) => screen::note(progress.message),
         (Event::Manifests(_), Output::Json) => {}
         (Event::Manifests(manifests), Output::Text) => print(manifests.trim_end()),
         (Event::Step(words), Output::Text) => {
             *screen = Screen::default();
             print(&line(&words));
         }
-        (Event::Look(progress), Output::Text) => {
-            let table = view::metrics(gate.metrics.as_ref().map_or(&[], |(plan, _)| &plan.gates), progress.metrics);
+        (Event::Progress(progress), Output::Text) => {
+            let table = view::metrics(checks.metrics.as_ref().map_or(&[], |(plan, _)| &plan.gates), progress.metrics);
             screen.draw([vec![plain(progress.message), String::new()], table].concat(), plain(progress.message));
         }
     }
@@ -221,37 +206,41 @@ fn show(event: Event, output: Output, gate: &Checks, screen: &mut Screen) {
 
 async fn approve(release: &str, connection: &Connection) -> Result<Exit, Error> {
     let client = connection.client().await?;
-    helm::approve(client.clone(), release, &command::who_am_i(&client).await?).await.map_err(|stop| error(&stop))?;
+    helm::approve(client.clone(), release, &command::user_name(&client).await?).await?;
     print(&format!("The canary of {release} is approved."));
     Ok(Exit::Passed)
 }
 
-pub async fn run(action: Action, connection: &Connection) -> Result<Exit, Error> {
+pub async fn run(action: HelmCommand, connection: &Connection) -> Result<Exit, Error> {
     let (target, chart, canary, promotion, approval) = match &action {
-        Action::Approve { release } => return approve(release, connection).await,
-        Action::Upgrade { promotion, approval: false, .. } if promotion.analysis.is_empty() => {
+        HelmCommand::Approve { release } => return approve(release, connection).await,
+        HelmCommand::Upgrade { promotion, approval: false, .. } if promotion.analysis.is_empty() => {
             return Err(Error::input("nothing could stop a bad release: give --analysis, or --approval"));
         }
-        Action::Upgrade { target, chart, canary, promotion, approval, approval_timeout } => {
+        HelmCommand::Upgrade { target, chart, canary, promotion, approval, approval_timeout } => {
             (target, Some(chart), Some(canary), Some(promotion), approval.then_some(*approval_timeout))
         }
-        Action::Deploy { target, chart, canary } => (target, Some(chart), Some(canary), None, None),
-        Action::Promote { target, chart, promotion } => (target, Some(chart), None, Some(promotion), None),
-        Action::Delete(target) | Action::Rollback { target, .. } => (target, None, None, None, None),
+        HelmCommand::Deploy { target, chart, canary } => (target, Some(chart), Some(canary), None, None),
+        HelmCommand::Promote { target, chart, promotion } => (target, Some(chart), None, Some(promotion), None),
+        HelmCommand::Delete(target) | HelmCommand::Rollback { target, .. } => (target, None, None, None, None),
     };
     helm::check_flags(chart.map_or(&[], |chart| &chart.helm_flags), &target.env).map_err(Error::input)?;
     if connection.namespace.is_none() && std::env::var_os("HELM_NAMESPACE").is_some_and(|name| !name.is_empty()) {
         return Err(Error::input("HELM_NAMESPACE is set, and haldane does not read it: give -n"));
     }
-    let gate = promotion.map(|promotion| promotion.gate(approval)).transpose()?.unwrap_or_default();
-    let folder = tempfile::Builder::new()
-        .permissions(PermissionsExt::from_mode(0o700))
-        .tempdir()
-        .map_err(Error::could_not_run)?;
+    let mut checks = Checks { metrics: None, approval };
+    if let Some(PromotionArgs { analysis, plan_args, .. }) =
+        promotion.filter(|promotion| !promotion.analysis.is_empty())
+    {
+        let (plan, runner, _) = plan_args.plan(analysis)?;
+        checks.metrics = Some((plan, runner));
+    }
+    let private = PermissionsExt::from_mode(0o700);
+    let folder = tempfile::Builder::new().permissions(private).tempdir().map_err(Error::could_not_run)?;
     let change = chart.map(|chart| chart.change(canary, promotion, folder.path())).transpose()?;
     let client = connection.client().await?;
     let (name, namespace, screen) = (target.release.clone(), client.default_namespace().to_owned(), RefCell::default());
-    let release = Release {
+    let release = HelmRelease {
         report: RefCell::new(Report { release: name.clone(), namespace: namespace.clone(), ..Report::default() }),
         helm: Helm {
             program: target.helm.clone(),
@@ -262,7 +251,8 @@ pub async fn run(action: Action, connection: &Connection) -> Result<Exit, Error>
             timeout: target.timeout,
             waits: !target.skip_wait,
         },
-        tell: &|event| show(event, target.output, &gate, &mut screen.borrow_mut()),
+        checks: &checks,
+        on_event: &|event| show(event, target.output, &checks, &mut screen.borrow_mut()),
         name,
         client,
         folder,
@@ -271,21 +261,23 @@ pub async fn run(action: Action, connection: &Connection) -> Result<Exit, Error>
     let signal = super::stop_signal()?;
     let done = match (&action, &change) {
         (_, Some(change)) if chart.is_some_and(|chart| chart.dry_run) => tokio::select! {
-            done = release.rehearse(change, &gate, canary.is_some()) => done,
+            done = release.dry_run(change, canary.is_some()) => done,
             () = signal => Err(Stop::Undecided("it was interrupted".into())),
         },
-        (Action::Upgrade { .. }, Some(change)) => release.upgrade(change, &gate, signal).await,
-        (Action::Deploy { .. }, Some(change)) => release.deploy(change, signal).await,
-        (_, Some(change)) => release.promote(change, &gate, signal).await,
-        (Action::Rollback { helm_flags, .. }, None) => release.roll_back(helm_flags, signal).await,
+        (HelmCommand::Upgrade { .. }, Some(change)) => release.upgrade(change, signal).await,
+        (HelmCommand::Deploy { .. }, Some(change)) => release.deploy(change, signal).await,
+        (_, Some(change)) => release.promote(change, signal).await,
+        (HelmCommand::Rollback { helm_flags, .. }, None) => release.roll_back(helm_flags, signal).await,
         (_, None) => release.delete(signal).await,
     };
     let mut report = release.report.take();
-    done.as_ref().err().inspect(|stop| report.message = stop.message().into());
+    if let Err(stop) = &done {
+        report.message = stop.to_string();
+    }
     match target.output {
         Output::Json => screen::print_json(&report),
         Output::Text if done.is_ok() => print(&format!("{}: {}", report.state, plain(&report.message))),
         Output::Text => {}
     }
-    done.map(|()| Exit::Passed).map_err(|stop| error(&stop))
+    Ok(done.map(|()| Exit::Passed)?)
 }

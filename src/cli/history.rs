@@ -23,7 +23,7 @@ pub struct Args {
     output: Output,
 }
 
-/// Oldest first.
+/// A Canary's AnalysisRuns, oldest first.
 pub async fn runs(client: &Client, canary: &str) -> Result<Vec<AnalysisRun>, Error> {
     let its = ListParams::default().labels(&format!("{}={canary}", names::CANARY_LABEL));
     let mut runs = call(Api::<AnalysisRun>::default_namespaced(client.clone()).list(&its)).await?.items;
@@ -45,10 +45,8 @@ pub async fn run(Args { name, report, output }: Args, connection: &Connection) -
         |run: &AnalysisRun| status.stable.as_ref().is_some_and(|stable| stable.revision == run.spec.revision);
     if let Some(number) = report {
         let kept = runs.iter().map(|run| run.spec.revision.to_string()).collect::<Vec<_>>().join(", ");
-        let run = runs.iter().find(|run| run.spec.revision == number);
-        print(&report::markdown(
-            run.ok_or(Error::input(format!("--report: there is no record of v{number}: use one of {kept}")))?,
-        ));
+        let missing = || Error::input(format!("--report: there is no record of v{number}: use one of {kept}"));
+        print(&report::markdown(runs.iter().find(|run| run.spec.revision == number).ok_or_else(missing)?));
     } else if output == Output::Json {
         let release = |run: &AnalysisRun| {
             let log = run.status.clone().unwrap_or_default();

@@ -22,11 +22,11 @@ pub struct Args {
     strict: bool,
     /// With github, annotations for a workflow
     #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    output: LintOutput,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum LintOutput {
     Text,
     Json,
     Github,
@@ -43,9 +43,9 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     let warnings = findings.iter().filter(|finding| finding.level == Level::Warning).count();
     let faults = findings.len() - warnings;
     match args.output {
-        Format::Json => screen::print_json(&findings),
-        Format::Github => findings.iter().map(annotation).for_each(|line| print(&line)),
-        Format::Text => {
+        LintOutput::Json => screen::print_json(&findings),
+        LintOutput::Github => findings.iter().map(annotation).for_each(|line| print(&line)),
+        LintOutput::Text => {
             for Finding { file, line, column, rule, level, message } in &findings {
                 let rule = match level {
                     Level::Error => style(rule.to_string()).red(),
@@ -64,9 +64,6 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
 /// Escaped as GitHub asks, so that a file's text cannot end the command and start another.
 fn annotation(Finding { file, line, column, rule, level, message }: &Finding) -> String {
     let data = |text: &str| plain(&text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"));
-    format!(
-        "::{level} file={},line={line},col={column},title={rule}::{}",
-        data(file).replace(':', "%3A").replace(',', "%2C"),
-        data(message)
-    )
+    let file = data(file).replace(':', "%3A").replace(',', "%2C");
+    format!("::{level} file={file},line={line},col={column},title={rule}::{}", data(message))
 }

@@ -109,7 +109,7 @@ enum Action {
     History(history::Args),
     /// Follow and steer a release to several clusters, on their hub
     #[command(subcommand)]
-    Fleet(fleet::Action),
+    Fleet(fleet::FleetCommand),
     /// Say what would be refused, or would surprise, if a Canary adopted this Deployment
     Doctor(doctor::Args),
     /// Run one phase's gate against your own metrics, with no cluster
@@ -118,7 +118,7 @@ enum Action {
     Sidecar(sidecar::Args),
     /// Canary a whole Helm release from a pipeline, with no controller
     #[command(subcommand)]
-    Helm(Box<helm::Action>),
+    Helm(Box<helm::HelmCommand>),
     /// Check Canaries and templates in files and folders, offline
     Lint(lint::Args),
     /// Run the table tests of templates, offline

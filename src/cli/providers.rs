@@ -30,7 +30,7 @@ pub struct Providers {
     pub prometheus_lag: Option<Span>,
 }
 
-/// For the commands that have no cluster to read Secrets from.
+/// How to reach the providers, in the commands that have no cluster to read Secrets from.
 #[derive(clap::Args)]
 pub struct LocalProviders {
     #[command(flatten)]

@@ -1,5 +1,7 @@
 //! One release's record as Markdown.
 
+use kube::ResourceExt;
+
 use super::history::started_at;
 use super::screen::{clock, plain};
 use crate::api::{AnalysisRun, Command, Crash, Decision, ReadingRecord, RunStatus};
@@ -10,19 +12,24 @@ fn text(written: &str) -> String {
     plain(written).chars().map(escaped).collect()
 }
 
-fn section(title: &str, headings: &[&str], rows: Vec<Vec<String>>) -> Option<String> {
+fn section(title: &str, headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Option<String> {
     let line =
-        |cells: &[String]| format!("| {} |\n", cells.iter().map(|cell| text(cell)).collect::<Vec<_>>().join(" | "));
+        |cells: Vec<String>| format!("| {} |\n", Vec::from_iter(cells.iter().map(|cell| text(cell))).join(" | "));
     let head = format!("## {title}\n\n| {} |\n|{}\n", headings.join(" | "), "---|".repeat(headings.len()));
-    (!rows.is_empty()).then(|| rows.iter().fold(head, |table, row| table + &line(row)))
+    let body: String = rows.map(line).collect();
+    (!body.is_empty()).then(|| head + &body)
 }
 
-/// The log is indented, since it may hold any fence.
+/// A code block. It is indented, since a log or a query may hold any fence.
+fn indented(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    lines.into_iter().map(|line| format!("    {}\n", plain(line.as_ref()))).collect()
+}
+
 fn crash(Crash { exit, log, no_log }: &Crash) -> String {
     let log = match log.as_deref() {
         None => format!("Its log was not kept: {}\n", text(no_log.as_deref().unwrap_or_default())),
         Some("") => "Its log is empty.\n".into(),
-        Some(log) => log.lines().map(|line| format!("    {}\n", plain(line))).collect(),
+        Some(log) => indented(log.lines()),
     };
     format!("\nAt {}, {}:\n\n{log}", clock(exit.at), text(&exit.to_string()))
 }
@@ -30,8 +37,7 @@ fn crash(Crash { exit, log, no_log }: &Crash) -> String {
 pub fn markdown(run: &AnalysisRun) -> String {
     let RunStatus { outcome, reason, ended_at, images, answers, message, queries, readings, decisions, crashes } =
         run.status.clone().unwrap_or_default();
-    let (namespace, name) =
-        (run.metadata.namespace.clone().unwrap_or_default(), run.metadata.name.clone().unwrap_or_default());
+    let (namespace, name) = (run.namespace().unwrap_or_default(), run.metadata.name.clone().unwrap_or_default());
     let outcome = outcome.map_or("still running".into(), |outcome| outcome.to_string());
     let facts = [
         ("Reason", reason.map(|reason| reason.to_string())),
@@ -51,40 +57,19 @@ pub fn markdown(run: &AnalysisRun) -> String {
         let at = answer.map(|answer| clock(answer.at)).unwrap_or_default();
         vec![at, command.by.clone(), command.typed(), command.note.clone().unwrap_or_default(), result]
     };
-    let reading = |reading: &ReadingRecord| {
-        let requests = reading.requests.map(|requests| requests.round().to_string()).unwrap_or_default();
-        vec![
-            clock(reading.to),
-            reading.phase.to_string(),
-            reading.verdict.to_string(),
-            requests,
-            reading.message.clone(),
-        ]
+    let reading = |ReadingRecord { to, phase, verdict, requests, message, .. }: &ReadingRecord| {
+        let requests = requests.map(|requests| requests.round().to_string()).unwrap_or_default();
+        vec![clock(*to), phase.to_string(), verdict.to_string(), requests, message.clone()]
     };
-    // Indented, since a query may hold any fence.
-    let sent: String = queries
-        .iter()
-        .map(|query| {
-            query
-                .sent
-                .iter()
-                .fold(format!("\n{}:\n\n", text(&query.metric)), |all, one| format!("{all}    {}\n", plain(one)))
-        })
-        .collect();
+    let sent: String =
+        queries.iter().map(|query| format!("\n{}:\n\n{}", text(&query.metric), indented(&query.sent))).collect();
+    let commands = (0..).zip(&run.spec.commands).map(command);
     let parts = [
         Some(format!("# {namespace}/{name}: {outcome}\n\n{}\n\n{facts}", text(&message))),
-        section(
-            "People",
-            &["When", "Who", "Command", "Note", "Result"],
-            (0..).zip(&run.spec.commands).map(command).collect(),
-        ),
+        section("People", &["When", "Who", "Command", "Note", "Result"], commands),
         (!crashes.is_empty()).then(|| format!("## Crashes\n{}", crashes.iter().map(crash).collect::<String>())),
-        section("Decisions", &["When", "Reason", "Message"], decisions.iter().map(decision).collect()),
-        section(
-            "Readings",
-            &["Until", "Phase", "Verdict", "Requests", "Reading"],
-            readings.iter().map(reading).collect(),
-        ),
+        section("Decisions", &["When", "Reason", "Message"], decisions.iter().map(decision)),
+        section("Readings", &["Until", "Phase", "Verdict", "Requests", "Reading"], readings.iter().map(reading)),
         (!sent.is_empty()).then(|| format!("## The last queries\n{sent}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n").trim_end().into()

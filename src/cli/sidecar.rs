@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::gate::Pace;
+use super::gate::PaceArgs;
 use super::providers::LocalProviders;
 use super::{Connection, Error, Exit, Logs, files, values};
 use crate::api::Analysis;
@@ -28,28 +28,24 @@ pub struct Args {
     #[command(flatten)]
     logs: Logs,
     #[command(flatten)]
-    pace: Pace,
+    pace: PaceArgs,
     #[command(flatten)]
     providers: LocalProviders,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     args.logs.start();
-    if args.file.iter().any(|path| path.exists() && !path.is_file() || path.as_os_str() == "-") {
+    if args.file.iter().any(|path| files::is_stream(path)) {
         return Err(Error::input("--file: the sidecar reads its files again for each run: give plain files"));
     }
     let mut analysis = Analysis::default();
-    args.pace.lay_over(&mut analysis);
-    let settings = Settings {
-        token: token(&args)?,
-        analysis,
-        namespace: connection.namespace_or_default(),
-        max_runs: args.max_runs.into(),
-    };
+    args.pace.apply_to(&mut analysis);
+    let (token, namespace) = (token(&args)?, connection.namespace_or_default());
+    let settings = Settings { token, analysis, namespace, max_runs: args.max_runs.into() };
     let runner = args.providers.runner()?;
     let load = move || {
-        let mut templates = files::read(&args.file).map_err(|Error(_, message)| message)?.templates;
-        args.pace.take_from_borrowed(&mut templates);
+        let mut templates = files::read(&args.file)?.templates;
+        args.pace.override_foreign(&mut templates);
         Ok(templates)
     };
     let sidecar = Sidecar::new(settings, runner, Box::new(load)).map_err(Error::input)?;
@@ -62,13 +58,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
 }
 
 fn token(args: &Args) -> Result<Option<String>, Error> {
-    let read = |path: &PathBuf| files::bytes(path).map_err(|error| Error::input(format!("--token-file: {error}")));
-    let from_file =
-        args.token_file.as_ref().map(read).transpose()?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    match from_file
-        .or(std::env::var("HALDANE_TOKEN").ok())
-        .map(|token| token.trim_start_matches('\u{feff}').trim().to_owned())
-    {
+    let read = args.token_file.as_deref().map(files::bytes).transpose();
+    let bytes = read.map_err(|error| Error::input(format!("--token-file: {error}")))?;
+    let written = bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()).or(std::env::var("HALDANE_TOKEN").ok());
+    match written.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned()) {
         Some(token) if token.len() < MIN_TOKEN_CHARS || !token.chars().all(|c| c.is_ascii_graphic()) => {
             Err(Error::input(format!(
                 "the token must be one word of at least {MIN_TOKEN_CHARS} ASCII characters: make one with `openssl rand -hex 16`"

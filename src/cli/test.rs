@@ -20,53 +20,39 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let read = |(path, bytes): (PathBuf, Vec<u8>)| {
         let mut documents = Documents::default();
-        documents.read(&bytes).map_err(|fault| Error::input(format!("{}: {fault}", path.display())))?;
+        documents.read(&bytes).map_err(|fault| files::at(&path, fault))?;
         Ok((path, documents))
     };
     let given = files::gather(&args.paths)?.into_iter().map(read).collect::<Result<Vec<_>, Error>>()?;
     let (mut passed, mut failed) = (0, 0);
+    let everywhere = Vec::from_iter(given.iter().flat_map(|(_, documents)| documents.templates.clone()));
     for (path, own) in &given {
-        let within = |fault: String| Error::input(format!("{}: {fault}", path.display()));
         for test in &own.tests {
-            let named = test
-                .file
-                .as_ref()
-                .map(|file| files::read(&[path.parent().unwrap_or(Path::new("")).join(file)]))
-                .transpose()?;
-            let is_it =
-                |documents: &&Documents| documents.templates.iter().any(|template| template.name == test.template);
-            let nearest = named.as_ref().or(Some(own).filter(is_it));
-            let places: Vec<&Documents> =
-                nearest.map_or(given.iter().map(|(_, documents)| documents).collect(), |documents| vec![documents]);
-            let mut found = places
-                .iter()
-                .flat_map(|documents| &documents.templates)
-                .filter(|template| template.name == test.template);
-            let (Some(template), None) = (found.next(), found.next()) else {
-                return Err(within(format!(
-                    "spec.template: there is not exactly one template named {}: say which file holds it in spec.file",
-                    test.template
-                )));
+            let (folder, name) = (path.parent().unwrap_or(Path::new("")), &test.template);
+            // The template is in the file that the test names, or else in its own, or else in any.
+            let searched = match &test.file {
+                Some(file) => files::read(&[folder.join(file)])?.templates,
+                None if own.templates.iter().any(|template| template.name == *name) => own.templates.clone(),
+                None => everywhere.clone(),
             };
-            let all = places.iter().copied().chain(given.iter().map(|(_, documents)| documents));
-            let includable: Vec<_> = all
-                .flat_map(|documents| &documents.templates)
-                .filter(|other| other.group == Group::Argo)
-                .cloned()
-                .collect();
+            let mut found = searched.iter().filter(|template| template.name == *name);
+            let (Some(template), None) = (found.next(), found.next()) else {
+                let why =
+                    format!("there is not exactly one template named {name}: say which file holds it in spec.file");
+                return Err(files::at(path, format!("spec.template: {why}")));
+            };
+            let includable = searched.iter().chain(&everywhere).filter(|other| other.group == Group::Argo);
+            let includable: Vec<_> = includable.cloned().collect();
             for (index, case) in test.cases.iter().enumerate() {
-                let title = plain(&format!("{}: {}", test.template, case.name));
-                match run_case(template, &includable, case)
-                    .map_err(|fault| within(format!("spec.cases[{index}].{fault}")))?
-                {
-                    None => passed += 1,
-                    Some(why) => {
-                        failed += 1;
-                        print(&format!("{} {title}\n     {}", style("FAIL").red(), plain(&why)));
-                        continue;
-                    }
+                let title = plain(&format!("{name}: {}", case.name));
+                let failure = run_case(template, &includable, case);
+                if let Some(why) = failure.map_err(|fault| files::at(path, format!("spec.cases[{index}].{fault}")))? {
+                    failed += 1;
+                    print(&format!("{} {title}\n     {}", style("FAIL").red(), plain(&why)));
+                } else {
+                    passed += 1;
+                    print(&format!("{}   {title}", style("ok").green()));
                 }
-                print(&format!("{}   {title}", style("ok").green()));
             }
         }
     }

@@ -15,23 +15,19 @@ const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` r
 
 pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let status = canary.status.clone().unwrap_or_default();
+    let paragraph = |text: String| wrap(&plain(&text), width);
     let mut lines = vec![format!("{}  {}", style(canary.name_any()).bold(), state(&status))];
     lines.extend(wrap(&message(&status), width));
     let uneven = status.condition("TrafficBalanced").map(|condition| condition.message.as_str());
     let warnings = missing_metrics(&status).into_iter().chain(uneven);
-    lines.extend(warnings.flat_map(|warning| wrap(&plain(&format!("Warning: {warning}")), width)));
+    lines.extend(warnings.flat_map(|warning| paragraph(format!("Warning: {warning}"))));
     lines.push(String::new());
     lines.extend(phases(&status));
     lines.extend(pods(&status, &canary.spec.target_ref.name));
-    lines.extend(status.autoscaling.iter().map(|hpa| {
-        format!(
-            "Budget  {}, set by the autoscaler {} within {} to {}",
-            counted(status.budget, "pod"),
-            plain(&hpa.name),
-            hpa.min,
-            hpa.max
-        )
-    }));
+    if let Some(hpa) = &status.autoscaling {
+        let (budget, name) = (counted(status.budget, "pod"), plain(&hpa.name));
+        lines.push(format!("Budget  {budget}, set by the autoscaler {name} within {} to {}", hpa.min, hpa.max));
+    }
     let config: Vec<String> =
         status.target.config.iter().map(|source| format!("{} {}", source.kind, source.name)).collect();
     lines.extend((!config.is_empty()).then(|| plain(&format!("Config  {}", config.join(", ")))));
@@ -40,16 +36,14 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
         lines.extend(metrics(status.plan.as_ref().map_or(&[], |plan| &plan.gates), &status.metrics));
         let judged = status.metrics.iter().filter_map(|metric| Some((&metric.name, &metric.judge.as_ref()?.message)));
         let findings = judged.filter(|(_, found)| !found.is_empty());
-        lines.extend(findings.flat_map(|(name, found)| wrap(&plain(&format!("For {name}, {found}")), width)));
+        lines.extend(findings.flat_map(|(name, found)| paragraph(format!("For {name}, {found}"))));
         let advice = status.metrics.iter().filter_map(|metric| metric.would_roll_back.as_ref());
-        lines.extend(
-            advice.flat_map(|why| wrap(&plain(&format!("An advisory metric would have rolled back: {why}")), width)),
-        );
+        lines.extend(advice.flat_map(|why| paragraph(format!("An advisory metric would have rolled back: {why}"))));
     }
     lines
 }
 
-/// All that matters on one line, for logs.
+/// A Canary's state, phase, pods and message on one line, for logs.
 pub fn line(canary: &Canary) -> String {
     let status = canary.status.clone().unwrap_or_default();
     let summary = &status.summary;
@@ -63,15 +57,8 @@ pub fn line(canary: &Canary) -> String {
 pub fn list(canaries: &[Canary]) -> Vec<String> {
     let row = |canary: &Canary| {
         let status = canary.status.clone().unwrap_or_default();
-        let summary = &status.summary;
-        vec![
-            canary.name_any(),
-            state(&status),
-            plain(&summary.phase),
-            plain(&summary.stable),
-            plain(&summary.canary),
-            message(&status),
-        ]
+        let columns = [&status.summary.phase, &status.summary.stable, &status.summary.canary].map(|cell| plain(cell));
+        [&[canary.name_any(), state(&status)][..], &columns, &[message(&status)]].concat()
     };
     table(&["NAME", "STATE", "PHASE", "STABLE", "CANARY", "MESSAGE"], canaries.iter().map(row).collect())
 }
@@ -102,10 +89,8 @@ fn phases(status: &CanaryStatus) -> Option<String> {
         std::cmp::Ordering::Equal => style(format!("▶ {phase}")).cyan().bold(),
         std::cmp::Ordering::Greater => style(format!("· {phase}")).dim(),
     };
-    Some(format!(
-        "Phases  {}",
-        (1..).zip(&plan.phases).map(|entry| phase(entry).to_string()).collect::<Vec<_>>().join("   ")
-    ))
+    let all: Vec<String> = (1..).zip(&plan.phases).map(|entry| phase(entry).to_string()).collect();
+    Some(format!("Phases  {}", all.join("   ")))
 }
 
 fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
@@ -133,18 +118,14 @@ pub fn metrics(gates: &[Gate], metrics: &[MetricStatus]) -> Vec<String> {
         let gate = gates.iter().find(|gate| gate.name == metric.name);
         let value = |value: Option<f64>| value.map_or("-".into(), |value| show(metric.unit, value));
         let of = |count: u32, limit: Option<u32>| limit.map_or(count.to_string(), |limit| format!("{count}/{limit}"));
-        let (passes, breaches) = (
-            of(metric.passes, gate.map(|gate| passes_needed(gate, metric))),
-            of(metric.breaches, gate.map(|gate| gate.breach_limit)),
-        );
         vec![
             plain(&metric.name) + if metric.advisory { " (advisory)" } else { "" },
             value(metric.value),
             plain(&metric.bound),
             value(metric.stable),
             metric.verdict.map_or("-".into(), verdict),
-            passes,
-            breaches,
+            of(metric.passes, gate.map(|gate| passes_needed(gate, metric))),
+            of(metric.breaches, gate.map(|gate| gate.breach_limit)),
         ]
     };
     table(&["METRIC", "CANARY", "BOUND", "STABLE", "VERDICT", "PASSES", "BREACHES"], metrics.iter().map(row).collect())
@@ -165,9 +146,8 @@ pub fn padded(text: &str, width: usize) -> String {
 
 pub fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Vec<String> {
     rows.insert(0, headings.iter().map(|heading| style(heading).dim().to_string()).collect());
-    let widths: Vec<usize> = (0..headings.len())
-        .map(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0))
-        .collect();
+    let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..headings.len()).map(widest).collect();
     let line = |row: &Vec<String>| {
         row.iter().zip(&widths).map(|(cell, width)| padded(cell, width + 2)).collect::<String>().trim_end().to_owned()
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Conversion;
+use super::{Conversion, has_router, phase};
 use crate::api::{
     self, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec, ReleaseStrategy,
     Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
@@ -104,17 +104,11 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
                     "with no router, the new pods take half of the requests at once: add spec.routing, and traffic: 0",
                 );
             }
-            spec.phases = vec![
-                PhaseSpec { percent: Some(100), traffic, ..PhaseSpec::default() },
-                PhaseSpec { percent: Some(100), ..PhaseSpec::default() },
-            ];
+            spec.phases = vec![PhaseSpec { traffic, ..phase(100) }, phase(100)];
             (spec.strategy, analysis.passes) = (Some(ReleaseStrategy::Standard), Some(iterations.clone()));
         }
         _ => {
-            spec.phases = weights(conversion, &theirs.analysis)?
-                .into_iter()
-                .map(|percent| PhaseSpec { percent: Some(percent), ..PhaseSpec::default() })
-                .collect();
+            spec.phases = weights(conversion, &theirs.analysis)?.into_iter().map(phase).collect();
             conversion.note(
                 "spec.analysis",
                 "each phase needs 4 passes in a row, where Flagger needs one: set `passes` to change that",
@@ -135,10 +129,8 @@ fn weights(conversion: &mut Conversion, theirs: &Analysis) -> Result<Vec<u32>, F
     };
     let mut weights: Vec<u32> = match &theirs.step_weight {
         Some(step) if theirs.step_weights.is_empty() => {
-            let (step, most): (u32, u32) = (
-                read("stepWeight", step)?,
-                theirs.max_weight.as_ref().map_or(Ok(100), |most| read("maxWeight", most))?,
-            );
+            let step: u32 = read("stepWeight", step)?;
+            let most: u32 = theirs.max_weight.as_ref().map_or(Ok(100), |most| read("maxWeight", most))?;
             (1..=most.div_ceil(step)).map(|steps| (steps * step).min(100)).collect()
         }
         _ => theirs.step_weights.iter().map(|weight| read("stepWeights", weight)).collect::<Result<_, _>>()?,
@@ -163,16 +155,16 @@ impl Canary {
         self.service["name"].as_str().unwrap_or(&self.target_ref.name)
     }
 
-    /// Without one it is Flagger's flag, so it is told from the rest.
+    /// The router or mesh. Where the Canary leaves it to Flagger's flag, it is guessed from the other fields.
     fn provider(&self) -> &str {
         let has = |field: &str| !self.service[field].is_null();
-        let signs = [
-            (self.ingress_ref.is_some(), "nginx"),
-            (has("gatewayRefs"), "gatewayapi"),
-            (has("gateways") || has("hosts"), "istio"),
-        ];
-        let guess = signs.into_iter().find_map(|(is_it, provider)| is_it.then_some(provider));
-        self.provider.as_deref().and_then(|provider| provider.split(':').next()).or(guess).unwrap_or("kubernetes")
+        match &self.provider {
+            Some(provider) => provider.split(':').next().unwrap_or_default(),
+            None if self.ingress_ref.is_some() => "nginx",
+            None if has("gatewayRefs") => "gatewayapi",
+            None if has("gateways") || has("hosts") => "istio",
+            None => "kubernetes",
+        }
     }
 }
 
@@ -185,28 +177,19 @@ fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
     if theirs.provider.is_none() {
         conversion.note("spec.provider", format!("it is not set, and is taken to be {}", theirs.provider()));
     }
-    let none = Routing { service: service.into(), ..Routing::default() };
-    let mut routing = match (theirs.provider(), &theirs.ingress_ref) {
-        ("istio", _) => Some(Routing {
-            istio: Some(api::IstioRouting { virtual_service: Some(service.into()), destination_rule: None }),
-            ..none
-        }),
-        ("gatewayapi", _) => Some(Routing {
-            gateway: Some(GatewayRouting { http_route: Some(service.into()), grpc_route: None }),
-            ..none
-        }),
-        ("nginx", Some(ingress)) => {
-            Some(Routing { nginx: Some(NginxRouting { ingress: ingress.name.clone() }), ..none })
-        }
-        ("kubernetes", _) => None,
-        (other, _) => {
-            conversion.note(
-                "spec.provider",
-                format!("did not carry over: haldane has no router for {other}, so traffic follows the pods"),
-            );
-            None
-        }
-    };
+    let mut ours = Routing { service: service.into(), ..Routing::default() };
+    let name = Some(service.into());
+    match (theirs.provider(), &theirs.ingress_ref) {
+        ("istio", _) => ours.istio = Some(api::IstioRouting { virtual_service: name, destination_rule: None }),
+        ("gatewayapi", _) => ours.gateway = Some(GatewayRouting { http_route: name, grpc_route: None }),
+        ("nginx", Some(ingress)) => ours.nginx = Some(NginxRouting { ingress: ingress.name.clone() }),
+        ("kubernetes", _) => {}
+        (other, _) => conversion.note(
+            "spec.provider",
+            format!("did not carry over: haldane has no router for {other}, so traffic follows the pods"),
+        ),
+    }
+    let mut routing = Some(ours).filter(has_router);
     for (index, condition) in theirs.analysis.matches.iter().enumerate() {
         let headers = condition["headers"]
             .as_object()
@@ -237,11 +220,8 @@ fn add_metric(
     ours: &mut api::Analysis,
 ) -> Result<(), Fault> {
     let is_success_rate = theirs.name == "request-success-rate";
-    let lone = if is_success_rate {
-        Range { min: theirs.threshold.clone(), max: None }
-    } else {
-        Range { min: None, max: theirs.threshold.clone() }
-    };
+    let threshold = |is_it: bool| theirs.threshold.clone().filter(|_| is_it);
+    let lone = Range { min: threshold(is_success_rate), max: threshold(!is_success_rate) };
     let Range { min, max } = theirs.threshold_range.clone().unwrap_or(lone);
     if theirs.interval.is_some() && theirs.interval != canary.analysis.interval {
         conversion
@@ -252,10 +232,8 @@ fn add_metric(
         ("service", Some(canary.service_name())),
         ("ingress", canary.ingress_ref.as_ref().map(|ingress| ingress.name.as_str())),
     ];
-    let mut args: BTreeMap<String, Scalar> = names
-        .into_iter()
-        .filter_map(|(key, name)| Some((key.into(), name.filter(|name| *name != canary.target_ref.name)?.into())))
-        .collect();
+    let differing = names.into_iter().filter(|(_, name)| *name != Some(&canary.target_ref.name));
+    let mut args = BTreeMap::from_iter(differing.filter_map(|(key, name)| Some((key.into(), name?.into()))));
     for (key, value) in theirs.template_variables.iter().flatten() {
         args.insert(foreign::argument_of(key), value.clone());
     }
@@ -306,11 +284,10 @@ fn built_in(
     bound: Option<String>,
 ) {
     let ingress = canary.ingress_ref.as_ref().filter(|_| canary.provider() == "nginx");
-    let name = ["istio", "linkerd"]
-        .into_iter()
-        .find(|mesh| *mesh == canary.provider())
-        .or(ingress.map(|_| "ingress-nginx"))
-        .unwrap_or("http");
+    let name = match canary.provider() {
+        mesh @ ("istio" | "linkerd") => mesh,
+        _ => ingress.map_or("http", |_| "ingress-nginx"),
+    };
     conversion.note("Flagger's built-in metrics", format!("the shipped template {name} stands for both, with its own defaults for the rest. Check it with `haldane doctor`"));
     let mut shipped = TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), name);
     shipped.args.extend(ingress.map(|ingress| ("ingress".into(), Scalar(ingress.name.clone()))));

@@ -4,16 +4,18 @@ mod flagger;
 mod rollout;
 mod template;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::{CanarySpec, Group, TemplateRef};
+use crate::api::{CanarySpec, Group, PhaseSpec, Routing, TemplateRef};
 use crate::plan::documents::{Documents, Fault, NamedTemplate, Object, leniently, text};
 use crate::plan::{self, Reach};
 
 /// Starts the comment on an object that would be Invalid.
-pub const TO_MEND: &str = "To mend before you apply it";
+const TO_MEND: &str = "To mend before you apply it";
 /// Tools put them on an object to say that it is theirs, or what it was.
 const MARKS: [&str; 4] =
     ["kubectl.kubernetes.io/", "rollout.argoproj.io/", "argocd.argoproj.io/tracking-id", "meta.helm.sh/"];
@@ -28,67 +30,75 @@ struct Written<'a, T> {
 }
 
 /// What one object of theirs has become.
+#[derive(Default)]
 struct Conversion<'a> {
     theirs: &'a Value,
     /// Their templates that are among the files, with their namespaces.
     templates: &'a [(NamedTemplate, &'a str)],
     notes: Vec<String>,
+    /// Those of the notes that say why the result would be `Invalid`.
+    to_mend: Vec<String>,
     documents: Vec<String>,
     /// The MetricTemplates of other namespaces that it uses, and so needs a copy of.
     copies: Vec<(usize, String)>,
 }
 
-/// Gives the documents to print, and why any object was left out.
-pub fn convert(objects: &[Value]) -> (Vec<String>, Vec<String>) {
-    let read = |object| match Object::read(object) {
-        Ok(Some(Object::Template(template))) if template.group != Group::Haldane => {
-            Some(((template, namespace(object)), object))
-        }
-        _ => None,
+/// What a set of objects has become.
+#[derive(Default)]
+pub struct Converted {
+    /// The YAML for each object, under its comments.
+    pub printed: Vec<String>,
+    /// Why each object that could not be converted was left out.
+    pub refusals: Vec<String>,
+    /// What must be mended before the YAML is applied. Each is among its comments too.
+    pub to_mend: Vec<String>,
+}
+
+/// Converts each template, Rollout and Flagger Canary among the objects, and passes over the rest.
+pub fn convert(objects: &[Value]) -> Converted {
+    let read = |object| {
+        let template = crate::lint::read_template(object).filter(|template| template.group != Group::Haldane)?;
+        Some(((template, namespace(object)), object))
     };
     let (templates, written): (Vec<_>, Vec<_>) = objects.iter().filter_map(read).unzip();
     let mut queue: Vec<Value> = objects.iter().rev().cloned().collect();
-    let (mut printed, mut refusals, mut copied) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut all, mut copied) = (Converted::default(), BTreeSet::new());
     while let Some(theirs) = queue.pop() {
-        let mut conversion = Conversion {
-            theirs: &theirs,
-            templates: &templates,
-            notes: Vec::new(),
-            documents: Vec::new(),
-            copies: Vec::new(),
+        let mut conversion = Conversion { theirs: &theirs, templates: &templates, ..Conversion::default() };
+        let (group, kind) = (text(&theirs, "/apiVersion").split('/').next(), text(&theirs, "/kind"));
+        let converted = match (Object::read(&theirs), group, kind) {
+            (Ok(Some(Object::Template(template))), ..) if template.group != Group::Haldane => {
+                template::convert(&mut conversion, &template)
+            }
+            (Err(fault), Some("argoproj.io" | "flagger.app"), _) => Err(fault),
+            (_, Some("argoproj.io"), "Rollout") => rollout::convert(&mut conversion),
+            (_, Some("flagger.app"), "Canary") => flagger::convert(&mut conversion),
+            _ => continue,
         };
-        let converted =
-            match (Object::read(&theirs), text(&theirs, "/apiVersion").split('/').next(), text(&theirs, "/kind")) {
-                (Ok(Some(Object::Template(template))), ..) if template.group != Group::Haldane => {
-                    template::convert(&mut conversion, &template)
-                }
-                (Err(fault), Some("argoproj.io" | "flagger.app"), _) => Err(fault),
-                (_, Some("argoproj.io"), "Rollout") => rollout::convert(&mut conversion),
-                (_, Some("flagger.app"), "Canary") => flagger::convert(&mut conversion),
-                _ => continue,
-            };
-        let title = format!("{} {}", text(&theirs, "/kind"), text(&theirs, "/metadata/name"));
+        let title = format!("{kind} {}", text(&theirs, "/metadata/name"));
         if let Err(Fault { field, cure }) = converted {
-            refusals.push(format!("{title} is left out: {field}: {cure}"));
+            all.refusals.push(format!("{title} is left out: {field}: {cure}"));
             continue;
         }
+        let one_line = |text: String| text.replace(|c: char| c.is_control() || "\u{2028}\u{2029}".contains(c), " ");
         let lines = [format!("From the {title}.")].into_iter().chain(conversion.notes);
-        let comments: String = lines
-            .map(|line| {
-                format!("# {}\n", line.replace(|c: char| c.is_control() || "\u{2028}\u{2029}".contains(c), " "))
-            })
-            .collect();
-        printed.push(comments + &conversion.documents.join("---\n"));
-        for (index, namespace) in conversion.copies {
-            if !copied.contains(&(index, namespace.clone())) {
-                let mut copy: Value = Value::clone(written[index]);
-                copy["metadata"]["namespace"] = namespace.as_str().into();
-                queue.push(copy);
-                copied.push((index, namespace));
-            }
+        let comments: String = lines.map(|line| format!("# {}\n", one_line(line))).collect();
+        all.printed.push(comments + &conversion.documents.join("---\n"));
+        all.to_mend.extend(conversion.to_mend.into_iter().map(one_line));
+        for (index, namespace) in conversion.copies.into_iter().filter(|copy| copied.insert(copy.clone())) {
+            queue.push_mut(Value::clone(written[index]))["metadata"]["namespace"] = namespace.into();
         }
     }
-    (printed, refusals)
+    all
+}
+
+/// A phase with this percentage of the pods, and nothing else set.
+fn phase(percent: u32) -> PhaseSpec {
+    PhaseSpec { percent: Some(percent), ..PhaseSpec::default() }
+}
+
+fn has_router(routing: &Routing) -> bool {
+    routing.nginx.is_some() || routing.istio.is_some() || routing.gateway.is_some()
 }
 
 fn namespace(object: &Value) -> &str {
@@ -99,6 +109,7 @@ impl Conversion<'_> {
     fn note(&mut self, field: &str, words: impl std::fmt::Display) {
         let note = format!("{field}: {words}");
         if !self.notes.contains(&note) {
+            self.to_mend.extend((field == TO_MEND).then(|| note.clone()));
             self.notes.push(note);
         }
     }
@@ -113,7 +124,7 @@ impl Conversion<'_> {
         spec
     }
 
-    /// The one in this namespace, if there are several.
+    /// The index of their template. Of several, it is the one in the reference's namespace.
     fn find(&self, wanted: &TemplateRef) -> Option<usize> {
         let near = wanted.namespace.as_deref().unwrap_or(namespace(self.theirs));
         let named = || self.templates.iter().enumerate().filter(|(_, (template, _))| template.is(wanted));
@@ -135,14 +146,10 @@ impl Conversion<'_> {
 
     /// Refers to the conversion of their template if it is among the files, and else to theirs in the cluster.
     fn refer(&mut self, field: &str, theirs: TemplateRef) -> TemplateRef {
-        let found = self.find(&theirs).map(|index| (index, &self.templates[index]));
-        let Some((index, spec)) =
-            found.and_then(|(index, (template, _))| Some((index, template::ours(self, template).ok()?)))
-        else {
-            self.note(
-                field,
-                format!("{} was not converted, so the Canary uses it as it is. Keep its CRD installed", theirs.name),
-            );
+        let converted = |index: usize| Some((index, template::ours(self, &self.templates[index].0).ok()?));
+        let Some((index, spec)) = self.find(&theirs).and_then(converted) else {
+            let why = "was not converted, so the Canary uses it as it is. Keep its CRD installed";
+            self.note(field, format!("{} {why}", theirs.name));
             return theirs;
         };
         let (own, its) = (namespace(self.theirs), self.templates[index].1);
@@ -161,13 +168,7 @@ impl Conversion<'_> {
     fn print_canary(&mut self, spec: CanarySpec) -> Result<(), Fault> {
         let mut known = Documents::default();
         for (theirs, _) in self.templates {
-            let ours = |spec| NamedTemplate {
-                group: Group::Haldane,
-                kind: template::our_kind(theirs.kind),
-                spec,
-                ..theirs.clone()
-            };
-            known.templates.extend(template::ours(self, theirs).ok().map(ours));
+            known.templates.extend(template::ours(self, theirs).ok().map(|spec| template::as_ours(theirs, spec)));
         }
         let problem = plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline()).err();
         if let Some(problem) = problem.filter(|problem| problem.reason != crate::api::Reason::TemplateNotFound) {

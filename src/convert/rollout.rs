@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Conversion;
+use super::{Conversion, has_router, phase};
 use crate::api::{
     self, CanarySpec, GatewayRouting, Group, IstioRouting, NginxRouting, PhaseSpec, ReleaseStrategy, Routing, Scalar,
     TargetRef, TemplateKind, TemplateRef,
@@ -147,18 +147,13 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
         (None, Some(blue_green)) => from_blue_green(conversion, blue_green),
         _ => return Err(fault("spec.strategy", "set exactly one of canary and blueGreen")),
     };
-    let bounds = theirs
-        .strategy
-        .canary
-        .as_ref()
-        .map(|canary| json!({"maxSurge": canary.max_surge, "maxUnavailable": canary.max_unavailable}));
-    let has_bounds =
-        bounds.as_ref().is_some_and(|bounds| !bounds["maxSurge"].is_null() || !bounds["maxUnavailable"].is_null());
+    let bounded = theirs.strategy.canary.filter(|it| it.max_surge.is_some() || it.max_unavailable.is_some());
+    let bounds = bounded.map(|it| json!({"maxSurge": it.max_surge, "maxUnavailable": it.max_unavailable}));
     let mut deployment = json!({});
     let fields = json!({
         "replicas": theirs.replicas, "selector": theirs.selector, "template": theirs.template, "minReadySeconds": theirs.min_ready_seconds,
         "revisionHistoryLimit": theirs.revision_history_limit, "progressDeadlineSeconds": theirs.progress_deadline_seconds,
-        "strategy": has_bounds.then(|| json!({"rollingUpdate": bounds})),
+        "strategy": bounds.map(|bounds| json!({"rollingUpdate": bounds})),
     });
     json_patch::merge(&mut deployment, &fields);
     let name = match theirs.workload_ref {
@@ -203,17 +198,11 @@ fn from_steps(conversion: &mut Conversion, theirs: &Canary) -> Result<CanarySpec
         }
         scale = step.set_canary_scale.filter(|_| routing.is_some()).unwrap_or(scale);
         let (count, percent) = (scale.replicas, scale.weight.or(Some(weight)).filter(|_| scale.replicas.is_none()));
-        let next = PhaseSpec {
-            count,
-            percent,
-            traffic: Some(weight).filter(|weight| percent != Some(*weight)),
-            ..PhaseSpec::default()
-        };
-        let is_new = phases
-            .last()
-            .is_none_or(|last| (last.count, last.percent, last.traffic) != (next.count, next.percent, next.traffic));
+        let traffic = Some(weight).filter(|weight| percent != Some(*weight));
+        let is_new =
+            phases.last().is_none_or(|last| (last.count, last.percent, last.traffic) != (count, percent, traffic));
         if is_new && count.or(percent) > Some(0) {
-            phases.push(PhaseSpec { count, percent, traffic: next.traffic, ..std::mem::take(&mut early) });
+            phases.push(PhaseSpec { count, percent, traffic, ..std::mem::take(&mut early) });
         }
         if phases.is_empty() && (step.pause.is_some() || step.analysis.is_some()) {
             conversion.note(&field, "it came before any canary pod, and is now part of the first phase");
@@ -246,9 +235,7 @@ fn from_steps(conversion: &mut Conversion, theirs: &Canary) -> Result<CanarySpec
         phases.iter().flat_map(|phase| phase.templates.clone()).for_each(|more| add(&mut templates, more));
     }
     phases.iter_mut().for_each(|phase| drop(phase.templates.take_if(|own| *own == templates)));
-    let analysis =
-        Some(api::Analysis { templates, ..Default::default() }).filter(|analysis| !analysis.templates.is_empty());
-    Ok(CanarySpec { phases, routing: routing.map(Box::new), analysis, ..CanarySpec::default() })
+    Ok(CanarySpec { routing: routing.map(Box::new), ..canary_spec(phases, templates) })
 }
 
 /// A template that comes again with other arguments is another gate, and needs another name.
@@ -275,21 +262,20 @@ fn from_blue_green(conversion: &mut Conversion, theirs: &BlueGreen) -> CanarySpe
         references(conversion, &format!("{FIELD}.prePromotionAnalysis"), theirs.pre_promotion_analysis.as_ref());
     let after =
         references(conversion, &format!("{FIELD}.postPromotionAnalysis"), theirs.post_promotion_analysis.as_ref());
-    let whole = PhaseSpec { percent: Some(100), ..PhaseSpec::default() };
+
     let preview = PhaseSpec {
         approval: (theirs.auto_promotion_enabled == Some(false)).then_some(true),
         min_duration: theirs.auto_promotion_seconds.as_ref().and_then(span).map(|span| Scalar(span.to_string())),
         templates: Some(before.clone()).filter(|before| !before.is_empty() && !after.is_empty()),
-        ..whole.clone()
+        ..phase(100)
     };
-    let analysis = api::Analysis { templates: if after.is_empty() { before } else { after }, ..Default::default() };
-    let analysis = Some(analysis).filter(|analysis| !analysis.templates.is_empty());
-    CanarySpec {
-        phases: vec![preview, whole],
-        strategy: Some(ReleaseStrategy::Standard),
-        analysis,
-        ..CanarySpec::default()
-    }
+    let templates = if after.is_empty() { before } else { after };
+    CanarySpec { strategy: Some(ReleaseStrategy::Standard), ..canary_spec(vec![preview, phase(100)], templates) }
+}
+
+fn canary_spec(phases: Vec<PhaseSpec>, templates: Vec<TemplateRef>) -> CanarySpec {
+    let analysis = (!templates.is_empty()).then(|| api::Analysis { templates, ..Default::default() });
+    CanarySpec { phases, analysis, ..CanarySpec::default() }
 }
 
 fn references(conversion: &mut Conversion, field: &str, theirs: Option<&Analysis>) -> Vec<TemplateRef> {
@@ -299,13 +285,10 @@ fn references(conversion: &mut Conversion, field: &str, theirs: Option<&Analysis
     };
     let args: BTreeMap<String, Scalar> = args.iter().enumerate().filter_map(value).collect();
     let refer = |Template { template_name, cluster_scope }: &Template| {
-        let kind = if *cluster_scope == Some(true) {
-            TemplateKind::ClusterAnalysisTemplate
-        } else {
-            TemplateKind::AnalysisTemplate
-        };
-        conversion
-            .refer(field, TemplateRef { args: args.clone(), ..TemplateRef::to((Group::Argo, kind), template_name) })
+        let is_clusters = *cluster_scope == Some(true);
+        let kind = if is_clusters { TemplateKind::ClusterAnalysisTemplate } else { TemplateKind::AnalysisTemplate };
+        let reference = TemplateRef::to((Group::Argo, kind), template_name);
+        conversion.refer(field, TemplateRef { args: args.clone(), ..reference })
     };
     templates.iter().map(refer).collect()
 }
@@ -354,7 +337,7 @@ fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
         gateway: Some(gateway).filter(|gateway| *gateway != GatewayRouting::default()),
         ..Routing::default()
     };
-    if routing.nginx.is_none() && routing.istio.is_none() && routing.gateway.is_none() {
+    if !has_router(&routing) {
         conversion.note(FIELD, "did not carry over, so traffic follows the pods");
         return None;
     }

@@ -24,34 +24,28 @@ pub fn our_kind(theirs: TemplateKind) -> TemplateKind {
     if theirs == TemplateKind::ClusterAnalysisTemplate { theirs } else { TemplateKind::AnalysisTemplate }
 }
 
-/// With the metrics of all that it includes.
+/// Their template under our group and kind, with the spec that it was converted to.
+pub fn as_ours(theirs: &NamedTemplate, spec: TemplateSpec) -> NamedTemplate {
+    NamedTemplate { group: Group::Haldane, kind: our_kind(theirs.kind), spec, ..theirs.clone() }
+}
+
+/// The spec of their template as one of ours, with the metrics of all that it includes.
 pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateSpec, Fault> {
     let find = |wanted: &_| match theirs.is(wanted) {
         true => Some(&theirs.spec),
         false => conversion.find(wanted).map(|index| &conversion.templates[index].0.spec),
     };
     let in_files = |problem: plan::Problem| {
-        fault(
-            problem.field.rsplit(": ").next().unwrap_or_default(),
-            problem.cure.replace("apply it", "give its file too"),
-        )
+        let field = problem.field.rsplit(": ").next().unwrap_or_default();
+        fault(field, problem.cure.replace("apply it", "give its file too"))
     };
     let all = plan::with_includes("spec", &theirs.reference(), &find).map_err(in_files)?;
     let mut ours = TemplateSpec::default();
     for (reference, template) in &all {
-        let named = NamedTemplate {
-            name: reference.name.clone(),
-            kind: reference.family().1,
-            spec: TemplateSpec::clone(template),
-            ..theirs.clone()
-        };
-        if let Some((_, field, cure)) =
-            lint::check_template(&named).into_iter().find(|(rule, ..)| *rule == Rule::Invalid)
-        {
-            return Err(fault(
-                &if named.is(&theirs.reference()) { field } else { format!("{}: {field}", named.name) },
-                cure,
-            ));
+        let named = lint::named(reference, TemplateSpec::clone(template));
+        if let Some((_, field, cure)) = lint::check_template(&named).into_iter().find(|it| it.0 == Rule::Invalid) {
+            let title = if named.is(&theirs.reference()) { String::new() } else { format!("{}: ", named.name) };
+            return Err(fault(&(title + &field), cure));
         }
         ours.metrics.extend(template.metrics.iter().cloned());
         template.args.iter().for_each(|arg| add_argument(&mut ours.args, arg));
@@ -105,20 +99,15 @@ fn with_defaults_in_destinations(metric: &Metric, args: &[Argument]) -> Metric {
 pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<(), Fault> {
     let (spec, kind) = (ours(conversion, theirs)?, our_kind(theirs.kind));
     let written = &conversion.theirs["spec"];
-    let notes = [
-        ("spec.templates", written["templates"][0].is_object(), "their metrics are written out here"),
-        (
-            "spec.measurementRetention",
-            !written["measurementRetention"].is_null(),
-            "did not carry over: each run keeps its latest readings",
-        ),
-        (
-            "min and max",
-            theirs.group == Group::Flagger,
-            "a MetricTemplate has no bounds, so give one of these arguments, or a default, as a bare number in the query's own unit",
-        ),
-    ];
-    notes.into_iter().filter(|(_, applies, _)| *applies).for_each(|(field, _, words)| conversion.note(field, words));
+    if written["templates"][0].is_object() {
+        conversion.note("spec.templates", "their metrics are written out here");
+    }
+    if !written["measurementRetention"].is_null() {
+        conversion.note("spec.measurementRetention", "did not carry over: each run keeps its latest readings");
+    }
+    if theirs.group == Group::Flagger {
+        conversion.note("min and max", "a MetricTemplate has no bounds, so give one of these arguments, or a default, as a bare number in the query's own unit");
+    }
     for (index, metric) in written["metrics"].as_array().into_iter().flatten().enumerate() {
         let (field, has) = (format!("spec.metrics[{index}]"), |name: &str| !metric[name].is_null());
         if has("count") && has("consecutiveSuccessLimit") {
@@ -132,7 +121,9 @@ pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<()
     }
     for metric in &spec.metrics {
         let gate = Gate::of_source(metric);
-        gate.source().and_then(foreign_label).into_iter().for_each(|why| conversion.note(&metric.name, why));
+        if let Some(why) = gate.source().and_then(foreign_label) {
+            conversion.note(&metric.name, why);
+        }
         if gate.source().is_some_and(|source| source.common().secret_ref.is_some())
             || json!((metric, &spec.args)).to_string().contains("{{ secrets.")
         {
@@ -141,20 +132,14 @@ pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<()
                 .note("Secrets", format!("put them in {place} namespace, with the label haldane.dev/credentials=true"));
         }
     }
-    if kind == TemplateKind::ClusterAnalysisTemplate
-        && theirs
-            .spec
-            .metrics
-            .iter()
-            .zip(&spec.metrics)
-            .any(|(theirs, ours)| Gate::of_source(theirs) != Gate::of_source(ours))
-    {
+    let differ = |(theirs, ours)| Gate::of_source(theirs) != Gate::of_source(ours);
+    if kind == TemplateKind::ClusterAnalysisTemplate && theirs.spec.metrics.iter().zip(&spec.metrics).any(differ) {
         conversion.note(
             "spec.args",
             "a cluster template's addresses and headers take no arguments, so their defaults are written there",
         );
     }
-    let converted = NamedTemplate { group: Group::Haldane, kind, spec, ..theirs.clone() };
+    let converted = as_ours(theirs, spec);
     for (_, field, cure) in lint::check_template(&converted).into_iter().filter(|(rule, ..)| *rule == Rule::Invalid) {
         conversion.note(super::TO_MEND, format!("{field}: {cure}"));
     }

@@ -1,22 +1,21 @@
 //! The gate on the canary and on the promoted release, and the wait for an approval.
 
-use super::lock::{Lock, Stage};
+use super::lock::{Lock, RunStage};
 use super::prepare::{Prepared, workload_of};
-use super::{Event, Release, Stop};
+use super::{Event, HelmRelease, Stop};
 use crate::analysis::Subject;
-use crate::api::{Ending, Plan};
+use crate::api::{Ending, MetricStatus, Plan};
 use crate::base::{Span, Time};
 use crate::runner::{Runner, standalone};
 
-#[derive(Default)]
 pub struct Checks {
     pub metrics: Option<(Plan, Runner)>,
     /// How long to wait for an approval, if one is wanted.
     pub approval: Option<Span>,
 }
 
-impl Release<'_> {
-    /// The canary against stable, if there is one, and stable alone once it is promoted.
+impl HelmRelease<'_> {
+    /// Whose metrics to read: the canary against stable, if there is one, and stable alone once it is promoted.
     pub(super) fn subjects(&self, prepared: &Prepared) -> (Option<Subject>, Subject) {
         let (namespace, target) = (self.helm.namespace.clone(), prepared.promoted.name.clone());
         let promoted = Subject { namespace, target, canary: prepared.promoted.clone(), ..Subject::default() };
@@ -28,39 +27,33 @@ impl Release<'_> {
         (prepared.pair.as_ref().map(beside), promoted)
     }
 
-    pub(super) async fn check_gate(&self, gate: &Checks, prepared: &Prepared) -> Result<(), Stop> {
-        let (Some((plan, runner)), (beside, promoted)) = (&gate.metrics, self.subjects(prepared)) else {
-            return Ok(());
-        };
+    pub(super) async fn check_gate(&self, prepared: &Prepared) -> Result<(), Stop> {
+        let Some((plan, runner)) = &self.checks.metrics else { return Ok(()) };
+        let (beside, promoted) = self.subjects(prepared);
         for subject in beside.iter().chain([&promoted]) {
-            standalone::check(runner, plan, subject)
-                .await
-                .map_err(|cure| Stop::Refused(format!("--analysis: {cure}")))?;
+            let checked = standalone::check(runner, plan, subject).await;
+            checked.map_err(|cure| Stop::Refused(format!("--analysis: {cure}")))?;
         }
-        beside
-            .iter()
-            .flat_map(|subject| standalone::warnings(plan, subject, "stable"))
-            .for_each(|warning| (self.tell)(Event::Warning(warning)));
+        for warning in beside.iter().flat_map(|subject| standalone::warnings(plan, subject, "stable")) {
+            (self.on_event)(Event::Warning(warning));
+        }
         Ok(())
     }
 
-    pub(super) async fn analyse(&self, gate: &Checks, subject: &Subject) -> Result<(), Stop> {
-        self.analyse_from(Time::now(), gate, subject).await
-    }
-
     /// Goes on from where the last analysis stopped reading, so that no sample falls between the two.
-    async fn analyse_again(&self, gate: &Checks, subject: &Subject) -> Result<(), Stop> {
+    async fn analyse_again(&self, subject: &Subject) -> Result<(), Stop> {
         let unread_from = self.report.borrow().metrics.iter().map(|metric| metric.window_start).min();
-        self.analyse_from(unread_from.unwrap_or_else(Time::now), gate, subject).await
+        self.analyse_from(unread_from.unwrap_or_else(Time::now), subject).await
     }
 
-    async fn analyse_from(&self, start: Time, gate: &Checks, subject: &Subject) -> Result<(), Stop> {
-        let Some((plan, runner)) = &gate.metrics else { return Ok(()) };
+    /// Runs the gate on `subject`, with its first windows beginning at `start`.
+    pub(super) async fn analyse_from(&self, start: Time, subject: &Subject) -> Result<(), Stop> {
+        let Some((plan, runner)) = &self.checks.metrics else { return Ok(()) };
         let mut message = String::new();
         let ending = standalone::run(runner, plan, subject, start, |progress| {
             message = format!("{}: {}", subject.canary.name, progress.message);
             self.report.borrow_mut().metrics = progress.metrics.to_vec();
-            (self.tell)(Event::Look(&progress));
+            (self.on_event)(Event::Progress(&progress));
         });
         match ending.await {
             Ending::Passed => Ok(()),
@@ -69,26 +62,23 @@ impl Release<'_> {
         }
     }
 
-    pub(super) async fn analyse_canary(&self, gate: &Checks, beside: Option<&Subject>) -> Result<(), Stop> {
-        let Some(subject) = beside.filter(|_| gate.metrics.is_some()) else { return Ok(()) };
-        self.step(format!("Analysing {} against {}", subject.canary.name, subject.target));
-        self.analyse(gate, subject).await
+    pub(super) async fn analyse_canary(&self, beside: Option<&Subject>) -> Result<(), Stop> {
+        let Some(subject) = beside.filter(|_| self.checks.metrics.is_some()) else { return Ok(()) };
+        self.announce(format!("Analysing {} against {}", subject.canary.name, subject.target));
+        self.analyse_from(Time::now(), subject).await
     }
 
-    /// The metrics go on guarding meanwhile, and an approval never stands in for a pass.
-    pub(super) async fn await_approval(
-        &self,
-        lock: &Lock,
-        gate: &Checks,
-        subject: Option<&Subject>,
-    ) -> Result<(), Stop> {
-        let Some(limit) = gate.approval else { return Ok(()) };
-        lock.enter(Stage::AwaitingApproval).await?;
-        self.step(format!("Waiting up to {limit} for `haldane helm approve {} -n {}`", self.name, self.helm.namespace));
-        let (guarded, mut is_doubtful) = (subject.filter(|_| gate.metrics.is_some()), false);
+    /// Waits for `haldane helm approve`, if it was asked to. The metrics go on guarding meanwhile, and an
+    /// approval never stands in for a pass.
+    pub(super) async fn await_approval(&self, lock: &Lock, subject: Option<&Subject>) -> Result<(), Stop> {
+        let Some(limit) = self.checks.approval else { return Ok(()) };
+        lock.enter(RunStage::AwaitingApproval).await?;
+        let (name, namespace) = (&self.name, &self.helm.namespace);
+        self.announce(format!("Waiting up to {limit} for `haldane helm approve {name} -n {namespace}`"));
+        let (guarded, mut was_undecided) = (subject.filter(|_| self.checks.metrics.is_some()), false);
         let guard = async {
             while let Some(subject) = guarded {
-                is_doubtful = match self.analyse_again(gate, subject).await {
+                was_undecided = match self.analyse_again(subject).await {
                     Err(Stop::Undecided(_)) => true,
                     passed => passed.map(|()| false)?,
                 };
@@ -100,16 +90,13 @@ impl Release<'_> {
             failed = guard => return failed,
             () = tokio::time::sleep(limit.into()) => return Err(Stop::Undecided(format!("no one approved within {limit}"))),
         };
-        self.step(format!("Approved by {approver}"));
-        lock.enter(Stage::Canary).await?;
-        let is_unwell = self
-            .report
-            .borrow()
-            .metrics
-            .iter()
-            .any(|metric| !metric.advisory && (metric.passes == 0 || metric.phase_breaches > 0));
-        match guarded.filter(|_| is_doubtful || is_unwell) {
-            Some(subject) => self.analyse_again(gate, subject).await,
+        self.announce(format!("Approved by {approver}"));
+        lock.enter(RunStage::Canary).await?;
+        let lacks_a_pass =
+            |metric: &MetricStatus| !metric.advisory && (metric.passes == 0 || metric.phase_breaches > 0);
+        let is_unproven = self.report.borrow().metrics.iter().any(lacks_a_pass);
+        match guarded.filter(|_| was_undecided || is_unproven) {
+            Some(subject) => self.analyse_again(subject).await,
             None => Ok(()),
         }
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::manifest::{self, HOOK, hook_events, is_workload, kind, name, title};
+use super::manifest::{HOOK, hook_events, is_workload, kind, name, title};
+use super::{ChartChange, Refusal};
 use crate::plan::documents::text;
 
-/// Only the canary's pods have it, so that nothing of the canary's selects stable's.
+/// The label that only the canary's pods have, so that nothing of the canary's selects stable's.
 pub const MARK: &str = "haldane.dev/helm-canary";
 /// A pod must outlast its endpoint, or removing the canary would lose requests.
 const DRAIN_SECONDS: u32 = 5;
@@ -30,7 +31,7 @@ const PASSIVE: [&str; 3] = ["ConfigMap", "Secret", "ServiceAccount"];
 
 pub type Selector = BTreeMap<String, String>;
 
-pub struct Sides<'a> {
+pub struct Renderings<'a> {
     /// The new chart as it renders for stable, and for the canary. Hooks are among the objects.
     pub next: &'a [Value],
     pub rendered: &'a [Value],
@@ -42,17 +43,11 @@ pub struct Sides<'a> {
     pub selectors: &'a [Selector],
     pub namespace: &'a str,
     pub release: &'a str,
-}
-
-pub struct CanaryOptions<'a> {
+    /// How many pods the canary is to have.
     pub pods: u32,
-    /// Those to copy beside the usual.
-    pub more_kinds: &'a [String],
-    pub runs_hooks: bool,
-    pub runs_tests: bool,
 }
 
-pub struct Canary {
+pub struct CanaryObjects {
     pub objects: Vec<Value>,
     pub workload: Value,
     pub left_out: Vec<String>,
@@ -64,36 +59,36 @@ pub fn selects(selector: &Value, labels: &Value) -> bool {
         .is_some_and(|selector| !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value))
 }
 
-pub fn make(sides: &Sides, options: &CanaryOptions) -> Result<Canary, String> {
-    if !sides.next.iter().map(kind).eq(sides.rendered.iter().map(kind)) {
-        return Err("the chart renders other objects for another release's name, so the two cannot be matched: render the same for both".into());
+pub fn make(renderings: &Renderings, change: &ChartChange) -> Result<CanaryObjects, Refusal> {
+    if !renderings.next.iter().map(kind).eq(renderings.rendered.iter().map(kind)) {
+        return Err(Refusal::RendersOtherObjects);
     }
-    let old_labels = &sides.rendered[sides.workload]["spec"]["template"]["metadata"]["labels"];
+    let old_labels = &renderings.rendered[renderings.workload]["spec"]["template"]["metadata"]["labels"];
     let mut new_labels: Map<String, Value> =
-        sides.selectors.iter().flatten().map(|(key, value)| (key.clone(), json!(value))).collect();
-    new_labels.insert(MARK.into(), sides.release.into());
+        renderings.selectors.iter().flatten().map(|(key, value)| (key.clone(), json!(value))).collect();
+    new_labels.insert(MARK.into(), renderings.release.into());
 
     let (mut objects, mut left_out, mut collisions) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, (rendered, twin)) in sides.rendered.iter().zip(sides.next).enumerate() {
+    for (index, (rendered, twin)) in renderings.rendered.iter().zip(renderings.next).enumerate() {
         let mut object = rendered.clone();
         let is_kept = match hook_events(rendered)[..] {
-            [] => index == sides.workload || is_safe_to_copy(rendered) || is_asked_for(rendered, options)?,
-            _ => adapt_hook(&mut object, name(rendered) == name(twin), options),
+            [] => index == renderings.workload || is_safe_to_copy(rendered) || is_asked_for(rendered, change)?,
+            _ => adapt_hook(&mut object, name(rendered) == name(twin), change),
         };
         if !is_kept {
-            check_absence(rendered, &sides.rendered[sides.workload], options)?;
+            check_absence(rendered, &renderings.rendered[renderings.workload], change)?;
             left_out.push(title(rendered));
             continue;
         }
         let place = |object: &Value| {
-            (title(object), object["metadata"]["namespace"].as_str().unwrap_or(sides.namespace).to_owned())
+            (title(object), object["metadata"]["namespace"].as_str().unwrap_or(renderings.namespace).to_owned())
         };
-        if sides.next.iter().chain(sides.live).any(|stables| place(stables) == place(rendered)) {
+        if renderings.next.iter().chain(renderings.live).any(|stables| place(stables) == place(rendered)) {
             collisions.push(title(rendered));
         }
         json_patch::merge(&mut object, &json!({"metadata": {"annotations": {RESOURCE_POLICY: null}}}));
-        if index == sides.workload {
-            adapt_workload(&mut object, &new_labels, options.pods)?;
+        if index == renderings.workload {
+            adapt_workload(&mut object, &new_labels, renderings.pods)?;
         } else if kind(rendered) == "Service" && is_safe_to_copy(rendered) {
             adapt_service(&mut object, twin, old_labels, &new_labels);
         } else if let Some(selector) =
@@ -104,11 +99,10 @@ pub fn make(sides: &Sides, options: &CanaryOptions) -> Result<Canary, String> {
         objects.push(object);
     }
     if !collisions.is_empty() {
-        let cure = "put the release's name in each, as by removing fullnameOverride";
-        return Err(format!("the canary would have the same {} as stable: {cure}", collisions.join(", ")));
+        return Err(Refusal::SameNames(collisions.join(", ")));
     }
     let workload = objects.iter().find(|object| is_workload(object)).cloned().unwrap_or_default();
-    Ok(Canary { objects, workload, left_out })
+    Ok(CanaryObjects { objects, workload, left_out })
 }
 
 fn is_safe_to_copy(object: &Value) -> bool {
@@ -117,41 +111,37 @@ fn is_safe_to_copy(object: &Value) -> bool {
 }
 
 /// Whether `--copy-kind` names it.
-fn is_asked_for(object: &Value, options: &CanaryOptions) -> Result<bool, String> {
-    if options.more_kinds.iter().all(|wanted| !wanted.eq_ignore_ascii_case(kind(object))) {
+fn is_asked_for(object: &Value, change: &ChartChange) -> Result<bool, Refusal> {
+    if change.more_kinds.iter().all(|wanted| !wanted.eq_ignore_ascii_case(kind(object))) {
         return Ok(false);
     }
-    let why = match object["metadata"]["annotations"][RESOURCE_POLICY].as_str() {
-        _ if is_workload(object) => "is a workload, and only one can be the canary",
-        Some(policy) if policy.trim().eq_ignore_ascii_case("keep") => {
-            "is marked to be kept, and the canary's copy would be deleted"
-        }
-        _ => return Ok(true),
-    };
-    Err(format!("--copy-kind: the {} {why}: leave that kind out", title(object)))
+    match object["metadata"]["annotations"][RESOURCE_POLICY].as_str() {
+        _ if is_workload(object) => Err(Refusal::CopiesWorkload(title(object))),
+        Some(policy) if policy.trim().eq_ignore_ascii_case("keep") => Err(Refusal::CopiesKept(title(object))),
+        _ => Ok(true),
+    }
 }
 
 /// Refuses a canary that cannot do without this object.
-fn check_absence(object: &Value, workload: &Value, options: &CanaryOptions) -> Result<(), String> {
+fn check_absence(object: &Value, workload: &Value, change: &ChartChange) -> Result<(), Refusal> {
     let mut volumes = crate::workload::list(workload, "/spec/template/spec/volumes").iter();
     let is_claim = kind(object) == "PersistentVolumeClaim";
-    let why = if is_claim && volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == name(object)) {
-        "would start empty in the canary, and lose what is written to it: have the chart use an existing claim"
-    } else if options.runs_tests && hook_events(object).iter().any(|event| event.starts_with("test")) {
-        "is a test with a fixed name, so the canary cannot run it: put the release's name in it, or leave out --test"
+    if is_claim && volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == name(object)) {
+        Err(Refusal::NeedsClaim(title(object)))
+    } else if change.runs_tests && hook_events(object).iter().any(|event| event.starts_with("test")) {
+        Err(Refusal::FixedTestName(title(object)))
     } else {
-        return Ok(());
-    };
-    Err(format!("the {} {why}", title(object)))
+        Ok(())
+    }
 }
 
 /// Whether the canary keeps it.
-fn adapt_hook(object: &mut Value, has_fixed_name: bool, options: &CanaryOptions) -> bool {
+fn adapt_hook(object: &mut Value, has_fixed_name: bool, change: &ChartChange) -> bool {
     let events: Vec<String> = hook_events(object).into_iter().map(String::from).collect();
     let has = |event: &str| events.iter().any(|own| own.starts_with(event));
     let annotations = if has("test") && !has_fixed_name {
         json!({"helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded,hook-failed"})
-    } else if options.runs_hooks && (has("pre-upgrade") || has("post-upgrade")) {
+    } else if change.runs_canary_hooks && (has("pre-upgrade") || has("post-upgrade")) {
         // The canary is an install that stands for an upgrade.
         let upgrades =
             events.iter().filter(|event| event.ends_with("-upgrade")).map(|event| event.replace("upgrade", "install"));
@@ -172,15 +162,11 @@ fn narrow(selector: &mut Value, new_labels: &Map<String, Value>) {
     json_patch::merge(selector, &changed);
 }
 
-fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32) -> Result<(), String> {
-    let expressions = crate::workload::list(object, "/spec/selector/matchExpressions");
-    if let Some(key) =
-        expressions.iter().map(|expression| text(expression, "/key")).find(|key| new_labels.contains_key(*key))
-    {
-        return Err(format!(
-            "{} selects {key} by an expression, which cannot be rewritten: use matchLabels",
-            manifest::title(object)
-        ));
+fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32) -> Result<(), Refusal> {
+    for key in crate::workload::list(object, "/spec/selector/matchExpressions").iter().map(|it| text(it, "/key")) {
+        if new_labels.contains_key(key) {
+            return Err(Refusal::SelectsByExpression { object: title(object), key: key.into() });
+        }
     }
     let mut selector = object["spec"]["selector"]["matchLabels"].clone();
     narrow(&mut selector, new_labels);
@@ -212,22 +198,21 @@ fn adapt_service(object: &mut Value, twin: &Value, old_labels: &Value, new_label
     let outside =
         ["externalIPs", "externalTrafficPolicy", "healthCheckNodePort", "allocateLoadBalancerNodePorts", "clusterIPs"];
     if let Some(Value::Object(spec)) = object.get_mut("spec") {
-        spec.retain(|key, value| {
-            !(outside.contains(&key.as_str())
-                || key.starts_with("loadBalancer")
-                || key == "clusterIP" && value != "None")
-        });
+        spec.retain(|key, _| !outside.contains(&key.as_str()) && !key.starts_with("loadBalancer"));
+        spec.retain(|key, value| key != "clusterIP" || value == "None");
         spec.insert("type".into(), "ClusterIP".into());
         let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
         ports.for_each(|port| json_patch::merge(port, &json!({"nodePort": null})));
     }
-    let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-    annotations.into_iter().for_each(|annotations| annotations.retain(|key, _| !key.starts_with("external-dns.")));
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| !key.starts_with("external-dns."));
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::helm::manifest;
 
     const CHART: &str = r#"
 {kind: Deployment, metadata: {name: REL}, spec: {selector: {matchLabels: {app: web, rel: REL}}, template: {metadata: {labels: {app: web, rel: REL}}, spec: {containers: [{name: c}], volumes: [{secret: {defaultMode: 0400}}]}}}}
@@ -247,30 +232,27 @@ mod tests {
 {kind: Secret, metadata: {name: REL, annotations: {helm.sh/hook: pre-install, helm.sh/resource-policy: keep}}, stringData: {password: hunter2}}
 "#;
 
-    fn made(chart: &str, runs_hooks: bool) -> Result<Canary, String> {
+    fn made(chart: &str, runs_hooks: bool) -> Result<CanaryObjects, Refusal> {
         made_with(chart, runs_hooks, &[])
     }
 
-    fn made_with(chart: &str, runs_hooks: bool, more_kinds: &[String]) -> Result<Canary, String> {
+    fn made_with(chart: &str, runs_hooks: bool, more_kinds: &[String]) -> Result<CanaryObjects, Refusal> {
         let [next, rendered] =
             ["web", "web-canary"].map(|release| manifest::parse(&chart.replace("REL", release)).unwrap());
         let selectors = [serde_json::from_value(next[1]["spec"]["selector"].clone()).unwrap()];
         let workload = manifest::choose(&next, Some("web"))?;
-        let sides = Sides {
-            next: &next,
-            rendered: &rendered,
-            live: &next,
-            workload,
-            selectors: &selectors,
-            namespace: "shop",
-            release: "web",
-        };
-        make(&sides, &CanaryOptions { pods: 2, more_kinds, runs_hooks, runs_tests: true })
+        let (next, rendered, selectors, more_kinds) = (&next, &rendered, &selectors, more_kinds.into());
+        let renderings =
+            Renderings { next, rendered, live: next, workload, selectors, namespace: "shop", release: "web", pods: 2 };
+        make(
+            &renderings,
+            &ChartChange { more_kinds, runs_canary_hooks: runs_hooks, runs_tests: true, ..ChartChange::default() },
+        )
     }
 
     #[test]
     fn the_canary_joins_stables_service_and_claims_nothing_of_stables() {
-        let Canary { objects, left_out, .. } = made(CHART, false).unwrap();
+        let CanaryObjects { objects, left_out, .. } = made(CHART, false).unwrap();
         let [deployment, service, database, secret] = &objects[..] else { panic!("{objects:#?}") };
         let (pod, stables) = (&deployment["spec"]["template"], json!({"app": "web", "rel": "web"}));
         assert!(selects(&stables, &pod["metadata"]["labels"]) && deployment["spec"]["replicas"] == 2);
@@ -315,8 +297,9 @@ mod tests {
             let more = format!(
                 "{{apiVersion: cloud.example/v1, kind: {kind}, metadata: {{name: REL-data, annotations: {annotations}}}}}"
             );
-            let canary = made_with(&format!("{CHART}---\n{more}"), false, &[named.into()]);
-            let has_it = |canary: Canary| canary.objects.iter().any(|object| name(object) == "web-canary-data");
+            let canary =
+                made_with(&format!("{CHART}---\n{more}"), false, &[named.into()]).map_err(|why| why.to_string());
+            let has_it = |canary: CanaryObjects| canary.objects.iter().any(|object| name(object) == "web-canary-data");
             assert_eq!(canary.map(has_it).map_err(|why| why.contains("is marked to be kept")), want, "{more} {named}");
         }
     }
@@ -357,9 +340,9 @@ mod tests {
             ),
         ];
         for (chart, want) in cases {
-            assert!(made(&chart, false).err().unwrap().contains(want), "{want}");
+            assert!(made(&chart, false).err().unwrap().to_string().contains(want), "{want}");
         }
-        let several = manifest::choose(&manifest::parse(CHART).unwrap(), None).unwrap_err();
+        let several = manifest::choose(&manifest::parse(CHART).unwrap(), None).unwrap_err().to_string();
         assert!(
             several.contains("(Deployment REL, StatefulSet REL-db): name one Deployment with --workload"),
             "{several}"

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Refusal;
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Revision {
     pub revision: u32,
@@ -9,11 +11,11 @@ pub struct Revision {
     pub chart: String,
 }
 
-/// Oldest first.
+/// A release's revisions, oldest first.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct History(pub Vec<Revision>);
 
-/// Stable as it was found.
+/// The stable release's revisions when a run began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Baseline {
@@ -38,28 +40,21 @@ impl History {
         self.0.last()
     }
 
-    pub fn baseline(&self, ignores_failure: bool) -> Result<Baseline, String> {
+    pub fn baseline(&self, ignores_failure: bool) -> Result<Baseline, Refusal> {
         let Some(Revision { revision: last, status, .. }) = self.last() else { return Ok(Baseline::default()) };
-        let deployed = self.0.iter().rfind(|revision| revision.status == "deployed").map(|revision| revision.revision);
-        match status.as_str() {
-            "deployed" => Ok(Baseline { deployed, last: *last }),
-            "uninstalled" => Ok(Baseline { deployed: None, last: *last }),
-            "failed" if !ignores_failure => {
-                Err(format!("its revision {last} failed: run `helm rollback`, or give --ignore-failed-history"))
-            }
+        let newest = |status: &str| self.0.iter().rfind(|it| it.status == status).map(|it| it.revision);
+        let deployed = match status.as_str() {
+            "deployed" => Some(*last),
+            "uninstalled" => None,
             // A rollback that fails leaves no revision marked as deployed.
-            "failed" => {
-                let served =
-                    self.0.iter().rfind(|revision| revision.status == "superseded").map(|revision| revision.revision);
-                Ok(Baseline { deployed: deployed.or(served), last: *last })
-            }
-            other => Err(format!(
-                "its revision {last} is {other}: wait for that helm, or if it was killed, run `helm rollback`"
-            )),
-        }
+            "failed" if ignores_failure => newest("deployed").or(newest("superseded")),
+            "failed" => return Err(Refusal::LastFailed(*last)),
+            _ => return Err(Refusal::LastUnfinished { last: *last, status: status.clone() }),
+        };
+        Ok(Baseline { deployed, last: *last })
     }
 
-    /// For a promotion that began at this baseline.
+    /// What it takes to undo a promotion that began at this baseline.
     pub fn undo(&self, baseline: Baseline) -> Undo {
         let has_served = |later: &&Revision| ["deployed", "superseded", "uninstalled"].contains(&later.status.as_str());
         match self.0.iter().filter(|later| later.revision > baseline.last + 1).rfind(has_served) {
@@ -95,7 +90,7 @@ mod tests {
         for (statuses, ignores_failure, want) in cases {
             match (history(statuses).baseline(ignores_failure), want) {
                 (Ok(found), Ok(want)) => assert_eq!((found.deployed, found.last), want, "{statuses}"),
-                (found, want) => assert!(found.unwrap_err().contains(want.unwrap_err()), "{statuses}"),
+                (found, want) => assert!(found.unwrap_err().to_string().contains(want.unwrap_err()), "{statuses}"),
             }
         }
     }

@@ -21,15 +21,15 @@ const PROMOTION_LABEL: &str = "haldane.dev/promotion";
 const DURATION: Duration = Duration::from_secs(15);
 const RENEWAL: Duration = Duration::from_secs(1);
 
-/// It is stored in clusters: add, and never rename.
+/// What the last run on a release did, kept in its Lease. It is stored in clusters, so add fields and never rename one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    pub stage: Stage,
+    pub stage: RunStage,
     pub baseline: Baseline,
-    /// Of the chart and its values.
+    /// The digest of the chart and its values.
     pub digest: String,
-    /// Of the same, and how the canary was made from them.
+    /// The digest of the chart, its values, and how the canary was made from them.
     pub canary_digest: String,
     pub keeps_failed_install: bool,
     /// The label that the promotion gives its revision, until that revision is known to be the promotion's.
@@ -38,7 +38,7 @@ pub struct Record {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum RunStage {
     #[default]
     Idle,
     Canary,
@@ -68,13 +68,9 @@ fn holder(lease: &Lease) -> Option<&str> {
 }
 
 fn record_of(lease: &Lease) -> Result<Record, Stop> {
-    let unreadable = |_| {
-        Stop::Refused(format!(
-            "the Lease {} is a later haldane's, or was edited: upgrade, or delete it",
-            lease.name_any()
-        ))
-    };
-    lease.annotations().get(RECORD).map_or(Ok(Record::default()), |text| serde_json::from_str(text).map_err(unreadable))
+    let (Some(text), name) = (lease.annotations().get(RECORD), lease.name_any()) else { return Ok(Record::default()) };
+    let unreadable = format!("the Lease {name} is a later haldane's, or was edited: upgrade, or delete it");
+    serde_json::from_str(text).map_err(|_| Stop::Refused(unreadable))
 }
 
 fn annotation(name: &str) -> String {
@@ -91,7 +87,7 @@ fn now() -> String {
 }
 
 impl Lock {
-    /// Calls `on_wait` if it must first see whether another run is alive.
+    /// Takes the release's Lease. Calls `on_wait` if it must first see whether another run is alive.
     pub async fn take(client: Client, release: &str, on_wait: impl FnOnce(Duration)) -> Result<Self, Stop> {
         let (leases, name) = (Api::<Lease>::default_namespaced(client), lease_name(release));
         let busy = |holder: &str| {
@@ -111,25 +107,21 @@ impl Lock {
             }
         }
         let record = found.as_ref().map(record_of).transpose()?.unwrap_or_default();
-        let identity = format!(
-            "{}-{:08x}",
-            std::env::var("HOSTNAME").unwrap_or("haldane".into()),
-            RandomState::new().hash_one(()) as u32
-        );
+        let host = std::env::var("HOSTNAME").unwrap_or("haldane".into());
+        let identity = format!("{host}-{:08x}", RandomState::new().hash_one(()) as u32);
         let metadata = json!({
             "name": name, "resourceVersion": found.as_ref().and_then(Lease::resource_version),
             "annotations": {RECORD: json!(record).to_string()},
         });
         let spec = json!({"holderIdentity": identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now()});
-        let lease = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))
-            .map_err(|error| Stop::CouldNotRun(error.to_string()))?;
+        let lease = serde_json::from_value(json!({"metadata": metadata, "spec": spec})).map_err(Stop::could_not_run)?;
         let (renewed, params) = (Cell::new(Instant::now()), PostParams::default());
         let write = async {
-            match if found.is_some() {
-                leases.replace(&name, &params, &lease).await
-            } else {
-                leases.create(&params, &lease).await
-            } {
+            let written = match found {
+                Some(_) => leases.replace(&name, &params, &lease).await,
+                None => leases.create(&params, &lease).await,
+            };
+            match written {
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
                 written => written.map(|_| true),
             }
@@ -145,7 +137,7 @@ impl Lock {
         patch(&self.leases, &self.name, json!([is_ours, operation])).await
     }
 
-    /// A label that no other run has.
+    /// The label for this run's promotion, which no other run has.
     pub fn mark(&self) -> String {
         format!("{PROMOTION_LABEL}={}", crate::base::names::digest(self.identity.as_bytes()))
     }
@@ -154,7 +146,7 @@ impl Lock {
         self.record.borrow().clone()
     }
 
-    /// Call it before the act that it tells of.
+    /// Writes the record to the Lease. Call it before the act that it records.
     pub async fn store(&self, record: Record) -> Result<(), Stop> {
         let operation = json!({"op": "add", "path": annotation(RECORD), "value": json!(record).to_string()});
         call("write the release's Lease", self.write(operation)).await?;
@@ -162,11 +154,11 @@ impl Lock {
         Ok(())
     }
 
-    pub async fn enter(&self, stage: Stage) -> Result<(), Stop> {
+    pub async fn enter(&self, stage: RunStage) -> Result<(), Stop> {
         self.store(Record { stage, ..self.record() }).await
     }
 
-    /// Renews it, and returns only once another run may have taken it.
+    /// Renews the Lease, and returns only once another run may have taken it.
     pub async fn keep(&self) -> Stop {
         // The last third is left for helm to be stopped in.
         while let Some(left) = (DURATION * 2 / 3).checked_sub(self.renewed.get().elapsed()) {
@@ -192,7 +184,7 @@ impl Lock {
         }
     }
 
-    /// If this fails, the next run only has to wait.
+    /// Gives the Lease up. If this fails, the next run only has to wait.
     pub async fn release(self) {
         let _ = timeout(DURATION / 3, self.write(json!({"op": "remove", "path": "/spec/holderIdentity"}))).await;
     }
@@ -202,7 +194,7 @@ impl Lock {
 pub async fn approve(client: Client, release: &str, by: &str) -> Result<(), Stop> {
     let (leases, name) = (Api::<Lease>::default_namespaced(client), lease_name(release));
     let found = call("read the release's Lease", leases.get_opt(&name)).await?;
-    let is_waiting = |lease: &Lease| record_of(lease).is_ok_and(|record| record.stage == Stage::AwaitingApproval);
+    let is_waiting = |lease: &Lease| record_of(lease).is_ok_and(|record| record.stage == RunStage::AwaitingApproval);
     let Some(holder) = found.as_ref().filter(|lease| is_waiting(lease)).and_then(holder) else {
         return Err(Stop::Refused(format!("no run of {release} waits for an approval: check the name and -n")));
     };

@@ -2,20 +2,21 @@
 
 use serde_json::Value;
 
+use super::Refusal;
 use crate::plan::documents::{self, text};
 
 const MAX_BYTES: usize = 32 * 1024 * 1024;
 pub const HOOK: &str = "helm.sh/hook";
 const WORKLOADS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
-pub fn parse(manifest: &str) -> Result<Vec<Value>, String> {
+pub fn parse(manifest: &str) -> Result<Vec<Value>, Refusal> {
     if manifest.len() > MAX_BYTES {
-        return Err("the chart renders over 32 MiB: split it".into());
+        return Err(Refusal::TooLarge);
     }
     // Plain words such as `yes` and `0400` mean what they do to Kubernetes.
     let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
     let parsed: Vec<Value> = serde_saphyr::from_multiple_with_options(manifest, options)
-        .map_err(|error| format!("what the chart renders cannot be read: {error}"))?;
+        .map_err(|error| Refusal::Unreadable(error.to_string()))?;
     Ok(parsed.iter().flat_map(documents::objects).map(|(_, object)| object.clone()).filter(Value::is_object).collect())
 }
 
@@ -31,14 +32,10 @@ pub fn title(object: &Value) -> String {
     format!("{} {}", kind(object), name(object))
 }
 
-/// The events that it is a hook for.
+/// The events that the object is a Helm hook for.
 pub fn hook_events(object: &Value) -> Vec<&str> {
-    object["metadata"]["annotations"][HOOK]
-        .as_str()
-        .into_iter()
-        .flat_map(|events| events.split(','))
-        .map(str::trim)
-        .collect()
+    let events = object["metadata"]["annotations"][HOOK].as_str();
+    events.map(|events| events.split(',').map(str::trim).collect()).unwrap_or_default()
 }
 
 pub fn is_workload(object: &Value) -> bool {
@@ -46,30 +43,23 @@ pub fn is_workload(object: &Value) -> bool {
 }
 
 /// The Deployment to canary, by its place among the objects.
-pub fn choose(objects: &[Value], wanted: Option<&str>) -> Result<usize, String> {
+pub fn choose(objects: &[Value], wanted: Option<&str>) -> Result<usize, Refusal> {
     if let Some(rival) = objects.iter().find(|object| ["Canary", "Rollout"].contains(&kind(object))) {
-        return Err(format!(
-            "the chart has the {}, whose controller releases it: use plain `helm upgrade`",
-            title(rival)
-        ));
+        return Err(Refusal::HasController(title(rival)));
     }
     let workloads: Vec<(usize, &Value)> =
         objects.iter().enumerate().filter(|(_, object)| is_workload(object)).collect();
     let all = workloads.iter().map(|(_, object)| title(object)).collect::<Vec<_>>().join(", ");
     let is_wanted = |(_, object): &&(usize, &Value)| wanted.is_none_or(|wanted| name(object) == wanted);
     match (workloads.iter().find(is_wanted), wanted) {
-        (_, None) if workloads.len() > 1 => {
-            Err(format!("the chart has several workloads ({all}): name one Deployment with --workload"))
-        }
+        (_, None) if workloads.len() > 1 => Err(Refusal::SeveralWorkloads(all)),
         (Some((index, object)), _) if kind(object) == "Deployment" => Ok(*index),
-        (None, Some(wanted)) if !workloads.is_empty() => {
-            Err(format!("--workload: the chart has no {wanted}: use one of {all}"))
-        }
-        _ => Err("there is no Deployment to canary: use plain `helm upgrade`".into()),
+        (None, Some(wanted)) if !workloads.is_empty() => Err(Refusal::UnknownWorkload { wanted: wanted.into(), all }),
+        _ => Err(Refusal::NoDeployment),
     }
 }
 
-/// As YAML, with no Secret's values.
+/// The objects as YAML, with no Secret's values.
 pub fn redacted(objects: &[Value]) -> String {
     let shown = |object: &Value| {
         let mut object = object.clone();

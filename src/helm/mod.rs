@@ -3,6 +3,7 @@
 mod analysis;
 mod canary;
 mod canary_release;
+mod error;
 mod history;
 mod lock;
 mod manifest;
@@ -14,10 +15,12 @@ mod step;
 use serde::Serialize;
 
 pub use analysis::Checks;
+use error::Refusal;
+pub use error::Stop;
 pub use lock::approve;
-pub use prepare::{Change, Instances};
+pub use prepare::{ChartChange, Instances};
 pub use program::{Helm, check_flags};
-pub use release::Release;
+pub use release::HelmRelease;
 
 use crate::runner::standalone::Progress;
 
@@ -25,22 +28,12 @@ const CANARY_SUFFIX: &str = "-canary";
 /// Helm's limit on a release's name, less the canary's suffix.
 pub const MAX_NAME: usize = 53 - CANARY_SUFFIX.len();
 
-/// Why a step did not end well.
-#[derive(Debug, PartialEq)]
-pub enum Stop {
-    /// The input or the release is not fit for it.
-    Refused(String),
-    Failed(String),
-    Undecided(String),
-    CouldNotRun(String),
-}
-
 /// What there is to show while a step runs.
 pub enum Event<'a> {
     Step(String),
     Warning(String),
     Manifests(String),
-    Look(&'a Progress<'a>),
+    Progress(&'a Progress<'a>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
@@ -79,30 +72,13 @@ pub struct Report {
     pub manifests: Option<String>,
 }
 
-impl Stop {
-    pub fn message(&self) -> &str {
-        let (Self::Refused(message) | Self::Failed(message) | Self::Undecided(message) | Self::CouldNotRun(message)) =
-            self;
-        message
-    }
-
-    fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
-        match self {
-            Self::Refused(message) => Self::Refused(reword(message)),
-            Self::Failed(message) => Self::Failed(reword(message)),
-            Self::Undecided(message) => Self::Undecided(reword(message)),
-            Self::CouldNotRun(message) => Self::CouldNotRun(reword(message)),
-        }
-    }
-}
-
 /// One call to the API server, within a time limit.
 async fn call<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Stop> {
-    let why = match tokio::time::timeout(std::time::Duration::from_secs(20), request).await {
+    let why = match tokio::time::timeout(crate::cluster::TIMEOUT, request).await {
         Ok(Ok(reply)) => return Ok(reply),
         Ok(Err(kube::Error::Api(status))) => status.message,
         Ok(Err(error)) => error.to_string(),
-        Err(_) => "the cluster did not answer in time".into(),
+        Err(elapsed) => crate::cluster::Error::TimedOut(elapsed).to_string(),
     };
     Err(Stop::CouldNotRun(format!("cannot {what}: {why}")))
 }

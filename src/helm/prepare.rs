@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::Service;
 use kube::api::{Api, ListParams};
 use serde_json::{Value, json};
 
-use super::canary::{self, Canary, CanaryOptions, MARK, Selector, Sides};
+use super::canary::{self, CanaryObjects, MARK, Renderings, Selector};
 use super::history::Baseline;
-use super::{Event, Release, Stop, call, manifest};
+use super::{Event, HelmRelease, Stop, call, manifest};
 use crate::analysis::Workload;
 use crate::base::names;
 use crate::workload::labels;
@@ -25,12 +25,14 @@ pub enum Instances {
 }
 
 /// The chart to release, and how.
-pub struct Change {
+#[derive(Default)]
+pub struct ChartChange {
     pub chart: String,
     /// Its values, and the rest of what helm is given.
     pub flags: Vec<OsString>,
     pub workload: Option<String>,
-    pub instances: Instances,
+    /// The canary's pods, for a command that installs one.
+    pub instances: Option<Instances>,
     pub more_kinds: Vec<String>,
     pub runs_canary_hooks: bool,
     pub runs_tests: bool,
@@ -43,7 +45,7 @@ pub struct Change {
 pub struct Rendering {
     pub objects: Vec<Value>,
     values: Value,
-    /// Of the chart and its values, and not of the objects, which may be random.
+    /// The digest of the chart and its values, and not of the objects, which may be random.
     pub digest: String,
 }
 
@@ -57,22 +59,26 @@ pub struct Prepared {
 }
 
 pub struct Pair {
-    pub canary: Canary,
+    pub canary: CanaryObjects,
     pub pods: u32,
     pub stable: Workload,
     pub stable_pods: u32,
 }
 
-impl std::str::FromStr for Instances {
-    type Err = String;
+/// The text is neither a count of pods nor a percentage.
+#[derive(Debug, thiserror::Error)]
+#[error("write a count from 1 to {MAX_PODS}, or a whole percentage such as 25%")]
+pub struct InvalidInstances;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl std::str::FromStr for Instances {
+    type Err = InvalidInstances;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let number = |text: &str, most| text.trim().parse().ok().filter(|number| (1..=most).contains(number));
-        let parsed = match text.trim().strip_suffix('%') {
-            Some(percent) => number(percent, 100).map(Self::Percent),
-            None => number(text, MAX_PODS).map(Self::Count),
-        };
-        parsed.ok_or(format!("write a count from 1 to {MAX_PODS}, or a whole percentage such as 25%"))
+        match text.trim().strip_suffix('%') {
+            Some(percent) => number(percent, 100).map(Self::Percent).ok_or(InvalidInstances),
+            None => number(text, MAX_PODS).map(Self::Count).ok_or(InvalidInstances),
+        }
     }
 }
 
@@ -86,11 +92,8 @@ impl Instances {
 }
 
 pub fn workload_of(deployment: &Value) -> Workload {
-    Workload {
-        name: manifest::name(deployment).into(),
-        labels: labels(deployment, "/spec/template/metadata/labels"),
-        pods: None,
-    }
+    let labels = labels(deployment, "/spec/template/metadata/labels");
+    Workload { name: manifest::name(deployment).into(), labels, pods: None }
 }
 
 pub fn write(path: &Path, text: &str) -> Result<(), Stop> {
@@ -117,41 +120,39 @@ fn subcharts(chart: &Path) -> Vec<String> {
     files.filter_map(|file| std::fs::read(file.path()).ok()).map(|bytes| names::digest(&bytes)).collect()
 }
 
-impl Release<'_> {
-    /// As helm would upgrade it, so with the cluster's API versions, and the values that it would reuse.
-    pub(super) async fn render(&self, release: &str, change: &Change, first: Vec<OsString>) -> Result<Rendering, Stop> {
+impl HelmRelease<'_> {
+    /// Renders the chart as helm would upgrade it, so with the cluster's API versions, and the values that it would reuse.
+    pub(super) async fn render(
+        &self,
+        release: &str,
+        change: &ChartChange,
+        first: Vec<OsString>,
+    ) -> Result<Rendering, Stop> {
         let mode = if change.renders_on_server { "--dry-run=server" } else { "--dry-run=client" };
-        let words = ["upgrade", release, &change.chart, "--install", mode, "--output=json"].map(OsString::from);
-        let printed = self.helm.run(words.into_iter().chain(first).chain(change.flags.clone())).await.map_err(
-            |stop| match stop {
-                Stop::Failed(words) => Stop::Refused(words),
-                other => other,
-            },
-        )?;
+        let words = ["upgrade", release, &change.chart, "--install", mode, "--output=json"];
+        let printed = match self.helm.run(&words, &[first, change.flags.clone()].concat()).await {
+            Err(Stop::Failed(words)) => return Err(Stop::Refused(words)),
+            printed => printed?,
+        };
         // A registry's progress may come before it.
         let line = printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
         let mut release: Value = serde_json::from_slice(line)
             .map_err(|_| Stop::CouldNotRun("helm's dry run cannot be read: use Helm 3.13 or later".into()))?;
         let hooks = crate::workload::list(&release, "/hooks").iter().map(|hook| &hook["manifest"]);
         let texts = [&release["manifest"]].into_iter().chain(hooks).filter_map(Value::as_str);
-        let objects = texts.map(manifest::parse).collect::<Result<Vec<_>, _>>().map_err(Stop::Refused)?.concat();
+        let objects = texts.map(manifest::parse).collect::<Result<Vec<_>, _>>()?.concat();
         without_times(&mut release["chart"]);
         let values = Some(release["config"].take()).filter(Value::is_object).unwrap_or(json!({}));
-        Ok(Rendering {
-            objects,
-            digest: names::digest(
-                json!([release["chart"], values, subcharts(Path::new(&change.chart))]).to_string().as_bytes(),
-            ),
-            values,
-        })
+        let inputs = json!([release["chart"], values, subcharts(Path::new(&change.chart))]);
+        Ok(Rendering { objects, digest: names::digest(inputs.to_string().as_bytes()), values })
     }
 
-    pub(super) async fn prepare(&self, change: &Change, with_canary: bool) -> Result<Prepared, Stop> {
+    pub(super) async fn prepare(&self, change: &ChartChange, with_canary: bool) -> Result<Prepared, Stop> {
         let baseline = self.helm.history(&self.name).await?.baseline(change.ignores_failed_history);
         let baseline =
             baseline.map_err(|why| Stop::Refused(format!("{} cannot be upgraded, since {why}", self.name)))?;
         let next = self.render(&self.name, change, Vec::new()).await?;
-        let place = manifest::choose(&next.objects, change.workload.as_deref()).map_err(Stop::Refused)?;
+        let place = manifest::choose(&next.objects, change.workload.as_deref())?;
         let pair = match baseline.deployed.filter(|_| with_canary) {
             Some(revision) => Some(self.pair(change, &next, place, revision).await?),
             None => None,
@@ -159,26 +160,21 @@ impl Release<'_> {
         Ok(Prepared { baseline, promoted: workload_of(&next.objects[place]), next, pair })
     }
 
-    async fn pair(&self, change: &Change, next: &Rendering, workload: usize, revision: u32) -> Result<Pair, Stop> {
-        let printed = self.helm.run(["get", "manifest", &self.name, &format!("--revision={revision}")]).await?;
-        let live = manifest::parse(&String::from_utf8_lossy(&printed)).map_err(Stop::Refused)?;
+    async fn pair(&self, change: &ChartChange, next: &Rendering, workload: usize, revision: u32) -> Result<Pair, Stop> {
+        let printed = self.helm.run(&["get", "manifest", &self.name, &format!("--revision={revision}")], &[]).await?;
+        let live = manifest::parse(&String::from_utf8_lossy(&printed))?;
         let name = manifest::name(&next.objects[workload]);
         // The new chart may have renamed it.
-        let running = manifest::choose(&live, Some(name))
-            .or_else(|_| manifest::choose(&live, None))
-            .map(|index| manifest::name(&live[index]));
+        let running = manifest::choose(&live, Some(name)).or_else(|_| manifest::choose(&live, None));
         let lacking =
             || Stop::Refused(format!("stable has no Deployment {name} to compare with: use plain `helm upgrade`"));
         let deployments = Api::<Deployment>::default_namespaced(self.client.clone());
-        let stable = json!(
-            call("read stable's Deployment", deployments.get_opt(running.map_err(|_| lacking())?))
-                .await?
-                .ok_or_else(lacking)?
-        );
+        let running = manifest::name(&live[running.map_err(|_| lacking())?]);
+        let stable = json!(call("read stable's Deployment", deployments.get_opt(running)).await?.ok_or_else(lacking)?);
         let stable_pods = stable["spec"]["replicas"].as_u64().unwrap_or(1) as u32;
         let selectors = self.selectors(&stable["spec"]["template"]["metadata"]["labels"]).await?;
         if selectors.is_empty() {
-            (self.tell)(Event::Warning(format!(
+            (self.on_event)(Event::Warning(format!(
                 "no Service selects the pods of {name}, so the canary gets only the work that it finds itself"
             )));
         }
@@ -188,39 +184,23 @@ impl Release<'_> {
         write(&values, &next.values.to_string())?;
         let rendered = self.render(&self.canary_name(), change, vec!["--values".into(), values.into()]).await.map_err(|stop| {
             let cure = "the chart has a fixed name, which the canary would share with stable: put the release's name in it, as by removing fullnameOverride";
-            stop.reworded(|words| if words.contains("cannot be imported") { format!("{cure}. {words}") } else { words })
+            stop.reworded(|words| if words.contains("cannot be imported") { format!("{cure}. {words}") } else { words.into() })
         })?;
-        let (pods, namespace) = (change.instances.beside(stable_pods), &self.helm.namespace);
-        let sides = Sides {
-            next: &next.objects,
-            rendered: &rendered.objects,
-            live: &live,
-            workload,
-            selectors: &selectors,
-            namespace,
-            release: &self.name,
-        };
-        let canary = canary::make(
-            &sides,
-            &CanaryOptions {
-                pods,
-                more_kinds: &change.more_kinds,
-                runs_hooks: change.runs_canary_hooks,
-                runs_tests: change.runs_tests,
-            },
-        )
-        .map_err(Stop::Refused)?;
+        let pods = change.instances.map_or(1, |instances| instances.beside(stable_pods));
+        let (next, rendered, namespace, release) = (&next.objects, &rendered.objects, &self.helm.namespace, &self.name);
+        let renderings =
+            Renderings { next, rendered, live: &live, workload, selectors: &selectors, namespace, release, pods };
+        let canary = canary::make(&renderings, change)?;
         Ok(Pair { canary, pods, stable: workload_of(&stable), stable_pods })
     }
 
-    /// Those of every Service that sends to pods with these labels, whether or not it is the chart's.
+    /// The selector of every Service that sends to pods with these labels, whether or not it is the chart's.
     async fn selectors(&self, pod_labels: &Value) -> Result<Vec<Selector>, Stop> {
         let services = Api::<Service>::default_namespaced(self.client.clone());
         let all = call("list the Services", services.list(&ListParams::default())).await?;
         let selectors = all.into_iter().filter_map(|service| service.spec?.selector);
-        Ok(selectors
-            .filter(|selector| !selector.contains_key(MARK) && canary::selects(&json!(selector), pod_labels))
-            .collect())
+        let is_stables = |it: &Selector| !it.contains_key(MARK) && canary::selects(&json!(it), pod_labels);
+        Ok(selectors.filter(is_stables).collect())
     }
 }
 

@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use super::Stop;
 use super::history::History;
+use super::{Refusal, Stop};
 use crate::base::Span;
 
 const LEAST_CLEAN_UP_TIME: Span = Span::secs(60);
@@ -47,39 +47,34 @@ fn without_switches(flag: &str) -> String {
 }
 
 /// Refuses what cannot be passed through to helm.
-pub fn check_flags(flags: &[String], environment: &[(String, String)]) -> Result<(), String> {
+pub fn check_flags(flags: &[String], environment: &[(String, String)]) -> Result<(), Refusal> {
     for flag in flags.iter().map(|flag| without_switches(flag)) {
         let name = flag.split('=').next().unwrap_or_default();
         let is_it = |reserved: &str| {
             name == reserved || (reserved.ends_with('-') || reserved.len() == 2) && name.starts_with(reserved)
         };
         if let Some((_, cure)) = RESERVED_FLAGS.iter().find(|(reserved, _)| is_it(reserved)) {
-            return Err(format!("{name} cannot be passed to helm: {cure}"));
+            return Err(Refusal::ReservedFlag { flag: name.into(), cure });
         }
         if flag == "-" || flag == "-f-" || flag.ends_with("=-") && ["-f", "--values"].contains(&name) {
-            return Err("helm runs several times, and could read standard input only once: give haldane -f -".into());
+            return Err(Refusal::ReadsStandardInput);
         }
     }
     let is_reserved = |name: &&str| name.starts_with("HELM_KUBE") || ["KUBECONFIG", "HELM_NAMESPACE"].contains(name);
     let given = environment.iter().map(|(name, _)| name.as_str()).find(is_reserved);
     let inherited =
         CLUSTER_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()));
-    match given.or(inherited) {
-        Some(name) => Err(format!(
-            "{name} would point helm alone at another place: unset it, and use -n, --context or --kubeconfig"
-        )),
-        None => Ok(()),
-    }
+    given.or(inherited).map_or(Ok(()), |name| Err(Refusal::ReservedVariable(name.into())))
 }
 
 impl Helm {
-    /// Gives what it printed. Helm's own failure is `Failed`, with its words.
-    pub(super) async fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<u8>, Stop> {
+    /// Runs helm with `words` and then `flags`, and gives what it printed. Helm's own failure is `Failed`, with its message.
+    pub(super) async fn run(&self, words: &[&str], flags: &[OsString]) -> Result<Vec<u8>, Stop> {
         let mut command = tokio::process::Command::new(&self.program);
         command.arg(format!("--namespace={}", self.namespace));
         command.args(self.context.iter().map(|context| format!("--kube-context={context}")));
         command.args(self.kubeconfig.iter().flat_map(|path| [OsStr::new("--kubeconfig"), path.as_os_str()]));
-        command.args(arguments).envs(self.environment.iter().cloned()).stdin(Stdio::null());
+        command.args(words).args(flags).envs(self.environment.iter().cloned()).stdin(Stdio::null());
         // Ctrl-C is for haldane, which stops helm and then needs it to clean up.
         command.process_group(0).kill_on_drop(true);
         #[cfg(target_os = "linux")]
@@ -101,42 +96,32 @@ impl Helm {
         }
     }
 
-    /// For a command that changes a release.
-    pub(super) fn patience(&self, waits: bool) -> Vec<OsString> {
-        wait_flags(self.timeout, waits)
-    }
-
-    /// A timeout that is short so as to fail fast must not cut the clean-up short too.
+    /// How long a clean-up may take. A timeout that is short so as to fail fast must not cut the clean-up short too.
     pub fn clean_up_time(&self) -> Span {
         self.timeout.max(LEAST_CLEAN_UP_TIME)
     }
 
-    pub fn clean_up_patience(&self, waits: bool) -> Vec<OsString> {
-        wait_flags(self.clean_up_time(), waits)
-    }
-
     /// Whether the release's last revision has this label. An upgrade inherits those of the revision before.
     pub(super) async fn has_label(&self, release: &str, label: &str) -> Result<bool, Stop> {
-        let selector = format!("--selector={label}");
-        let printed =
-            self.run(["list", "--short", "--deployed", "--failed", "--pending", "--superseded", &selector]).await;
-        let printed = printed.map_err(|stop| Stop::CouldNotRun(stop.message().into()))?;
+        let words = ["list", "--short", "--deployed", "--failed", "--pending", "--superseded"];
+        let printed = self.run(&words, &[format!("--selector={label}").into()]).await.map_err(Stop::could_not_run)?;
         Ok(String::from_utf8_lossy(&printed).lines().any(|name| name == release))
     }
 
-    /// Empty if there is no such release.
+    /// The release's history, which is empty if there is no such release.
     pub(super) async fn history(&self, release: &str) -> Result<History, Stop> {
-        match self.run(["history", release, "--max=1000", "--output=json"]).await {
+        match self.run(&["history", release, "--max=1000", "--output=json"], &[]).await {
             Ok(printed) => serde_json::from_slice(&printed).map_err(|error| {
                 Stop::CouldNotRun(format!("helm's history cannot be read ({error}): use Helm 3.13 or later"))
             }),
             Err(Stop::Failed(words)) if words.contains("release: not found") => Ok(History::default()),
-            Err(stop) => Err(Stop::CouldNotRun(stop.message().into())),
+            Err(stop) => Err(Stop::could_not_run(stop)),
         }
     }
 }
 
-fn wait_flags(timeout: Span, waits: bool) -> Vec<OsString> {
+/// The flags that say whether a command waits for what it changes, and for how long.
+pub fn wait_flags(timeout: Span, waits: bool) -> Vec<OsString> {
     [format!("--timeout={}ms", timeout.0).into()].into_iter().chain(waits.then(|| "--wait".into())).collect()
 }
 

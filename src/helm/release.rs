@@ -4,35 +4,40 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{Api, ObjectMeta, PostParams};
+use kube::api::{Api, PostParams};
 use tempfile::TempDir;
 
 use super::history::Undo;
-use super::lock::{Lock, Record, Stage};
+use super::lock::{Lock, Record, RunStage};
 use super::prepare::{Pair, Prepared};
+use super::program::wait_flags;
 use super::step::{Action, Occasion, step};
-use super::{CANARY_SUFFIX, Change, Checks, Event, Helm, Report, State, Stop, call, manifest};
+use super::{CANARY_SUFFIX, ChartChange, Checks, Event, Helm, Report, State, Stop, call, manifest};
+use crate::base::{Time, names};
 
 /// Those of the user's flags that a rollback needs too.
 const ROLLBACK_FLAGS: [&str; 2] = ["--force-conflicts", "--no-hooks"];
 
-pub struct Release<'a> {
+pub struct HelmRelease<'a> {
     pub name: String,
     pub helm: Helm,
     pub client: kube::Client,
     /// Only its owner can read it, since values and Secrets pass through it.
     pub folder: TempDir,
-    pub tell: &'a dyn Fn(Event),
+    /// What the canary must pass.
+    pub checks: &'a Checks,
+    /// Gets all that there is to show while a command runs.
+    pub on_event: &'a dyn Fn(Event),
     pub report: RefCell<Report>,
 }
 
-impl Release<'_> {
+impl HelmRelease<'_> {
     pub(super) fn canary_name(&self) -> String {
         format!("{}{CANARY_SUFFIX}", self.name)
     }
 
-    pub(super) fn step(&self, words: impl Into<String>) {
-        (self.tell)(Event::Step(words.into()));
+    pub(super) fn announce(&self, words: impl Into<String>) {
+        (self.on_event)(Event::Step(words.into()));
     }
 
     fn end(&self, state: State, message: String) {
@@ -41,7 +46,7 @@ impl Release<'_> {
     }
 
     /// Runs `work` as the release's only run. If it fails, or `signal` comes, the canary goes and stable is put back.
-    async fn alone(
+    async fn with_lock(
         &self,
         flags: &[OsString],
         signal: impl Future<Output = ()>,
@@ -49,7 +54,10 @@ impl Release<'_> {
     ) -> Result<(), Stop> {
         let interrupted = || Stop::Undecided("it was interrupted".into());
         let on_wait = |time: std::time::Duration| {
-            self.step(format!("Another run has the Lease. Watching it for {}s, in case it was killed", time.as_secs()))
+            self.announce(format!(
+                "Another run has the Lease. Watching it for {}s, in case it was killed",
+                time.as_secs()
+            ))
         };
         tokio::pin!(signal);
         self.end(State::Stopped, String::new());
@@ -62,7 +70,7 @@ impl Release<'_> {
         };
         let run = async {
             if step(&lock.record(), Occasion::Start) == Action::Restore {
-                self.step("An earlier run ended in the middle of a promotion, which is undone first");
+                self.announce("An earlier run ended in the middle of a promotion, which is undone first");
                 // A first install that came up may have served ever since, and had no analysis to finish.
                 let is_up = self.helm.history(&self.name).await?.last().is_some_and(|last| last.status == "deployed");
                 let record = lock.record();
@@ -89,10 +97,8 @@ impl Release<'_> {
     async fn create_namespace(&self) -> Result<(), Stop> {
         let (namespaces, name) = (Api::<Namespace>::all(self.client.clone()), self.helm.namespace.clone());
         if call("read the namespace", namespaces.get_opt(&name)).await?.is_none() {
-            let namespace = Namespace {
-                metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
-                ..Namespace::default()
-            };
+            let mut namespace = Namespace::default();
+            namespace.metadata.name = Some(name);
             call("create the namespace", namespaces.create(&PostParams::default(), &namespace)).await?;
         }
         Ok(())
@@ -102,26 +108,22 @@ impl Release<'_> {
         // A canary that `deploy` left is another's, if this run is refused before it does anything.
         let is_anothers = matches!(stop, Stop::Refused(_)) && self.report.borrow().canary_release.is_none();
         let removed = if is_anothers { Ok(false) } else { self.remove_canary().await };
-        let untouched = format!("{} is as it was", self.name);
+        let (name, untouched) = (&self.name, format!("{} is as it was", self.name));
         let restored = match step(&lock.record(), Occasion::Failure(&stop)) {
             Action::Restore => self.restore(lock, flags).await,
-            Action::Reject => lock.enter(Stage::Rejected).await.map(|()| untouched),
+            Action::Reject => lock.enter(RunStage::Rejected).await.map(|()| untouched),
             _ => Ok(untouched),
         };
         match (removed, restored) {
-            (Ok(removed), Ok(outcome)) => stop.reworded(|why| {
-                format!("{why}. {}{outcome}", if removed { "The canary is removed, and " } else { "" })
-            }),
+            (Ok(true), Ok(outcome)) => stop.reworded(|why| format!("{why}. The canary is removed, and {outcome}")),
+            (Ok(false), Ok(outcome)) => stop.reworded(|why| format!("{why}. {outcome}")),
             (Err(more), _) | (_, Err(more)) => Stop::CouldNotRun(format!(
-                "{}. Cleaning up failed too, so run `haldane helm rollback {}`: {}",
-                stop.message(),
-                self.name,
-                more.message()
+                "{stop}. Cleaning up failed too, so run `haldane helm rollback {name}`: {more}"
             )),
         }
     }
 
-    /// A run that was killed before helm wrote anything leaves the next revision's number to someone else.
+    /// What it takes to undo the recorded promotion. A run that was killed before helm wrote anything leaves the next revision's number to someone else.
     async fn undo(&self, lock: &Lock) -> Result<Undo, Stop> {
         let (record, history) = (lock.record(), self.helm.history(&self.name).await?);
         let undo = history.undo(record.baseline);
@@ -142,7 +144,7 @@ impl Release<'_> {
         self.report.borrow_mut().previous_revision = record.baseline.deployed;
         let undo = self.undo(lock).await?;
         // Where helm wrote nothing, the canary's pass still stands, and the promotion may be tried again.
-        let stage = if undo == Undo::Untouched { Stage::Canary } else { Stage::RolledBack };
+        let stage = if undo == Undo::Untouched { RunStage::Canary } else { RunStage::RolledBack };
         let (state, outcome) = match undo {
             Undo::Untouched => (State::Stopped, format!("{name} is as it was")),
             Undo::Superseded(revision) => (State::Stopped, format!("{name} is left at its later revision {revision}")),
@@ -150,19 +152,15 @@ impl Release<'_> {
                 (State::Stopped, format!("the first install of {name} is kept"))
             }
             Undo::Uninstall => {
-                self.step(format!("Uninstalling {name}"));
-                self.helm
-                    .run(["uninstall".into(), name.into()].into_iter().chain(self.helm.clean_up_patience(true)))
-                    .await?;
+                self.announce(format!("Uninstalling {name}"));
+                self.helm.run(&["uninstall", name], &wait_flags(self.helm.clean_up_time(), true)).await?;
                 (State::RolledBack, format!("the first install of {name} is removed"))
             }
             Undo::RollBack(revision) => {
-                self.step(format!("Rolling {name} back to revision {revision}"));
-                let words = ["rollback", name, &revision.to_string(), "--cleanup-on-fail"].map(OsString::from);
-                let flags = flags.iter().filter(|flag| ROLLBACK_FLAGS.iter().any(|needed| flag == needed)).cloned();
-                self.helm
-                    .run(words.into_iter().chain(flags).chain(self.helm.clean_up_patience(self.helm.waits)))
-                    .await?;
+                self.announce(format!("Rolling {name} back to revision {revision}"));
+                let needed = flags.iter().filter(|flag| ROLLBACK_FLAGS.iter().any(|needed| flag == needed)).cloned();
+                let flags = Vec::from_iter(needed.chain(wait_flags(self.helm.clean_up_time(), self.helm.waits)));
+                self.helm.run(&["rollback", name, &revision.to_string(), "--cleanup-on-fail"], &flags).await?;
                 self.report.borrow_mut().revision = self.helm.history(name).await?.last().map(|last| last.revision);
                 (State::RolledBack, format!("{name} is rolled back to revision {revision}"))
             }
@@ -172,221 +170,197 @@ impl Release<'_> {
         Ok(outcome)
     }
 
-    async fn examine(&self, change: &Change, gate: &Checks, with_canary: bool) -> Result<Prepared, Stop> {
+    async fn examine(&self, change: &ChartChange, with_canary: bool) -> Result<Prepared, Stop> {
         let prepared = self.prepare(change, with_canary).await?;
-        self.check_gate(gate, &prepared).await?;
+        self.check_gate(&prepared).await?;
         let (mut report, pair) = (self.report.borrow_mut(), prepared.pair.as_ref());
         (report.previous_revision, report.revision) = (prepared.baseline.deployed, prepared.baseline.deployed);
         report.first_install = prepared.baseline.deployed.is_none();
         report.stable_workload = Some(pair.map_or(&prepared.promoted, |pair| &pair.stable).name.clone());
         (report.canary_release, report.canary_pods) = pair.map(|pair| (self.canary_name(), pair.pods)).unzip();
         report.canary_workload = pair.map(|pair| manifest::name(&pair.canary.workload).into());
-        if change.shows_manifests {
-            let canary =
-                pair.map(|pair| format!("# {}\n{}", self.canary_name(), manifest::redacted(&pair.canary.objects)));
-            report.manifests = Some(format!(
-                "{}# {}\n{}",
-                canary.unwrap_or_default(),
-                self.name,
-                manifest::redacted(&prepared.next.objects)
-            ));
-        }
-        let manifests = report.manifests.clone();
         drop(report);
-        manifests.into_iter().for_each(|manifests| (self.tell)(Event::Manifests(manifests)));
+        if change.shows_manifests {
+            let listed = |release: &str, objects| format!("# {release}\n{}", manifest::redacted(objects));
+            let canary = pair.map(|pair| listed(&self.canary_name(), &pair.canary.objects)).unwrap_or_default();
+            let manifests = canary + &listed(&self.name, &prepared.next.objects);
+            self.report.borrow_mut().manifests = Some(manifests.clone());
+            (self.on_event)(Event::Manifests(manifests));
+        }
         Ok(prepared)
     }
 
     fn describe(&self, prepared: &Prepared) -> String {
+        let (name, canary) = (&self.name, self.canary_name());
         match (&prepared.pair, prepared.baseline.deployed) {
             (Some(Pair { pods, stable_pods, .. }), Some(revision)) => format!(
-                "{} beside revision {revision} of {}, with {pods} of the {} pods in all",
-                self.canary_name(),
-                self.name,
+                "{canary} beside revision {revision} of {name}, with {pods} of the {} pods in all",
                 pods + stable_pods
             ),
-            (_, Some(revision)) => format!("{} from revision {revision}", self.name),
-            (_, None) => format!("{} is a first install, so there is nothing to compare a canary with", self.name),
+            (_, Some(revision)) => format!("{name} from revision {revision}"),
+            (_, None) => format!("{name} is a first install, so there is nothing to compare a canary with"),
         }
     }
 
-    /// Says what would be done.
-    pub async fn rehearse(&self, change: &Change, gate: &Checks, with_canary: bool) -> Result<(), Stop> {
+    /// `--dry-run`: checks the change and reports what would be done, without taking the Lease.
+    pub async fn dry_run(&self, change: &ChartChange, with_canary: bool) -> Result<(), Stop> {
         self.end(State::Stopped, String::new());
         if with_canary {
             self.canary_status().await?;
         }
-        let prepared = self.examine(change, gate, with_canary).await?;
-        let left_out =
-            prepared.pair.iter().flat_map(|pair| &pair.canary.left_out).cloned().collect::<Vec<_>>().join(", ");
+        let prepared = self.examine(change, with_canary).await?;
+        let left_out = prepared.pair.as_ref().map(|pair| pair.canary.left_out.join(", ")).unwrap_or_default();
         let left_out = if left_out.is_empty() { left_out } else { format!(", and without {left_out}") };
         self.end(State::Planned, format!("{}{left_out}. Nothing was changed", self.describe(&prepared)));
         Ok(())
     }
 
-    async fn install_canary(&self, lock: &Lock, change: &Change, gate: &Checks) -> Result<Prepared, Stop> {
-        if lock.record().stage == Stage::Promoted {
+    async fn install_canary(&self, lock: &Lock, change: &ChartChange) -> Result<Prepared, Stop> {
+        if lock.record().stage == RunStage::Promoted {
             // A `rollback` that follows a failure here must not undo the release before.
-            lock.enter(Stage::Idle).await?;
+            lock.enter(RunStage::Idle).await?;
         }
-        let mut is_standing = self.canary_status().await?.is_some_and(|status| status == "deployed");
-        if !is_standing {
+        let mut is_installed = self.canary_status().await?.is_some_and(|status| status == "deployed");
+        if !is_installed {
             self.remove_canary().await?;
         }
-        let prepared = self.examine(change, gate, true).await?;
-        let (before, digest) = (lock.record(), prepared.next.digest.clone());
-        let canary_digest = format!(
-            "{digest}-{}-{:?}{}",
-            prepared.pair.as_ref().map_or(0, |pair| pair.pods),
-            prepared.pair.as_ref().map(|pair| manifest::name(&pair.canary.workload)),
-            change.more_kinds.join(",")
-        );
-        let canary_digest = crate::base::names::digest(canary_digest.as_bytes());
-        if is_standing && (before.canary_digest != canary_digest || before.baseline != prepared.baseline) {
-            is_standing = !self.remove_canary().await?;
+        let prepared = self.examine(change, true).await?;
+        let (before, baseline, digest) = (lock.record(), prepared.baseline, prepared.next.digest.clone());
+        let pods = prepared.pair.as_ref().map_or(0, |pair| pair.pods);
+        let workload = prepared.pair.as_ref().map(|pair| manifest::name(&pair.canary.workload));
+        let canary_digest =
+            names::digest(format!("{digest}-{pods}-{workload:?}{}", change.more_kinds.join(",")).as_bytes());
+        if is_installed && (before.canary_digest != canary_digest || before.baseline != baseline) {
+            is_installed = !self.remove_canary().await?;
         }
-        lock.store(Record {
-            stage: Stage::Canary,
-            baseline: prepared.baseline,
-            digest,
-            canary_digest,
-            keeps_failed_install: false,
-            mark: None,
-        })
-        .await?;
+        lock.store(Record { stage: RunStage::Canary, baseline, digest, canary_digest, ..Record::default() }).await?;
         let Some(Pair { canary, .. }) = &prepared.pair else {
-            self.step(self.describe(&prepared));
+            self.announce(self.describe(&prepared));
             return Ok(prepared);
         };
-        if !is_standing {
-            self.step(format!("Installing {}", self.describe(&prepared)));
+        if !is_installed {
+            self.announce(format!("Installing {}", self.describe(&prepared)));
             let hint = match canary.left_out.join(", ") {
                 none if none.is_empty() => none,
                 left_out => format!(". It has no {left_out}: if its pods need one, give --copy-kind"),
             };
-            self.install_objects(&canary.objects).await.map_err(|stop| stop.reworded(|why| why + &hint))?;
+            self.install_objects(&canary.objects).await.map_err(|stop| stop.reworded(|why| format!("{why}{hint}")))?;
         }
         Ok(prepared)
     }
 
-    async fn test(&self, change: &Change, release: &str) -> Result<(), Stop> {
+    async fn test(&self, change: &ChartChange, release: &str) -> Result<(), Stop> {
         if change.runs_tests {
-            self.step(format!("Running the tests of {release}"));
-            let tested =
-                self.helm.run(["test".into(), release.into()].into_iter().chain(self.helm.patience(false))).await;
+            self.announce(format!("Running the tests of {release}"));
+            let tested = self.helm.run(&["test", release], &wait_flags(self.helm.timeout, false)).await;
             tested.map_err(|stop| stop.reworded(|words| format!("the tests of {release} failed: {words}")))?;
         }
         Ok(())
     }
 
-    async fn upgrade_stable(
-        &self,
-        lock: &Lock,
-        change: &Change,
-        gate: &Checks,
-        prepared: &Prepared,
-    ) -> Result<(), Stop> {
+    async fn upgrade_stable(&self, lock: &Lock, change: &ChartChange, prepared: &Prepared) -> Result<(), Stop> {
         let (baseline, digest, keeps_failed_install) =
             (prepared.baseline, prepared.next.digest.clone(), change.keeps_failed_install);
         self.remove_canary().await?;
         let mark = Some(lock.mark());
-        lock.store(Record { stage: Stage::Promoting, baseline, digest, keeps_failed_install, mark, ..lock.record() })
-            .await?;
-        self.step(format!("{} {}", if baseline.deployed.is_some() { "Upgrading" } else { "Installing" }, self.name));
-        let words = ["upgrade", &self.name, &change.chart, "--install", &format!("--labels={}", lock.mark())]
-            .map(OsString::from);
+        lock.store(Record {
+            stage: RunStage::Promoting,
+            baseline,
+            digest,
+            keeps_failed_install,
+            mark,
+            ..lock.record()
+        })
+        .await?;
+        self.announce(format!(
+            "{} {}",
+            if baseline.deployed.is_some() { "Upgrading" } else { "Installing" },
+            self.name
+        ));
+        let words = ["upgrade", &self.name, &change.chart, "--install", &format!("--labels={}", lock.mark())];
         // Without the wait, the old pods would pass the analysis for the new.
-        let waits = self.helm.waits || gate.metrics.is_some();
+        let waits = self.helm.waits || self.checks.metrics.is_some();
         let upgraded =
-            self.helm.run(words.into_iter().chain(self.helm.patience(waits)).chain(change.flags.clone())).await;
+            self.helm.run(&words, &[wait_flags(self.helm.timeout, waits), change.flags.clone()].concat()).await;
         upgraded.map_err(|stop| stop.reworded(|words| format!("the promotion failed: {words}")))?;
         self.test(change, &self.name).await?;
-        if baseline.deployed.is_some() && gate.metrics.is_some() {
-            self.step(format!("Analysing {} once more", self.name));
-            self.analyse(gate, &self.subjects(prepared).1).await?;
+        if baseline.deployed.is_some() && self.checks.metrics.is_some() {
+            self.announce(format!("Analysing {} once more", self.name));
+            self.analyse_from(Time::now(), &self.subjects(prepared).1).await?;
         }
-        lock.store(Record { stage: Stage::Promoted, mark: None, ..lock.record() }).await?;
+        lock.store(Record { stage: RunStage::Promoted, mark: None, ..lock.record() }).await?;
         self.report.borrow_mut().revision = Some(baseline.last + 1);
         let caveat = if baseline.deployed.is_none() { ", a first install with nothing to compare it with" } else { "" };
         self.end(State::Promoted, format!("{} is at revision {}{caveat}", self.name, baseline.last + 1));
         Ok(())
     }
 
-    pub async fn upgrade(&self, change: &Change, gate: &Checks, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+    pub async fn upgrade(&self, change: &ChartChange, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
-            let prepared = self.install_canary(lock, change, gate).await?;
+            let prepared = self.install_canary(lock, change).await?;
             let beside = self.subjects(&prepared).0;
-            self.analyse_canary(gate, beside.as_ref()).await?;
+            self.analyse_canary(beside.as_ref()).await?;
             if beside.is_some() {
                 self.test(change, &self.canary_name()).await?;
             }
-            self.await_approval(lock, gate, beside.as_ref()).await?;
+            self.await_approval(lock, beside.as_ref()).await?;
             // A repository may have a newer chart by now, or someone may have run helm.
             let now = self.prepare(change, false).await?;
             if (&now.next.digest, now.baseline) != (&prepared.next.digest, prepared.baseline) {
-                return Err(Stop::Undecided(
-                    "the chart, its values or the release changed during the canary: run this again".into(),
-                ));
+                let why = "the chart, its values or the release changed during the canary: run this again";
+                return Err(Stop::Undecided(why.into()));
             }
-            self.upgrade_stable(lock, change, gate, &prepared).await
+            self.upgrade_stable(lock, change, &prepared).await
         };
-        self.alone(&change.flags, signal, work).await
+        self.with_lock(&change.flags, signal, work).await
     }
 
-    pub async fn deploy(&self, change: &Change, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+    pub async fn deploy(&self, change: &ChartChange, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
-            let prepared = self.install_canary(lock, change, &Checks::default()).await?;
+            let prepared = self.install_canary(lock, change).await?;
             if prepared.pair.is_some() {
                 self.test(change, &self.canary_name()).await?;
             }
-            self.end(
-                if prepared.pair.is_some() { State::Deployed } else { State::Unchanged },
-                self.describe(&prepared),
-            );
+            let state = if prepared.pair.is_some() { State::Deployed } else { State::Unchanged };
+            self.end(state, self.describe(&prepared));
             Ok(())
         };
-        self.alone(&change.flags, signal, work).await
+        self.with_lock(&change.flags, signal, work).await
     }
 
-    pub async fn promote(&self, change: &Change, gate: &Checks, signal: impl Future<Output = ()>) -> Result<(), Stop> {
+    pub async fn promote(&self, change: &ChartChange, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
-            let (prepared, record) = (self.examine(change, gate, false).await?, lock.record());
+            let (prepared, record) = (self.examine(change, false).await?, lock.record());
             match step(&record, Occasion::Promote(prepared.baseline, &prepared.next.digest)) {
                 Action::AlreadyDone => {
                     self.report.borrow_mut().previous_revision = record.baseline.deployed;
-                    self.end(
-                        State::Promoted,
-                        format!("{} is at revision {} already", self.name, prepared.baseline.last),
-                    );
+                    let message = format!("{} is at revision {} already", self.name, prepared.baseline.last);
+                    self.end(State::Promoted, message);
                     return Ok(());
                 }
                 Action::Refuse(why) => return Err(Stop::Refused(why)),
                 _ => {}
             }
-            if gate.metrics.is_some() && self.canary_status().await?.is_some() {
-                self.analyse_canary(gate, self.subjects(&self.prepare(change, true).await?).0.as_ref()).await?;
+            if self.checks.metrics.is_some() && self.canary_status().await?.is_some() {
+                self.analyse_canary(self.subjects(&self.prepare(change, true).await?).0.as_ref()).await?;
             }
-            self.upgrade_stable(lock, change, gate, &prepared).await
+            self.upgrade_stable(lock, change, &prepared).await
         };
-        self.alone(&change.flags, signal, work).await
+        self.with_lock(&change.flags, signal, work).await
     }
 
     pub async fn delete(&self, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |_: &Lock| {
-            let undone = self.report.borrow().undone.clone();
-            match (self.remove_canary().await?, undone) {
-                (_, Some(outcome)) => {
-                    self.end(State::RolledBack, format!("{outcome}, since its promotion never finished"))
-                }
-                (true, None) => self.end(State::Deleted, format!("{} is removed", self.canary_name())),
-                (false, None) => self.end(
-                    State::Unchanged,
-                    format!("the namespace {} has no {}", self.helm.namespace, self.canary_name()),
-                ),
-            }
+            let (undone, canary) = (self.report.borrow().undone.clone(), self.canary_name());
+            let (state, message) = match (self.remove_canary().await?, undone) {
+                (_, Some(outcome)) => (State::RolledBack, format!("{outcome}, since its promotion never finished")),
+                (true, None) => (State::Deleted, format!("{canary} is removed")),
+                (false, None) => (State::Unchanged, format!("the namespace {} has no {canary}", self.helm.namespace)),
+            };
+            self.end(state, message);
             Ok(())
         };
-        self.alone(&[], signal, work).await
+        self.with_lock(&[], signal, work).await
     }
 
     pub async fn roll_back(&self, flags: &[OsString], signal: impl Future<Output = ()>) -> Result<(), Stop> {
@@ -394,7 +368,7 @@ impl Release<'_> {
             let (removed, record, name) = (self.remove_canary().await?, lock.record(), &self.name);
             match step(&record, Occasion::Rollback(self.helm.history(name).await?.undo(record.baseline))) {
                 Action::Restore => {
-                    lock.enter(Stage::Promoting).await?;
+                    lock.enter(RunStage::Promoting).await?;
                     return self.restore(lock, flags).await.map(drop);
                 }
                 Action::Refuse(why) => return Err(Stop::Refused(why)),
@@ -404,6 +378,6 @@ impl Release<'_> {
             }
             Ok(())
         };
-        self.alone(flags, signal, work).await
+        self.with_lock(flags, signal, work).await
     }
 }

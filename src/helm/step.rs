@@ -2,7 +2,7 @@
 
 use super::Stop;
 use super::history::{Baseline, Undo};
-use super::lock::{Record, Stage};
+use super::lock::{Record, RunStage};
 
 /// A moment at which the record decides.
 pub enum Occasion<'a> {
@@ -29,19 +29,19 @@ pub enum Action {
 
 pub fn step(record: &Record, occasion: Occasion) -> Action {
     match (occasion, record.stage) {
-        (Occasion::Start | Occasion::Failure(_), Stage::Promoting) => Action::Restore,
-        (Occasion::Failure(Stop::Failed(_) | Stop::Undecided(_)), Stage::Canary | Stage::AwaitingApproval) => {
+        (Occasion::Start | Occasion::Failure(_), RunStage::Promoting) => Action::Restore,
+        (Occasion::Failure(Stop::Failed(_) | Stop::Undecided(_)), RunStage::Canary | RunStage::AwaitingApproval) => {
             Action::Reject
         }
         (Occasion::Promote(baseline, digest), _) => promotion(record, baseline, digest),
-        (Occasion::Rollback(Undo::RollBack(_)), Stage::Promoted) => Action::Restore,
-        (Occasion::Rollback(Undo::Uninstall), Stage::Promoted) => {
+        (Occasion::Rollback(Undo::RollBack(_)), RunStage::Promoted) => Action::Restore,
+        (Occasion::Rollback(Undo::Uninstall), RunStage::Promoted) => {
             Action::Refuse("a first install has no revision to go back to: run `helm uninstall`".into())
         }
-        (Occasion::Rollback(Undo::Superseded(revision)), Stage::Promoted) => {
+        (Occasion::Rollback(Undo::Superseded(revision)), RunStage::Promoted) => {
             Action::Refuse(format!("someone has since made revision {revision}: run `helm rollback`"))
         }
-        (Occasion::Rollback(_), Stage::RolledBack) => Action::AlreadyDone,
+        (Occasion::Rollback(_), RunStage::RolledBack) => Action::AlreadyDone,
         _ => Action::GoOn,
     }
 }
@@ -50,17 +50,17 @@ pub fn step(record: &Record, occasion: Occasion) -> Action {
 fn promotion(record: &Record, baseline: Baseline, digest: &str) -> Action {
     let is_same = record.digest == digest;
     let flaw = match record.stage {
-        Stage::Promoted if is_same && baseline.deployed == Some(record.baseline.last + 1) => {
+        RunStage::Promoted if is_same && baseline.deployed == Some(record.baseline.last + 1) => {
             return Action::AlreadyDone;
         }
-        Stage::Rejected => "the last canary did not pass",
-        Stage::AwaitingApproval => "the last canary was never approved",
-        Stage::Canary if !is_same => "the last canary had another chart or other values",
-        Stage::Canary if record.baseline != baseline => "the last canary stood beside another revision",
-        Stage::Canary => return Action::GoOn,
+        RunStage::Rejected => "the last canary did not pass",
+        RunStage::AwaitingApproval => "the last canary was never approved",
+        RunStage::Canary if !is_same => "the last canary had another chart or other values",
+        RunStage::Canary if record.baseline != baseline => "the last canary stood beside another revision",
+        RunStage::Canary => return Action::GoOn,
         _ if baseline.deployed.is_none() => return Action::GoOn,
-        Stage::Promoting | Stage::RolledBack if is_same => "this chart and these values were rolled back",
-        Stage::Idle | Stage::Promoting | Stage::Promoted | Stage::RolledBack => {
+        RunStage::Promoting | RunStage::RolledBack if is_same => "this chart and these values were rolled back",
+        RunStage::Idle | RunStage::Promoting | RunStage::Promoted | RunStage::RolledBack => {
             "no canary has had this chart and these values"
         }
     };
@@ -70,12 +70,12 @@ fn promotion(record: &Record, baseline: Baseline, digest: &str) -> Action {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Stage::*;
+    use RunStage::*;
 
     const FIRST: Baseline = Baseline { deployed: Some(1), last: 1 };
     const SECOND: Baseline = Baseline { deployed: Some(2), last: 2 };
 
-    fn action(stage: Stage, occasion: Occasion) -> String {
+    fn action(stage: RunStage, occasion: Occasion) -> String {
         match step(&Record { stage, baseline: FIRST, digest: "new".into(), ..Record::default() }, occasion) {
             Action::Refuse(why) => why,
             other => format!("{other:?}"),

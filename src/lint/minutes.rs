@@ -20,7 +20,8 @@ fn flaw(field: String, Scalar(written): &Scalar) -> Option<Flaw> {
     Some((Rule::Minutes, field, quantity::minutes_or_thousandths(quantity::bare_minutes(written)?)))
 }
 
-/// In its bounds, or the defaults that fill them. `path` is the metric's. The planner refuses a large one.
+/// Finds bare minutes in a metric's bounds, or the defaults that fill them. `path` is the metric's.
+/// The planner refuses a large one.
 pub fn in_metric(metric: &Metric, template: &TemplateSpec, path: &str) -> Vec<Flaw> {
     let of_bound = |(field, written): (&str, &Scalar)| {
         let default = template.args.iter().find(|arg| Some(arg.name.as_str()) == argument(written));
@@ -30,7 +31,7 @@ pub fn in_metric(metric: &Metric, template: &TemplateSpec, path: &str) -> Vec<Fl
     bounds(metric).filter_map(of_bound).collect()
 }
 
-/// In the arguments that fill a bound. Without the template, their names have to tell.
+/// Finds bare minutes in the arguments that fill a bound. Without the template, their names have to tell.
 pub fn in_arguments(reference: &TemplateRef, template: Option<&TemplateSpec>, path: &str) -> Vec<Flaw> {
     let of_argument = |(name, written): (&String, &Scalar)| {
         let is_bound = match template {

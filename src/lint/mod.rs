@@ -1,7 +1,7 @@
 //! Checks files offline, with the planner that the controller uses, and places each fault.
 
 mod minutes;
-mod places;
+mod positions;
 mod queries;
 
 use std::collections::BTreeMap;
@@ -11,12 +11,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::{
-    Analysis, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef, TemplateSpec,
+    Analysis, Argument, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef,
+    TemplateSpec,
 };
 use crate::base::names;
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach, foreign};
-use places::Places;
+use positions::FieldPositions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -72,7 +73,7 @@ pub struct Finding {
 /// A rule, the field at fault, and its cure.
 type Flaw = (Rule, String, String);
 
-/// Gives the findings in the files' order, and how many of our objects there are.
+/// Checks these files. Gives the findings in the files' order, and how many of our objects there are.
 pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
     let parsed: Vec<_> = files.iter().map(|(_, bytes)| documents::parse::<Value>(bytes)).collect();
     let written = parsed.iter().flatten().flatten().flat_map(documents::objects);
@@ -80,33 +81,22 @@ pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
     let (mut findings, mut objects) = (Vec::new(), 0);
     for ((path, bytes), documents) in files.iter().zip(parsed) {
         let mut report = |(line, column), rule: Rule, message| {
-            findings.push(Finding {
-                file: path.display().to_string(),
-                line,
-                column,
-                rule,
-                level: rule.level(),
-                message,
-            })
+            let file = path.display().to_string();
+            findings.push(Finding { file, line, column, rule, level: rule.level(), message });
         };
         let documents = documents.unwrap_or_else(|Unreadable { message, at }| {
             report(at, Rule::Yaml, message);
             Vec::new()
         });
-        let places = std::cell::LazyCell::new(|| documents::parse::<Places>(bytes).unwrap_or_default());
-        for (index, (prefix, object)) in documents
-            .iter()
-            .enumerate()
-            .flat_map(|(index, document)| documents::objects(document).into_iter().map(move |object| (index, object)))
-        {
-            let Some(flaws) = check(object, &templates) else { continue };
-            objects += 1;
-            for (rule, field, cure) in flaws {
-                report(
-                    places.get(index).map_or((1, 1), |places| places.of(&format!("{prefix}{field}"))),
-                    rule,
-                    format!("{field}: {cure}"),
-                );
+        let positions = std::cell::LazyCell::new(|| documents::parse::<FieldPositions>(bytes).unwrap_or_default());
+        for (index, document) in documents.iter().enumerate() {
+            for (prefix, object) in documents::objects(document) {
+                let Some(flaws) = check(object, &templates) else { continue };
+                objects += 1;
+                for (rule, field, cure) in flaws {
+                    let at = positions.get(index).map_or((1, 1), |it| it.of(&format!("{prefix}{field}")));
+                    report(at, rule, format!("{field}: {cure}"));
+                }
             }
         }
     }
@@ -118,7 +108,7 @@ pub fn read_template(object: &Value) -> Option<NamedTemplate> {
     if let Ok(Some(Object::Template(template))) = Object::read(object) { Some(template) } else { None }
 }
 
-/// None for an object that is not ours.
+/// An object's flaws, or `None` for an object that is not ours.
 fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
     let mut flaws = match Object::read(written) {
         Err(Fault { field, cure }) => return Some(vec![(Rule::Schema, field, cure)]),
@@ -134,14 +124,8 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
     }
     let longest = if written["kind"] == "Canary" || written["kind"] == "Fleet" { 63 } else { 253 };
     if written["metadata"]["name"].as_str().is_some_and(|name| !names::is_name(name) || name.len() > longest) {
-        flaws.insert(
-            0,
-            (
-                Rule::Schema,
-                "metadata.name".into(),
-                format!("use up to {longest} lower-case letters, digits, dashes and dots"),
-            ),
-        );
+        let cure = format!("use up to {longest} lower-case letters, digits, dashes and dots");
+        flaws.insert(0, (Rule::Schema, "metadata.name".into(), cure));
     }
     Some(flaws)
 }
@@ -155,18 +139,12 @@ fn check_fleet(spec: &FleetSpec) -> Vec<Flaw> {
     for (index, member) in spec.members.iter().enumerate().take(MAX_MEMBERS) {
         let field = |name| format!("spec.members[{index}].{name}");
         faults.push((field("name"), !names::is_name(&member.name), NAME));
-        faults.push((
-            field("name"),
-            spec.members[..index].iter().any(|earlier| earlier.name == member.name),
-            "an earlier member has it: rename one",
-        ));
+        let is_repeated = spec.members[..index].iter().any(|earlier| earlier.name == member.name);
+        faults.push((field("name"), is_repeated, "an earlier member has it: rename one"));
         faults.push((field("kubeconfigSecret"), !names::is_name(&member.kubeconfig_secret), NAME));
     }
-    faults
-        .into_iter()
-        .filter(|(_, is_wrong, _)| *is_wrong)
-        .map(|(field, _, cure)| (Rule::Schema, field, cure.into()))
-        .collect()
+    faults.retain(|(_, is_wrong, _)| *is_wrong);
+    faults.into_iter().map(|(field, _, cure)| (Rule::Schema, field, cure.into())).collect()
 }
 
 fn invalid(problem: &Problem, field: &str) -> Flaw {
@@ -178,19 +156,13 @@ fn invalid(problem: &Problem, field: &str) -> Flaw {
 fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     for (index, metric) in template.spec.metrics.iter().enumerate() {
-        let alone = NamedTemplate {
-            spec: TemplateSpec {
-                metrics: vec![metric.clone()],
-                foreign: template.spec.foreign.as_ref().map(|_| Box::default()),
-                ..template.spec.clone()
-            },
-            ..template.clone()
-        };
-        let (args, at) = (stand_ins(&alone.spec, metric), format!("{path}[{index}]"));
+        let mut alone = template.clone();
+        alone.spec.metrics = vec![metric.clone()];
+        alone.spec.foreign = alone.spec.foreign.map(|_| Box::default());
+        let (args, at) = (placeholder_args(&alone.spec, metric), format!("{path}[{index}]"));
         let guessed = |field: &str| {
-            json!(metric)[field]
-                .as_str()
-                .is_some_and(|text| args.keys().any(|name| text.contains(&format!("args.{name}"))))
+            let uses_placeholder = |text: &str| args.keys().any(|name| text.contains(&format!("args.{name}")));
+            json!(metric)[field].as_str().is_some_and(uses_placeholder)
         };
         let plan_with = |args| plan::of_template(&alone, &[], args, &Analysis::default(), &Reach::offline());
         let is_sound = |plan: &Plan| plan.gates.iter().flat_map(queries::faults).all(|(rule, ..)| rule != Rule::Promql);
@@ -204,16 +176,14 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
             Ok(plan) => flaws.extend(plan.gates.iter().flat_map(|gate| query_flaws(gate, &at))),
             Err(problem) => {
                 let field = problem.field.split_once("spec.metrics[0]").map(|(_, field)| field);
-                let is_our_guess = field.is_some_and(|field| [".min", ".max", ".critical"].contains(&field))
-                    && ["min", "max", "critical"].into_iter().any(guessed);
-                let is_our_guess = is_our_guess
-                    || (field == Some(".allowedBreaches")
-                        && problem.cure.contains("cannot fail")
-                        && guessed("allowedBreaches"));
-                flaws.extend(
-                    (!is_our_guess)
-                        .then(|| invalid(&problem, &field.map_or("spec.args".into(), |field| format!("{at}{field}")))),
-                );
+                let is_our_guess = match field {
+                    Some(".min" | ".max" | ".critical") => ["min", "max", "critical"].into_iter().any(guessed),
+                    Some(".allowedBreaches") => problem.cure.contains("cannot fail") && guessed("allowedBreaches"),
+                    _ => false,
+                };
+                if !is_our_guess {
+                    flaws.push(invalid(&problem, &field.map_or("spec.args".into(), |field| format!("{at}{field}"))));
+                }
             }
         }
         flaws.extend(minutes::in_metric(metric, &template.spec, &at));
@@ -226,14 +196,12 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
 
 fn query_flaws(gate: &Gate, metric: &str) -> Vec<Flaw> {
     let provider = gate.source().map_or("", |source| source.field());
-    queries::faults(gate)
-        .into_iter()
-        .map(|(rule, field, cure)| (rule, format!("{metric}.{provider}.{field}"), cure))
-        .collect()
+    let in_metric = |(rule, field, cure)| (rule, format!("{metric}.{provider}.{field}"), cure);
+    queries::faults(gate).into_iter().map(in_metric).collect()
 }
 
 /// A likely value for each argument that has no default, going by the field that it stands in.
-fn stand_ins(template: &TemplateSpec, metric: &Metric) -> BTreeMap<String, Scalar> {
+fn placeholder_args(template: &TemplateSpec, metric: &Metric) -> BTreeMap<String, Scalar> {
     let kinds: [(&[&str], &str); 9] = [
         (&["interval", "warmUp", "lag", "window", "since", "step"], "1m"),
         (&["min", "max", "critical", "versusStable", "quantile", "passIf", "failIf"], "0.5"),
@@ -246,16 +214,16 @@ fn stand_ins(template: &TemplateSpec, metric: &Metric) -> BTreeMap<String, Scala
         (&["query", "bad", "total"], "x"),
     ];
     let metric = json!(metric);
-    let stand_in = |name: &str| {
+    let placeholder = |name: &str| {
         let variable = format!("{{{{args.{name}}}}}");
-        let stands_in = |field: &&str| {
+        let is_in = |field: &&str| {
             texts_of(&metric, field).iter().any(|text| match ["address", "url", "token-url"].contains(field) {
                 true => text.starts_with(&variable),
                 false => text.contains(&variable),
             })
         };
         let is_after = |sign: &str| metric.to_string().replace(' ', "").contains(&format!("{sign}{variable}"));
-        match kinds.iter().find(|(fields, _)| fields.iter().any(stands_in)) {
+        match kinds.iter().find(|(fields, _)| fields.iter().any(is_in)) {
             _ if is_after("[") => "1m",
             Some((_, value)) => value,
             // It may be a port.
@@ -265,15 +233,11 @@ fn stand_ins(template: &TemplateSpec, metric: &Metric) -> BTreeMap<String, Scala
     };
     let is_bound =
         |name: &str| ["min", "max"].iter().any(|bound| texts_of(&metric, bound) == [format!("{{{{args.{name}}}}}")]);
-    template
-        .args
-        .iter()
-        .filter(|arg| arg.default.as_ref().is_none_or(|default| default.0.is_empty() && is_bound(&arg.name)))
-        .map(|arg| (arg.name.clone(), stand_in(&arg.name).into()))
-        .collect()
+    let is_unset = |arg: &&Argument| arg.default.as_ref().is_none_or(|it| it.0.is_empty() && is_bound(&arg.name));
+    template.args.iter().filter(is_unset).map(|arg| (arg.name.clone(), placeholder(&arg.name).into())).collect()
 }
 
-/// Those of every field with this name, without their spaces.
+/// The text of every field with this name, without its spaces.
 fn texts_of(value: &Value, name: &str) -> Vec<String> {
     let own = value[name].as_str().map(|text| text.replace(' ', ""));
     let inner =
@@ -292,110 +256,70 @@ pub(super) fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
         flaws.iter_mut().for_each(|(_, field, _)| *field = foreign::their_field(template.group, field));
     }
     let Some(enforce) = &template.enforce else { return flaws };
-    for (index, name) in enforce
-        .allow_args
-        .iter()
-        .enumerate()
-        .filter(|(_, name)| template.spec.args.iter().all(|arg| arg.name != **name))
-    {
-        flaws.push((
-            Rule::Invalid,
-            format!("spec.enforce.allowArgs[{index}]"),
-            format!("there is no argument {name}: correct or remove it"),
-        ));
+    for (index, name) in enforce.allow_args.iter().enumerate() {
+        if template.spec.args.iter().all(|arg| arg.name != *name) {
+            let cure = format!("there is no argument {name}: correct or remove it");
+            flaws.push((Rule::Invalid, format!("spec.enforce.allowArgs[{index}]"), cure));
+        }
     }
-    for (index, _) in template
-        .spec
-        .args
-        .iter()
-        .enumerate()
-        .filter(|(_, arg)| arg.default.is_none() && !enforce.allow_args.contains(&arg.name))
-    {
-        flaws.push((
-            Rule::Invalid,
-            format!("spec.args[{index}]"),
-            "no Canary may set it, so all that the policy selects would be Invalid: give a default".into(),
-        ));
+    for (index, arg) in template.spec.args.iter().enumerate() {
+        if arg.default.is_none() && !enforce.allow_args.contains(&arg.name) {
+            let cure = "no Canary may set it, so all that the policy selects would be Invalid: give a default";
+            flaws.push((Rule::Invalid, format!("spec.args[{index}]"), cure.into()));
+        }
     }
     flaws
 }
 
 /// With no budget to go by, percentages are taken of 100 pods, and counts are passed over.
 fn uneven_traffic(mut plan: Plan, replicas: Option<u32>) -> Vec<Flaw> {
-    plan.phases
-        .iter_mut()
-        .filter(|phase| phase.count.is_some() && replicas.is_none())
-        .for_each(|phase| phase.traffic = None);
+    for phase in plan.phases.iter_mut().filter(|phase| phase.count.is_some() && replicas.is_none()) {
+        phase.traffic = None;
+    }
     let overloads = crate::rollout::overloads(&plan, replicas.unwrap_or(100)).into_iter();
     overloads.map(|(index, why)| (Rule::UnevenTraffic, format!("spec.phases[{index}].traffic"), why)).collect()
 }
 
+/// A template with this spec, under the name and kind that a reference gives.
+pub fn named(reference: &TemplateRef, spec: TemplateSpec) -> NamedTemplate {
+    let (group, kind) = reference.family();
+    NamedTemplate { group, kind, name: reference.name.clone(), spec, enforce: None }
+}
+
 fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> {
     let analysis = spec.analysis.get_or_insert_default();
-    let own = TemplateSpec {
-        metrics: analysis.metrics.iter().take(crate::api::MAX_METRICS).cloned().collect(),
-        ..TemplateSpec::default()
-    };
-    let mut flaws = check_metrics(
-        &NamedTemplate {
-            group: Group::Haldane,
-            kind: Default::default(),
-            name: "its own".into(),
-            spec: own,
-            enforce: None,
-        },
-        "spec.analysis.metrics",
-    );
+    let metrics = analysis.metrics.iter().take(crate::api::MAX_METRICS).cloned().collect();
+    let own = TemplateRef::to((Group::Haldane, Default::default()), "its own");
+    let own = named(&own, TemplateSpec { metrics, ..TemplateSpec::default() });
+    let mut flaws = check_metrics(&own, "spec.analysis.metrics");
     if !names::is_name(&spec.target_ref.name) {
         flaws.push((Rule::Schema, "spec.targetRef.name".into(), "write a Deployment's name".into()));
     }
 
-    // A template that is not among the files may well be in the cluster, so a sound one stands in for it.
-    let mut known = templates.to_vec();
-    let of_phases = spec
-        .phases
-        .iter()
-        .enumerate()
-        .map(|(index, phase)| (format!("spec.phases[{index}]"), phase.templates.as_ref()));
-    let lists = [("spec.analysis".into(), Some(&analysis.templates))].into_iter().chain(of_phases);
-    let references: Vec<(String, TemplateRef)> = lists
-        .flat_map(|(path, list)| {
-            let listed = list.into_iter().flatten().enumerate();
-            listed.map(move |(index, reference)| (format!("{path}.templates[{index}]"), reference.clone()))
-        })
-        .collect();
-    for (path, reference) in &references {
-        let template = templates.iter().find(|template| template.is(reference));
-        flaws.extend(minutes::in_arguments(reference, template.map(|template| &template.spec), path));
-    }
-    for (index, (_, reference)) in references.iter().enumerate() {
-        if known.iter().all(|template| template.name != reference.name) {
-            let args: Vec<Value> = references
-                .iter()
-                .filter(|(_, other)| other.name == reference.name)
-                .flat_map(|(_, other)| other.args.keys())
-                .map(String::as_str)
-                .chain(["min", "max"].into_iter().filter(|_| reference.family().0 == Group::Flagger))
-                .map(|name| json!({"name": name, "default": ""}))
-                .collect();
-            let spec = json!({"args": args, "metrics": [{"name": format!("template-{index}"), "prometheus": {"query": "1"}, "min": 1}]});
-            known.push(NamedTemplate {
-                group: reference.family().0,
-                kind: reference.family().1,
-                name: reference.name.clone(),
-                spec: serde_json::from_value(spec).unwrap_or_default(),
-                enforce: None,
-            });
+    let mut references = Vec::new();
+    let of_phases = spec.phases.iter().enumerate().map(|(index, it)| (format!("spec.phases[{index}]"), &it.templates));
+    for (path, listed) in [("spec.analysis".into(), &Some(analysis.templates.clone()))].into_iter().chain(of_phases) {
+        for (index, reference) in listed.iter().flatten().enumerate() {
+            let path = format!("{path}.templates[{index}]");
+            let template = templates.iter().find(|template| template.is(reference));
+            flaws.extend(minutes::in_arguments(reference, template.map(|template| &template.spec), &path));
+            references.push((path, reference.clone()));
         }
     }
-    let is_known = |wanted: &TemplateRef| known.iter().any(|template| template.is(wanted));
-    let absent: Vec<TemplateRef> = known
-        .iter()
-        .flat_map(|template| &template.spec.foreign)
-        .flat_map(|foreign| &foreign.includes)
-        .filter(|include| !is_known(include))
-        .cloned()
-        .collect();
+    // A template that is not among the files may well be in the cluster, so a sound one stands in for it.
+    let mut known = templates.to_vec();
+    for (index, (_, reference)) in references.iter().enumerate() {
+        if known.iter().all(|template| template.name != reference.name) {
+            let namesakes = references.iter().filter(|(_, other)| other.name == reference.name);
+            let given = namesakes.flat_map(|(_, other)| other.args.keys()).map(String::as_str);
+            let bounds = ["min", "max"].into_iter().filter(|_| reference.family().0 == Group::Flagger);
+            let args: Vec<Value> = given.chain(bounds).map(|name| json!({"name": name, "default": ""})).collect();
+            let spec = json!({"args": args, "metrics": [{"name": format!("template-{index}"), "prometheus": {"query": "1"}, "min": 1}]});
+            known.push(named(reference, serde_json::from_value(spec).unwrap_or_default()));
+        }
+    }
+    let includes = known.iter().flat_map(|template| &template.spec.foreign).flat_map(|foreign| &foreign.includes);
+    let absent = Vec::from_iter(includes.filter(|include| !known.iter().any(|it| it.is(include))).cloned());
     for foreign in known.iter_mut().flat_map(|template| &mut template.spec.foreign).filter(|_| !absent.is_empty()) {
         foreign.includes.retain(|include| !absent.contains(include));
         foreign.dry_run.clear();
@@ -404,14 +328,10 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
     let is_bare = analysis.templates.is_empty() && analysis.metrics.is_empty();
     let policy =
         known.iter().find(|template| is_bare && template.enforce.is_some() && check_template(template).is_empty());
-    let policies = Vec::from_iter(policy.map(|template| Policy {
-        name: &template.name,
-        template: &template.spec,
-        allow_args: &[],
-    }));
+    let policy = policy.map(|it| Policy { name: &it.name, template: &it.spec, allow_args: &[] });
     let lookup =
         |wanted: &TemplateRef| known.iter().find(|template| template.is(wanted)).map(|template| &template.spec);
-    let problem = match plan::build(&spec, &lookup, &policies, &Reach::offline()) {
+    let problem = match plan::build(&spec, &lookup, policy.as_slice(), &Reach::offline()) {
         Ok(plan) => return [flaws, uneven_traffic(plan, spec.replicas)].concat(),
         Err(problem) => problem,
     };

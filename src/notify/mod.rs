@@ -19,7 +19,7 @@ pub use notice::Notice;
 
 use crate::providers::{Credentials, Http, Transport, http};
 use crate::telemetry::Telemetry;
-use settings::{Format, Receiver, Settings};
+use settings::{Format, Receiver, Settings, SettingsError};
 
 const MAX_QUEUED: usize = 1000;
 const WAITS: [Duration; 4] =
@@ -27,28 +27,28 @@ const WAITS: [Duration; 4] =
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
-pub type Load = Box<dyn Fn() -> std::io::Result<Vec<u8>> + Send + Sync>;
+pub type LoadSettings = Box<dyn Fn() -> std::io::Result<Vec<u8>> + Send + Sync>;
 
 pub struct Notifier {
-    load: Load,
-    courier: Arc<Courier>,
+    load: LoadSettings,
+    deliverer: Arc<Deliverer>,
     state: Mutex<State>,
 }
 
 struct State {
-    /// The last that could be used.
+    /// The last settings that could be used.
     settings: Settings,
-    queues: BTreeMap<Url, mpsc::Sender<Letter>>,
+    queues: BTreeMap<Url, mpsc::Sender<Delivery>>,
     tasks: JoinSet<()>,
 }
 
-struct Letter {
+struct Delivery {
     receiver: Arc<Receiver>,
     body: String,
     notice: Arc<Notice>,
 }
 
-struct Courier {
+struct Deliverer {
     http: Http,
     telemetry: Arc<Telemetry>,
 }
@@ -59,14 +59,14 @@ struct Undelivered {
     retry_after: Option<Duration>,
 }
 
-fn read(load: &Load) -> Result<Settings, String> {
-    settings::parse(&load().map_err(|error| error.to_string())?)
+fn read(load: &LoadSettings) -> Result<Settings, SettingsError> {
+    settings::parse(&load()?)
 }
 
 impl Notifier {
-    pub fn new(load: Load, telemetry: Arc<Telemetry>) -> Result<Self, String> {
+    pub fn new(load: LoadSettings, telemetry: Arc<Telemetry>) -> Result<Self, SettingsError> {
         let state = Mutex::new(State { settings: read(&load)?, queues: BTreeMap::new(), tasks: JoinSet::new() });
-        Ok(Self { load, courier: Arc::new(Courier { http: Http::default(), telemetry }), state })
+        Ok(Self { load, deliverer: Arc::new(Deliverer { http: Http::default(), telemetry }), state })
     }
 
     pub fn send(&self, mut notice: Notice) {
@@ -77,12 +77,12 @@ impl Notifier {
         }
         queues.retain(|url, _| settings.receivers.iter().any(|receiver| receiver.url == *url));
         while tasks.try_join_next().is_some() {}
-        notice.place(settings.cluster.as_deref(), settings.grafana.as_ref());
+        notice.add_context(settings.cluster.as_deref(), settings.grafana.as_ref());
         let notice = Arc::new(notice);
         for receiver in settings.receivers.iter().filter(|receiver| receiver.wants(&notice)) {
             let queue = queues.entry(receiver.url.clone()).or_insert_with(|| {
-                let (queue, letters) = mpsc::channel(MAX_QUEUED);
-                tasks.spawn(self.courier.clone().serve(letters));
+                let (queue, deliveries) = mpsc::channel(MAX_QUEUED);
+                tasks.spawn(self.deliverer.clone().serve(deliveries));
                 queue
             });
             let body = match receiver.format {
@@ -90,9 +90,9 @@ impl Notifier {
                 Format::Webhook => serde_json::json!(notice),
             };
             if let Err(refused) =
-                queue.try_send(Letter { receiver: receiver.clone(), body: body.to_string(), notice: notice.clone() })
+                queue.try_send(Delivery { receiver: receiver.clone(), body: body.to_string(), notice: notice.clone() })
             {
-                self.courier.count("dropped");
+                self.deliverer.count("dropped");
                 refused.into_inner().log_loss(&format!("{MAX_QUEUED} are waiting"));
             }
         }
@@ -109,29 +109,29 @@ impl Notifier {
     }
 }
 
-impl Letter {
+impl Delivery {
     fn log_loss(&self, why: &str) {
         let Notice { namespace, canary, event, trace_id, .. } = &*self.notice;
         tracing::warn!(namespace, canary, %event, trace_id, receiver = self.receiver.place, "a notification is lost: {why}");
     }
 }
 
-impl Courier {
+impl Deliverer {
     fn count(&self, result: &str) {
         self.telemetry.notifications.get_or_create(&[("result", result.into())]).inc();
     }
 
-    async fn serve(self: Arc<Self>, mut letters: mpsc::Receiver<Letter>) {
-        while let Some(letter) = letters.recv().await {
-            self.count(if self.deliver(&letter).await { "sent" } else { "failed" });
+    async fn serve(self: Arc<Self>, mut deliveries: mpsc::Receiver<Delivery>) {
+        while let Some(delivery) = deliveries.recv().await {
+            self.count(if self.deliver(&delivery).await { "sent" } else { "failed" });
         }
     }
 
-    async fn deliver(&self, letter: &Letter) -> bool {
+    async fn deliver(&self, delivery: &Delivery) -> bool {
         let mut waits = WAITS.into_iter();
-        while let Err(Undelivered { why, retry_after }) = self.post(letter).await {
+        while let Err(Undelivered { why, retry_after }) = self.post(delivery).await {
             let Some(wait) = retry_after.zip(waits.next()).map(|(asked, own)| asked.clamp(own, LONGEST_WAIT)) else {
-                letter.log_loss(&why);
+                delivery.log_loss(&why);
                 return false;
             };
             tokio::time::sleep(wait).await;
@@ -140,25 +140,20 @@ impl Courier {
     }
 
     /// The URL is a secret, so no message has more of it than its host.
-    async fn post(&self, Letter { receiver, body, .. }: &Letter) -> Result<(), Undelivered> {
-        let passing = |why| Undelivered { why, retry_after: Some(Duration::ZERO) };
-        let session = self
-            .http
-            .session("", receiver.url.clone(), &[], Credentials::default(), Transport::USUAL)
-            .await
-            .map_err(passing)?;
+    async fn post(&self, Delivery { receiver, body, .. }: &Delivery) -> Result<(), Undelivered> {
+        let transient = |why| Undelivered { why, retry_after: Some(Duration::ZERO) };
+        let session = self.http.session("", receiver.url.clone(), &[], Credentials::default(), Transport::USUAL);
+        let session = session.await.map_err(|why| transient(why.to_string()))?;
         let request = session.client.post(session.url.clone()).header(CONTENT_TYPE, "application/json");
         let request = request.headers(receiver.headers.clone()).body(body.clone());
-        let response = request.send().await.map_err(|error| passing(http::cause(&error)))?;
+        let response = request.send().await.map_err(|error| transient(http::cause(&error)))?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
         }
         let asked = response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-        let may_pass = status.is_server_error() || [408, 429].contains(&status.as_u16());
-        Err(Undelivered {
-            why: http::refusal(status),
-            retry_after: may_pass.then(|| Duration::from_secs(asked.unwrap_or(0))),
-        })
+        let is_transient = status.is_server_error() || [408, 429].contains(&status.as_u16());
+        let retry_after = is_transient.then(|| Duration::from_secs(asked.unwrap_or(0)));
+        Err(Undelivered { why: http::refusal(status), retry_after })
     }
 }

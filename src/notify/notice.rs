@@ -44,7 +44,7 @@ pub struct Figure {
 }
 
 impl Notice {
-    /// None unless the note is a milestone.
+    /// The notice for one of a step's notes, or `None` unless that note is a milestone.
     pub fn of(seen: &Observed, step: &Step, note: &Note, timeline: Option<&Timeline>, now: Time) -> Option<Self> {
         let (event, revision) = note.milestone.zip(note.revision)?;
         // A promotion, or a newer release, has cleared the figures that this step's readings went into.
@@ -80,8 +80,8 @@ impl Notice {
         })
     }
 
-    /// Says where it happened, and where to look.
-    pub(super) fn place(&mut self, cluster: Option<&str>, grafana: Option<&Url>) {
+    /// Adds the cluster's name, and a link to the release's dashboard.
+    pub(super) fn add_context(&mut self, cluster: Option<&str>, grafana: Option<&Url>) {
         let is_over = matches!(self.event, Milestone::Promoted | Milestone::RollingBack);
         let until = if is_over { (self.at + MARGIN).0.to_string() } else { "now".into() };
         self.cluster = cluster.map(String::from);

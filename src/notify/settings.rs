@@ -15,6 +15,20 @@ use crate::plan::{documents, parse_address};
 const MAX_RECEIVERS: usize = 256;
 const MAX_CLUSTER_CHARS: usize = 100;
 
+/// Why the file of receivers cannot be used. `place` is the path of the field at fault.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    /// With the parser's message.
+    #[error("{0}")]
+    NotYaml(String),
+    #[error("write one document, with a list of receivers")]
+    NotOneDocument,
+    #[error("{place}: {cure}")]
+    Field { place: String, cure: String },
+}
+
 pub struct Settings {
     pub cluster: Option<String>,
     pub grafana: Option<Url>,
@@ -44,64 +58,56 @@ impl Receiver {
     }
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Settings, String> {
-    let mut documents = documents::parse::<Value>(bytes).map_err(|unreadable| unreadable.message)?;
+pub fn parse(bytes: &[u8]) -> Result<Settings, SettingsError> {
+    let mut documents = documents::parse::<Value>(bytes).map_err(|it| SettingsError::NotYaml(it.message))?;
     documents.retain(|document| !document.is_null());
-    let [file] = &documents[..] else { return Err("write one document, with a list of receivers".into()) };
+    let [file] = &documents[..] else { return Err(SettingsError::NotOneDocument) };
     check_fields("the file", file, &["cluster", "grafanaUrl", "receivers"])?;
     let listed = file["receivers"].as_array().filter(|listed| listed.len() <= MAX_RECEIVERS);
-    let listed = listed
-        .ok_or(format!("receivers: write a list of at most {MAX_RECEIVERS}, each with a slack or a webhook URL"))?;
+    let cure = format!("write a list of at most {MAX_RECEIVERS}, each with a slack or a webhook URL");
+    let listed = listed.ok_or(wrong("receivers", cure))?;
     let cluster = |value| text(value).filter(|name| name.chars().count() <= MAX_CLUSTER_CHARS);
     Ok(Settings {
         cluster: optional(&file["cluster"], cluster)
-            .ok_or(format!("cluster: write a name of at most {MAX_CLUSTER_CHARS} characters"))?,
+            .ok_or(wrong("cluster", format!("write a name of at most {MAX_CLUSTER_CHARS} characters")))?,
         grafana: optional(&file["grafanaUrl"], url)
-            .ok_or("grafanaUrl: write a URL such as https://grafana.example.com")?,
-        receivers: listed
-            .iter()
-            .enumerate()
-            .map(|(index, written)| receiver(index, written))
-            .collect::<Result<_, _>>()?,
+            .ok_or(wrong("grafanaUrl", "write a URL such as https://grafana.example.com"))?,
+        receivers: listed.iter().enumerate().map(receiver).collect::<Result<_, _>>()?,
     })
 }
 
-fn receiver(index: usize, written: &Value) -> Result<Arc<Receiver>, String> {
+fn wrong(place: &str, cure: impl Into<String>) -> SettingsError {
+    SettingsError::Field { place: place.into(), cure: cure.into() }
+}
+
+fn receiver((index, written): (usize, &Value)) -> Result<Arc<Receiver>, SettingsError> {
     let place = format!("receivers[{index}]");
     check_fields(&place, written, &["slack", "webhook", "headers", "namespaces", "events"])?;
     let (format, field) = match (written["slack"].is_null(), written["webhook"].is_null()) {
         (false, true) => (Format::Slack, "slack"),
         (true, false) => (Format::Webhook, "webhook"),
-        _ => return Err(format!("{place}: give it one URL, as slack or as webhook")),
+        _ => return Err(wrong(&place, "give it one URL, as slack or as webhook")),
     };
-    let events = Milestone::iter().map(|event| event.to_string()).collect::<Vec<_>>().join(", ");
-    let event = |name: String| Milestone::iter().find(|event| event.to_string() == name);
-    Ok(Arc::new(Receiver {
-        format,
-        url: url(&written[field])
-            .ok_or(format!("{place}.{field}: write a URL that starts with https:// or http://"))?,
-        headers: optional(&written["headers"], headers)
-            .ok_or(format!("{place}.headers: write a map, with each name in one word and each value on one line"))?
-            .unwrap_or_default(),
-        namespaces: list(&written["namespaces"], |name| names::is_name(&name).then_some(name))
-            .ok_or(format!("{place}.namespaces: write a list of names, or leave it out for all"))?,
-        events: list(&written["events"], event)
-            .ok_or(format!("{place}.events: list some of {events}, or leave it out for all"))?,
-        place,
-    }))
+    let at = |field: &str, cure: &str| wrong(&format!("{place}.{field}"), cure);
+    let url = url(&written[field]).ok_or(at(field, "write a URL that starts with https:// or http://"))?;
+    let headers = optional(&written["headers"], headers)
+        .map(Option::unwrap_or_default)
+        .ok_or(at("headers", "write a map, with each name in one word and each value on one line"))?;
+    let namespaces = list(&written["namespaces"], |name| names::is_name(&name).then_some(name))
+        .ok_or(at("namespaces", "write a list of names, or leave it out for all"))?;
+    let known = Milestone::iter().map(|event| event.to_string()).collect::<Vec<_>>().join(", ");
+    let events = list(&written["events"], |name| Milestone::iter().find(|event| event.to_string() == name))
+        .ok_or(at("events", &format!("list some of {known}, or leave it out for all")))?;
+    Ok(Arc::new(Receiver { place, format, url, headers, namespaces, events }))
 }
 
-fn check_fields(place: &str, written: &Value, known: &[&str]) -> Result<(), String> {
+fn check_fields(place: &str, written: &Value, known: &[&str]) -> Result<(), SettingsError> {
     let cure = format!("use only the fields {}", known.join(", "));
-    let fields = written.as_object().ok_or(format!("{place}: it is not a map: {cure}"))?;
-    match fields.keys().find(|field| !known.contains(&field.as_str())) {
-        // A URL that lost its field's name turns up as one.
-        Some(field) if field.chars().all(char::is_alphanumeric) => {
-            Err(format!("{place}: {field} is not known: {cure}"))
-        }
-        Some(_) => Err(format!("{place}: {cure}")),
-        None => Ok(()),
-    }
+    let fields = written.as_object().ok_or(wrong(place, format!("it is not a map: {cure}")))?;
+    let Some(field) = fields.keys().find(|field| !known.contains(&field.as_str())) else { return Ok(()) };
+    // A URL that lost its field's name turns up as one.
+    let is_quotable = field.chars().all(char::is_alphanumeric);
+    Err(wrong(place, if is_quotable { format!("{field} is not known: {cure}") } else { cure }))
 }
 
 /// None if it is there and wrong.
@@ -163,7 +169,7 @@ mod tests {
             ("{receivers: [], grafanaUrl: grafana}", "grafanaUrl: write a URL"),
         ];
         for (file, start) in cases {
-            let fault = parse(file.as_bytes()).err().unwrap();
+            let fault = parse(file.as_bytes()).err().unwrap().to_string();
             assert!(fault.starts_with(start) && !fault.contains("SECRET"), "{file}: {fault}");
         }
     }

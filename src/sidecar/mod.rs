@@ -11,17 +11,32 @@ use tokio::net::TcpListener;
 
 use crate::api::Analysis;
 use crate::plan::documents::NamedTemplate;
+use crate::plan::{self, Problem, Reach};
 use crate::runner::Runner;
 use crate::telemetry::Telemetry;
 use runs::Runs;
 
-pub type Load = Box<dyn Fn() -> Result<Vec<NamedTemplate>, String> + Send + Sync>;
+/// Reads the templates from their files, as they are now.
+pub type LoadTemplates = Box<dyn Fn() -> Result<Vec<NamedTemplate>, Box<dyn std::error::Error>> + Send + Sync>;
+
+/// Why the files of templates cannot be served.
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error(transparent)]
+    Unreadable(#[from] Box<dyn std::error::Error>),
+    #[error("found no template of ours, Argo Rollouts' or Flagger's: check the files")]
+    NoTemplate,
+    #[error("two templates are named {0}: rename one")]
+    SameName(String),
+    #[error("{}", runs::worded(.0))]
+    Invalid(Problem),
+}
 
 pub struct Settings {
     pub token: Option<String>,
     /// The pace of every run.
     pub analysis: Analysis,
-    /// For a run that names none.
+    /// The namespace of a run that names none.
     pub namespace: String,
     pub max_runs: usize,
 }
@@ -30,61 +45,57 @@ pub struct Sidecar {
     settings: Settings,
     runner: Runner,
     telemetry: Arc<Telemetry>,
-    load: Load,
-    /// The last that could be used.
+    load: LoadTemplates,
+    /// The last templates that could be used.
     templates: Mutex<Arc<Vec<NamedTemplate>>>,
     runs: Mutex<Runs>,
 }
 
 impl Sidecar {
-    pub fn new(settings: Settings, runner: Runner, load: Load) -> Result<Self, String> {
-        let templates = Mutex::new(Arc::new(usable(load()?, &settings, &runner)?));
+    pub fn new(settings: Settings, runner: Runner, load: LoadTemplates) -> Result<Self, TemplateError> {
+        let templates = Mutex::new(usable(&load, &settings.analysis, &runner.reach)?);
         Ok(Self { settings, telemetry: runner.telemetry.clone(), runner, load, templates, runs: Mutex::default() })
     }
 
-    pub async fn serve(self, listener: TcpListener) -> Result<(), String> {
+    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
         self.telemetry.ready.store(true, Ordering::Relaxed);
-        tracing::info!("listening on http://{}", listener.local_addr().map_err(|error| error.to_string())?);
+        tracing::info!("listening on http://{}", listener.local_addr()?);
         let this = Arc::new(self);
         this.telemetry.show(Some(this.clone()));
-        axum::serve(listener, routes::router(this)).await.map_err(|error| error.to_string())
+        axum::serve(listener, routes::router(this)).await
     }
 
     /// The files as they are now. If they cannot be used, the last that could, and why.
     fn templates(&self) -> (Arc<Vec<NamedTemplate>>, Option<String>) {
-        let loaded = (self.load)().and_then(|templates| usable(templates, &self.settings, &self.runner));
+        let loaded = usable(&self.load, &self.settings.analysis, &self.runner.reach);
         self.telemetry.reloads.get_or_create(&[("result", if loaded.is_ok() { "ok" } else { "error" }.into())]).inc();
         let mut templates = self.templates.lock();
-        let warning = loaded
-            .map(|loaded| *templates = Arc::new(loaded))
-            .err()
-            .map(|fault| format!("the templates are as they were before a bad edit: {fault}"));
-        warning.as_ref().inspect(|warning| tracing::warn!("{warning}"));
+        let fault = loaded.map(|loaded| *templates = loaded).err();
+        let warning = fault.map(|fault| format!("the templates are as they were before a bad edit: {fault}"));
+        if let Some(warning) = &warning {
+            tracing::warn!("{warning}");
+        }
         (templates.clone(), warning)
     }
 }
 
 /// Callers give the arguments, so every template is held to a cluster template's rule: they cannot steer its requests.
-fn usable(
-    mut templates: Vec<NamedTemplate>,
-    settings: &Settings,
-    runner: &Runner,
-) -> Result<Vec<NamedTemplate>, String> {
+fn usable(load: &LoadTemplates, pace: &Analysis, reach: &Reach) -> Result<Arc<Vec<NamedTemplate>>, TemplateError> {
+    let mut templates = load()?;
     if templates.is_empty() {
-        return Err("found no template of ours, Argo Rollouts' or Flagger's: check the files".into());
+        return Err(TemplateError::NoTemplate);
     }
     templates.iter_mut().for_each(|template| template.spec.is_served = true);
     for (index, template) in templates.iter().enumerate() {
         if templates[..index].iter().any(|earlier| earlier.name == template.name) {
-            return Err(format!("two templates are named {}: rename one", template.name));
+            return Err(TemplateError::SameName(template.name.clone()));
         }
         // One that waits for a caller's arguments is checked when it has them.
-        let planned =
-            crate::plan::of_template(template, &templates, Default::default(), &settings.analysis, &runner.reach);
-        if let Some(problem) = planned.err().filter(|problem| !problem.field.starts_with("spec.analysis.templates[0]."))
-        {
-            return Err(runs::worded(problem));
+        let is_own = |problem: &Problem| !problem.field.starts_with("spec.analysis.templates[0].");
+        let problem = plan::of_template(template, &templates, Default::default(), pace, reach).err();
+        if let Some(problem) = problem.filter(is_own) {
+            return Err(TemplateError::Invalid(problem));
         }
     }
-    Ok(templates)
+    Ok(Arc::new(templates))
 }

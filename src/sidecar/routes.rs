@@ -15,7 +15,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Sidecar;
-use super::runs::{self, Handle, Refusal, Run};
+use super::runs::{Handle, Refusal, Run, RunState};
+use crate::api::Ending;
 use crate::base::Span;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -39,7 +40,7 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
     Router::new()
         .route("/runs", post(start))
         .route("/runs/{id}", get(show).delete(cancel))
-        .route_layer(middleware::from_fn_with_state(sidecar.clone(), admit))
+        .route_layer(middleware::from_fn_with_state(sidecar.clone(), authorize))
         .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI)))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(sidecar.clone())
@@ -50,7 +51,7 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
         .fallback(async || Error(StatusCode::NOT_FOUND, "there is no such route: see /openapi.json".into()))
 }
 
-async fn admit(State(sidecar): State<Arc<Sidecar>>, request: Request, next: Next) -> Result<Response, Error> {
+async fn authorize(State(sidecar): State<Arc<Sidecar>>, request: Request, next: Next) -> Result<Response, Error> {
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
     match &sidecar.settings.token {
@@ -69,53 +70,45 @@ async fn admit(State(sidecar): State<Arc<Sidecar>>, request: Request, next: Next
 async fn start(State(sidecar): State<Arc<Sidecar>>, body: Result<Bytes, BytesRejection>) -> Result<Response, Error> {
     let body =
         body.map_err(|rejection| Error(rejection.status(), "the body could not be read: keep it to 64 KiB".into()))?;
-    let order = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(
-        body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body),
-    ));
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    let order = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body));
     let order = order.map_err(|error| {
         wrong(format!("{error}; send JSON such as {}", json!({"template": "http", "canary": "web-v2"})))
     })?;
-    match sidecar.start(order).await {
-        Ok(run) => {
-            Ok((StatusCode::CREATED, [(header::LOCATION, format!("/runs/{}", run.id))], Json(run)).into_response())
-        }
-        Err(Refusal::Wrong(message)) => Err(wrong(message)),
-        Err(Refusal::Full(message)) => Err(Error(StatusCode::TOO_MANY_REQUESTS, message)),
-    }
+    let run = sidecar.start(order).await.map_err(|refusal| match refusal {
+        Refusal::Full(_) => Error(StatusCode::TOO_MANY_REQUESTS, refusal.to_string()),
+        _ => wrong(refusal.to_string()),
+    })?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/runs/{}", run.id))], Json(run)).into_response())
 }
 
 fn find(sidecar: &Sidecar, id: &str) -> Result<Handle, Error> {
-    sidecar.find(id).ok_or(Error(
-        StatusCode::NOT_FOUND,
-        "there is no such run, as after a restart, and that is no pass: start another".into(),
-    ))
+    let why = "there is no such run, as after a restart, and that is no pass: start another";
+    sidecar.find(id).ok_or(Error(StatusCode::NOT_FOUND, why.into()))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Patience {
+struct WaitQuery {
     wait: Option<Span>,
 }
 
 async fn show(
     State(sidecar): State<Arc<Sidecar>>,
     Path(id): Path<String>,
-    patience: Result<Query<Patience>, QueryRejection>,
+    query: Result<Query<WaitQuery>, QueryRejection>,
 ) -> Result<Json<Run>, Error> {
-    let wait = patience.map_err(|rejection| wrong(rejection.body_text()))?.wait.unwrap_or_default();
+    let wait = query.map_err(|rejection| wrong(rejection.body_text()))?.wait.unwrap_or_default();
     if wait > MAX_WAIT {
         return Err(wrong(format!("wait: keep it to {MAX_WAIT}, and ask again")));
     }
     let mut changes = find(&sidecar, &id)?.subscribe();
-    let _ = tokio::time::timeout(wait.into(), async {
-        _ = changes.wait_for(|run| run.state != runs::State::Running).await
-    })
-    .await;
+    _ = tokio::time::timeout(wait.into(), changes.wait_for(|run| run.state != RunState::Running)).await;
     Ok(Json(changes.borrow().clone()))
 }
 
 async fn cancel(State(sidecar): State<Arc<Sidecar>>, Path(id): Path<String>) -> Result<Json<Run>, Error> {
     let handle = find(&sidecar, &id)?;
-    sidecar.update(&handle, runs::State::Undecided, "it was cancelled", |_| {});
+    sidecar.update(&handle, RunState::Ended(Ending::Undecided), "it was cancelled", |_| {});
     Ok(Json(handle.borrow().clone()))
 }

@@ -35,19 +35,20 @@ pub struct Order {
     stable_labels: BTreeMap<String, Scalar>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
-pub enum State {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
+pub enum RunState {
+    #[default]
     Running,
-    Passed,
-    Failed,
-    Undecided,
+    #[serde(untagged)]
+    #[strum(to_string = "{0}")]
+    Ended(Ending),
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub id: String,
-    pub state: State,
+    pub state: RunState,
     message: String,
     template: String,
     #[serde(skip)]
@@ -64,22 +65,34 @@ pub struct Run {
 
 pub type Handle = watch::Sender<Run>;
 
-/// Oldest first.
+/// The runs that are kept, oldest first.
 #[derive(Default)]
 pub struct Runs(Vec<Handle>);
 
+#[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    Wrong(String),
-    Full(String),
+    #[error("{0}: a name has only lower-case letters, digits, dashes and dots")]
+    BadName(&'static str),
+    #[error("stable: it is the canary itself: name another workload, or leave it out")]
+    StableIsCanary,
+    #[error("template: there is none of that name: use one of {0}")]
+    UnknownTemplate(String),
+    #[error("{}", worded(.0))]
+    Invalid(#[from] Problem),
+    /// With the runner's reason why every reading would fail, or none could.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("{0} runs are running: wait for one, cancel one, or raise --max-runs")]
+    Full(usize),
 }
 
-/// The sidecar treats every template like a cluster's, which its users need not hear of.
-pub fn worded(problem: Problem) -> String {
+/// A plan's problem in the sidecar's words. It treats every template like a cluster's, which its users need not hear of.
+pub fn worded(problem: &Problem) -> String {
     problem.message.replace("a cluster template's", "in the sidecar,")
 }
 
 fn is_running(handle: &Handle) -> bool {
-    handle.borrow().state == State::Running
+    handle.borrow().state == RunState::Running
 }
 
 impl Source for Sidecar {
@@ -108,13 +121,11 @@ impl Sidecar {
     }
 
     pub(super) async fn start(self: &Arc<Self>, order: Order) -> Result<Run, Refusal> {
-        let (plan, subject, warnings) = self.prepare(&order).await.map_err(Refusal::Wrong)?;
+        let (plan, subject, warnings) = self.prepare(&order).await?;
         let Runs(runs) = &mut *self.runs.lock();
         let running = runs.iter().filter(|handle| is_running(handle)).count();
         if running >= self.settings.max_runs {
-            return Err(Refusal::Full(format!(
-                "{running} runs are running: wait for one, cancel one, or raise --max-runs"
-            )));
+            return Err(Refusal::Full(running));
         }
         let surplus = (runs.len() - running).saturating_sub(MAX_FINISHED);
         runs.extract_if(.., |handle| !is_running(handle)).take(surplus).for_each(drop);
@@ -123,47 +134,30 @@ impl Sidecar {
         let id = [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat();
         let Order { template, canary, stable, .. } = order;
         let message = "waiting for the first reading".into();
-        let run = Run {
-            id,
-            state: State::Running,
-            message,
-            template,
-            canary,
-            stable,
-            namespace: subject.namespace.clone(),
-            started_at: Time::now(),
-            ended_at: None,
-            warnings,
-            metrics: Vec::new(),
-            readings: VecDeque::new(),
-        };
+        let (namespace, started_at) = (subject.namespace.clone(), Time::now());
+        let run = Run { id, message, template, canary, stable, namespace, started_at, warnings, ..Run::default() };
         let handle = runs.push_mut(watch::Sender::new(run.clone()));
         self.count(&run);
         tokio::spawn(self.clone().drive(handle.clone(), plan, subject));
         Ok(run)
     }
 
-    async fn prepare(&self, order: &Order) -> Result<(Plan, Subject, Vec<String>), String> {
+    async fn prepare(&self, order: &Order) -> Result<(Plan, Subject, Vec<String>), Refusal> {
         let namespace = order.namespace.as_ref().unwrap_or(&self.settings.namespace);
-        for (field, name) in
-            [("canary", Some(&order.canary)), ("stable", order.stable.as_ref()), ("namespace", Some(namespace))]
-        {
-            if name.is_some_and(|name| !names::is_name(name)) {
-                return Err(format!("{field}: a name has only lower-case letters, digits, dashes and dots"));
-            }
+        let named =
+            [("canary", Some(&order.canary)), ("stable", order.stable.as_ref()), ("namespace", Some(namespace))];
+        if let Some((field, _)) = named.iter().find(|(_, name)| name.is_some_and(|name| !names::is_name(name))) {
+            return Err(Refusal::BadName(field));
         }
         if order.stable.as_ref() == Some(&order.canary) {
-            return Err("stable: it is the canary itself: name another workload, or leave it out".into());
+            return Err(Refusal::StableIsCanary);
         }
         let (templates, stale) = self.templates();
         let known = || templates.iter().map(|template| template.name.as_str()).collect::<Vec<_>>().join(", ");
-        let template = templates
-            .iter()
-            .find(|template| template.name == order.template)
-            .ok_or_else(|| format!("template: there is none of that name: use one of {}", known()))?;
-        let plan =
-            plan::of_template(template, &templates, order.args.clone(), &self.settings.analysis, &self.runner.reach)
-                .map_err(worded)?;
+        let template = templates.iter().find(|template| template.name == order.template);
+        let template = template.ok_or_else(|| Refusal::UnknownTemplate(known()))?;
+        let (pace, reach) = (&self.settings.analysis, &self.runner.reach);
+        let plan = plan::of_template(template, &templates, order.args.clone(), pace, reach)?;
         let workload = |name: &String, labels: &BTreeMap<String, Scalar>| Workload {
             name: name.clone(),
             labels: Arc::new(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()),
@@ -176,23 +170,17 @@ impl Sidecar {
             stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
             ..Subject::default()
         };
-        standalone::check(&self.runner, &plan, &subject).await?;
+        standalone::check(&self.runner, &plan, &subject).await.map_err(|why| Refusal::Unusable(why.to_string()))?;
         let warnings = stale.into_iter().chain(standalone::warnings(&plan, &subject, "stable")).collect();
         Ok((plan, subject, warnings))
     }
 
     async fn drive(self: Arc<Self>, handle: Handle, plan: Plan, subject: Subject) {
         let on_look = |progress: Progress| {
-            progress.readings.iter().for_each(|reading| {
-                _ = self.telemetry.readings.get_or_create(&[("verdict", reading.verdict.to_string())]).inc()
-            });
-            let state = match progress.ending {
-                None => State::Running,
-                Some(Ending::Passed) => State::Passed,
-                Some(Ending::Failed) => State::Failed,
-                Some(Ending::Undecided) => State::Undecided,
-            };
-            self.update(&handle, state, progress.message, |run| {
+            for reading in &progress.readings {
+                self.telemetry.readings.get_or_create(&[("verdict", reading.verdict.to_string())]).inc();
+            }
+            self.update(&handle, progress.ending.map_or(RunState::Running, RunState::Ended), progress.message, |run| {
                 run.metrics = progress.metrics.to_vec();
                 run.readings.extend(progress.readings);
                 run.readings.drain(..run.readings.len().saturating_sub(MAX_READINGS));
@@ -201,20 +189,20 @@ impl Sidecar {
         let mut changes = handle.subscribe();
         tokio::select! {
             _ = standalone::run(&self.runner, &plan, &subject, Time::now(), on_look) => {}
-            () = async { _ = changes.wait_for(|run| run.state != State::Running).await } => {}
-            () = tokio::time::sleep(MAX_RUN_TIME) => self.update(&handle, State::Undecided, "there was no outcome within a day", |_| {}),
+            () = async { _ = changes.wait_for(|run| run.state != RunState::Running).await } => {}
+            () = tokio::time::sleep(MAX_RUN_TIME) => self.update(&handle, RunState::Ended(Ending::Undecided), "there was no outcome within a day", |_| {}),
         }
     }
 
-    /// An outcome never changes.
-    pub(super) fn update(&self, handle: &Handle, state: State, message: &str, more: impl FnOnce(&mut Run)) {
+    /// Changes a run's state, unless it has ended: an outcome never changes.
+    pub(super) fn update(&self, handle: &Handle, state: RunState, message: &str, more: impl FnOnce(&mut Run)) {
         if is_running(handle) {
             handle.send_modify(|run| {
                 (run.state, run.message) = (state, message.into());
-                run.ended_at = (state != State::Running).then(Time::now);
+                run.ended_at = (state != RunState::Running).then(Time::now);
                 more(run);
             });
-            if state != State::Running {
+            if state != RunState::Running {
                 self.count(&handle.borrow());
             }
         }

@@ -14,11 +14,12 @@ use crate::api::{CanaryStatus, FleetStatus, MetricStatus, Side};
 use crate::base::{Span, Time, names};
 
 /// Long enough for any scrape to see the reading that ended a run.
-const AFTERGLOW: Span = Span::secs(300);
+const SHOWN_AFTER_END: Span = Span::secs(300);
 
 pub trait Source: Send + Sync {
+    /// Visits each Canary, or each workload that the sidecar has judged lately.
     fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown));
-    /// With each one's namespace and name.
+    /// Visits each Fleet, with its namespace and name.
     fn each_fleet(&self, _visit: &mut dyn FnMut(&str, &str, &FleetStatus)) {}
 }
 
@@ -40,7 +41,7 @@ pub struct ShownRun<'a> {
 }
 
 pub fn is_recent(ended_at: Option<Time>, now: Time) -> bool {
-    ended_at.is_none_or(|at| now - at < AFTERGLOW)
+    ended_at.is_none_or(|at| now - at < SHOWN_AFTER_END)
 }
 
 /// Takes a sample's labels, after those that say whose it is, and its value.
@@ -50,13 +51,19 @@ type Samples = fn(&Shown, &mut Emit);
 
 const FAMILIES: [(&str, &str, Samples); 18] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
-        shown.state.iter().for_each(|(state, reason)| emit(&[("state", state), ("reason", reason)], 1.0));
+        if let Some((state, reason)) = &shown.state {
+            emit(&[("state", state), ("reason", reason)], 1.0);
+        }
     }),
     ("canary_stalled", "1 while nothing more will happen without a person", |shown, emit| {
-        shown.workloads.iter().for_each(|(_, status)| emit(&[], status.is_stalled().into()));
+        if let Some((_, status)) = shown.workloads {
+            emit(&[], status.is_stalled().into());
+        }
     }),
     ("canary_phase", "The running release's phase, or 0", |shown, emit| {
-        shown.workloads.iter().for_each(|(_, status)| emit(&[], status.phase.unwrap_or(0).into()));
+        if let Some((_, status)) = shown.workloads {
+            emit(&[], status.phase.unwrap_or(0).into());
+        }
     }),
     ("canary_pods", "The pods that a side is asked to run", |shown, emit| {
         sides(shown).for_each(|(name, side)| emit(&[("side", name)], side.replicas.into()));
@@ -141,8 +148,11 @@ fn events(shown: &Shown, emit: &mut Emit) {
     event("start", run.started_at);
     if let Some(timeline) = shown.workloads.and_then(|(_, status)| status.timeline.as_ref()) {
         event(&format!("phase {}", timeline.phase), timeline.phase_at);
-        timeline.rollback_at.into_iter().for_each(|at| event("rollback", at));
-        timeline.ended_at.into_iter().for_each(|at| event("end", at));
+        for (name, at) in [("rollback", timeline.rollback_at), ("end", timeline.ended_at)] {
+            if let Some(at) = at {
+                event(name, at);
+            }
+        }
     }
 }
 

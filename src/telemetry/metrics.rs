@@ -86,7 +86,7 @@ impl Telemetry {
         telemetry
     }
 
-    /// Whose Canaries or runs each scrape is to show.
+    /// Sets whose Canaries or runs each scrape shows.
     pub fn show(&self, source: Option<Arc<dyn Source>>) {
         *self.gauges.0.lock() = source;
     }

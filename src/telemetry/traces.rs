@@ -13,7 +13,7 @@ use crate::base::Time;
 
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
-/// Its ids are in hex.
+/// A finished span of a trace. Its ids are in hex.
 pub struct Span {
     pub trace_id: String,
     pub id: String,
@@ -30,8 +30,21 @@ pub struct Traces {
     sampler: Box<dyn ShouldSample>,
 }
 
+/// Why the `OTEL_*` variables cannot be followed.
+#[derive(Debug, thiserror::Error)]
+pub enum TracesError {
+    #[error("OTEL_TRACES_EXPORTER: `{0}` is not supported: use otlp or none")]
+    Exporter(String),
+    #[error("{name}: `{value}` is not supported: use http/protobuf, usually on port 4318")]
+    Protocol { name: String, value: String },
+    #[error("{0}: it is not an HTTP URL: write one such as http://collector:4318")]
+    Endpoint(String),
+    #[error("check the OTEL_EXPORTER_OTLP_* variables: {0}")]
+    Build(#[from] opentelemetry_otlp::ExporterBuildError),
+}
+
 /// Whether the `OTEL_*` variables ask for traces. The exporter would pass over a protocol that it lacks.
-fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool, String> {
+fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool, TracesError> {
     let setting = |name: String| variable(&name).filter(|value| !value.is_empty()).map(|value| (name, value));
     let otlp =
         |what| setting(format!("OTEL_EXPORTER_OTLP_TRACES_{what}")).or(setting(format!("OTEL_EXPORTER_OTLP_{what}")));
@@ -39,17 +52,15 @@ fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool, String> 
         _ if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) => false,
         Some("none") => false,
         Some("otlp") => true,
-        Some(other) => return Err(format!("OTEL_TRACES_EXPORTER: `{other}` is not supported: use otlp or none")),
+        Some(other) => return Err(TracesError::Exporter(other.into())),
         None => otlp("ENDPOINT").is_some(),
     };
     if let Some((name, value)) = otlp("PROTOCOL").filter(|(_, value)| is_on && !value.starts_with("http/")) {
-        return Err(format!("{name}: `{value}` is not supported: use http/protobuf, usually on port 4318"));
+        return Err(TracesError::Protocol { name, value });
     }
     match otlp("ENDPOINT").filter(|_| is_on) {
-        Some((name, value)) => crate::plan::parse_address(&value)
-            .map(|_| true)
-            .map_err(|_| format!("{name}: it is not an HTTP URL: write one such as http://collector:4318")),
-        None => Ok(is_on),
+        Some((name, value)) if crate::plan::parse_address(&value).is_err() => Err(TracesError::Endpoint(name)),
+        _ => Ok(is_on),
     }
 }
 
@@ -61,12 +72,11 @@ fn resource() -> Resource {
 }
 
 impl Traces {
-    pub fn from_environment() -> Result<Option<Self>, String> {
+    pub fn from_environment() -> Result<Option<Self>, TracesError> {
         if !is_wanted(|name| std::env::var(name).ok())? {
             return Ok(None);
         }
-        let exporter = opentelemetry_otlp::SpanExporter::builder().build();
-        let exporter = exporter.map_err(|error| format!("check the OTEL_EXPORTER_OTLP_* variables: {error}"))?;
+        let exporter = opentelemetry_otlp::SpanExporter::builder().build()?;
         let mut processor = BatchSpanProcessor::builder(exporter).build();
         processor.set_resource(&resource());
         Ok(Some(Self { processor: Arc::new(processor), sampler: Config::default().sampler }))
@@ -127,7 +137,7 @@ mod tests {
             let variable = |name: &str| {
                 variables.split(' ').find_map(|pair| pair.strip_prefix(&format!("{}=", &name[5..]))).map(String::from)
             };
-            let found = is_wanted(variable);
+            let found = is_wanted(variable).map_err(|error| error.to_string());
             assert_eq!(found.as_ref().copied().map_err(|error| error.split(':').next().unwrap()), want, "{variables}");
         }
     }

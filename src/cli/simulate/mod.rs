@@ -55,17 +55,14 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     let mut exit = Exit::Passed;
     for behaviour in args.scenario.map_or(vec![Behaviour::Good, Behaviour::Errors, Behaviour::Slow], |one| vec![one]) {
         print(&format!("\n{}", style(title(behaviour)).bold()));
-        exit = tell(&simulation.release(behaviour), args.verbose);
+        exit = print_story(&simulation.release(behaviour), args.verbose);
     }
     Ok(if args.scenario.is_some() { exit } else { Exit::Passed })
 }
 
 fn introduction(Setting { name, replicas, rate, .. }: &Setting) -> String {
-    format!(
-        "Simulating {}: {}, {rate} requests a second. No cluster is touched.",
-        plain(name),
-        counted(*replicas, "pod")
-    )
+    let (name, pods) = (plain(name), counted(*replicas, "pod"));
+    format!("Simulating {name}: {pods}, {rate} requests a second. No cluster is touched.")
 }
 
 fn setting(args: &Args) -> Result<Setting, Error> {
@@ -85,26 +82,15 @@ fn setting(args: &Args) -> Result<Setting, Error> {
             "the files have no apps/v1 Deployment named {name}, so it has Kubernetes' default strategy"
         ));
     }
-    let deployment = Deployment::read(written.unwrap_or_default());
-    let replicas = args
-        .replicas
-        .or(spec.replicas)
-        .or(Some(deployment.pods.replicas).filter(|&replicas| replicas > 0))
-        .unwrap_or(10);
+    let Deployment { pods, strategy, deadline, .. } = Deployment::read(written.unwrap_or_default());
+    let of_deployment = Some(pods.replicas).filter(|&replicas| replicas > 0);
+    let replicas = args.replicas.or(spec.replicas).or(of_deployment).unwrap_or(10);
     if replicas > MAX_REPLICAS {
         return Err(Error::input(format!(
             "replicas: {replicas} are too many to simulate: use --replicas, up to {MAX_REPLICAS}"
         )));
     }
-    Ok(Setting {
-        name,
-        plan: Arc::new(plan),
-        replicas,
-        strategy: deployment.strategy,
-        deadline: deployment.deadline,
-        rate: args.rate,
-        seed: args.seed,
-    })
+    Ok(Setting { name, plan: Arc::new(plan), replicas, strategy, deadline, rate: args.rate, seed: args.seed })
 }
 
 fn title(behaviour: Behaviour) -> &'static str {
@@ -122,7 +108,7 @@ fn title(behaviour: Behaviour) -> &'static str {
     }
 }
 
-fn tell(story: &Story, verbose: bool) -> Exit {
+fn print_story(story: &Story, verbose: bool) -> Exit {
     for (at, line) in &story.lines {
         let (word, message) = match line {
             Line::Decision(note) if note.warning => (style(note.reason).yellow().to_string(), &note.message),
@@ -138,11 +124,7 @@ fn tell(story: &Story, verbose: bool) -> Exit {
         _ => (Exit::Undecided, style("Undecided").yellow()),
     };
     let took = story.lines.last().map_or(Span::ZERO, |(at, _)| at.rounded());
-    print(&format!(
-        "  {} after {took}. Pods: never under {} available, never over {} in all.",
-        outcome.bold(),
-        story.fewest_available,
-        story.most_pods
-    ));
+    let (outcome, fewest, most) = (outcome.bold(), story.fewest_available, story.most_pods);
+    print(&format!("  {outcome} after {took}. Pods: never under {fewest} available, never over {most} in all."));
     exit
 }

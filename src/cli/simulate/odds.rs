@@ -2,7 +2,7 @@
 
 use console::style;
 
-use crate::analysis::quantity::{self, show};
+use crate::analysis::quantity::show;
 use crate::api::Unit;
 use crate::cli::screen::{self, plain, print};
 use crate::cli::{Error, Exit, Output, values};
@@ -33,21 +33,18 @@ pub fn run(args: &Odds, setting: &Setting, runs: u32) -> Result<Exit, Error> {
     }
     print(&super::introduction(setting));
     print(&format!("\n{}", style(format!("Good releases: {runs}")).bold()));
-    tell_of_good(&forecast);
+    print_good(&forecast);
     let caught = runs - (f64::from(runs) * MISSED) as u32;
-    print(&format!(
-        "\n{}",
-        style(format!("The smallest regression that is stopped in {caught} of {runs} releases")).bold()
-    ));
+    let heading = format!("The smallest regression that is stopped in {caught} of {runs} releases");
+    print(&format!("\n{}", style(heading).bold()));
     let all_stopped = 2 * (forecast.rolled_back + forecast.at_hold_limit) >= runs;
-    forecast
-        .metrics
-        .iter()
-        .for_each(|metric| print(&format!("  {}: {}", plain(&metric.name), reach(metric, all_stopped))));
+    for metric in &forecast.metrics {
+        print(&format!("  {}: {}", plain(&metric.name), reach(metric, all_stopped)));
+    }
     Ok(Exit::Passed)
 }
 
-fn tell_of_good(forecast: &Forecast) {
+fn print_good(forecast: &Forecast) {
     let part = |count: u32| format!("{count} ({})", show(Unit::Percent, f64::from(count) / f64::from(forecast.runs)));
     if let Some((median, p95)) = forecast.median.zip(forecast.p95) {
         let (median, p95) = (median.rounded(), p95.rounded());
@@ -55,11 +52,8 @@ fn tell_of_good(forecast: &Forecast) {
             "  Half are promoted within {median} and 95% within {p95}, plus the time for pods and approvals."
         ));
     }
-    print(&format!(
-        "  {} are rolled back, and {} reach the hold limit.",
-        part(forecast.rolled_back),
-        part(forecast.at_hold_limit)
-    ));
+    let (rolled_back, held) = (part(forecast.rolled_back), part(forecast.at_hold_limit));
+    print(&format!("  {rolled_back} are rolled back, and {held} reach the hold limit."));
 }
 
 fn reach(metric: &Reach, all_stopped: bool) -> String {

@@ -8,10 +8,10 @@ use serde_saphyr::Spanned;
 
 /// The place of each field, by a path such as `.spec.metrics[0].min`.
 #[derive(Default)]
-pub struct Places(BTreeMap<String, (u64, u64)>);
+pub struct FieldPositions(BTreeMap<String, (u64, u64)>);
 
-impl Places {
-    /// A field that is missing is placed at the nearest thing that holds it.
+impl FieldPositions {
+    /// The line and column of a field. One that is missing is placed at the nearest thing that holds it.
     pub fn of(&self, field: &str) -> (u64, u64) {
         let path = format!(".{field}");
         let mut paths =
@@ -25,7 +25,7 @@ impl Places {
     }
 }
 
-impl<'de> Deserialize<'de> for Places {
+impl<'de> Deserialize<'de> for FieldPositions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
@@ -39,7 +39,7 @@ macro_rules! leaves {
     )*};
 }
 
-impl<'de> Visitor<'de> for Places {
+impl<'de> Visitor<'de> for FieldPositions {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
