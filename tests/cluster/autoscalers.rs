@@ -57,8 +57,7 @@ fn an_autoscaler_is_shared_out_followed_and_given_back() {
     lab.wait().ok();
     lab.assert_bounds(2, 2, 3);
 
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     ["web-v1", "web-v2"].into_iter().for_each(|name| until_range(&lab, name, 1, 2));
     set_load("shared", 9);
     until_pods(&mut lab, "ApprovalNeeded", 2, Some(2));
@@ -98,8 +97,7 @@ fn an_autoscaler_on_the_canary_needs_no_clone_and_the_budget_goes_to_zero_and_ba
     set_load("scaled", 2);
     let mut lab = Namespace::adopted("scaled", 2, canary(passing(), merged(held_at_half(), json!({"replicas": 2}))));
     lab.apply(&[autoscaler(json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "name": "web"}), 2, 4)]).ok();
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     set_load("scaled", 4);
     until_pods(&mut lab, "ApprovalNeeded", 2, Some(2));
     assert_eq!(lab.kubectl("get hpa -o name").ok().lines().count(), 1);

@@ -23,9 +23,7 @@ fn until_ready(lab: &mut Namespace, stable: u32, canary: u32) {
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn stable_covers_for_a_canary_pod_and_its_own_stuck_pod_is_replaced_in_a_rollback() {
-    let mut lab = Namespace::adopted("cover", 2, canary(passing(), held_at_half()));
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    let mut lab = Namespace::awaiting_approval("cover", 2);
     turn_unready(&lab, 2);
     until_ready(&mut lab, 2, 0);
     lab.kubectl("delete pods -l haldane.dev/revision=2 --wait=false").ok();

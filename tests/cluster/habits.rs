@@ -33,8 +33,7 @@ fn a_target_that_is_replaced_or_orphans_its_revisions_keeps_its_stable() {
     let mut lab = Namespace::new("replaced", &[]);
     let command = json!({"spec": {"template": {"metadata": {"annotations": {"runs": "a && b > c"}}}}});
     lab.adopt(web(2, command), canary(passing(), held_at_half()));
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     lab.haldane("abort web").ok();
     lab.wait().says(1, "web-v2 was rolled back");
 
@@ -96,8 +95,7 @@ fn admission_that_asks_for_an_annotation_or_changes_the_template_stops_nothing()
     lab.kubectl("wait deployment/web-v1 --for jsonpath={.metadata.annotations.owner}=checkout --timeout 2m").ok();
     lab.kubectl("delete validatingadmissionpolicybinding admitted").ok();
 
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     let injected = "Object{spec: Object.spec{template: Object.spec.template{metadata: Object.spec.template.metadata{annotations: {'injected': 'yes'}}}}}";
     let mutation = json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": injected}});
     let rules = json!({"mutations": [mutation], "reinvocationPolicy": "Never", "failurePolicy": "Fail"});
@@ -114,9 +112,7 @@ fn admission_that_asks_for_an_annotation_or_changes_the_template_stops_nothing()
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_canary_does_not_take_the_place_of_a_stable_that_is_lost() {
-    let mut lab = Namespace::adopted("unproven", 2, canary(passing(), held_at_half()));
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    let mut lab = Namespace::awaiting_approval("unproven", 2);
     lab.controller = None;
     lab.kubectl("delete deployment/web-v1 controllerrevision/web-v1").ok();
     lab.start_controller();

@@ -83,8 +83,7 @@ fn a_restart_releases_nothing_and_lost_objects_are_rebuilt() {
     lab.wait().says(0, "web-v1 runs all 2 pods");
     assert!(lab.pod_uids("app=web").iter().all(|uid| !before.contains(uid)));
 
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     lab.kubectl(r#"patch hc web --subresource status --type merge -p {"status":null}"#).ok();
     lab.wait().says(1, "web-v2 was rolled back: the Canary's status was lost");
     lab.assert_bounds(2, 2, 3);
@@ -126,8 +125,7 @@ fn a_role_that_may_approve_cannot_promote_or_forge_a_name() {
     let token = lab.kubectl("create token approver").ok();
     lab.kubectl(&format!("--kubeconfig {kubeconfig} config set-credentials admin --token {}", token.trim())).ok();
 
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     lab.haldane(&format!("promote web --kubeconfig {kubeconfig}"))
         .says(4, "you need the RBAC verb promote on the Canary web");
     let forged = json!([{"op": "add", "path": "/spec/commands/-", "value": {"verb": "approve", "by": "admin"}}]);
@@ -149,9 +147,7 @@ fn a_role_that_may_approve_cannot_promote_or_forge_a_name() {
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_revision_that_is_edited_by_hand_is_never_taken_as_analysed() {
-    let mut lab = Namespace::adopted("edited", 2, canary(passing(), held_at_half()));
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    let mut lab = Namespace::awaiting_approval("edited", 2);
     lab.kubectl("set env deployment/web-v2 VERSION=by-hand").ok();
     lab.wait().says(1, "web-v2 was rolled back: its Deployment was edited by hand");
     lab.kubectl("set env deployment/web-v1 deployment/web VERSION=both").ok();

@@ -124,9 +124,7 @@ fn a_service_that_selects_only_stable_holds_and_is_named() {
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_third_version_and_a_new_budget_mid_release() {
-    let mut lab = Namespace::adopted("third", 4, canary(passing(), held_at_half()));
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    let mut lab = Namespace::awaiting_approval("third", 4);
     lab.deploy("VERSION=3");
     let awaiting = |stable: u64, new: u64| {
         move |canary: &Value| {

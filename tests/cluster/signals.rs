@@ -53,8 +53,7 @@ fn a_release_is_one_trace_across_a_restart_and_its_logs_carry_the_id() {
     ];
     lab.start_controller();
     lab.adopt(web(2, json!({})), canary(passing(), held_at_half()));
-    lab.deploy("VERSION=2");
-    let trace_id = lab.until("AwaitingApproval", "ApprovalNeeded")["timeline"]["traceId"].take();
+    let trace_id = lab.deploy_until_approval()["timeline"]["traceId"].take();
     let mut first = lab.controller.take().unwrap();
     first.signal("TERM");
     first.0.wait().unwrap();
@@ -107,8 +106,7 @@ fn each_milestone_is_told_once_beside_a_dead_receiver_and_a_dead_collector() {
     lab.start_controller();
     lab.adopt(web(2, json!({})), canary(constant("vector({{ revision }} * 10)"), held_at_half()));
 
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     lab.haldane("approve web").ok();
     lab.wait().ok();
     std::fs::write(files.path().join("notify.yaml"), "receivers: oops").unwrap();

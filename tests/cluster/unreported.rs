@@ -60,8 +60,7 @@ fn a_canary_that_keeps_exiting_rolls_back_and_its_report_has_the_log() {
 fn a_canary_pod_that_is_no_longer_scraped_is_named_and_an_approval_does_not_pass_it() {
     let mut lab = Namespace::new("unscraped", &[]);
     lab.adopt(self_loaded(4, 5), canary(success_rate(), held_at_half()));
-    lab.deploy("VERSION=2");
-    lab.until("AwaitingApproval", "ApprovalNeeded");
+    lab.deploy_until_approval();
     let pod = lab.get("pods -l haldane.dev/revision=2")["items"][0].take();
     let hide = format!("http://{}:8080/hide-metrics", pod["status"]["podIP"].as_str().unwrap());
     run(Command::new("curl").args(["-fsS", &hide]), "").ok();

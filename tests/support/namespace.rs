@@ -96,6 +96,14 @@ impl Namespace {
         namespace
     }
 
+    /// An adopted Deployment whose second version is at half of the pods, and waits for an approval.
+    #[track_caller]
+    pub fn awaiting_approval(name: &str, replicas: usize) -> Self {
+        let mut namespace = Self::adopted(name, replicas, canary(passing(), held_at_half()));
+        namespace.deploy_until_approval();
+        namespace
+    }
+
     /// Runs the Deployment, then adds the Canary.
     pub fn adopt(&mut self, objects: [Value; 2], canary: Value) {
         self.run_plain(objects);
@@ -158,6 +166,13 @@ impl Namespace {
 
     pub fn deploy(&self, settings: &str) {
         self.kubectl(&format!("set env deployment/web {settings}")).ok();
+    }
+
+    /// Deploys a second version, and gives the status once its release waits for an approval.
+    #[track_caller]
+    pub fn deploy_until_approval(&mut self) -> Value {
+        self.deploy("VERSION=2");
+        self.until("AwaitingApproval", "ApprovalNeeded")
     }
 
     /// The next status with this state and reason.
