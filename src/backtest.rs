@@ -14,12 +14,14 @@ const MAX_ERRORS_IN_A_ROW: u32 = 3;
 /// How much worse than the service's worst stretch a suggested bound lets a canary be.
 const HEADROOM: f64 = 1.5;
 
+/// What a replay found: how each phase ended, and each metric's readings.
 #[derive(Serialize)]
 pub struct Report {
     pub phases: Vec<ReplayedPhase>,
     pub metrics: Vec<Series>,
 }
 
+/// How and when one replayed phase ended.
 #[derive(Serialize)]
 pub struct ReplayedPhase {
     pub at: Time,
@@ -27,6 +29,7 @@ pub struct ReplayedPhase {
     pub message: String,
 }
 
+/// One metric's readings over the whole replay, and the bounds that they suggest.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Series {
@@ -45,6 +48,7 @@ pub struct Series {
 }
 
 impl Report {
+    /// How many phases ended this way.
     pub fn count(&self, ending: Ending) -> usize {
         self.phases.iter().filter(|phase| phase.ending == ending).count()
     }
@@ -66,7 +70,8 @@ pub fn count_readings(plan: &Plan, period: Window) -> Result<i64, Error> {
     if readings > MAX_READINGS { Err(Error::TooManyReadings(readings)) } else { Ok(readings) }
 }
 
-/// With no stable, a judged metric is compared with the same workload `baseline` earlier, where that has data.
+/// Takes the readings. With no stable, a judged metric is compared with the same workload `baseline` earlier, where
+/// that has data.
 async fn read(runner: &Runner, requests: Vec<Request>, baseline: Span) -> Vec<Reading> {
     let mut readings = runner.read_all(requests).await;
     let alone =
@@ -84,6 +89,7 @@ async fn read(runner: &Runner, requests: Vec<Request>, baseline: Span) -> Vec<Re
     readings
 }
 
+/// Plays phases back to back over `period`. With no stable, a judge compares with the same workload `baseline` earlier.
 pub async fn replay(
     runner: &Runner,
     plan: &Plan,
@@ -145,7 +151,7 @@ fn suggest_bounds(gate: &Gate, series: &mut Series, edges: &[f64]) {
     series.warnings.extend(analysis::probe::off_edge(gate, edges));
 }
 
-/// To two digits.
+/// Rounds up to two significant digits.
 fn round_up(value: f64) -> f64 {
     if !value.is_normal() {
         return 0.0;

@@ -13,6 +13,7 @@ use crate::api::{Ending, Plan, ReadingRecord, Source};
 use crate::base::Time;
 use crate::runner::{Runner, standalone};
 
+/// The arguments of `haldane analyze`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The name of the Deployment to judge
@@ -35,6 +36,7 @@ pub struct Args {
     output: Output,
 }
 
+/// Runs one phase's gate on running workloads, and prints each reading and the ending.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let workload = |name, labels: Vec<_>| Workload { name, labels: Arc::new(labels.into_iter().collect()), pods: None };
     let canary = workload(args.canary, args.canary_label);
@@ -83,7 +85,7 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
     standalone::warnings(plan, subject, "--stable").for_each(|warning| screen::warn(&warning));
 }
 
-/// So that a wrong name shows at once, and not after the first interval.
+/// Tries each query once, so that a wrong name shows at once, and not after the first interval.
 async fn warn_of_empty_queries(runner: &Runner, plan: &Plan, subject: &Subject) -> Ending {
     let probes = plan.gates.iter().map(|gate| analysis::probe(gate, subject, Time::now())).collect();
     for reading in runner.read_all(probes).await {

@@ -16,6 +16,7 @@ use crate::runner::standalone;
 
 const SHOWN_ROLLBACKS: usize = 5;
 
+/// The arguments of `haldane backtest`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The Deployment whose past is replayed. {{ pods }} matches those of its revisions too
@@ -41,6 +42,7 @@ pub struct Args {
     output: Output,
 }
 
+/// Replays the gate over a workload's past, and prints each metric's chart and how the phases would have ended.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
     let canary = Workload { pods, name: args.workload.clone(), ..Workload::default() };

@@ -40,6 +40,7 @@ pub struct Flags {
     pub to: Option<u32>,
 }
 
+/// Records a command for a Canary's release, and waits until the controller has acted on it.
 pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Connection) -> Result<Exit, Error> {
     let CommandArgs { name, note } = args;
     if verb == Verb::Note && note.as_ref().is_none_or(|text| text.trim().is_empty()) {
@@ -96,6 +97,7 @@ pub fn unanswered(verb: Verb, who: &str) -> Error {
     Error::undecided(format!("the {verb} is recorded, but no {who} has answered: it takes effect when one runs"))
 }
 
+/// Refuses a note that is longer than an AnalysisRun accepts.
 pub fn check_note(note: Option<&str>) -> Result<(), Error> {
     if note.is_some_and(|note| note.chars().count() > MAX_NOTE_CHARS) {
         return Err(Error::input(format!("the note is too long: keep to {MAX_NOTE_CHARS} characters")));
@@ -103,7 +105,8 @@ pub fn check_note(note: Option<&str>) -> Result<(), Error> {
     Ok(())
 }
 
-/// A command that follows a deploy is meant for that deploy's release, which takes a moment to start.
+/// The Canary once its release has started. A command that follows a deploy is meant for that deploy's release, which
+/// takes a moment to start.
 async fn once_started(client: &Client, canary: Canary, verb: Verb) -> Canary {
     let is_releasing = canary.status.as_ref().is_some_and(|status| status.release.is_some());
     let waits = matches!(verb, Verb::Promote | Verb::Retry | Verb::Rollback)
@@ -139,6 +142,7 @@ fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -
     }
 }
 
+/// The caller's user name, as the API server knows it.
 pub async fn user_name(client: &Client) -> Result<String, Error> {
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
     let review = call(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;

@@ -10,6 +10,7 @@ use kube::{Client, Config};
 use super::{Error, values};
 use crate::cluster::with_causes;
 
+/// The global flags that choose the cluster and the namespace.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Connection {
@@ -35,7 +36,8 @@ impl Connection {
         self.connect(true).await
     }
 
-    /// A client that never tries again. In the controller, a hidden retry would send a write long after the step that decided on it.
+    /// A client that never tries again. In the controller, a hidden retry would send a write long after the step that
+    /// decided on it.
     pub async fn client_without_retries(&self) -> Result<Client, Error> {
         self.connect(false).await
     }

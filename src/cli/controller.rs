@@ -17,6 +17,7 @@ use crate::plan::{Reach, parse_address};
 use crate::runner::{Access, Runner};
 use crate::telemetry::{self, Telemetry, Traces};
 
+/// The arguments of `haldane controller`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -52,7 +53,8 @@ pub struct Args {
     logs: Logs,
 }
 
-/// A pod runs one process at a time, so a container that restarts may take its own Lease back.
+/// This replica's name in the Lease. A pod runs one process at a time, so a container that restarts may take its own
+/// Lease back.
 fn identity() -> String {
     let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
     pod.unwrap_or_else(|| format!("haldane-{:016x}", RandomState::new().hash_one(())))
@@ -67,6 +69,7 @@ fn notifier(path: PathBuf, telemetry: Arc<Telemetry>) -> Result<Notifier, Error>
     Notifier::new(Box::new(move || files::bytes(&file)), telemetry).map_err(|error| wrong(error.to_string()))
 }
 
+/// Runs the controller until SIGTERM or Ctrl-C.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     // First, since a container's first process ignores a signal that it does not catch.
     let stop = super::stop_signal()?;

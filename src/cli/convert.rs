@@ -9,6 +9,7 @@ use super::{Error, Exit, files};
 use crate::convert::{Converted, convert};
 use crate::plan::documents;
 
+/// The arguments of `haldane convert`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Files and folders with templates, Rollouts or Flagger Canaries, and - is standard input. Other objects are passed over
@@ -16,6 +17,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 }
 
+/// Prints the converted objects, with an error for each that was left out.
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let mut objects = Vec::new();
     for (path, bytes) in files::gather(&args.paths)? {

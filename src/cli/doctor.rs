@@ -9,6 +9,7 @@ use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, files, values, view};
 use crate::doctor::{self, Doctor, Finding, Level};
 
+/// The arguments of `haldane doctor`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The Deployment
@@ -27,6 +28,7 @@ pub struct Args {
     output: Output,
 }
 
+/// Examines a Deployment, and prints the findings.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let runner = args.providers.runner()?;
     let doctor = Doctor::read(connection.client().await?, &args.deployment).await?;

@@ -18,6 +18,7 @@ pub fn is_stream(path: &Path) -> bool {
     path.as_os_str() == "-" || path.exists() && !path.is_file()
 }
 
+/// The Canaries, templates, tests and Deployments in these files.
 pub fn read(paths: &[PathBuf]) -> Result<Documents, Error> {
     let mut documents = Documents::default();
     for path in paths {
@@ -69,7 +70,7 @@ pub fn gather(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
     Ok(files)
 }
 
-/// Looks through the whole file, however large, and past the zeros of UTF-16.
+/// Whether a file names our API group. It looks through the whole file, however large, and past the zeros of UTF-16.
 fn mentions_us(path: &Path) -> bool {
     let lines =
         std::fs::File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n')).map_while(Result::ok);

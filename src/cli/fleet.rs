@@ -16,6 +16,7 @@ use crate::{rollout, wait};
 
 const HISTORY_SHOWN: usize = 5;
 
+/// The subcommands of `haldane fleet`.
 #[derive(clap::Subcommand)]
 pub enum FleetCommand {
     /// Show one Fleet's members and decisions, or list them all
@@ -64,6 +65,7 @@ pub enum FleetCommand {
     Cancel(CommandArgs<true>),
 }
 
+/// Runs one subcommand of `haldane fleet` against the hub.
 pub async fn run(action: FleetCommand, connection: &Connection) -> Result<Exit, Error> {
     let fleets = Api::<Fleet>::default_namespaced(connection.client().await?);
     match action {

@@ -11,6 +11,7 @@ use crate::plan::documents::{Documents, NamedTemplate};
 use crate::plan::{self, Problem};
 use crate::runner::Runner;
 
+/// The flags that set how often a gate reads, and how many readings decide.
 #[derive(clap::Args)]
 pub struct PaceArgs {
     /// The time between readings [default: 1m]
@@ -30,6 +31,7 @@ pub struct PaceArgs {
     hold_limit: Option<Span>,
 }
 
+/// The flags of a command that runs one gate from files.
 #[derive(clap::Args)]
 pub struct GateArgs {
     /// A file of templates, or a Canary and its templates; repeatable, and - is standard input
@@ -39,6 +41,7 @@ pub struct GateArgs {
     plan_args: PlanArgs,
 }
 
+/// The flags that fill in the files' templates, and say how to reach their providers.
 #[derive(clap::Args)]
 pub struct PlanArgs {
     /// A template's argument; repeatable
@@ -57,6 +60,7 @@ pub struct PlanArgs {
 }
 
 impl PaceArgs {
+    /// Sets each field of `analysis` whose flag was given.
     pub fn apply_to(&self, analysis: &mut Analysis) {
         let set = |field: &mut Option<Scalar>, flag: Option<String>| *field = flag.map(Scalar).or(field.take());
         set(&mut analysis.interval, self.interval.map(|span| span.to_string()));
@@ -66,7 +70,8 @@ impl PaceArgs {
         set(&mut analysis.warm_up, self.warm_up.map(|span| span.to_string()));
     }
 
-    /// Clears from other tools' templates what these flags set. Such a template has its pace in each metric, where a flag would otherwise never reach it.
+    /// Clears from other tools' templates what these flags set. Such a template has its pace in each metric, where a
+    /// flag would otherwise never reach it.
     pub fn override_foreign(&self, templates: &mut [NamedTemplate]) {
         let foreign = templates.iter_mut().filter(|template| template.spec.foreign.is_some());
         for metric in foreign.flat_map(|template| &mut template.spec.metrics) {
@@ -107,7 +112,8 @@ impl GateArgs {
 }
 
 impl PlanArgs {
-    /// The plan of the files' Canary or else of all their templates, the runner of its queries, and the Canary's target.
+    /// The plan of the files' Canary or else of all their templates, the runner of its queries, and the Canary's
+    /// target.
     pub fn plan(&self, paths: &[PathBuf]) -> Result<(Plan, Runner, String), Error> {
         let runner = self.providers.runner()?;
         let mut documents = files::read(paths)?;

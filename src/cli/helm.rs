@@ -12,6 +12,7 @@ use super::{Connection, Error, Exit, Output, command, files, values, view};
 use crate::base::{Span, Time};
 use crate::helm::{self, ChartChange, Checks, Event, Helm, HelmRelease, Instances, Report, Stop};
 
+/// The subcommands of `haldane helm`.
 #[derive(clap::Subcommand)]
 pub enum HelmCommand {
     /// Install a canary, analyse it, and promote the chart; undo it all on any failure
@@ -67,6 +68,7 @@ pub enum HelmCommand {
     },
 }
 
+/// The arguments that name the release, and say how to run helm.
 #[derive(clap::Args)]
 pub struct ReleaseArgs {
     /// The stable release
@@ -89,6 +91,7 @@ pub struct ReleaseArgs {
     output: Output,
 }
 
+/// The arguments that name the new chart and its values.
 #[derive(clap::Args)]
 pub struct ChartArgs {
     /// The chart, as helm takes it
@@ -123,6 +126,7 @@ pub struct ChartArgs {
     helm_flags: Vec<String>,
 }
 
+/// The flags that shape the canary's release.
 #[derive(clap::Args)]
 pub struct CanaryArgs {
     /// The canary's pods: a count, or a percentage of stable's, rounded up
@@ -136,6 +140,7 @@ pub struct CanaryArgs {
     canary_hooks: bool,
 }
 
+/// The flags that decide whether a chart is promoted, and what becomes of a failed first install.
 #[derive(clap::Args)]
 pub struct PromotionArgs {
     /// A file of analysis templates; repeatable
@@ -189,11 +194,11 @@ fn show(event: Event, output: Output, checks: &Checks, screen: &mut Screen) {
     let line = |words: &str| format!("{} {}", screen::clock(Time::now()), plain(words));
     match (event, output) {
         (Event::Warning(warning), _) => screen::warn(&warning),
-        (Event::Step(words), Output::Json) => screen::note(&words),
+        (Event::Announcement(words), Output::Json) => screen::note(&words),
         (Event::Progress(progress), Output::Json) => screen::note(progress.message),
         (Event::Manifests(_), Output::Json) => {}
         (Event::Manifests(manifests), Output::Text) => print(manifests.trim_end()),
-        (Event::Step(words), Output::Text) => {
+        (Event::Announcement(words), Output::Text) => {
             *screen = Screen::default();
             print(&line(&words));
         }
@@ -211,6 +216,7 @@ async fn approve(release: &str, connection: &Connection) -> Result<Exit, Error> 
     Ok(Exit::Passed)
 }
 
+/// Runs one subcommand of `haldane helm`, and prints its progress and its report.
 pub async fn run(action: HelmCommand, connection: &Connection) -> Result<Exit, Error> {
     let (target, chart, canary, promotion, approval) = match &action {
         HelmCommand::Approve { release } => return approve(release, connection).await,

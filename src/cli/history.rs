@@ -10,6 +10,7 @@ use crate::api::{AnalysisRun, Canary};
 use crate::base::{Time, names};
 use crate::cluster::call;
 
+/// The arguments of `haldane history`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The Canary
@@ -33,10 +34,12 @@ pub async fn runs(client: &Client, canary: &str) -> Result<Vec<AnalysisRun>, Err
     Ok(runs)
 }
 
+/// When a release began, which is when its AnalysisRun was created.
 pub fn started_at(run: &AnalysisRun) -> Option<Time> {
     run.metadata.creation_timestamp.as_ref().map(|made| Time(made.0.as_millisecond()))
 }
 
+/// Lists a Canary's releases, or prints one as Markdown.
 pub async fn run(Args { name, report, output }: Args, connection: &Connection) -> Result<Exit, Error> {
     let client = connection.client().await?;
     let status = call(Api::<Canary>::default_namespaced(client.clone()).get(&name)).await?.status.unwrap_or_default();

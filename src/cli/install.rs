@@ -7,9 +7,11 @@ use kube::api::{Api, Patch, PatchParams};
 use super::{Cli, Connection, Error, Exit, screen};
 use crate::cluster;
 
-/// Helm installed them, and would see any other manager's fields as a conflict on the next install.
+/// The field manager for the CRDs. Helm installed them, and would see any other manager's fields as a conflict on the
+/// next install.
 const MANAGER: &str = "helm";
 
+/// Applies this build's CRDs to the cluster.
 pub async fn upgrade_crds(connection: &Connection) -> Result<Exit, Error> {
     let (crds, params) =
         (Api::<CustomResourceDefinition>::all(connection.client().await?), PatchParams::apply(MANAGER));
@@ -21,6 +23,7 @@ pub async fn upgrade_crds(connection: &Connection) -> Result<Exit, Error> {
     Ok(Exit::Passed)
 }
 
+/// Prints the completion script for a shell.
 pub fn completions(shell: clap_complete::Shell) -> Result<Exit, Error> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "haldane", &mut script);

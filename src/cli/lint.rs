@@ -9,6 +9,7 @@ use super::{Error, Exit, files};
 use crate::base::counted;
 use crate::lint::{self, Finding, Level, Rule};
 
+/// The arguments of `haldane lint`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Files and folders. Other kinds of object are passed over
@@ -32,6 +33,7 @@ enum LintOutput {
     Github,
 }
 
+/// Checks the files, and prints the findings.
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let (mut findings, objects) = lint::lint(&files::gather(&args.paths)?);
     if objects == 0 && findings.is_empty() {
@@ -61,7 +63,8 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     Ok(if faults > 0 || (args.strict && warnings > 0) { Exit::Failed } else { Exit::Passed })
 }
 
-/// Escaped as GitHub asks, so that a file's text cannot end the command and start another.
+/// A finding as a workflow's annotation. It is escaped as GitHub asks, so that a file's text cannot end the command and
+/// start another.
 fn annotation(Finding { file, line, column, rule, level, message }: &Finding) -> String {
     let data = |text: &str| plain(&text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"));
     let file = data(file).replace(':', "%3A").replace(',', "%2C");

@@ -180,6 +180,7 @@ impl Error {
     }
 }
 
+/// Parses the command line, runs the command, and prints its error if it has one.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::could_not_run);

@@ -11,6 +11,7 @@ use crate::plan::{Reach, aws_host, parse_address};
 use crate::providers::Credentials;
 use crate::runner::{Access, FolderSecrets, Runner, Secrets};
 
+/// The flags that say how to reach the default Prometheus.
 #[derive(clap::Args)]
 pub struct Providers {
     /// The default Prometheus. Outside the controller, it replaces every template's address
@@ -41,6 +42,7 @@ pub struct LocalProviders {
 }
 
 impl Providers {
+    /// The credentials and headers that queries may use, from the flags, Datadog's variables and `secrets`.
     pub fn access(&self, secrets: Box<dyn Secrets>) -> Result<Access, Error> {
         let usable =
             self.prometheus_credentials.as_deref().map(|folder| Credentials::from_folder(folder)?.check_for_http());
@@ -62,6 +64,7 @@ impl Providers {
 }
 
 impl LocalProviders {
+    /// A runner that reads Secrets from folders, and may query any address that a template names.
     pub fn runner(&self) -> Result<Runner, Error> {
         let access = self.providers.access(Box::new(FolderSecrets(self.secrets.clone())))?;
         let reach =

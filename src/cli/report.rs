@@ -6,7 +6,7 @@ use super::history::started_at;
 use super::screen::{clock, plain};
 use crate::api::{AnalysisRun, Command, Crash, Decision, ReadingRecord, RunStatus};
 
-/// What users and providers wrote stays text, on one line.
+/// Escapes what users and providers wrote, so that it stays text, on one line.
 fn text(written: &str) -> String {
     let escaped = |c: char| if "\\`*_[]<>|&~!#@".contains(c) { format!("\\{c}") } else { c.into() };
     plain(written).chars().map(escaped).collect()
@@ -34,6 +34,7 @@ fn crash(Crash { exit, log, no_log }: &Crash) -> String {
     format!("\nAt {}, {}:\n\n{log}", clock(exit.at), text(&exit.to_string()))
 }
 
+/// The report of one release: its outcome, commands, crashes, decisions, readings and queries.
 pub fn markdown(run: &AnalysisRun) -> String {
     let RunStatus { outcome, reason, ended_at, images, answers, message, queries, readings, decisions, crashes } =
         run.status.clone().unwrap_or_default();

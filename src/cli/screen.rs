@@ -8,7 +8,8 @@ use super::view;
 use crate::api::Canary;
 use crate::base::Time;
 
-/// Writes a line to standard output. A closed pipe means that the reader has all it wants. The exit status still tells the outcome.
+/// Writes a line to standard output. A closed pipe means that the reader has all it wants. The exit status still tells
+/// the outcome.
 pub fn print(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
@@ -42,20 +43,24 @@ pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// A time to the second, in RFC 3339.
 pub fn clock(time: Time) -> String {
     Time(time.0 / 1000 * 1000).to_string()
 }
 
+/// The terminal's columns, or 100 in a pipe.
 pub fn width() -> usize {
     Term::stdout().size_checked().map_or(100, |(_, columns)| columns.into())
 }
 
+/// A view that is redrawn in place. It remembers the lines that it last drew.
 #[derive(Default)]
 pub struct Screen {
     shown: Vec<String>,
 }
 
 impl Screen {
+    /// Draws a Canary's status.
     pub fn show(&mut self, canary: &Canary) {
         self.draw(view::canary(canary, width()), view::line(canary));
     }

@@ -11,6 +11,7 @@ use crate::sidecar::{Settings, Sidecar};
 
 const MIN_TOKEN_CHARS: usize = 16;
 
+/// The arguments of `haldane sidecar`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A file of templates; repeatable. They are read again for each run
@@ -33,6 +34,7 @@ pub struct Args {
     providers: LocalProviders,
 }
 
+/// Serves the sidecar until SIGTERM or Ctrl-C.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     args.logs.start();
     if args.file.iter().any(|path| files::is_stream(path)) {

@@ -14,6 +14,7 @@ use crate::base::Time;
 use crate::cluster::{self, call};
 use crate::wait::{Awaited, NOT_SEEN_YET};
 
+/// The arguments of `haldane status`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The Canary. Without it, all in the namespace are listed
@@ -27,6 +28,7 @@ pub struct Args {
     output: Output,
 }
 
+/// Prints one Canary or all in the namespace, once or as they change.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let client = connection.client().await?;
     let canaries = Api::<Canary>::default_namespaced(client.clone());

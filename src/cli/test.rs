@@ -10,6 +10,7 @@ use crate::analysis_test::run_case;
 use crate::api::Group;
 use crate::plan::documents::Documents;
 
+/// The arguments of `haldane test`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Files and folders that hold AnalysisTests, and their templates
@@ -17,6 +18,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 }
 
+/// Runs every case of each AnalysisTest in the files, and prints a line for each.
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let read = |(path, bytes): (PathBuf, Vec<u8>)| {
         let mut documents = Documents::default();

@@ -13,6 +13,7 @@ use crate::wait::missing_metrics;
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
 
+/// The lines of a Canary's whole status: its state, warnings, phases, pods and metrics.
 pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let status = canary.status.clone().unwrap_or_default();
     let paragraph = |text: String| wrap(&plain(&text), width);
@@ -54,6 +55,7 @@ pub fn line(canary: &Canary) -> String {
     format!("{} {}{}: {}", canary.name_any(), state(&status), plain(&place), message(&status))
 }
 
+/// A table with a row for each Canary.
 pub fn list(canaries: &[Canary]) -> Vec<String> {
     let row = |canary: &Canary| {
         let status = canary.status.clone().unwrap_or_default();
@@ -78,6 +80,7 @@ fn state(status: &CanaryStatus) -> String {
     style(state).fg(colour).bold().to_string()
 }
 
+/// The text in lines that fit a terminal of this width.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     textwrap::wrap(text, width.saturating_sub(1).max(20)).into_iter().map(String::from).collect()
 }
@@ -113,6 +116,7 @@ fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
     lines
 }
 
+/// A table of each metric's last reading, with its counts against its gate's limits.
 pub fn metrics(gates: &[Gate], metrics: &[MetricStatus]) -> Vec<String> {
     let row = |metric: &MetricStatus| {
         let gate = gates.iter().find(|gate| gate.name == metric.name);
@@ -131,6 +135,7 @@ pub fn metrics(gates: &[Gate], metrics: &[MetricStatus]) -> Vec<String> {
     table(&["METRIC", "CANARY", "BOUND", "STABLE", "VERDICT", "PASSES", "BREACHES"], metrics.iter().map(row).collect())
 }
 
+/// A verdict's name, in its colour.
 pub fn verdict(verdict: Verdict) -> String {
     let colour = match verdict {
         Verdict::Pass => Color::Green,
@@ -140,10 +145,12 @@ pub fn verdict(verdict: Verdict) -> String {
     style(verdict).fg(colour).to_string()
 }
 
+/// The text with spaces added up to `width`. Colour codes take no room.
 pub fn padded(text: &str, width: usize) -> String {
     pad_str(text, width, Alignment::Left, None).into()
 }
 
+/// The lines of a table whose columns are as wide as their widest cells.
 pub fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> Vec<String> {
     rows.insert(0, headings.iter().map(|heading| style(heading).dim().to_string()).collect());
     let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);

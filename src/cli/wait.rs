@@ -5,6 +5,7 @@ use super::{Connection, Error, Exit, values};
 use crate::base::Span;
 use crate::wait;
 
+/// The arguments of `haldane wait`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The Canary
@@ -18,6 +19,7 @@ pub struct Args {
     allow_manual_rollback: bool,
 }
 
+/// Shows a Canary's status until its release has an outcome.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let outcome = async {
         let (client, mut screen) = (connection.client().await?, Screen::default());

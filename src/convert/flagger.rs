@@ -78,6 +78,7 @@ struct Range {
     max: Option<Scalar>,
 }
 
+/// Converts a Flagger Canary to one of ours.
 pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
     let theirs: Canary = conversion.read(&ADVICE)?;
     if theirs.target_ref.kind.as_ref().is_some_and(|kind| kind != "Deployment") {
@@ -274,7 +275,7 @@ fn add_metric(
     Ok(())
 }
 
-/// Both of Flagger's own metrics are in one shipped template.
+/// Sets a bound of the shipped template that stands for both of Flagger's built-in metrics.
 fn built_in(
     conversion: &mut Conversion,
     canary: &Canary,

@@ -16,7 +16,7 @@ use crate::plan::{self, Reach};
 
 /// Starts the comment on an object that would be Invalid.
 const TO_MEND: &str = "To mend before you apply it";
-/// Tools put them on an object to say that it is theirs, or what it was.
+/// The annotations that are not kept. Tools put them on an object to say that it is theirs, or what it was.
 const MARKS: [&str; 4] =
     ["kubectl.kubernetes.io/", "rollout.argoproj.io/", "argocd.argoproj.io/tracking-id", "meta.helm.sh/"];
 
@@ -164,7 +164,7 @@ impl Conversion<'_> {
         TemplateRef { name: theirs.name, kind, args, metric_name: theirs.metric_name, ..TemplateRef::default() }
     }
 
-    /// Prints it, and says what would make it Invalid as far as the files tell.
+    /// Prints a Canary, and says what would make it Invalid as far as the files tell.
     fn print_canary(&mut self, spec: CanarySpec) -> Result<(), Fault> {
         let mut known = Documents::default();
         for (theirs, _) in self.templates {

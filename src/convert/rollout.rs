@@ -140,6 +140,7 @@ struct Istio {
     destination_rule: Option<TargetRef>,
 }
 
+/// Converts a Rollout to a Canary, and to a Deployment unless it refers to one.
 pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
     let theirs: Rollout = conversion.read(&ADVICE)?;
     let spec = match (&theirs.strategy.canary, &theirs.strategy.blue_green) {
@@ -250,7 +251,7 @@ fn add(listed: &mut Vec<TemplateRef>, more: Vec<TemplateRef>) {
     }
 }
 
-/// A bare number is in seconds.
+/// One of Argo's durations, in which a bare number is in seconds.
 fn span(Scalar(text): &Scalar) -> Option<Span> {
     text.parse::<u32>().map(|seconds| Span::secs(seconds.into())).ok().or(text.parse().ok())
 }

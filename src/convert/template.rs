@@ -20,6 +20,7 @@ const DESTINATIONS: [&str; 7] = [
     "/web/credentials",
 ];
 
+/// The kind of ours that a template of their kind becomes.
 pub fn our_kind(theirs: TemplateKind) -> TemplateKind {
     if theirs == TemplateKind::ClusterAnalysisTemplate { theirs } else { TemplateKind::AnalysisTemplate }
 }
@@ -64,7 +65,7 @@ pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateS
     Ok(ours)
 }
 
-/// Of two with one name, the first that has a value gives it.
+/// Adds an argument. Of two with one name, the first that has a value gives it.
 fn add_argument(args: &mut Vec<Argument>, more: &Argument) {
     match args.iter_mut().find(|arg| arg.name == more.name) {
         Some(arg) if arg.default.as_ref().is_none_or(|default| default.0.is_empty()) => {
@@ -96,6 +97,7 @@ fn with_defaults_in_destinations(metric: &Metric, args: &[Argument]) -> Metric {
     serde_json::from_value(written).unwrap_or(metric.clone())
 }
 
+/// Converts their template to one of ours, and notes what did not carry over.
 pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<(), Fault> {
     let (spec, kind) = (ours(conversion, theirs)?, our_kind(theirs.kind));
     let written = &conversion.theirs["spec"];

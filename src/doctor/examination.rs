@@ -27,6 +27,7 @@ struct Examination<'a> {
     findings: Vec<Finding>,
 }
 
+/// Runs each check that needs no query.
 pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
     let (target, budget) = (Deployment::read(&around.deployment), around.budget());
     let mut examination =

@@ -50,6 +50,7 @@ impl HasExit for Error {
     }
 }
 
+/// How grave a finding is, gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 pub enum Level {
     /// haldane would not go on.
@@ -64,6 +65,7 @@ impl Level {
     }
 }
 
+/// One thing that `doctor` has to say, under a one-word topic.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub level: Level,
@@ -85,7 +87,7 @@ pub struct Surroundings {
     /// The objects that the routing names or would make, unless one could not be read.
     pub route: Option<BTreeMap<Id, Value>>,
     pub rivals: Vec<(&'static Rival, Value)>,
-    /// None for one that is missing.
+    /// Each ConfigMap and Secret that the pods use, with `None` for one that is missing.
     pub config: Vec<(Reference, Option<Value>)>,
 }
 
@@ -119,7 +121,8 @@ impl Doctor {
         Ok(Self { around: reader.surroundings(deployment).await?, reader })
     }
 
-    /// Runs every check, and gives the findings, gravest first. Without a `spec` it takes the Deployment's own Canary, or
+    /// Runs every check, and gives the findings, gravest first. Without a `spec` it takes the Deployment's own Canary,
+    /// or
     /// else the `http` template. A template is looked for in `known`, then in the cluster, then among the shipped ones.
     pub async fn diagnose(
         self,

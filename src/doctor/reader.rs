@@ -23,7 +23,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// `Err` if it cannot be told whether it exists.
+    /// Reads one path, and gives `None` for a 404. It is an error if it cannot be told whether it exists.
     async fn get(&mut self, path: &str) -> Result<Option<Value>, Error> {
         let request = http::Request::get(path).body(Vec::new())?;
         let found = async {

@@ -8,6 +8,7 @@ use crate::api::{Ending, MetricStatus, Plan};
 use crate::base::{Span, Time};
 use crate::runner::{Runner, standalone};
 
+/// What a canary must pass before it is promoted: a gate with the runner of its queries, an approval, or both.
 pub struct Checks {
     pub metrics: Option<(Plan, Runner)>,
     /// How long to wait for an approval, if one is wanted.
@@ -27,6 +28,7 @@ impl HelmRelease<'_> {
         (prepared.pair.as_ref().map(beside), promoted)
     }
 
+    /// Refuses a gate that could not be read or could never fail, before anything is installed.
     pub(super) async fn check_gate(&self, prepared: &Prepared) -> Result<(), Stop> {
         let Some((plan, runner)) = &self.checks.metrics else { return Ok(()) };
         let (beside, promoted) = self.subjects(prepared);
@@ -62,6 +64,7 @@ impl HelmRelease<'_> {
         }
     }
 
+    /// Runs the gate on the canary beside stable, if there is a canary and a gate.
     pub(super) async fn analyse_canary(&self, beside: Option<&Subject>) -> Result<(), Stop> {
         let Some(subject) = beside.filter(|_| self.checks.metrics.is_some()) else { return Ok(()) };
         self.announce(format!("Analysing {} against {}", subject.canary.name, subject.target));

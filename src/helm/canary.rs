@@ -10,7 +10,8 @@ use crate::plan::documents::text;
 
 /// The label that only the canary's pods have, so that nothing of the canary's selects stable's.
 pub const MARK: &str = "haldane.dev/helm-canary";
-/// A pod must outlast its endpoint, or removing the canary would lose requests.
+/// How long a canary pod sleeps before it stops. It must outlast its endpoint, or removing the canary would lose
+/// requests.
 const DRAIN_SECONDS: u32 = 5;
 /// The only kinds that the canary gets its own of, by API group. Stable's own of any other may cover the canary's pods too,
 /// and a second could rescale them, take a host, do some work twice, or delete a database when it goes.
@@ -26,11 +27,13 @@ const COPIED: [(&str, &str); 9] = [
     ("rbac.authorization.k8s.io", "RoleBinding"),
 ];
 const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
-/// A hook of these kinds runs nothing, and the pods may need it.
+/// The kinds of hook that the canary keeps as plain objects. Such a hook runs nothing, and the pods may need it.
 const PASSIVE: [&str; 3] = ["ConfigMap", "Secret", "ServiceAccount"];
 
+/// A Service's selector.
 pub type Selector = BTreeMap<String, String>;
 
+/// What the canary's objects are made from.
 pub struct Renderings<'a> {
     /// The new chart as it renders for stable, and for the canary. Hooks are among the objects.
     pub next: &'a [Value],
@@ -39,7 +42,7 @@ pub struct Renderings<'a> {
     pub live: &'a [Value],
     /// The Deployment's place in both renderings.
     pub workload: usize,
-    /// Those of the Services that send to stable's pods.
+    /// The selectors of the Services that send to stable's pods.
     pub selectors: &'a [Selector],
     pub namespace: &'a str,
     pub release: &'a str,
@@ -47,18 +50,21 @@ pub struct Renderings<'a> {
     pub pods: u32,
 }
 
+/// The objects of the canary's release, its Deployment again, and the kind and name of each object that it lacks.
 pub struct CanaryObjects {
     pub objects: Vec<Value>,
     pub workload: Value,
     pub left_out: Vec<String>,
 }
 
+/// Whether a selector matches these labels. An empty one matches none.
 pub fn selects(selector: &Value, labels: &Value) -> bool {
     selector
         .as_object()
         .is_some_and(|selector| !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value))
 }
 
+/// Keeps the objects that the canary needs its own of, and rewrites them to run beside stable.
 pub fn make(renderings: &Renderings, change: &ChartChange) -> Result<CanaryObjects, Refusal> {
     if !renderings.next.iter().map(kind).eq(renderings.rendered.iter().map(kind)) {
         return Err(Refusal::RendersOtherObjects);
@@ -110,7 +116,7 @@ fn is_safe_to_copy(object: &Value) -> bool {
     COPIED.contains(&(group, kind(object)))
 }
 
-/// Whether `--copy-kind` names it.
+/// Whether `--copy-kind` names the object's kind.
 fn is_asked_for(object: &Value, change: &ChartChange) -> Result<bool, Refusal> {
     if change.more_kinds.iter().all(|wanted| !wanted.eq_ignore_ascii_case(kind(object))) {
         return Ok(false);
@@ -135,7 +141,7 @@ fn check_absence(object: &Value, workload: &Value, change: &ChartChange) -> Resu
     }
 }
 
-/// Whether the canary keeps it.
+/// Rewrites a hook for the canary, and says whether the canary keeps it.
 fn adapt_hook(object: &mut Value, has_fixed_name: bool, change: &ChartChange) -> bool {
     let events: Vec<String> = hook_events(object).into_iter().map(String::from).collect();
     let has = |event: &str| events.iter().any(|own| own.starts_with(event));
@@ -155,7 +161,7 @@ fn adapt_hook(object: &mut Value, has_fixed_name: bool, change: &ChartChange) ->
     true
 }
 
-/// Makes it select the canary's pods, with their new labels, and no others.
+/// Makes a selector select the canary's pods, with their new labels, and no others.
 fn narrow(selector: &mut Value, new_labels: &Map<String, Value>) {
     let changed = new_labels.iter().filter(|(key, _)| *key == MARK || !selector[key].is_null());
     let changed = changed.map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -184,7 +190,7 @@ fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32
     Ok(())
 }
 
-/// One for another workload leads to stable's, since the canary has no copy of it.
+/// Rewrites a Service for the canary. One for another workload leads to stable's, since the canary has no copy of it.
 fn adapt_service(object: &mut Value, twin: &Value, old_labels: &Value, new_labels: &Map<String, Value>) {
     match object.pointer_mut("/spec/selector") {
         Some(selector) if selects(selector, old_labels) => narrow(selector, new_labels),

@@ -27,6 +27,7 @@ impl HelmRelease<'_> {
         }
     }
 
+    /// Installs these objects as the canary's release.
     pub(super) async fn install_objects(&self, objects: &[Value]) -> Result<(), Stop> {
         let chart = self.folder.path().join(CANARY_CHART);
         write(&chart.join("Chart.yaml"), &format!("{{apiVersion: v2, name: {CANARY_CHART}, version: 1.0.0}}"))?;
@@ -54,7 +55,8 @@ impl HelmRelease<'_> {
         self.await_deployment_gone().await.map(|()| is_there)
     }
 
-    /// Helm 4.2's own wait sometimes ends, or fails, while the Deployment is still terminating.
+    /// Waits until the canary's Deployment is gone. Helm 4.2's own wait sometimes ends, or fails, while the Deployment
+    /// is still terminating.
     async fn await_deployment_gone(&self) -> Result<(), Stop> {
         let deployments = Api::<Deployment>::default_namespaced(self.client.clone());
         let marked = ListParams::default().labels(&format!("{MARK}={}", self.name));

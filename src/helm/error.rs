@@ -2,7 +2,8 @@
 
 use crate::exit::{Exit, HasExit};
 
-/// How a run ended early, with the message that its report carries. The variant decides what is cleaned up and recorded.
+/// How a run ended early, with the message that its report carries. The variant decides what is cleaned up and
+/// recorded.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub enum Stop {
@@ -24,6 +25,7 @@ impl Stop {
         self
     }
 
+    /// `CouldNotRun`, with this error's message.
     pub(super) fn could_not_run(why: impl ToString) -> Self {
         Self::CouldNotRun(why.to_string())
     }
@@ -46,7 +48,8 @@ impl From<Refusal> for Stop {
     }
 }
 
-/// What makes the flags, the release's history or the chart unfit for a canary. An object is named by its kind and name.
+/// What makes the flags, the release's history or the chart unfit for a canary. An object is named by its kind and
+/// name.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("{flag} cannot be passed to helm: {cure}")]

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 
+/// One entry of `helm history`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Revision {
     pub revision: u32,
@@ -21,10 +22,11 @@ pub struct History(pub Vec<Revision>);
 pub struct Baseline {
     /// The revision to go back to. A first install has none.
     pub deployed: Option<u32>,
-    /// The newest of any status, or 0.
+    /// The newest revision of any status, or 0.
     pub last: u32,
 }
 
+/// What it takes to undo a promotion.
 #[derive(Debug, PartialEq)]
 pub enum Undo {
     /// Helm wrote nothing.
@@ -36,10 +38,13 @@ pub enum Undo {
 }
 
 impl History {
+    /// The newest revision, of any status.
     pub fn last(&self) -> Option<&Revision> {
         self.0.last()
     }
 
+    /// Where an upgrade would start from. A last revision that is unfinished is refused, and so is a failed one unless
+    /// `ignores_failure`.
     pub fn baseline(&self, ignores_failure: bool) -> Result<Baseline, Refusal> {
         let Some(Revision { revision: last, status, .. }) = self.last() else { return Ok(Baseline::default()) };
         let newest = |status: &str| self.0.iter().rfind(|it| it.status == status).map(|it| it.revision);

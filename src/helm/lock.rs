@@ -37,6 +37,7 @@ pub struct Record {
     pub mark: Option<String>,
 }
 
+/// How far the last run on a release got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum RunStage {
     #[default]
@@ -50,6 +51,7 @@ pub enum RunStage {
     RolledBack,
 }
 
+/// A release's Lease, while this run holds it.
 pub struct Lock {
     leases: Api<Lease>,
     name: String,
@@ -142,6 +144,7 @@ impl Lock {
         format!("{PROMOTION_LABEL}={}", crate::base::names::digest(self.identity.as_bytes()))
     }
 
+    /// The record as it was last stored.
     pub fn record(&self) -> Record {
         self.record.borrow().clone()
     }
@@ -154,6 +157,7 @@ impl Lock {
         Ok(())
     }
 
+    /// Stores the record with this stage.
     pub async fn enter(&self, stage: RunStage) -> Result<(), Stop> {
         self.store(Record { stage, ..self.record() }).await
     }
@@ -175,6 +179,7 @@ impl Lock {
         ))
     }
 
+    /// Waits until a renewal finds an approval on the Lease, and gives who approved.
     pub async fn approval(&self) -> String {
         loop {
             if let Some(approver) = self.approver.take() {

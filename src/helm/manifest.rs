@@ -6,9 +6,11 @@ use super::Refusal;
 use crate::plan::documents::{self, text};
 
 const MAX_BYTES: usize = 32 * 1024 * 1024;
+/// The annotation that makes an object a Helm hook.
 pub const HOOK: &str = "helm.sh/hook";
 const WORKLOADS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
+/// The objects in the YAML that helm rendered.
 pub fn parse(manifest: &str) -> Result<Vec<Value>, Refusal> {
     if manifest.len() > MAX_BYTES {
         return Err(Refusal::TooLarge);
@@ -20,14 +22,17 @@ pub fn parse(manifest: &str) -> Result<Vec<Value>, Refusal> {
     Ok(parsed.iter().flat_map(documents::objects).map(|(_, object)| object.clone()).filter(Value::is_object).collect())
 }
 
+/// The object's kind.
 pub fn kind(object: &Value) -> &str {
     text(object, "/kind")
 }
 
+/// The object's name.
 pub fn name(object: &Value) -> &str {
     text(object, "/metadata/name")
 }
 
+/// The object's kind and name, as messages give them.
 pub fn title(object: &Value) -> String {
     format!("{} {}", kind(object), name(object))
 }
@@ -38,6 +43,7 @@ pub fn hook_events(object: &Value) -> Vec<&str> {
     events.map(|events| events.split(',').map(str::trim).collect()).unwrap_or_default()
 }
 
+/// Whether the object is a Deployment, StatefulSet or DaemonSet that is not a hook.
 pub fn is_workload(object: &Value) -> bool {
     WORKLOADS.contains(&kind(object)) && hook_events(object).is_empty()
 }

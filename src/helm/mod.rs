@@ -25,17 +25,18 @@ pub use release::HelmRelease;
 use crate::runner::standalone::Progress;
 
 const CANARY_SUFFIX: &str = "-canary";
-/// Helm's limit on a release's name, less the canary's suffix.
+/// The longest name of a stable release: Helm's limit, less the canary's suffix.
 pub const MAX_NAME: usize = 53 - CANARY_SUFFIX.len();
 
-/// What there is to show while a step runs.
+/// What there is to show while a command runs.
 pub enum Event<'a> {
-    Step(String),
+    Announcement(String),
     Warning(String),
     Manifests(String),
     Progress(&'a Progress<'a>),
 }
 
+/// Where a command left the release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
 pub enum State {
     #[default]
@@ -49,7 +50,7 @@ pub enum State {
     Stopped,
 }
 
-/// How a step ended, for people and for scripts.
+/// How a command ended, for people and for scripts.
 #[serde_with::skip_serializing_none]
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,7 +62,7 @@ pub struct Report {
     pub first_install: bool,
     /// What became of the unfinished promotion of an earlier run, if this one undid it.
     pub undone: Option<String>,
-    /// Stable's revision before the step, which a rollback goes to.
+    /// Stable's revision before the command, which a rollback goes to.
     pub previous_revision: Option<u32>,
     pub revision: Option<u32>,
     pub stable_workload: Option<String>,

@@ -17,6 +17,7 @@ use crate::workload::labels;
 
 const MAX_PODS: u32 = 1000;
 
+/// How many pods the canary gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Instances {
     Count(u32),
@@ -28,7 +29,7 @@ pub enum Instances {
 #[derive(Default)]
 pub struct ChartChange {
     pub chart: String,
-    /// Its values, and the rest of what helm is given.
+    /// The chart's values, and the rest of what helm is given.
     pub flags: Vec<OsString>,
     pub workload: Option<String>,
     /// The canary's pods, for a command that installs one.
@@ -42,6 +43,7 @@ pub struct ChartChange {
     pub shows_manifests: bool,
 }
 
+/// A chart as helm renders it for one release, with its hooks.
 pub struct Rendering {
     pub objects: Vec<Value>,
     values: Value,
@@ -49,15 +51,17 @@ pub struct Rendering {
     pub digest: String,
 }
 
+/// A change that has been rendered and checked.
 pub struct Prepared {
     pub baseline: Baseline,
     pub next: Rendering,
     /// Stable's Deployment once it is promoted.
     pub promoted: Workload,
-    /// None for a first install, and for a promotion alone.
+    /// The canary beside stable. There is none for a first install, or for a promotion alone.
     pub pair: Option<Pair>,
 }
 
+/// The canary and stable as they will run side by side, with the pods of each.
 pub struct Pair {
     pub canary: CanaryObjects,
     pub pods: u32,
@@ -91,17 +95,19 @@ impl Instances {
     }
 }
 
+/// A Deployment's name and pod labels, for the queries.
 pub fn workload_of(deployment: &Value) -> Workload {
     let labels = labels(deployment, "/spec/template/metadata/labels");
     Workload { name: manifest::name(deployment).into(), labels, pods: None }
 }
 
+/// Writes a file, and creates its folder if need be.
 pub fn write(path: &Path, text: &str) -> Result<(), Stop> {
     let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));
     written.map_err(|error| Stop::CouldNotRun(format!("cannot write {}: {error}", path.display())))
 }
 
-/// Helm 4 says when each file was written, which differs in each checkout.
+/// Removes the times from a chart's JSON. Helm 4 says when each file was written, which differs in each checkout.
 fn without_times(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -113,7 +119,8 @@ fn without_times(value: &mut Value) {
     }
 }
 
-/// Helm's dry run leaves them out. Those of a chart from a repository go with its version.
+/// The digests of a chart's subcharts, which Helm's dry run leaves out. Those of a chart from a repository go with its
+/// version.
 fn subcharts(chart: &Path) -> Vec<String> {
     let root = if chart.is_dir() { chart.join("charts") } else { chart.into() };
     let files = walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().flatten();
@@ -121,7 +128,8 @@ fn subcharts(chart: &Path) -> Vec<String> {
 }
 
 impl HelmRelease<'_> {
-    /// Renders the chart as helm would upgrade it, so with the cluster's API versions, and the values that it would reuse.
+    /// Renders the chart as helm would upgrade it, so with the cluster's API versions, and the values that it would
+    /// reuse.
     pub(super) async fn render(
         &self,
         release: &str,
@@ -147,6 +155,8 @@ impl HelmRelease<'_> {
         Ok(Rendering { objects, digest: names::digest(inputs.to_string().as_bytes()), values })
     }
 
+    /// Reads stable's history and renders the chart. With `with_canary` it makes the canary too, unless this is a first
+    /// install.
     pub(super) async fn prepare(&self, change: &ChartChange, with_canary: bool) -> Result<Prepared, Stop> {
         let baseline = self.helm.history(&self.name).await?.baseline(change.ignores_failed_history);
         let baseline =

@@ -10,7 +10,8 @@ use crate::base::Span;
 
 const LEAST_CLEAN_UP_TIME: Span = Span::secs(60);
 
-/// Each would make helm and haldane act on different things, or hide what haldane reads.
+/// The flags that may not be passed to helm, and their cures. Each would make helm and haldane act on different things,
+/// or hide what haldane reads.
 const RESERVED_FLAGS: [(&str, &str); 12] = [
     ("--namespace", "give haldane -n"),
     ("-n", "give haldane -n"),
@@ -28,6 +29,7 @@ const RESERVED_FLAGS: [(&str, &str); 12] = [
 ];
 const CLUSTER_VARIABLES: [&str; 4] = ["HELM_KUBECONTEXT", "HELM_KUBEAPISERVER", "HELM_KUBETOKEN", "HELM_KUBEASUSER"];
 
+/// The helm program, with the cluster, environment and waits that every call of it gets.
 pub struct Helm {
     pub program: PathBuf,
     pub namespace: String,
@@ -68,7 +70,8 @@ pub fn check_flags(flags: &[String], environment: &[(String, String)]) -> Result
 }
 
 impl Helm {
-    /// Runs helm with `words` and then `flags`, and gives what it printed. Helm's own failure is `Failed`, with its message.
+    /// Runs helm with `words` and then `flags`, and gives what it printed. Helm's own failure is `Failed`, with its
+    /// message.
     pub(super) async fn run(&self, words: &[&str], flags: &[OsString]) -> Result<Vec<u8>, Stop> {
         let mut command = tokio::process::Command::new(&self.program);
         command.arg(format!("--namespace={}", self.namespace));

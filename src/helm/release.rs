@@ -15,14 +15,15 @@ use super::step::{Action, Occasion, step};
 use super::{CANARY_SUFFIX, ChartChange, Checks, Event, Helm, Report, State, Stop, call, manifest};
 use crate::base::{Time, names};
 
-/// Those of the user's flags that a rollback needs too.
+/// The flags of the user's that a rollback needs too.
 const ROLLBACK_FLAGS: [&str; 2] = ["--force-conflicts", "--no-hooks"];
 
+/// The stable release that one `haldane helm` command works on.
 pub struct HelmRelease<'a> {
     pub name: String,
     pub helm: Helm,
     pub client: kube::Client,
-    /// Only its owner can read it, since values and Secrets pass through it.
+    /// A temporary folder. Only its owner can read it, since values and Secrets pass through it.
     pub folder: TempDir,
     /// What the canary must pass.
     pub checks: &'a Checks,
@@ -32,12 +33,14 @@ pub struct HelmRelease<'a> {
 }
 
 impl HelmRelease<'_> {
+    /// The name of the canary's release.
     pub(super) fn canary_name(&self) -> String {
         format!("{}{CANARY_SUFFIX}", self.name)
     }
 
+    /// Tells the user what the run is doing.
     pub(super) fn announce(&self, words: impl Into<String>) {
-        (self.on_event)(Event::Step(words.into()));
+        (self.on_event)(Event::Announcement(words.into()));
     }
 
     fn end(&self, state: State, message: String) {
@@ -123,7 +126,8 @@ impl HelmRelease<'_> {
         }
     }
 
-    /// What it takes to undo the recorded promotion. A run that was killed before helm wrote anything leaves the next revision's number to someone else.
+    /// What it takes to undo the recorded promotion. A run that was killed before helm wrote anything leaves the next
+    /// revision's number to someone else.
     async fn undo(&self, lock: &Lock) -> Result<Undo, Stop> {
         let (record, history) = (lock.record(), self.helm.history(&self.name).await?);
         let undo = history.undo(record.baseline);
@@ -259,24 +263,13 @@ impl HelmRelease<'_> {
     }
 
     async fn upgrade_stable(&self, lock: &Lock, change: &ChartChange, prepared: &Prepared) -> Result<(), Stop> {
-        let (baseline, digest, keeps_failed_install) =
-            (prepared.baseline, prepared.next.digest.clone(), change.keeps_failed_install);
         self.remove_canary().await?;
-        let mark = Some(lock.mark());
-        lock.store(Record {
-            stage: RunStage::Promoting,
-            baseline,
-            digest,
-            keeps_failed_install,
-            mark,
-            ..lock.record()
-        })
-        .await?;
-        self.announce(format!(
-            "{} {}",
-            if baseline.deployed.is_some() { "Upgrading" } else { "Installing" },
-            self.name
-        ));
+        let (baseline, digest, mark) = (prepared.baseline, prepared.next.digest.clone(), Some(lock.mark()));
+        let record =
+            Record { baseline, digest, mark, keeps_failed_install: change.keeps_failed_install, ..lock.record() };
+        lock.store(Record { stage: RunStage::Promoting, ..record }).await?;
+        let doing = if baseline.deployed.is_some() { "Upgrading" } else { "Installing" };
+        self.announce(format!("{doing} {}", self.name));
         let words = ["upgrade", &self.name, &change.chart, "--install", &format!("--labels={}", lock.mark())];
         // Without the wait, the old pods would pass the analysis for the new.
         let waits = self.helm.waits || self.checks.metrics.is_some();
@@ -295,6 +288,7 @@ impl HelmRelease<'_> {
         Ok(())
     }
 
+    /// Installs a canary, checks it, and promotes the chart. A failure, or `signal`, undoes it all.
     pub async fn upgrade(&self, change: &ChartChange, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let prepared = self.install_canary(lock, change).await?;
@@ -315,6 +309,7 @@ impl HelmRelease<'_> {
         self.with_lock(&change.flags, signal, work).await
     }
 
+    /// Installs a canary, and leaves it running.
     pub async fn deploy(&self, change: &ChartChange, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let prepared = self.install_canary(lock, change).await?;
@@ -328,6 +323,7 @@ impl HelmRelease<'_> {
         self.with_lock(&change.flags, signal, work).await
     }
 
+    /// Upgrades stable to the chart and values that the last canary had.
     pub async fn promote(&self, change: &ChartChange, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let (prepared, record) = (self.examine(change, false).await?, lock.record());
@@ -349,6 +345,7 @@ impl HelmRelease<'_> {
         self.with_lock(&change.flags, signal, work).await
     }
 
+    /// Removes the canary.
     pub async fn delete(&self, signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |_: &Lock| {
             let (undone, canary) = (self.report.borrow().undone.clone(), self.canary_name());
@@ -363,6 +360,7 @@ impl HelmRelease<'_> {
         self.with_lock(&[], signal, work).await
     }
 
+    /// Removes the canary, and undoes the last promotion.
     pub async fn roll_back(&self, flags: &[OsString], signal: impl Future<Output = ()>) -> Result<(), Stop> {
         let work = async |lock: &Lock| {
             let (removed, record, name) = (self.remove_canary().await?, lock.record(), &self.name);

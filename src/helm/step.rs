@@ -15,6 +15,7 @@ pub enum Occasion<'a> {
     Failure(&'a Stop),
 }
 
+/// What the record tells a run to do.
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// The record stands in no one's way, and leaves nothing to undo.
@@ -27,6 +28,7 @@ pub enum Action {
     Refuse(String),
 }
 
+/// Decides what a run does at one of its occasions.
 pub fn step(record: &Record, occasion: Occasion) -> Action {
     match (occasion, record.stage) {
         (Occasion::Start | Occasion::Failure(_), RunStage::Promoting) => Action::Restore,

@@ -19,6 +19,7 @@ use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach, foreign};
 use positions::FieldPositions;
 
+/// A class of finding. `--ignore` takes all but the first three.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -52,6 +53,7 @@ pub enum Level {
 }
 
 impl Rule {
+    /// Whether this rule's findings are errors or warnings.
     pub fn level(self) -> Level {
         match self {
             Self::NoWindow | Self::Minutes | Self::StatusCodes | Self::StrayField => Level::Warning,
@@ -60,6 +62,7 @@ impl Rule {
     }
 }
 
+/// One fault or doubt, with its place in a file.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub file: String,
@@ -152,7 +155,7 @@ fn invalid(problem: &Problem, field: &str) -> Flaw {
     (Rule::Invalid, field.into(), format!("{}{hint}", problem.cure))
 }
 
-/// Each metric is planned on its own, so that one's fault hides no other's.
+/// The flaws of a template's metrics. Each is planned on its own, so that one's fault hides no other's.
 fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     for (index, metric) in template.spec.metrics.iter().enumerate() {
@@ -245,6 +248,7 @@ fn texts_of(value: &Value, name: &str) -> Vec<String> {
     own.into_iter().chain(inner.flat_map(|inner| texts_of(inner, name))).collect()
 }
 
+/// The flaws of a template, in its metrics and in its `enforce`.
 pub(super) fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
     if let Some(problem) = plan::check_template(&template.spec, "").err() {
         return vec![invalid(&problem, &problem.field)];
@@ -271,7 +275,8 @@ pub(super) fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
     flaws
 }
 
-/// With no budget to go by, percentages are taken of 100 pods, and counts are passed over.
+/// The phases whose traffic would overload a side. With no budget to go by, percentages are taken of 100 pods, and
+/// counts are passed over.
 fn uneven_traffic(mut plan: Plan, replicas: Option<u32>) -> Vec<Flaw> {
     for phase in plan.phases.iter_mut().filter(|phase| phase.count.is_some() && replicas.is_none()) {
         phase.traffic = None;

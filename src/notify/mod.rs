@@ -27,8 +27,10 @@ const WAITS: [Duration; 4] =
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
+/// Reads the file of receivers, as it is now.
 pub type LoadSettings = Box<dyn Fn() -> std::io::Result<Vec<u8>> + Send + Sync>;
 
+/// Sends each notice to the receivers that want it.
 pub struct Notifier {
     load: LoadSettings,
     deliverer: Arc<Deliverer>,
@@ -64,11 +66,13 @@ fn read(load: &LoadSettings) -> Result<Settings, SettingsError> {
 }
 
 impl Notifier {
+    /// Reads the file of receivers, and refuses one that cannot be used.
     pub fn new(load: LoadSettings, telemetry: Arc<Telemetry>) -> Result<Self, SettingsError> {
         let state = Mutex::new(State { settings: read(&load)?, queues: BTreeMap::new(), tasks: JoinSet::new() });
         Ok(Self { load, deliverer: Arc::new(Deliverer { http: Http::default(), telemetry }), state })
     }
 
+    /// Reads the file again, and queues the notice for each receiver that wants it. It never waits.
     pub fn send(&self, mut notice: Notice) {
         let State { settings, queues, tasks } = &mut *self.state.lock();
         match read(&self.load) {
@@ -139,7 +143,7 @@ impl Deliverer {
         true
     }
 
-    /// The URL is a secret, so no message has more of it than its host.
+    /// Makes one try at a delivery. The URL is a secret, so no message has more of it than its host.
     async fn post(&self, Delivery { receiver, body, .. }: &Delivery) -> Result<(), Undelivered> {
         let transient = |why| Undelivered { why, retry_after: Some(Duration::ZERO) };
         let session = self.http.session("", receiver.url.clone(), &[], Credentials::default(), Transport::USUAL);

@@ -9,9 +9,10 @@ use crate::base::{Span, Time, names};
 use crate::rollout::{Note, Observed, Step};
 
 const DASHBOARD: [&str; 2] = ["d", "haldane-run"];
-/// Around a release, on its dashboard.
+/// The time that a release's dashboard shows before and after it.
 const MARGIN: Span = Span::secs(120);
 
+/// One milestone of a release, as receivers are told of it.
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +33,7 @@ pub struct Notice {
     pub dashboard: Option<String>,
 }
 
+/// A metric's last reading and its bound, in a notice.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Figure {

@@ -29,20 +29,23 @@ pub enum SettingsError {
     Field { place: String, cure: String },
 }
 
+/// The contents of the file of receivers.
 pub struct Settings {
     pub cluster: Option<String>,
     pub grafana: Option<Url>,
     pub receivers: Vec<Arc<Receiver>>,
 }
 
+/// The form of body that a receiver takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Slack,
     Webhook,
 }
 
+/// One URL to post notices to, and which of them it wants.
 pub struct Receiver {
-    /// Where it is in the file, which is all that a log may say of it.
+    /// The receiver's path in the file, which is all that a log may say of it.
     pub place: String,
     pub format: Format,
     pub url: Url,
@@ -52,12 +55,14 @@ pub struct Receiver {
 }
 
 impl Receiver {
+    /// Whether the notice passes this receiver's filters of namespaces and events.
     pub fn wants(&self, notice: &Notice) -> bool {
         (self.namespaces.is_empty() || self.namespaces.contains(&notice.namespace))
             && (self.events.is_empty() || self.events.contains(&notice.event))
     }
 }
 
+/// Reads and checks the file of receivers.
 pub fn parse(bytes: &[u8]) -> Result<Settings, SettingsError> {
     let mut documents = documents::parse::<Value>(bytes).map_err(|it| SettingsError::NotYaml(it.message))?;
     documents.retain(|document| !document.is_null());
@@ -110,7 +115,7 @@ fn check_fields(place: &str, written: &Value, known: &[&str]) -> Result<(), Sett
     Err(wrong(place, if is_quotable { format!("{field} is not known: {cure}") } else { cure }))
 }
 
-/// None if it is there and wrong.
+/// Reads a field that may be absent. It gives `None` if the field is there and wrong.
 fn optional<'a, T>(value: &'a Value, read: impl Fn(&'a Value) -> Option<T>) -> Option<Option<T>> {
     if value.is_null() { Some(None) } else { read(value).map(Some) }
 }
@@ -123,7 +128,7 @@ fn url(value: &Value) -> Option<Url> {
     parse_address(value.as_str()?).ok()
 }
 
-/// An empty list is refused, since it could mean all or none.
+/// Reads a list that may be absent. An empty one is refused, since it could mean all or none.
 fn list<T>(value: &Value, read: impl Fn(String) -> Option<T>) -> Option<Vec<T>> {
     let items = |value: &Value| {
         value.as_array().filter(|items| !items.is_empty())?.iter().map(|item| read(text(item)?)).collect()

@@ -6,9 +6,10 @@ use super::notice::{Figure, Notice};
 use crate::analysis::quantity::show;
 use crate::api::Milestone;
 
-/// Slack refuses a longer section.
+/// The longest section that Slack accepts.
 const MAX_SECTION_CHARS: usize = 3000;
 
+/// The body to post to a Slack webhook for this notice.
 pub fn message(notice: &Notice) -> Value {
     let (sign, what) = match notice.event {
         Milestone::Started => (":hatching_chick:", "is being released"),

@@ -21,6 +21,7 @@ use crate::plan::Problem;
 use crate::rollout::Labels;
 pub use services::made_for;
 
+/// A kind of object that a routing reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
 pub enum Kind {
     Service,
@@ -34,7 +35,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Its group and its plural. All are at version 1.
+    /// The kind's API group and plural. All are at version 1.
     pub const fn resource(self) -> (&'static str, &'static str) {
         match self {
             Self::Service => ("", "services"),
@@ -46,20 +47,23 @@ impl Kind {
         }
     }
 
+    /// Whether every cluster has the kind, with no CRD to install.
     pub fn is_built_in(self) -> bool {
         matches!(self, Self::Service | Self::Ingress)
     }
 
-    /// Whether it selects the sides' pods, as against splitting the requests.
+    /// Whether the kind selects the sides' pods, as against splitting the requests.
     pub fn is_for_sides(self) -> bool {
         matches!(self, Self::Service | Self::DestinationRule)
     }
 
+    /// The kind's `apiVersion`.
     pub fn api_version(self) -> String {
         format!("{}/v1", self.resource().0).trim_start_matches('/').into()
     }
 }
 
+/// Names one object of a routing, which is either the user's or one that haldane makes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id {
     pub kind: Kind,
@@ -77,11 +81,13 @@ impl Id {
         Self { kind, name, field: None }
     }
 
+    /// A problem with this object, under the field of `spec.routing` that names it.
     pub fn problem(&self, reason: Reason, cure: impl std::fmt::Display) -> Problem {
         let field = self.field.map(|field| format!(".{field}")).unwrap_or_default();
         Problem::new(reason, format!("spec.routing{field}: {cure}"))
     }
 
+    /// The problem for a cluster that lacks the CRD of this object's kind.
     pub fn without_its_kind(&self) -> Problem {
         let cure = format!("the cluster has no {} of {}: install its CRD", self.kind, self.kind.api_version());
         self.problem(Reason::RouteNotFound, cure)
@@ -116,9 +122,9 @@ trait Router {
     fn sides(&self, _: &RouteObjects, _: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
         Ok(Vec::new())
     }
-    /// In the order that they must be written.
+    /// Its objects as they should be for this split, in the order that they must be written.
     fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem>;
-    /// The canary's, if the live route is split.
+    /// The canary's percentage, if the live route is split.
     fn weight(&self, route_objects: &RouteObjects) -> Option<u32>;
     /// Why the live route is not accepted, for a router that says.
     fn refusal(&self, _: &RouteObjects) -> Option<String> {
@@ -164,6 +170,7 @@ impl Router for NoRouter {
     }
 }
 
+/// Every object that a routing reads or writes: the Services, and then its router's.
 pub fn objects(routing: &Routing) -> Vec<Id> {
     [services::objects(routing), router(routing).objects(routing)].concat()
 }
@@ -178,11 +185,12 @@ pub struct RouteObjects<'a> {
     pub objects: &'a BTreeMap<Id, Value>,
 }
 
+/// A write to one object of a routing.
 #[derive(Debug, PartialEq)]
 pub enum Change {
     Create(Value),
     Replace(Value),
-    /// At this version.
+    /// Deletes the object if it is at this `resourceVersion`.
     Delete(String),
 }
 
@@ -215,27 +223,32 @@ impl RouteObjects<'_> {
         services::check(self).and_then(|()| router.check(self)).err()
     }
 
+    /// The writes that make the Services and subsets select these revisions. `None` removes them.
     pub fn sides(&self, sides: Option<Sides>) -> Result<Vec<(Id, Change)>, Problem> {
         self.changes([services::wanted(self, sides)?, router(self.routing).sides(self, sides)?].concat())
     }
 
+    /// The writes that split the requests like this. `None` puts the route back as the user wrote it.
     pub fn split(&self, split: Option<Split>) -> Result<Vec<(Id, Change)>, Problem> {
         self.changes(router(self.routing).split(self, split)?)
     }
 
-    /// Whether this Canary has made either of the two.
+    /// Whether this Canary has made `<service>-stable` or `<service>-canary`.
     pub fn has_services(&self) -> bool {
         services::exist(self)
     }
 
+    /// The canary's percentage of the requests in the live route, if that is split.
     pub fn weight(&self) -> Option<u32> {
         router(self.routing).weight(self)
     }
 
+    /// Why the router has not accepted the live route, if it says so.
     pub fn refusal(&self) -> Option<String> {
         router(self.routing).refusal(self)
     }
 
+    /// Whether the route keeps each client on the side that it first reached.
     pub fn is_sticky(&self) -> bool {
         router(self.routing).is_sticky(self)
     }
@@ -256,7 +269,7 @@ impl RouteObjects<'_> {
         Ok(changes)
     }
 
-    /// One of our names that somebody else has is never read, and so never written.
+    /// The live object. One that has a name of ours and is somebody else's is never read, and so never written.
     fn get(&self, id: &Id) -> Option<&Value> {
         let live = self.objects.get(id)?;
         (id.field.is_some() || live["metadata"]["labels"][CANARY_LABEL] == self.canary).then_some(live)
@@ -301,7 +314,8 @@ impl RouteObjects<'_> {
     }
 }
 
-/// Helm reports a conflict on any field of a user's object that haldane owns.
+/// The object without haldane's `managedFields`, if it has any. Helm reports a conflict on any field of a user's object
+/// that haldane owns.
 fn disowned(live: &Value) -> Option<Value> {
     let all = items(&live["metadata"]["managedFields"]);
     let others: Vec<&Value> = all.iter().filter(|entry| entry["manager"] != MANAGER).collect();
@@ -325,7 +339,7 @@ fn list_at<'a>(object: &'a mut Value, pointer: &str) -> Option<&'a mut Vec<Value
     object.pointer_mut(pointer)?.as_array_mut()
 }
 
-/// Null removes the field.
+/// Sets a field of an object. Null removes the field.
 fn set(object: &mut Value, field: &str, value: impl Into<Value>) {
     match (value.into(), object) {
         (Value::Null, Value::Object(fields)) => drop(fields.remove(field)),

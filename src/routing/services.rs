@@ -7,7 +7,7 @@ use crate::api::{Leg, Routing, Sides};
 use crate::base::names::{CANARY_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
 use crate::plan::Problem;
 
-/// What decides how a request reaches a pod. They are set when the Service is made, since some cannot change.
+/// The fields that decide how a request reaches a pod. They are set when the Service is made, since some cannot change.
 const COPIED: [&str; 6] = [
     "ipFamilies",
     "ipFamilyPolicy",
@@ -25,10 +25,12 @@ fn ours(routing: &Routing, leg: Leg) -> Id {
     Id::ours(Kind::Service, routing.service_for(leg))
 }
 
+/// The user's Service, and the two that are made from it.
 pub fn objects(routing: &Routing) -> Vec<Id> {
     vec![users(routing), ours(routing, Leg::Stable), ours(routing, Leg::Canary)]
 }
 
+/// Whether this Canary has made either of its two Services.
 pub fn exist(route_objects: &RouteObjects) -> bool {
     Leg::BOTH.into_iter().any(|leg| route_objects.get(&ours(route_objects.routing, leg)).is_some())
 }
@@ -41,6 +43,7 @@ pub fn made_for(service: &Value) -> Option<Routing> {
     (is_a_side && metadata["deletionTimestamp"].is_null()).then_some(routing)
 }
 
+/// Refuses a user's Service that does not select the Deployment's pods.
 pub fn check(route_objects: &RouteObjects) -> Result<(), Problem> {
     let id = users(route_objects.routing);
     let selector = &route_objects.require(&id)?["spec"]["selector"];
@@ -60,6 +63,7 @@ pub fn narrowed(mut labels: Value, canary: &str, revision: Option<u32>) -> Value
     labels
 }
 
+/// The two Services as they should be for these revisions, or their absence for `None`.
 pub fn wanted(route_objects: &RouteObjects, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
     let service = |leg| {
         let id = ours(route_objects.routing, leg);

@@ -8,9 +8,10 @@ use serde_json::Value;
 use super::{Unsplittable, set};
 use crate::api::Leg;
 
-/// The Gateway API's limit.
+/// The Gateway API's limit on a weight.
 const MAX_WEIGHT: u64 = 1_000_000;
 
+/// What undoing a split left of a rule's weights.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Joined {
     WasNotSplit,
@@ -21,16 +22,16 @@ pub enum Joined {
 
 /// How a router's backends name the Service.
 pub trait Naming {
-    /// `Some(None)` is the user's Service itself, and `None` any other.
+    /// Which side a backend leads to. `Some(None)` is the user's Service itself, and `None` any other.
     fn read(&self, backend: &Value) -> Option<Option<Leg>>;
     fn write(&self, backend: &mut Value, leg: Option<Leg>);
 
-    /// The first that leads to the user's Service and gets any request.
+    /// The first backend that leads to the user's Service and gets any request.
     fn leading<'a>(&self, backends: &'a [Value]) -> Option<&'a Value> {
         backends.iter().find(|backend| self.read(backend) == Some(None) && weight(backend) > 0)
     }
 
-    /// As a rule for the header and the cookie has it.
+    /// Whether the canary is the only backend, as in a rule for the header and the cookie.
     fn is_canary_alone(&self, backends: &[Value]) -> bool {
         matches!(backends, [only] if self.read(only) == Some(Some(Leg::Canary)))
     }
@@ -113,7 +114,8 @@ fn weight(backend: &Value) -> u64 {
     backend["weight"].as_u64().unwrap_or(1)
 }
 
-/// Two Canaries that each put a rule in the same place would otherwise take turns at it for ever.
+/// Keeps the old order of rules that are otherwise unchanged. Two Canaries that each put a rule in the same place would
+/// otherwise take turns at it for ever.
 pub fn keep_order(before: Vec<Value>, rules: &mut Vec<Value>) {
     if before.len() == rules.len() && rules.iter().all(|rule| before.contains(rule)) {
         *rules = before;
@@ -125,6 +127,7 @@ pub fn leg_of(text: &str, name: &str) -> Option<Option<Leg>> {
     [None, Some(Leg::Stable), Some(Leg::Canary)].into_iter().find(|leg| text == with_leg(name, *leg))
 }
 
+/// `name-stable` or `name-canary`, or `name` itself for no side.
 pub fn with_leg(name: &str, leg: Option<Leg>) -> String {
     leg.map_or(name.into(), |leg| format!("{name}-{leg}"))
 }

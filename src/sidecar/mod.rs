@@ -32,6 +32,7 @@ pub enum TemplateError {
     Invalid(Problem),
 }
 
+/// What the command line sets for the whole sidecar.
 pub struct Settings {
     pub token: Option<String>,
     /// The pace of every run.
@@ -41,6 +42,7 @@ pub struct Settings {
     pub max_runs: usize,
 }
 
+/// The sidecar's templates and runs.
 pub struct Sidecar {
     settings: Settings,
     runner: Runner,
@@ -52,11 +54,13 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
+    /// Loads the templates, and refuses to start on any that cannot be used.
     pub fn new(settings: Settings, runner: Runner, load: LoadTemplates) -> Result<Self, TemplateError> {
         let templates = Mutex::new(usable(&load, &settings.analysis, &runner.reach)?);
         Ok(Self { settings, telemetry: runner.telemetry.clone(), runner, load, templates, runs: Mutex::default() })
     }
 
+    /// Answers requests on `listener` until the future is dropped.
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
         self.telemetry.ready.store(true, Ordering::Relaxed);
         tracing::info!("listening on http://{}", listener.local_addr()?);
@@ -79,7 +83,8 @@ impl Sidecar {
     }
 }
 
-/// Callers give the arguments, so every template is held to a cluster template's rule: they cannot steer its requests.
+/// Loads and checks the templates. Callers give the arguments, so every template is held to a cluster template's rule:
+/// they cannot steer its requests.
 fn usable(load: &LoadTemplates, pace: &Analysis, reach: &Reach) -> Result<Arc<Vec<NamedTemplate>>, TemplateError> {
     let mut templates = load()?;
     if templates.is_empty() {

@@ -36,6 +36,7 @@ fn wrong(message: String) -> Error {
     Error(StatusCode::BAD_REQUEST, message)
 }
 
+/// All of the sidecar's HTTP routes, with the probes and metrics.
 pub fn router(sidecar: Arc<Sidecar>) -> Router {
     Router::new()
         .route("/runs", post(start))

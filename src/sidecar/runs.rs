@@ -20,6 +20,7 @@ const MAX_FINISHED: usize = 256;
 const MAX_READINGS: usize = 200;
 const MAX_RUN_TIME: Duration = Duration::from_secs(24 * 3600);
 
+/// The body of `POST /runs`. Callers see this name, in `openapi.json` and in errors.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Order {
@@ -35,6 +36,7 @@ pub struct Order {
     stable_labels: BTreeMap<String, Scalar>,
 }
 
+/// Whether a run has ended, and how. An ending is written as its own name, such as `Passed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
 pub enum RunState {
     #[default]
@@ -44,6 +46,7 @@ pub enum RunState {
     Ended(Ending),
 }
 
+/// One run of a gate, as `GET /runs/{id}` shows it.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
@@ -63,12 +66,14 @@ pub struct Run {
     readings: VecDeque<ReadingRecord>,
 }
 
+/// A run that can be changed, and watched for changes.
 pub type Handle = watch::Sender<Run>;
 
 /// The runs that are kept, oldest first.
 #[derive(Default)]
 pub struct Runs(Vec<Handle>);
 
+/// Why a run is not started.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}: a name has only lower-case letters, digits, dashes and dots")]
@@ -86,7 +91,8 @@ pub enum Refusal {
     Full(usize),
 }
 
-/// A plan's problem in the sidecar's words. It treats every template like a cluster's, which its users need not hear of.
+/// A plan's problem in the sidecar's words. It treats every template like a cluster's, which its users need not hear
+/// of.
 pub fn worded(problem: &Problem) -> String {
     problem.message.replace("a cluster template's", "in the sidecar,")
 }
@@ -116,10 +122,12 @@ impl Source for Sidecar {
 }
 
 impl Sidecar {
+    /// The run with this id, if it is still kept.
     pub(super) fn find(&self, id: &str) -> Option<Handle> {
         self.runs.lock().0.iter().find(|handle| handle.borrow().id == id).cloned()
     }
 
+    /// Checks the request, and starts its run in a task of its own.
     pub(super) async fn start(self: &Arc<Self>, order: Order) -> Result<Run, Refusal> {
         let (plan, subject, warnings) = self.prepare(&order).await?;
         let Runs(runs) = &mut *self.runs.lock();

@@ -13,9 +13,10 @@ use crate::analysis::judge;
 use crate::api::{CanaryStatus, FleetStatus, MetricStatus, Side};
 use crate::base::{Span, Time, names};
 
-/// Long enough for any scrape to see the reading that ended a run.
+/// How long a run is shown after it ends, which is long enough for any scrape to see the reading that ended a run.
 const SHOWN_AFTER_END: Span = Span::secs(300);
 
+/// What a scrape reads the Canaries, runs and Fleets from.
 pub trait Source: Send + Sync {
     /// Visits each Canary, or each workload that the sidecar has judged lately.
     fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown));
@@ -34,12 +35,14 @@ pub struct Shown<'a> {
     pub run: Option<ShownRun<'a>>,
 }
 
+/// A release, or a sidecar's run, whose metrics a scrape shows.
 pub struct ShownRun<'a> {
     pub name: String,
     pub started_at: Time,
     pub metrics: &'a [MetricStatus],
 }
 
+/// Whether a run is still running, or ended so lately that scrapes should still show it.
 pub fn is_recent(ended_at: Option<Time>, now: Time) -> bool {
     ended_at.is_none_or(|at| now - at < SHOWN_AFTER_END)
 }
@@ -172,6 +175,7 @@ fn each_metric<T: Into<f64>>(shown: &Shown, emit: &mut Emit, number: fn(&MetricS
     }
 }
 
+/// The collector that reads the current [`Source`], if there is one, at each scrape.
 #[derive(Clone, Default)]
 pub(super) struct Gauges(pub Arc<Mutex<Option<Arc<dyn Source>>>>);
 

@@ -19,10 +19,11 @@ const SECONDS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 
 
 type By<M> = Family<[(&'static str, String); 1], M>;
 
+/// The process's counters and histograms, and whether it is ready.
 pub struct Telemetry {
     registry: Registry,
     gauges: Gauges,
-    /// It has filled its caches, or stands by for a leader.
+    /// Whether the process has filled its caches, or stands by for a leader.
     pub ready: AtomicBool,
     pub leader: By<Gauge>,
     pub decisions: By<Counter>,
@@ -43,7 +44,7 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
     metric
 }
 
-/// A series that is born with its first count shows no increase.
+/// Creates each series at 0, since one that starts with its first count shows no increase.
 fn start_at_zero(counter: &By<Counter>, label: &'static str, values: impl IntoIterator<Item = impl ToString>) {
     values.into_iter().for_each(|value| _ = counter.get_or_create(&[(label, value.to_string())]).get());
 }
@@ -78,6 +79,7 @@ impl Default for Telemetry {
 }
 
 impl Telemetry {
+    /// The metrics with each of the controller's counters already at 0.
     pub fn for_controller() -> Self {
         let telemetry = Self::default();
         start_at_zero(&telemetry.decisions, "reason", Reason::iter());
@@ -91,6 +93,7 @@ impl Telemetry {
         *self.gauges.0.lock() = source;
     }
 
+    /// Records how long one reading's queries took, and whether any failed.
     pub fn count_query(&self, provider: &str, took: Span, has_failed: bool) {
         let labels = [("provider", provider.into())];
         self.query_duration.get_or_create(&labels).observe(took.as_secs_f64());
@@ -98,6 +101,7 @@ impl Telemetry {
         self.query_errors.get_or_create(&labels).inc_by(has_failed.into());
     }
 
+    /// The body of `/metrics`.
     pub(super) fn page(&self) -> Result<String, std::fmt::Error> {
         let mut page = String::new();
         prometheus_client::encoding::text::encode(&mut page, &self.registry).map(|()| page)

@@ -15,6 +15,7 @@ use tracing_subscriber::EnvFilter;
 pub use metrics::Telemetry;
 pub use traces::{Span, Traces};
 
+/// Starts the log on standard error, at the level that `RUST_LOG` sets.
 pub fn start_logs(as_json: bool) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,haldane=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
@@ -24,10 +25,12 @@ pub fn start_logs(as_json: bool) {
     }
 }
 
+/// Serves [`routes`] on `listener`.
 pub async fn serve(listener: tokio::net::TcpListener, telemetry: Arc<Telemetry>) -> std::io::Result<()> {
     axum::serve(listener, routes(telemetry)).await
 }
 
+/// `/healthz`, `/readyz` and `/metrics`.
 pub fn routes(telemetry: Arc<Telemetry>) -> axum::Router {
     let ready = async |State(telemetry): State<Arc<Telemetry>>| match telemetry.ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ok\n"),

@@ -25,6 +25,7 @@ pub struct Span {
     pub error: Option<String>,
 }
 
+/// The exporter of spans, with its sampler.
 pub struct Traces {
     processor: Arc<BatchSpanProcessor>,
     sampler: Box<dyn ShouldSample>,
@@ -72,6 +73,7 @@ fn resource() -> Resource {
 }
 
 impl Traces {
+    /// The exporter that the `OTEL_*` variables ask for, or `None` if they ask for none.
     pub fn from_environment() -> Result<Option<Self>, TracesError> {
         if !is_wanted(|name| std::env::var(name).ok())? {
             return Ok(None);
@@ -82,6 +84,7 @@ impl Traces {
         Ok(Some(Self { processor: Arc::new(processor), sampler: Config::default().sampler }))
     }
 
+    /// Queues a span, if its trace is sampled.
     pub fn record(&self, span: Span) {
         let (Ok(trace_id), Ok(id)) = (TraceId::from_hex(&span.trace_id), SpanId::from_hex(&span.id)) else { return };
         // Asked as for a root, so that every span of a trace gets the same answer.

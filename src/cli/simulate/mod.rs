@@ -19,6 +19,7 @@ use crate::workload::deployment::Deployment;
 const EXAMPLE: &str = include_str!("../../../examples/simulate.yaml");
 const MAX_REPLICAS: u32 = 10_000;
 
+/// The arguments of `haldane simulate`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A Canary, with its templates and Deployment if you like. Without one, a built-in example
@@ -42,6 +43,7 @@ pub struct Args {
     odds: odds::Odds,
 }
 
+/// Plays releases on a simulated cluster, and prints their decisions or their odds.
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let setting = setting(args)?;
     let (mut simulation, adoption) = Simulation::new(setting.clone());

@@ -9,6 +9,7 @@ use crate::cli::{Error, Exit, Output, values};
 use crate::sim::Setting;
 use crate::sim::forecast::{Forecast, MISSED, Reach, Usual, forecast};
 
+/// The flags that make `haldane simulate` play many releases.
 #[derive(clap::Args)]
 pub struct Odds {
     /// Play this many releases of each kind, and give the odds in place of the story
@@ -25,6 +26,7 @@ pub struct Odds {
     output: Option<Output>,
 }
 
+/// Plays `runs` releases of each kind, and prints how the good ones fare and which regressions are caught.
 pub fn run(args: &Odds, setting: &Setting, runs: u32) -> Result<Exit, Error> {
     let forecast = forecast(setting, Usual { errors: args.errors, slow: args.slow }, runs).map_err(Error::input)?;
     if args.output == Some(Output::Json) {

@@ -7,12 +7,14 @@ use super::{Id, Kind, RouteObjects, Router, Unsplittable, Wanted, cookie_pattern
 use crate::api::{GatewayRouting, Leg, Routing, Split};
 use crate::plan::Problem;
 
-/// Of rules in a route, of backends in a rule, and of headers in a match.
+/// The Gateway API's limit on the number of rules in a route, of backends in a rule, and of headers in a match.
 const MAX_ITEMS: usize = 16;
 
+/// The router for one HTTPRoute or GRPCRoute of the user's.
 pub struct Gateway(Id);
 
 impl Gateway {
+    /// The router for the route that `spec.routing.gateway` names.
     pub fn new(GatewayRouting { http_route, grpc_route }: &GatewayRouting) -> Self {
         Self(match http_route {
             Some(name) => Id::users(Kind::HttpRoute, name, "gateway.httpRoute"),

@@ -14,12 +14,14 @@ const PROTOCOLS: [&str; 3] = ["http", "tls", "tcp"];
 /// Our subsets are `haldane-stable` and `haldane-canary`, after the name of the user's if the route has one.
 const SUBSET: &str = "haldane";
 
+/// The router for a VirtualService, which is the user's or ours, and perhaps the user's DestinationRule.
 pub struct Istio {
     service: Id,
     rule: Option<Id>,
 }
 
 impl Istio {
+    /// The router for what `spec.routing.istio` names. Without a VirtualService, ours is named after `service`.
     pub fn new(IstioRouting { virtual_service, destination_rule }: &IstioRouting, service: &str) -> Self {
         let service = match virtual_service {
             Some(name) => Id::users(Kind::VirtualService, name, "istio.virtualService"),
@@ -213,7 +215,8 @@ fn rewrite(names: &Destinations, service: &mut Value, split: Option<Split>) -> R
     Ok(())
 }
 
-/// Among several, a destination with no weight gets nothing.
+/// The first destination that leads to the user's Service and gets requests. Among several, a destination with no
+/// weight gets nothing.
 fn leading<'a>(names: &Destinations, route: &'a [Value]) -> Option<&'a Value> {
     let gets_requests = |backend: &Value| route.len() == 1 || backend["weight"].as_u64() > Some(0);
     route.iter().find(|backend| names.read(backend) == Some(None) && gets_requests(backend))

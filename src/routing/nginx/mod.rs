@@ -11,6 +11,7 @@ const CANARY: &str = "nginx.ingress.kubernetes.io/canary";
 const AFFINITY: &str = "nginx.ingress.kubernetes.io/affinity";
 const CLASS: &str = "kubernetes.io/ingress.class";
 
+/// The router for the user's Ingress, and the canary Ingress that haldane makes beside it.
 pub struct Nginx<'a> {
     main: Id,
     canary: Id,
@@ -18,6 +19,7 @@ pub struct Nginx<'a> {
 }
 
 impl<'a> Nginx<'a> {
+    /// The router for the Ingress that `spec.routing.nginx` names, which leads to `service`.
     pub fn new(NginxRouting { ingress }: &NginxRouting, service: &'a str) -> Self {
         // One Ingress may lead to the Services of several Canaries.
         let stem = if ingress == service { ingress.clone() } else { format!("{ingress}-{service}") };
