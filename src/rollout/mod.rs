@@ -109,12 +109,10 @@ pub fn step(seen: &Observed, now: Time) -> Step {
 fn keep_finalizer(draft: &mut Draft) {
     let (seen, status) = (draft.seen, &draft.status);
     let holds_target = status.guarded || status.route.is_some() || seen.driver().holds_target(seen, status);
+    let is_working = draft.headline.as_ref().is_some_and(|said| !said.stalled);
     if seen.deleting && seen.has_finalizer && !holds_target {
         draft.step.writes.push(Write::RemoveFinalizer);
-    } else if !seen.deleting
-        && !seen.has_finalizer
-        && (holds_target || draft.headline.as_ref().is_some_and(|said| !said.stalled))
-    {
+    } else if !seen.deleting && !seen.has_finalizer && (holds_target || is_working) {
         draft.step.writes.push(Write::AddFinalizer);
     }
 }
@@ -160,15 +158,9 @@ impl Draft<'_> {
 
     fn note(&mut self, reason: Reason, message: impl Into<String>) -> &mut Note {
         let revision = self.status.canary_number().or(self.status.stable_number());
-        self.step.notes.push_mut(Note {
-            revision,
-            reason,
-            message: message.into(),
-            warning: false,
-            outcome: None,
-            milestone: None,
-            answers: None,
-        })
+        let message = message.into();
+        let note = Note { revision, reason, message, warning: false, outcome: None, milestone: None, answers: None };
+        self.step.notes.push_mut(note)
     }
 
     fn warn(&mut self, reason: Reason, message: impl Into<String>) {

@@ -33,10 +33,8 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
 pub fn record(draft: &mut Draft, sets: &[Set], next: Option<Move>) {
     let delay = traffic::delay(draft, sets);
     keep_batch(draft, sets, next, delay.is_some());
-    let is_news = draft
-        .headline
-        .as_ref()
-        .is_some_and(|said| said.reason != Reason::MovingTraffic && said.state != State::Invalid);
+    let said = draft.headline.as_ref();
+    let is_news = said.is_some_and(|said| said.reason != Reason::MovingTraffic && said.state != State::Invalid);
     if let Some(delay) = delay.filter(|_| is_news) {
         draft.add_to_message(&delay);
     }
@@ -47,10 +45,8 @@ fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route:
     let (now, status) = (draft.now, &mut draft.status);
     // At rest, a pod that drops out is Kubernetes' to replace, and starts no clock.
     let at_rest = status.activity == Activity::Resting && status.batch.is_none() && next.is_none();
-    if at_rest
-        || (batch::is_met(sets)
-            && !(awaits_route && matches!(status.activity, Activity::Releasing(_) | Activity::HandingBack)))
-    {
+    let is_held_by_route = awaits_route && matches!(status.activity, Activity::Releasing(_) | Activity::HandingBack);
+    if at_rest || (batch::is_met(sets) && !is_held_by_route) {
         status.batch = None;
         return;
     }
@@ -67,12 +63,7 @@ fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route:
         batch.revision == Some(set.owner.stored()) && batch.to < set.pods.replicas && set.pods.replicas <= set.goal
     };
     if let Some(set) = sets.iter().find(is_ahead).filter(|_| status.autoscaling.is_some()) {
-        batch = Batch {
-            since: now,
-            revision: batch.revision,
-            from: batch.to.min(set.pods.available),
-            to: set.pods.replicas,
-        };
+        batch = Batch { since: now, from: batch.to.min(set.pods.available), to: set.pods.replicas, ..batch };
     }
     status.batch = Some(batch);
     if draft.reached(batch.since + PATIENCE) {

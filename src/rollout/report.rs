@@ -115,11 +115,8 @@ pub fn flag(draft: &mut Draft, kind: &str, reason: Reason, message: Option<Strin
 /// Sets one condition, whose time moves only when its status does. `holds` is None for Unknown.
 pub fn set_condition(draft: &mut Draft, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
     let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-    let since = draft
-        .status
-        .condition(kind)
-        .filter(|old| old.status == status)
-        .map_or(draft.now, |old| old.last_transition_time);
+    let unchanged = draft.status.condition(kind).filter(|old| old.status == status);
+    let since = unchanged.map_or(draft.now, |old| old.last_transition_time);
     let mut condition = Condition {
         kind: kind.into(),
         status: status.into(),

@@ -65,7 +65,7 @@ pub fn with_last_resorts(draft: &Draft, sets: &[Set]) -> Vec<Set> {
 /// Warns of a Service that has left stable, and stalls a rollback that must keep pods for it.
 pub fn tell(draft: &mut Draft) {
     let (seen, status) = (draft.seen, &draft.status);
-    let (left, stable) = (left(seen, status), status.stable.as_ref().map_or(0, |stable| stable.revision));
+    let (left, stable) = (left(seen, status), status.stable_number().unwrap_or(0));
     let kept = left.iter().find_map(|service| Some((*service, last_resort(seen, status, service)?)));
     let message = kept.map(|(service, _)| service).or(left.first().copied()).map(|service| {
         let so = match kept {

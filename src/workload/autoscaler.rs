@@ -27,9 +27,9 @@ impl Autoscaler {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         let target = text(spec, "/scaleTargetRef/name").filter(|_| spec["scaleTargetRef"]["kind"] == "Deployment")?;
         let keda = list(metadata, "/ownerReferences").iter().find(|owner| owner["kind"] == "ScaledObject");
-        let made_from = metadata["annotations"][SOURCE_ANNOTATION]
-            .as_str()
-            .filter(|_| metadata["labels"][CANARY_LABEL].is_string());
+        let is_ours = metadata["labels"][CANARY_LABEL].is_string();
+        let made_from = metadata["annotations"][SOURCE_ANNOTATION].as_str().filter(|_| is_ours);
+        let conditions = list(object, "/status/conditions");
         let min = count(spec, "/minReplicas").max(1);
         Some(Self {
             target,
@@ -37,9 +37,7 @@ impl Autoscaler {
             made_by: keda.and_then(|owner| text(owner, "/name")),
             range: Range { min, max: count(spec, "/maxReplicas").max(min) },
             digest: made_from.map_or_else(|| digest(object), String::from),
-            is_ambiguous: list(object, "/status/conditions")
-                .iter()
-                .any(|condition| condition["reason"] == "AmbiguousSelector"),
+            is_ambiguous: conditions.iter().any(|condition| condition["reason"] == "AmbiguousSelector"),
         })
     }
 
@@ -64,9 +62,8 @@ pub fn problem(target: &str, autoscalers: &[(&str, &Autoscaler)]) -> Option<Prob
 /// Whether one of its metrics has a quantity as its target, as with `averageValue` and not `averageUtilization`.
 pub fn aims_at_a_quantity(object: &Value) -> bool {
     let sources = list(object, "/spec/metrics").iter().flat_map(Value::as_object).flat_map(|metric| metric.values());
-    sources
-        .map(|source| &source["target"])
-        .any(|target| !target["value"].is_null() || !target["averageValue"].is_null())
+    let mut targets = sources.map(|source| &source["target"]);
+    targets.any(|target| !target["value"].is_null() || !target["averageValue"].is_null())
 }
 
 fn digest(object: &Value) -> String {

@@ -182,10 +182,8 @@ pub fn manifest(copy: &Copy, source: &Value, archive: &Value, canary: &str, revi
     let mut manifest = data(source);
     let metadata =
         json!({"name": copy.name, "labels": marks(canary, revision), "ownerReferences": [owned_by(archive)]});
-    json_patch::merge(
-        &mut manifest,
-        &json!({"apiVersion": "v1", "kind": copy.kind, "metadata": metadata, "immutable": true}),
-    );
+    let ours = json!({"apiVersion": "v1", "kind": copy.kind, "metadata": metadata, "immutable": true});
+    json_patch::merge(&mut manifest, &ours);
     manifest
 }
 

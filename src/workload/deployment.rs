@@ -80,9 +80,8 @@ impl Deployment {
         let annotation = |name: &str| object["metadata"]["annotations"][name].as_str();
         let digest = annotation(CONFIG_ANNOTATION).filter(|_| mark.is_some());
         let managers = list(object, "/metadata/managedFields");
-        let writer = managers
-            .iter()
-            .rfind(|entry| entry["manager"] != MANAGER && entry.pointer("/fieldsV1/f:spec/f:replicas").is_some());
+        let mut others = managers.iter().filter(|entry| entry["manager"] != MANAGER);
+        let writer = others.rfind(|entry| entry.pointer("/fieldsV1/f:spec/f:replicas").is_some());
         let deadline = Some(count(object, "/spec/progressDeadlineSeconds")).filter(|&seconds| seconds > 0);
         let (config, tags) = match mark {
             Some(_) => Default::default(),

@@ -68,10 +68,8 @@ fn last_exit(pod: &str, status: &Value) -> Option<(Exit, bool)> {
 pub fn of(deployment: &Value) -> Value {
     let (mut pod, name) =
         (deployment["spec"]["template"].clone(), text(deployment, "/metadata/name").unwrap_or_default());
-    json_patch::merge(
-        &mut pod,
-        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": null, "generateName": format!("{name}-")}}),
-    );
+    let metadata = json!({"name": null, "generateName": format!("{name}-")});
+    json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}));
     pod
 }
 

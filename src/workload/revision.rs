@@ -60,10 +60,8 @@ pub fn relabel(manifest: &mut Value, key: &str, revision: u32) {
     let value = format!("{:.room$}{suffix}", was.unwrap_or_default(), room = 63 - suffix.len());
     let note = was.map_or(key.into(), |was| format!("{key}={was}"));
     let labels = json!({key: value.trim_start_matches('-')});
-    json_patch::merge(
-        manifest,
-        &json!({"metadata": {"annotations": {RELABEL_ANNOTATION: note}}, "spec": {"template": {"metadata": {"labels": labels}}}}),
-    );
+    let spec = json!({"template": {"metadata": {"labels": labels}}});
+    json_patch::merge(manifest, &json!({"metadata": {"annotations": {RELABEL_ANNOTATION: note}}, "spec": spec}));
 }
 
 /// Points a revision's pods at its copies, and notes which they are, so that its template still hashes the same.

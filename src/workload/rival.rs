@@ -53,9 +53,7 @@ impl Rival {
         let reference = &object["spec"][self.reference];
         let drives = reference["name"] == target && reference["kind"].as_str().is_none_or(|kind| kind == "Deployment");
         let name = text(object, "/metadata/name").filter(|_| drives)?;
-        Some(Problem::new(
-            Reason::TargetTaken,
-            format!("spec.targetRef: {target} is driven by the {} {name}: {}", self.title, self.cure),
-        ))
+        let message = format!("spec.targetRef: {target} is driven by the {} {name}: {}", self.title, self.cure);
+        Some(Problem::new(Reason::TargetTaken, message))
     }
 }

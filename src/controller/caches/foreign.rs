@@ -7,28 +7,17 @@ use super::store::Store;
 use super::{Cached, Caches, StoreOf};
 use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec};
 use crate::base::names;
-use crate::controller::client::{Key, Kind};
+use crate::controller::client::{Key, Kind, kind};
 use crate::plan::{Problem, foreign};
 
 const KINDS: [((Group, TemplateKind), Kind); 3] = [
-    (
-        (Group::Argo, TemplateKind::AnalysisTemplate),
-        Kind { group: "argoproj.io", version: "v1alpha1", name: "AnalysisTemplate", plural: "analysistemplates" },
-    ),
-    (
-        (Group::Argo, TemplateKind::ClusterAnalysisTemplate),
-        Kind {
-            group: "argoproj.io",
-            version: "v1alpha1",
-            name: "ClusterAnalysisTemplate",
-            plural: "clusteranalysistemplates",
-        },
-    ),
-    (
-        (Group::Flagger, TemplateKind::MetricTemplate),
-        Kind { group: "flagger.app", version: "v1beta1", name: "MetricTemplate", plural: "metrictemplates" },
-    ),
+    ((Group::Argo, TemplateKind::AnalysisTemplate), ARGO),
+    ((Group::Argo, TemplateKind::ClusterAnalysisTemplate), ARGO_CLUSTER),
+    ((Group::Flagger, TemplateKind::MetricTemplate), FLAGGER),
 ];
+const ARGO: Kind = Kind { version: "v1alpha1", ..kind("argoproj.io", "AnalysisTemplate", "analysistemplates") };
+const ARGO_CLUSTER: Kind = Kind { name: "ClusterAnalysisTemplate", plural: "clusteranalysistemplates", ..ARGO };
+const FLAGGER: Kind = Kind { version: "v1beta1", ..kind("flagger.app", "MetricTemplate", "metrictemplates") };
 
 /// The translation of a template of one of the `KINDS`.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,12 +75,7 @@ cached!(0, 1, 2);
 /// Any of a tool's templates may include any other.
 fn users(caches: &Caches, kind: usize) -> Vec<Key> {
     let is_of_tool = |reference: &TemplateRef| reference.family().0 == KINDS[kind].0.0;
-    caches
-        .canaries
-        .iter()
-        .filter(|(_, canary)| canary.spec.references().any(is_of_tool))
-        .map(|(key, _)| key.clone())
-        .collect()
+    caches.canaries.keys_where(None, |canary| canary.spec.references().any(is_of_tool))
 }
 
 /// The kinds that a reference may need, and where they are. A cluster template's namespace is empty.

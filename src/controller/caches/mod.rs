@@ -108,7 +108,8 @@ pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
     }
     /// The Canaries that a change to it wakes: its parent, or with none all those of its namespace.
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
-        self.parent().map_or_else(|| caches.in_namespace(key), |canary| vec![key.sibling(canary)])
+        let neighbours = || caches.canaries.keys_where(Some(&key.namespace), |_| true);
+        self.parent().map_or_else(neighbours, |canary| vec![key.sibling(canary)])
     }
 }
 
@@ -126,10 +127,8 @@ impl Caches {
         let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
         let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
         let parent = value.parent().map(String::from);
-        if let Some(old) = T::STORE(self)
-            .put(key.clone(), version, parent.clone(), value)
-            .filter(|old| old.parent() != parent.as_deref())
-        {
+        let replaced = T::STORE(self).put(key.clone(), version, parent.clone(), value);
+        if let Some(old) = replaced.filter(|old| old.parent() != parent.as_deref()) {
             concerned.extend(old.concerns(&key, self));
         }
         concerned
@@ -144,10 +143,8 @@ impl Caches {
     fn around(&self, deployment: &Key) -> Vec<Key> {
         let mark = self.deployments.get(deployment).and_then(|deployment| deployment.parent());
         let targeting = self.canaries.children(deployment).into_iter().map(|(name, _)| name);
-        let parking = deployment
-            .name
-            .strip_suffix(names::DECOY_SUFFIX)
-            .filter(|name| self.canaries.get(&deployment.sibling(name)).is_some());
+        let decoy_of = deployment.name.strip_suffix(names::DECOY_SUFFIX);
+        let parking = decoy_of.filter(|name| self.canaries.get(&deployment.sibling(name)).is_some());
         targeting.chain(mark).chain(parking).map(|name| deployment.sibling(name)).collect()
     }
 
@@ -157,15 +154,7 @@ impl Caches {
             let target = self.deployments.get(&config.sibling(&canary.spec.target_ref.name));
             target.is_some_and(|target| target.config.iter().any(|used| used.kind == kind && used.name == config.name))
         };
-        self.canaries
-            .starting_with(&config.sibling(""))
-            .filter(|(_, canary)| uses(canary))
-            .map(|(key, _)| key.clone())
-            .collect()
-    }
-
-    fn in_namespace(&self, of: &Key) -> Vec<Key> {
-        self.canaries.starting_with(&of.sibling("")).map(|(key, _)| key.clone()).collect()
+        self.canaries.keys_where(Some(&config.namespace), uses)
     }
 }
 
@@ -371,7 +360,7 @@ impl Cached for Namespace {
     const STORE: StoreOf<Self> = |caches| &mut caches.namespaces;
 
     fn concerns(&self, key: &Key, caches: &Caches) -> Vec<Key> {
-        caches.in_namespace(&Key::new(&key.name, ""))
+        caches.canaries.keys_where(Some(&key.name), |_| true)
     }
 }
 

@@ -67,6 +67,13 @@ impl<T> Store<T> {
         self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &entry.value))
     }
 
+    /// The keys of the objects that `is_wanted` accepts, in one namespace or in all.
+    pub fn keys_where(&self, namespace: Option<&str>, is_wanted: impl Fn(&T) -> bool) -> Vec<Key> {
+        let from_its_start = self.entries.range(Key::new(namespace.unwrap_or_default(), "")..);
+        let inside = from_its_start.take_while(|(key, _)| namespace.is_none_or(|name| key.namespace == name));
+        inside.filter(|(_, entry)| is_wanted(&entry.value)).map(|(key, _)| key.clone()).collect()
+    }
+
     /// The objects that name this parent, with their names.
     pub fn children<'a>(&'a self, parent: &Key) -> Vec<(&'a str, &'a T)> {
         let names = self.children.range((parent.clone(), String::new())..).take_while(|(key, _)| key == parent);
@@ -119,11 +126,8 @@ impl<T> Store<T> {
 
     /// What has not been put since `epoch` began.
     pub fn unlisted(&self, epoch: u64, namespace: Option<&str>) -> Vec<Key> {
-        let stale = self
-            .entries
-            .iter()
-            .filter(|(key, entry)| entry.epoch < epoch && namespace.is_none_or(|name| key.namespace == name));
-        stale.map(|(key, _)| key.clone()).collect()
+        let inside = self.entries.iter().filter(|(key, _)| namespace.is_none_or(|name| key.namespace == name));
+        inside.filter(|(_, entry)| entry.epoch < epoch).map(|(key, _)| key.clone()).collect()
     }
 }
 

@@ -31,7 +31,8 @@ pub struct Kind {
     pub plural: &'static str,
 }
 
-const fn kind(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
+/// A kind at the version `v1`.
+pub const fn kind(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind { group, version: "v1", name, plural }
 }
 

@@ -73,6 +73,9 @@ impl From<kube::Error> for Failure {
     }
 }
 
+/// A request, or why it could not be built.
+type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
+
 /// What answers a call. A test puts its own in place of the cluster's.
 pub trait ApiServer: Send + Sync {
     fn call(&self, request: http::Request<Vec<u8>>) -> BoxFuture<'_, Result<Value, Failure>>;
@@ -167,16 +170,8 @@ impl Cluster {
             "metadata": {"name": key.name, "resourceVersion": version},
             "status": status,
         });
-        self.write(
-            kind,
-            kind.request(&key.namespace).replace_subresource(
-                "status",
-                &key.name,
-                &post(false),
-                object.to_string().into(),
-            ),
-        )
-        .await
+        let (request, body) = (kind.request(&key.namespace), object.to_string().into());
+        self.write(kind, request.replace_subresource("status", &key.name, &post(false), body)).await
     }
 
     /// Never orphans: the user's Deployment would adopt a revision's ReplicaSet and scale it to 0.
@@ -189,11 +184,7 @@ impl Cluster {
         }
     }
 
-    async fn write(
-        &self,
-        kind: Kind,
-        request: Result<http::Request<Vec<u8>>, request::Error>,
-    ) -> Result<Value, Failure> {
+    async fn write(&self, kind: Kind, request: BuiltRequest) -> Result<Value, Failure> {
         let reply = self.send(kind, request).await;
         let result = match &reply {
             Ok(_) => "ok",
@@ -204,11 +195,7 @@ impl Cluster {
         reply
     }
 
-    async fn send(
-        &self,
-        kind: Kind,
-        request: Result<http::Request<Vec<u8>>, request::Error>,
-    ) -> Result<Value, Failure> {
+    async fn send(&self, kind: Kind, request: BuiltRequest) -> Result<Value, Failure> {
         let request = request.map_err(kube::Error::BuildRequest)?;
         let call = async {
             let _place = OptionFuture::from([EVENT, RUN].contains(&kind).then(|| self.journal_calls.acquire())).await;

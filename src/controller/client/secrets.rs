@@ -44,11 +44,8 @@ impl ClusterSecrets {
             true => format!("; add {namespace} to the chart's credentials.namespaces"),
             false => String::new(),
         };
-        let secret = self
-            .cluster
-            .get(SECRET, &key)
-            .await
-            .map_err(|failure| format!("cannot read the Secret {name}: {failure}{}", cure(&failure)))?;
+        let unreadable = |failure| format!("cannot read the Secret {name}: {failure}{}", cure(&failure));
+        let secret = self.cluster.get(SECRET, &key).await.map_err(unreadable)?;
         // One answer for both, so that a template cannot be used to learn which Secrets exist.
         let secret = secret.filter(|secret| secret["metadata"]["labels"][CREDENTIALS_LABEL] == "true").ok_or_else(|| {
             format!("the namespace {namespace} has no Secret {name} labelled {CREDENTIALS_LABEL}=true: make it, or label it")

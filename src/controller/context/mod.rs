@@ -136,8 +136,7 @@ impl Context {
 
     /// The Canaries that a scope covers.
     pub fn canaries_in(&self, scope: &Scope) -> Vec<Key> {
-        let is_inside = |key: &&Key| scope.namespace().is_none_or(|namespace| key.namespace == namespace);
-        self.caches.lock().canaries.keys().filter(is_inside).cloned().collect()
+        self.caches.lock().canaries.keys_where(scope.namespace(), |_| true)
     }
 
     /// Notes how many kinds must be listed before a scope's Canaries may start.

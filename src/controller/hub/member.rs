@@ -16,7 +16,7 @@ use crate::api::{self, CanaryStatus, Command, MemberState};
 use crate::base::{Time, names};
 use crate::controller::client::{CANARY, Cluster, Failure, Key, RUN};
 use crate::controller::context::Context;
-use crate::rollout::fleet::{MemberReport, Order};
+use crate::rollout::fleet::{MemberOrder, MemberReport};
 
 const BUSY_GAP: Duration = Duration::from_secs(1);
 const IDLE_GAP: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ pub struct Instructions {
     pub is_active: bool,
     /// The fleet waits for an answer from after then.
     pub confirm_from: Option<Time>,
-    pub order: Option<Order>,
+    pub order: Option<MemberOrder>,
 }
 
 /// All that one member's task needs.
@@ -68,11 +68,11 @@ async fn within<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 impl Task {
     /// Asks the member and carries its orders, until the hub drops its end of the channel.
     pub async fn run(mut self) {
-        let (mut link, mut sent, mut refused) = (None, None::<(Order, Instant)>, None);
+        let (mut link, mut sent, mut refused) = (None, None::<(MemberOrder, Instant)>, None);
         loop {
             let Instructions { is_active, order, .. } = self.instructions.borrow_and_update().clone();
             let asked_at = Time::now();
-            let is_repeat = |order: &Order| {
+            let is_repeat = |order: &MemberOrder| {
                 sent.as_ref().is_some_and(|(last, at)| {
                     (last.revision, last.verb, last.phase) == (order.revision, order.verb, order.phase)
                         && at.elapsed() < REPEAT_GAP
@@ -83,11 +83,11 @@ impl Task {
                 let link = self.connect(&mut link).await?;
                 if let Some(order) = order {
                     // The member is still read, or a refused order would hide its failure.
-                    refused = self
-                        .send(link, &order)
-                        .await
-                        .map(|is_sent| sent = is_sent.then(|| (order, Instant::now())).or(sent.take()))
-                        .err();
+                    let reply = self.send(link, &order).await;
+                    if reply == Ok(true) {
+                        sent = Some((order, Instant::now()));
+                    }
+                    refused = reply.err();
                 }
                 self.read(link).await
             };
@@ -99,10 +99,8 @@ impl Task {
             // A connection that was cut may never say so.
             link.take_if(|_| matches!(status, Err((MemberState::Unreachable, _))));
             drop(status);
-            if timeout(if is_active { BUSY_GAP } else { IDLE_GAP }, self.instructions.changed())
-                .await
-                .is_ok_and(|changed| changed.is_err())
-            {
+            let gap = if is_active { BUSY_GAP } else { IDLE_GAP };
+            if timeout(gap, self.instructions.changed()).await.is_ok_and(|changed| changed.is_err()) {
                 return;
             }
         }
@@ -129,13 +127,8 @@ impl Task {
 
     async fn read(&self, link: &Link) -> Result<CanaryStatus, MemberFault> {
         let key = Key::new(link.cluster.client.default_namespace(), &self.canary);
-        let absent = || {
-            (
-                MemberState::Invalid,
-                format!("it has no Canary {} in the namespace {}: apply it", key.name, key.namespace),
-            )
-        };
-        let canary = within(link.cluster.get(CANARY, &key)).await?.ok_or_else(absent)?;
+        let absent = || format!("it has no Canary {} in the namespace {}: apply it", key.name, key.namespace);
+        let canary = within(link.cluster.get(CANARY, &key)).await?.ok_or_else(|| (MemberState::Invalid, absent()))?;
         // An edit that its controller has not seen may be another version, or other phases.
         let mut status = CanaryStatus::deserialize(&canary["status"])
             .map_err(|_| (MemberState::Invalid, "its Canary's status cannot be read: upgrade the hub".into()))?;
@@ -144,7 +137,7 @@ impl Task {
     }
 
     /// False while the member has yet to make the run, or to answer what is in it.
-    async fn send(&self, link: &mut Link, order: &Order) -> Result<bool, MemberFault> {
+    async fn send(&self, link: &mut Link, order: &MemberOrder) -> Result<bool, MemberFault> {
         let key = Key::new(link.cluster.client.default_namespace(), &names::run(&self.canary, order.revision));
         let Some(run) = within(link.cluster.get(RUN, &key)).await? else { return Ok(false) };
         if crate::workload::list(&run, "/spec/commands").len() > order.commands_seen as usize {
@@ -152,19 +145,13 @@ impl Task {
         }
         if link.user.is_none() {
             let reviews = Api::<SelfSubjectReview>::all(link.cluster.client.clone());
-            let review =
-                within(async { Ok(reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await?) })
-                    .await?;
-            link.user = review.status.and_then(|status| status.user_info?.username);
+            let ask = async { Ok(reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await?) };
+            link.user = within(ask).await?.status.and_then(|status| status.user_info?.username);
         }
         let fleet = self.fleet.name.trim_start_matches(names::FLEET_PREFIX);
         let (version, note) = (Some(order.version.clone()), Some(format!("for the Fleet {fleet}")));
-        let command = Command {
-            phase: order.phase,
-            version,
-            note,
-            ..Command::new(order.verb, link.user.clone().unwrap_or_default())
-        };
+        let user = link.user.clone().unwrap_or_default();
+        let command = Command { phase: order.phase, version, note, ..Command::new(order.verb, user) };
         let append = serde_json::from_value(json!([{"op": "add", "path": "/spec/commands/-", "value": command}]))
             .unwrap_or_default();
         within(link.cluster.patch(RUN, &key, &Patch::Json(append))).await.map(|_| true)

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use super::caches::Fleet;
 use super::caches::summary::Summary;
-use super::client::{EVENT, FLEET, Failure, Key, RUN};
+use super::client::{FLEET, Failure, Key, RUN};
 use super::context::{Context, Waker};
 use super::journal;
 use crate::api::{self, Reason};
@@ -54,17 +54,8 @@ impl MemberTasks {
             let (report, (sender, instructions)) =
                 (Arc::new(Mutex::new(MemberReport::unasked())), watch::channel(Instructions::default()));
             self.members.push((report.clone(), sender));
-            self.tasks.spawn(
-                Task {
-                    context: context.clone(),
-                    fleet: task.clone(),
-                    canary: fleet.spec.canary.clone(),
-                    member,
-                    report,
-                    instructions,
-                }
-                .run(),
-            );
+            let (context, canary) = (context.clone(), fleet.spec.canary.clone());
+            self.tasks.spawn(Task { context, fleet: task.clone(), canary, member, report, instructions }.run());
         }
     }
 
@@ -101,14 +92,8 @@ pub async fn run(context: Arc<Context>, task: Key, waker: Arc<Waker>) {
         // A hub that has only just started must not take its members for lost. One that is slow delays no cancelling.
         if reports.iter().all(MemberReport::was_asked) || fleet.status.is_active() {
             let (spec, status, generation) = (&fleet.spec, &fleet.status, fleet.generation);
-            let seen = Observed {
-                name: &key.name,
-                generation,
-                spec,
-                status,
-                commands: commands.as_deref().unwrap_or_default(),
-                reports: &reports,
-            };
+            let given = commands.as_deref().unwrap_or_default();
+            let seen = Observed { name: &key.name, generation, spec, status, commands: given, reports: &reports };
             let step = fleet::step(&seen, Time::now());
             if step.status.release != status.release {
                 // First, so that a command can be given as soon as the release shows.
@@ -152,14 +137,7 @@ fn owner(key: &Key, fleet: &Fleet) -> Value {
 async fn announce(context: &Context, key: &Key, fleet: &Fleet, step: &Step) {
     for note in &step.notes {
         tracing::info!(namespace = key.namespace, fleet = key.name, reason = %note.reason, "{}", note.message);
-        let event = journal::event_on(
-            &key.namespace,
-            owner(key, fleet),
-            jiff::Timestamp::now().as_nanosecond(),
-            note,
-            WARNINGS.contains(&note.reason),
-        );
-        let _ = context.cluster.create(EVENT, &key.namespace, &event).await;
+        journal::record_event(context, &key.namespace, owner(key, fleet), note, WARNINGS.contains(&note.reason)).await;
     }
 }
 

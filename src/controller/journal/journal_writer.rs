@@ -51,7 +51,7 @@ impl JournalWriter {
             let rollback = seen.status.rollback.as_ref().filter(|rollback| Some(rollback.revision) == note.revision);
             if let Some(rollback) = rollback.filter(|_| note.outcome == Some(Outcome::RolledBack)) {
                 self.journal
-                    .ensure(rollback.revision, RunStatus { reason: Some(rollback.reason), ..RunStatus::default() });
+                    .add(rollback.revision, RunStatus { reason: Some(rollback.reason), ..RunStatus::default() });
             }
             self.journal.note(note, now);
         }
@@ -61,11 +61,11 @@ impl JournalWriter {
         }
         if step.status.stable.is_some() && !seen.deleting && self.journal.is_empty() {
             if !seen.runs.contains(&step.status.last_revision) {
-                self.journal.ensure(step.status.last_revision, RunStatus::default());
+                self.journal.add(step.status.last_revision, RunStatus::default());
             }
             for &revision in &snapshot.open_runs {
                 if let Some(ending) = ending(&step.status, revision, &seen.workload(revision), now) {
-                    self.journal.ensure(revision, ending);
+                    self.journal.add(revision, ending);
                 }
             }
         }

@@ -77,11 +77,6 @@ impl Journal {
         self.add(revision, RunStatus { crashes: vec![crash], ..RunStatus::default() });
     }
 
-    /// Sees to it that the run exists, with this ending if it has none.
-    pub fn ensure(&mut self, revision: u32, ending: RunStatus) {
-        self.add(revision, ending);
-    }
-
     /// Takes back what could not be written, ahead of what came since.
     pub fn put_back(&mut self, earlier: Self) {
         self.events.splice(..0, earlier.events);
@@ -91,7 +86,8 @@ impl Journal {
         }
     }
 
-    fn add(&mut self, revision: u32, news: RunStatus) {
+    /// Adds `news` to the AnalysisRun of a revision, which the next flush makes if it is missing.
+    pub fn add(&mut self, revision: u32, news: RunStatus) {
         append(self.runs.entry(revision).or_default(), news);
     }
 
@@ -115,11 +111,8 @@ impl Journal {
             match written {
                 Ok(()) => {}
                 Err(Failure::Refused { code, message }) if code != 429 => {
-                    tracing::warn!(
-                        namespace = canary.namespace,
-                        canary = canary.name,
-                        "cannot record an event: {message}"
-                    );
+                    let Key { namespace, name } = canary;
+                    tracing::warn!(namespace, canary = name, "cannot record an event: {message}");
                 }
                 Err(_) => left.events.push((id, at, note)),
             }
@@ -197,9 +190,8 @@ async fn write_run(
         if log.images.is_empty() {
             log.images = images(context, canary, number).await?;
         }
-        run = cluster
-            .replace_status(RUN, &key, run["metadata"]["resourceVersion"].as_str().unwrap_or_default(), json!(log))
-            .await?;
+        let version = run["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        run = cluster.replace_status(RUN, &key, version, json!(log)).await?;
     }
     context.remember::<Run>(&run);
     Ok(())
@@ -209,12 +201,8 @@ async fn write_run(
 async fn images(context: &Context, canary: &Key, number: u32) -> Result<Vec<String>, Failure> {
     let name = {
         let caches = context.caches.lock();
-        caches
-            .archive
-            .children(canary)
-            .into_iter()
-            .find(|(_, stored)| stored.number == number)
-            .map(|(name, _)| canary.sibling(name))
+        let archive = caches.archive.children(canary);
+        archive.into_iter().find(|(_, stored)| stored.number == number).map(|(name, _)| canary.sibling(name))
     };
     let Some(name) = name else { return Ok(Vec::new()) };
     let stored = context.cluster.get(CONTROLLER_REVISION, &name).await?;
@@ -254,8 +242,14 @@ fn for_the_target(canary: &str, note: &Note) -> String {
     message
 }
 
+/// Tries once to record an Event on the object that `about` refers to.
+pub async fn record_event(context: &Context, namespace: &str, about: Value, note: &Decision, is_warning: bool) {
+    let event = event_on(namespace, about, jiff::Timestamp::now().as_nanosecond(), note, is_warning);
+    _ = context.cluster.create(EVENT, namespace, &event).await;
+}
+
 /// The manifest of an Event about an object. `id` orders the Events of one second.
-pub fn event_on(namespace: &str, mut about: Value, id: i128, note: &Decision, is_warning: bool) -> Value {
+fn event_on(namespace: &str, mut about: Value, id: i128, note: &Decision, is_warning: bool) -> Value {
     let stamp = Time(note.at.0 / 1000 * 1000);
     about["namespace"] = namespace.into();
     json!({

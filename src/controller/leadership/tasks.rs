@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::api::{Decision, Reason};
 use crate::base::{Span, Time, names};
 use crate::controller::client::backoff::Backoff;
-use crate::controller::client::{CANARY, EVENT, Key};
+use crate::controller::client::{CANARY, Key};
 use crate::controller::context::{Context, Waker};
 use crate::controller::{hub, journal, task};
 
@@ -45,7 +45,6 @@ async fn tell_the_canary(context: &Context, key: &Key) {
     let about = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "name": key.name, "uid": uid});
     let message = "the controller met a fault of its own, so the status may be out of date: see its log".into();
     let decision = Decision { at: Time::now(), reason: Reason::InternalError, message };
-    let event = journal::event_on(&key.namespace, about, jiff::Timestamp::now().as_nanosecond(), &decision, true);
-    // The log and the metric have it too.
-    _ = context.cluster.create(EVENT, &key.namespace, &event).await;
+    // If this fails, the log and the metric have it too.
+    journal::record_event(context, &key.namespace, about, &decision, true).await;
 }

@@ -32,11 +32,8 @@ pub async fn fetch(
         let object = object.map_err(|failure| {
             Failure::Unknown(format!("cannot read the {} {}: {failure}", reference.kind, reference.name))
         })?;
-        let version = object
-            .as_ref()
-            .and_then(|object| object["metadata"]["resourceVersion"].as_str())
-            .unwrap_or_default()
-            .into();
+        let version = object.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str());
+        let version = version.unwrap_or_default().into();
         let content = config::content(reference.kind, object.as_ref());
         sources.push((Source { reference: reference.clone(), content, version }, object));
     }

@@ -77,12 +77,8 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
     let is_checking = canary.status.activity == Activity::Unadopted && cached_rival.is_none();
     let (preflight, found_rival) = if is_checking { facts.preflight } else { (Preflight::NotRun, None) };
     let routing = routes::routing_in_use(caches, key, canary);
-    let routed = Routed {
-        key,
-        target: target.map(|target| (&*target_key.name, target)),
-        routing,
-        route: canary.status.route.as_deref(),
-    };
+    let route = canary.status.route.as_deref();
+    let routed = Routed { key, target: target.map(|target| (&*target_key.name, target)), routing, route };
     let endpoints = routed.endpoints(caches, |pod| workloads.revision_of_pod(&revisions, pod));
     let seen = Observed {
         name: key.name.clone(),
@@ -136,12 +132,8 @@ fn build_plan(
     stable: Option<&Labels>,
     reach: &Reach,
 ) -> Result<Plan, Problem> {
-    if let Some(label) = canary
-        .spec
-        .revision_label
-        .as_ref()
-        .filter(|label| target.is_some_and(|target| target.selector_keys.contains(label)))
-    {
+    let is_in_selector = |label: &&String| target.is_some_and(|target| target.selector_keys.contains(label));
+    if let Some(label) = canary.spec.revision_label.as_ref().filter(is_in_selector) {
         let message = format!(
             "spec.revisionLabel: {label} is in the Deployment's selector, which would lose its pods: use another label"
         );
@@ -152,11 +144,8 @@ fn build_plan(
     for (name, cached) in caches.cluster_templates.starting_with(&everywhere) {
         let Some(enforce) = &cached.0.enforce else { continue };
         // Stable's labels count too, or a release could shed its policy by dropping a label.
-        let selects_pods = target
-            .map(|target| &target.pod_labels)
-            .into_iter()
-            .chain(stable)
-            .any(|labels| enforce.pod_selector.matches(labels));
+        let mut pod_labels = target.map(|target| &target.pod_labels).into_iter().chain(stable);
+        let selects_pods = pod_labels.any(|labels| enforce.pod_selector.matches(labels));
         // A namespace that the cache has yet to see is taken as selected.
         let namespace = caches.namespaces.get(&everywhere.sibling(&key.namespace));
         if selects_pods && namespace.is_none_or(|namespace| enforce.namespace_selector.matches(&namespace.0)) {

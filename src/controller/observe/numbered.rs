@@ -50,13 +50,8 @@ impl<'a> Workloads<'a> {
     }
 
     fn replica_sets(&self, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {
-        self.caches
-            .replica_sets
-            .children(key)
-            .into_iter()
-            .map(|(_, set)| set)
-            .filter(|set| set.owner_uid == owner.uid)
-            .collect()
+        let sets = self.caches.replica_sets.children(key).into_iter().map(|(_, set)| set);
+        sets.filter(|set| set.owner_uid == owner.uid).collect()
     }
 
     /// The user's Deployment. `digest` is that of its config.
@@ -140,11 +135,8 @@ impl<'a> Workloads<'a> {
     /// The user's autoscalers, whether they point at the target or are parked.
     fn autoscalers(&self) -> Vec<(&'a str, &'a Autoscaler)> {
         let (caches, decoy) = (self.caches, self.decoy());
-        let parked = caches
-            .deployments
-            .get(&decoy)
-            .is_none_or(Deployment::is_decoy)
-            .then(|| caches.autoscalers.children(&decoy));
+        let is_ours = caches.deployments.get(&decoy).is_none_or(Deployment::is_decoy);
+        let parked = is_ours.then(|| caches.autoscalers.children(&decoy));
         [caches.autoscalers.children(self.target_key), parked.unwrap_or_default()].concat()
     }
 
@@ -181,16 +173,12 @@ impl<'a> Workloads<'a> {
             let Disruption::Users { selector, digest } = budget else { return None };
             Some(DisruptionBudget { name: key.name.clone(), selector: selector.clone(), digest: digest.clone() })
         };
+        let namespace = self.key.sibling("");
         DriverState::Numbered(Numbered {
             unowned_templates: unowned.map(|stored| stored.number).collect(),
             taken: in_use.filter(|&number| revisions.iter().all(|live| live.number != number)).collect(),
             has_decoy: self.caches.deployments.get(&self.decoy()).is_some_and(Deployment::is_decoy),
-            disruption_budgets: self
-                .caches
-                .disruption_budgets
-                .starting_with(&self.key.sibling(""))
-                .filter_map(users)
-                .collect(),
+            disruption_budgets: self.caches.disruption_budgets.starting_with(&namespace).filter_map(users).collect(),
         })
     }
 }

@@ -70,9 +70,8 @@ pub fn routing_in_use<'a>(caches: &'a Caches, key: &Key, canary: &'a Canary) -> 
 
 /// How the route stands. Nothing is known of objects that have yet to be read.
 pub fn state(cache: Option<&RouteCache>, routed: &Routed, endpoints: Endpoints) -> RouteState {
-    let known = cache
-        .filter(|cache| cache.is_for(routed))
-        .and_then(|cache| cache.at_rest.clone().or_else(|| cache.observed(routed)));
+    let cache = cache.filter(|cache| cache.is_for(routed));
+    let known = cache.and_then(|cache| cache.at_rest.clone().or_else(|| cache.observed(routed)));
     RouteState { endpoints, routing: routed.routing.cloned(), ..known.unwrap_or_default() }
 }
 
@@ -106,9 +105,8 @@ impl<'a> Routed<'a> {
     }
 
     fn with(&self, objects: &'a BTreeMap<Id, Value>) -> Option<RouteObjects<'a>> {
-        let target = self
-            .target
-            .map(|(name, target)| (revision::owned_by(&revision::stub(name, &target.uid)), &target.pod_labels));
+        let owner = |name, uid| revision::owned_by(&revision::stub(name, uid));
+        let target = self.target.map(|(name, target)| (owner(name, &target.uid), &target.pod_labels));
         let routing = self.route.map(|route| &route.routing).or(self.routing)?;
         Some(RouteObjects { routing, namespace: &self.key.namespace, canary: &self.key.name, target, objects })
     }
@@ -131,14 +129,11 @@ impl RouteCache {
     fn observed(&self, routed: &Routed) -> Option<RouteState> {
         let (route, live) = (routed.route, routed.with(&self.objects)?);
         let absent = self.asked.0.iter().find(|id| self.absent_kinds.contains(&id.kind)).map(Id::without_its_kind);
+        let problem = || absent.or_else(|| live.problem(route.is_some()));
         let (knows_sides, knows_split) = self.knows();
         let holds = |changes: Result<Vec<_>, _>| changes.is_ok_and(|changes| changes.is_empty());
         Some(RouteState {
-            problem: if self.unread.is_empty() {
-                absent.or_else(|| live.problem(route.is_some()))
-            } else {
-                self.refusal.clone()
-            },
+            problem: if self.unread.is_empty() { problem() } else { self.refusal.clone() },
             has_sides: knows_sides.then(|| route.map_or(!live.has_services(), |route| holds(live.sides(route.sides)))),
             has_split: knows_split.then(|| holds(live.split(route.and_then(|route| route.split)))),
             refusal: live.refusal(),

@@ -130,9 +130,8 @@ impl CanaryTask {
 
     /// Whether a step would roll back, which waits for no permit. If not, the task wakes for that step's next deadline.
     fn is_urgent(&mut self, snapshot: &Snapshot) -> bool {
-        if !matches!(snapshot.seen.status.activity, Activity::Releasing | Activity::RollingBack)
-            && snapshot.seen.commands.len() <= snapshot.seen.status.commands_seen as usize
-        {
+        let has_canary = matches!(snapshot.seen.status.activity, Activity::Releasing | Activity::RollingBack);
+        if !has_canary && snapshot.seen.commands.len() <= snapshot.seen.status.commands_seen as usize {
             return false;
         }
         let step = rollout::step(&snapshot.seen, Time::now());
@@ -180,10 +179,8 @@ impl CanaryTask {
             // The step follows at once, or objects that keep changing could put it off for ever.
             let Some(fresh) = self.observe(context, key) else { return Next::CanaryIsGone };
             snapshot = fresh;
-            let is_route_read = self
-                .routes
-                .as_ref()
-                .map_or(snapshot.seen.router.routing.is_none(), |routes| routes.is_for(&Routed::of(&snapshot, key)));
+            let routed = Routed::of(&snapshot, key);
+            let is_route_read = self.routes.as_ref().map_or(routed.routing.is_none(), |routes| routes.is_for(&routed));
             if !is_route_read || self.config.is_due(&used(), Time::now()) {
                 self.wake(Time::now());
                 return Next::Sleep;
@@ -329,11 +326,8 @@ impl CanaryTask {
             self.wake(Time::now());
         }
         for write in &step.writes {
-            let (mut backoff, cause) = earlier
-                .iter()
-                .find(|failed| failed.write == *write)
-                .map(|failed| (failed.backoff, failed.cause.clone()))
-                .unwrap_or_default();
+            let before = earlier.iter().find(|failed| failed.write == *write);
+            let (mut backoff, cause) = before.map(|failed| (failed.backoff, failed.cause.clone())).unwrap_or_default();
             if !self.reached(backoff.until) {
                 self.failed.push(Failed { write: write.clone(), backoff, cause });
                 continue;
@@ -376,11 +370,8 @@ impl CanaryTask {
                     Some(failure.to_string())
                 }
             };
-            backoff.extend(
-                Time::now(),
-                FIRST_RETRY,
-                if *write == Write::Preflight && self.rival.is_none() { Span::secs(5) } else { LONGEST_RETRY },
-            );
+            let awaits_guard = *write == Write::Preflight && self.rival.is_none();
+            backoff.extend(Time::now(), FIRST_RETRY, if awaits_guard { Span::secs(5) } else { LONGEST_RETRY });
             self.wake(backoff.until);
             self.failed.push(Failed { write: write.clone(), backoff, cause });
         }

@@ -45,12 +45,8 @@ impl Server {
     }
 
     pub fn all(&self, plural: &str) -> Vec<Value> {
-        self.objects
-            .lock()
-            .iter()
-            .filter(|(path, _)| path.starts_with(plural))
-            .map(|(_, object)| object.clone())
-            .collect()
+        let objects = self.objects.lock();
+        objects.iter().filter(|(path, _)| path.starts_with(plural)).map(|(_, object)| object.clone()).collect()
     }
 
     /// Changes or makes an object, and sends its watch event.

@@ -124,9 +124,8 @@ pub async fn check(controller: &Controller) -> Result<(), Error> {
     let mut refused = Vec::new();
     let scopes = Scope::all(controller);
     for scope in &scopes {
-        let refusals = join_all(
-            scope.kinds(controller).iter().map(|kind| (kind.refusal)(controller.client.clone(), scope.clone())),
-        );
+        let ask = |kind: Watched| (kind.refusal)(controller.client.clone(), scope.clone());
+        let refusals = join_all(scope.kinds(controller).into_iter().map(ask));
         match refusals.await.into_iter().flatten().next() {
             Some(why) if *scope == Scope::Cluster || refused.len() + 2 == scopes.len() => return Err(why),
             Some(why) => refused.push(why),

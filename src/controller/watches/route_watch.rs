@@ -36,18 +36,12 @@ pub fn ensure(context: &Arc<Context>, kind: Kind, namespace: &str) {
 
 /// The Canaries that use this object, or with no name any of its kind.
 fn users(context: &Context, kind: Kind, namespace: Option<&str>, name: Option<&str>) -> Vec<Key> {
-    let uses = |(_, canary): &(&Key, &Canary)| {
+    let uses = |canary: &Canary| {
         let routings =
             canary.spec.routing.as_deref().into_iter().chain(canary.status.route.as_ref().map(|route| &route.routing));
         routings.flat_map(routing::objects).any(|id| id.kind == kind && name.is_none_or(|name| name == id.name))
     };
-    let canaries = &context.caches.lock().canaries;
-    match namespace {
-        Some(namespace) => {
-            canaries.starting_with(&Key::new(namespace, "")).filter(uses).map(|(key, _)| key.clone()).collect()
-        }
-        None => canaries.iter().filter(uses).map(|(key, _)| key.clone()).collect(),
-    }
+    context.caches.lock().canaries.keys_where(namespace, uses)
 }
 
 async fn follow(context: Arc<Context>, (kind, namespace): Watched) {

@@ -32,7 +32,7 @@ impl Lookups {
     /// Gives when to step again.
     pub async fn make(&mut self, writer: &Writer<'_>, step: &Step) -> Time {
         let (now, version) = (Time::now(), &step.status.target.hash);
-        let (mut has_news, mut next) = (false, now + ASK_AGAIN);
+        let mut has_news = false;
         let is_new = self.dry_run.as_ref().is_some_and(|tried| tried.version != *version);
         if step.wants_dry_run && (is_new || self.dry_run_at <= now) {
             let answer = writer.dry_run(version).await;
@@ -50,10 +50,7 @@ impl Lookups {
             self.hindrance = list(&pods, "/items").iter().find_map(pod::hindrance).map(|why| (revision, why));
             has_news = true;
         }
-        next = [step.wants_dry_run.then_some(self.dry_run_at), step.inspect.map(|_| self.inspect_at)]
-            .into_iter()
-            .flatten()
-            .fold(next, Time::min);
-        if has_news { now } else { next }
+        let due = [step.wants_dry_run.then_some(self.dry_run_at), step.inspect.map(|_| self.inspect_at)];
+        if has_news { now } else { due.into_iter().flatten().fold(now + ASK_AGAIN, Time::min) }
     }
 }

@@ -90,15 +90,18 @@ impl Writer<'_> {
 
     /// Makes an object, and takes it into its cache.
     async fn make<T: Cached>(&self, manifest: &Value) -> Result<Value, Failure> {
-        let made = self.context.cluster.create(T::KIND, &self.key.namespace, manifest).await?;
-        self.context.remember::<T>(&made);
-        Ok(made)
+        let made = self.context.cluster.create(T::KIND, &self.key.namespace, manifest).await;
+        made.inspect(|made| self.context.remember::<T>(made))
     }
 
     /// Sends a JSON patch, and takes the reply into the cache.
     pub(super) async fn edit<T: Cached>(&self, key: &Key, edits: Value) -> Result<(), Failure> {
-        self.context.remember::<T>(&self.context.cluster.patch(T::KIND, key, &json_patch_of(edits)?).await?);
-        Ok(())
+        self.patch::<T>(key, &json_patch_of(edits)?).await.map(drop)
+    }
+
+    /// Patches an object, and caches and returns what the API server stored.
+    async fn patch<T: Cached>(&self, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
+        self.context.cluster.patch(T::KIND, key, patch).await.inspect(|stored| self.context.remember::<T>(stored))
     }
 
     /// Deletes an object if its cache has it.

@@ -13,9 +13,8 @@ pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Proble
             Err(failure) if failure.has_code(404) => continue,
             list => list?,
         };
-        if let Some(problem) =
-            list["items"].as_array().into_iter().flatten().find_map(|item| rival.problem(item, &target.name))
-        {
+        let items = crate::workload::list(&list, "/items");
+        if let Some(problem) = items.iter().find_map(|item| rival.problem(item, &target.name)) {
             return Ok(Some(problem));
         }
     }

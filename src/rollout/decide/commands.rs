@@ -8,6 +8,20 @@ use crate::rollout::{Activity, Draft, Status, Target};
 const RELEASE_IS_RUNNING: &str =
     "a release is running: use `haldane abort` to stop it, or `haldane promote --full` to skip its gates";
 
+/// Why a command is ignored.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CommandError {
+    /// The Canary's state does not allow the command.
+    #[error("{0}")]
+    NotNow(&'static str),
+    #[error("v{0} is stable already")]
+    AlreadyStable(u32),
+    #[error("v{number} is not among those that were stable, are still kept and have not been rolled back: {choices}")]
+    NotProven { number: u32, choices: String },
+    #[error("no earlier stable version is kept: {choices}")]
+    NoneEarlier { choices: String },
+}
+
 /// Answers each command that is new in the latest AnalysisRun, and carries out those that it accepts.
 pub fn obey(draft: &mut Draft, target: &Target) {
     let seen = draft.seen;
@@ -27,7 +41,7 @@ pub fn obey(draft: &mut Draft, target: &Target) {
         let stored: Vec<u32> =
             seen.proven.iter().copied().filter(|number| seen.archive.get(number).is_some_and(is_whole)).collect();
         let checked = match why_not(&draft.status, command) {
-            Some(why) => Err(why.into()),
+            Some(why) => Err(CommandError::NotNow(why)),
             None if command.verb == Verb::Rollback => {
                 choose_destination(draft.status.stable_number(), &stored, command.to)
                     .and_then(|revision| what_to_restore(draft, revision))
@@ -39,7 +53,7 @@ pub fn obey(draft: &mut Draft, target: &Target) {
             Err(why) => draft.note(Reason::CommandIgnored, format!("{what}, but {why}")),
         };
         (answer.revision, answer.warning) = (Some(seen.status.last_revision), checked.is_err());
-        answer.answers = Some((place, checked.clone().err()));
+        answer.answers = Some((place, checked.as_ref().err().map(ToString::to_string)));
         match checked {
             Ok(Some(revision)) => undo(draft, target, revision, what),
             Ok(None) => apply(draft, target, command, what),
@@ -49,20 +63,20 @@ pub fn obey(draft: &mut Draft, target: &Target) {
 }
 
 /// Nothing, if the running release is on its way to that revision's version already.
-fn what_to_restore(draft: &Draft, revision: u32) -> Result<Option<u32>, String> {
+fn what_to_restore(draft: &Draft, revision: u32) -> Result<Option<u32>, CommandError> {
     match draft.status.on_trial() {
         None => Ok(Some(revision)),
         Some(canary) if draft.seen.archive.get(&revision) == Some(&canary.hash) => Ok(None),
-        Some(_) => Err(RELEASE_IS_RUNNING.into()),
+        Some(_) => Err(CommandError::NotNow(RELEASE_IS_RUNNING)),
     }
 }
 
 /// Where a `rollback` goes. Only what has been stable may come back with no analysis.
-pub fn destination(status: &CanaryStatus, proven: &[u32], to: Option<u32>) -> Result<u32, String> {
+pub fn destination(status: &CanaryStatus, proven: &[u32], to: Option<u32>) -> Result<u32, CommandError> {
     choose_destination(status.stable.as_ref().map(|stable| stable.revision), proven, to)
 }
 
-fn choose_destination(stable: Option<u32>, proven: &[u32], to: Option<u32>) -> Result<u32, String> {
+fn choose_destination(stable: Option<u32>, proven: &[u32], to: Option<u32>) -> Result<u32, CommandError> {
     let stable = stable.unwrap_or(0);
     let mut others: Vec<u32> = proven.iter().copied().filter(|&number| number != stable).collect();
     others.sort_unstable();
@@ -71,15 +85,10 @@ fn choose_destination(stable: Option<u32>, proven: &[u32], to: Option<u32>) -> R
         numbers => format!("give --to one of {numbers}"),
     };
     match to {
-        Some(number) if number == stable => Err(format!("v{number} is stable already")),
+        Some(number) if number == stable => Err(CommandError::AlreadyStable(number)),
         Some(number) if others.contains(&number) => Ok(number),
-        Some(number) => Err(format!(
-            "v{number} is not among those that were stable, are still kept and have not been rolled back: {choices}"
-        )),
-        None => others
-            .into_iter()
-            .rfind(|&number| number < stable)
-            .ok_or(format!("no earlier stable version is kept: {choices}")),
+        Some(number) => Err(CommandError::NotProven { number, choices }),
+        None => others.into_iter().rfind(|&number| number < stable).ok_or(CommandError::NoneEarlier { choices }),
     }
 }
 

@@ -6,7 +6,7 @@ use super::pods::{self, Standing};
 use super::readings::{self, subject};
 use super::versions::{promote, roll_back};
 use super::{edits, restarts};
-use crate::analysis::{self, Assessment, Stage};
+use crate::analysis::{self, Assessment, Reading, Stage};
 use crate::api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
 use crate::base::counted;
 use crate::rollout::{Activity, Draft, Observed, PodList, Revision, Target, goal};
@@ -144,19 +144,14 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
     release.has_served = pods.is_some_and(|pods| had_served || pods.ready > 0);
     let idle = matches!(standing, Standing::NoRoom) || !(had_served && release.has_served);
     let starts_window = just_split || (release.has_served && !had_served);
+    let is_canarys = |reading: &&Reading| !reading.request.is_probe && reading.request.subject.canary.name == workload;
     for (gate, state) in plan.gates.iter().zip(&mut draft.status.metrics) {
-        for reading in seen
-            .readings
-            .iter()
-            .filter(|reading| !reading.request.is_probe && reading.request.subject.canary.name == workload && !idle)
-        {
+        for reading in seen.readings.iter().filter(|reading| is_canarys(reading) && !idle) {
             // A reading that was taken before the split earns no pass.
             let stage =
                 if just_split { Stage { at_split: false, blocking: false, policed: false, ..stage } } else { stage };
-            draft
-                .step
-                .readings
-                .extend(analysis::record(gate, state, reading, &stage, now).map(|record| (revision, record)));
+            let record = analysis::record(gate, state, reading, &stage, now);
+            draft.step.readings.extend(record.map(|record| (revision, record)));
         }
         if starts_window {
             analysis::new_window(state, now);
@@ -174,10 +169,8 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
 
 fn assess(draft: &Draft, running: &RunningPhase, stage: &Stage) -> Assessment {
     let metrics = &draft.status.metrics;
-    let breaching = metrics
-        .iter()
-        .filter(|state| !state.advisory)
-        .any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
+    let mut gating = metrics.iter().filter(|state| !state.advisory);
+    let breaching = gating.any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
     match analysis::assess(&running.plan, metrics, stage, draft.now) {
         failed @ Assessment::Failed(..) if !(running.release.skip_all && running.valid) => failed,
         _ if running.release.skip_all && running.release.trusted => {
@@ -224,9 +217,8 @@ fn rule_on_restarts(
             headline.message += &format!("; {crashes}");
             if is_down && matches!(headline.reason, Reason::MovingPods | Reason::PodsUnsteady) {
                 (headline.state, headline.reason) = (State::Holding, Reason::PodsCrashing);
-                headline
-                    .message
-                    .extend(pods::time_left(draft, target, &running.release).map(|left| format!("; {left}")));
+                let time_left = pods::time_left(draft, target, &running.release);
+                headline.message.extend(time_left.map(|left| format!("; {left}")));
             }
             draft.headline = Some(headline);
             Ruling::Stay
@@ -240,36 +232,29 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
     match (standing, assessment) {
         (Standing::Late(message), _) => return Ruling::RollBack(Reason::DeadlineExceeded, message),
         (_, Assessment::Failed(reason, message)) => return Ruling::RollBack(reason, message),
-        (Standing::NoRoom, _) => draft.say(
-            State::Holding,
-            Reason::ZeroBudget,
-            "the budget is 0 pods, so the release waits with its clocks stopped",
-        ),
+        (Standing::NoRoom, _) => {
+            let message = "the budget is 0 pods, so the release waits with its clocks stopped";
+            draft.say(State::Holding, Reason::ZeroBudget, message);
+        }
         (_, Assessment::Held(Reason::Breach, message)) => draft.say(State::Holding, Reason::Breach, message),
-        _ if running.release.paused => draft.say(
-            State::Paused,
-            Reason::Paused,
-            format!("paused; metrics still guard it. Run `haldane resume {name}`"),
-        ),
+        _ if running.release.paused => {
+            let message = format!("paused; metrics still guard it. Run `haldane resume {name}`");
+            draft.say(State::Paused, Reason::Paused, message);
+        }
         (_, Assessment::AtLimit { message, enforced: true, doubt: None }) => {
             return Ruling::RollBack(Reason::HoldLimit, message);
         }
-        (_, Assessment::Inconclusive(message)) => draft.say_stalled(
-            State::Holding,
-            Reason::Inconclusive,
-            format!("{message}. Run `haldane promote {name}` or `haldane abort {name}`"),
-        ),
-        _ if running.look_alike.is_some() => {
+        (_, Assessment::Inconclusive(message)) => {
+            let message = format!("{message}. Run `haldane promote {name}` or `haldane abort {name}`");
+            draft.say_stalled(State::Holding, Reason::Inconclusive, message);
+        }
+        _ if let Some(look_alike) = &running.look_alike => {
             let cure = format!(
                 "Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`, or run `haldane promote {name}`"
             );
-            draft.say_stalled(
-                State::Holding,
-                Reason::SameQuery,
-                format!("{}. {cure}", running.look_alike.as_deref().unwrap_or_default()),
-            );
+            draft.say_stalled(State::Holding, Reason::SameQuery, format!("{look_alike}. {cure}"));
         }
-        _ if running.obstacle.is_some() => return hold_for_obstacle(draft, running),
+        _ if let Some(obstacle) = running.obstacle.clone() => return hold_for_obstacle(draft, running, obstacle),
         (_, Assessment::AtLimit { message, doubt, .. }) => return at_limit(draft, running, message, doubt),
         (Standing::Unsteady { message, .. }, _) => draft.say(State::Holding, Reason::PodsUnsteady, message),
         (_, Assessment::Held(Reason::SharedOutage, message)) => {
@@ -293,16 +278,9 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
     Ruling::Stay
 }
 
-fn hold_for_obstacle(draft: &mut Draft, running: &mut RunningPhase) -> Ruling {
-    let (Some((reason, message)), limit) = (running.obstacle.clone(), running.plan.hold_limit) else {
-        return Ruling::Stay;
-    };
-    if running
-        .release
-        .phase
-        .blocked_since
-        .is_some_and(|since| draft.reached(since.max(draft.seen.running_since) + limit))
-    {
+fn hold_for_obstacle(draft: &mut Draft, running: &mut RunningPhase, (reason, message): (Reason, String)) -> Ruling {
+    let (limit, blocked_since) = (running.plan.hold_limit, running.release.phase.blocked_since);
+    if blocked_since.is_some_and(|since| draft.reached(since.max(draft.seen.running_since) + limit)) {
         return at_limit(draft, running, format!("held for {limit}: {message}"), None);
     }
     draft.say(State::Holding, reason, message);
@@ -316,11 +294,8 @@ fn at_limit(draft: &mut Draft, running: &mut RunningPhase, message: String, doub
         return Ruling::RollBack(Reason::HoldLimit, message);
     }
     let (name, why) = (&draft.seen.name, doubt.map(|doubt| format!(". {doubt}")).unwrap_or_default());
-    draft.say_stalled(
-        State::Holding,
-        Reason::HoldLimit,
-        format!("{message}{why}. Run `haldane promote {name}` or `haldane abort {name}`"),
-    );
+    let message = format!("{message}{why}. Run `haldane promote {name}` or `haldane abort {name}`");
+    draft.say_stalled(State::Holding, Reason::HoldLimit, message);
     Ruling::Stay
 }
 
@@ -328,11 +303,8 @@ fn after_metrics(draft: &mut Draft, running: &mut RunningPhase, evidence: String
     let skipped = is_skipped(&running.release);
     let until = running.release.phase.split_at.unwrap_or(draft.now) + running.phase.min_duration;
     if !skipped && !draft.reached(until) {
-        draft.say(
-            State::Progressing,
-            Reason::MinDuration,
-            format!("staying at {} until {until}: {evidence}", running.phase),
-        );
+        let message = format!("staying at {} until {until}: {evidence}", running.phase);
+        draft.say(State::Progressing, Reason::MinDuration, message);
     } else if let Some(version) = &draft.seen.lockstep {
         if running.valid && running.release.phase.permit.as_ref() == Some(version) {
             return Ruling::Advance(evidence);
@@ -397,13 +369,8 @@ fn tell_of_advisory_metrics(draft: &mut Draft) {
     let was_told = |name: &str| {
         draft.seen.status.metrics.iter().any(|before| before.name == name && before.would_roll_back.is_some())
     };
-    let news: Vec<String> = draft
-        .status
-        .metrics
-        .iter()
-        .filter(|state| !was_told(&state.name))
-        .filter_map(|state| state.would_roll_back.clone())
-        .collect();
+    let new = draft.status.metrics.iter().filter(|state| !was_told(&state.name));
+    let news: Vec<String> = new.filter_map(|state| state.would_roll_back.clone()).collect();
     for why in news {
         draft.warn(Reason::WouldRollBack, format!("an advisory metric would have rolled back: {why}"));
     }

@@ -26,10 +26,8 @@ pub enum Standing {
 pub fn discount_downtime(draft: &mut Draft, target: &Target) {
     let (seen, now) = (draft.seen, draft.now);
     if draft.status.batch.is_some_and(|batch| batch.since < seen.running_since) {
-        let starting = Goal::of(seen, &draft.status, target)
-            .sets
-            .first()
-            .is_some_and(|lead| lead.pods.available < lead.pods.replicas);
+        let sets = Goal::of(seen, &draft.status, target).sets;
+        let starting = sets.first().is_some_and(|lead| lead.pods.available < lead.pods.replicas);
         if let Some(batch) = draft.status.batch.as_mut().filter(|_| !starting) {
             batch.since = now.max(seen.running_since);
         }
@@ -65,19 +63,14 @@ pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut R
         track_warm_up(release, canary, draft.now);
     }
     if let Some(since) = track_steadiness(draft, target, plan, release, canary) {
+        let pods = describe(draft, sets);
         let out_now = has_dropped_out(draft, canary);
         let is_regrowing = !out_now && release.phase.steady_since.is_none();
         if (out_now && draft.reached(since + deadline)) || (is_regrowing && is_overdue(draft, target)) {
-            return Standing::Late(format!(
-                "the pods of {name} did not stay ready for {deadline}: {}",
-                describe(draft, sets)
-            ));
+            return Standing::Late(format!("the pods of {name} did not stay ready for {deadline}: {pods}"));
         }
-        let pods = describe(draft, sets);
-        return Standing::Unsteady {
-            message: format!("pods of {name} have dropped out of readiness since {since}: {pods}"),
-            out_now,
-        };
+        let message = format!("pods of {name} have dropped out of readiness since {since}: {pods}");
+        return Standing::Unsteady { message, out_now };
     }
     let canary_has_pods = canary.pods.is_whole() && canary.pods.replicas >= wanted;
     let delay = traffic::delay(draft, sets);
@@ -143,13 +136,8 @@ fn track_steadiness(
     } else if lacks_over_a_tenth(canary, canary.goal) {
         phase.steady_since = None;
     } else if phase.unsteady_since.is_some() && pods.current {
-        let gate_time = plan
-            .gates
-            .iter()
-            .filter(|gate| !gate.advisory)
-            .map(|gate| gate.interval * gate.passes)
-            .max()
-            .unwrap_or_default();
+        let gates = plan.gates.iter().filter(|gate| !gate.advisory);
+        let gate_time = gates.map(|gate| gate.interval * gate.passes).max().unwrap_or_default();
         if draft.reached(*phase.steady_since.get_or_insert(now) + gate_time.min(target.deadline)) {
             (phase.unsteady_since, phase.steady_since) = (None, None);
         }

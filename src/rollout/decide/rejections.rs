@@ -90,11 +90,8 @@ fn note_versions(draft: &mut Draft, target: &Target) {
     }
     let stable = status.stable.as_ref().map(|stable| &stable.hash);
     status.rejections.retain(|known| Some(&known.hash) != stable);
-    let sides = status
-        .stable
-        .iter_mut()
-        .chain(status.activity.canary_mut())
-        .map(|side| (&side.hash, &mut side.without_secrets));
+    let sides = status.stable.iter_mut().chain(status.activity.canary_mut());
+    let sides = sides.map(|side| (&side.hash, &mut side.without_secrets));
     let rejected = status.rejections.iter_mut().map(|known| (&known.hash, &mut known.without_secrets));
     for (_, without_secrets) in sides.chain(rejected).filter(|(hash, _)| **hash == target.hash && ours.is_some()) {
         without_secrets.clone_from(&ours);
@@ -108,11 +105,8 @@ pub fn follow(draft: &mut Draft, target: &Target) {
         return;
     };
     let (seen, status) = (draft.seen, &draft.status);
-    let message = format!(
-        "{} is back on the version of {}, which was rolled back",
-        seen.target_name,
-        seen.workload(known.revision)
-    );
+    let rejected = seen.workload(known.revision);
+    let message = format!("{} is back on the version of {rejected}, which was rolled back", seen.target_name);
     let is_told = status.rollback().is_some_and(|last| last.revision == known.revision);
     match (status.is_releasing(), rotation(draft, target, &known)) {
         (true, _) => roll_back(draft, Reason::Reverted, message),

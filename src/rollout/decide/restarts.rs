@@ -42,10 +42,8 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<
     let stable_pods = of(stable.map(|stable| stable.number));
     let stables_before = restarts.stable.count;
     count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
-    let (stables_new, pods) = (
-        restarts.stable.count - stables_before,
-        [Some(canary), stable].map(|side| side.map_or(0, |side| side.pods.replicas)),
-    );
+    let stables_new = restarts.stable.count - stables_before;
+    let pods = [Some(canary), stable].map(|side| side.map_or(0, |side| side.pods.replicas));
     // Time is added only when the status is to be stored anyway.
     if restarted.is_some() || stables_new > 0 || !draft.step.readings.is_empty() {
         let elapsed = now - restarts.counted_until.replace(now).unwrap_or(started_at);
@@ -65,10 +63,8 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<
     let finding = match (describe(&name, &restarts, allowed), restarts.exceeded_at) {
         (Some(message), Some(since)) if draft.reached(since + GRACE) => Finding::Failed(message),
         (Some(message), Some(since)) => {
-            let (at, unless) = (
-                (since + GRACE).ceil(Span::secs(1)),
-                if pods[1] > 0 { ", unless stable's pods restart too" } else { "" },
-            );
+            let at = (since + GRACE).ceil(Span::secs(1));
+            let unless = if pods[1] > 0 { ", unless stable's pods restart too" } else { "" };
             Finding::Exceeded(format!("{message}; it rolls back within {GRACE}, at {at}{unless}"))
         }
         (Some(message), None) => {

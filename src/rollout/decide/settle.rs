@@ -67,11 +67,8 @@ pub fn rolled_back(seen: &Observed, rollback: &Rollback) -> String {
 pub fn say_moving(draft: &mut Draft, target: &Target, sets: &[Set], state: State, reason: Reason, lead: &str) {
     let pods = describe(draft, sets);
     if is_overdue(draft, target) {
-        draft.say_stalled(
-            state,
-            reason,
-            format!("{lead}, with no progress for {}, and still trying: {pods}", target.deadline),
-        );
+        let message = format!("{lead}, with no progress for {}, and still trying: {pods}", target.deadline);
+        draft.say_stalled(state, reason, message);
     } else {
         draft.say(state, reason, format!("{lead}: {pods}"));
     }
@@ -98,20 +95,16 @@ fn say_resting(draft: &mut Draft, target: &Target, sets: &[Set], name: &str) {
         }
     } else if stable.hash != target.hash {
         let target = &seen.target_name;
-        draft.say(
-            State::Paused,
-            Reason::TargetPaused,
-            format!("{target} is paused, so its new template waits: run `kubectl rollout resume deployment/{target}`"),
-        );
+        let message =
+            format!("{target} is paused, so its new template waits: run `kubectl rollout resume deployment/{target}`");
+        draft.say(State::Paused, Reason::TargetPaused, message);
     } else if restarting {
         say_moving(draft, target, sets, State::Progressing, Reason::Restarting, "restarting");
     } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
         say_moving(draft, target, sets, State::Progressing, Reason::Scaling, "scaling");
     } else if live.pods.available >= budget && is_edited {
-        let message = format!(
-            "{}, but was edited by hand: the next release replaces that edit",
-            runs_all(&seen.name, name, budget)
-        );
+        let runs = runs_all(&seen.name, name, budget);
+        let message = format!("{runs}, but was edited by hand: the next release replaces that edit");
         draft.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
         draft.say(State::Healthy, Reason::PodsNotReady, describe(draft, sets));

@@ -107,11 +107,10 @@ fn start(draft: &mut Draft, target: &Target) {
         Activity::RollingBack(running) => {
             Some((Reason::RolledBack, Outcome::RolledBack, super::settle::rolled_back(seen, &running.rollback)))
         }
-        Activity::Releasing(old) if !old.plan.routes_like(&plan) => Some((
-            Reason::Superseded,
-            Outcome::Superseded,
-            format!("spec.routing has changed, so the release starts again as {name}"),
-        )),
+        Activity::Releasing(old) if !old.plan.routes_like(&plan) => {
+            let message = format!("spec.routing has changed, so the release starts again as {name}");
+            Some((Reason::Superseded, Outcome::Superseded, message))
+        }
         Activity::Releasing(_) | Activity::Adopting => {
             Some((Reason::Superseded, Outcome::Superseded, format!("a newer template, {name}, takes over")))
         }
@@ -125,22 +124,14 @@ fn start(draft: &mut Draft, target: &Target) {
 
     status.metrics = plan.gates.iter().map(|gate| analysis::start(gate, now)).collect();
     (status.last_rollback, status.rejected_hash) = (None, None);
-    let percents: Vec<String> = plan.phases.iter().map(ToString::to_string).collect();
+    let phases = Vec::from_iter(plan.phases.iter().map(ToString::to_string)).join(", ");
     let aside = if trusted { "; it was stable before, so it needs no passes" } else { "" };
     let has_stables_template = |stable: &Side| version::template(&stable.hash) == version::template(&target.hash);
     let cause =
         if status.stable.as_ref().is_some_and(has_stables_template) { " for a change of config alone" } else { "" };
-    let message = format!(
-        "releasing {name}{cause}, with a budget of {} and the phases {}{aside}",
-        status.budget,
-        percents.join(", ")
-    );
-    draft.begin(Activity::Releasing(Releasing {
-        canary,
-        plan,
-        phase: 1,
-        progress: Release { trusted, ..Release::default() },
-    }));
+    let message = format!("releasing {name}{cause}, with a budget of {} and the phases {phases}{aside}", status.budget);
+    let progress = Release { trusted, ..Release::default() };
+    draft.begin(Activity::Releasing(Releasing { canary, plan, phase: 1, progress }));
     draft.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
 }
 
@@ -160,15 +151,8 @@ fn begin_rollback(draft: &mut Draft, canary: Side, reason: Reason, message: Stri
     if reason != Reason::Reverted {
         status.rejected_hash = Some(canary.hash.clone());
         status.previous_hash.take_if(|previous| *previous == canary.hash);
-        rejections::add(
-            status,
-            Rejection {
-                hash: canary.hash.clone(),
-                revision: canary.revision,
-                reason,
-                without_secrets: canary.without_secrets.clone(),
-            },
-        );
+        let Side { hash, revision, without_secrets, .. } = canary.clone();
+        rejections::add(status, Rejection { hash, revision, reason, without_secrets });
     }
     status.last_rollback = None;
     draft.begin(Activity::RollingBack(RollingBack { canary, phase, rollback }));

@@ -12,10 +12,8 @@ pub(super) fn obey(draft: &mut Draft) {
     for command in commands.iter().skip(handled).take_while(|command| knows_all || command.verb == Verb::Cancel) {
         draft.status.commands_seen += 1;
         let words = [command.member.clone(), command.note.as_ref().map(|note| format!("({note})"))];
-        let what = words
-            .into_iter()
-            .flatten()
-            .fold(format!("{} ran fleet {}", command.by, command.verb), |all, word| format!("{all} {word}"));
+        let lead = format!("{} ran fleet {}", command.by, command.verb);
+        let what = words.into_iter().flatten().fold(lead, |all, word| format!("{all} {word}"));
         match refusal(&draft.status, command) {
             Some(why) => draft.note(Reason::CommandIgnored, format!("{what}, but {why}")),
             None => {
@@ -75,13 +73,8 @@ fn apply(draft: &mut Draft, command: &Command) {
         Verb::Cancel => status.ending = Some(FleetEnding::Cancelled),
         Verb::Ignore => status.members.iter_mut().zip(meant).for_each(|(member, is_meant)| member.ignored |= is_meant),
         _ => {
-            for ((member, report), _) in status
-                .members
-                .iter_mut()
-                .zip(draft.seen.reports)
-                .zip(meant)
-                .filter(|((member, _), is_meant)| *is_meant && has_failed(member))
-            {
+            let members = status.members.iter_mut().zip(draft.seen.reports).zip(meant);
+            for ((member, report), _) in members.filter(|((member, _), is_meant)| *is_meant && has_failed(member)) {
                 (member.retried, member.ignored) = (report.view.as_ref().ok().map(|view| view.revision), false);
             }
             // A release that was given up starts again, with its approvals.

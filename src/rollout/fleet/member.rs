@@ -49,11 +49,8 @@ pub struct View {
 impl MemberReport {
     /// The report of a member that has yet to be asked.
     pub fn unasked() -> Self {
-        Self {
-            asked_at: Time(0),
-            view: Err((MemberState::Unreachable, "it has not answered yet".into())),
-            undelivered: None,
-        }
+        let view = Err((MemberState::Unreachable, "it has not answered yet".into()));
+        Self { asked_at: Time(0), view, undelivered: None }
     }
 
     /// Whether the hub has had an answer or a failure from it.
@@ -63,23 +60,15 @@ impl MemberReport {
 
     /// The next sight after this one. No two clocks are compared: a status is alive if it is seen to change.
     pub fn then(&self, asked_at: Time, status: Result<&CanaryStatus, (MemberState, String)>) -> Self {
-        Self {
-            asked_at,
-            view: status.and_then(|status| View::of(status, self.view.as_ref().ok(), asked_at)),
-            undelivered: None,
-        }
+        let view = status.and_then(|status| View::of(status, self.view.as_ref().ok(), asked_at));
+        Self { asked_at, view, undelivered: None }
     }
 }
 
 impl View {
     fn of(status: &CanaryStatus, before: Option<&Self>, now: Time) -> Result<Self, (MemberState, String)> {
-        let lacking = || {
-            (
-                MemberState::Invalid,
-                "its Canary is not in lockstep: set spec.lockstep: true, and run haldane there".into(),
-            )
-        };
-        let lockstep = status.lockstep.as_ref().ok_or_else(lacking)?;
+        let lacking = "its Canary is not in lockstep: set spec.lockstep: true, and run haldane there";
+        let lockstep = status.lockstep.as_ref().ok_or_else(|| (MemberState::Invalid, lacking.into()))?;
         let is = |side: &Option<Side>| side.as_ref().is_some_and(|side| side.hash == status.target.hash);
         let is_rejected = status.rejected_hash.as_ref() == Some(&status.target.hash);
         let activity = match status.activity {
@@ -142,12 +131,8 @@ pub(super) fn judge(member: &mut MemberStatus, report: &MemberReport, fleet: &Fl
     let is_ours = has_version && !is_bystander && *member.hash.get_or_insert_with(|| view.hash.clone()) == view.hash;
     member.joined |= is_ours && view.activity == Activity::Releasing;
     let is_retried = member.retried == Some(view.revision) && fleet.ending.is_none();
-    let listed = |phases: &[Phase]| {
-        Vec::from_iter(
-            phases.iter().map(|phase| format!("{phase}{}", if phase.approval { " with an approval" } else { "" })),
-        )
-        .join(", ")
-    };
+    let worded = |phase: &Phase| format!("{phase}{}", if phase.approval { " with an approval" } else { "" });
+    let listed = |phases: &[Phase]| Vec::from_iter(phases.iter().map(worded)).join(", ");
     (member.state, member.message) = match view.activity {
         _ if fleet.release == 0 => (MemberState::Idle, String::new()),
         _ if !has_version => (MemberState::Missing, format!("it has {}", view.version)),
@@ -162,14 +147,10 @@ pub(super) fn judge(member: &mut MemberStatus, report: &MemberReport, fleet: &Fl
             (MemberState::Missing, "it has no release of that version".into())
         }
         _ if view.is_invalid => (MemberState::Invalid, view.why.clone()),
-        Activity::Releasing if view.phases != fleet.phases && fleet.ending != Some(FleetEnding::Promoted) => (
-            MemberState::Invalid,
-            format!(
-                "its phases ({}) are not the others' ({}): give all the same",
-                listed(&view.phases),
-                listed(&fleet.phases)
-            ),
-        ),
+        Activity::Releasing if view.phases != fleet.phases && fleet.ending != Some(FleetEnding::Promoted) => {
+            let (its, others) = (listed(&view.phases), listed(&fleet.phases));
+            (MemberState::Invalid, format!("its phases ({its}) are not the others' ({others}): give all the same"))
+        }
         Activity::Releasing
             if is_ours && (view.phase > Some(fleet.phase) || (view.has_passed && view.phase == Some(fleet.phase))) =>
         {

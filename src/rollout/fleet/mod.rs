@@ -30,7 +30,7 @@ pub struct Observed<'a> {
 
 /// A command for one member's AnalysisRun, and so for one release.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Order {
+pub struct MemberOrder {
     pub member: usize,
     pub revision: u32,
     pub verb: Verb,
@@ -44,7 +44,7 @@ pub struct Order {
 #[derive(Debug)]
 pub struct Step {
     pub status: FleetStatus,
-    pub orders: Vec<Order>,
+    pub orders: Vec<MemberOrder>,
     pub notes: Vec<Decision>,
 }
 
@@ -137,10 +137,8 @@ impl<'a> Draft<'a> {
             reason,
             ..Default::default()
         };
-        self.note(
-            Reason::ReleaseStarted,
-            format!("releasing {} to {} members", view.version, self.status.members.len()),
-        );
+        let message = format!("releasing {} to {} members", view.version, self.status.members.len());
+        self.note(Reason::ReleaseStarted, message);
     }
 
     fn judge_members(&mut self) {
@@ -156,10 +154,9 @@ impl<'a> Draft<'a> {
             (self.status.phases, self.status.phase, self.status.approved) = (phases, 1, false);
         }
         let mut members = std::mem::take(&mut self.status.members);
-        members
-            .iter_mut()
-            .zip(self.seen.reports)
-            .for_each(|(member, report)| member::judge(member, report, &self.status));
+        for (member, report) in members.iter_mut().zip(self.seen.reports) {
+            member::judge(member, report, &self.status);
+        }
         self.status.members = members;
     }
 
@@ -181,10 +178,8 @@ impl<'a> Draft<'a> {
             };
             if let Some(ending) = ending {
                 let why = words::failures(self);
-                self.note(
-                    if ending == FleetEnding::Failed { Reason::MemberFailed } else { Reason::FleetCancelled },
-                    format!("{version} is given up: {why}"),
-                );
+                let reason = if ending == FleetEnding::Failed { Reason::MemberFailed } else { Reason::FleetCancelled };
+                self.note(reason, format!("{version} is given up: {why}"));
             }
             self.status.ending = ending;
         } else if promoted == all {
@@ -196,11 +191,8 @@ impl<'a> Draft<'a> {
         {
             // A member that was cut off a moment ago still looks as if it had passed.
             let is_confirmed = |since| {
-                self.status
-                    .members
-                    .iter()
-                    .zip(self.seen.reports)
-                    .all(|(member, report)| member.ignored || report.asked_at > since)
+                let mut members = self.status.members.iter().zip(self.seen.reports);
+                members.all(|(member, report)| member.ignored || report.asked_at > since)
             };
             match passed_at.filter(|since| is_confirmed(*since)) {
                 Some(_) => self.advance(),
@@ -230,13 +222,11 @@ impl<'a> Draft<'a> {
         (self.status.phase, self.status.approved) = (passed + 1, false);
         let next =
             self.status.phases.get(passed as usize).map_or("promoting".into(), |next| format!("going to {next}"));
-        self.note(
-            Reason::Advanced,
-            format!("phase {passed} of {of} passed in {}; {next}", words::names(self.counted())),
-        );
+        let message = format!("phase {passed} of {of} passed in {}; {next}", words::names(self.counted()));
+        self.note(Reason::Advanced, message);
     }
 
-    fn orders(&self) -> Vec<Order> {
+    fn orders(&self) -> Vec<MemberOrder> {
         let status = &self.status;
         let is_given_up = status.is_given_up();
         let is_blocked = self.count(&[MemberState::Unreachable, MemberState::Invalid]) > 0;
@@ -257,7 +247,7 @@ impl<'a> Draft<'a> {
                 _ => return None,
             };
             let (revision, phase, commands_seen) = (view.revision, view.phase, view.commands_seen);
-            Some(Order { member: index, revision, verb, phase, version: view.version.clone(), commands_seen })
+            Some(MemberOrder { member: index, revision, verb, phase, version: view.version.clone(), commands_seen })
         };
         self.views().filter_map(order).collect()
     }

@@ -130,13 +130,8 @@ pub(super) fn report(draft: &mut Draft) {
         let status = if holds { "True" } else { "False" }.to_owned();
         let before = draft.status.conditions.iter().find(|old| old.kind == kind && old.status == status);
         let last_transition_time = before.map_or(draft.now, |old| old.last_transition_time);
-        Condition {
-            kind: kind.into(),
-            status,
-            reason: reason.to_string(),
-            message: if holds { message.clone() } else { String::new() },
-            last_transition_time,
-        }
+        let message = if holds { message.clone() } else { String::new() };
+        Condition { kind: kind.into(), status, reason: reason.to_string(), message, last_transition_time }
     };
     draft.status.conditions =
         [("Ready", is_ready), ("Reconciling", !is_ready && !is_stalled), ("Stalled", is_stalled)].map(condition).into();

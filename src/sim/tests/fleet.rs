@@ -10,7 +10,7 @@ use crate::api::{
     Verb,
 };
 use crate::base::{Span, Time};
-use crate::rollout::fleet::{self, MemberReport, Observed, Order};
+use crate::rollout::fleet::{self, MemberOrder, MemberReport, Observed};
 use crate::sim::Behaviour::{self, Errors, Good};
 
 const TICK: Span = Span::secs(10);
@@ -92,24 +92,20 @@ impl Hub {
 
     fn run_hub(&mut self) {
         for ((report, member), is_cut) in self.reports.iter_mut().zip(&self.members).zip(&self.is_cut) {
-            *report = report.then(
-                self.now,
-                if *is_cut { Err((MemberState::Unreachable, "cut off".into())) } else { Ok(&member.world.status) },
-            );
+            let answer =
+                if *is_cut { Err((MemberState::Unreachable, "cut off".into())) } else { Ok(&member.world.status) };
+            *report = report.then(self.now, answer);
         }
         self.step();
     }
 
     fn step(&mut self) {
-        let (spec, status) = (&self.spec, &self.status);
-        let step = fleet::step(
-            &Observed { name: "web", generation: 1, spec, status, commands: &self.commands, reports: &self.reports },
-            self.now,
-        );
+        let Self { spec, status, commands, reports, .. } = &*self;
+        let step = fleet::step(&Observed { name: "web", generation: 1, spec, status, commands, reports }, self.now);
         self.audit(&step);
         self.commands.drain(..if step.status.release == self.status.release { 0 } else { self.commands.len() });
         self.status = serde_json::from_value(json!(step.status)).unwrap();
-        for Order { member, revision, verb, phase, version, commands_seen } in step.orders {
+        for MemberOrder { member, revision, verb, phase, version, commands_seen } in step.orders {
             let world = &mut self.members[member].world;
             let run = world.commands.entry(revision).or_default();
             if run.len() <= commands_seen as usize {
@@ -125,35 +121,17 @@ impl Hub {
         for order in step.orders.iter().filter(|order| order.verb == Verb::Permit) {
             assert!(counted().all(|index| !self.is_cut[index]), "a permit with a member cut off");
             let phase = order.phase.unwrap();
-            assert!(
-                counted().all(|index| self.passed[index].0 == order.version && self.passed[index].1 >= phase),
-                "{order:?}: {:?}",
-                self.passed
-            );
-            assert!(
-                phase != 2 || self.commands.iter().any(|command| command.verb == Verb::Approve) || self.approvals > 0,
-                "no approval"
-            );
+            let has_passed = |index: usize| self.passed[index].0 == order.version && self.passed[index].1 >= phase;
+            assert!(counted().all(has_passed), "{order:?}: {:?}", self.passed);
+            let is_approving = self.commands.iter().any(|command| command.verb == Verb::Approve);
+            assert!(phase != 2 || is_approving || self.approvals > 0, "no approval");
         }
-        for (index, member) in self.members.iter().enumerate() {
-            let permits = member
-                .world
-                .commands
-                .get(&member.world.status.last_revision)
-                .into_iter()
-                .flatten()
-                .filter(|command| command.verb == Verb::Permit);
-            let reached = if self.runs(index) > 1
-                && member.world.status.stable.as_ref().unwrap().revision == member.world.status.last_revision
-            {
-                PHASES + 1
-            } else {
-                member.world.status.phase.unwrap_or(1)
-            };
-            assert!(
-                permits.filter_map(|permit| permit.phase).max().unwrap_or(0) + 1 >= reached,
-                "m{index} went on with no permit"
-            );
+        for (index, Stage { world, .. }) in self.members.iter().enumerate() {
+            let permits = world.latest_commands().iter().filter(|command| command.verb == Verb::Permit);
+            let is_promoted = self.runs(index) > 1 && self.runs(index) == world.status.last_revision;
+            let reached = if is_promoted { PHASES + 1 } else { world.status.phase.unwrap_or(1) };
+            let permitted = permits.filter_map(|permit| permit.phase).max().unwrap_or(0);
+            assert!(permitted + 1 >= reached, "m{index} went on with no permit");
         }
         self.approvals += u32::from(step.status.approved && !self.status.approved);
     }
@@ -245,11 +223,8 @@ fn each_answer_to_a_halt() {
         [(Verb::Retry, None, [2, 3, 2]), (Verb::Ignore, Some(1), [2, 1, 2]), (Verb::Cancel, None, [1; 3])]
     {
         let mut hub = Hub::with_a_failure_in(2);
-        assert!(
-            hub.until_state(FleetState::Halted).contains("it failed in m1 (success is 9"),
-            "{}",
-            hub.status.message
-        );
+        let message = hub.until_state(FleetState::Halted);
+        assert!(message.contains("it failed in m1 (success is 9"), "{message}");
         hub.idle(30);
         assert_eq!(hub.phases(), [Some(2), None, Some(2)]);
         hub.members[1].world.versions[1] = Good;
@@ -344,11 +319,8 @@ fn a_status_that_a_dead_controller_left_is_no_pass() {
     hub.idle(12);
     hub.members[1].world.deploy(Good);
     hub.idle(60);
-    assert!(
-        hub.phases() == [Some(1); 2] && hub.status.message.contains("is its controller running?"),
-        "{}",
-        hub.status.message
-    );
+    assert_eq!(hub.phases(), [Some(1); 2]);
+    assert!(hub.status.message.contains("is its controller running?"), "{}", hub.status.message);
     assert_eq!(hub.finish(), [2; 2]);
 }
 

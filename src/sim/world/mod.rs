@@ -24,7 +24,7 @@ const WRITE_TIME: Span = Span(5);
 const RETRY: Span = Span::secs(1);
 
 /// How unkind the world is. Chances are from 0 to 1, and times are the longest.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Weather {
     pub start_up: Span,
     pub min_ready: Span,
@@ -131,15 +131,7 @@ impl World {
             pods: Pods::default(),
             active: Vec::new(),
         };
-        let calm = Weather {
-            start_up: Span::secs(8),
-            min_ready: Span::ZERO,
-            lag: Span(20),
-            write_fails: 0.0,
-            loses_replies: 0.0,
-            query_fails: 0.0,
-            crashes: 0.0,
-        };
+        let calm = Weather { start_up: Span::secs(8), lag: Span(20), ..Weather::default() };
         Self {
             is_in_lockstep: false,
             weather: calm,
@@ -182,13 +174,8 @@ impl World {
 
     /// A version's hash, or else its config's digest, is its place in `versions`.
     pub fn behaviour(&self, hash: &str) -> Behaviour {
-        version::config(hash)
-            .unwrap_or(hash)
-            .parse()
-            .ok()
-            .and_then(|index: usize| self.versions.get(index))
-            .copied()
-            .unwrap_or(Behaviour::Good)
+        let index = version::config(hash).unwrap_or(hash).parse::<usize>().ok();
+        index.and_then(|index| self.versions.get(index)).copied().unwrap_or(Behaviour::Good)
     }
 
     /// Applies a new version to the user's Deployment.
@@ -259,13 +246,19 @@ impl World {
         self.commands.entry(self.status.last_revision).or_default().push_mut(command)
     }
 
+    /// The commands in the newest AnalysisRun, oldest first.
+    pub fn latest_commands(&self) -> &[Command] {
+        self.commands.get(&self.status.last_revision).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the controller has answered every command.
+    pub fn has_heard_all(&self) -> bool {
+        self.latest_commands().len() <= self.status.commands_seen as usize
+    }
+
     /// Approves, if the release waits for that and no command is unanswered.
     pub fn approve_if_asked(&mut self) {
-        let unheard = self
-            .commands
-            .get(&self.status.last_revision)
-            .is_some_and(|all| all.len() > self.status.commands_seen as usize);
-        if self.status.state == Some(State::AwaitingApproval) && !unheard {
+        if self.status.state == Some(State::AwaitingApproval) && self.has_heard_all() {
             self.command(Verb::Approve);
         }
     }
@@ -287,13 +280,9 @@ impl World {
     /// When anything next happens, or None if the world is at rest.
     pub fn next_event(&self) -> Option<Time> {
         let exists = self.has_finalizer || !self.deleting;
-        self.cluster
-            .next_event(self.now)
-            .into_iter()
-            .chain(self.autoscalers.next_sync(&self.cluster, self.now))
-            .chain(self.router.next_event(self.now))
-            .chain(self.wake_at.filter(|_| exists))
-            .min()
+        let sync_at = self.autoscalers.next_sync(&self.cluster, self.now);
+        let events = [self.cluster.next_event(self.now), sync_at, self.router.next_event(self.now)];
+        events.into_iter().flatten().chain(self.wake_at.filter(|_| exists)).min()
     }
 
     /// Jumps to the next event. False when nothing will ever happen again.
@@ -325,12 +314,9 @@ impl World {
         {
             let (before, report_at) =
                 ((self.cluster.totals(now), self.cluster.ready(number, now) > 0), now + self.lag());
-            let ready_at = || {
-                if behaviour == Behaviour::Unready {
-                    NEVER
-                } else {
-                    now + Span(self.rng.random_range(1..=weather.start_up.0))
-                }
+            let ready_at = || match behaviour {
+                Behaviour::Unready => NEVER,
+                _ => now + Span(self.rng.random_range(1..=weather.start_up.0)),
             };
             self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(report_at, ready_at));
             watcher.synced(self, number, before);

@@ -16,9 +16,8 @@ impl World {
     /// All that a step may know.
     pub(super) fn observe(&self) -> Observed {
         let own = self.cluster.deployments.get(&TARGET).cloned().unwrap_or_default();
-        let active = Vec::from_iter(
-            (own.cached.replicas > 0 || own.cached.existing > 0).then(|| version::template(&own.hash).to_owned()),
-        );
+        let has_pods = own.cached.replicas > 0 || own.cached.existing > 0;
+        let active = Vec::from_iter(has_pods.then(|| version::template(&own.hash).to_owned()));
         let revision = |(&number, deployment): (&u32, &Deployment)| Revision {
             number,
             hash: deployment.hash.clone(),
@@ -37,6 +36,7 @@ impl World {
             name: "settings".into(),
             resource_version: digest.into(),
         };
+        let proven = self.runs.iter().filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable));
         Observed {
             name: self.setting.name.clone(),
             namespace: "default".into(),
@@ -55,12 +55,7 @@ impl World {
             archive: self.archive.clone(),
 
             runs: self.runs.keys().copied().collect(),
-            proven: self
-                .runs
-                .iter()
-                .filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable))
-                .map(|(&number, _)| number)
-                .collect(),
+            proven: proven.map(|(&number, _)| number).collect(),
             history_limit: self.history_limit,
             config: Config {
                 sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
@@ -78,7 +73,7 @@ impl World {
             dry_run: self.dry_run.clone(),
             hindrance: None,
 
-            commands: self.commands.get(&self.status.last_revision).cloned().unwrap_or_default(),
+            commands: self.latest_commands().to_vec(),
             services: self.services.clone(),
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
             pods: self.pod_list(),
@@ -112,11 +107,8 @@ impl World {
             let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
             let share = self.router.share(&self.cluster, number, self.now);
             let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };
-            let behaviour = self
-                .cluster
-                .deployments
-                .get(&number)
-                .map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
+            let live = self.cluster.deployments.get(&number);
+            let behaviour = live.map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
             let health = behaviour.health(&request.gate);
             let ready = self.cluster.ready(number, self.now);
             let rate = rate * behaviour.counted_part(ready);

@@ -16,9 +16,7 @@ impl World {
             Write::Scale { owner: Owner::Target, replicas } => {
                 self.edit_target(|target| (target.replicas, target.replicas_writer) = (*replicas, None))
             }
-            Write::Scale { owner: Owner::Revision(revision), .. } if !is_current(revision) => {
-                return false;
-            }
+            Write::Scale { owner: Owner::Revision(revision), .. } if !is_current(revision) => return false,
             Write::Scale { owner: Owner::Revision(revision), replicas } => {
                 let (sync_at, budget) = (self.now + self.lag(), self.status.budget);
                 self.cluster.deployments.entry(*revision).and_modify(|deployment| {
@@ -57,17 +55,15 @@ impl World {
                 let (min_ready, budget, sync_at) =
                     (self.weather.min_ready, self.status.budget, Some(self.now + self.lag()));
                 self.archive.insert(*revision, hash.clone());
-                self.cluster.deployments.insert(
-                    *revision,
-                    Deployment {
-                        hash: hash.clone(),
-                        min_ready,
-                        budget,
-                        tried_against,
-                        sync_at,
-                        ..Deployment::default()
-                    },
-                );
+                let made = Deployment {
+                    hash: hash.clone(),
+                    min_ready,
+                    budget,
+                    tried_against,
+                    sync_at,
+                    ..Deployment::default()
+                };
+                self.cluster.deployments.insert(*revision, made);
             }
             numbered::Write::Delete(revision) => self.delete(*revision),
             numbered::Write::Autoscale { revision, range } => drop(self.autoscalers.clones.insert(*revision, *range)),

@@ -45,10 +45,8 @@ impl Writer<'_> {
     async fn put_clone<T: Cached>(&self, revision: u32, manifest: &Value, exists: bool) -> Result<(), Failure> {
         if exists {
             let source = format!("/metadata/annotations/{}", SOURCE_ANNOTATION.replace('/', "~1"));
-            let edits = json!([
-                set("/spec", &manifest["spec"]),
-                set(&source, &manifest["metadata"]["annotations"][SOURCE_ANNOTATION])
-            ]);
+            let made_from = &manifest["metadata"]["annotations"][SOURCE_ANNOTATION];
+            let edits = json!([set("/spec", &manifest["spec"]), set(&source, made_from)]);
             return self.edit::<T>(&self.workload(revision), edits).await;
         }
         self.make::<T>(manifest).await.map(drop)
@@ -74,7 +72,7 @@ impl Writer<'_> {
     /// Kubernetes takes any patch to an autoscaler whose metrics hold a quantity for a change to those metrics, and
     /// Helm would then conflict with us over them. So this is an apply, and only other autoscalers are disowned.
     pub(super) async fn park(&self, wanted: bool) -> Result<(), Failure> {
-        let (cluster, key) = (&self.context.cluster, self.users_autoscaler()?.0);
+        let key = self.users_autoscaler()?.0;
         let target = if wanted { names::decoy(&self.key.name) } else { self.snapshot.seen.target_name.clone() };
         let change = json!({
             "apiVersion": AUTOSCALER.resource().api_version,
@@ -82,16 +80,12 @@ impl Writer<'_> {
             "metadata": {"name": key.name},
             "spec": {"scaleTargetRef": {"name": target}},
         });
-        let mut stored = cluster.patch(AUTOSCALER, &key, &Patch::Apply(change)).await?;
-        self.context.remember::<Autoscaler>(&stored);
+        let stored = self.patch::<Autoscaler>(&key, &Patch::Apply(change)).await?;
         let others = list(&stored, "/metadata/managedFields").iter().filter(|entry| entry["manager"] != names::MANAGER);
         let others: Vec<&Value> = others.collect();
-        let disown = Patch::Merge(
-            json!({"metadata": {"managedFields": others, "resourceVersion": stored["metadata"]["resourceVersion"]}}),
-        );
+        let metadata = json!({"managedFields": others, "resourceVersion": stored["metadata"]["resourceVersion"]});
         if !others.is_empty() && !autoscaler::aims_at_a_quantity(&stored) {
-            stored = cluster.patch(AUTOSCALER, &key, &disown).await?;
-            self.context.remember::<Autoscaler>(&stored);
+            self.patch::<Autoscaler>(&key, &Patch::Merge(json!({"metadata": metadata}))).await?;
         }
         Ok(())
     }

@@ -107,16 +107,12 @@ impl Writer<'_> {
     /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
     async fn patch_deployment(&self, owner: impl Into<Owner> + Copy, patch: &Patch<Value>) -> Result<Value, Failure> {
         let (key, version) = (self.workload(owner), self.version(owner).ok());
-        let reply = self.context.cluster.patch(DEPLOYMENT, &key, patch).await;
-        match &reply {
-            Ok(stored) => self.context.remember::<Deployment>(stored),
-            Err(failure) if failure.has_code(404) => {
-                let mut caches = self.context.caches.lock();
-                if caches.deployments.entry(&key).is_some_and(|held| Some(held.version.as_str()) == version) {
-                    caches.remove::<Deployment>(&key);
-                }
+        let reply = self.patch::<Deployment>(&key, patch).await;
+        if reply.as_ref().is_err_and(|failure| failure.has_code(404)) {
+            let mut caches = self.context.caches.lock();
+            if caches.deployments.entry(&key).is_some_and(|held| Some(held.version.as_str()) == version) {
+                caches.remove::<Deployment>(&key);
             }
-            Err(_) => {}
         }
         reply
     }

@@ -156,10 +156,7 @@ impl Writer<'_> {
         let owner = self.stub(if self.snapshot.target.is_some() { Owner::Target } else { Owner::Revision(number) })?;
         let patch =
             json!({"metadata": {"ownerReferences": archive::owners(&owner, &self.key.name, &self.snapshot.uid)}});
-        let stored =
-            self.context.cluster.patch(CONTROLLER_REVISION, &self.workload(number), &Patch::Merge(patch)).await?;
-        self.context.remember::<Archived>(&stored);
-        Ok(())
+        self.patch::<Archived>(&self.workload(number), &Patch::Merge(patch)).await.map(drop)
     }
 
     /// It gets the very template that its ReplicaSet has, so no pod of that one restarts.

@@ -12,12 +12,8 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
     let at_rest = target.pods.replicas == target.replicas
         && (target.active.is_empty() || (target.active.len() == 1 && target.runs(&target.hash)));
     let guard_works = seen.preflight == Preflight::GuardWorks;
-    let go = valid
-        && !seen.deleting
-        && !paused_by_user
-        && at_rest
-        && seen.has_finalizer
-        && seen.preflight != Preflight::NotRun;
+    let is_prepared = seen.has_finalizer && seen.preflight != Preflight::NotRun;
+    let go = valid && !seen.deleting && !paused_by_user && at_rest && is_prepared;
     draft.status.guarded = go;
     draft.status.target.paused |= go && guard_works;
 
@@ -29,11 +25,8 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
             draft.step.writes.push(Write::Preflight);
         }
     } else if paused_by_user {
-        draft.say(
-            State::Adopting,
-            Reason::TargetPaused,
-            format!("{name} is paused: run `kubectl rollout resume deployment/{name}`"),
-        );
+        let message = format!("{name} is paused: run `kubectl rollout resume deployment/{name}`");
+        draft.say(State::Adopting, Reason::TargetPaused, message);
     } else if !at_rest {
         let message = format!(
             "waiting for {name} to finish its own rolling update; if it is stuck, run `kubectl rollout undo deployment/{name}`"

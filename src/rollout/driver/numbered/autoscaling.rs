@@ -184,14 +184,12 @@ pub(super) fn park(draft: &mut Draft, has_decoy: bool) {
             Activity::HandingBack => !has_its_pods(target),
             _ => status.target.paused || is_ambiguous,
         });
-    write::add(
-        draft,
-        match (is_wanted, seen.has_parked_autoscaler(), has_decoy) {
-            (true, _, false) => Some(Write::Decoy(true)),
-            (true, false, true) => Some(Write::Park(true)),
-            (false, true, _) => Some(Write::Park(false)),
-            (false, false, true) => Some(Write::Decoy(false)),
-            (true, true, true) | (false, false, false) => None,
-        },
-    );
+    let change = match (is_wanted, seen.has_parked_autoscaler(), has_decoy) {
+        (true, _, false) => Some(Write::Decoy(true)),
+        (true, false, true) => Some(Write::Park(true)),
+        (false, true, _) => Some(Write::Park(false)),
+        (false, false, true) => Some(Write::Decoy(false)),
+        (true, true, true) | (false, false, false) => None,
+    };
+    write::add(draft, change);
 }

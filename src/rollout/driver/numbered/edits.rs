@@ -35,22 +35,15 @@ pub fn follow_edits(draft: &mut Draft, target: &Target) {
 pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
     let (seen, status) = (draft.seen, &mut draft.status);
     let (canary, on_trial) = (status.canary_number(), status.live_canary(seen).filter(|_| status.is_releasing()));
-    let Some((stable, live)) =
-        status.stable.as_mut().and_then(|side| seen.revision(side.revision).map(|live| (side, live)))
-    else {
-        return;
-    };
+    let Some((live, stable)) = status.live_stable(seen).zip(status.stable.as_mut()) else { return };
     if status.activity == Activity::Resting {
         stable.restart.take_if(|stamp| !upkeep::is_later(Some(stamp), &live.stamp));
         return;
     }
     // One of the canary's own Deployment waits too, and is then for whichever version has become stable.
-    let own = [Some(live), on_trial]
-        .into_iter()
-        .flatten()
-        .filter(|live| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp))
-        .filter_map(|live| live.stamp.as_ref())
-        .max();
+    let sides = [Some(live), on_trial].into_iter().flatten();
+    let restarted = sides.filter(|live| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp));
+    let own = restarted.filter_map(|live| live.stamp.as_ref()).max();
     let targets = target.stamp.as_ref().filter(|_| {
         // A new version that has the stamp starts new pods anyway.
         let has_it =
@@ -60,10 +53,8 @@ pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
     let asked = own.max(targets).filter(|stamp| upkeep::is_later(Some(stamp), &stable.restart));
     if let Some(stamp) = asked {
         stable.restart = Some(stamp.clone());
-        draft.warn(
-            Reason::RestartPutOff,
-            "the restart waits until the pods are at rest, since none can move during one",
-        );
+        let message = "the restart waits until the pods are at rest, since none can move during one";
+        draft.warn(Reason::RestartPutOff, message);
     }
     if draft.status.stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
         draft.add_to_message("a restart waits for this to end");

@@ -19,10 +19,8 @@ pub fn begin(draft: &mut Draft, target: &Target) {
         return draft.say_stalled(State::HandingBack, Reason::ConfigLost, message);
     }
     draft.begin(Activity::HandingBack);
-    draft.note(
-        Reason::MovingPods,
-        format!("the Canary is deleted, so {name} gets its {} back", counted(draft.status.budget, "pod")),
-    );
+    let message = format!("the Canary is deleted, so {name} gets its {} back", counted(draft.status.budget, "pod"));
+    draft.note(Reason::MovingPods, message);
     if let Some(stable) = draft.status.stable.as_ref().filter(|stable| stable.hash != target.hash) {
         let config = match version::config(&stable.hash) == version::config(&target.hash) {
             true => "",

@@ -15,15 +15,13 @@ pub fn converge(budgets: &[DisruptionBudget], draft: &mut Draft, target: &Target
         let digest =
             wanted.map(|DisruptionBudget { digest, .. }| format!("{digest}{}", if is_whole { "" } else { "/part" }));
         if digest != revision.protection {
-            write::add(
-                draft,
-                [match wanted.zip(digest) {
-                    Some((source, digest)) => {
-                        Write::Protect { revision: revision.number, like: source.name.clone(), is_whole, digest }
-                    }
-                    None => Write::StopProtecting(revision.number),
-                }],
-            );
+            let change = match wanted.zip(digest) {
+                Some((source, digest)) => {
+                    Write::Protect { revision: revision.number, like: source.name.clone(), is_whole, digest }
+                }
+                None => Write::StopProtecting(revision.number),
+            };
+            write::add(draft, [change]);
         }
     }
 }

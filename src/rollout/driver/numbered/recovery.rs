@@ -83,18 +83,14 @@ fn proven_stable(draft: &mut Draft, target: &Target, adopted: Option<u32>) -> Op
         let has_the_targets = version::template(&live.hash) == version::template(&target.hash);
         return Some(Side { restoring: hash != live.hash && has_the_targets, hash, ..side(live) });
     }
-    if let Some((&revision, hash)) = named
-        .filter(|number| !seen.revision(*number).is_some_and(is_stand_in))
-        .and_then(|number| seen.archive.get_key_value(&number))
-    {
+    let remakable = named.filter(|number| !seen.revision(*number).is_some_and(is_stand_in));
+    if let Some((&revision, hash)) = remakable.and_then(|number| seen.archive.get_key_value(&number)) {
         return Some(Side { revision, hash: hash.clone(), ..Side::default() });
     }
     if let Some(unproven) = on_trial.filter(|_| seen.deleting) {
         let name = seen.workload(unproven.number);
-        draft.warn(
-            Reason::StableLost,
-            format!("no proven version is left, so the pods are handed back on that of {name}, with no gate"),
-        );
+        let message = format!("no proven version is left, so the pods are handed back on that of {name}, with no gate");
+        draft.warn(Reason::StableLost, message);
         return Some(side(unproven));
     }
     let hash = draft.status.previous_hash.take_if(|lost| *lost == target.hash && on_trial.is_some())?;

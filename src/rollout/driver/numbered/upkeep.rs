@@ -38,11 +38,8 @@ pub fn target(draft: &mut Draft, target: &Target) -> Option<rollout::Write> {
         let stored =
             draft.seen.archive.contains_key(&stable.revision) || draft.seen.revision(stable.revision).is_some();
         if target.hash != stable.hash && (stored || target.runs(&stable.hash)) {
-            return Some(rollout::Write::Numbered(Write::RestoreTarget {
-                revision: stable.revision,
-                hash: stable.hash.clone(),
-                replicas,
-            }));
+            let restore = Write::RestoreTarget { revision: stable.revision, hash: stable.hash.clone(), replicas };
+            return Some(rollout::Write::Numbered(restore));
         }
         if target.paused {
             return Some(rollout::Write::Numbered(Write::PauseTarget(false)));
@@ -89,15 +86,11 @@ pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
     let is_old = |number: &&u32| {
         seen.revision(**number).is_none() && ![status.stable_number(), status.canary_number()].contains(&Some(**number))
     };
+    let mut beyond_the_limit = stored.iter().rev().filter(is_old).skip(seen.history_limit as usize);
     let forgotten = match handing_back {
         true => stored.first().filter(|_| handed_back && seen.revisions.is_empty()),
         // The latest run takes the commands, so it stays whatever the limit.
-        false => stored
-            .iter()
-            .rev()
-            .filter(is_old)
-            .skip(seen.history_limit as usize)
-            .find(|number| **number != status.last_revision),
+        false => beyond_the_limit.find(|number| **number != status.last_revision),
     };
     writes.extend(forgotten.map(|&revision| Write::Forget(revision)));
     write::add(draft, writes);
