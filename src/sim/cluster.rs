@@ -126,15 +126,9 @@ impl Deployment {
         self.report_at.take_if(|at| *at <= now);
         if self.report_at.is_none() && self.sync_at.is_none() {
             let (ready, available) = (self.ready_by(now), self.available(now));
-            self.status = Pods {
-                replicas: self.replicas,
-                existing: self.existing(),
-                ready,
-                available,
-                current: true,
-                trouble: None,
-            };
-            self.dropped_out = self.dropped_out.min(self.existing() - ready);
+            let (replicas, existing) = (self.replicas, self.existing());
+            self.status = Pods { replicas, existing, ready, available, current: true, trouble: None };
+            self.dropped_out = self.dropped_out.min(existing - ready);
             self.first_ready_at = self.first_ready_at.or((ready > 0).then_some(now));
             // Long-ready pods are alike, and one entry for them keeps a large Deployment quick.
             self.pods.retain(|at, _| *at > now - self.min_ready);

@@ -60,11 +60,8 @@ impl Course {
                 now = if now < stays_until { trial.wake_at().min(stays_until) } else { trial.wake_at() };
                 let take = |request: Request| {
                     let canary = read(planned.share, &request, true);
-                    Reading {
-                        canary,
-                        stable: subject.stable.as_ref().map(|_| read(planned.share, &request, false)),
-                        request,
-                    }
+                    let stable = subject.stable.as_ref().map(|_| read(planned.share, &request, false));
+                    Reading { canary, stable, request }
                 };
                 let readings: Vec<Reading> = trial.take_due(&subject, now).into_iter().map(take).collect();
                 trial.record(&readings, now);

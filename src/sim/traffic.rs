@@ -104,10 +104,8 @@ impl Traffic {
     ) -> Reply {
         let Some(Health { bad_share, is_inside }) = health else { return Ok(Answers::default()) };
         if gate.conditions.is_some() {
-            return Ok(Answers {
-                outcome: Some(if is_inside { Outcome::Passes } else { Outcome::Fails }),
-                ..Answers::default()
-            });
+            let outcome = Some(if is_inside { Outcome::Passes } else { Outcome::Fails });
+            return Ok(Answers { outcome, ..Answers::default() });
         }
         let tally = self.windows.entry((gate.name.clone(), is_canary)).or_default();
         if tally.start != window.start || tally.end > window.end {
@@ -127,12 +125,8 @@ impl Traffic {
             None => typical(gate, is_inside),
         };
         let slow = edge.map(|edge| Slow { edge, count: tally.bad });
-        Ok(Answers {
-            value: Some(value),
-            total: gate.counts_requests().then_some(tally.total),
-            slow,
-            ..Answers::default()
-        })
+        let total = gate.counts_requests().then_some(tally.total);
+        Ok(Answers { value: Some(value), total, slow, ..Answers::default() })
     }
 }
 

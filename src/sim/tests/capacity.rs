@@ -18,8 +18,7 @@ fn stable_keeps_a_few_pods_until_the_last_gate_opens_unless_that_phase_is_listed
     let cases =
         [(20, implied(), vec![(1, 2), (2, 18)]), (2, implied(), vec![(1, 1), (2, 2)]), (20, listed, vec![(2, 20)])];
     for (budget, spec, at_the_gate) in cases {
-        let mut stage = Stage::new(budget, 2, Behaviour::Good, spec);
-        stage.world.deploy(Behaviour::Good);
+        let mut stage = Stage::new(budget, 2, Behaviour::Good, spec).deploying(Behaviour::Good);
         stage.until_analysing(2);
         assert_eq!(stage.pods(), at_the_gate);
         stage.until_says(State::Healthy, Reason::Ready);
@@ -41,8 +40,7 @@ fn a_shared_outage_at_the_last_gate_holds_and_the_judge_is_skipped_there() {
 
 #[test]
 fn breaches_count_until_the_last_pods_have_moved() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(4);
+    let mut stage = Stage::analysing(4);
     stage.world.weather.start_up = Span::secs(590);
     stage.until(|status| status.message.starts_with("the last gate passed"));
     stage.world.versions[1] = Behaviour::Down;
@@ -65,10 +63,7 @@ fn a_release_that_an_older_haldane_left_in_its_last_phase_gives_stable_no_pod_ba
 fn stable_covers_for_canary_pods_that_drop_out_in_any_phase() {
     let cases = [(2, 50, 1), (10, 50, 5), (10, 100, 10), (10, 100, 3), (100, 100, 5)];
     for (budget, percent, broken) in cases {
-        let mut stage =
-            Stage::new(budget, 1, Behaviour::Good, json!({"phases": [{"percent": percent, "approval": true}]}));
-        stage.world.deploy(Behaviour::Good);
-        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        let mut stage = Stage::awaiting_approval(budget, 1, percent);
         stage.break_pods(2, broken);
         stage.pass(stage.world.weather.start_up + Span::secs(1));
         assert_eq!(stage.available(), budget, "{broken} of {percent}% of {budget}: {}", stage.status().message);
@@ -109,10 +104,7 @@ fn a_budget_that_is_raised_while_the_canary_is_unready_is_served_by_stable() {
 #[test]
 fn a_stable_pod_that_has_dropped_out_is_replaced_so_that_a_rollback_ends() {
     for (budget, surge, write_fails) in [(2, 1, 0.0), (10, 1, 0.5), (10, 3, 0.0)] {
-        let mut stage =
-            Stage::new(budget, surge, Behaviour::Good, json!({"phases": [{"percent": 50, "approval": true}]}));
-        stage.world.deploy(Behaviour::Good);
-        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        let mut stage = Stage::awaiting_approval(budget, surge, 50);
         stage.break_pods(1, 1);
         stage.world.weather.write_fails = write_fails;
         stage.world.command(Verb::Abort);
@@ -124,8 +116,7 @@ fn a_stable_pod_that_has_dropped_out_is_replaced_so_that_a_rollback_ends() {
 
 #[test]
 fn a_stable_pod_that_is_slow_to_start_is_left_to() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(3);
+    let mut stage = Stage::analysing(3);
     stage.world.weather.start_up = Span::secs(590);
     stage.world.command(Verb::Abort);
     stage.until_says(State::RolledBack, Reason::Aborted);
@@ -153,7 +144,7 @@ fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_
     let traffic = |stage: &Stage| stage.status().stable.as_ref().unwrap().traffic;
     assert_eq!((stage.pods(), stage.status().is_stalled(), traffic(&stage)), (vec![(1, 10), (2, 1)], true, 0));
     let words = "the Service web no longer selects the pods of web-v1, so those of web-v2 stay to serve it";
-    assert!(stage.status().message.contains(words), "{}", stage.status().message);
+    stage.assert_says(words);
     assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::ServiceExcludesStable).count(), 1);
 
     let mut deleted = after_the_rollback(vec![service("web", "1")]);
@@ -188,9 +179,7 @@ fn a_scale_during_hand_back_is_kept() {
 
 #[test]
 fn stable_covers_for_a_pod_of_its_own_which_is_then_removed() {
-    let mut stage = Stage::new(2, 1, Behaviour::Good, json!({"phases": [{"percent": 50, "approval": true}]}));
-    stage.world.deploy(Behaviour::Good);
-    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+    let mut stage = Stage::awaiting_approval(2, 1, 50);
     stage.break_pods(1, 1);
     stage.pass(Span::secs(10));
     assert_eq!((stage.available(), stage.pods()), (2, vec![(1, 1), (2, 1)]));

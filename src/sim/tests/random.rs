@@ -1,9 +1,8 @@
 //! Thousands of seeded worlds, with edits, faults and restarts at any moment.
 //! `SIM_RUNS` sets how many, and `SIM_SEED` replays one with its trace.
 
-use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
-use rand::{SeedableRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use serde_json::json;
 
 use super::auditor::Auditor;
@@ -72,15 +71,9 @@ fn world(seed: u64, core: Core) -> World {
         pick(rng, &[(step, none), (percent, none), (percent, percent), (none, step), (none, percent), (step, step)]);
     let strategy = Strategy::Rolling { surge, unavailable };
     let settle_time = seed.is_multiple_of(3).then(|| Span::secs(pick(rng, &[1, 5, 30])));
-    let setting = Setting {
-        name: "web".into(),
-        plan: plan(rng, settle_time),
-        replicas,
-        strategy,
-        deadline: Span::secs(300),
-        rate: pick(rng, &[30.0, 3000.0]),
-        seed,
-    };
+    let plan = plan(rng, settle_time);
+    let rate = pick(rng, &[30.0, 3000.0]);
+    let setting = Setting { name: "web".into(), plan, replicas, strategy, deadline: Span::secs(300), rate, seed };
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
     let mut world = World::new(setting, first);
     world.services = vec![Service { name: "web".into(), selector: Default::default() }];
@@ -171,10 +164,8 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         31 | 32 => world.router.is_broken ^= true,
         12 => world.plan = Err(Problem::new(Reason::InvalidSpec, "a bad edit")),
         13 | 14 => {
-            let verb = pick(
-                rng,
-                &[Verb::Abort, Verb::Retry, Verb::Retry, Verb::Pause, Verb::Resume, Verb::Promote, Verb::Approve],
-            );
+            use Verb::{Abort, Approve, Pause, Promote, Resume, Retry};
+            let verb = pick(rng, &[Abort, Retry, Retry, Pause, Resume, Promote, Approve]);
             let forceful = rng.random_bool(0.2).then_some(true);
             let command = world.command(verb);
             *(if verb == Verb::Abort { &mut command.now } else { &mut command.full }) = forceful;
@@ -239,16 +230,12 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
             }
             ticks += 1;
             if trace {
-                let pods: Vec<_> = world
-                    .cluster
-                    .deployments
-                    .iter()
-                    .map(|(number, of)| (number, of.replicas, of.existing(), of.available(world.now)))
-                    .collect();
-                println!(
-                    "{} {:?} {pods:?} budget {} {}",
-                    world.now, world.status.activity, world.status.budget, world.status.message
+                let all = world.cluster.deployments.iter();
+                let pods = Vec::from_iter(
+                    all.map(|(number, of)| (number, of.replicas, of.existing(), of.available(world.now))),
                 );
+                let CanaryStatus { activity, budget, message, .. } = &world.status;
+                println!("{} {activity:?} {pods:?} budget {budget} {message}", world.now);
             }
             if most == MAX_TICKS {
                 answer(world);
@@ -269,9 +256,8 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     if auditor.faults.is_empty()
         && (world.next_event().is_some() || !is_at_an_end(&world, world.replicas.unwrap_or(wanted)))
     {
-        auditor
-            .faults
-            .push(format!("settles: after {ticks} events it is {:?}: {}", world.status.state, world.status.message));
+        let CanaryStatus { state, message, .. } = &world.status;
+        auditor.faults.push(format!("settles: after {ticks} events it is {state:?}: {message}"));
     }
     (auditor.faults, auditor.advances)
 }
@@ -279,8 +265,7 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
 /// What a person does when a release waits for one.
 fn answer(world: &mut World) {
     let status = &world.status;
-    let is_heard =
-        world.commands.get(&status.last_revision).is_none_or(|all| all.len() <= status.commands_seen as usize);
+    let is_heard = world.has_heard_all();
     match status.state {
         _ if is_heard && status.reason == Some(Reason::StableLost) && status.rejected_hash.is_some() => {
             world.command(Verb::Retry);

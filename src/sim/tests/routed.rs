@@ -15,10 +15,8 @@ fn routed(mut spec: Value) -> Value {
 }
 
 fn at_half(traffic: u32) -> Stage {
-    let mut stage = Stage::releasing(
-        Behaviour::Good,
-        routed(json!({"phases": [{"percent": 50, "traffic": traffic, "approval": true}]})),
-    );
+    let spec = routed(json!({"phases": [{"percent": 50, "traffic": traffic, "approval": true}]}));
+    let mut stage = Stage::releasing(Behaviour::Good, spec);
     stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
     stage
 }

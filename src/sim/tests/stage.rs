@@ -1,6 +1,6 @@
 //! One audited world, which a story steps through.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::auditor::Auditor;
 use super::plan_with;
@@ -32,8 +32,7 @@ impl Watcher for Log {
         self.auditor.wrote(world, write);
         self.writes.push(write.clone());
         if let Write::Scale { owner, replicas } = *write {
-            let revision = owner.stored();
-            self.scales.push((revision, replicas));
+            self.scales.push((owner.stored(), replicas));
         }
     }
 
@@ -54,15 +53,9 @@ pub struct Stage {
 impl Stage {
     pub fn new(replicas: u32, surge: u32, first: Behaviour, spec: Value) -> Self {
         let strategy = Strategy::Rolling { surge: Amount::Pods(surge), unavailable: Amount::Pods(0) };
-        let setting = Setting {
-            name: "web".into(),
-            plan: plan_with(spec),
-            replicas,
-            strategy,
-            deadline: DEADLINE,
-            rate: 1000.0,
-            seed: 7,
-        };
+        let plan = plan_with(spec);
+        let setting =
+            Setting { name: "web".into(), plan, replicas, strategy, deadline: DEADLINE, rate: 1000.0, seed: 7 };
         let mut stage = Self { world: World::new(setting, first), log: Log::default() };
         stage.pass(HOUR);
         stage.log = Log { auditor: std::mem::take(&mut stage.log.auditor), ..Log::default() };
@@ -70,9 +63,34 @@ impl Stage {
     }
 
     pub fn releasing(behaviour: Behaviour, spec: Value) -> Self {
-        let mut stage = Self::new(10, 2, Behaviour::Good, spec);
-        stage.world.deploy(behaviour);
+        Self::new(10, 2, Behaviour::Good, spec).deploying(behaviour)
+    }
+
+    /// The same stage, with a new version just applied.
+    pub fn deploying(mut self, behaviour: Behaviour) -> Self {
+        self.world.deploy(behaviour);
+        self
+    }
+
+    /// A good release of ten pods, with the default phases, that is being analysed in `phase`.
+    pub fn analysing(phase: u32) -> Self {
+        let mut stage = Self::releasing(Behaviour::Good, json!({}));
+        stage.until_analysing(phase);
         stage
+    }
+
+    /// A good release that waits for an approval at `percent`.
+    pub fn awaiting_approval(replicas: u32, surge: u32, percent: u32) -> Self {
+        let spec = json!({"phases": [{"percent": percent, "approval": true}]});
+        let mut stage = Self::new(replicas, surge, Behaviour::Good, spec).deploying(Behaviour::Good);
+        stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+        stage
+    }
+
+    /// Asserts that the status's message contains `words`.
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) {
+        assert!(self.status().message.contains(words), "{}", self.status().message);
     }
 
     pub fn status(&self) -> &CanaryStatus {
@@ -122,13 +140,8 @@ impl Stage {
     }
 
     pub fn pods(&self) -> Vec<(u32, u32)> {
-        self.world
-            .cluster
-            .deployments
-            .iter()
-            .filter(|(_, of)| of.replicas > 0)
-            .map(|(&number, of)| (number, of.replicas))
-            .collect()
+        let running = self.world.cluster.deployments.iter().filter(|(_, of)| of.replicas > 0);
+        running.map(|(&number, of)| (number, of.replicas)).collect()
     }
 
     /// These pods of a revision are never ready again.

@@ -9,8 +9,7 @@ use crate::base::Span;
 use crate::plan::Problem;
 use crate::rollout::{self, Autoscaler, Range, Write};
 use crate::sim::Behaviour;
-use crate::sim::cluster::NEVER;
-use crate::sim::cluster::TARGET;
+use crate::sim::cluster::{NEVER, TARGET};
 use crate::sim::world::World;
 
 #[test]
@@ -22,10 +21,8 @@ fn a_hundred_pods_move_in_whole_batches_both_ways() {
     assert_eq!(std::mem::take(&mut stage.log.scales), forwards);
     stage.world.command(Verb::Abort);
     stage.until_says(State::RolledBack, Reason::Aborted);
-    assert_eq!(
-        stage.log.scales,
-        (1..=5).flat_map(|batch| [(1, 75 + 5 * batch), (2, 25 - 5 * batch)]).collect::<Vec<_>>()
-    );
+    let backwards: Vec<_> = (1..=5).flat_map(|batch| [(1, 75 + 5 * batch), (2, 25 - 5 * batch)]).collect();
+    assert_eq!(stage.log.scales, backwards);
 }
 
 #[test]
@@ -78,8 +75,7 @@ fn a_third_version_starts_at_phase_one_with_no_readings() {
 
 #[test]
 fn going_back_to_stable_is_no_release_and_to_the_one_before_needs_no_passes() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(2);
+    let mut stage = Stage::analysing(2);
     stage.world.edit_target(|target| target.hash = "0".into());
     stage.until_says(State::Healthy, Reason::Ready);
     assert_eq!((stage.pods(), stage.status().last_revision), (vec![(1, 10)], 2));
@@ -95,8 +91,7 @@ fn going_back_to_stable_is_no_release_and_to_the_one_before_needs_no_passes() {
 #[test]
 fn a_broken_stable_does_not_block_its_fix() {
     for broken in [Behaviour::Unready, Behaviour::Down] {
-        let mut stage = Stage::new(10, 1, broken, json!({}));
-        stage.world.deploy(Behaviour::Good);
+        let mut stage = Stage::new(10, 1, broken, json!({})).deploying(Behaviour::Good);
         stage.until_analysing(3);
         stage.world.deploy(Behaviour::Good);
         stage.until_says(State::Healthy, Reason::Ready);
@@ -106,8 +101,7 @@ fn a_broken_stable_does_not_block_its_fix() {
 
 #[test]
 fn a_canary_that_beats_a_breaching_stable_waits_for_a_person() {
-    let mut stage = Stage::new(10, 2, Behaviour::Down, json!({}));
-    stage.world.deploy(Behaviour::Errors);
+    let mut stage = Stage::new(10, 2, Behaviour::Down, json!({})).deploying(Behaviour::Errors);
     stage.until_says(State::Holding, Reason::SharedOutage);
     stage.pass(HOUR * 5);
     assert_eq!((stage.status().reason, stage.status().is_stalled()), (Some(Reason::HoldLimit), true));
@@ -128,11 +122,7 @@ fn approval_and_min_duration_wait_without_running_the_hold_limit() {
     stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
     stage.world.setting.rate = 0.0;
     stage.pass(HOUR * 8);
-    assert!(
-        stage.status().message.contains("its gate has shut again: success has no data"),
-        "{}",
-        stage.status().message
-    );
+    stage.assert_says("its gate has shut again: success has no data");
     stage.world.command(Verb::Approve);
     stage.pass(Span::secs(600));
     assert_eq!(
@@ -149,15 +139,14 @@ fn breaches_count_while_a_release_is_paused_or_invalid() {
     let halts: [fn(&mut World); 2] =
         [|world| _ = world.command(Verb::Pause), |world| world.plan = Err(Problem::new(Reason::InvalidSpec, "bad"))];
     for halt in halts {
-        let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-        stage.until_analysing(2);
+        let mut stage = Stage::analysing(2);
         halt(&mut stage.world);
         stage.pass(HOUR * 2);
         assert_eq!(stage.pods(), [(1, 7), (2, 3)]);
         stage.world.versions[1] = Behaviour::Errors;
         stage.pass(HOUR);
         assert_eq!(stage.pods(), [(1, 10)]);
-        assert!(stage.status().message.contains("breach 3 of 3"), "{}", stage.status().message);
+        stage.assert_says("breach 3 of 3");
     }
 }
 
@@ -173,8 +162,7 @@ fn an_edit_resets_a_metrics_passes_and_keeps_its_breaches() {
 
 #[test]
 fn edited_phases_go_on_from_the_share_that_has_passed() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(3);
+    let mut stage = Stage::analysing(3);
     stage.world.plan = Ok(plan_with(json!({"phases": [{"percent": 40}, {"percent": 80}, {"percent": 90}]})));
     stage.until_analysing(1);
     assert_eq!(stage.pods(), [(1, 6), (2, 4)]);
@@ -209,16 +197,11 @@ fn a_tool_that_keeps_writing_replicas_is_named_once() {
 #[test]
 fn pods_that_flicker_roll_back_at_the_deadline_but_one_eviction_does_not() {
     for (drops, outcome) in [(1, Reason::Ready), (30, Reason::DeadlineExceeded)] {
-        let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-        stage.until_analysing(1);
+        let mut stage = Stage::analysing(1);
         for _ in 0..drops {
             let back_at = stage.world.now + Span::secs(10);
-            stage
-                .world
-                .cluster
-                .deployments
-                .entry(2)
-                .and_modify(|canary| canary.pods = [(back_at, canary.existing())].into());
+            let canary = stage.world.cluster.deployments.entry(2);
+            canary.and_modify(|canary| canary.pods = [(back_at, canary.existing())].into());
             stage.pass(Span::secs(45));
         }
         stage.pass(HOUR);
@@ -239,14 +222,13 @@ fn the_deadline_fires_while_every_scale_fails() {
 
 #[test]
 fn a_rollback_that_cannot_finish_keeps_its_pods_until_abort_now() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(3);
+    let mut stage = Stage::analysing(3);
     stage.world.versions[0] = Behaviour::Unready;
     stage.world.command(Verb::Abort);
     stage.pass(HOUR);
     assert_eq!((stage.status().state, stage.status().is_stalled()), (Some(State::RollingBack), true));
     assert_eq!(stage.pods(), [(1, 7), (2, 5)]);
-    assert!(stage.status().message.contains("`haldane abort web --now` removes"), "{}", stage.status().message);
+    stage.assert_says("`haldane abort web --now` removes");
     assert_eq!(stage.log.scales.iter().rev().take(4).collect::<Vec<_>>(), [&(1, 7), &(1, 5), &(1, 7), &(1, 5)]);
     stage.world.command(Verb::Abort).now = Some(true);
     stage.pass(HOUR);
@@ -267,8 +249,7 @@ fn a_days_downtime_at_any_moment_changes_no_outcome() {
 
 #[test]
 fn a_lost_status_is_rebuilt_and_an_unfinished_release_rolled_back() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(4);
+    let mut stage = Stage::analysing(4);
     stage.world.command(Verb::Retry);
     for _ in 0..2 {
         stage.world.status = CanaryStatus::default();
@@ -293,8 +274,7 @@ fn a_new_way_of_hashing_starts_no_release() {
 
 #[test]
 fn deleting_the_canary_rolls_back_and_then_hands_stables_template_back() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(3);
+    let mut stage = Stage::analysing(3);
     stage.world.deleting = true;
     stage.until(|status| status.activity == Activity::HandingBack);
     assert_eq!(stage.pods(), [(1, 10)]);
@@ -308,8 +288,7 @@ fn deleting_the_canary_rolls_back_and_then_hands_stables_template_back() {
 
 #[test]
 fn a_promote_that_cannot_advance_yet_does_not_stop_the_guarding() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(1);
+    let mut stage = Stage::analysing(1);
     stage.world.plan = Err(Problem::new(Reason::InvalidSpec, "bad"));
     stage.world.command(Verb::Promote).full = Some(true);
     stage.world.versions[1] = Behaviour::Down;
@@ -319,8 +298,7 @@ fn a_promote_that_cannot_advance_yet_does_not_stop_the_guarding() {
 
 #[test]
 fn abort_now_is_obeyed_though_the_fix_comes_with_it() {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-    stage.until_analysing(3);
+    let mut stage = Stage::analysing(3);
     stage.world.command(Verb::Abort).now = Some(true);
     stage.world.deploy(Behaviour::Unready);
     stage.pass(Span::secs(1));
@@ -387,11 +365,7 @@ fn no_patience_of_a_canary_keeps_a_version_that_a_policy_cannot_see() {
     stage.world.plan = Ok(plan.into());
     stage.pass(HOUR);
     assert_eq!((stage.status().reason, stage.pods()), (Some(Reason::HoldLimit), vec![(1, 10)]));
-    assert!(
-        stage.status().message.contains("(enforced by the ClusterAnalysisTemplate floor)"),
-        "{}",
-        stage.status().message
-    );
+    stage.assert_says("(enforced by the ClusterAnalysisTemplate floor)");
 }
 
 fn autoscaled(min: u32, max: u32, spec: Value) -> Stage {

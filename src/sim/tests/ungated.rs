@@ -12,8 +12,7 @@ use crate::sim::Behaviour;
 #[test]
 fn an_edit_of_the_phases_skips_no_approval_and_asks_for_none_twice() {
     let phases = |last: u32| json!({"phases": [{"count": 1}, {"percent": 25, "approval": true}, {"percent": last, "minDuration": "9h"}]});
-    let mut stage = Stage::new(4, 1, Behaviour::Good, phases(50));
-    stage.world.deploy(Behaviour::Good);
+    let mut stage = Stage::new(4, 1, Behaviour::Good, phases(50)).deploying(Behaviour::Good);
     stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
     stage.world.plan = Ok(plan_with(phases(60)));
     stage.pass(HOUR);
@@ -24,12 +23,6 @@ fn an_edit_of_the_phases_skips_no_approval_and_asks_for_none_twice() {
     stage.world.plan = Ok(plan_with(phases(70)));
     stage.pass(HOUR);
     assert_eq!((stage.status().phase, stage.status().reason), (Some(3), Some(Reason::MinDuration)));
-}
-
-fn at_half() -> Stage {
-    let mut stage = Stage::releasing(Behaviour::Good, json!({"phases": [{"percent": 50, "approval": true}]}));
-    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
-    stage
 }
 
 fn stable_version(stage: &Stage) -> Option<&str> {
@@ -44,7 +37,7 @@ fn with_stable_and_its_template_gone_the_canary_keeps_serving_until_a_person_dec
         (|stage| stage.world.cluster.deployments.get_mut(&2).unwrap().tried_against = None, "1"),
     ];
     for (cure, want) in cures {
-        let mut stage = at_half();
+        let mut stage = Stage::awaiting_approval(10, 2, 50);
         stage.world.delete(1);
         stage.world.archive.remove(&1);
         stage.pass(HOUR);
@@ -111,7 +104,7 @@ fn a_secret_that_rotates_starts_no_rejected_template_and_a_config_map_may_be_its
 
 #[test]
 fn going_back_one_version_names_the_rollback_that_skips_its_approval() {
-    let mut stage = at_half();
+    let mut stage = Stage::awaiting_approval(10, 2, 50);
     stage.world.command(Verb::Rollback);
     stage.pass(HOUR);
     assert_eq!(stage.status().reason, Some(Reason::ApprovalNeeded));
@@ -170,7 +163,7 @@ fn a_secret_that_rotates_during_an_upgrade_starts_no_rejected_template() {
 
 #[test]
 fn a_restart_of_the_target_during_a_release_is_told_of_once() {
-    let mut stage = at_half();
+    let mut stage = Stage::awaiting_approval(10, 2, 50);
     stage.world.edit_target(|target| target.stamp = Some("2026-01-01T02:00:00Z".into()));
     stage.pass(HOUR);
     assert!(stage.status().message.ends_with("; a restart waits for this to end"), "{}", stage.status().message);
@@ -219,7 +212,7 @@ fn a_target_with_no_budget_says_how_to_get_one() {
 
 #[test]
 fn a_restart_of_the_canarys_own_deployment_is_told_of_and_outlasts_the_promotion() {
-    let mut stage = at_half();
+    let mut stage = Stage::awaiting_approval(10, 2, 50);
     stage.world.core = &|seen, now| {
         let mut seen = seen.clone();
         let canary = seen.revisions.last_mut().unwrap();

@@ -13,7 +13,7 @@ fn a_second_restart_rolls_back_though_a_gate_has_passed_between_and_the_controll
     stage.until(|status| status.message.contains("web-v2 has had 1 restart (stable 0), and is allowed 1"));
     stage.world.restart(Span::secs(5));
     stage.until_says(State::Holding, Reason::PodsCrashing);
-    assert!(stage.status().message.contains("; it rolls back within 10s, at 2026-"), "{}", stage.status().message);
+    stage.assert_says("; it rolls back within 10s, at 2026-");
     stage.until_says(State::RolledBack, Reason::RestartLimit);
     let want = "web-v2 was rolled back: web-v2 has had 2 restarts (stable 0), and is allowed 1: \
         the container web of web-v2-0 exited with code 137 (OOMKilled)";
@@ -32,7 +32,7 @@ fn restarts_are_left_to_the_limit_that_was_chosen_and_to_promote_full() {
     let held = |analysis| json!({"phases": [{"percent": 50, "approval": true}], "analysis": analysis});
     let mut five = waits(Stage::releasing(Behaviour::Crashes, held(json!({"maxRestarts": "5"}))));
     five.until_says(State::RolledBack, Reason::RestartLimit);
-    assert!(five.status().message.contains("6 restarts (stable 0), and is allowed 5"), "{}", five.status().message);
+    five.assert_says("6 restarts (stable 0), and is allowed 5");
     waits(Stage::releasing(Behaviour::Crashes, held(json!({"templates": [{"name": "restarts"}]}))));
 
     let mut forced = Stage::releasing(Behaviour::Crashes, json!({}));
@@ -44,18 +44,16 @@ fn restarts_are_left_to_the_limit_that_was_chosen_and_to_promote_full() {
 #[test]
 fn a_stable_that_restarts_as_often_excuses_the_canary() {
     let spec = json!({"phases": [{"percent": 50, "approval": true}]});
-    let mut stage = Stage::new(10, 2, Behaviour::Crashes, spec);
-    stage.world.deploy(Behaviour::Crashes);
+    let mut stage = Stage::new(10, 2, Behaviour::Crashes, spec).deploying(Behaviour::Crashes);
     stage.pass(HOUR);
     assert_eq!(stage.status().state, Some(State::AwaitingApproval));
-    assert!(stage.status().message.contains("has had 29 restarts (stable 30)"), "{}", stage.status().message);
+    stage.assert_says("has had 29 restarts (stable 30)");
 }
 
 #[test]
 fn pods_that_cannot_be_listed_hold_the_release_until_they_can() {
     let blind = || {
-        let mut stage = Stage::releasing(Behaviour::Good, json!({}));
-        stage.until_analysing(1);
+        let mut stage = Stage::analysing(1);
         stage.world.listing_fault = Some("pods is forbidden".into());
         stage.pass(Span::secs(1200));
         assert_eq!((stage.status().phase, stage.status().reason), (Some(1), Some(Reason::PodsUnknown)));
@@ -81,16 +79,15 @@ fn a_version_that_hangs_or_is_not_scraped_holds_its_first_phase_until_the_limit(
         let mut stage = Stage::releasing(behaviour, spec);
         stage.until_says(State::Holding, reason);
         stage.until_says(State::RolledBack, Reason::HoldLimit);
-        assert!(stage.status().message.contains(words), "{}", stage.status().message);
+        stage.assert_says(words);
         assert!(!stage.log.notes.contains(&Reason::Advanced));
     }
 }
 
 #[test]
 fn beside_two_stable_pods_a_low_share_waits_for_a_person() {
-    let mut stage = Stage::new(3, 1, Behaviour::Good, json!({}));
-    stage.world.deploy(Behaviour::Hangs);
+    let mut stage = Stage::new(3, 1, Behaviour::Good, json!({})).deploying(Behaviour::Hangs);
     stage.pass(HOUR * 2);
     assert_eq!((stage.status().reason, stage.status().is_stalled()), (Some(Reason::HoldLimit), true));
-    assert!(stage.status().message.contains("the counts of 3 stable pods"), "{}", stage.status().message);
+    stage.assert_says("the counts of 3 stable pods");
 }

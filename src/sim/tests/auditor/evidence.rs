@@ -78,13 +78,8 @@ impl Auditor {
             self.grants = Grants { skips_all: self.grants.skips_all, ..Grants::default() };
         }
         // An edit that only adds an approval to a phase that has passed asks for nothing.
-        self.passed.extend(
-            plan.phases
-                .iter()
-                .take((number - u32::from(!gate_opens || stays)) as usize)
-                .filter(|phase| !self.passed.contains(phase))
-                .collect::<Vec<_>>(),
-        );
+        let passed = plan.phases.iter().take((number - u32::from(!gate_opens || stays)) as usize);
+        self.passed.extend(passed.filter(|phase| !self.passed.contains(phase)).collect::<Vec<_>>());
     }
 
     fn check_evidence(&mut self, world: &World, plan: &Plan, phase: Phase, revision: u32, hash: &str) {
@@ -114,10 +109,8 @@ impl Auditor {
             let readings = self.readings.get(&gate.name).cloned().unwrap_or_default();
             let since_breach = || readings.iter().rev().take_while(|reading| reading.verdict != Verdict::Breach);
             let good = since_breach().filter(|reading| reading.value.is_some()).count();
-            let requests: f64 = since_breach()
-                .filter(|reading| reading.verdict == Verdict::Pass)
-                .filter_map(|reading| reading.requests)
-                .sum();
+            let passes = since_breach().filter(|reading| reading.verdict == Verdict::Pass);
+            let requests: f64 = passes.filter_map(|reading| reading.requests).sum();
             let fresh = readings
                 .last()
                 .is_some_and(|last| last.value.is_some() && world.now - last.to < gate.interval * 2 + gate.lag);

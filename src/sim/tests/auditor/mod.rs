@@ -8,10 +8,8 @@ use super::record::Record;
 use super::traffic_auditor::TrafficAuditor;
 use crate::api::{Activity, Milestone, Phase, ReadingRecord, Reason, Verb, Verdict};
 use crate::base::Time;
-use crate::rollout::numbered;
-use crate::rollout::{Amount, Step, Strategy, Write};
-use crate::sim::cluster::Deployment;
-use crate::sim::cluster::TARGET;
+use crate::rollout::{Amount, Step, Strategy, Write, numbered};
+use crate::sim::cluster::{Deployment, TARGET};
 use crate::sim::world::{Before, Watcher, World};
 use evidence::Grants;
 
@@ -241,29 +239,16 @@ impl Watcher for Auditor {
                 let scaled = world.cluster.deployments.get(&revision);
                 let unreported = scaled.map_or(0, |live| live.available(world.now).saturating_sub(reported(live)));
                 let floor = floor.min(world.cluster.totals(world.now).1 - unreported);
-                let is_forced = world
-                    .status
-                    .rollback
-                    .as_ref()
-                    .filter(|_| world.status.activity == Activity::RollingBack)
-                    .is_some_and(|rollback| rollback.now)
-                    && world
-                        .commands
-                        .get(&world.status.last_revision)
-                        .into_iter()
-                        .flatten()
-                        .any(|command| command.now == Some(true));
+                let rollback =
+                    world.status.rollback.as_ref().filter(|_| world.status.activity == Activity::RollingBack);
+                let was_asked = world.latest_commands().iter().any(|command| command.now == Some(true));
+                let is_forced = rollback.is_some_and(|rollback| rollback.now) && was_asked;
                 self.bounds.values_mut().filter(|_| is_forced).for_each(|(floor, _)| *floor = 0);
                 // Scaling a lone Deployment is Kubernetes' own business, as is which of its pods go.
-                let is_alone = world
-                    .cluster
-                    .deployments
-                    .iter()
-                    .all(|(&number, other)| number == revision || other.existing() == 0);
-                self.bounds.insert(
-                    revision,
-                    (if is_forced || is_alone && replicas >= world.status.budget { 0 } else { floor }, ceiling),
-                );
+                let mut others = world.cluster.deployments.iter().filter(|(number, _)| **number != revision);
+                let is_alone = others.all(|(_, other)| other.existing() == 0);
+                let floor = if is_forced || is_alone && replicas >= world.status.budget { 0 } else { floor };
+                self.bounds.insert(revision, (floor, ceiling));
                 let grew = replicas > self.replicas.insert(revision, replicas).unwrap_or(0);
                 self.check(!grew || !self.rolled_back.contains(&revision), || {
                     format!("undone: v{revision} grew after its rollback")
@@ -282,14 +267,8 @@ impl Watcher for Auditor {
         let (from, range) = (world.cluster.deployments[&revision].replicas, world.autoscalers.clones[&revision]);
         self.replicas.insert(revision, to);
         // Until the controller has caught up with an edit, a clone is only as it last left it.
-        let Some(seen) = world
-            .status
-            .autoscaling
-            .as_ref()
-            .filter(|_| world.weather.write_fails == 0.0 && world.weather.crashes == 0.0)
-        else {
-            return;
-        };
+        let is_calm = world.weather.write_fails == 0.0 && world.weather.crashes == 0.0;
+        let Some(seen) = world.status.autoscaling.as_ref().filter(|_| is_calm) else { return };
         let all = world.cluster.deployments.range(1..).map(|(_, live)| live.replicas).sum::<u32>() + to - from;
         let ceiling = bounds(seen.max, world.target.strategy).1.max(seen.max + extra(world));
         self.check(to < from || all <= ceiling, || {
