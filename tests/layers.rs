@@ -5,15 +5,18 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// From the bottom up. A module may use only the layers below its own.
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 13] = [
     &["base"],
+    &["providers"],
     &["api"],
     &["analysis"],
     &["plan"],
     &["rollout"],
-    &["providers", "routing", "workload", "telemetry"],
+    &["routing", "workload"],
+    &["sim"],
+    &["telemetry"],
     &["runner", "notify"],
-    &["controller", "sim", "sidecar", "helm", "analysis_test", "backtest", "doctor", "lint"],
+    &["controller", "sidecar", "helm", "analysis_test", "backtest", "doctor", "lint"],
     &["convert"],
     &["cli"],
 ];
@@ -47,6 +50,24 @@ fn every_module_keeps_to_its_layer() {
     for path in sources(&root).into_iter().filter(|path| path.parent() != Some(&root)) {
         let module = path.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap();
         assert_eq!(faults(module, &std::fs::read_to_string(&path).unwrap()), [""; 0], "{}", path.display());
+    }
+}
+
+#[test]
+fn only_a_providers_client_does_io() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/providers");
+    let barred = format!(r"{IMPURE}|\b(futures|oauth2|reqsign_\w+|prometheus_http_query|parking_lot)::");
+    let (barred, comments) = (Regex::new(&barred).unwrap(), Regex::new(r"(?m)^\s*//.*$").unwrap());
+    let is_client =
+        |path: &Path| path.strip_prefix(&root).unwrap().with_extension("").iter().any(|part| part == "client");
+    for path in sources(&root).into_iter().filter(|path| !is_client(path)) {
+        let code = std::fs::read_to_string(&path).unwrap();
+        assert_eq!(
+            barred.find(&comments.replace_all(&code, "")).map(|found| found.as_str()),
+            None,
+            "{}",
+            path.display()
+        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::quantity::show_exact;
 use super::{Stage, coverage, judge, passes_needed};
-use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, Verdict};
+use crate::api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, Source, Verdict};
 use crate::base::{Span, Time};
 
 /// A gate that is still shut after this many verdicts is not going to open.
@@ -168,12 +168,13 @@ fn limit(plan: &Plan, gate: &Gate, state: &MetricStatus) -> Option<(String, Opti
     Some((message, None))
 }
 
+/// The status stores no cause for a lack of data, so after a restart only its message can tell.
 fn hint(gate: &Gate, state: &MetricStatus) -> String {
     let no_traffic = state.verdict == Some(Verdict::NoData)
         && state.value.is_none()
         && !state.message.contains("bucket")
         && !state.message.contains("it picks pods by");
-    if no_traffic && gate.web.is_none() { format!(". {NO_TRAFFIC_HINT}") } else { String::new() }
+    if no_traffic && gate.sources().all(Source::reads_series) { format!(". {NO_TRAFFIC_HINT}") } else { String::new() }
 }
 
 /// Which shut metric to tell of: the lowest.

@@ -6,15 +6,12 @@
 //! [`MetricStatus`]: crate::api::MetricStatus
 
 mod assess;
-pub mod condition;
 mod counters;
 pub mod coverage;
 pub mod judge;
 pub mod probe;
-pub mod promql;
 pub mod quantity;
 mod query;
-pub mod render;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -24,9 +21,8 @@ pub use assess::{Assessment, assess};
 pub use counters::{
     Stage, carried_over, clear_counters, clear_passes, due, end_warm_up, new_window, passes_needed, record, start,
 };
-pub use query::{
-    Answers, Call, MISPLACED_SECRET, Queries, Reading, Reply, Request, Slow, Subject, Window, Workload, foreign_label,
-    is_variable, probe, request, secret_name, sides_look_alike,
-};
+pub use query::{foreign_label, request, sides_look_alike};
 pub use trial::Trial;
 pub use verdict::{counts, missing, needs_stable};
+
+pub use crate::providers::query::*;

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::api::{Gate, MetricStatus, Plan, Prometheus, Reason, Unit, Verdict};
+use crate::api::{Conditions, Gate, MetricStatus, Plan, Prometheus, Reason, Unit, Verdict};
 use crate::base::{Span, Time};
 
 pub const MINUTE: Span = Span::secs(60);
@@ -438,5 +438,53 @@ proptest! {
             let stored = serde_json::to_string(&bench.state).unwrap();
             prop_assert_eq!(serde_json::from_str::<MetricStatus>(&stored).unwrap(), bench.state);
         }
+    }
+}
+
+/// One letter a reading: a Pass, a Failure, Inconclusive, an Error and No data.
+#[test]
+fn the_limits_count_as_argos_do() {
+    let [pass_if, fail_if] = ["result < 1", "result > 2"].map(|text| Some(text.into()));
+    let gate = Gate {
+        prometheus: Some(Prometheus { query: Some("q".into()), ..Prometheus::default() }),
+        conditions: Some(Conditions { pass_if, fail_if, allowed_inconclusive: 1 }.into()),
+        interval: MINUTE,
+        passes: 3,
+        breach_limit: 3,
+        allowed_breaches: Some(2),
+        allowed_errors: Some(2),
+        ..Gate::default()
+    };
+    let cases = [
+        ("PPP", "open"),
+        ("PFPFPPP", "open"),
+        ("FPFPPF", "failed"),
+        ("PPIPPP", "open"),
+        ("IPI", "a person"),
+        ("EEPEEPP", "open"),
+        ("EEE", "limit"),
+        ("NNNNNNNN", "held"),
+    ];
+    for (script, want) in cases {
+        let mut bench = Bench::new(gate.clone());
+        let mut endings = script.chars().map(|letter| {
+            let result = match letter {
+                'P' => 0.0.into(),
+                'F' => 3.0.into(),
+                'I' => 1.5.into(),
+                'E' => "text".into(),
+                _ => condition::Found::Nil,
+            };
+            match bench.read(condition::evaluate(gate.conditions.as_ref().unwrap(), result), None) {
+                Assessment::Open(_) => "open",
+                Assessment::Failed(Reason::BreachLimit, _) => "failed",
+                Assessment::Inconclusive(_) => "a person",
+                Assessment::AtLimit { .. } => "limit",
+                _ => "held",
+            }
+        });
+        let early: Vec<&str> = endings.by_ref().take(script.len() - 1).collect();
+        assert!(early.iter().all(|ending| *ending == "held"), "{script}: {early:?}");
+        assert_eq!(endings.next(), Some(want), "{script}");
     }
 }

@@ -2,12 +2,11 @@
 
 use statrs::function::beta::checked_beta_reg;
 
-use super::condition::{self, Outcome};
-use super::judge::Sample;
-use super::promql::is_same_edge;
+use super::condition::Outcome;
+use super::judge::{Sample, Skip};
 use super::quantity::{show, show_apart, show_exact};
-use super::{Answers, Reading, Reply, Slow};
-use crate::api::{Counts, Gate, Unit, Verdict};
+use super::{Answers, Reading, Reply, Slow, is_same_edge};
+use crate::api::{Conditions, Counts, Gate, Source, Unit, Verdict};
 
 /// A share breaches once a service exactly on the bound would look this bad less often than this.
 const CHANCE: f64 = 0.05;
@@ -38,6 +37,7 @@ enum Miss {
     Above(f64),
 }
 
+#[derive(Default)]
 pub struct Appraisal {
     pub verdict: Verdict,
     pub message: String,
@@ -53,6 +53,40 @@ pub struct Appraisal {
     pub beats_stable: bool,
 }
 
+/// Why a reply has no value to compare with the bound. The words follow the metric's name.
+#[derive(Debug, thiserror::Error)]
+enum NoValue {
+    #[error("could not be read: {0}")]
+    QueryFailed(String),
+    #[error("could not be read: {} is {}, and no count is negative: correct the query", .0, show(Unit::Number, *.1))]
+    NegativeCount(&'static str, f64),
+    #[error("could not be read: bad is {0} and total only {1}: make total count the bad requests too")]
+    BadOverTotal(String, String),
+    #[error("has no data: no series matches its query")]
+    NoSeries,
+    #[error("has no data: its path matches nothing in the reply")]
+    NoPath,
+    #[error("has no data: nothing matches, and {0}")]
+    ForeignLabel(String),
+    #[error("has no data: there were no requests")]
+    NoRequests,
+    #[error("has no data: its query gave {0}")]
+    ValueNotFinite(f64),
+    #[error("has no data: its total is {0}")]
+    TotalNotFinite(f64),
+    #[error(
+        "has no data: it is past the histogram's last bucket, {0}, which is below the bound; add a bucket at the bound"
+    )]
+    PastLastBucket(String),
+}
+
+impl NoValue {
+    fn verdict(&self) -> Verdict {
+        let is_error = matches!(self, Self::QueryFailed(_) | Self::NegativeCount(..) | Self::BadOverTotal(..));
+        if is_error { Verdict::Error } else { Verdict::NoData }
+    }
+}
+
 /// Why a probe found nothing. Series with no traffic are found all the same.
 pub fn missing(reading: &Reading) -> Option<String> {
     let gate = &reading.request.gate;
@@ -60,26 +94,32 @@ pub fn missing(reading: &Reading) -> Option<String> {
         Some(_) => outcome(gate, &reading.canary).err(),
         None => measure(gate, &reading.canary).err().filter(|_| !is_idle(&reading.canary)),
     };
-    why.map(|(_, cause)| format!("{} {cause}", gate.name))
+    why.map(|cause| format!("{} {cause}", gate.name))
 }
 
-fn outcome(gate: &Gate, reply: &Reply) -> Result<Outcome, (Verdict, String)> {
-    let answers = reply.as_ref().map_err(unread)?;
-    answers.outcome.ok_or_else(|| match answers.value {
-        Some(value) => (Verdict::NoData, format!("has no data: its query gave {value}")),
-        None => (Verdict::NoData, format!("has no data: {}", unmatched(gate))),
-    })
+fn outcome(gate: &Gate, reply: &Reply) -> Result<Outcome, NoValue> {
+    let answers = reply.as_ref().map_err(|error| NoValue::QueryFailed(error.clone()))?;
+    answers.outcome.ok_or_else(|| answers.value.map_or_else(|| unmatched(gate), NoValue::ValueNotFinite))
 }
 
-fn unread(error: &String) -> (Verdict, String) {
-    (Verdict::Error, format!("could not be read: {error}"))
+/// The verdict, and the words that follow the metric's name. Only a number is shown, since a reply may hold anything.
+fn describe_outcome(conditions: &Conditions, outcome: Outcome, value: Option<f64>) -> (Verdict, String) {
+    let Conditions { pass_if, fail_if, .. } = conditions;
+    let (verdict, words) = match (outcome, pass_if, fail_if) {
+        (Outcome::Passes, Some(condition), _) => (Verdict::Pass, format!("meets `{condition}`")),
+        (Outcome::Passes, None, Some(condition)) => (Verdict::Pass, format!("does not meet the failure `{condition}`")),
+        (Outcome::Fails, _, Some(condition)) => (Verdict::Breach, format!("meets the failure `{condition}`")),
+        (Outcome::Fails, Some(condition), None) => (Verdict::Breach, format!("does not meet `{condition}`")),
+        _ => (Verdict::Inconclusive, "meets neither of its conditions".into()),
+    };
+    (verdict, value.map_or(words.clone(), |value| format!("is {}, which {words}", show(Unit::Number, value))))
 }
 
-fn unmatched(gate: &Gate) -> String {
+fn unmatched(gate: &Gate) -> NoValue {
     match gate.source().and_then(super::foreign_label) {
-        Some(why) => format!("nothing matches, and {why}"),
-        None if gate.web.is_some() => "its path matches nothing in the reply".into(),
-        None => "no series matches its query".into(),
+        Some(why) => NoValue::ForeignLabel(why),
+        None if gate.sources().all(Source::reads_series) => NoValue::NoSeries,
+        None => NoValue::NoPath,
     }
 }
 
@@ -96,21 +136,20 @@ pub fn counts(gate: &Gate, reply: &Reply) -> Option<(Counts, Option<f64>)> {
 }
 
 /// What the judge can compare in a reading that has a verdict, or why it is skipped. None if stable went unread.
-pub fn sample(gate: &Gate, reading: &Reading) -> Option<Result<Sample, &'static str>> {
-    const NO_EDGE: &str = "the histograms of the two sides share no bucket edge";
+pub fn sample(gate: &Gate, reading: &Reading) -> Option<Result<Sample, Skip>> {
     if reading.request.subject.stable_only_excuses {
-        return Some(Err("stable has too few pods left to compare with"));
+        return Some(Err(Skip::FewStablePods));
     }
     let Some(stable) = &reading.stable else {
-        return reading.request.subject.stable.is_none().then_some(Err("there is no stable to compare with"));
+        return reading.request.subject.stable.is_none().then_some(Err(Skip::NoStable));
     };
-    let Some((canary, edge)) = counts(gate, &reading.canary) else { return Some(Err(NO_EDGE)) };
+    let Some((canary, edge)) = counts(gate, &reading.canary) else { return Some(Err(Skip::NoSharedEdge)) };
     if is_idle(stable) {
-        return Some(Err("stable has no requests"));
+        return Some(Err(Skip::IdleStable));
     }
     measure(gate, stable).ok()?;
     let alike = counts(gate, stable).filter(|(_, stable_edge)| *stable_edge == edge);
-    Some(alike.map(|(stable, _)| Sample { canary, stable, edge }).ok_or(NO_EDGE))
+    Some(alike.map(|(stable, _)| Sample { canary, stable, edge }).ok_or(Skip::NoSharedEdge))
 }
 
 /// Whether the canary's reply may be a breach, which only stable's could excuse.
@@ -123,28 +162,17 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
     let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();
     let firm = stable_measure.filter(|&stable| is_firm(gate, stable));
-    let mut appraisal = Appraisal {
-        verdict: Verdict::Pending,
-        message: String::new(),
-        value: None,
-        total: None,
-        stable: stable_measure.map(|stable| stable.value),
-        firm_stable: firm.map(|stable| stable.value),
-        inside: false,
-        wants_requests: false,
-        excused: false,
-        critical: false,
-        beats_stable: false,
-    };
+    let [stable_value, firm_stable] = [stable_measure, firm].map(|stable| Some(stable?.value));
+    let mut appraisal = Appraisal { stable: stable_value, firm_stable, ..Appraisal::default() };
     if let Some(conditions) = &gate.conditions {
         let value = reading.canary.as_ref().ok().and_then(|answers| answers.value).filter(|value| value.is_finite());
-        let told = outcome(gate, &reading.canary).map(|outcome| condition::tell(conditions, outcome, value));
-        let (verdict, words) = told.unwrap_or_else(|cause| cause);
+        let told = outcome(gate, &reading.canary).map(|outcome| describe_outcome(conditions, outcome, value));
+        let (verdict, words) = told.unwrap_or_else(|cause| (cause.verdict(), cause.to_string()));
         return Appraisal { verdict, message: format!("{} {words}", gate.name), value, ..appraisal };
     }
     let canary = match measure(gate, &reading.canary) {
         Ok(canary) => canary,
-        Err((verdict, cause)) => return Appraisal { verdict, message: format!("{} {cause}", gate.name), ..appraisal },
+        Err(why) => return Appraisal { verdict: why.verdict(), message: format!("{} {why}", gate.name), ..appraisal },
     };
     (appraisal.value, appraisal.total) = (Some(canary.value), canary.total);
     appraisal.wants_requests = !has_enough(gate, canary);
@@ -170,11 +198,12 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     let is_needed =
         gate.versus_stable.is_some() || (gate.judge.is_some() && !reading.stable.as_ref().is_some_and(is_idle));
     // The canary's share needs no series of stable's, but a query that fails must not skip that rule.
-    let is_unread = reading.request.compares_share() && matches!(stable, Some(Err((Verdict::Error, _))));
-    if let Some(Err((verdict, cause))) = stable.as_ref().filter(|_| (is_needed && !only_excuses) || is_unread) {
+    let is_unread =
+        reading.request.compares_share() && matches!(&stable, Some(Err(cause)) if cause.verdict() == Verdict::Error);
+    if let Some(Err(cause)) = stable.as_ref().filter(|_| (is_needed && !only_excuses) || is_unread) {
         appraisal.inside = false;
         if appraisal.verdict == Verdict::Pass {
-            appraisal.verdict = *verdict;
+            appraisal.verdict = cause.verdict();
             appraisal.message += &format!(", but it is compared with stable, which {cause}");
         }
     }
@@ -190,29 +219,25 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     appraisal
 }
 
-fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
-    let answers = reply.as_ref().map_err(unread)?;
-    let no_data = |cause: &str| Err((Verdict::NoData, format!("has no data: {cause}")));
-    if let Some(why) = impossible(gate, answers) {
-        return Err(unread(&why));
-    }
+fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, NoValue> {
+    let answers = reply.as_ref().map_err(|error| NoValue::QueryFailed(error.clone()))?;
+    check_counts(gate, answers)?;
     let total = match answers.total {
         _ if !gate.counts_requests() => None,
-        None => return no_data(&unmatched(gate)),
-        Some(total) if !total.is_finite() => return no_data(&format!("its total is {total}")),
-        Some(total) if total <= 0.0 => return no_data("there were no requests"),
+        None => return Err(unmatched(gate)),
+        Some(total) if !total.is_finite() => return Err(NoValue::TotalNotFinite(total)),
+        Some(total) if total <= 0.0 => return Err(NoValue::NoRequests),
         total => total,
     };
     match (answers.value, total) {
-        (Some(value), _) if !value.is_finite() => no_data(&format!("its query gave {value}")),
+        (Some(value), _) if !value.is_finite() => Err(NoValue::ValueNotFinite(value)),
         (bad, Some(total)) if gate.is_share() => {
             let bad = bad.unwrap_or(0.0).clamp(0.0, total);
             Ok(Measure { value: (total - bad) / total, total: Some(total), bad: Some(bad), slow: None, overflow: None })
         }
-        (Some(value), _) if answers.overflow.is_some() && gate.max.is_some_and(|max| value < max) => no_data(&format!(
-            "it is past the histogram's last bucket, {}, which is below the bound; add a bucket at the bound",
-            show(gate.unit, value)
-        )),
+        (Some(value), _) if answers.overflow.is_some() && gate.max.is_some_and(|max| value < max) => {
+            Err(NoValue::PastLastBucket(show(gate.unit, value)))
+        }
         (Some(value), _) => {
             let within_total = |(slow, total): (Slow, f64)| Slow { count: slow.count.clamp(0.0, total), ..slow };
             let slow = answers.slow.filter(|slow| slow.count.is_finite()).zip(total).map(within_total);
@@ -221,22 +246,18 @@ fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, (Verdict, String)> {
             let overflow = answers.overflow.map(|inside| total.map_or(1.0, |total| 1.0 - inside / total));
             Ok(Measure { value, total, bad: at_bound.map(|slow| slow.count), slow, overflow })
         }
-        (None, _) => no_data(&unmatched(gate)),
+        (None, _) => Err(unmatched(gate)),
     }
 }
 
-/// Why no service could have these counts. Rounding may leave one a little under 0.
-fn impossible(gate: &Gate, answers: &Answers) -> Option<String> {
-    let total = answers.total.filter(|total| total.is_finite() && gate.counts_requests())?;
-    let bad = answers.value.filter(|bad| bad.is_finite() && gate.is_share()).unwrap_or(0.0);
-    let [bad_text, total_text] = [bad, total].map(|count| show(Unit::Number, count));
-    if total <= -0.5 {
-        Some(format!("its total is {total_text}, and no count is negative: correct the query"))
-    } else if bad <= -0.5 {
-        Some(format!("bad is {bad_text}, and no count is negative: correct the query"))
-    } else {
-        (bad > total * MOST_BAD_OF_TOTAL + 1.0)
-            .then(|| format!("bad is {bad_text} and total only {total_text}: make total count the bad requests too"))
+/// Refuses counts that no service could have. Rounding may leave one a little under 0.
+fn check_counts(gate: &Gate, answers: &Answers) -> Result<(), NoValue> {
+    let Some(total) = answers.total.filter(|total| total.is_finite() && gate.counts_requests()) else { return Ok(()) };
+    match answers.value.filter(|bad| bad.is_finite() && gate.is_share()).unwrap_or(0.0) {
+        _ if total <= -0.5 => Err(NoValue::NegativeCount("its total", total)),
+        bad if bad <= -0.5 => Err(NoValue::NegativeCount("bad", bad)),
+        bad if bad <= total * MOST_BAD_OF_TOTAL + 1.0 => Ok(()),
+        bad => Err(NoValue::BadOverTotal(show(Unit::Number, bad), show(Unit::Number, total))),
     }
 }
 

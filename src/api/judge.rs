@@ -1,39 +1,10 @@
-//! The judge: how it is asked for, planned, and what it keeps between readings.
+//! What the judge keeps between readings.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Scalar, schema};
-use crate::base::Span;
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    rename_all = "camelCase",
-    expecting = "{} to turn the judge on, or {floor: 0.1%}; to turn it off, remove the line"
-)]
-pub struct JudgeSpec {
-    /// A share that is added to stable's bad share, so that a few bad requests more do not matter. The default is `0.1%`.
-    pub floor: Option<Scalar>,
-    /// For a `histogram`: a request is bad past the highest bucket edge up to this. The default is `max`.
-    pub slower_than: Option<Scalar>,
-}
-
-/// A bare `judge:` is an error, since it looks as if it turned the judge on.
-pub(super) fn written<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<JudgeSpec>, D::Error> {
-    JudgeSpec::deserialize(deserializer).map(Some)
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Judge {
-    /// What is added to stable's bad share.
-    pub floor: f64,
-    /// For a histogram, where bad requests begin.
-    pub slower_than: Option<f64>,
-}
+use crate::base::{Span, schema};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

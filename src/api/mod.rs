@@ -2,18 +2,15 @@
 //! `kubectl explain` prints. All that is here is stored in clusters: add, and never rename.
 
 mod canary;
-mod cloudwatch;
 mod coverage;
 pub mod crds;
 mod fleet;
 mod judge;
 mod plan;
 mod policy;
-mod provider;
 mod restarts;
 mod routing;
 mod run;
-mod schema;
 mod status;
 #[cfg(test)]
 mod stored;
@@ -22,18 +19,23 @@ mod test;
 mod words;
 
 pub use canary::*;
-pub use cloudwatch::*;
 pub use coverage::*;
 pub use fleet::*;
 pub use judge::*;
 pub use plan::*;
 pub use policy::*;
-pub use provider::*;
 pub use restarts::*;
 pub use routing::*;
 pub use run::*;
-pub use schema::Scalar;
 pub use status::*;
 pub use template::*;
 pub use test::*;
 pub use words::*;
+
+use crate::base::schema;
+pub use crate::base::{Scalar, Unit};
+pub use crate::providers::cloudwatch::{CloudWatch, DataQuery};
+pub use crate::providers::datadog::{Datadog, DatadogApi};
+pub use crate::providers::prometheus::{Prometheus, Range, SigV4};
+pub use crate::providers::web::{Method, Web};
+pub use crate::providers::{Source, metric::*};

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
-use super::{CloudWatch, Datadog, Judge, Metric, OnHoldLimit, Prometheus, Routing, Source, Web};
+use super::{Gate, OnHoldLimit, Routing};
 use crate::base::Span;
 
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
@@ -65,76 +64,6 @@ pub struct Phase {
     pub keeps_stable: bool,
 }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Gate {
-    /// The metric's name.
-    pub name: String,
-    /// Its Prometheus queries, with the arguments filled in.
-    pub prometheus: Option<Prometheus>,
-    /// Its Datadog queries, with the arguments filled in.
-    pub datadog: Option<Datadog>,
-    /// Its endpoint and paths, with the arguments filled in.
-    pub web: Option<Web>,
-    /// Its CloudWatch queries, with the arguments filled in.
-    pub cloudwatch: Option<Box<CloudWatch>>,
-    /// The conditions that stand in place of a bound.
-    pub conditions: Option<Box<Conditions>>,
-    /// Each reading goes this far back, whatever the readings before it.
-    pub lookback: Option<Span>,
-    /// It decides nothing.
-    pub advisory: bool,
-    /// The ClusterAnalysisTemplate that enforces it.
-    pub policy: Option<String>,
-    /// It comes from a ClusterAnalysisTemplate, so its Secret is in the controller's namespace.
-    pub cluster_scoped: bool,
-    /// Windows start and end on multiples of this, where the provider counts in buckets.
-    pub bucket: Span,
-    /// How its values are shown.
-    pub unit: Unit,
-    /// The lowest value that passes, as a ratio or in seconds.
-    pub min: Option<f64>,
-    /// The highest value that passes, as a ratio or in seconds.
-    pub max: Option<f64>,
-    /// One breach past this rolls back.
-    pub critical: Option<f64>,
-    /// How much worse than stable the canary may be, as a ratio.
-    pub versus_stable: Option<f64>,
-    /// The judge, which compares its counts with stable's.
-    pub judge: Option<Judge>,
-    /// How many requests a pass needs, where they are counted.
-    pub min_count: u32,
-    /// The least part of its due requests that the canary must count, where that was written.
-    pub min_share: Option<f64>,
-    /// The time between readings.
-    pub interval: Span,
-    /// How long ago windows end.
-    pub lag: Span,
-    /// How long only `critical` counts after new pods turn ready.
-    pub warm_up: Span,
-    /// How many breaches in a row roll back.
-    pub breach_limit: u32,
-    /// How many breaches a phase may have in all.
-    pub allowed_breaches: Option<u32>,
-    /// How many queries in a row may fail.
-    pub allowed_errors: Option<u32>,
-    /// How many passes in a row each phase needs.
-    pub passes: u32,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Conditions {
-    /// What a pass must meet.
-    pub pass_if: Option<String>,
-    /// What makes a breach.
-    pub fail_if: Option<String>,
-    /// How many readings of a phase may meet neither.
-    pub allowed_inconclusive: u32,
-}
-
 impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let plus = if self.extra { "+" } else { "" };
@@ -183,62 +112,4 @@ impl Plan {
             (ours, theirs) => ours == theirs,
         }
     }
-}
-
-impl Gate {
-    /// One that has only this metric's provider, as it is written.
-    pub fn of_source(metric: &Metric) -> Self {
-        let Metric { prometheus, datadog, cloudwatch, web, .. } = metric.clone();
-        Self { prometheus, datadog, cloudwatch, web, ..Self::default() }
-    }
-
-    /// None only for a provider that a later release stored.
-    pub fn source(&self) -> Option<Source<'_>> {
-        let datadog = self.datadog.as_ref().map(Source::Datadog).or(self.cloudwatch.as_deref().map(Source::CloudWatch));
-        self.prometheus.as_ref().map(Source::Prometheus).or(datadog).or(self.web.as_ref().map(Source::Web))
-    }
-
-    pub fn provider(&self) -> &'static str {
-        self.source().map_or("unknown", Source::field)
-    }
-
-    /// Whether the value is the good share of a `bad` and a `total` count.
-    pub fn is_share(&self) -> bool {
-        self.source().is_some_and(|source| source.common().bad.is_some())
-            || self.prometheus.as_ref().is_some_and(|source| source.counter.is_some())
-    }
-
-    /// Whether it is a `counter` or a `histogram`, whose queries haldane writes.
-    pub fn is_shorthand(&self) -> bool {
-        self.prometheus.as_ref().is_some_and(|source| source.counter.is_some() || source.histogram.is_some())
-    }
-
-    pub fn counts_requests(&self) -> bool {
-        let common = self.source().map(Source::common).filter(|_| self.conditions.is_none());
-        common.is_some_and(|common| common.query.is_none() || common.total.is_some())
-    }
-
-    /// What compares it with stable at every reading, if anything does.
-    pub fn comparison(&self) -> Option<&'static str> {
-        self.judge.map(|_| "the judge").or(self.versus_stable.map(|_| "versusStable"))
-    }
-
-    /// The share of the requests that must succeed, or be quick enough.
-    pub fn good_share(&self) -> Option<f64> {
-        self.quantile().or(self.min.filter(|_| self.is_share()))
-    }
-
-    /// That of the `histogram` shorthand.
-    pub fn quantile(&self) -> Option<f64> {
-        self.prometheus.as_ref()?.quantile.as_ref()?.0.parse().ok()
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Unit {
-    #[default]
-    Number,
-    Percent,
-    Seconds,
-    Bytes,
 }

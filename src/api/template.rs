@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CloudWatch, Datadog, Enforce, JudgeSpec, Prometheus, Scalar, TemplateRef, Web, schema};
+use super::{Enforce, Metric, Scalar, TemplateRef};
+use crate::base::Fault;
 
 pub const MAX_METRICS: usize = 32;
 pub const MAX_ARGS: usize = 32;
@@ -34,7 +35,7 @@ pub struct TemplateSpec {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Foreign {
     /// A field that cannot be run, and the cure. It matters only once the template is used.
-    pub fault: Option<(String, String)>,
+    pub fault: Option<Fault>,
     pub includes: Vec<TemplateRef>,
     /// Patterns for the names of the advisory metrics, which may be those of an included template.
     pub dry_run: Vec<String>,
@@ -63,82 +64,4 @@ pub struct Argument {
     /// What it is for.
     #[schemars(length(max = 1024))]
     pub description: Option<String>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("anyOf" = [{"required": ["min"]}, {"required": ["max"]}, {"required": ["passIf"]}, {"required": ["failIf"]}]))]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)",
-    "message": "set exactly one of prometheus, datadog, cloudwatch and web",
-}]))]
-pub struct Metric {
-    /// The name in the status and in events. It is unique among a Canary's metrics.
-    #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"))]
-    pub name: String,
-    /// How to read the metric from Prometheus.
-    pub prometheus: Option<Prometheus>,
-    /// How to read the metric from Datadog.
-    pub datadog: Option<Datadog>,
-    /// How to read the metric from CloudWatch.
-    pub cloudwatch: Option<Box<CloudWatch>>,
-    /// How to read the metric from any endpoint that answers in JSON.
-    pub web: Option<Web>,
-    /// Read and show the metric, and say when it would have rolled back, but let it decide nothing.
-    pub advisory: Option<bool>,
-    /// The lowest value that passes, such as `99%`, `0.99` or `10ms`. A metric needs `min` or `max`.
-    pub min: Option<Scalar>,
-    /// The highest value that passes, such as `500ms`. A metric needs `min` or `max`.
-    pub max: Option<Scalar>,
-    /// In place of `min` and `max`, a condition on `result` that a pass must meet, such as `result[0] >= 0.99`.
-    #[schemars(length(min = 1, max = 1024))]
-    pub pass_if: Option<String>,
-    /// A condition that makes a breach. With both, a reading that meets neither is inconclusive.
-    #[schemars(length(min = 1, max = 1024))]
-    pub fail_if: Option<String>,
-    /// One breach past this value rolls back at once.
-    pub critical: Option<Scalar>,
-    /// Also a breach when this far below stable (with `min`) or above it (with `max`), such as `20%`.
-    pub versus_stable: Option<Scalar>,
-    /// `{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass.
-    #[serde(default, deserialize_with = "super::judge::written")]
-    pub judge: Option<JudgeSpec>,
-    /// A whole number: how many requests a pass needs. The default allows two bad ones: 200 for 99%, or 250 with a judge.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::count")]
-    pub min_count: Option<Scalar>,
-    /// The least part of its due requests that the canary must count, in place of the Canary's. Use 0 where `total` is not requests.
-    pub min_share: Option<Scalar>,
-    /// The time between this metric's readings, in place of the Canary's.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::duration")]
-    pub interval: Option<Scalar>,
-    /// A whole number: how many breaches in a row roll back, in place of the Canary's number.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::count")]
-    pub breach_limit: Option<Scalar>,
-    /// A whole number: one breach more than this in a phase rolls back, in a row or not. The Canary's `breachLimit` then does not apply.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::allowance")]
-    pub allowed_breaches: Option<Scalar>,
-    /// A whole number: one failed query more than this in a row is the hold limit.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::allowance")]
-    pub allowed_errors: Option<Scalar>,
-    /// A whole number: after one inconclusive reading more than this in a phase, the release waits for a person. The default is 0.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::allowance")]
-    pub allowed_inconclusive: Option<Scalar>,
-    /// A whole number: how many passes in a row each phase needs, in place of the Canary's number.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::count")]
-    pub passes: Option<Scalar>,
-    /// How long only `critical` counts after new pods turn ready, in place of the Canary's time.
-    #[serde(default)]
-    #[schemars(schema_with = "schema::duration")]
-    pub warm_up: Option<Scalar>,
-    /// Argo's `count`, which must leave room for a failure.
-    #[serde(skip)]
-    pub measurements: Option<Scalar>,
 }

@@ -113,10 +113,11 @@ pub enum Reason {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter, Default)]
 pub enum Verdict {
     Pass,
     Breach,
+    #[default]
     Pending,
     Inconclusive,
     NoData,

@@ -1,9 +1,16 @@
-//! The words that every other part is written in: times, names and versions.
+//! The words that every other part is written in: times, names, versions, written values and their faults.
 
 mod count;
+mod fault;
 pub mod names;
+pub mod quantity;
+pub mod schema;
 mod time;
 pub mod version;
 
 pub use count::counted;
+pub(crate) use fault::into_string;
+pub use fault::{Fault, at_most, fault};
+pub use quantity::Unit;
+pub use schema::Scalar;
 pub use time::{Span, Time};

@@ -9,6 +9,9 @@ use crate::api::{
     Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, PhaseSpec, TemplateKind, TemplateRef,
     TemplateSpec, TestSpec,
 };
+use crate::base::into_string;
+
+pub use crate::base::{Fault, fault};
 
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
@@ -62,12 +65,6 @@ pub enum Object {
     Deployment(Value),
 }
 
-/// What is wrong with one field of an object.
-pub struct Fault {
-    pub field: String,
-    pub cure: String,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Documents {
     canaries: Vec<CanarySpec>,
@@ -77,10 +74,29 @@ pub struct Documents {
 }
 
 /// Why a file cannot be parsed, and at which line and column.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Unreadable {
     pub message: String,
     pub at: (u64, u64),
 }
+
+/// Why the files do not give what a command needs.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+    /// It holds the object's kind and name.
+    #[error("{0}: {1}")]
+    Invalid(String, Fault),
+    #[error(
+        "found no Canary with apiVersion haldane.dev/v1, and no template of ours, Argo Rollouts' or Flagger's: check the file"
+    )]
+    NoCanary,
+    #[error("found {0} Canaries: give one at a time")]
+    SeveralCanaries(usize),
+}
+into_string!(Error);
 
 /// The documents of a file.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
@@ -91,11 +107,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
     let options = serde_saphyr::options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false, alias_limits: limits };
     serde_saphyr::read_with_options(&mut { bytes }, options).collect::<Result<_, _>>().map_err(|error| {
         // It looks like a space, so the parser's own words would puzzle.
-        let hint = if String::from_utf8_lossy(bytes).contains('\u{a0}') {
-            "; it has no-break spaces: retype them"
-        } else {
-            ""
-        };
+        let has_no_break_space = String::from_utf8_lossy(bytes).contains('\u{a0}');
+        let hint = if has_no_break_space { "; it has no-break spaces: retype them" } else { "" };
         let at = error.location().map_or((1, 1), |at| (at.line(), at.column()));
         Unreadable { message: format!("it is not valid YAML: {error}{hint}"), at }
     })
@@ -104,19 +117,23 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
 impl Documents {
     /// Adds the objects of one file. Other kinds of object are passed over.
     pub fn read(&mut self, bytes: &[u8]) -> Result<(), String> {
-        for document in parse::<Value>(bytes).map_err(|unreadable| unreadable.message)? {
+        Ok(self.add_file(bytes)?)
+    }
+
+    fn add_file(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        for document in parse::<Value>(bytes)? {
             for (_, written) in objects(&document) {
                 let title = format!("{} {}", text(written, "/kind"), text(written, "/metadata/name"));
                 let added = Object::read(written).and_then(|object| object.map_or(Ok(()), |object| self.add(object)));
-                added.map_err(|Fault { field, cure }| format!("{}: {field}: {cure}", title.trim()))?;
+                added.map_err(|fault| Error::Invalid(title.trim().into(), fault))?;
             }
         }
         Ok(())
     }
 
     /// Adds the templates that are built in.
-    pub fn read_shipped(&mut self) -> Result<(), String> {
-        [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.read(text.as_bytes()))
+    pub fn read_shipped(&mut self) -> Result<(), Error> {
+        [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.add_file(text.as_bytes()))
     }
 
     pub fn template(&self, wanted: &TemplateRef) -> Option<&TemplateSpec> {
@@ -124,14 +141,12 @@ impl Documents {
     }
 
     /// The one Canary, or else one that uses every template.
-    pub fn canary(&self) -> Result<CanarySpec, String> {
+    pub fn canary(&self) -> Result<CanarySpec, Error> {
         match &self.canaries[..] {
             [one] => Ok(one.clone()),
-            [] if self.templates.is_empty() => {
-                Err("found no Canary with apiVersion haldane.dev/v1, and no template of ours, Argo Rollouts' or Flagger's: check the file".into())
-            }
+            [] if self.templates.is_empty() => Err(Error::NoCanary),
             [] => Ok(using(self.templates.iter().map(NamedTemplate::reference))),
-            many => Err(format!("found {} Canaries: give one at a time", many.len())),
+            many => Err(Error::SeveralCanaries(many.len())),
         }
     }
 
@@ -166,10 +181,6 @@ pub fn objects(document: &Value) -> Vec<(String, &Value)> {
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().trim()
-}
-
-pub fn fault(field: &str, cure: impl ToString) -> Fault {
-    Fault { field: field.into(), cure: cure.to_string() }
 }
 
 impl Object {

@@ -1,9 +1,13 @@
 //! Turns one metric into a gate that can fail.
 
-use super::{Fields, Problem, Reach, source};
-use crate::analysis::{condition, render};
-use crate::api::{Conditions, Gate, Judge, JudgeSpec, Metric, Scalar, Unit};
-use crate::base::Span;
+use std::sync::Arc;
+
+use crate::analysis::{self, Subject, Workload, condition, render};
+use crate::api::{
+    Conditions, Gate, Judge, JudgeSpec, Metric, MetricStatus, ONE_PROVIDER, Scalar, Shorthand, Source, Unit,
+};
+use crate::base::{Fault, Span, Time, fault};
+use crate::providers::{Fields, Reach};
 
 pub const MIN_INTERVAL: Span = Span(100);
 const DEFAULT_FLOOR: f64 = 0.001;
@@ -29,15 +33,9 @@ impl Pace {
     pub const DEFAULT: Self =
         Self { interval: Span::secs(60), breach_limit: 3, passes: 4, warm_up: Span::ZERO, min_share: None };
 
-    pub fn overridden(
-        self,
-        fields: &Fields,
-        interval: &Option<Scalar>,
-        breach_limit: &Option<Scalar>,
-        passes: &Option<Scalar>,
-        warm_up: &Option<Scalar>,
-        min_share: &Option<Scalar>,
-    ) -> Result<Self, Problem> {
+    /// This pace, with those of the settings that are written in their place.
+    pub fn overridden(self, fields: &Fields, written: [&Option<Scalar>; 5]) -> Result<Self, Fault> {
+        let [interval, breach_limit, passes, warm_up, min_share] = written;
         Ok(Self {
             interval: fields.duration("interval", interval, MIN_INTERVAL)?.unwrap_or(self.interval),
             breach_limit: fields.count("breachLimit", breach_limit)?.unwrap_or(self.breach_limit),
@@ -48,27 +46,21 @@ impl Pace {
     }
 }
 
-fn min_share(fields: &Fields, written: &Option<Scalar>) -> Result<Option<f64>, Problem> {
+fn min_share(fields: &Fields, written: &Option<Scalar>) -> Result<Option<f64>, Fault> {
     match fields.quantity("minShare", written)? {
         Some((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Ok(Some(share)),
-        Some(_) => Err(fields.problem("minShare", "write a percentage under 100%, such as 50%, or 0 to turn it off")),
+        Some(_) => Err(fields.fault("minShare", "write a percentage under 100%, such as 50%, or 0 to turn it off")),
         None => Ok(None),
     }
 }
 
-pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Result<Gate, Problem> {
+pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Result<Gate, Fault> {
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     if !(1..=63).contains(&metric.name.len()) || !metric.name.chars().all(is_name) {
-        return Err(fields.problem("name", "use 1 to 63 letters, digits, dashes, dots and underscores"));
+        return Err(fields.fault("name", "use 1 to 63 letters, digits, dashes, dots and underscores"));
     }
-    let pace = pace.overridden(
-        fields,
-        &metric.interval,
-        &metric.breach_limit,
-        &metric.passes,
-        &metric.warm_up,
-        &metric.min_share,
-    )?;
+    let Metric { interval, breach_limit, passes, warm_up, min_share, .. } = metric;
+    let pace = pace.overridden(fields, [interval, breach_limit, passes, warm_up, min_share])?;
     let mut gate = Gate {
         name: metric.name.clone(),
         advisory: metric.advisory.unwrap_or_default(),
@@ -77,61 +69,59 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
         breach_limit: pace.breach_limit,
         passes: pace.passes,
         warm_up: pace.warm_up,
+        conditions: conditions(metric, fields)?,
         ..Gate::default()
     };
-    gate.conditions = conditions(metric, fields)?;
     let fields = &Fields { path: fields.path.clone(), has_conditions: gate.conditions.is_some(), ..*fields };
-    source::set(&mut gate, metric, fields, reach)?;
+    let written = Gate::of_source(metric);
+    let [source] = Vec::from_iter(written.sources())[..] else { return Err(fault(&fields.path, ONE_PROVIDER)) };
+    let source_fields = fields.within(source.field());
+    source.plan(&mut gate, &source_fields, reach)?;
     if gate.conditions.is_none() {
         set_bounds(&mut gate, metric, fields)?;
     }
     set_allowances(&mut gate, metric, fields)?;
     gate.versus_stable = margin(metric, fields)?;
     gate.judge = metric.judge.as_ref().map(|written| judge(written, &gate, fields)).transpose()?;
-    gate.min_count = match fields.count("minCount", &metric.min_count)? {
-        Some(_) if !gate.counts_requests() => {
-            return Err(fields.problem("minCount", "nothing counts requests: add a `total` query"));
-        }
-        Some(count) => count,
-        None => default_min_count(&gate),
-    };
-    if metric.min_share.is_some() && !gate.counts_requests() {
-        return Err(fields.problem("minShare", "nothing counts requests: add a `total` query"));
-    }
+    let (min_count, cure) =
+        (fields.count("minCount", &metric.min_count)?, "nothing counts requests: add a `total` query");
+    fields.refuse_first([
+        ("minCount", min_count.is_some() && !gate.counts_requests(), cure),
+        ("minShare", min_share.is_some() && !gate.counts_requests(), cure),
+    ])?;
+    gate.min_count = min_count.unwrap_or_else(|| default_min_count(&gate));
     gate.min_share = pace.min_share.filter(|_| gate.counts_requests());
-    source::try_rendering(&gate, fields)?;
+    try_rendering(&gate, &source_fields)?;
     Ok(gate)
 }
 
-fn conditions(metric: &Metric, fields: &Fields) -> Result<Option<Box<Conditions>>, Problem> {
+fn conditions(metric: &Metric, fields: &Fields) -> Result<Option<Box<Conditions>>, Fault> {
     let read = |field: &str, written: &Option<String>| {
         let text = fields.query(render::condition, field, written)?;
         if let Some(variable) = text.iter().flat_map(|text| render::variables(text)).next() {
-            return Err(fields.problem(field, format!("`{variable}` cannot be used outside a query: use args.NAME")));
+            return Err(fields.fault(field, render::Error::OutsideQuery(variable)));
         }
-        text.as_deref().map(condition::compile).transpose().map_err(|cure| fields.problem(field, cure))?;
+        fields.at(field, text.as_deref().map(condition::compile).transpose())?;
         Ok(text)
     };
     let (pass_if, fail_if) = (read("passIf", &metric.pass_if)?, read("failIf", &metric.fail_if)?);
     let allowed = fields.whole("allowedInconclusive", &metric.allowed_inconclusive, 0)?;
     if pass_if.is_none() && fail_if.is_none() {
-        let misplaced = fields.problem("allowedInconclusive", "it belongs with passIf and failIf: remove it");
+        let misplaced = fields.fault("allowedInconclusive", "it belongs with passIf and failIf: remove it");
         return allowed.map_or(Ok(None), |_| Err(misplaced));
     }
-    let of_bounds = [
-        ("min", metric.min.is_some()),
-        ("max", metric.max.is_some()),
-        ("critical", metric.critical.is_some()),
-        ("versusStable", metric.versus_stable.is_some()),
-        ("judge", metric.judge.is_some()),
-    ];
-    if let Some((field, _)) = of_bounds.into_iter().find(|(_, is_set)| *is_set) {
-        return Err(fields.problem(field, "a metric has either conditions or bounds: remove one of them"));
-    }
+    let cure = "a metric has either conditions or bounds: remove one of them";
+    fields.refuse_first([
+        ("min", metric.min.is_some(), cure),
+        ("max", metric.max.is_some(), cure),
+        ("critical", metric.critical.is_some(), cure),
+        ("versusStable", metric.versus_stable.is_some(), cure),
+        ("judge", metric.judge.is_some(), cure),
+    ])?;
     Ok(Some(Conditions { pass_if, fail_if, allowed_inconclusive: allowed.unwrap_or(0) }.into()))
 }
 
-fn set_allowances(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), Problem> {
+fn set_allowances(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), Fault> {
     gate.allowed_errors = fields.whole("allowedErrors", &metric.allowed_errors, 0)?;
     gate.allowed_breaches = fields.whole("allowedBreaches", &metric.allowed_breaches, 0)?;
     let Some(allowed) = gate.allowed_breaches else { return Ok(()) };
@@ -139,7 +129,7 @@ fn set_allowances(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(
         gate.breach_limit = allowed + 1;
     }
     match fields.count("measurements", &metric.measurements)?.filter(|&count| count <= allowed && !gate.advisory) {
-        Some(count) => Err(fields.problem(
+        Some(count) => Err(fields.fault(
             "allowedBreaches",
             format!("it allows {allowed} failures in a count of {count}, so the gate cannot fail: lower it"),
         )),
@@ -154,25 +144,25 @@ fn default_min_count(gate: &Gate) -> u32 {
     good_share.map_or(FALLBACK_MIN_COUNT, |share| (bad / (1.0 - share) * (1.0 - 1e-9)).ceil() as u32)
 }
 
-fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Problem> {
+fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Fault> {
     let (fields, is_histogram) = (metric.within("judge"), gate.quantile().is_some());
     if !gate.is_share() && !is_histogram {
         let cure = "it compares counts, and a `query` gives none: use bad and total, a counter or a histogram, or else versusStable";
-        return Err(metric.problem("judge", cure));
+        return Err(metric.fault("judge", cure));
     }
     let floor = match fields.quantity("floor", &written.floor)? {
         None => DEFAULT_FLOOR,
         Some((floor, Unit::Number)) if (IMPLAUSIBLE_FLOOR..=HIGHEST_FLOOR).contains(&floor) => {
-            return Err(fields.problem("floor", format!("a bare {floor} is a ratio: write {floor}%, or a percentage")));
+            return Err(fields.fault("floor", format!("a bare {floor} is a ratio: write {floor}%, or a percentage")));
         }
         Some((floor, unit))
             if [Unit::Percent, Unit::Number].contains(&unit) && floor > 0.0 && floor <= HIGHEST_FLOOR =>
         {
             floor
         }
-        Some(_) => return Err(fields.problem("floor", "write a share above 0 and up to 25%, such as 0.1%")),
+        Some(_) => return Err(fields.fault("floor", "write a share above 0 and up to 25%, such as 0.1%")),
     };
-    let wrong = |cure: &str| Err(fields.problem("slowerThan", cure));
+    let wrong = |cure: &str| Err(fields.fault("slowerThan", cure));
     let slower_than = match fields.quantity("slowerThan", &written.slower_than)? {
         None if !is_histogram => None,
         Some(_) if !is_histogram => return wrong("it belongs with `histogram`: remove it"),
@@ -196,40 +186,35 @@ fn bare_seconds(value: f64) -> String {
     format!("a bare {value} is in seconds: write {value}ms, or {value}s if that is meant")
 }
 
-fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), Problem> {
-    let histogram = gate.prometheus.as_ref().and_then(|source| Some((source.histogram.as_ref()?, &source.unit)));
-    let is_latency = histogram.is_some_and(|(name, unit)| unit.is_some() || name.contains("seconds"));
-    let mut unit = if gate.is_share() {
-        Unit::Percent
-    } else if is_latency {
-        Unit::Seconds
-    } else {
-        Unit::Number
+fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), Fault> {
+    let is_latency = matches!(gate.shorthand(), Some(Shorthand::Histogram { is_latency: true, .. }));
+    let mut unit = match is_latency {
+        _ if gate.is_share() => Unit::Percent,
+        true => Unit::Seconds,
+        false => Unit::Number,
     };
     let mut read = |field: &str, written: &Option<Scalar>| {
         let written = written.clone().filter(|written| !fields.is_unset(written));
         let Some((value, written_in)) = fields.quantity(field, &written)? else { return Ok(None) };
-        let wrong = |cure: String| Err(fields.problem(field, cure));
+        let wrong = |cure: &str| Err(fields.fault(field, cure));
         match (unit, written_in) {
             // Flagger's queries mostly give percentages and milliseconds, which 99% and 500ms are not.
             (_, Unit::Percent | Unit::Seconds) if fields.is_foreign => {
-                wrong("write a bare number, in the query's own unit, as in Flagger's thresholdRange".into())
+                wrong("write a bare number, in the query's own unit, as in Flagger's thresholdRange")
             }
             (Unit::Percent, Unit::Number) if value > 1.0 && value <= 100.0 => {
-                wrong(format!("{value} is more than the whole: write {value}%"))
+                wrong(&format!("{value} is more than the whole: write {value}%"))
             }
-            (Unit::Seconds, Unit::Number) if is_latency && value >= IMPLAUSIBLE_SECONDS => wrong(bare_seconds(value)),
+            (Unit::Seconds, Unit::Number) if is_latency && value >= IMPLAUSIBLE_SECONDS => wrong(&bare_seconds(value)),
             (Unit::Percent, Unit::Seconds | Unit::Bytes) => {
-                wrong("this metric is a share: write a percentage, such as 99%".into())
+                wrong("this metric is a share: write a percentage, such as 99%")
             }
             (Unit::Seconds, Unit::Percent | Unit::Bytes) => {
-                wrong("this metric is a time: write a duration, such as 500ms".into())
+                wrong("this metric is a time: write a duration, such as 500ms")
             }
-            (Unit::Bytes, Unit::Percent | Unit::Seconds) => {
-                wrong("this metric is a size: write one such as 512Mi".into())
-            }
+            (Unit::Bytes, Unit::Percent | Unit::Seconds) => wrong("this metric is a size: write one such as 512Mi"),
             _ if gate.is_share() && !(0.0..=1.0).contains(&value) => {
-                wrong("a share is from 0% to 100%: write one such as 99%".into())
+                wrong("a share is from 0% to 100%: write one such as 99%")
             }
             _ => {
                 unit = if unit == Unit::Number { written_in } else { unit };
@@ -244,7 +229,7 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
     let never_negative = gate.is_share() || gate.quantile().is_some();
     let is_compared = metric.versus_stable.is_some() || metric.judge.is_some();
     let inside = |value| min.is_none_or(|min| value > min) && max.is_none_or(|max| value < max);
-    let faults = [
+    fields.refuse_first([
         ("min", min.is_none() && max.is_none(), "without a bound the gate cannot fail: set min or max"),
         (
             "max",
@@ -258,18 +243,46 @@ fn set_bounds(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(), P
             "no value is below it, so the gate cannot fail: raise it",
         ),
         ("critical", critical.is_some_and(inside), "it is inside the bound: put it below min or above max"),
-    ];
-    faults.into_iter().find(|(_, wrong, _)| *wrong).map_or(Ok(()), |(field, _, cure)| Err(fields.problem(field, cure)))
+    ])
 }
 
-fn margin(metric: &Metric, fields: &Fields) -> Result<Option<f64>, Problem> {
+fn margin(metric: &Metric, fields: &Fields) -> Result<Option<f64>, Fault> {
     match fields.quantity("versusStable", &metric.versus_stable)? {
         None => Ok(None),
         Some((margin, Unit::Percent)) if margin >= 1.0 && metric.max.is_none() => {
-            Err(fields.problem("versusStable", "no value falls that far below stable: use less than 100%"))
+            Err(fields.fault("versusStable", "no value falls that far below stable: use less than 100%"))
         }
         Some((margin, Unit::Percent)) if margin >= 0.0 => Ok(Some(margin)),
         Some((margin, Unit::Number)) if (0.0..1.0).contains(&margin) => Ok(Some(margin)),
-        Some(_) => Err(fields.problem("versusStable", "write a percentage of stable's value, such as 20%")),
+        Some(_) => Err(fields.fault("versusStable", "write a percentage of stable's value, such as 20%")),
     }
+}
+
+/// A canary and a stable that have every label that the gate reads, each with a value of its own.
+pub fn example_subject(gate: &Gate) -> Subject {
+    let variables: Vec<String> = gate.sources().flat_map(Source::templates).flat_map(render::variables).collect();
+    let side = |name: &str| {
+        let labels = variables
+            .iter()
+            .filter_map(|variable| Some((variable.strip_prefix("labels.")?.to_owned(), name.to_owned())));
+        Workload { name: name.into(), labels: Arc::new(labels.collect()), pods: None }
+    };
+    Subject {
+        namespace: "default".into(),
+        target: "web".into(),
+        canary: side("web-v2"),
+        stable: Some(side("web-v1")),
+        ..Subject::default()
+    }
+}
+
+/// Finds unknown variables and malformed shorthands and paths now, and not at the first reading.
+fn try_rendering(gate: &Gate, fields: &Fields) -> Result<(), Fault> {
+    let request = analysis::request(gate, &MetricStatus::default(), &example_subject(gate), Time::default());
+    let queries = request.canary_queries().map_err(|Fault { field, cure }| fields.fault(&field, cure))?;
+    if let Some(comparison) = gate.comparison().filter(|_| request.stable_queries().is_none()) {
+        let cure = "would compare it with itself: use {{ pods }} or {{ workload }} in it";
+        return Err(fault(&fields.path, format!("{comparison} {cure}")));
+    }
+    gate.source().map_or(Ok(()), |source| source.check_rendered(gate, queries, fields))
 }

@@ -1,40 +1,36 @@
 //! Turns a Canary and its templates into one validated [`Plan`], or says which field is wrong.
 
 pub mod documents;
-mod fields;
 pub mod foreign;
 mod gate;
 mod phases;
-mod reach;
 pub mod routing;
-mod source;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-pub use fields::MAX_DURATION;
-pub use gate::MIN_INTERVAL;
+use serde_json::json;
+
+pub use gate::{MIN_INTERVAL, example_subject};
 pub use phases::DEFAULT_PERCENTS;
-pub use reach::{Reach, datadog_site, parse_address};
-pub use source::{
-    aws_host, cloudwatch_bucket, cloudwatch_calls, cloudwatch_queries, datadog_bucket, example_subject,
-    is_reserved_header,
-};
+
 pub use template::with_includes;
 
 use crate::api::{
     Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES,
     PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, TemplateKind, TemplateRef, TemplateSpec,
 };
-use crate::base::{Span, names};
-use fields::Fields;
+use crate::base::{Fault, Span, at_most, fault, names};
+use crate::providers::Fields;
+pub use crate::providers::{MAX_DURATION, Reach, parse_address};
 use gate::Pace;
 
 /// The plan is stored in the status, which is written at every reading.
 const MAX_PLAN_BYTES: usize = 128 * 1024;
 const DEFAULT_MAX_RESTARTS: u32 = 1;
+const ALL_METRICS: &str = "spec.analysis.metrics, with those of its templates";
 
 /// Why a Canary is `Invalid`. The message names the field and the cure.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -46,21 +42,45 @@ pub struct Problem {
     pub field: String,
     /// The rest of the message.
     pub cure: String,
+    /// The reference to a template that does not exist, if that is the problem.
+    pub missing_template: Option<Box<TemplateRef>>,
+    /// Where in a template the problem is, if it is in one of its metrics.
+    pub in_template: Option<Box<InTemplate>>,
+}
+
+/// A field of a template's metric, as the template's author and its user know it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InTemplate {
+    /// The template's title and the field's path, which for another tool's template is that tool's.
+    pub field: String,
+    /// The path of the argument that fills the field, if one does.
+    pub argument: Option<String>,
 }
 
 impl Problem {
+    /// A problem that names no field.
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self { reason, cure: message.clone(), message, field: String::new() }
+        let (message, field) = (message.into(), String::new());
+        Self { reason, cure: message.clone(), message, field, missing_template: None, in_template: None }
     }
 
-    fn at(field: &str, cure: impl std::fmt::Display) -> Self {
-        Self {
-            field: field.into(),
-            cure: cure.to_string(),
-            ..Self::new(Reason::InvalidSpec, format!("{field}: {cure}"))
-        }
+    /// Words the message anew. `shown` gives each path as the reader knows it.
+    fn worded(self, shown: impl Fn(&str) -> &str) -> Self {
+        let (field, argument) = self.in_template.as_ref().map_or((&self.field, &None), |at| (&at.field, &at.argument));
+        let hint = argument.as_ref().map(|path| format!(" (set it with {})", shown(path))).unwrap_or_default();
+        Self { message: format!("{}: {}{hint}", shown(field), self.cure), ..self }
     }
+}
+
+impl From<Fault> for Problem {
+    fn from(Fault { field, cure }: Fault) -> Self {
+        Self { field, ..Self::new(Reason::InvalidSpec, cure) }.worded(|path| path)
+    }
+}
+
+/// The host of CloudWatch in an AWS region, or why the text is not a region.
+pub fn aws_host(region: &str) -> Result<String, String> {
+    crate::providers::cloudwatch::aws_host(region).map_err(|error| error.to_string())
 }
 
 pub type Templates<'a> = dyn Fn(&TemplateRef) -> Option<&'a TemplateSpec> + 'a;
@@ -77,14 +97,8 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     let none = Analysis::default();
     let analysis = spec.analysis.as_ref().unwrap_or(&none);
     let fields = Fields::plain("spec.analysis".into());
-    let pace = Pace::DEFAULT.overridden(
-        &fields,
-        &analysis.interval,
-        &analysis.breach_limit,
-        &analysis.passes,
-        &analysis.warm_up,
-        &analysis.min_share,
-    )?;
+    let Analysis { interval, breach_limit, passes, warm_up, min_share, .. } = analysis;
+    let pace = Pace::DEFAULT.overridden(&fields, [interval, breach_limit, passes, warm_up, min_share])?;
     spec.routing.as_deref().map(routing::check).transpose()?;
     let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard), spec.routing.is_some())?;
     at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
@@ -92,11 +106,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     let gates_with = |field: &str, listed: &[TemplateRef]| -> Result<Vec<Gate>, Problem> {
         at_most(MAX_TEMPLATES, listed.len(), field)?;
         let mut gates = template::gates(field, listed, templates, pace, reach)?;
-        at_most(
-            MAX_METRICS,
-            gates.len() + analysis.metrics.len(),
-            "spec.analysis.metrics, with those of its templates",
-        )?;
+        at_most(MAX_METRICS, gates.len() + analysis.metrics.len(), ALL_METRICS)?;
         for (index, metric) in analysis.metrics.iter().enumerate() {
             gates.push(gate::build(metric, &Fields::plain(format!("spec.analysis.metrics[{index}]")), pace, reach)?);
         }
@@ -162,18 +172,17 @@ pub fn of_template(
     let find = |wanted: &TemplateRef| {
         [template].into_iter().chain(includable).find(|named| named.is(wanted)).map(|named| &named.spec)
     };
-    let planned = build(&spec, &find, &[], reach);
-    planned.map_err(|problem| Problem {
-        message: problem.message.replacen("spec.analysis.templates[0].args", "args", 1).replacen(
-            "spec.analysis.templates[0].min",
-            "args.min",
-            1,
-        ),
-        ..problem
+    // The caller gives arguments, and wrote no Canary.
+    build(&spec, &find, &[], reach).map_err(|problem| {
+        problem.worded(|path| match path.strip_prefix("spec.analysis.templates[0].") {
+            Some("min") => "args.min",
+            Some(argument) if argument.starts_with("args") => argument,
+            _ => path,
+        })
     })
 }
 
-fn revision_label(key: &str) -> Result<String, Problem> {
+fn revision_label(key: &str) -> Result<String, Fault> {
     let is_part = |part: &str, most| {
         let is_edge = |c: char| c.is_ascii_alphanumeric();
         part.len() <= most
@@ -184,10 +193,8 @@ fn revision_label(key: &str) -> Result<String, Problem> {
     let is_key =
         key.split_once('/').map_or(is_part(key, 63), |(domain, name)| is_part(domain, 253) && is_part(name, 63));
     if !is_key || key.starts_with("haldane.dev/") || key == "pod-template-hash" {
-        return Err(Problem::at(
-            "spec.revisionLabel",
-            "write the key of a label of your own, such as tags.datadoghq.com/version",
-        ));
+        let cure = "write the key of a label of your own, such as tags.datadoghq.com/version";
+        return Err(fault("spec.revisionLabel", cure));
     }
     Ok(key.into())
 }
@@ -211,42 +218,35 @@ fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach:
     Ok(())
 }
 
-fn at_most(limit: usize, length: usize, field: &str) -> Result<(), Problem> {
-    if length > limit { Err(Problem::at(field, format!("there are {length}: keep at most {limit}"))) } else { Ok(()) }
-}
-
 /// The faults of a template as a whole. `title` goes before each field's name.
 pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
-    if let Some((field, cure)) = template.foreign.as_ref().and_then(|foreign| foreign.fault.as_ref()) {
-        return Err(Problem::at(&format!("{title}{field}"), cure));
+    if let Some(Fault { field, cure }) = template.foreign.as_ref().and_then(|foreign| foreign.fault.as_ref()) {
+        return Err(fault(&format!("{title}{field}"), cure).into());
     }
     at_most(MAX_ARGS, template.args.len(), &format!("{title}spec.args"))?;
     at_most(MAX_METRICS, template.metrics.len(), &format!("{title}spec.metrics"))?;
     if template.metrics.is_empty() && template.foreign.as_ref().is_none_or(|foreign| foreign.includes.is_empty()) {
-        Err(Problem::at(&format!("{title}spec.metrics"), "there is none: add a metric"))
-    } else {
-        Ok(())
+        return Err(fault(&format!("{title}spec.metrics"), "there is none: add a metric").into());
     }
+    Ok(())
 }
 
 /// Gives their queries as one text.
-fn check_gates(field: &str, gates: &[Gate], needs_no_metric: bool) -> Result<String, Problem> {
+fn check_gates(field: &str, gates: &[Gate], needs_no_metric: bool) -> Result<String, Fault> {
     if gates.iter().all(|gate| gate.advisory) && !needs_no_metric {
         let cure = "nothing could stop a bad release: add a template or a metric that is not advisory, or `approval: true` on a phase";
-        return Err(Problem::at(field, cure));
+        return Err(fault(field, cure));
     }
     for (index, gate) in gates.iter().enumerate() {
         if gates[..index].iter().any(|earlier| earlier.name == gate.name) {
-            return Err(Problem::at(
-                field,
-                format!("two metrics are named {}: rename one, or give its template a metricName", gate.name),
-            ));
+            let cure = format!("two metrics are named {}: rename one, or give its template a metricName", gate.name);
+            return Err(fault(field, cure));
         }
     }
     let queries =
-        serde_json::json!(gates.iter().map(|gate| (&gate.name, gate.source())).collect::<Vec<_>>()).to_string();
+        json!(Vec::from_iter(gates.iter().map(|gate| (&gate.name, json!(gate)[gate.provider()].take())))).to_string();
     if queries.len() > MAX_PLAN_BYTES {
-        return Err(Problem::at(field, "the queries add up to over 128 KiB: use recording rules"));
+        return Err(fault(field, "the queries add up to over 128 KiB: use recording rules"));
     }
     Ok(queries)
 }

@@ -1,14 +1,13 @@
 //! A Canary's phases.
 
-use super::fields::Fields;
-use super::{Problem, at_most};
 use crate::api::{MAX_PHASES, Phase, PhaseSpec};
-use crate::base::Span;
+use crate::base::{Fault, Span, at_most};
+use crate::providers::Fields;
 
 pub const DEFAULT_PERCENTS: [u32; 3] = [10, 25, 50];
 
 /// The last is always the one that replaces stable. In a standard release, all before it are extra.
-pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<Vec<Phase>, Problem> {
+pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<Vec<Phase>, Fault> {
     at_most(MAX_PHASES, specs.len(), "spec.phases")?;
     let plain = |percent| Phase { percent, ..Phase::default() };
     let mut phases: Vec<Phase> = if specs.is_empty() { DEFAULT_PERCENTS.map(plain).into() } else { Vec::new() };
@@ -17,19 +16,19 @@ pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<
         let (field, size, most) = match (spec.percent, spec.count) {
             (Some(percent), None) => ("percent", percent, 100),
             (None, Some(count)) => ("count", count, 1_000_000),
-            _ => return Err(fields.problem("percent", "give a phase either a percent or a count")),
+            _ => return Err(fields.fault("percent", "give a phase either a percent or a count")),
         };
         if !(1..=most).contains(&size) {
-            return Err(fields.problem(field, format!("{size} is out of range: use 1 to {most}")));
+            return Err(fields.fault(field, format!("{size} is out of range: use 1 to {most}")));
         }
         match spec.traffic {
             Some(_) if !is_routed => {
-                return Err(fields.problem("traffic", "only a router can set it: add spec.routing"));
+                return Err(fields.fault("traffic", "only a router can set it: add spec.routing"));
             }
-            Some(101..) => return Err(fields.problem("traffic", "it is out of range: use 0 to 100")),
+            Some(101..) => return Err(fields.fault("traffic", "it is out of range: use 0 to 100")),
             Some(..=99) if spec.percent == Some(100) && !is_standard => {
                 let cure = "stable has no pods here to take the rest: lower the percent, or use `strategy: Standard`";
-                return Err(fields.problem("traffic", cure));
+                return Err(fields.fault("traffic", cure));
             }
             _ => {}
         }
@@ -38,7 +37,7 @@ pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<
         if let Some((now, before)) = traffic.zip(traffic_before).filter(|(now, before)| now < before)
             && (spec.traffic.is_some() || phases.last().is_some_and(|phase| phase.traffic.is_some()))
         {
-            return Err(fields.problem("traffic", format!("{now} comes after {before}: give it at least that much")));
+            return Err(fields.fault("traffic", format!("{now} comes after {before}: give it at least that much")));
         }
         // The same pods may take more of the requests.
         let least = u32::from(!(is_routed && traffic_before.is_some() && traffic > traffic_before));
@@ -50,7 +49,7 @@ pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<
             .filter(|&before| before + least > size && !may_repeat);
         let whole = phases.last().map(|phase| phase.percent).filter(|&percent| percent == 100 && !may_repeat);
         if let Some(before) = before.or(whole) {
-            return Err(fields.problem(field, format!("{size} comes after {before}: put the phases in rising order")));
+            return Err(fields.fault(field, format!("{size} comes after {before}: put the phases in rising order")));
         }
         phases.push(Phase {
             percent: spec.percent.unwrap_or(0),
@@ -109,7 +108,7 @@ mod tests {
                 !written.ends_with("unrouted"),
             );
             let shown = |phases: Vec<Phase>| phases.iter().map(Phase::to_string).collect::<Vec<_>>().join(", ");
-            let found = built.map_or_else(|problem| problem.message, shown);
+            let found = built.map_or_else(|fault| fault.to_string(), shown);
             assert!(found.starts_with(want), "{written}: {found}");
         }
     }

@@ -1,9 +1,8 @@
 //! A Canary's routing. Its words end up in routers' rules and annotations, so they are kept plain.
 
-use super::Problem;
-use super::fields::Fields;
 use crate::api::{GatewayRouting, Routing};
-use crate::base::{Span, names};
+use crate::base::{Fault, Span, fault, names};
+use crate::providers::Fields;
 
 /// Leaves room for `-stable` in a Service's 63 characters.
 const MAX_SERVICE: usize = 56;
@@ -12,18 +11,18 @@ const MAX_OBJECT: usize = 180;
 const MAX_WORD: usize = 128;
 const MAX_SETTLE_TIME: Span = Span::secs(600);
 
-pub fn check(routing: &Routing) -> Result<(), Problem> {
+pub fn check(routing: &Routing) -> Result<(), Fault> {
     let Routing { service, header, cookie, settle_time, gateway, istio, nginx } = routing;
     let fields = Fields::plain("spec.routing".into());
     if [gateway.is_some(), istio.is_some(), nginx.is_some()].into_iter().filter(|given| *given).count() != 1 {
-        return Err(Problem::at("spec.routing", "set exactly one of gateway, istio and nginx"));
+        return Err(fault("spec.routing", "set exactly one of gateway, istio and nginx"));
     }
     if gateway.as_ref().is_some_and(|gateway| gateway.http_route.is_some() == gateway.grpc_route.is_some()) {
-        return Err(fields.problem("gateway", "set exactly one of httpRoute and grpcRoute"));
+        return Err(fields.fault("gateway", "set exactly one of httpRoute and grpcRoute"));
     }
     if !names::is_name(service) || service.contains('.') || service.len() > MAX_SERVICE {
         let cure = format!("write the name of a Service in this namespace, of up to {MAX_SERVICE} characters");
-        return Err(fields.problem("service", cure));
+        return Err(fields.fault("service", cure));
     }
     let GatewayRouting { http_route, grpc_route } = gateway.clone().unwrap_or_default();
     let istio = istio.clone().unwrap_or_default();
@@ -36,7 +35,7 @@ pub fn check(routing: &Routing) -> Result<(), Problem> {
     ] {
         if name.is_some_and(|name| !names::is_name(&name) || name.len() > MAX_OBJECT) {
             let cure = format!("write the name of one in this namespace, of up to {MAX_OBJECT} characters");
-            return Err(fields.problem(field, cure));
+            return Err(fields.fault(field, cure));
         }
     }
     for (field, word, marks) in [
@@ -46,12 +45,12 @@ pub fn check(routing: &Routing) -> Result<(), Problem> {
     ] {
         let is_plain = |word: &String| word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
         if word.is_some_and(|word| !is_plain(word) || !(1..=MAX_WORD).contains(&word.len())) {
-            return Err(fields.problem(field, format!("use 1 to {MAX_WORD} letters, digits and any of {marks}")));
+            return Err(fields.fault(field, format!("use 1 to {MAX_WORD} letters, digits and any of {marks}")));
         }
     }
     match fields.duration("settleTime", settle_time, Span::ZERO)? {
         Some(time) if time > MAX_SETTLE_TIME => {
-            Err(fields.problem("settleTime", format!("{time} would hold up a rollback: use at most {MAX_SETTLE_TIME}")))
+            Err(fields.fault("settleTime", format!("{time} would hold up a rollback: use at most {MAX_SETTLE_TIME}")))
         }
         _ => Ok(()),
     }
@@ -81,7 +80,7 @@ mod tests {
         ];
         for (written, field) in cases {
             let routing = serde_saphyr::from_str(&format!("{{{written}}}")).unwrap();
-            assert_eq!(check(&routing).err().map(|problem| problem.field).unwrap_or_default(), field, "{written}");
+            assert_eq!(check(&routing).err().map(|fault| fault.field).unwrap_or_default(), field, "{written}");
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Turns a Canary's references into the gates of their templates.
 
-use super::fields::{Arg, Args, Fields};
 use super::gate::{self, Pace};
-use super::{Problem, Reach, Templates, at_most, check_template, foreign};
+use super::{ALL_METRICS, InTemplate, Problem, Reach, Templates, check_template, foreign};
 use crate::analysis::render;
 use crate::api::{Gate, Group, MAX_METRICS, MAX_TEMPLATES, Metric, Reason, TemplateKind, TemplateRef, TemplateSpec};
+use crate::base::{Fault, at_most, fault};
+use crate::providers::metric::Common;
+use crate::providers::{Arg, Args, Fields, Source};
 
 const FAMILIES: [(Group, TemplateKind); 5] = [
     (Group::Haldane, TemplateKind::AnalysisTemplate),
@@ -31,13 +33,12 @@ pub fn gates(
         }
         for (title, pattern) in patterns {
             let metrics = gates.iter_mut().map(|gate| (gate.name.as_str(), &mut gate.advisory));
-            foreign::mark_dry_run(pattern, metrics)
-                .map_err(|cure| Problem::at(&format!("{title}spec.dryRun"), cure))?;
+            foreign::mark_dry_run(pattern, metrics).map_err(|cure| fault(&format!("{title}spec.dryRun"), cure))?;
         }
         // Argo runs a template once, though it is both listed and included.
         gates.retain(|gate| reference.family().0 != Group::Argo || !all.contains(gate));
         all.extend(gates);
-        at_most(MAX_METRICS, all.len(), "spec.analysis.metrics, with those of its templates")?;
+        at_most(MAX_METRICS, all.len(), ALL_METRICS)?;
     }
     Ok(all)
 }
@@ -54,10 +55,8 @@ pub fn with_includes<'a>(
 ) -> Result<Vec<(TemplateRef, &'a TemplateSpec)>, Problem> {
     if !FAMILIES.contains(&reference.family()) {
         let (group, kind) = reference.family();
-        return Err(Problem::at(
-            &format!("{field}.kind"),
-            format!("{group} has no {kind}: correct it, or the apiGroup"),
-        ));
+        let cure = format!("{group} has no {kind}: correct it, or the apiGroup");
+        return Err(fault(&format!("{field}.kind"), cure).into());
     }
     let find = |field: &str, wanted: TemplateRef| match templates(&wanted) {
         Some(template) => Ok((wanted, template)),
@@ -98,7 +97,7 @@ pub fn own_gates(
         && ["min", "max"].iter().all(|name| args.get(*name).is_none_or(|arg| !arg.is_given))
     {
         let cure = format!("{} has no bounds of its own, so the gate cannot fail: set min or max", reference.name);
-        return Err(Problem::at(&format!("{field}.min"), cure));
+        return Err(fault(&format!("{field}.min"), cure).into());
     }
     let gate = |(index, metric): (usize, &Metric)| {
         let fields = Fields {
@@ -108,24 +107,24 @@ pub fn own_gates(
             ..Fields::plain(format!("{title}spec.metrics[{index}]"))
         };
         let renamed = reference.metric_name.clone().map(|name| Metric { name, ..metric.clone() });
-        gate::build(renamed.as_ref().unwrap_or(metric), &fields, pace, reach).map_err(|problem| {
-            let theirs = foreign::their_field(group, problem.field.strip_prefix(&title).unwrap_or_default());
-            let hint =
-                filling_argument(&problem, metric, &fields.path).map(|name| format!(" (set it with {field}.{name})"));
-            Problem { message: format!("{title}{theirs}: {}{}", problem.cure, hint.unwrap_or_default()), ..problem }
+        gate::build(renamed.as_ref().unwrap_or(metric), &fields, pace, reach).map_err(|fault| {
+            let theirs = foreign::their_field(group, fault.field.strip_prefix(&title).unwrap_or_default());
+            let argument = filling_argument(&fault, metric, &fields.path).map(|name| format!("{field}.{name}"));
+            let in_template = Some(InTemplate { field: format!("{title}{theirs}"), argument }.into());
+            Problem { in_template, ..fault.into() }.worded(|path| path)
         })
     };
     template.metrics.iter().enumerate().map(gate).collect()
 }
 
-fn check_reference(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<(), Problem> {
+fn check_reference(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<(), Fault> {
     const ONLY_FLAGGERS: &str = "only a MetricTemplate takes it: remove it";
     let is_flaggers = reference.family().0 == Group::Flagger;
-    let is_private = |metric: &Metric| {
-        Gate::of_source(metric).source().is_some_and(|source| source.common().secret_ref.is_some())
-            || metric.prometheus.as_ref().is_some_and(|source| !source.headers.is_empty())
+    let is_private = |Common { secret_ref, connection, .. }: Common| {
+        secret_ref.is_some() || connection.is_some_and(|connection| !connection.headers.is_empty())
     };
-    let faults = [
+    let is_private = |metric| Gate::of_source(metric).sources().map(Source::common).any(is_private);
+    Fields::plain(field.into()).refuse_first([
         ("min", reference.min.is_some() && !is_flaggers, ONLY_FLAGGERS),
         ("max", reference.max.is_some() && !is_flaggers, ONLY_FLAGGERS),
         ("namespace", reference.namespace.is_some() && !is_flaggers, ONLY_FLAGGERS),
@@ -139,14 +138,12 @@ fn check_reference(field: &str, reference: &TemplateRef, template: &TemplateSpec
             reference.metric_name.is_some() && template.metrics.len() != 1,
             "the template has several metrics: remove it",
         ),
-    ];
-    let fault = faults.into_iter().find(|(_, wrong, _)| *wrong);
-    fault.map_or(Ok(()), |(name, _, cure)| Err(Problem::at(&format!("{field}.{name}"), cure)))
+    ])
 }
 
 /// The template may be shared and sound, so a fault's message says which argument fills the field.
-fn filling_argument(problem: &Problem, metric: &Metric, metric_path: &str) -> Option<String> {
-    let pointer = problem.field.strip_prefix(metric_path)?.replace('.', "/");
+fn filling_argument(fault: &Fault, metric: &Metric, metric_path: &str) -> Option<String> {
+    let pointer = fault.field.strip_prefix(metric_path)?.replace('.', "/");
     let mut variables = render::variables(serde_json::json!(metric).pointer(&pointer)?.as_str()?);
     // In `errors` a label comes before its values, which are what can be wrong.
     variables.pop().filter(|last| (variables.is_empty() || pointer.ends_with("/errors")) && last.starts_with("args."))
@@ -160,25 +157,21 @@ fn not_found(field: &str, wanted: &TemplateRef, templates: &Templates) -> Proble
         None => "apply it, or correct the name".into(),
     };
     let of_group = if group == Group::Haldane { String::new() } else { format!(" of {group}") };
-    Problem {
-        reason: Reason::TemplateNotFound,
-        ..Problem::at(field, format!("there is no {kind}{of_group} named {name}: {cure}"))
-    }
+    let problem = fault(field, format!("there is no {kind}{of_group} named {name}: {cure}")).into();
+    Problem { reason: Reason::TemplateNotFound, missing_template: Some(wanted.clone().into()), ..problem }
 }
 
-fn arguments(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<Args, Problem> {
+fn arguments(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<Args, Fault> {
     let known: Vec<&str> = template.args.iter().map(|arg| arg.name.as_str()).collect();
     // Both other tools hand every argument to every template.
     let unknown = reference.args.keys().find(|name| !known.contains(&name.as_str()) && template.foreign.is_none());
     if let Some(unknown) = unknown {
         let cure = if known.is_empty() { "it takes none".into() } else { format!("use one of {}", known.join(", ")) };
-        return Err(Problem::at(
-            &format!("{field}.args.{unknown}"),
-            format!("{} has no such argument: {cure}", reference.name),
-        ));
+        let cure = format!("{} has no such argument: {cure}", reference.name);
+        return Err(fault(&format!("{field}.args.{unknown}"), cure));
     }
     let value = |arg: &crate::api::Argument| {
-        let at = |cure: &str| Problem::at(&format!("{field}.args.{}", arg.name), cure);
+        let at = |cure: &str| fault(&format!("{field}.args.{}", arg.name), cure);
         let bound = [("min", &reference.min), ("max", &reference.max)].into_iter().find(|(name, _)| *name == arg.name);
         let given = bound.and_then(|(_, bound)| bound.as_ref()).or(reference.args.get(&arg.name));
         match given.or(arg.default.as_ref()) {

@@ -3,10 +3,11 @@
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::{Runner, looks, worded};
+use super::{Runner, looks};
 use crate::analysis::{self, Subject, Trial};
 use crate::api::{Ending, MetricStatus, Plan, ReadingRecord};
-use crate::base::Time;
+use crate::base::{Time, into_string};
+use crate::providers::Failure;
 
 /// How a gate stands after a look.
 pub struct Progress<'a> {
@@ -16,22 +17,36 @@ pub struct Progress<'a> {
     pub readings: Vec<ReadingRecord>,
 }
 
+/// Why a plan cannot be run on these workloads. A metric's name comes first.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no metric that could fail: add one that is not advisory")]
+    AllAdvisory,
+    #[error("{0}: {1}")]
+    Unreadable(String, Failure),
+    #[error("{0}: give each side a value of its own")]
+    SidesAlike(String),
+    #[error("{0}: {1} would compare the canary with itself: name another stable")]
+    OneSide(String, &'static str),
+}
+into_string!(Error);
+
 /// Refuses now what would fail at every reading, or could never fail.
-pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<(), String> {
+pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<(), Error> {
     if plan.gates.iter().all(|gate| gate.advisory) {
-        return Err("there is no metric that could fail: add one that is not advisory".into());
+        return Err(Error::AllAdvisory);
     }
     for gate in &plan.gates {
         let request = analysis::request(gate, &MetricStatus::default(), subject, Time::default());
-        let named = |cure: String| format!("{}: {cure}", gate.name);
-        request.canary_queries().and(request.stable_queries().transpose()).map_err(worded).map_err(named)?;
-        runner.check_credentials(&request).await.map_err(named)?;
+        let (caller, unreadable) = (runner.caller(&request), |error| Error::Unreadable(gate.name.clone(), error));
+        let stable = request.canary_queries().and(request.stable_queries().transpose());
+        let stable = stable.map_err(|fault| unreadable(fault.into()))?;
+        caller.client().map_err(unreadable)?.check(caller).await.map_err(unreadable)?;
         if let Some(alike) = analysis::sides_look_alike(gate, subject).filter(|_| !gate.advisory) {
-            return Err(format!("{alike}: give each side a value of its own"));
+            return Err(Error::SidesAlike(alike));
         }
-        let is_one_side = subject.stable.is_some() && request.stable_queries().is_none();
-        if let Some(comparison) = gate.comparison().filter(|_| is_one_side) {
-            return Err(named(format!("{comparison} would compare the canary with itself: name another stable")));
+        if let Some(comparison) = gate.comparison().filter(|_| subject.stable.is_some() && stable.is_none()) {
+            return Err(Error::OneSide(gate.name.clone(), comparison));
         }
     }
     Ok(())
@@ -40,14 +55,10 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
 /// Of each comparison that is skipped because `stable`, as the caller spells it, was not given, and each label of another tool's.
 pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
     plan.gates.iter().flat_map(move |gate| {
-        let skipped = gate
-            .comparison()
-            .filter(|_| subject.stable.is_none())
-            .map(|what| format!("{what} is skipped without {stable}"));
-        skipped
-            .into_iter()
-            .chain(gate.source().and_then(analysis::foreign_label))
-            .map(|words| format!("{}: {words}", gate.name))
+        let skipped = gate.comparison().filter(|_| subject.stable.is_none());
+        let skipped = skipped.map(|what| format!("{what} is skipped without {stable}"));
+        let all = skipped.into_iter().chain(gate.source().and_then(analysis::foreign_label));
+        all.map(|words| format!("{}: {words}", gate.name))
     })
 }
 

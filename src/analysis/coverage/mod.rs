@@ -6,6 +6,8 @@ use super::{Answers, Reading};
 use crate::api::{Coverage, Gap, Gate, Reason, Unit};
 use crate::base::{Time, counted};
 
+pub use crate::providers::query::{Census, PodCounts, ReadyPod};
+
 /// Low enough for clients that keep their connections, and so come slowly to a new pod.
 const DEFAULT_MIN_SHARE: f64 = 1.0 / 3.0;
 /// A router splits each request afresh, so the canary gets close to all that it is due.
@@ -17,32 +19,6 @@ const DEVIATIONS: f64 = 3.0;
 /// With fewer, a quiet pod cannot be told from the usual.
 const PODS_TO_COMPARE: usize = 3;
 const MAX_NAMED_PODS: usize = 3;
-
-/// The pods that a reading's counts should cover.
-#[derive(Clone, Debug, Default)]
-pub struct Census {
-    pub canary: Vec<ReadyPod>,
-    pub stable: Vec<ReadyPod>,
-    /// The canary's share of the ready pods, or its weight if that is less.
-    pub due_share: f64,
-    /// A router splits the requests, and no client sticks to a side.
-    pub is_weighted: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct ReadyPod {
-    pub name: String,
-    pub since: Time,
-}
-
-/// What the provider has of one pod.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct PodCounts {
-    /// It has a series at the window's end.
-    pub has_series: bool,
-    /// None if it was not scraped in the window.
-    pub requests: Option<f64>,
-}
 
 /// The gap that keeps the gate shut, if there is one.
 pub fn gap(coverage: &Coverage) -> Option<(Reason, &Gap)> {

@@ -47,10 +47,23 @@ pub struct Sample {
     pub edge: Option<f64>,
 }
 
+/// Why the sides of a window cannot be compared.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Skip {
+    #[error("there is no stable to compare with")]
+    NoStable,
+    #[error("stable has too few pods left to compare with")]
+    FewStablePods,
+    #[error("stable has no requests")]
+    IdleStable,
+    #[error("the histograms of the two sides share no bucket edge")]
+    NoSharedEdge,
+}
+
 /// What a verdict's window is worth to the judge.
 pub struct Hearing {
     /// Or why the sides cannot be compared.
-    pub sample: Result<Sample, &'static str>,
+    pub sample: Result<Sample, Skip>,
     pub window: Span,
     pub is_breach: bool,
     pub at_split: bool,
@@ -106,16 +119,16 @@ pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
         Some(_) => Finding::TooThin,
         None => Finding::Weighing,
     };
-    words::tell(gate, status, edge, shortfall);
+    words::describe(gate, status, edge, shortfall);
 }
 
 /// A stable that is away for a moment must not open a gate that the judge holds shut.
-fn skip(gate: &Gate, status: &mut JudgeStatus, why: &str) {
+fn skip(gate: &Gate, status: &mut JudgeStatus, why: Skip) {
     status.skipped = status.skipped.saturating_add(1);
     if allows(status) || status.watched == Span::ZERO || status.skipped >= gate.passes {
-        (status.finding, status.message) = (Finding::Skipped, words::skipped(why));
+        (status.finding, status.message) = (Finding::Skipped, format!("the judge is skipped, since {why}"));
     } else {
-        status.message = words::waiting(why);
+        status.message = format!("the judge waits, since {why}");
     }
 }
 

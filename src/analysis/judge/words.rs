@@ -6,15 +6,7 @@ use super::{PATIENCE, progress};
 use crate::analysis::quantity::{show, show_exact};
 use crate::api::{Counts, Finding, Gate, JudgeStatus, Unit};
 
-pub fn skipped(why: &str) -> String {
-    format!("the judge is skipped, since {why}")
-}
-
-pub fn waiting(why: &str) -> String {
-    format!("the judge waits, since {why}")
-}
-
-pub fn tell(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall: Option<f64>) {
+pub fn describe(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall: Option<f64>) {
     let (canary, stable) = (status.canary, status.stable);
     status.ratio = Some(canary.share() / stable.share()).filter(|ratio| ratio.is_finite());
     (status.ratio_low, status.ratio_high) = interval(canary, stable);

@@ -10,7 +10,7 @@ use crate::api::{
     Argument, Foreign, Group, MAX_ARGS, MAX_METRICS, MAX_TEMPLATES, Metric, Scalar, TemplateKind, TemplateRef,
     TemplateSpec,
 };
-use crate::plan::at_most;
+use crate::base::at_most;
 use crate::plan::documents::{Fault, fault};
 
 /// Our fields of a metric and theirs. The first that fits applies.
@@ -117,7 +117,7 @@ pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
     let sizes = [("metrics", MAX_METRICS), ("dryRun", MAX_METRICS), ("args", MAX_ARGS), ("templates", MAX_TEMPLATES)];
     for (field, most) in sizes {
         let length = spec[field].as_array().map_or(0, Vec::len);
-        at_most(most, length, &format!("spec.{field}")).map_err(|problem| fault(&problem.field, problem.cure))?;
+        at_most(most, length, &format!("spec.{field}"))?;
     }
     let metrics = theirs.metrics.into_iter().flatten().enumerate();
     let mut metrics: Vec<Metric> =
@@ -146,19 +146,30 @@ pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
     })
 }
 
+/// Why a pattern in `dryRun` is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum PatternError {
+    #[error("it is too long: keep to {MAX_PATTERN_LENGTH} bytes")]
+    TooLong,
+    #[error("`{0}` is not a small regular expression: write a metric's name, or .*")]
+    Malformed(String),
+    #[error("`{0}` matches no metric: correct or remove it")]
+    NoMatch(String),
+}
+
 /// Makes advisory the metrics whose names the pattern is found in.
-pub fn mark_dry_run<'a>(pattern: &str, metrics: impl Iterator<Item = (&'a str, &'a mut bool)>) -> Result<(), String> {
+pub fn mark_dry_run<'a>(
+    pattern: &str,
+    metrics: impl Iterator<Item = (&'a str, &'a mut bool)>,
+) -> Result<(), PatternError> {
     if pattern.len() > MAX_PATTERN_LENGTH {
-        return Err(format!("it is too long: keep to {MAX_PATTERN_LENGTH} bytes"));
+        return Err(PatternError::TooLong);
     }
     let regex = regex::RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
-    let regex =
-        regex.map_err(|_| format!("`{pattern}` is not a small regular expression: write a metric's name, or .*"))?;
+    let regex = regex.map_err(|_| PatternError::Malformed(pattern.into()))?;
     let matching = metrics.filter(|(name, _)| regex.is_match(name) || *name == metric_name(pattern));
-    match matching.map(|(_, advisory)| *advisory = true).count() {
-        0 => Err(format!("`{pattern}` matches no metric: correct or remove it")),
-        _ => Ok(()),
-    }
+    let marked = matching.map(|(_, advisory)| *advisory = true).count();
+    if marked == 0 { Err(PatternError::NoMatch(pattern.into())) } else { Ok(()) }
 }
 
 /// One that no metric reads needs no value.

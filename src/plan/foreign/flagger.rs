@@ -50,10 +50,10 @@ struct Provider {
 
 pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
     let Template { provider, query } = read(spec, "spec")?;
-    let in_query = |cure| fault("spec.query", cure);
-    let (query, inputs) = go_template::translate(&query.0).map_err(in_query)?;
+
+    let (query, inputs) = go_template::translate(&query.0).map_err(|error| fault("spec.query", error))?;
     let renamed = |variable: &str| Some(format!("args.{}", argument_of(variable.strip_prefix("variables.")?)));
-    let query = render::rename(&query, renamed).map_err(in_query)?;
+    let query = render::rename(&query, renamed).map_err(|error| fault("spec.query", error))?;
 
     let argument = |name: &str, default: Option<&str>| Argument {
         name: name.into(),
@@ -144,7 +144,9 @@ fn data_queries(json: &str) -> Result<Vec<DataQuery>, Fault> {
 
 fn with_lower_case_keys(value: Value) -> Value {
     let field = |(mut name, value): (String, Value)| {
-        name.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
+        if let Some(first) = name.get_mut(..1) {
+            first.make_ascii_lowercase();
+        }
         (name, with_lower_case_keys(value))
     };
     match value {

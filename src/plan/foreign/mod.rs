@@ -34,8 +34,8 @@ pub fn translate(group: Group, object: &Value) -> TemplateSpec {
         Group::Flagger => flagger::translate(text(object, "/metadata/name"), &object["spec"]),
         Group::Argo | Group::Haldane => argo::translate(&object["spec"]),
     };
-    translated.unwrap_or_else(|Fault { field, cure }| TemplateSpec {
-        foreign: Some(Foreign { fault: Some((field, cure)), ..Foreign::default() }.into()),
+    translated.unwrap_or_else(|fault| TemplateSpec {
+        foreign: Some(Foreign { fault: Some(fault), ..Foreign::default() }.into()),
         ..TemplateSpec::default()
     })
 }

@@ -1,296 +1,192 @@
-//! Datadog's v2 scalar API. Its rate limit is the whole organisation's, so one request serves both
-//! sides where it can, and none is sent while the limit is spent.
+//! Datadog: its fields, their checks, and its queries.
 
-mod v1;
+mod client;
 
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
-use reqwest::{Client, RequestBuilder, StatusCode};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use url::Url;
 
-use super::http::{Answer, refusal};
-use super::{Credentials, Session, decide};
-use crate::analysis::condition::Found;
-use crate::analysis::{Answers, Queries, Reply, Request, Window};
-use crate::api::{self, Aggregator, DatadogApi, Gate};
-use crate::base::{Span, Time};
-use crate::plan::datadog_bucket;
+use super::*;
+use crate::base::{Scalar, Span, at_most, schema};
 
-/// Datadog's own operator, and Flagger, name the keys otherwise. Their Secrets work as they are.
-const API_KEY: [&str; 3] = ["api-key", "api_key", "datadog_api_key"];
-const APP_KEY: [&str; 3] = ["app-key", "app_key", "datadog_application_key"];
-const NOT_DATADOG: &str = "the reply is not Datadog's: check the site";
-const DEFAULT_RESET: Span = Span::secs(60);
-const LONGEST_RESET: Span = Span::secs(3600);
+/// A multiple of every bucket that Datadog chooses for a window of a few hours or less.
+const USUAL_BUCKET: Span = Span::secs(60);
 
-#[derive(Default)]
+const DATADOG_SITES: [&str; 9] = [
+    "datadoghq.com",
+    "datadoghq.eu",
+    "us3.datadoghq.com",
+    "us5.datadoghq.com",
+    "ap1.datadoghq.com",
+    "ap2.datadoghq.com",
+    "uk1.datadoghq.com",
+    "ddog-gov.com",
+    "us2.ddog-gov.com",
+];
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = schema::query_or_counts()))]
 pub struct Datadog {
-    /// When each organisation's rate limit resets.
-    spent_until: Mutex<BTreeMap<(String, [u8; 32]), Time>>,
+    /// Such as `datadoghq.eu`, or the URL of a proxy that `--allow-address` lists. The default is `DD_SITE`, or `datadoghq.com`.
+    #[schemars(length(max = 1024))]
+    pub site: Option<String>,
+    /// A Secret with `api-key` and `app-key`. The default is `DD_API_KEY` and `DD_APP_KEY`.
+    pub secret_ref: Option<SecretRef>,
+    /// `v2` (the default), or `v1`, which reads the newest point of the first series.
+    pub api_version: Option<DatadogApi>,
+    /// With `v1`, read the oldest point, as Flagger does, unless the newest is outside the bound.
+    pub oldest_point: Option<bool>,
+    /// Metrics queries by name. With them, `query`, `bad` and `total` are formulas, such as `a / b`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_QUERY_PARTS))]
+    pub queries: BTreeMap<String, Scalar>,
+    /// A metrics query that gives one number.
+    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
+    pub query: Option<String>,
+    /// A query that counts bad requests. The metric's value is the good share of `total`.
+    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
+    pub bad: Option<String>,
+    /// A query that counts all requests.
+    #[schemars(length(min = 1, max = MAX_QUERY_BYTES))]
+    pub total: Option<String>,
+    /// How the points of `query` become one number. The default suits the query.
+    pub aggregator: Option<Aggregator>,
+    /// Read this far back each time, such as `5m` or `10 intervals`, and not only since the last verdict.
+    pub window: Option<Scalar>,
+    /// Windows end this long ago, because points arrive late. The default is `60s`.
+    #[schemars(schema_with = "schema::duration")]
+    pub lag: Option<Scalar>,
 }
 
-/// Whether one request can serve both sides.
-pub fn is_batched(gate: &Gate) -> bool {
-    let is_plain = |source: &api::Datadog| source.api_version != Some(DatadogApi::V1) && source.queries.is_empty();
-    gate.conditions.is_none() && gate.datadog.as_ref().is_some_and(is_plain)
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DatadogApi {
+    V1,
+    V2,
 }
 
-/// v2 does not say which bucket a value is from, so a fixed `window` must end where a bucket does.
-fn whole_buckets(request: &Request) -> Window {
-    let (period, bucket) = (request.period(), request.gate.datadog.as_ref().map(datadog_bucket));
-    let end = period.end.floor(bucket.filter(|&bucket| bucket <= period.length()).unwrap_or_default());
-    Window { start: end - period.length(), end }
-}
-
-/// v1 leaves out the bucket that starts before the window, so one of under two buckets may have no finished point.
-fn with_a_whole_bucket(request: &Request) -> Window {
-    let (period, bucket) = (request.period(), request.gate.datadog.as_ref().map(datadog_bucket).unwrap_or_default());
-    if period.length() < bucket * 2 { whole_buckets(request) } else { period }
-}
-
-impl Datadog {
-    /// Gives the answers of each side.
-    pub async fn read_sides(
-        &self,
-        mut session: Session<'_>,
-        keys: &Credentials,
-        request: &Request,
-        sides: &[Queries],
-    ) -> Result<Vec<Answers>, String> {
-        let answer = self.scalar(&mut session, keys, whole_buckets(request), body(&request.gate, sides)).await?;
-        parse(answer.status, &answer.body, sides.len()).map_err(|error| session.quote(&error))
+impl Provider for Datadog {
+    fn common(&self) -> Common<'_> {
+        let Self { query, bad, total, secret_ref, .. } = self;
+        Common { field: "datadog", server: self.site.as_deref(), query, bad, total, secret_ref, connection: None }
     }
 
-    /// For what [`is_batched`] is not.
-    pub async fn read_one(
-        &self,
-        mut session: Session<'_>,
-        keys: &Credentials,
-        request: &Request,
-        queries: &Queries,
-    ) -> Reply {
-        let (gate, period) = (&request.gate, with_a_whole_bucket(request));
-        let (result, total) = if gate.datadog.as_ref().is_some_and(|source| source.api_version == Some(DatadogApi::V1))
-        {
-            let answer =
-                self.send(&mut session, keys, |client, site| v1::request(client, site, &queries.value, period)).await?;
-            let point =
-                v1::parse(answer.status, &answer.body, gate, period.end).map_err(|error| session.quote(&error))?;
-            (point.map(Found::from).unwrap_or_default(), None)
-        } else {
-            let answer = self.scalar(&mut session, keys, whole_buckets(request), formulas(gate, queries)).await?;
-            results(answer.status, &answer.body, queries).map_err(|error| session.quote(&error))?
+    fn own_templates(&self) -> Vec<&String> {
+        self.queries.values().map(|query| &query.0).collect()
+    }
+
+    fn plan(&self, gate: &mut Gate, fields: &Fields, reach: &Reach) -> Result<(), Fault> {
+        fields.check_form(self.common(), &[], false)?;
+        at_most(MAX_QUERY_PARTS, self.queries.len(), &format!("{}.queries", fields.path))?;
+        let is_v1 = self.api_version == Some(DatadogApi::V1);
+        fields.refuse_first([
+            ("aggregator", self.aggregator.is_some() && self.query.is_none(), "counts are always summed: remove it"),
+            ("aggregator", is_v1 && self.aggregator.is_some(), "v1 reads one point: remove it, or use v2"),
+            ("queries", is_v1 && !self.queries.is_empty(), "v1 has no formulas: use v2"),
+            ("total", is_v1 && self.total.is_some(), "v1 reads one point, and cannot count: use v2"),
+            ("oldestPoint", !is_v1 && self.oldest_point.is_some(), "it belongs with v1: remove it"),
+        ])?;
+        let site = self.site.as_deref().map(|site| fields.destination("site", site)).transpose()?;
+        fields.at("site", site.as_deref().map(|site| site_url(site, reach)).transpose())?;
+        let query = |field: &str, template: &Option<String>| fields.query(fill, field, template);
+        let named = |(name, Scalar(template)): (&String, &Scalar)| {
+            Ok((name.clone(), Scalar(query(&format!("queries.{name}"), &Some(template.clone()))?.unwrap_or_default())))
         };
-        match (&gate.conditions, result) {
-            (Some(conditions), result) => decide(conditions, result).await,
-            (None, Found::Array(groups)) if groups.len() > 1 => Err(too_many(groups.len())),
-            (None, Found::Array(one)) => {
-                Ok(Answers { value: one.first().and_then(Found::as_float), total, ..Answers::default() })
-            }
-            (None, result) => Ok(Answers { value: result.as_float(), total, ..Answers::default() }),
+        let planned = gate.datadog.insert(Self {
+            site,
+            queries: self.queries.iter().map(named).collect::<Result<_, Fault>>()?,
+            query: query("query", &self.query)?,
+            bad: query("bad", &self.bad)?,
+            total: query("total", &self.total)?,
+            window: None,
+            lag: None,
+            ..self.clone()
+        });
+        let bucket = bucket(planned);
+        fields.set_window(gate, bucket, [&self.window, &self.lag])
+    }
+
+    fn queries(&self, variables: &Variables) -> Result<Queries, Fault> {
+        let named = |(name, Scalar(query)): (&String, &_)| Ok((name.clone(), variables.fill(fill, "queries", query)?));
+        let named = self.queries.iter().map(named).collect::<Result<_, Fault>>()?;
+        Ok(Queries { named, ..variables.queries(fill, self.common())? })
+    }
+
+    /// Reads `p99:name{tag:value,!other:value}`.
+    fn facts(&self, query: &str) -> Result<Facts, Failure> {
+        let (head, scope) = query.split_once('{').unwrap_or((query, ""));
+        let (name, scope) = (head.rsplit(':').next().unwrap_or_default(), scope.split('}').next().unwrap_or_default());
+        let tags = scope.split([',', ' ', '(']).filter_map(|tag| Some(tag.split_once(':')?.0));
+        let required = tags.filter(|tag| !tag.starts_with(['!', '-'])).chain([""]);
+        let filters = required.map(|tag| (name.into(), tag.into())).collect();
+        let has_quantile = suited_to(query) == Aggregator::Percentile;
+        Ok(Facts { filters, has_quantile, any_value: ":*", ..Facts::default() })
+    }
+}
+
+/// Renders a Datadog query, which has no quotes to put a value in.
+fn fill(template: &str, lookup: &render::Lookup) -> Result<String, render::Error> {
+    const WHY: &str = ", which is not a metric's name or a tag's value: use {{ workload }} or {{ labels.KEY }}";
+    render::text(template, &|name| match lookup(name)? {
+        Some(value) if !render::is_word(&value.replace('/', "_")) => {
+            Err(render::Error::UnfitValue(name.into(), value, WHY))
         }
-    }
-
-    async fn scalar(
-        &self,
-        session: &mut Session<'_>,
-        keys: &Credentials,
-        window: Window,
-        mut attributes: Value,
-    ) -> Result<Answer, String> {
-        (attributes["from"], attributes["to"]) = (window.start.0.into(), window.end.0.into());
-        let body = json!({"data": {"type": "scalar_request", "attributes": attributes}}).to_string();
-        let request = |client: &Client, site: &str| {
-            client.post(format!("{site}/api/v2/query/scalar")).header("content-type", "application/json").body(body)
-        };
-        self.send(session, keys, request).await
-    }
-
-    async fn send(
-        &self,
-        session: &mut Session<'_>,
-        keys: &Credentials,
-        request: impl FnOnce(&Client, &str) -> RequestBuilder,
-    ) -> Result<Answer, String> {
-        for (header, names) in [("DD-API-KEY", API_KEY), ("DD-APPLICATION-KEY", APP_KEY)] {
-            let key = names.iter().find_map(|name| keys.text(name)).ok_or(format!("the Secret lacks {}", names[0]))?;
-            session.set_header(header, &key)?;
-        }
-        let organisation = (session.url.to_string(), keys.digest(&API_KEY));
-        let waiting = |until: Time| {
-            format!("Datadog's rate limit is spent, so nothing is asked until {}", until.ceil(Span::secs(1)))
-        };
-        self.spent_until.lock().retain(|_, until| *until > Time::now());
-        if let Some(&until) = self.spent_until.lock().get(&organisation) {
-            return Err(waiting(until));
-        }
-
-        let request =
-            request(&session.client, session.url.as_str().trim_end_matches('/')).headers(session.headers.clone());
-        let answer = session.send(async { request.send().await }).await?;
-        if answer.status == StatusCode::TOO_MANY_REQUESTS {
-            let reset =
-                answer.headers.get("x-ratelimit-reset").and_then(|seconds| seconds.to_str().ok()?.trim().parse().ok());
-            let until = Time::now() + reset.map_or(DEFAULT_RESET, Span::secs).clamp(Span::ZERO, LONGEST_RESET);
-            self.spent_until.lock().insert(organisation, until);
-            return Err(waiting(until));
-        }
-        Ok(answer)
-    }
-}
-
-/// The names of each side's value and total, the canary's first.
-const NAMES: [[&str; 2]; 2] = [["a", "b"], ["c", "d"]];
-
-fn query(gate: &Gate, name: &str, query: &str, is_count: bool) -> Value {
-    let chosen =
-        gate.datadog.as_ref().and_then(|source| source.aggregator).unwrap_or_else(|| Aggregator::suited_to(query));
-    json!({"data_source": "metrics", "name": name, "query": query, "aggregator": if is_count { Aggregator::Sum } else { chosen }})
-}
-
-fn body(gate: &Gate, sides: &[Queries]) -> Value {
-    let mut queries = Vec::new();
-    for (Queries { value, total, .. }, [value_name, total_name]) in sides.iter().zip(NAMES) {
-        queries.push(query(gate, value_name, value, gate.is_share()));
-        queries.extend(total.as_ref().map(|total| query(gate, total_name, total, true)));
-    }
-    let formulas: Vec<Value> = queries.iter().map(|query| json!({"formula": query["name"]})).collect();
-    json!({"queries": queries, "formulas": formulas})
-}
-
-fn formulas(gate: &Gate, side: &Queries) -> Value {
-    if side.named.is_empty() {
-        return body(gate, std::slice::from_ref(side));
-    }
-    let queries = side.named.iter().map(|(name, text)| query(gate, name, text, gate.is_share()));
-    let formulas = [&side.value].into_iter().chain(&side.total).map(|formula| json!({"formula": formula}));
-    json!({"queries": Vec::from_iter(queries), "formulas": Vec::from_iter(formulas)})
-}
-
-/// The reply, unless it is an error. A 200 may hold one too, as one string where the others have a list.
-fn accepted(status: StatusCode, body: &[u8]) -> Result<Value, String> {
-    let reply: Value = serde_json::from_slice(body).unwrap_or_default();
-    let said = [&reply["errors"], &reply["errors"][0], &reply["error"]].into_iter().find_map(Value::as_str);
-    match said.filter(|said| !said.is_empty()) {
-        Some(said) if status.is_success() => Err(format!("Datadog says: {said}")),
-        Some(said) => Err(format!("{} ({said})", refusal(status))),
-        None if status.is_success() => Ok(reply),
-        None => Err(refusal(status)),
-    }
-}
-
-fn columns(status: StatusCode, body: &[u8]) -> Result<Vec<Value>, String> {
-    accepted(status, body)?["data"]["attributes"]["columns"].as_array().cloned().ok_or(NOT_DATADOG.into())
-}
-
-fn too_many(groups: usize) -> String {
-    format!("the query gave {groups} groups: remove its `by`")
-}
-
-/// The first formula's value, which is a list if it is grouped, and the second's.
-fn results(status: StatusCode, body: &[u8], side: &Queries) -> Result<(Found, Option<f64>), String> {
-    let columns = columns(status, body)?;
-    let values =
-        |column: &Value| Vec::from_iter(column["values"].as_array().into_iter().flatten().filter_map(Value::as_f64));
-    let numbers: Vec<Vec<f64>> = columns.iter().filter(|column| column["type"] == "number").map(values).collect();
-    let is_grouped = columns.iter().any(|column| column["type"] == "group");
-    // With a column missing, there is no telling which the other is.
-    let (first, total) = match (&numbers[..], &side.total) {
-        ([first, ..], None) => (first, None),
-        ([first, total], Some(_)) if total.len() <= 1 => (first, total.first().copied()),
-        ([_, total], Some(_)) => return Err(too_many(total.len())),
-        _ => return Ok((Found::Nil, None)),
-    };
-    Ok(match first[..] {
-        [one] if !is_grouped => (one.into(), total),
-        _ => (first.clone().into(), total),
+        value => Ok(value),
     })
 }
 
-fn parse(status: StatusCode, body: &[u8], sides: usize) -> Result<Vec<Answers>, String> {
-    let columns = columns(status, body)?;
-    let number = |name: &str| {
-        let column = columns.iter().find(|column| column["type"] == "number" && column["name"] == name);
-        match column.and_then(|column| column["values"].as_array()).map_or(&[][..], Vec::as_slice) {
-            [] | [Value::Null] => Ok(None),
-            [value] => value.as_f64().map(Some).ok_or("the reply holds something other than a number".to_owned()),
-            many => Err(too_many(many.len())),
-        }
-    };
-    let side =
-        |[value, total]: [&str; 2]| Ok(Answers { value: number(value)?, total: number(total)?, ..Answers::default() });
-    NAMES.into_iter().take(sides).map(side).collect()
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a Datadog site: use one of {sites}, or a proxy's URL", sites = DATADOG_SITES.join(", "))]
+struct UnknownSite(String);
+
+/// The API of the site or the proxy that a metric names.
+fn site_url(site: &str, reach: &Reach) -> Result<Url, Failure> {
+    match datadog_site(site) {
+        Some(url) => Ok(url),
+        None if site.contains("://") => Ok(reach.permit(site)?),
+        None => Err(UnknownSite(site.into()).into()),
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The API of one of Datadog's own sites.
+fn datadog_site(site: &str) -> Option<Url> {
+    let site = site.trim().trim_start_matches("https://").trim_end_matches('/');
+    let site = site.strip_prefix("api.").or(site.strip_prefix("app.")).unwrap_or(site);
+    DATADOG_SITES.contains(&site).then(|| Url::parse(&format!("https://api.{site}")).ok())?
+}
 
-    #[test]
-    fn the_aggregator_suits_the_query() {
-        let cases = [
-            ("p99:trace.http.request{env:prod}", Aggregator::Percentile),
-            ("default_zero(p99.9:latency{*})", Aggregator::Percentile),
-            ("sum:hits{*}.as_count()", Aggregator::Sum),
-            ("count:latency{*}", Aggregator::Sum),
-            ("count:latency{*}.as_rate()", Aggregator::Avg),
-            ("max:memory{*}", Aggregator::Max),
-            ("min:free{*}", Aggregator::Min),
-            ("sum:queue.depth{*}", Aggregator::Avg),
-            ("payments{p99:true}", Aggregator::Avg),
-        ];
-        for (query, want) in cases {
-            assert_eq!(Aggregator::suited_to(query), want, "{query}");
+/// How a window's points become the one number that the query asks for.
+fn suited_to(query: &str) -> Aggregator {
+    let space = query.split(':').next().unwrap_or_default().rsplit(['(', ' ']).next().unwrap_or_default();
+    match space {
+        _ if space.strip_prefix('p').is_some_and(|percentile| percentile.parse::<f64>().is_ok()) => {
+            Aggregator::Percentile
         }
+        _ if query.contains(".as_rate()") => Aggregator::Avg,
+        _ if query.contains(".as_count()") => Aggregator::Sum,
+        "count" => Aggregator::Sum,
+        "max" => Aggregator::Max,
+        "min" => Aggregator::Min,
+        _ => Aggregator::Avg,
     }
+}
 
-    #[test]
-    fn a_fixed_window_ends_where_a_bucket_does_unless_it_is_shorter_than_one() {
-        let cases = [("a{*}", 300, (300, 600)), ("a{*}.rollup(sum, 10)", 300, (330, 630)), ("a{*}", 20, (617, 637))];
-        for (query, seconds, want) in cases {
-            let datadog = Some(api::Datadog { query: Some(query.into()), ..Default::default() });
-            let gate = Gate { datadog, lookback: Some(Span::secs(seconds)), ..Gate::default() };
-            let window = whole_buckets(&crate::analysis::probe(&gate, &Default::default(), Time(637_500)));
-            assert_eq!((window.start.0 / 1000, window.end.0 / 1000), want, "{query}");
-        }
-    }
+/// The longest bucket of the metric's queries.
+fn bucket(source: &Datadog) -> Span {
+    let count = if source.queries.is_empty() { usize::MAX } else { source.queries.len() };
+    // The named queries come first. The formulas after them have no buckets.
+    let queries = (source as &Source).templates().take(count);
+    queries.map(|query| rollup(query).unwrap_or(USUAL_BUCKET)).max().unwrap_or_default()
+}
 
-    #[test]
-    fn a_v1_window_is_moved_only_if_it_could_hold_no_whole_bucket() {
-        for (query, want) in [("a{*}.rollup(sum, 300)", (300, 600)), ("a{*}", (337, 637))] {
-            let datadog = Some(api::Datadog { query: Some(query.into()), ..Default::default() });
-            let gate = Gate { datadog, lookback: Some(Span::secs(300)), ..Gate::default() };
-            let window = with_a_whole_bucket(&crate::analysis::probe(&gate, &Default::default(), Time(637_500)));
-            assert_eq!((window.start.0 / 1000, window.end.0 / 1000), want, "{query}");
-        }
-    }
-
-    /// These replies are made up, in the shapes of Datadog's published models.
-    #[test]
-    fn null_is_no_data_and_an_error_in_a_200_is_an_error() {
-        let columns = |columns: Value| json!({"data": {"attributes": {"columns": columns}}});
-        let number = |name: &str, values: Value| json!({"type": "number", "name": name, "values": values});
-        let group = json!({"type": "group", "name": "a", "values": [["h1"]]});
-        let read = |reply: Value| parse(StatusCode::OK, reply.to_string().as_bytes(), 2);
-
-        let answers = read(columns(json!([
-            group,
-            number("b", json!([200])),
-            number("a", json!([4.5])),
-            number("c", json!([null]))
-        ])));
-        assert_eq!(
-            answers,
-            Ok(vec![Answers { value: Some(4.5), total: Some(200.0), ..Answers::default() }, Answers::default()])
-        );
-        assert_eq!(
-            read(columns(json!([number("a", json!([4.5, null]))]))).unwrap_err(),
-            "the query gave 2 groups: remove its `by`"
-        );
-        let mut partial = columns(json!([number("a", json!([1]))]));
-        partial["errors"] = "bad query".into();
-        assert_eq!(read(partial).unwrap_err(), "Datadog says: bad query");
-        assert!(read(json!({})).unwrap_err().contains("check the site"));
-    }
+/// The seconds in `.rollup(sum, 10)` or `.rollup(10)`.
+fn rollup(query: &str) -> Option<Span> {
+    let (arguments, _) = query.rsplit_once(".rollup(")?.1.split_once(')')?;
+    let seconds = arguments.rsplit(',').next()?.trim().parse().ok()?;
+    (1..=86_400).contains(&seconds).then(|| Span::secs(seconds))
 }

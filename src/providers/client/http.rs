@@ -1,0 +1,291 @@
+//! What every call to a provider has: its credentials, a time limit, a size limit and a place in a queue.
+
+use std::collections::BTreeMap;
+use std::error::Error as StdError;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, Response, StatusCode};
+use url::Url;
+
+use super::Credentials;
+use super::oauth::{self, NoToken, Tokens};
+use super::slots::Slots;
+use crate::base::into_string;
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 1024 * 1024;
+const MAX_QUOTE_CHARS: usize = 300;
+const MAX_CLIENTS: usize = 64;
+const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
+
+/// Why a call to a server failed.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("ca.crt holds no certificate: give it in PEM")]
+    BadAuthority,
+    #[error("tls.crt and tls.key are not a certificate and its key: give both, in PEM")]
+    BadIdentity,
+    #[error("cannot make an HTTP client: {0}")]
+    NoClient(String),
+    #[error("the header {0} is not valid: keep its name to one word and its value to one line")]
+    BadHeader(String),
+    #[error("the token cannot go in a header: keep it to one line")]
+    BadToken,
+    #[error("the reply is over 1 MiB: make the query give one number, as with sum()")]
+    TooLarge,
+    /// It holds the innermost [`cause`].
+    #[error("{0}")]
+    Transport(String),
+    /// An error that may hold a server's words, after [`Session::quote`].
+    #[error("{0}")]
+    Redacted(String),
+}
+into_string!(Error);
+
+#[derive(Default)]
+pub struct Http {
+    clients: Mutex<BTreeMap<ClientKey, Client>>,
+    slots: Slots,
+    tokens: Tokens,
+}
+
+/// It starts with the digest of the certificates, and ends with whether it is for HTTPS.
+type ClientKey = ([u8; 32], Roots, Transport, bool);
+
+/// Whom to trust when the credentials have a CA.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Roots {
+    Private,
+    /// The system's too, since a private server's tokens often come from a public issuer.
+    Both,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Transport {
+    pub timeout: Duration,
+    pub checks_certificate: bool,
+}
+
+impl Transport {
+    pub const USUAL: Self = Self { timeout: TIMEOUT, checks_certificate: true };
+}
+
+/// How to call one server.
+pub struct Session<'a> {
+    pub client: Client,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub timeout: Duration,
+    http: &'a Http,
+    /// Whose queries they are.
+    namespace: String,
+    pub credentials: Credentials,
+    secrets: Mutex<Vec<String>>,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    pub fn into_response(self) -> http::Response<Vec<u8>> {
+        let mut response = http::Response::new(self.body);
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
+        response
+    }
+}
+
+impl Http {
+    /// Later `headers` win over earlier ones, and the credentials' win over all.
+    pub async fn session(
+        &self,
+        namespace: &str,
+        url: Url,
+        headers: &[(String, String)],
+        credentials: Credentials,
+        transport: Transport,
+    ) -> Result<Session<'_>, String> {
+        let client = self.client(&url, &credentials, Roots::Private, transport)?;
+        let secrets = Mutex::new(credentials.secret_texts().chain(url.password().map(String::from)).collect());
+        let mut session = Session {
+            client,
+            url,
+            headers: HeaderMap::new(),
+            timeout: transport.timeout,
+            http: self,
+            namespace: namespace.into(),
+            credentials: credentials.clone(),
+            secrets,
+        };
+        for (name, value) in headers {
+            session.set_header(name, value)?;
+        }
+        for (key, name) in credentials.keys().filter_map(|key| Some((key, key.strip_prefix("header.")?))) {
+            session.set_header(name, &credentials.text(key).unwrap_or_default())?;
+        }
+        let token = match credentials.text("token-url") {
+            Some(issuer) => {
+                let issuer = Url::parse(&issuer).map_err(|_| NoToken(oauth::Error::BadUrl).to_string())?;
+                let client = self.client(&issuer, &credentials, Roots::Both, Transport::USUAL)?;
+                Some(self.tokens.get(&client, &credentials).await.map_err(|error| session.redact(NoToken(error)))?)
+            }
+            None => credentials.text("token"),
+        };
+        let unsent = session.client.get("http://unsent.invalid");
+        let request = match (token, credentials.text("username")) {
+            (Some(token), _) => unsent.bearer_auth(token),
+            (None, Some(user)) => unsent.basic_auth(user, credentials.text("password")),
+            (None, None) => return Ok(session),
+        };
+        let request = request.build().map_err(|_| Error::BadToken)?;
+        let sent = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        session.hide(sent.map(|(_, secret)| secret.to_owned()));
+        session.headers.extend(request.headers().clone());
+        Ok(session)
+    }
+
+    fn client(
+        &self,
+        url: &Url,
+        credentials: &Credentials,
+        trusted: Roots,
+        transport: Transport,
+    ) -> Result<Client, Error> {
+        let key = (credentials.digest(&TLS_KEYS), trusted, transport, url.scheme() == "https");
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let read_roots = |authority| {
+            let roots = Certificate::from_pem_bundle(authority).ok().filter(|roots| !roots.is_empty());
+            roots.ok_or(Error::BadAuthority)
+        };
+        let roots = credentials.bytes("ca.crt").map(read_roots).transpose()?;
+        let pair = [credentials.bytes("tls.crt"), credentials.bytes("tls.key")].into_iter().flatten().map(Vec::from);
+        let identity =
+            pair.reduce(|crt, key| [crt, key].join(&b'\n')).map(|pair| Identity::from_pem(&pair)).transpose();
+        let identity = identity.map_err(|_| Error::BadIdentity)?;
+        let client = build_client(url, |builder| {
+            let builder = match (roots.clone(), trusted) {
+                (Some(roots), Roots::Both) => builder.tls_certs_merge(roots),
+                (Some(roots), Roots::Private) => builder.tls_certs_only(roots),
+                (None, _) => builder,
+            };
+            let builder = if let Some(identity) = identity.clone() { builder.identity(identity) } else { builder };
+            builder.timeout(transport.timeout).tls_danger_accept_invalid_certs(!transport.checks_certificate)
+        })?;
+        if clients.len() >= MAX_CLIENTS {
+            clients.clear();
+        }
+        clients.insert(key, client.clone());
+        Ok(client)
+    }
+}
+
+/// A client for this URL's scheme. It follows no redirect, which could lead to a host that was not allowed.
+pub fn build_client(url: &Url, configure: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client, Error> {
+    let builder = || {
+        let agent = concat!("haldane/", env!("CARGO_PKG_VERSION"));
+        configure(Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent(agent))
+    };
+    // An image may have no CA bundle. Plain HTTP needs one only for a proxy that speaks TLS.
+    let client = builder().build().or_else(|error| match url.scheme() {
+        "http" => builder().tls_certs_only([]).build(),
+        _ => Err(error),
+    });
+    client.map_err(|error| Error::NoClient(cause(&error)))
+}
+
+impl Session<'_> {
+    pub fn set_header(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let invalid = || Error::BadHeader(name.into());
+        let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        self.headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
+        Ok(())
+    }
+
+    /// Keeps these out of what is quoted.
+    pub fn hide(&self, secrets: impl IntoIterator<Item = String>) {
+        self.secrets.lock().extend(secrets);
+    }
+
+    /// Starts the request when the server has a place for it, and reads the reply.
+    pub async fn send<E: StdError + 'static>(
+        &self,
+        request: impl Future<Output = Result<Response, E>>,
+    ) -> Result<Answer, Error> {
+        let server = self.url.origin().ascii_serialization();
+        let busy =
+            |_| self.redact(format!("{server} is too slow for the queries that wait for it: lengthen the intervals"));
+        let _slot =
+            tokio::time::timeout(TIMEOUT, self.http.slots.take(&server, &self.namespace)).await.map_err(busy)?;
+        let response = request.await.map_err(|error| match is_timeout(&error) {
+            true => self.redact(format!("{server}: no answer within {}s", self.timeout.as_secs())),
+            false => self.redact(format!("{server}: {}", cause(&error))),
+        })?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.http.tokens.forget(&self.credentials);
+        }
+        read(response).await
+    }
+
+    /// A server's words, made short, free of our credentials, and safe to show in a terminal.
+    pub fn quote(&self, text: &str) -> String {
+        let secrets = self.secrets.lock();
+        let secrets = secrets.iter().filter(|secret| !secret.is_empty());
+        quote(&secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "***")))
+    }
+
+    /// Words an error that may hold a server's words, and puts it through [`Self::quote`].
+    pub fn redact(&self, error: impl ToString) -> Error {
+        Error::Redacted(self.quote(&error.to_string()))
+    }
+}
+
+pub async fn read(mut response: Response) -> Result<Answer, Error> {
+    if response.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
+        return Err(Error::TooLarge);
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| Error::Transport(cause(&error)))? {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(Error::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+}
+
+/// The innermost cause, which says the most and, unlike the outer ones, holds no URL.
+pub fn cause(error: &(dyn StdError + 'static)) -> String {
+    let innermost = || chain(error).last().map(ToString::to_string).unwrap_or_default();
+    if is_timeout(error) { "no answer in time".into() } else { innermost() }
+}
+
+fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn is_timeout(error: &(dyn StdError + 'static)) -> bool {
+    chain(error).any(|error| error.downcast_ref().is_some_and(reqwest::Error::is_timeout))
+}
+
+pub fn quote(text: &str) -> String {
+    text.trim().chars().take(MAX_QUOTE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// A reply that is no answer, with what to do about it where its status says.
+pub fn refusal(status: StatusCode) -> String {
+    let hint = match status.as_u16() {
+        300..=399 => ", and redirects are not followed: use the final address",
+        401 | 403 => ": check the credentials",
+        404 => ": check the address and its path",
+        _ => "",
+    };
+    format!("the server answered {status}{hint}")
+}
