@@ -445,16 +445,8 @@ proptest! {
 #[test]
 fn the_limits_count_as_argos_do() {
     let [pass_if, fail_if] = ["result < 1", "result > 2"].map(|text| Some(text.into()));
-    let gate = Gate {
-        prometheus: Some(Prometheus { query: Some("q".into()), ..Prometheus::default() }),
-        conditions: Some(Conditions { pass_if, fail_if, allowed_inconclusive: 1 }.into()),
-        interval: MINUTE,
-        passes: 3,
-        breach_limit: 3,
-        allowed_breaches: Some(2),
-        allowed_errors: Some(2),
-        ..Gate::default()
-    };
+    let conditions = Some(Conditions { pass_if, fail_if, allowed_inconclusive: 1 }.into());
+    let gate = Gate { conditions, passes: 3, allowed_breaches: Some(2), allowed_errors: Some(2), ..query(None, None) };
     let cases = [
         ("PPP", "open"),
         ("PFPFPPP", "open"),

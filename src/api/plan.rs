@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{Gate, OnHoldLimit, Routing};
 use crate::base::Span;
 
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Plan {
@@ -23,10 +25,8 @@ pub struct Plan {
     /// How long a phase may go without evidence.
     pub hold_limit: Span,
     /// How many restarts a canary of up to 20 pods may have. It is absent where they are left to the template `restarts`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_restarts: Option<u32>,
     /// The pod label that each revision's number is appended to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision_label: Option<String>,
     /// What happens at the hold limit.
     pub on_hold_limit: OnHoldLimit,
@@ -34,26 +34,24 @@ pub struct Plan {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skip_dry_run: bool,
     /// The router that splits the requests.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub routing: Option<Box<Routing>>,
     /// The gates of the phases that have their own templates, by number. A stored plan has its phase's as `gates`.
     #[serde(skip)]
     pub phase_gates: BTreeMap<u32, Vec<Gate>>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Phase {
     /// The canary's share of the pods, or 0 where it has a count.
     pub percent: u32,
     /// The canary's pods, in place of a share.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u32>,
     /// They come on top of the budget, which stable keeps.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub extra: bool,
     /// The canary's share of the requests, where it was written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<u32>,
     /// The least time at that share.
     pub min_duration: Span,

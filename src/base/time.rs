@@ -104,54 +104,27 @@ impl FromStr for Span {
     }
 }
 
-impl Add<Span> for Time {
-    type Output = Time;
+/// Implements an operator from what it does to the milliseconds of its left side, and to its right side.
+macro_rules! operator {
+    ($trait:ident::$method:ident($left:ty, $right:ty) -> $output:ident, $millis:expr) => {
+        impl $trait<$right> for $left {
+            type Output = $output;
 
-    fn add(self, span: Span) -> Time {
-        Time(self.0.saturating_add(span.0))
-    }
+            fn $method(self, right: $right) -> $output {
+                let millis: fn(i64, $right) -> i64 = $millis;
+                $output(millis(self.0, right))
+            }
+        }
+    };
 }
 
-impl Sub<Span> for Time {
-    type Output = Time;
-
-    fn sub(self, span: Span) -> Time {
-        Time(self.0.saturating_sub(span.0))
-    }
-}
-
-/// Never negative, since clocks step back.
-impl Sub for Time {
-    type Output = Span;
-
-    fn sub(self, earlier: Time) -> Span {
-        Span(self.0.saturating_sub(earlier.0).max(0))
-    }
-}
-
-impl Add for Span {
-    type Output = Span;
-
-    fn add(self, other: Span) -> Span {
-        Span(self.0.saturating_add(other.0))
-    }
-}
-
-impl Sub for Span {
-    type Output = Span;
-
-    fn sub(self, other: Span) -> Span {
-        Span(self.0.saturating_sub(other.0).max(0))
-    }
-}
-
-impl Mul<u32> for Span {
-    type Output = Span;
-
-    fn mul(self, times: u32) -> Span {
-        Span(self.0.saturating_mul(times.into()))
-    }
-}
+operator!(Add::add(Time, Span) -> Time, |time, span| time.saturating_add(span.0));
+operator!(Sub::sub(Time, Span) -> Time, |time, span| time.saturating_sub(span.0));
+// A difference is never negative, since clocks step back.
+operator!(Sub::sub(Time, Time) -> Span, |time, earlier| time.saturating_sub(earlier.0).max(0));
+operator!(Add::add(Span, Span) -> Span, |span, other| span.saturating_add(other.0));
+operator!(Sub::sub(Span, Span) -> Span, |span, other| span.saturating_sub(other.0).max(0));
+operator!(Mul::mul(Span, u32) -> Span, |span, times| span.saturating_mul(times.into()));
 
 #[cfg(test)]
 mod tests {

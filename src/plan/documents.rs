@@ -1,6 +1,9 @@
 //! Reads our kinds of object from the YAML or JSON of a file, as strictly as the API server would.
 
-use schemars::schema_for;
+use std::sync::LazyLock;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use schemars::{Schema, schema_for};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -17,23 +20,7 @@ pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
 const KINDS: [&str; 5] = ["Canary", "Fleet", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
 const TOP_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
-const METADATA_FIELDS: [&str; 15] = [
-    "name",
-    "generateName",
-    "namespace",
-    "labels",
-    "annotations",
-    "finalizers",
-    "ownerReferences",
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
-];
+
 pub const HTTP_TEMPLATE: &str = include_str!("../../analysis-templates/http.yaml");
 const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../analysis-templates/http-judge.yaml");
 
@@ -191,10 +178,10 @@ impl Object {
         if (version, kind) == ("apps/v1", "Deployment") {
             return Ok(Some(Self::Deployment(object.clone())));
         }
+        let named =
+            || Some(name.to_owned()).filter(|name| !name.is_empty()).ok_or(fault("metadata.name", "give it a name"));
         if let Some((group, kind)) = foreign::family(object) {
-            let name =
-                Some(name).filter(|name| !name.is_empty()).ok_or(fault("metadata.name", "give it a name"))?.into();
-            let spec = foreign::translate(group, object);
+            let (name, spec) = (named()?, foreign::translate(group, object));
             return Ok(Some(Self::Template(NamedTemplate { group, kind, name, spec, enforce: None })));
         }
         let is_ours = version.to_lowercase().starts_with("haldane") || (version.is_empty() && KINDS.contains(&kind));
@@ -204,9 +191,7 @@ impl Object {
         if version != "haldane.dev/v1" {
             return Err(fault("apiVersion", "write haldane.dev/v1"));
         }
-        if name.is_empty() {
-            return Err(fault("metadata.name", "give it a name"));
-        }
+        let name = named()?;
         if let Some((parent, field)) =
             strays(object).into_iter().find_map(|field| Some((parent_of(kind, &field)?, field)))
         {
@@ -216,7 +201,7 @@ impl Object {
             object.get("spec").filter(|spec| spec.is_object()).ok_or(fault("spec", "it is missing: add it"))?.clone();
         let template = |kind, spec: &Value, enforce| {
             let spec = strictly(spec, "spec")?;
-            Ok(Self::Template(NamedTemplate { group: Group::Haldane, kind, name: name.into(), spec, enforce }))
+            Ok(Self::Template(NamedTemplate { group: Group::Haldane, kind, name, spec, enforce }))
         };
         let object = match kind {
             "Canary" => strictly(&spec, "spec").map(Self::Canary),
@@ -235,11 +220,18 @@ impl Object {
 
 /// The paths of the fields beside `spec`, and in `metadata`, that no Kubernetes object has.
 pub fn strays(object: &Value) -> Vec<String> {
-    let unknown = |fields: &Value, known: &[&str], path: &str| {
-        let names = fields.as_object().into_iter().flat_map(|fields| fields.keys());
-        Vec::from_iter(names.filter(|name| !known.contains(&name.as_str())).map(|name| format!("{path}{name}")))
-    };
-    [unknown(object, &TOP_FIELDS, ""), unknown(&object["metadata"], &METADATA_FIELDS, "metadata.")].concat()
+    static METADATA: LazyLock<Schema> = LazyLock::new(|| schema_for!(ObjectMeta));
+    let top = names(object).filter(|name| !TOP_FIELDS.contains(&name.as_str())).cloned();
+    let in_metadata = names(&object["metadata"]).filter(|name| !has_field(&METADATA, name));
+    top.chain(in_metadata.map(|name| format!("metadata.{name}"))).collect()
+}
+
+fn names(object: &Value) -> impl Iterator<Item = &String> {
+    object.as_object().into_iter().flat_map(|fields| fields.keys())
+}
+
+fn has_field(schema: &Schema, name: &str) -> bool {
+    schema.as_value()["properties"].get(name).is_some()
 }
 
 /// Where in the spec of this kind a field of that name belongs, if it is near the top.
@@ -255,10 +247,7 @@ fn parent_of(kind: &str, path: &str) -> Option<&'static str> {
         _ => vec![("spec", schema_for!(ClusterTemplateSpec))],
     };
     let name = path.trim_start_matches("metadata.");
-    parents
-        .into_iter()
-        .find(|(_, schema)| schema.as_value()["properties"].get(name).is_some())
-        .map(|(parent, _)| parent)
+    parents.into_iter().find(|(_, schema)| has_field(schema, name)).map(|(parent, _)| parent)
 }
 
 /// A misspelt field is an error, since it may have been a bound.

@@ -19,59 +19,39 @@ const FALLBACK_MIN_COUNT: u32 = 200;
 /// A bare latency bound of this many seconds was almost surely meant as milliseconds.
 const IMPLAUSIBLE_SECONDS: f64 = 30.0;
 
-/// The settings that a Canary gives to all its metrics, and that each may override.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    interval: Span,
-    breach_limit: u32,
-    passes: u32,
-    warm_up: Span,
-    min_share: Option<f64>,
+/// A gate that has only the default pace: the settings that a Canary gives to all its metrics, and that each may override.
+pub fn default_pace() -> Gate {
+    Gate { interval: Span::secs(60), breach_limit: 3, passes: 4, ..Gate::default() }
 }
 
-impl Pace {
-    pub const DEFAULT: Self =
-        Self { interval: Span::secs(60), breach_limit: 3, passes: 4, warm_up: Span::ZERO, min_share: None };
-
-    /// This pace, with those of the settings that are written in their place.
-    pub fn overridden(self, fields: &Fields, written: [&Option<Scalar>; 5]) -> Result<Self, Fault> {
-        let [interval, breach_limit, passes, warm_up, min_share] = written;
-        Ok(Self {
-            interval: fields.duration("interval", interval, MIN_INTERVAL)?.unwrap_or(self.interval),
-            breach_limit: fields.count("breachLimit", breach_limit)?.unwrap_or(self.breach_limit),
-            passes: fields.count("passes", passes)?.unwrap_or(self.passes),
-            warm_up: fields.duration("warmUp", warm_up, Span::ZERO)?.unwrap_or(self.warm_up),
-            min_share: self::min_share(fields, min_share)?.or(self.min_share),
-        })
-    }
+/// A gate that has only a pace: the `usual` one, with the settings that are written in its place.
+pub fn paced(usual: &Gate, fields: &Fields, written: [&Option<Scalar>; 5]) -> Result<Gate, Fault> {
+    let [interval, breach_limit, passes, warm_up, min_share] = written;
+    Ok(Gate {
+        interval: fields.duration("interval", interval, MIN_INTERVAL)?.unwrap_or(usual.interval),
+        breach_limit: fields.count("breachLimit", breach_limit)?.unwrap_or(usual.breach_limit),
+        passes: fields.count("passes", passes)?.unwrap_or(usual.passes),
+        warm_up: fields.duration("warmUp", warm_up, Span::ZERO)?.unwrap_or(usual.warm_up),
+        min_share: match fields.quantity("minShare", min_share)? {
+            Some((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Some(share),
+            Some(_) => {
+                return Err(fields.fault("minShare", "write a percentage under 100%, such as 50%, or 0 to turn it off"));
+            }
+            None => usual.min_share,
+        },
+        ..Gate::default()
+    })
 }
 
-fn min_share(fields: &Fields, written: &Option<Scalar>) -> Result<Option<f64>, Fault> {
-    match fields.quantity("minShare", written)? {
-        Some((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Ok(Some(share)),
-        Some(_) => Err(fields.fault("minShare", "write a percentage under 100%, such as 50%, or 0 to turn it off")),
-        None => Ok(None),
-    }
-}
-
-pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Result<Gate, Fault> {
+pub fn build(metric: &Metric, fields: &Fields, pace: &Gate, reach: &Reach) -> Result<Gate, Fault> {
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     if !(1..=63).contains(&metric.name.len()) || !metric.name.chars().all(is_name) {
         return Err(fields.fault("name", "use 1 to 63 letters, digits, dashes, dots and underscores"));
     }
     let Metric { interval, breach_limit, passes, warm_up, min_share, .. } = metric;
-    let pace = pace.overridden(fields, [interval, breach_limit, passes, warm_up, min_share])?;
-    let mut gate = Gate {
-        name: metric.name.clone(),
-        advisory: metric.advisory.unwrap_or_default(),
-        cluster_scoped: fields.is_shared,
-        interval: pace.interval,
-        breach_limit: pace.breach_limit,
-        passes: pace.passes,
-        warm_up: pace.warm_up,
-        conditions: conditions(metric, fields)?,
-        ..Gate::default()
-    };
+    let mut gate = paced(pace, fields, [interval, breach_limit, passes, warm_up, min_share])?;
+    (gate.name, gate.advisory) = (metric.name.clone(), metric.advisory.unwrap_or_default());
+    (gate.cluster_scoped, gate.conditions) = (fields.is_shared, conditions(metric, fields)?);
     let fields = &Fields { path: fields.path.clone(), has_conditions: gate.conditions.is_some(), ..*fields };
     let written = Gate::of_source(metric);
     let [source] = Vec::from_iter(written.sources())[..] else { return Err(fault(&fields.path, ONE_PROVIDER)) };
@@ -83,14 +63,14 @@ pub fn build(metric: &Metric, fields: &Fields, pace: Pace, reach: &Reach) -> Res
     set_allowances(&mut gate, metric, fields)?;
     gate.versus_stable = margin(metric, fields)?;
     gate.judge = metric.judge.as_ref().map(|written| judge(written, &gate, fields)).transpose()?;
-    let (min_count, cure) =
-        (fields.count("minCount", &metric.min_count)?, "nothing counts requests: add a `total` query");
-    fields.refuse_first([
-        ("minCount", min_count.is_some() && !gate.counts_requests(), cure),
-        ("minShare", min_share.is_some() && !gate.counts_requests(), cure),
-    ])?;
+    let min_count = fields.count("minCount", &metric.min_count)?;
+    if !gate.counts_requests()
+        && let Some(field) = min_count.map(|_| "minCount").or(min_share.as_ref().map(|_| "minShare"))
+    {
+        return Err(fields.fault(field, "nothing counts requests: add a `total` query"));
+    }
     gate.min_count = min_count.unwrap_or_else(|| default_min_count(&gate));
-    gate.min_share = pace.min_share.filter(|_| gate.counts_requests());
+    gate.min_share = gate.min_share.filter(|_| gate.counts_requests());
     try_rendering(&gate, &source_fields)?;
     Ok(gate)
 }
@@ -155,11 +135,7 @@ fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Fau
         Some((floor, Unit::Number)) if (IMPLAUSIBLE_FLOOR..=HIGHEST_FLOOR).contains(&floor) => {
             return Err(fields.fault("floor", format!("a bare {floor} is a ratio: write {floor}%, or a percentage")));
         }
-        Some((floor, unit))
-            if [Unit::Percent, Unit::Number].contains(&unit) && floor > 0.0 && floor <= HIGHEST_FLOOR =>
-        {
-            floor
-        }
+        Some((floor, Unit::Percent | Unit::Number)) if floor > 0.0 && floor <= HIGHEST_FLOOR => floor,
         Some(_) => return Err(fields.fault("floor", "write a share above 0 and up to 25%, such as 0.1%")),
     };
     let wrong = |cure: &str| Err(fields.fault("slowerThan", cure));
@@ -170,10 +146,11 @@ fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Fau
             return wrong("with no max, nothing says which requests are bad: set one of them");
         }
         None => gate.max,
-        Some((edge, unit)) if unit == Unit::Percent || edge <= 0.0 => {
+        Some((edge, unit))
+            if unit == Unit::Percent || edge <= 0.0 || (unit, gate.unit) == (Unit::Bytes, Unit::Seconds) =>
+        {
             return wrong("write a bucket's edge, such as 250ms");
         }
-        Some((_, Unit::Bytes)) if gate.unit == Unit::Seconds => return wrong("write a bucket's edge, such as 250ms"),
         Some((edge, Unit::Number)) if gate.unit == Unit::Seconds && edge >= IMPLAUSIBLE_SECONDS => {
             return wrong(&bare_seconds(edge));
         }

@@ -25,7 +25,6 @@ use crate::api::{
 use crate::base::{Fault, Span, at_most, fault, names};
 use crate::providers::Fields;
 pub use crate::providers::{MAX_DURATION, Reach, parse_address};
-use gate::Pace;
 
 /// The plan is stored in the status, which is written at every reading.
 const MAX_PLAN_BYTES: usize = 128 * 1024;
@@ -98,7 +97,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     let analysis = spec.analysis.as_ref().unwrap_or(&none);
     let fields = Fields::plain("spec.analysis".into());
     let Analysis { interval, breach_limit, passes, warm_up, min_share, .. } = analysis;
-    let pace = Pace::DEFAULT.overridden(&fields, [interval, breach_limit, passes, warm_up, min_share])?;
+    let pace = &gate::paced(&gate::default_pace(), &fields, [interval, breach_limit, passes, warm_up, min_share])?;
     spec.routing.as_deref().map(routing::check).transpose()?;
     let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard), spec.routing.is_some())?;
     at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
@@ -211,7 +210,7 @@ fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach:
     args.retain(|name, _| policy.allow_args.contains(name));
     let reference = TemplateRef { args, ..TemplateRef::to(family, policy.name) };
     let field = format!("the enforced ClusterAnalysisTemplate {}, under spec.analysis.templates[]", policy.name);
-    for gate in template::own_gates(&field, &reference, policy.template, Pace::DEFAULT, reach)? {
+    for gate in template::own_gates(&field, &reference, policy.template, &gate::default_pace(), reach)? {
         gates.retain(|own| *own != gate);
         gates.push(Gate { name: format!("{}/{}", policy.name, gate.name), policy: Some(policy.name.into()), ..gate });
     }

@@ -1,6 +1,6 @@
 //! Turns a Canary's references into the gates of their templates.
 
-use super::gate::{self, Pace};
+use super::gate;
 use super::{ALL_METRICS, InTemplate, Problem, Reach, Templates, check_template, foreign};
 use crate::analysis::render;
 use crate::api::{Gate, Group, MAX_METRICS, MAX_TEMPLATES, Metric, Reason, TemplateKind, TemplateRef, TemplateSpec};
@@ -20,7 +20,7 @@ pub fn gates(
     field: &str,
     listed: &[TemplateRef],
     templates: &Templates,
-    pace: Pace,
+    pace: &Gate,
     reach: &Reach,
 ) -> Result<Vec<Gate>, Problem> {
     let mut all: Vec<Gate> = Vec::new();
@@ -58,21 +58,18 @@ pub fn with_includes<'a>(
         let cure = format!("{group} has no {kind}: correct it, or the apiGroup");
         return Err(fault(&format!("{field}.kind"), cure).into());
     }
-    let find = |field: &str, wanted: TemplateRef| match templates(&wanted) {
-        Some(template) => Ok((wanted, template)),
-        None => Err(not_found(field, &wanted, templates)),
-    };
-    let (mut found, mut next) = (vec![find(field, reference.clone())?], 0);
+    let find = |field: &str, wanted: &TemplateRef| templates(wanted).ok_or_else(|| not_found(field, wanted, templates));
+    let (mut found, mut next) = (vec![(reference.clone(), find(field, reference)?)], 0);
     while let Some((parent, template)) = found.get(next).cloned() {
         let field = format!("{}spec.templates", title(&parent));
         let defaults = template.args.iter().filter_map(|arg| Some((arg.name.clone(), arg.default.clone()?)));
         for include in template.foreign.iter().flat_map(|foreign| &foreign.includes) {
             if found.iter().all(|(known, _)| (known.family(), &known.name) != (include.family(), &include.name)) {
-                let (mut include, included) = find(&field, include.clone())?;
+                let included = find(&field, include)?;
                 let lacks = |name: &String| included.args.iter().any(|arg| arg.name == *name && arg.default.is_none());
                 let inherited = defaults.clone().filter(|(name, value)| lacks(name) && !value.0.is_empty());
-                include.args = inherited.chain(parent.args.clone()).collect();
-                found.push((include, included));
+                let args = inherited.chain(parent.args.clone()).collect();
+                found.push((TemplateRef { args, ..include.clone() }, included));
                 at_most(MAX_TEMPLATES, found.len(), &field)?;
             }
         }
@@ -86,7 +83,7 @@ pub fn own_gates(
     field: &str,
     reference: &TemplateRef,
     template: &TemplateSpec,
-    pace: Pace,
+    pace: &Gate,
     reach: &Reach,
 ) -> Result<Vec<Gate>, Problem> {
     let ((group, kind), title) = (reference.family(), title(reference));

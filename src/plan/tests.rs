@@ -6,15 +6,12 @@ use super::*;
 use crate::api::Phase;
 use crate::api::Unit;
 
-fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
+/// Plans the files as a controller would.
+pub fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
     let mut documents = Documents::default();
     files.iter().try_for_each(|file| documents.read(file))?;
-    let url = |text| parse_address(text).unwrap();
-    let reach = Reach::Listed {
-        default: Some(url("http://prometheus:9090")),
-        allowed: vec![url("https://thanos.example")],
-        lag: None,
-    };
+    let allowed = ["https://thanos.example", "https://checks.example"].map(|text| parse_address(text).unwrap()).into();
+    let reach = Reach::Listed { default: parse_address("http://prometheus:9090").ok(), allowed, lag: None };
     let policies: Vec<Policy> = documents
         .templates
         .iter()
@@ -28,10 +25,12 @@ fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
 
 /// A Canary with these fields beside its target, and the shipped template.
 fn canary(fields: &str) -> Result<Plan, String> {
-    let text = format!(
-        "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {{name: web}}\nspec: {{targetRef: {{name: web}}, {fields}}}"
-    );
-    plan_of(&[text.as_bytes(), HTTP_TEMPLATE.as_bytes()])
+    plan_of(&[canary_text(fields).as_bytes(), HTTP_TEMPLATE.as_bytes()])
+}
+
+fn canary_text(fields: &str) -> String {
+    let head = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}";
+    format!("{head}\nspec: {{targetRef: {{name: web}}, {fields}}}")
 }
 
 fn metric(fields: &str) -> Result<Gate, String> {
@@ -77,8 +76,7 @@ fn restarts_are_left_to_their_template_only_if_every_phase_has_it() {
         (format!("analysis: {{{own}}}, phases: [{{percent: 50, {http}}}]"), Some(1)),
     ];
     for (fields, want) in cases {
-        let head = "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {name: web}";
-        let text = format!("{head}\nspec: {{targetRef: {{name: web}}, {fields}}}");
+        let text = canary_text(&fields);
         let plan = plan_of(&[text.as_bytes(), HTTP_TEMPLATE.as_bytes(), restarts]).unwrap();
         assert_eq!(plan.max_restarts, want, "{fields}");
         let advisory = [&restarts[..], b"      advisory: true"].concat();
@@ -357,10 +355,7 @@ fn no_setting_of_a_canary_weakens_a_policy() {
     let policy = HTTP_TEMPLATE.replace("spec:\n", "spec:\n  enforce: {allowArgs: [codeLabel]}\n");
     let namesake = "apiVersion: haldane.dev/v1\nkind: AnalysisTemplate\nmetadata: {name: http}\nspec: {metrics: [{name: p99, prometheus: {query: q}, max: 99}]}";
     let gates = |fields: &str| {
-        let canary = format!(
-            "apiVersion: haldane.dev/v1\nkind: Canary\nmetadata: {{name: web}}\nspec: {{targetRef: {{name: web}}, {fields}}}"
-        );
-        plan_of(&[canary.as_bytes(), policy.as_bytes(), namesake.as_bytes()]).unwrap().gates
+        plan_of(&[canary_text(fields).as_bytes(), policy.as_bytes(), namesake.as_bytes()]).unwrap().gates
     };
     let enforced = |fields: &str| gates(fields).into_iter().filter(|gate| gate.policy.is_some()).collect::<Vec<_>>();
     let with_args = |args: &str| HTTP.replace("}]}", &format!(", args: {{{args}}}}}]}}"));

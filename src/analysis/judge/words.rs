@@ -46,12 +46,8 @@ fn interval(canary: Counts, stable: Counts) -> (Option<f64>, Option<f64>) {
     let ((ours, our_variance), (theirs, their_variance)) = (parts(canary), parts(stable));
     let ratio = LogNormal::new((ours / theirs).ln(), (our_variance + their_variance).sqrt()).ok();
     let end = |at: f64| Some(ratio?.inverse_cdf(at)).filter(|end| end.is_finite() && stable.total > 0.0);
-    match (canary.bad > 0.0, stable.bad > 0.0) {
-        (true, true) => (end(0.025), end(0.975)),
-        (true, false) => (end(0.025), None),
-        (false, true) => (Some(0.0), end(0.975)),
-        (false, false) => (None, None),
-    }
+    let high = end(0.975).filter(|_| stable.bad > 0.0);
+    if canary.bad > 0.0 { (end(0.025), high) } else { ((stable.bad > 0.0).then_some(0.0), high) }
 }
 
 fn rough(number: f64) -> String {

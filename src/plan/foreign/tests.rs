@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::analysis::{self, Queries};
 use crate::api::{Gate, MetricStatus};
 use crate::base::{Span, Time};
-use crate::plan::documents::Documents;
-use crate::plan::{Reach, build, example_subject, parse_address};
+use crate::plan::example_subject;
+use crate::plan::tests::plan_of;
 
 fn object(kind: &str, name: &str, spec: Value) -> Value {
     let version = match kind {
@@ -20,16 +20,8 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
 /// As a controller plans a Canary with this one reference.
 fn gates(reference: Value, templates: &[Value]) -> Result<Vec<Gate>, String> {
     let canary = object("Canary", "web", json!({"targetRef": {"name": "web"}, "analysis": {"templates": [reference]}}));
-    let mut documents = Documents::default();
-    templates.iter().chain([&canary]).try_for_each(|object| documents.read(object.to_string().as_bytes()))?;
-    let url = |text| parse_address(text).unwrap();
-    let reach = Reach::Listed {
-        default: Some(url("http://prometheus:9090")),
-        allowed: vec![url("https://checks.example")],
-        lag: None,
-    };
-    let plan = build(&documents.canary()?, &|wanted| documents.template(wanted), &[], &reach);
-    plan.map(|plan| plan.gates).map_err(|problem| problem.message)
+    let files = Vec::from_iter(templates.iter().chain([&canary]).map(Value::to_string));
+    plan_of(&Vec::from_iter(files.iter().map(String::as_bytes))).map(|plan| plan.gates)
 }
 
 fn metric(change: Value) -> Value {

@@ -54,14 +54,12 @@ impl Connection<'_> {
         let header = |(name, Scalar(template)): (&String, &Scalar)| {
             let (field, lower) = (format!("headers.{name}"), name.to_ascii_lowercase());
             let value = filled(&field, template, SECRET_HEADERS.contains(&lower.as_str()), fields, reach)?;
-            if is_reserved_header(name) {
-                Err(fields.fault(&field, "it cannot be set here: remove it"))
-            } else if http::HeaderName::try_from(name).is_err() || http::HeaderValue::try_from(&value).is_err() {
-                Err(fields
-                    .fault(&field, "it is not a valid header: keep the name to one word and the value to one line"))
-            } else {
-                Ok((name.clone(), Scalar(value)))
-            }
+            let is_invalid = http::HeaderName::try_from(name).is_err() || http::HeaderValue::try_from(&value).is_err();
+            fields.refuse_first([
+                (&field, is_reserved_header(name), "it cannot be set here: remove it"),
+                (&field, is_invalid, "it is not a valid header: keep the name to one word and the value to one line"),
+            ])?;
+            Ok((name.clone(), Scalar(value)))
         };
         self.headers.iter().map(header).collect()
     }

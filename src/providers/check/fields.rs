@@ -51,12 +51,8 @@ impl Fields<'_> {
             let arg = variable.strip_prefix("args.").map(|name| self.args.get(name));
             arg.is_some_and(|arg| !self.is_foreign || arg.is_some_and(|arg| arg.is_given))
         };
-        let is_wrong = self.is_shared && render::variables(template).iter().any(is_users_argument);
-        self.refuse_first([(
-            field,
-            is_wrong,
-            "a cluster template's addresses and headers take no arguments: write the value",
-        )])
+        let cure = "a cluster template's addresses and headers take no arguments: write the value";
+        self.refuse_first([(field, self.is_shared && render::variables(template).iter().any(is_users_argument), cure)])
     }
 
     /// An argument that is one variable stands for it. Only its author may name a cluster template's Secrets.

@@ -66,8 +66,9 @@ impl<'a> Caller<'a> {
     pub async fn secret(self, name: &str) -> Result<Option<Credentials>, Failure> {
         let namespace = (!self.request.gate.cluster_scoped).then_some(self.request.subject.namespace.as_str());
         let found = self.access.secrets.get(namespace, name).await?;
-        if let Some(header) = found.iter().flat_map(Credentials::headers).find(|header| is_reserved_header(header)) {
-            return Err(Error::ReservedHeader(name.into(), header.into()).into());
+        if let Some((header, _)) = found.iter().flat_map(Credentials::headers).find(|(key, _)| is_reserved_header(key))
+        {
+            return Err(Error::ReservedHeader(name.into(), header).into());
         }
         Ok(found)
     }

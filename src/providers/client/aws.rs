@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use reqsign_aws_v4::{Credential, DefaultCredentialProvider, RequestSigner, StaticCredentialProvider};
 use reqsign_core::{Context, FileRead, HttpSend, OsEnv};
 
-use super::http::{TIMEOUT, build_client, cause, read};
+use super::http::{TIMEOUT, build_client, exchange};
 use super::{Credentials, Session};
 
 const MAX_REGIONS: usize = 64;
@@ -34,10 +34,6 @@ pub enum Error {
     NoCredentials,
 }
 
-fn unexpected(error: impl ToString) -> reqsign_core::Error {
-    reqsign_core::Error::unexpected(error.to_string())
-}
-
 #[derive(Debug)]
 struct Files;
 
@@ -53,11 +49,11 @@ struct Sender;
 
 impl HttpSend for Sender {
     async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
-        let failed = |error: reqwest::Error| unexpected(cause(&error));
-        let request = reqwest::Request::try_from(request).map_err(failed)?;
-        let client = build_client(request.url(), |builder| builder.timeout(TIMEOUT)).map_err(unexpected)?;
-        let response = client.execute(request).await.map_err(failed)?;
-        Ok(read(response).await.map_err(unexpected)?.into_response().map(Bytes::from))
+        let failed = |error: super::http::Error| reqsign_core::Error::unexpected(error.to_string());
+
+        let client = build_client(request.uri().scheme_str().unwrap_or_default(), |builder| builder.timeout(TIMEOUT))
+            .map_err(failed)?;
+        Ok(exchange(client, request).await.map_err(failed)?.map(Bytes::from))
     }
 }
 

@@ -52,9 +52,9 @@ impl Credentials {
         if self.keys().any(is_known) { Ok(()) } else { Err(Error::NoKnownKey) }
     }
 
-    /// The names of the headers that it sets.
-    pub fn headers(&self) -> impl Iterator<Item = &str> {
-        self.keys().filter_map(|key| key.strip_prefix("header."))
+    /// The headers that it sets, each a name and a value.
+    pub fn headers(&self) -> impl Iterator<Item = (String, String)> {
+        self.keys().filter_map(|key| Some((key.strip_prefix("header.")?.into(), self.text(key)?)))
     }
 
     pub fn without_headers(&self, headers: &[(String, String)]) -> Self {

@@ -1,17 +1,16 @@
 //! What every call to a provider has: its credentials, a time limit, a size limit and a place in a queue.
 
 use std::collections::BTreeMap;
-use std::error::Error as StdError;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Client, ClientBuilder, Identity, Response, StatusCode};
+use reqwest::{Body, Certificate, Client, ClientBuilder, Identity, RequestBuilder, Response, StatusCode};
 use url::Url;
 
-use super::Credentials;
 use super::oauth::{self, NoToken, Tokens};
 use super::slots::Slots;
+use super::{Credentials, Failure, aws};
 use crate::base::into_string;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,23 +20,25 @@ const MAX_CLIENTS: usize = 64;
 const TLS_KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 
 /// Why a call to a server failed.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("ca.crt holds no certificate: give it in PEM")]
     BadAuthority,
     #[error("tls.crt and tls.key are not a certificate and its key: give both, in PEM")]
     BadIdentity,
-    #[error("cannot make an HTTP client: {0}")]
-    NoClient(String),
+    #[error("cannot make an HTTP client: {}", cause(.0))]
+    NoClient(reqwest::Error),
     #[error("the header {0} is not valid: keep its name to one word and its value to one line")]
     BadHeader(String),
     #[error("the token cannot go in a header: keep it to one line")]
     BadToken,
     #[error("the reply is over 1 MiB: make the query give one number, as with sum()")]
     TooLarge,
-    /// It holds the innermost [`cause`].
-    #[error("{0}")]
-    Transport(String),
+    /// A status that is no answer, and the server's words for it.
+    #[error("{}{}", refusal(*.0), .1.as_ref().map(|words| format!(" ({words})")).unwrap_or_default())]
+    Refused(StatusCode, Option<String>),
+    #[error("{}", cause(.0))]
+    Transport(#[from] reqwest::Error),
     /// An error that may hold a server's words, after [`Session::quote`].
     #[error("{0}")]
     Redacted(String),
@@ -85,19 +86,8 @@ pub struct Session<'a> {
     secrets: Mutex<Vec<String>>,
 }
 
-pub struct Answer {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
-impl Answer {
-    pub fn into_response(self) -> http::Response<Vec<u8>> {
-        let mut response = http::Response::new(self.body);
-        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
-        response
-    }
-}
+/// A server's whole reply.
+pub type Answer = http::Response<Vec<u8>>;
 
 impl Http {
     /// Later `headers` win over earlier ones, and the credentials' win over all.
@@ -121,11 +111,8 @@ impl Http {
             credentials: credentials.clone(),
             secrets,
         };
-        for (name, value) in headers {
-            session.set_header(name, value)?;
-        }
-        for (key, name) in credentials.keys().filter_map(|key| Some((key, key.strip_prefix("header.")?))) {
-            session.set_header(name, &credentials.text(key).unwrap_or_default())?;
+        for (name, value) in headers.iter().cloned().chain(credentials.headers()) {
+            session.set_header(&name, &value)?;
         }
         let token = match credentials.text("token-url") {
             Some(issuer) => {
@@ -169,7 +156,7 @@ impl Http {
         let identity =
             pair.reduce(|crt, key| [crt, key].join(&b'\n')).map(|pair| Identity::from_pem(&pair)).transpose();
         let identity = identity.map_err(|_| Error::BadIdentity)?;
-        let client = build_client(url, |builder| {
+        let client = build_client(url.scheme(), |builder| {
             let builder = match (roots.clone(), trusted) {
                 (Some(roots), Roots::Both) => builder.tls_certs_merge(roots),
                 (Some(roots), Roots::Private) => builder.tls_certs_only(roots),
@@ -186,18 +173,18 @@ impl Http {
     }
 }
 
-/// A client for this URL's scheme. It follows no redirect, which could lead to a host that was not allowed.
-pub fn build_client(url: &Url, configure: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client, Error> {
+/// A client for URLs of this scheme. It follows no redirect, which could lead to a host that was not allowed.
+pub fn build_client(scheme: &str, configure: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client, Error> {
     let builder = || {
         let agent = concat!("haldane/", env!("CARGO_PKG_VERSION"));
         configure(Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent(agent))
     };
     // An image may have no CA bundle. Plain HTTP needs one only for a proxy that speaks TLS.
-    let client = builder().build().or_else(|error| match url.scheme() {
+    let client = builder().build().or_else(|error| match scheme {
         "http" => builder().tls_certs_only([]).build(),
         _ => Err(error),
     });
-    client.map_err(|error| Error::NoClient(cause(&error)))
+    client.map_err(Error::NoClient)
 }
 
 impl Session<'_> {
@@ -214,24 +201,25 @@ impl Session<'_> {
         self.secrets.lock().extend(secrets);
     }
 
-    /// Starts the request when the server has a place for it, and reads the reply.
-    pub async fn send<E: StdError + 'static>(
-        &self,
-        request: impl Future<Output = Result<Response, E>>,
-    ) -> Result<Answer, Error> {
+    /// Adds the session's headers and any signature, waits until the server has a place for the request, and reads the reply.
+    pub async fn send(&self, request: RequestBuilder, signer: Option<&aws::Signer>) -> Result<Answer, Failure> {
+        let mut request = request.headers(self.headers.clone()).build().map_err(|error| self.redact(cause(&error)))?;
+        if let Some(signer) = signer {
+            Box::pin(aws::sign(signer, self, &mut request)).await?;
+        }
         let server = self.url.origin().ascii_serialization();
         let busy =
             |_| self.redact(format!("{server} is too slow for the queries that wait for it: lengthen the intervals"));
         let _slot =
             tokio::time::timeout(TIMEOUT, self.http.slots.take(&server, &self.namespace)).await.map_err(busy)?;
-        let response = request.await.map_err(|error| match is_timeout(&error) {
+        let response = self.client.execute(request).await.map_err(|error| match error.is_timeout() {
             true => self.redact(format!("{server}: no answer within {}s", self.timeout.as_secs())),
             false => self.redact(format!("{server}: {}", cause(&error))),
         })?;
         if response.status() == StatusCode::UNAUTHORIZED {
             self.http.tokens.forget(&self.credentials);
         }
-        read(response).await
+        Ok(read(response).await?)
     }
 
     /// A server's words, made short, free of our credentials, and safe to show in a terminal.
@@ -247,32 +235,31 @@ impl Session<'_> {
     }
 }
 
-pub async fn read(mut response: Response) -> Result<Answer, Error> {
+/// Sends a request that a library has made, with no session and no queue.
+pub async fn exchange(client: Client, request: http::Request<impl Into<Body>>) -> Result<Answer, Error> {
+    read(client.execute(request.try_into()?).await?).await
+}
+
+async fn read(mut response: Response) -> Result<Answer, Error> {
     if response.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
         return Err(Error::TooLarge);
     }
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| Error::Transport(cause(&error)))? {
+    while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > MAX_REPLY_BYTES {
             return Err(Error::TooLarge);
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+    let mut answer = Answer::new(body);
+    (*answer.status_mut(), *answer.headers_mut()) = (response.status(), std::mem::take(response.headers_mut()));
+    Ok(answer)
 }
 
 /// The innermost cause, which says the most and, unlike the outer ones, holds no URL.
-pub fn cause(error: &(dyn StdError + 'static)) -> String {
-    let innermost = || chain(error).last().map(ToString::to_string).unwrap_or_default();
-    if is_timeout(error) { "no answer in time".into() } else { innermost() }
-}
-
-fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-fn is_timeout(error: &(dyn StdError + 'static)) -> bool {
-    chain(error).any(|error| error.downcast_ref().is_some_and(reqwest::Error::is_timeout))
+pub fn cause(error: &reqwest::Error) -> String {
+    let innermost = std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source()).last();
+    innermost.filter(|_| !error.is_timeout()).map_or("no answer in time".into(), ToString::to_string)
 }
 
 pub fn quote(text: &str) -> String {

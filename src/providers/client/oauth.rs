@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oauth2::basic::BasicClient;
-use oauth2::{ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope, TokenResponse, TokenUrl};
+use oauth2::{ClientId, ClientSecret, HttpRequest, RequestTokenError, Scope, TokenResponse, TokenUrl};
 use parking_lot::Mutex;
 
 use super::Credentials;
-use super::http::{self, cause, read};
+use super::http::{self, exchange};
 use crate::base::{Span, Time};
 
 const KEYS: [&str; 4] = ["token-url", "client-id", "client-secret", "scopes"];
@@ -78,7 +78,7 @@ async fn fetch(client: reqwest::Client, credentials: &Credentials) -> Result<(St
     let scopes = credentials.text("scopes").unwrap_or_default();
     let request =
         grant.exchange_client_credentials().add_scopes(scopes.split_whitespace().map(|scope| Scope::new(scope.into())));
-    let send = move |request| exchange(client.clone(), request);
+    let send = move |request: HttpRequest| exchange(client.clone(), request);
     let token = request.request_async(&send).await.map_err(|error| match error {
         RequestTokenError::ServerResponse(refusal) => Error::Refused(refusal.error().to_string()),
         RequestTokenError::Request(error) => Error::Http(error),
@@ -86,10 +86,4 @@ async fn fetch(client: reqwest::Client, credentials: &Credentials) -> Result<(St
     })?;
     let lifetime = token.expires_in().unwrap_or(LIFETIME).as_secs().min(86_400);
     Ok((token.access_token().secret().clone(), Time::now() + Span(lifetime as i64 * 900)))
-}
-
-async fn exchange(client: reqwest::Client, request: HttpRequest) -> Result<HttpResponse, http::Error> {
-    let failed = |error: reqwest::Error| http::Error::Transport(cause(&error));
-    let response = client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
-    Ok(read(response).await?.into_response())
 }

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::{CloudWatch, DataQuery, aws_host, bucket, calls, with_own};
 use crate::base::{Time, fault};
 use crate::providers::client::aws::{self, Aws, Signer};
-use crate::providers::client::http::{self, cause, refusal};
-use crate::providers::client::{Caller, Client, Credentials, Pending, Session, decide};
+use crate::providers::client::{Caller, Client, Credentials, Pending, Session, decide, http};
 use crate::providers::{Aggregator, Answers, Failure, Queries, SecretRef, Window, condition, parse_address};
 
 const TARGET: &str = "GraniteServiceVersion20100801.GetMetricData";
@@ -43,6 +42,9 @@ struct Message {
     value: String,
 }
 
+/// A session with one region, and what signs its requests.
+type Server<'a> = (Session<'a>, Signer);
+
 /// Why CloudWatch gives no number.
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -50,9 +52,7 @@ enum Error {
     BadProfile,
     #[error("region: there is none: set it, or AWS_REGION")]
     NoRegion,
-    /// It holds the kind of the fault and its message, if the reply has them.
-    #[error("{}{}", refusal(*.0), .1.as_ref().map(|(kind, words)| format!(" ({kind}: {words})")).unwrap_or_default())]
-    Refused(StatusCode, Option<(String, String)>),
+
     #[error("the reply is not CloudWatch's: check AWS_ENDPOINT_URL")]
     NotCloudWatch,
     #[error("the reply may be partial: {} {}", .0.code, .0.value)]
@@ -75,7 +75,7 @@ impl Client for Box<CloudWatch> {
     }
 }
 
-async fn open<'a>(source: &CloudWatch, caller: Caller<'a>) -> Result<(Session<'a>, Signer), Failure> {
+async fn open<'a>(source: &CloudWatch, caller: Caller<'a>) -> Result<Server<'a>, Failure> {
     let context = aws::context();
     let profile = SharedConfig::new().load(&context).await.map_err(|_| Error::BadProfile)?;
     let endpoint = context.env_var("AWS_ENDPOINT_URL_CLOUDWATCH").or(profile.endpoint_url().map(String::from));
@@ -93,13 +93,13 @@ async fn open<'a>(source: &CloudWatch, caller: Caller<'a>) -> Result<(Session<'a
 }
 
 async fn read(source: &CloudWatch, caller: Caller<'_>, queries: &Queries) -> Result<Answers, Failure> {
-    let ((session, signer), request) = (Box::pin(open(source, caller)).await?, caller.request);
+    let (server, request) = (Box::pin(open(source, caller)).await?, caller.request);
     let (data, [value, total]) = with_own(&request.gate, queries);
     let (period, mut all) = (request.period(), Vec::new());
     for call in calls(&data)? {
-        all.extend(read_pages(&session, &signer, &call, period).await?);
+        all.extend(read_pages(&server, &call, period).await?);
     }
-    check_complete(&all).map_err(|error| session.redact(error))?;
+    check_complete(&all).map_err(|error| server.0.redact(error))?;
     // A window that is shorter than a period has no finished point to wait for.
     if let Some(bucket) = Some(bucket(source)).filter(|&bucket| request.gate.lookback >= Some(bucket)) {
         all.iter_mut().for_each(|series| series.keep_until(period.end - bucket));
@@ -119,21 +119,16 @@ async fn read(source: &CloudWatch, caller: Caller<'_>, queries: &Queries) -> Res
     }
 }
 
-async fn read_pages(
-    session: &Session<'_>,
-    signer: &Signer,
-    queries: &[DataQuery],
-    period: Window,
-) -> Result<Vec<Series>, Failure> {
+async fn read_pages(server: &Server<'_>, queries: &[DataQuery], period: Window) -> Result<Vec<Series>, Failure> {
     let queries = Vec::from_iter(queries.iter().map(on_the_wire));
     let mut body =
         json!({"StartTime": period.start.0 / 1000, "EndTime": period.end.0 / 1000, "MetricDataQueries": queries});
     let mut all = Vec::new();
     for _ in 0..MAX_PAGES {
-        let page = fetch(session, signer, &body).await?;
+        let page = fetch(server, &body).await?;
         merge(&mut all, page.metric_data_results);
         if let Some(message) = page.messages.into_iter().next() {
-            return Err(session.redact(Error::Warning(message)).into());
+            return Err(server.0.redact(Error::Warning(message)).into());
         }
         match page.next_token.filter(|token| !token.is_empty()) {
             Some(token) => body["NextToken"] = token.into(),
@@ -170,23 +165,21 @@ fn on_the_wire(query: &DataQuery) -> Value {
     sent
 }
 
-async fn fetch(session: &Session<'_>, signer: &Signer, body: &Value) -> Result<Page, Failure> {
+async fn fetch((session, signer): &Server<'_>, body: &Value) -> Result<Page, Failure> {
     let request = session.client.post(session.url.clone()).body(body.to_string());
     let request = request.header("content-type", "application/x-amz-json-1.0").header("x-amz-target", TARGET);
-    let mut request = request.build().map_err(|error| http::Error::Transport(cause(&error)))?;
-    aws::sign(signer, session, &mut request).await?;
-    let answer = session.send(session.client.execute(request)).await?;
-    Ok(page(answer.status, &answer.body).map_err(|error| session.redact(error))?)
+    let answer = session.send(request, Some(signer)).await?;
+    Ok(page(answer.status(), answer.body()).map_err(|error| session.redact(error))?)
 }
 
-fn page(status: StatusCode, body: &[u8]) -> Result<Page, Error> {
+fn page(status: StatusCode, body: &[u8]) -> Result<Page, Failure> {
     if status.is_success() {
-        return serde_json::from_slice(body).map_err(|_| Error::NotCloudWatch);
+        return serde_json::from_slice(body).map_err(|_| Error::NotCloudWatch.into());
     }
     let fault: Value = serde_json::from_slice(body).unwrap_or_default();
     let kind = fault["__type"].as_str().and_then(|kind| kind.rsplit('#').next());
     let words = fault["message"].as_str().or(fault["Message"].as_str()).unwrap_or_default();
-    Err(Error::Refused(status, kind.map(|kind| (kind.into(), words.into()))))
+    Err(http::Error::Refused(status, kind.map(|kind| format!("{kind}: {words}"))).into())
 }
 
 /// A later page goes on with a series, and has the last word on its status.

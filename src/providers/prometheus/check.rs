@@ -68,12 +68,10 @@ fn sigv4(written: &SigV4, fields: &Fields) -> Result<SigV4, Fault> {
 }
 
 fn range(written: &Range, fields: &Fields) -> Result<Box<Range>, Fault> {
-    let span = |field, written: Option<&Scalar>, least| {
-        fields.duration(field, &written.cloned(), least).map(Option::unwrap_or_default)
-    };
-    let (since, until) =
-        (span("since", Some(&written.since), Span(1))?, span("until", written.until.as_ref(), Span::ZERO)?);
-    let step = span("step", Some(&written.step), Span(1))?;
+    let span = |field, written, least| fields.duration(field, written, least).map(Option::unwrap_or_default);
+    let [since, step] = [&written.since, &written.step].map(|span| Some(span.clone()));
+    let since = span("since", &since, Span(1))?;
+    let (until, step) = (span("until", &written.until, Span::ZERO)?, span("step", &step, Span(1))?);
     if since <= until {
         return Err(fields.fault("since", "the range ends before it starts: start it earlier"));
     }

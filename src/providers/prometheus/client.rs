@@ -14,7 +14,7 @@ use url::Url;
 use super::promql::{self, ByPod, LabelValues};
 use super::{Prometheus, Range, probe};
 use crate::base::{Scalar, Span, Time};
-use crate::providers::client::http::{Answer, cause, refusal};
+use crate::providers::client::http::{self, Answer, refusal};
 use crate::providers::client::{Caller, Client, Pending, Session, aws, decide};
 use crate::providers::cloudwatch::aws_host;
 use crate::providers::condition::Found;
@@ -41,8 +41,6 @@ struct Server<'a> {
 /// Why a reply gives no number.
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("{}{}", refusal(*.0), .1.as_ref().map(|words| format!(" ({words})")).unwrap_or_default())]
-    Refused(StatusCode, Option<String>),
     #[error("{}, but not as Prometheus does: check the address and its path", refusal(*.0))]
     NotPrometheus(StatusCode),
     #[error("the server answered {0}: {1}")]
@@ -187,7 +185,7 @@ impl<'a> Server<'a> {
     }
 
     fn data(&self, answer: &Answer) -> Result<Data, Failure> {
-        Ok(data(answer.status, &answer.body).map_err(|error| self.session.redact(error))?)
+        Ok(data(answer.status(), answer.body()).map_err(|error| self.session.redact(error))?)
     }
 
     /// Asks again in the server's own way, if it refuses the usual one.
@@ -200,7 +198,7 @@ impl<'a> Server<'a> {
         }
         if !is_strict && refuses_a_parameter(&answer) {
             let again = Box::pin(self.send(query, range, true)).await?;
-            if again.status.is_success() && strict_servers.lock().len() < MAX_STRICT_SERVERS {
+            if again.status().is_success() && strict_servers.lock().len() < MAX_STRICT_SERVERS {
                 strict_servers.lock().insert(url.clone());
             }
             return Ok(again);
@@ -226,45 +224,41 @@ impl<'a> Server<'a> {
         form.extend(NO_PARTIAL_REPLY.into_iter().filter(|_| !is_strict).map(|(name, value)| (name, value.into())));
         let mut url = session.url.clone();
         url.set_path(&format!("{}/api/v1/{path}", session.url.path().trim_end_matches('/')));
-        let request = session.client.post(url).headers(session.headers.clone()).form(&form).build();
-        let mut request = request.map_err(|error| session.redact(cause(&error)))?;
-        if let Some(signer) = &self.signer {
-            Box::pin(aws::sign(signer, session, &mut request)).await?;
-        }
-        Ok(session.send(async { session.client.execute(request).await }).await?)
+        session.send(session.client.post(url).form(&form), self.signer.as_ref()).await
     }
 }
 
 fn refuses_the_query(answer: &Answer) -> bool {
-    [StatusCode::BAD_REQUEST, StatusCode::UNPROCESSABLE_ENTITY].contains(&answer.status)
+    [StatusCode::BAD_REQUEST, StatusCode::UNPROCESSABLE_ENTITY].contains(&answer.status())
 }
 
 fn refuses_a_parameter(answer: &Answer) -> bool {
-    let reply: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-    reply["error"].is_object() || String::from_utf8_lossy(&answer.body).contains(NO_PARTIAL_REPLY[0].0)
+    let reply: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
+    reply["error"].is_object() || String::from_utf8_lossy(answer.body()).contains(NO_PARTIAL_REPLY[0].0)
 }
 
-fn data(status: StatusCode, body: &[u8]) -> Result<Data, Error> {
+fn data(status: StatusCode, body: &[u8]) -> Result<Data, Failure> {
     let Ok(envelope) = serde_json::from_slice::<Envelope>(body) else {
         // Google's errors and Amazon's have their own shapes.
         let reply: Value = serde_json::from_slice(body).unwrap_or_default();
         let words = reply["error"]["message"].as_str().or(reply["message"].as_str()).map(String::from);
-        return Err(if status.is_success() { Error::NotPrometheus(status) } else { Error::Refused(status, words) });
+        let refused = http::Error::Refused(status, words);
+        return Err(if status.is_success() { Error::NotPrometheus(status).into() } else { refused.into() });
     };
     if envelope.status != "success" || !status.is_success() {
-        return Err(Error::QueryFailed(status, envelope.error.unwrap_or_default()));
+        return Err(Error::QueryFailed(status, envelope.error.unwrap_or_default()).into());
     }
     // The second is about a native histogram's hint that a pod has restarted, and leaves its counts as they are.
     let is_harmless = |warning: &str| {
         ["PromQL info", "PromQL warning: conflicting counter resets"].iter().any(|start| warning.starts_with(start))
     };
     if let Some(warning) = envelope.warnings.iter().flatten().find(|warning| !is_harmless(warning)) {
-        return Err(Error::Warning(warning.clone()));
+        return Err(Error::Warning(warning.clone()).into());
     }
     if envelope.is_partial == Some(true) {
-        return Err(Error::Partial);
+        return Err(Error::Partial.into());
     }
-    serde_json::from_value(envelope.data.unwrap_or_default()).map_err(|_| Error::NotANumber)
+    serde_json::from_value(envelope.data.unwrap_or_default()).map_err(|_| Error::NotANumber.into())
 }
 
 /// As Argo Rollouts gives it: a number for a scalar, and else one list of all the values.
@@ -293,7 +287,7 @@ mod tests {
     use super::*;
 
     fn parse(status: StatusCode, body: &[u8]) -> Result<Option<f64>, String> {
-        data(status, body).and_then(number).map_err(|error| crate::providers::http::quote(&error.to_string()))
+        data(status, body).and_then(|data| Ok(number(data)?)).map_err(|error| http::quote(&error.to_string()))
     }
 
     fn success(kind: &str, result: &str, extra: &str) -> String {

@@ -66,13 +66,12 @@ pub struct Prometheus {
     #[schemars(extend("maxProperties" = MAX_HEADERS))]
     pub headers: BTreeMap<String, Scalar>,
     /// Credentials written here, with the keys of a Secret. A secret one is `{{ secrets.NAME/KEY }}`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_HEADERS))]
     pub credentials: BTreeMap<String, Scalar>,
     /// Do not check the server's certificate.
     pub insecure: Option<bool>,
     /// How long to wait for an answer, up to `5m`. The default is `10s`.
-    #[serde(default)]
     #[schemars(schema_with = "schema::duration")]
     pub timeout: Option<Scalar>,
     /// Sign each query for Amazon Managed Service for Prometheus. Its own addresses need no such setting.

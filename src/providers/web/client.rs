@@ -1,13 +1,11 @@
 //! Any endpoint that answers in JSON. Its reply is never quoted, since it may hold anything.
 
 use jsonpath_rust::JsonPath;
-use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 
 use super::{Method, Web};
-use crate::providers::client::http::refusal;
-use crate::providers::client::{Caller, Client, Pending};
+use crate::providers::client::{Caller, Client, Pending, http};
 use crate::providers::{Answers, Call, Conditions, Failure, Queries, condition, render};
 
 /// Why an endpoint gives no number. A String is the JSONPath at fault.
@@ -15,8 +13,7 @@ use crate::providers::{Answers, Call, Conditions, Failure, Queries, condition, r
 enum Error {
     #[error("url: its Secret does not hold an HTTP URL that --allow-address lists: correct one of the two")]
     SecretUrl,
-    #[error("{}", refusal(*.0))]
-    Refused(StatusCode),
+
     #[error("the reply is not JSON: check the url")]
     NotJson,
     #[error("the JSONPath could not be run on the reply")]
@@ -71,9 +68,9 @@ async fn fetch(source: &Web, caller: Caller<'_>, call: Call) -> Result<Vec<u8>, 
     if let Some(body) = body {
         request = request.header(CONTENT_TYPE, "application/json").body(body);
     }
-    let request = request.header(ACCEPT, "application/json").headers(session.headers.clone());
-    let answer = session.send(async { request.send().await }).await?;
-    if answer.status.is_success() { Ok(answer.body) } else { Err(Error::Refused(answer.status).into()) }
+    let answer = session.send(request.header(ACCEPT, "application/json"), None).await?;
+    let status = answer.status();
+    if status.is_success() { Ok(answer.into_body()) } else { Err(http::Error::Refused(status, None).into()) }
 }
 
 /// A reply that is not JSON is one text, which only the path `$` matches.

@@ -81,11 +81,11 @@ impl Client for Datadog {
                 let period = with_a_whole_bucket(caller.request);
                 let request = v1::request(&session, &queries.value, period);
                 let answer = send(&mut session, caller, request).await?;
-                let point = v1::parse(answer.status, &answer.body, gate, period.end);
+                let point = v1::parse(answer.status(), answer.body(), gate, period.end);
                 point.map(|point| (point.map(Found::from).unwrap_or_default(), None))
             } else {
                 let answer = scalar(&mut session, caller, formulas(gate, queries)).await?;
-                results(answer.status, &answer.body, queries)
+                results(answer.status(), answer.body(), queries)
             };
             let (result, total) = read.map_err(|error| session.redact(error))?;
             let value = match (&gate.conditions, result) {
@@ -105,7 +105,7 @@ impl Client for Datadog {
         let together = async move {
             let mut session = open(self, caller).await?;
             let answer = scalar(&mut session, caller, body(gate, sides)).await?;
-            Ok(parse(answer.status, &answer.body, sides.len()).map_err(|error| session.redact(error))?)
+            Ok(parse(answer.status(), answer.body(), sides.len()).map_err(|error| session.redact(error))?)
         };
         let is_plain = self.api_version != Some(DatadogApi::V1) && self.queries.is_empty() && gate.conditions.is_none();
         is_plain.then(|| Box::pin(together) as _)
@@ -162,11 +162,10 @@ async fn send(session: &mut Session<'_>, caller: Caller<'_>, request: RequestBui
         return Err(Error::RateLimited(until).into());
     }
 
-    let request = request.headers(session.headers.clone());
-    let answer = session.send(async { request.send().await }).await?;
-    if answer.status == StatusCode::TOO_MANY_REQUESTS {
+    let answer = session.send(request, None).await?;
+    if answer.status() == StatusCode::TOO_MANY_REQUESTS {
         let reset =
-            answer.headers.get("x-ratelimit-reset").and_then(|seconds| seconds.to_str().ok()?.trim().parse().ok());
+            answer.headers().get("x-ratelimit-reset").and_then(|seconds| seconds.to_str().ok()?.trim().parse().ok());
         let until = Time::now() + reset.map_or(DEFAULT_RESET, Span::secs).clamp(Span::ZERO, LONGEST_RESET);
         limits.0.lock().insert(organisation, until);
         return Err(Error::RateLimited(until).into());
