@@ -10,6 +10,7 @@ const VERDICT_LIMIT: u32 = 40;
 const NO_TRAFFIC_HINT: &str = "Look for a service with no traffic, a wrong metric or label name, a scrape slower than the interval, \
     or keep-alive clients that never reach new pods";
 
+/// What all the metrics together say of a phase, with the words to show for it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assessment {
     Failed(Reason, String),
@@ -28,7 +29,7 @@ pub enum Assessment {
     Open(String),
 }
 
-/// `states` are in the order of the plan's gates.
+/// Decides whether a phase passes, fails or goes on. `states` are in the order of the plan's gates.
 pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) -> Assessment {
     let metrics = || plan.gates.iter().zip(states).filter(|(gate, _)| !gate.advisory);
     if let Some((reason, message)) = metrics().find_map(|(gate, state)| failure(gate, state)) {
@@ -108,6 +109,7 @@ fn is_open(gate: &Gate, state: &MetricStatus, stage: &Stage, now: Time) -> bool 
     has_its_passes(gate, state, now) && is_trusted && is_covered
 }
 
+/// Whether a metric has enough passes in a row, and a good reading that is still fresh.
 pub(super) fn has_its_passes(gate: &Gate, state: &MetricStatus, now: Time) -> bool {
     // A slow query's answer is the newest that can be had until the next has had its time.
     let pace = gate.interval + state.took.unwrap_or_default();
@@ -116,6 +118,7 @@ pub(super) fn has_its_passes(gate: &Gate, state: &MetricStatus, now: Time) -> bo
     state.passes >= passes_needed(gate, state) && fresh && good
 }
 
+/// Why a metric rolls the release back, if it does.
 pub(super) fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
     breach(gate, state).map(|(reason, message)| (reason, message + &enforcer(gate)))
 }

@@ -9,6 +9,7 @@ use crate::base::Time;
 /// When no decision needs stable's value, the one that is shown is this many intervals old at most.
 const STABLE_REFRESH: u32 = 5;
 
+/// The request for a gate's next reading, from the start of its open window until `now` less its lag.
 pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) -> Request {
     let window = Window { start: state.window_start.ceil(gate.bucket), end: (now - gate.lag).floor(gate.bucket) };
     let is_stale = state.stable_read_at.is_none_or(|at| now - at >= gate.interval * STABLE_REFRESH);

@@ -37,6 +37,7 @@ enum Miss {
     Above(f64),
 }
 
+/// What one reading says of a metric, before it is counted with the readings before it.
 #[derive(Default)]
 pub struct Appraisal {
     pub verdict: Verdict,
@@ -157,7 +158,7 @@ pub fn needs_stable(gate: &Gate, canary: &Reply) -> bool {
     measure(gate, canary).is_ok_and(|canary| miss(gate, canary).is_some())
 }
 
-/// `last_stable` stands in for stable's value while it has no ready pod, or too few for a firm one.
+/// Turns one reading into a verdict. `last_stable` stands in for stable's value while it has no ready pod, or too few.
 pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Appraisal {
     let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
     let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();

@@ -9,9 +9,13 @@ use serde_with::skip_serializing_none;
 
 use super::{CanaryStatus, Metric, Routing, Scalar, schema};
 
+/// The most phases that a Canary may list.
 pub const MAX_PHASES: usize = 32;
+/// The most templates that one list may refer to, and that one template may include.
 pub const MAX_TEMPLATES: usize = 16;
+/// The highest `historyLimit`.
 pub const MAX_HISTORY: u32 = 100;
+/// The `historyLimit` of a Canary that sets none.
 pub const DEFAULT_HISTORY: u32 = 10;
 
 /// Which Deployment to release, in which phases, and on what evidence.
@@ -74,12 +78,14 @@ pub struct CanarySpec {
     pub analysis: Option<Analysis>,
 }
 
+/// Whether the canary's pods replace stable's as it grows, or come on top of them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum ReleaseStrategy {
     Progressive,
     Standard,
 }
 
+/// The Deployment that a Canary releases.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TargetRef {
     /// The Deployment's name.
@@ -87,10 +93,11 @@ pub struct TargetRef {
     pub name: String,
 }
 
+/// One phase of a release, as it is written.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
+#[schemars(description = "", extend("x-kubernetes-validations" = [{
     "rule": "has(self.percent) != has(self.count)",
     "message": "give a phase either a percent or a count",
 }]))]
@@ -115,6 +122,7 @@ pub struct PhaseSpec {
     pub approval: Option<bool>,
 }
 
+/// A Canary's metrics and templates, and the settings that they share.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -151,6 +159,7 @@ pub struct Analysis {
     pub metrics: Vec<Metric>,
 }
 
+/// What a release does when a phase has been held for `holdLimit`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum OnHoldLimit {
     #[default]
@@ -158,9 +167,11 @@ pub enum OnHoldLimit {
     Wait,
 }
 
+/// A reference to a template, with the arguments to give it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct TemplateRef {
     /// The template's name.
     #[schemars(length(min = 1, max = 253))]
@@ -185,6 +196,7 @@ pub struct TemplateRef {
     pub args: BTreeMap<String, Scalar>,
 }
 
+/// The kinds of template that a Canary can refer to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[allow(clippy::enum_variant_names, reason = "they are the kinds' own names")]
 pub enum TemplateKind {
@@ -220,6 +232,7 @@ impl TemplateRef {
         }
     }
 
+    /// A reference, with no arguments, to the template of this group, kind and name.
     pub fn to((group, kind): (Group, TemplateKind), name: &str) -> Self {
         let api_group = Some(group).filter(|group| *group != Group::Haldane);
         Self { name: name.into(), kind: Some(kind), api_group, ..Self::default() }

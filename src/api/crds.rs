@@ -12,7 +12,7 @@ const POLICIES: [&str; 3] = [
 ];
 const PROPERTIES: &str = "/spec/versions/0/schema/openAPIV3Schema/properties";
 
-/// The CRDs come first, because the guard is slow to start when its parameter's kind is missing.
+/// The CRDs and admission policies as YAML. The CRDs come first, because the guard is slow to start when its parameter's kind is missing.
 pub fn manifest() -> Result<String, serde_saphyr::SerializeError> {
     let mut documents = definitions().iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?;
     documents.extend(POLICIES.map(String::from));
@@ -46,6 +46,7 @@ pub fn editor_schema() -> Value {
     json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "haldane", "allOf": rules})
 }
 
+/// The CRDs of Canary, AnalysisTemplate, ClusterAnalysisTemplate, Fleet and AnalysisRun, in that order.
 pub fn definitions() -> [Value; 5] {
     let mut crds =
         [Canary::crd(), AnalysisTemplate::crd(), ClusterAnalysisTemplate::crd(), Fleet::crd(), AnalysisRun::crd()]

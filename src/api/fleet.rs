@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 use super::{Condition, Decision, Phase, Reason, schema};
 use crate::base::{Span, Time};
 
+/// The most clusters that a Fleet may have.
 pub const MAX_MEMBERS: usize = 100;
 
 /// Which Canary, in which clusters.
@@ -35,8 +36,10 @@ pub struct FleetSpec {
     pub on_failure: Option<OnFailure>,
 }
 
+/// One cluster of a Fleet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct Member {
     /// Its name in the status and in commands.
     #[schemars(length(min = 1, max = 63), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
@@ -46,6 +49,7 @@ pub struct Member {
     pub kubeconfig_secret: String,
 }
 
+/// What a Fleet does with its other members when one fails.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum OnFailure {
     Halt,
@@ -94,6 +98,7 @@ pub struct FleetStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// How a Fleet stands, as `kubectl get` shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 pub enum FleetState {
     Healthy,
@@ -108,6 +113,7 @@ pub enum FleetState {
     Unknown,
 }
 
+/// How a Fleet's release ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FleetEnding {
     Promoted,
@@ -115,9 +121,11 @@ pub enum FleetEnding {
     Cancelled,
 }
 
+/// What the hub last saw of one member.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct MemberStatus {
     /// Its name.
     pub name: String,
@@ -140,6 +148,7 @@ pub struct MemberStatus {
     pub retried: Option<u32>,
 }
 
+/// How one member stands in the Fleet's release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::Display)]
 pub enum MemberState {
     /// There has been no release yet.

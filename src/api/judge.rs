@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 
 use crate::base::{Span, schema};
 
+/// The evidence that a metric's judge has gathered.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,6 +36,7 @@ pub struct JudgeStatus {
     pub ratio_high: Option<f64>,
 }
 
+/// What the judge makes of its evidence so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::Display)]
 pub enum Finding {
     Trusted,
@@ -47,6 +49,7 @@ pub enum Finding {
     Weighing,
 }
 
+/// One side's bad requests, and all its requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Counts {
@@ -57,6 +60,7 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// The bad share of the requests, or 0 if there are none.
     pub fn share(self) -> f64 {
         if self.total > 0.0 { self.bad / self.total } else { 0.0 }
     }

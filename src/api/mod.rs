@@ -1,5 +1,7 @@
 //! The resource types. The CRDs are generated from them, so a field's doc comment is what
 //! `kubectl explain` prints. All that is here is stored in clusters: add, and never rename.
+//!
+//! The doc comment of a type in a list would be printed too, so such a type has `description = ""`.
 
 mod canary;
 mod coverage;

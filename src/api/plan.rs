@@ -10,8 +10,10 @@ use serde_with::skip_serializing_none;
 use super::{Gate, OnHoldLimit, Routing};
 use crate::base::Span;
 
+/// The `holdLimit` of a Canary that sets none, and the longest that a policy's metric allows.
 pub const DEFAULT_HOLD_LIMIT: Span = Span::secs(30 * 60);
 
+/// A Canary and its templates, validated and with every default and argument filled in.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,9 +42,11 @@ pub struct Plan {
     pub phase_gates: BTreeMap<u32, Vec<Gate>>,
 }
 
+/// One phase of a plan.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct Phase {
     /// The canary's share of the pods, or 0 where it has a count.
     pub percent: u32,
@@ -74,7 +78,7 @@ impl std::fmt::Display for Phase {
 }
 
 impl Plan {
-    /// With the gates of this phase alone.
+    /// This plan with only the gates of the phase with this number.
     pub fn in_phase(self: &Arc<Self>, number: u32) -> Arc<Self> {
         if self.phase_gates.is_empty() {
             return self.clone();
@@ -86,7 +90,7 @@ impl Plan {
         Arc::new(plan)
     }
 
-    /// Those of every phase, each once.
+    /// The gates of all phases, each once.
     pub fn every_gate(&self) -> Vec<&Gate> {
         let usual = self.gates.iter().filter(|_| self.phase_gates.len() < self.phases.len().max(1));
         let mut gates = Vec::new();
@@ -103,7 +107,7 @@ impl Plan {
         self.routing.as_ref().map(|routing| routing.service.clone())
     }
 
-    /// Whether a release could go on from one to the other with its route as it is.
+    /// Whether a release could go on from this plan to the other with its route as it is.
     pub fn routes_like(&self, other: &Self) -> bool {
         match (&self.routing, &other.routing) {
             (Some(ours), Some(theirs)) => ours.has_objects_of(theirs),

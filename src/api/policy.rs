@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Which Canaries a ClusterAnalysisTemplate is enforced on, and what they may set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Enforce {
@@ -17,6 +18,7 @@ pub struct Enforce {
     pub allow_args: Vec<String>,
 }
 
+/// A Kubernetes label selector.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {
@@ -29,8 +31,9 @@ pub struct Selector {
     pub match_expressions: Vec<Requirement>,
 }
 
+/// One of a selector's `matchExpressions`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [{
+#[schemars(description = "", extend("x-kubernetes-validations" = [{
     "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
     "message": "In and NotIn need values, and Exists and DoesNotExist take none",
 }]))]
@@ -44,6 +47,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
+/// How a requirement compares a label with its values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
     In,
@@ -53,6 +57,7 @@ pub enum Operator {
 }
 
 impl Selector {
+    /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| {
             let is_in = labels.get(key).is_some_and(|value| values.contains(value));

@@ -9,6 +9,7 @@ use crate::base::{Span, Time};
 
 const DEFAULT_SETTLE_TIME: Span = Span::secs(5);
 
+/// Which router splits a Canary's requests, and which of its objects to use.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +38,7 @@ pub struct Routing {
     pub nginx: Option<NginxRouting>,
 }
 
+/// A header that sends a request to the canary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HeaderMatch {
     /// The header's name, such as `x-canary`.
@@ -46,6 +48,7 @@ pub struct HeaderMatch {
     pub value: Scalar,
 }
 
+/// The Gateway API route to split.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -62,6 +65,7 @@ pub struct GatewayRouting {
     pub grpc_route: Option<String>,
 }
 
+/// The Istio objects to split.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -74,6 +78,7 @@ pub struct IstioRouting {
     pub destination_rule: Option<String>,
 }
 
+/// The ingress-nginx Ingress to split.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NginxRouting {
     /// Your Ingress, in this namespace.
@@ -81,6 +86,7 @@ pub struct NginxRouting {
     pub ingress: String,
 }
 
+/// What has been asked of the router in a release, and since when it has been seen.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -108,6 +114,7 @@ pub struct Route {
     pub put_back_at: Option<Time>,
 }
 
+/// The revision that each side's Service selects.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sides {
@@ -117,6 +124,7 @@ pub struct Sides {
     pub canary: Option<u32>,
 }
 
+/// How the router divides the requests between the sides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Split {
@@ -135,6 +143,7 @@ pub enum Leg {
 }
 
 impl Leg {
+    /// Stable, and then the canary.
     pub const BOTH: [Self; 2] = [Self::Stable, Self::Canary];
 }
 
@@ -142,6 +151,7 @@ impl Sides {
     /// Both select every pod, so that any weight gives the pod ratio.
     pub const WIDE: Self = Self { stable: None, canary: None };
 
+    /// The revision that this side selects, if it is narrowed to one.
     pub fn of(self, leg: Leg) -> Option<u32> {
         match leg {
             Leg::Stable => self.stable,
@@ -151,10 +161,12 @@ impl Sides {
 }
 
 impl Routing {
+    /// The name of one side's Service, such as `web-canary`.
     pub fn service_for(&self, leg: Leg) -> String {
         format!("{}-{leg}", self.service)
     }
 
+    /// How long the proxies are given to take up a change.
     pub fn settle_time(&self) -> Span {
         self.settle_time.as_ref().and_then(|Scalar(text)| text.parse().ok()).unwrap_or(DEFAULT_SETTLE_TIME)
     }

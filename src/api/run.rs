@@ -27,8 +27,10 @@ pub struct RunSpec {
     pub commands: Vec<Command>,
 }
 
+/// One thing that a person or a Fleet asks of a release.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Command {
     /// What to do. The caller needs it as an RBAC verb on the Canary.
     pub verb: Verb,
@@ -56,6 +58,7 @@ pub struct Command {
     pub version: Option<String>,
 }
 
+/// What a command asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -106,8 +109,10 @@ pub struct RunStatus {
     pub crashes: Vec<Crash>,
 }
 
+/// The queries that were sent for one metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(description = "")]
 pub struct QueryRecord {
     /// The metric's name.
     pub metric: String,
@@ -115,8 +120,10 @@ pub struct QueryRecord {
     pub sent: Vec<String>,
 }
 
+/// One reading of one metric, with its verdict.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct ReadingRecord {
     /// The metric's name.
     pub metric: String,
@@ -139,7 +146,9 @@ pub struct ReadingRecord {
     pub message: String,
 }
 
+/// One thing that the controller decided, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Decision {
     /// When it was made.
     pub at: Time,
@@ -150,8 +159,10 @@ pub struct Decision {
     pub message: String,
 }
 
+/// The controller's answer to one command.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Response {
     /// The command's place in `spec.commands`, counted from 0.
     pub command: u32,
@@ -162,6 +173,7 @@ pub struct Response {
 }
 
 impl Command {
+    /// A command from `by` that has no options.
     pub fn new(verb: Verb, by: String) -> Self {
         Self { verb, by, phase: None, note: None, now: None, full: None, to: None, member: None, version: None }
     }
@@ -178,6 +190,7 @@ impl Command {
 }
 
 impl Outcome {
+    /// Whether a revision with this outcome became the stable one.
     pub fn was_stable(self) -> bool {
         matches!(self, Self::Adopted | Self::Promoted)
     }

@@ -8,7 +8,9 @@ use serde_with::skip_serializing_none;
 use super::{Enforce, Metric, Scalar, TemplateRef};
 use crate::base::Fault;
 
+/// The most metrics that a template, or one phase of a Canary, may have.
 pub const MAX_METRICS: usize = 32;
+/// The most arguments that a template may take.
 pub const MAX_ARGS: usize = 32;
 
 /// Metrics, and the arguments that they take.
@@ -53,8 +55,10 @@ pub struct ClusterTemplateSpec {
     pub enforce: Option<Enforce>,
 }
 
+/// One argument of a template.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Argument {
     /// The argument's name.
     #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9_.-]+$"))]

@@ -18,7 +18,9 @@ pub struct TestSpec {
     pub cases: Vec<Case>,
 }
 
+/// One test: a series of readings, and how the phase must stand after them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Case {
     /// What it shows.
     pub name: String,
@@ -35,7 +37,9 @@ pub struct Case {
     pub verdicts: BTreeMap<String, Verdict>,
 }
 
+/// What the providers answer at one or more looks.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Look {
     /// How many looks in a row give these answers. The default is 1.
     pub times: Option<Scalar>,
@@ -46,7 +50,9 @@ pub struct Look {
     pub stable: Option<BTreeMap<String, Answer>>,
 }
 
+/// What a provider answers for one metric and one side.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Answer {
     /// What a query or a histogram gives, such as `120ms` or `NaN`.
     pub value: Option<Scalar>,

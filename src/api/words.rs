@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+/// How a Canary stands, as `kubectl get` shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter)]
 pub enum State {
     Adopting,
@@ -113,6 +114,7 @@ pub enum Reason {
     Unknown,
 }
 
+/// What one reading says of a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, EnumIter, Default)]
 pub enum Verdict {
     Pass,
@@ -124,6 +126,7 @@ pub enum Verdict {
     Error,
 }
 
+/// How a revision's release ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display)]
 pub enum Outcome {
     Adopted,

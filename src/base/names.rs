@@ -2,14 +2,21 @@
 
 use sha2::{Digest, Sha256};
 
+/// The field manager that haldane writes as.
 pub const MANAGER: &str = "haldane";
+/// The finalizer that keeps a Canary until its pods are handed back.
 pub const FINALIZER: &str = "haldane.dev/hand-back";
+/// The label that names the Canary that an object belongs to.
 pub const CANARY_LABEL: &str = "haldane.dev/canary";
+/// The label that holds the number of an object's revision.
 pub const REVISION_LABEL: &str = "haldane.dev/revision";
+/// On an archived revision: the hash of its version.
 pub const HASH_ANNOTATION: &str = "haldane.dev/template-hash";
+/// The label that lets haldane read a Secret as credentials.
 pub const CREDENTIALS_LABEL: &str = "haldane.dev/credentials";
 /// Holds the label that `revisionLabel` changed, as it was: `KEY=VALUE`, or `KEY` if it had none.
 pub const RELABEL_ANNOTATION: &str = "haldane.dev/revision-label";
+/// On a revision: its Canary's budget of pods, which outlasts a lost status.
 pub const BUDGET_ANNOTATION: &str = "haldane.dev/budget";
 /// On a revision: which labels and annotations it has from its target, as JSON.
 pub const METADATA_ANNOTATION: &str = "haldane.dev/metadata";
@@ -19,8 +26,9 @@ pub const UNPROVEN_ANNOTATION: &str = "haldane.dev/unproven";
 pub const ADMITTED_ANNOTATION: &str = "haldane.dev/admitted";
 /// On a user's ConfigMap or Secret: `true` or `false`, in place of the rule.
 pub const VERSIONED_ANNOTATION: &str = "haldane.dev/versioned";
-/// On a revision: its config's digest, and its copies.
+/// On a revision: the digest of its config.
 pub const CONFIG_ANNOTATION: &str = "haldane.dev/config";
+/// On a revision: its copies of ConfigMaps and Secrets.
 pub const COPIES_ANNOTATION: &str = "haldane.dev/copies";
 /// On a Deployment that got its pods back with stable's copies of their config.
 pub const HANDED_BACK_ANNOTATION: &str = "haldane.dev/handed-back";
@@ -30,8 +38,9 @@ pub const SOURCE_ANNOTATION: &str = "haldane.dev/source";
 pub const ROUTING_ANNOTATION: &str = "haldane.dev/routing";
 /// The selector of the decoy, which no pod has.
 pub const PARKED_LABEL: &str = "haldane.dev/parked";
-/// Before a Fleet's name, in those of its AnalysisRuns.
+/// What comes before a Fleet's name in the names of its AnalysisRuns.
 pub const FLEET_PREFIX: &str = "fleet.";
+/// What follows a Canary's name in that of the Deployment that a parked autoscaler points at.
 pub const DECOY_SUFFIX: &str = "-parked";
 
 /// Kubernetes cuts a pod's name here, before it adds five random characters.
@@ -43,6 +52,7 @@ const GENERATED: &str = "[b-df-hj-np-tv-xz24-9]";
 /// Leaves room for `-v` and six digits.
 const STEM: usize = POD_PREFIX - POD_INFIX - 8;
 
+/// The first 16 hex digits of the SHA-256 of the bytes.
 pub fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
@@ -56,15 +66,17 @@ pub fn workload_prefix(target: &str) -> String {
     format!("{}-{:.6}-v", head.trim_end_matches(['-', '.']), digest(target.as_bytes()))
 }
 
+/// The name of a revision's Deployment, such as `web-v7`.
 pub fn workload(target: &str, revision: u32) -> String {
     format!("{}{revision}", workload_prefix(target))
 }
 
+/// The name of a revision's AnalysisRun.
 pub fn run(canary: &str, revision: u32) -> String {
     format!("{canary}-v{revision}")
 }
 
-/// A revision's copy of a ConfigMap or a Secret.
+/// The name of a revision's copy of a ConfigMap or a Secret.
 pub fn copy(canary: &str, source: &str, revision: u32) -> String {
     let stem = format!("{canary}-{source}");
     match stem.get(..230).filter(|_| stem.len() > 240) {
@@ -73,7 +85,7 @@ pub fn copy(canary: &str, source: &str, revision: u32) -> String {
     }
 }
 
-/// The same, where that name is someone else's or could be: `a-b` with `c` spells what `a` with `b-c` does.
+/// The name of a copy whose usual name is, or could be, another's: `a-b` with `c` spells what `a` with `b-c` does.
 pub fn distinct_copy(canary: &str, source: &str, revision: u32) -> String {
     copy(canary, &format!("{source}-{:.6}", digest(format!("{canary}/{source}").as_bytes())), revision)
 }

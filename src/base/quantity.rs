@@ -8,6 +8,7 @@ const IMPLAUSIBLE_MINUTES: f64 = 100.0;
 const DECIMAL_PREFIXES: [&str; 4] = ["k", "M", "G", "T"];
 const BINARY_PREFIXES: [&str; 4] = ["Ki", "Mi", "Gi", "Ti"];
 
+/// What kind of quantity a value is, which decides how it is shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Unit {
     #[default]
@@ -69,7 +70,7 @@ pub fn bare_minutes(text: &str) -> Option<f64> {
     text.trim().strip_suffix('m')?.trim_end().parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// The cure for such a value.
+/// The cure for a value such as `500m`, which may mean minutes, milliseconds or thousandths.
 pub fn minutes_or_thousandths(number: f64) -> String {
     let thousandths = show_exact(Unit::Number, number / 1000.0);
     format!(
@@ -77,18 +78,19 @@ pub fn minutes_or_thousandths(number: f64) -> String {
     )
 }
 
+/// A value in about three digits, such as `97.1%` or `4.95ms`.
 pub fn show(unit: Unit, value: f64) -> String {
     // Rounding must not make a service with errors look perfect.
     show_apart(unit, value, if unit == Unit::Percent { 1.0 } else { 0.0 })
 }
 
-/// With as many digits as it takes not to look like `other`.
+/// A value with as many digits as it takes not to look like `other`.
 pub fn show_apart(unit: Unit, value: f64, other: f64) -> String {
     let apart = |&digits: &i32| value == other || with_digits(unit, value, digits) != with_digits(unit, other, digits);
     with_digits(unit, value, (3..12).find(apart).unwrap_or(12))
 }
 
-/// A bound keeps every digit that was written.
+/// A value with every digit that was written, as for a bound.
 pub fn show_exact(unit: Unit, value: f64) -> String {
     with_digits(unit, value, 10)
 }

@@ -26,7 +26,7 @@ impl<'de> Deserialize<'de> for Scalar {
     }
 }
 
-/// An argument that is null is not given, as the API server has it too.
+/// Reads arguments and leaves out the null ones, as the API server does.
 pub fn without_nulls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Scalar>, D::Error> {
     let written = BTreeMap::<String, Option<Scalar>>::deserialize(deserializer)?;
     // YAML reads `{codes: 503,500}` as two arguments, of which the second is null.
@@ -42,6 +42,7 @@ fn scalar(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 1024})
 }
 
+/// The schema of a duration with a unit, or of a template for one.
 pub fn duration(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "string",
@@ -53,19 +54,22 @@ pub fn duration(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// The schema of a whole number from 1, or of a template for one.
 pub fn count(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 80, "minimum": 1})
 }
 
+/// The schema of a whole number from 0, or of a template for one.
 pub fn allowance(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 80, "minimum": 0})
 }
 
-/// For the sets that may grow, which an `enum` in the schema would freeze.
+/// The schema of a set of names that may grow, which an `enum` would freeze.
 pub fn open_set(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string"})
 }
 
+/// The CEL rules for a provider that takes either `query`, or `bad` with `total`.
 pub fn query_or_counts() -> Value {
     serde_json::json!([
         {"rule": "has(self.query) != has(self.bad)", "message": "set exactly one of query and bad (with total)"},

@@ -23,6 +23,7 @@ pub struct Time(pub i64);
 pub struct Span(pub i64);
 
 impl Time {
+    /// The present time, by the system's clock.
     #[cfg(not(test))]
     pub fn now() -> Self {
         Self(jiff::Timestamp::now().as_millisecond())
@@ -42,23 +43,27 @@ impl Time {
         Self(self.0.saturating_sub(self.0.rem_euclid(step.0.max(1))))
     }
 
+    /// The earliest multiple of `step` that is not before this.
     pub fn ceil(self, step: Span) -> Self {
         (self + (step - Span(1))).floor(step)
     }
 }
 
 impl Span {
+    /// No time at all.
     pub const ZERO: Self = Self(0);
 
+    /// A span of this many seconds.
     pub const fn secs(seconds: i64) -> Self {
         Self(seconds.saturating_mul(1000))
     }
 
-    /// Rounded up to a second, for people.
+    /// The span rounded up to a whole second, for messages.
     pub fn rounded(self) -> Self {
         Self::secs(self.0.saturating_add(999) / 1000)
     }
 
+    /// The span in seconds.
     pub fn as_secs_f64(self) -> f64 {
         self.0 as f64 / 1000.0
     }

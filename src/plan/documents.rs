@@ -16,14 +16,17 @@ use crate::base::into_string;
 
 pub use crate::base::{Fault, fault};
 
+/// The largest file that is parsed.
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
 const KINDS: [&str; 5] = ["Canary", "Fleet", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
 const TOP_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 
+/// The built-in ClusterAnalysisTemplate `http`, as YAML.
 pub const HTTP_TEMPLATE: &str = include_str!("../../analysis-templates/http.yaml");
 const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../analysis-templates/http-judge.yaml");
 
+/// A template from a file, of ours or translated, with what tells it from others.
 #[derive(Clone, Debug)]
 pub struct NamedTemplate {
     pub group: Group,
@@ -34,16 +37,18 @@ pub struct NamedTemplate {
 }
 
 impl NamedTemplate {
+    /// A reference to this template, with no arguments.
     pub fn reference(&self) -> TemplateRef {
         TemplateRef::to((self.group, self.kind), &self.name)
     }
 
-    /// Files have no namespaces to tell templates apart by.
+    /// Whether the reference is to this template. Namespaces are not compared, since files have none.
     pub fn is(&self, wanted: &TemplateRef) -> bool {
         (self.group, self.kind) == wanted.family() && self.name == wanted.name
     }
 }
 
+/// An object from a file, of a kind that haldane reads.
 pub enum Object {
     Canary(CanarySpec),
     Template(NamedTemplate),
@@ -52,6 +57,7 @@ pub enum Object {
     Deployment(Value),
 }
 
+/// The objects of one or more files, by kind.
 #[derive(Clone, Debug, Default)]
 pub struct Documents {
     canaries: Vec<CanarySpec>,
@@ -85,7 +91,7 @@ pub enum Error {
 }
 into_string!(Error);
 
-/// The documents of a file.
+/// Parses each YAML or JSON document of a file.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Unreadable { message: "it is over 1 MiB: split it".into(), at: (1, 1) });
@@ -123,6 +129,7 @@ impl Documents {
         [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.add_file(text.as_bytes()))
     }
 
+    /// The template that the reference is to, if the files have it.
     pub fn template(&self, wanted: &TemplateRef) -> Option<&TemplateSpec> {
         self.templates.iter().find(|template| template.is(wanted)).map(|template| &template.spec)
     }
@@ -166,6 +173,7 @@ pub fn objects(document: &Value) -> Vec<(String, &Value)> {
     }
 }
 
+/// The trimmed text at a JSON pointer, or "" if there is none.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().trim()
 }
@@ -256,7 +264,7 @@ fn strictly<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Fault> 
     unknown.first().map_or(parsed, |field| Err(fault(field, "there is no such field: correct or remove it")))
 }
 
-/// Also gives the fields that `T` has no place for.
+/// Deserializes a value whose path is `root`, and also gives the fields that `T` has no place for.
 pub fn leniently<T: DeserializeOwned>(value: &Value, root: &str) -> (Result<T, Fault>, Vec<String>) {
     let mut unknown = Vec::new();
     let mut note = |path: serde_ignored::Path| unknown.push(format!("{root}{}", dotted(&path)));

@@ -9,6 +9,7 @@ use crate::api::{
 use crate::base::{Fault, Span, Time, fault};
 use crate::providers::{Fields, Reach};
 
+/// The shortest time between a metric's readings.
 pub const MIN_INTERVAL: Span = Span(100);
 const DEFAULT_FLOOR: f64 = 0.001;
 /// With more, three times stable's share would be nearly every request.
@@ -43,6 +44,7 @@ pub fn paced(usual: &Gate, fields: &Fields, written: [&Option<Scalar>; 5]) -> Re
     })
 }
 
+/// Checks one metric and turns it into a gate. It takes from `pace` the settings that it does not override.
 pub fn build(metric: &Metric, fields: &Fields, pace: &Gate, reach: &Reach) -> Result<Gate, Fault> {
     let is_name = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     if !(1..=63).contains(&metric.name.len()) || !metric.name.chars().all(is_name) {

@@ -82,6 +82,7 @@ pub fn aws_host(region: &str) -> Result<String, String> {
     crate::providers::cloudwatch::aws_host(region).map_err(|error| error.to_string())
 }
 
+/// Finds the template that a reference is to.
 pub type Templates<'a> = dyn Fn(&TemplateRef) -> Option<&'a TemplateSpec> + 'a;
 
 /// A ClusterAnalysisTemplate whose `enforce` selects the Canary.
@@ -92,6 +93,7 @@ pub struct Policy<'a> {
     pub allow_args: &'a [String],
 }
 
+/// Turns a Canary, its templates and the policies that select it into a plan, or says which field is wrong.
 pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reach: &Reach) -> Result<Plan, Problem> {
     let none = Analysis::default();
     let analysis = spec.analysis.as_ref().unwrap_or(&none);
@@ -151,7 +153,7 @@ fn default_max_restarts(spec: &CanarySpec, usual: &[TemplateRef], phases: usize,
     (0..phases).any(|index| !listed(index).iter().any(judges_restarts)).then_some(DEFAULT_MAX_RESTARTS)
 }
 
-/// For a gate that runs on its own. The approval lets metrics that are all advisory be planned.
+/// The phases for a gate that runs on its own. The approval lets metrics that are all advisory be planned.
 pub fn one_phase() -> Vec<PhaseSpec> {
     vec![PhaseSpec { percent: Some(100), approval: Some(true), ..PhaseSpec::default() }]
 }
@@ -217,7 +219,7 @@ fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach:
     Ok(())
 }
 
-/// The faults of a template as a whole. `title` goes before each field's name.
+/// Checks a template as a whole, and not its metrics. `title` goes before each field's name.
 pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
     if let Some(Fault { field, cure }) = template.foreign.as_ref().and_then(|foreign| foreign.fault.as_ref()) {
         return Err(fault(&format!("{title}{field}"), cure).into());

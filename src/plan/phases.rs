@@ -4,9 +4,10 @@ use crate::api::{MAX_PHASES, Phase, PhaseSpec};
 use crate::base::{Fault, Span, at_most};
 use crate::providers::Fields;
 
+/// The phases of a Canary that lists none, before the implied 100%.
 pub const DEFAULT_PERCENTS: [u32; 3] = [10, 25, 50];
 
-/// The last is always the one that replaces stable. In a standard release, all before it are extra.
+/// Checks a Canary's phases, and ends them with the one that replaces stable. In a standard release, all before it are extra.
 pub fn build(specs: &[PhaseSpec], is_standard: bool, is_routed: bool) -> Result<Vec<Phase>, Fault> {
     at_most(MAX_PHASES, specs.len(), "spec.phases")?;
     let plain = |percent| Phase { percent, ..Phase::default() };

@@ -11,6 +11,7 @@ const MAX_OBJECT: usize = 180;
 const MAX_WORD: usize = 128;
 const MAX_SETTLE_TIME: Span = Span::secs(600);
 
+/// Checks that a Canary names one router, and that its names and words are safe to put in that router's objects.
 pub fn check(routing: &Routing) -> Result<(), Fault> {
     let Routing { service, header, cookie, settle_time, gateway, istio, nginx } = routing;
     let fields = Fields::plain("spec.routing".into());

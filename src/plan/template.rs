@@ -16,6 +16,7 @@ const FAMILIES: [(Group, TemplateKind); 5] = [
     (Group::Flagger, TemplateKind::MetricTemplate),
 ];
 
+/// The gates of the templates that are listed at `field`, and of those that they include.
 pub fn gates(
     field: &str,
     listed: &[TemplateRef],
@@ -78,7 +79,7 @@ pub fn with_includes<'a>(
     Ok(found)
 }
 
-/// Those of the template's own metrics.
+/// The gates of a template's own metrics, without those of the templates that it includes.
 pub fn own_gates(
     field: &str,
     reference: &TemplateRef,

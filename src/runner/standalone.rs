@@ -52,7 +52,8 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
     Ok(())
 }
 
-/// Of each comparison that is skipped because `stable`, as the caller spells it, was not given, and each label of another tool's.
+/// A warning for each comparison that is skipped for lack of a stable, and each label that only another tool sets.
+/// `stable` is what the caller calls the option that gives one.
 pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
     plan.gates.iter().flat_map(move |gate| {
         let skipped = gate.comparison().filter(|_| subject.stable.is_none());
@@ -62,7 +63,7 @@ pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<I
     })
 }
 
-/// Its first windows begin at `start`.
+/// Takes readings until the gate ends, and gives `on_look` its progress. The first windows begin at `start`.
 pub async fn run(
     runner: &Runner,
     plan: &Plan,

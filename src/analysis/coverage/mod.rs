@@ -26,16 +26,18 @@ pub fn gap(coverage: &Coverage) -> Option<(Reason, &Gap)> {
     silent.or(coverage.low_share.as_ref().map(|gap| (Reason::LowShare, gap)))
 }
 
+/// Whether the last reading was checked, and its counts cover the canary.
 pub fn allows(coverage: &Coverage) -> bool {
     coverage.checked && gap(coverage).is_none()
 }
 
-/// What is known of stable outlasts the phase, since the last one has too little of it to go by.
+/// The coverage that a new phase starts with. What is known of stable stays, since the last phase has too little of it.
 pub fn for_new_phase(coverage: &Coverage) -> Coverage {
     Coverage { stable_silent: coverage.stable_silent, stable_uneven: coverage.stable_uneven, ..Coverage::default() }
 }
 
-/// Gives how many silent pods stable excuses. `is_closed`: the reading has a verdict, so its window will not be read again.
+/// Updates the coverage from one reading, and gives how many silent pods stable excuses.
+/// `is_closed`: the reading has a verdict, so its window will not be read again.
 pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed: bool) -> usize {
     let (Some(census), Ok(canary)) = (&reading.request.subject.census, &reading.canary) else { return 0 };
     let compared = reading.stable.as_ref().filter(|_| !reading.request.subject.stable_only_excuses);

@@ -92,6 +92,7 @@ pub fn shortfall(gate: &Gate, canary_total: f64, stable: Counts, watched: Span) 
     (in_time < TRUST.limit).then(|| TRUST.limit / in_time.max(0.0))
 }
 
+/// Adds one window's evidence to the judge's status, and updates its finding.
 pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
     let Some(judge) = gate.judge else { return };
     let Sample { canary, stable, edge } = match hearing.sample {
@@ -132,33 +133,35 @@ fn skip(gate: &Gate, status: &mut JudgeStatus, why: Skip) {
     }
 }
 
-/// Suspicion is the release's, and stays.
+/// The status that a new phase starts with. Only the suspicion stays, since it is the whole release's.
 pub fn for_new_phase(status: &JudgeStatus) -> JudgeStatus {
     JudgeStatus { suspicion: status.suspicion, ..JudgeStatus::default() }
 }
 
-/// Trust starts again with the passes. A debt of it stays, as breaches do.
+/// Clears the trust when the passes start again. Negative trust stays, as breaches do.
 pub fn withdraw_trust(status: &mut JudgeStatus) {
     if status.finding != Finding::Worse {
         *status = JudgeStatus { trust: status.trust.min(0.0), ..for_new_phase(status) };
     }
 }
 
+/// Whether the judge lets the canary pass.
 pub fn allows(status: &JudgeStatus) -> bool {
     matches!(status.finding, Finding::Trusted | Finding::TooThin | Finding::Skipped)
 }
 
+/// Whether the judge holds the canary, and has evidence that it is worse than stable.
 pub fn is_suspicious(status: &JudgeStatus) -> bool {
     !allows(status) && status.suspicion >= SUSPICION.longest_step
 }
 
-/// It has had the requests to decide, and still does not let the canary pass.
+/// Whether the judge has had the requests to decide, and still does not let the canary pass.
 pub fn is_stuck(gate: &Gate, status: &JudgeStatus) -> bool {
     let had_enough = |judge| expected_trust(judge, status.canary.total, status.stable) >= AMPLE * TRUST.limit;
     !allows(status) && gate.judge.is_some_and(had_enough)
 }
 
-/// How far it is on the way to a rollback, and to a pass, from 0 to 1.
+/// How far the judge is on the way to a rollback, and to a pass, each from 0 to 1.
 pub fn progress(status: &JudgeStatus) -> [f64; 2] {
     [status.suspicion / SUSPICION.limit, status.trust / TRUST.limit].map(|part| part.clamp(0.0, 1.0))
 }

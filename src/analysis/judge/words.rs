@@ -6,6 +6,7 @@ use super::{PATIENCE, progress};
 use crate::analysis::quantity::{show, show_exact};
 use crate::api::{Counts, Finding, Gate, JudgeStatus, Unit};
 
+/// Fills in the status's ratio, its interval and its message.
 pub fn describe(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall: Option<f64>) {
     let (canary, stable) = (status.canary, status.stable);
     status.ratio = Some(canary.share() / stable.share()).filter(|ratio| ratio.is_finite());

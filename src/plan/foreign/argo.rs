@@ -112,6 +112,7 @@ struct TheirMetric {
     consecutive_success_limit: Option<Scalar>,
 }
 
+/// Translates the `spec` of an Argo Rollouts template.
 pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
     let theirs: Template = read(spec, "spec")?;
     let sizes = [("metrics", MAX_METRICS), ("dryRun", MAX_METRICS), ("args", MAX_ARGS), ("templates", MAX_TEMPLATES)];

@@ -13,6 +13,7 @@ const MAX_PATH_BYTES: usize = 1024;
 const DEFAULT_WINDOW: &str = "5m";
 const PROMETHEUS_TIMEOUT: &str = "30s";
 
+/// The `provider` of an Argo Rollouts metric.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Provider {

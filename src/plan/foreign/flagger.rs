@@ -48,6 +48,7 @@ struct Provider {
     insecure_skip_verify: Option<bool>,
 }
 
+/// Translates the `spec` of the MetricTemplate with this name into a template of one metric.
 pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
     let Template { provider, query } = read(spec, "spec")?;
 
@@ -78,7 +79,7 @@ pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
     })
 }
 
-/// A variable is an argument of the same name, unless that stands for something else.
+/// The name of the argument for one of Flagger's variables. It is the same, unless that stands for something else.
 pub fn argument_of(variable: &str) -> String {
     let is_taken = ["min", "max"].contains(&variable) || go_template::NAMES.contains(&variable);
     if is_taken { format!("variables.{variable}") } else { variable.into() }

@@ -10,6 +10,7 @@ pub enum Input {
     Variable(String),
 }
 
+/// Flagger's functions whose value is the Deployment's name, unless one is given.
 pub const NAMES: [&str; 4] = ["name", "service", "ingress", "route"];
 
 /// Why a query cannot be translated.

@@ -18,7 +18,7 @@ use crate::api::{Foreign, Group, TemplateKind, TemplateSpec};
 
 const PROVIDERS: &str = "haldane cannot run this provider: use Prometheus, Datadog, CloudWatch, or a web endpoint";
 
-/// None if it is not another tool's template.
+/// The group and kind of another tool's template. None for any other object.
 pub fn family(object: &Value) -> Option<(Group, TemplateKind)> {
     match (text(object, "/apiVersion").split('/').next()?, text(object, "/kind")) {
         ("argoproj.io", "AnalysisTemplate") => Some((Group::Argo, TemplateKind::AnalysisTemplate)),
@@ -28,7 +28,7 @@ pub fn family(object: &Value) -> Option<(Group, TemplateKind)> {
     }
 }
 
-/// One that cannot be run keeps its fault, for whoever uses it.
+/// Translates another tool's template into ours. One that cannot be run keeps its fault, for whoever uses it.
 pub fn translate(group: Group, object: &Value) -> TemplateSpec {
     let translated = match group {
         Group::Flagger => flagger::translate(text(object, "/metadata/name"), &object["spec"]),
@@ -52,7 +52,7 @@ fn read<T: DeserializeOwned>(value: &Value, root: &str) -> Result<T, Fault> {
     }
 }
 
-/// Ours cannot have spaces, and theirs can.
+/// Our name for a metric of theirs, which may have spaces and other signs that ours cannot.
 pub fn metric_name(theirs: &str) -> String {
     let words =
         theirs.split(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c)).filter(|word| !word.is_empty());

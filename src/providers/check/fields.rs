@@ -7,18 +7,22 @@ use crate::base::{Fault, Scalar, Span, Unit, fault, quantity};
 use crate::providers::render::{self, Error, Lookup, Renderer};
 use crate::providers::{MAX_QUERY_BYTES, is_variable, secret_name};
 
+/// The longest duration that any field may have.
 pub const MAX_DURATION: Span = Span::secs(30 * 24 * 3600);
 const MAX_COUNT: u32 = 1_000_000_000;
 static NO_ARGS: Args = BTreeMap::new();
 
+/// A template's arguments, by name.
 pub type Args = BTreeMap<String, Arg>;
 
+/// The value of one of a template's arguments.
 pub struct Arg {
     pub value: String,
     /// By the template's user, and not its author.
     pub is_given: bool,
 }
 
+/// Reads the fields of one object. It fills in the arguments, and puts the object's path in every fault.
 pub struct Fields<'a> {
     pub path: String,
     pub args: &'a Args,
@@ -31,10 +35,12 @@ pub struct Fields<'a> {
 }
 
 impl Fields<'_> {
+    /// The fields of the object at `path`, which is in no template and so has no arguments.
     pub fn plain(path: String) -> Self {
         Self { path, args: &NO_ARGS, is_shared: false, is_foreign: false, has_conditions: false }
     }
 
+    /// The fields of an object that is one of this one's fields.
     pub fn within(&self, field: &str) -> Self {
         Self { path: format!("{}.{field}", self.path), ..*self }
     }
@@ -45,6 +51,7 @@ impl Fields<'_> {
         self.text(field, template)
     }
 
+    /// Refuses arguments in a cluster template's address or header.
     /// Another tool's template cannot be expected to know the rule, so its own defaults may stand there.
     pub fn check_destination(&self, field: &str, template: &str) -> Result<(), Fault> {
         let is_users_argument = |variable: &String| {
@@ -134,6 +141,7 @@ impl Fields<'_> {
         self.args.get(name).map(|arg| Some(arg.value.clone())).ok_or_else(|| Error::UnknownArgument(name.into()))
     }
 
+    /// A value with its unit, if one is written.
     pub fn quantity(&self, field: &str, value: &Option<Scalar>) -> Result<Option<(f64, Unit)>, Fault> {
         self.scalar(field, value)?.map(|text| self.at(field, quantity::parse(&text))).transpose()
     }
@@ -144,6 +152,7 @@ impl Fields<'_> {
         arg.is_some_and(|arg| !arg.is_given && arg.value.is_empty())
     }
 
+    /// A whole number from 1, if one is written.
     pub fn count(&self, field: &str, value: &Option<Scalar>) -> Result<Option<u32>, Fault> {
         self.whole(field, value, 1)
     }

@@ -4,6 +4,7 @@ use url::Url;
 
 use crate::base::{Span, into_string};
 
+/// Which servers a template may name.
 #[derive(Clone, Debug)]
 pub enum Reach {
     /// The controller's rule: its default Prometheus, Datadog, and the origins that its operator listed.
@@ -24,18 +25,19 @@ pub enum AddressError {
 }
 into_string!(AddressError);
 
+/// Parses an HTTP or HTTPS URL that has a host.
 pub fn parse_address(text: &str) -> Result<Url, AddressError> {
     let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()) && url.has_host());
     url.ok_or(AddressError::NotHttp)
 }
 
 impl Reach {
-    /// For commands that send no query.
+    /// The reach of a command that sends no query.
     pub fn offline() -> Self {
         Self::Trusted { prometheus: Url::parse("http://offline.invalid").ok(), lag: None }
     }
 
-    /// Any other URL. The default Prometheus is not among them, since it has more to offer than queries.
+    /// Parses an address that may be called. The default Prometheus is not among them, since it has more to offer than queries.
     pub fn permit(&self, address: &str) -> Result<Url, AddressError> {
         let url = plain_address(address)?;
         match self {

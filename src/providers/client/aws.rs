@@ -15,6 +15,7 @@ const MAX_REGIONS: usize = 64;
 /// Signs requests for one service in one region.
 pub type Signer = reqsign_core::Signer<Credential>;
 
+/// The signers that use haldane's own AWS identity.
 #[derive(Default)]
 pub struct Aws {
     /// Each keeps haldane's own credentials until they expire.
@@ -69,6 +70,7 @@ fn keys(secret: &Credentials) -> Result<StaticCredentialProvider, Error> {
 }
 
 impl Aws {
+    /// A signer for one service and region, with the keys in `secret` or else haldane's own identity.
     pub fn signer(&self, service: &'static str, region: &str, secret: Option<&Credentials>) -> Result<Signer, Error> {
         let (context, signer) = (context().with_http_send(Sender), RequestSigner::new(service, region));
         if let Some(secret) = secret {

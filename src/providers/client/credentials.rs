@@ -21,6 +21,7 @@ pub enum Error {
     NoKnownKey,
 }
 
+/// The keys and values of one Secret.
 #[derive(Clone, Default)]
 pub struct Credentials(Arc<BTreeMap<String, Vec<u8>>>);
 
@@ -31,7 +32,7 @@ impl FromIterator<(String, Vec<u8>)> for Credentials {
 }
 
 impl Credentials {
-    /// A file for each key, as a mounted Secret has.
+    /// Reads a folder with a file for each key, as a mounted Secret has.
     pub fn from_folder(folder: &Path) -> Result<Self, Error> {
         let read = || -> std::io::Result<Self> {
             let paths =
@@ -46,7 +47,7 @@ impl Credentials {
         read().map_err(|error| Error::Unreadable(folder.into(), error))
     }
 
-    /// A misnamed key would otherwise look like a wrong password.
+    /// Checks that some key is one that an HTTP call uses. A misnamed key would otherwise look like a wrong password.
     pub fn check_for_http(&self) -> Result<(), Error> {
         let is_known = |key: &str| LEADING_KEYS.contains(&key) || key.starts_with("header.");
         if self.keys().any(is_known) { Ok(()) } else { Err(Error::NoKnownKey) }
@@ -57,31 +58,34 @@ impl Credentials {
         self.keys().filter_map(|key| Some((key.strip_prefix("header.")?.into(), self.text(key)?)))
     }
 
+    /// These credentials without the keys that would set any of these headers.
     pub fn without_headers(&self, headers: &[(String, String)]) -> Self {
         let is_named = |header: &str| headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(header));
         let kept = self.0.iter().filter(|(key, _)| !key.strip_prefix("header.").is_some_and(is_named));
         kept.map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
+    /// The value of a key, as it is stored.
     pub fn bytes(&self, key: &str) -> Option<&[u8]> {
         self.0.get(key).map(Vec::as_slice)
     }
 
-    /// Without the line ending or the byte-order mark that an editor adds.
+    /// The value of a key, without the line ending or the byte-order mark that an editor adds.
     pub fn text(&self, key: &str) -> Option<String> {
         Some(String::from_utf8_lossy(self.bytes(key)?).trim_start_matches('\u{feff}').trim().to_owned())
     }
 
+    /// The names of the keys.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 
-    /// What must not be shown, should a server send it back.
+    /// The values that must not be shown, should a server send them back.
     pub fn secret_texts(&self) -> impl Iterator<Item = String> {
         self.keys().filter(|key| !PUBLIC_KEYS.contains(key)).filter_map(|key| self.text(key))
     }
 
-    /// Tells one set of values for these keys from another.
+    /// A hash of these keys' values, which tells one set of them from another.
     pub fn digest(&self, keys: &[&str]) -> [u8; 32] {
         use sha2::Digest;
         sha2::Sha256::digest(serde_json::json!(keys.iter().map(|key| self.bytes(key)).collect::<Vec<_>>()).to_string())

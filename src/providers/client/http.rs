@@ -13,6 +13,7 @@ use super::slots::Slots;
 use super::{Credentials, Failure, aws};
 use crate::base::into_string;
 
+/// The usual time limit of a call, and of the wait for a place in a server's queue.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
 const MAX_QUOTE_CHARS: usize = 300;
@@ -45,6 +46,7 @@ pub enum Error {
 }
 into_string!(Error);
 
+/// The HTTP clients, queues and OAuth2 tokens that all calls share.
 #[derive(Default)]
 pub struct Http {
     clients: Mutex<BTreeMap<ClientKey, Client>>,
@@ -63,6 +65,7 @@ enum Roots {
     Both,
 }
 
+/// The time limit and the certificate check of a session's calls.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Transport {
     pub timeout: Duration,
@@ -70,6 +73,7 @@ pub struct Transport {
 }
 
 impl Transport {
+    /// The usual time limit, with the certificate checked.
     pub const USUAL: Self = Self { timeout: TIMEOUT, checks_certificate: true };
 }
 
@@ -90,7 +94,7 @@ pub struct Session<'a> {
 pub type Answer = http::Response<Vec<u8>>;
 
 impl Http {
-    /// Later `headers` win over earlier ones, and the credentials' win over all.
+    /// Opens a session with one server. Later `headers` win over earlier ones, and the credentials' win over all.
     pub async fn session(
         &self,
         namespace: &str,
@@ -188,6 +192,7 @@ pub fn build_client(scheme: &str, configure: impl Fn(ClientBuilder) -> ClientBui
 }
 
 impl Session<'_> {
+    /// Sets a header for all later requests, and marks its value as sensitive.
     pub fn set_header(&mut self, name: &str, value: &str) -> Result<(), Error> {
         let invalid = || Error::BadHeader(name.into());
         let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
@@ -196,7 +201,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Keeps these out of what is quoted.
+    /// Keeps these secrets out of all that the session quotes.
     pub fn hide(&self, secrets: impl IntoIterator<Item = String>) {
         self.secrets.lock().extend(secrets);
     }
@@ -262,11 +267,12 @@ pub fn cause(error: &reqwest::Error) -> String {
     innermost.filter(|_| !error.is_timeout()).map_or("no answer in time".into(), ToString::to_string)
 }
 
+/// A server's words, made short and safe to show in a terminal.
 pub fn quote(text: &str) -> String {
     text.trim().chars().take(MAX_QUOTE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-/// A reply that is no answer, with what to do about it where its status says.
+/// Words a status that is no answer, with what to do about it where the status says.
 pub fn refusal(status: StatusCode) -> String {
     let hint = match status.as_u16() {
         300..=399 => ", and redirects are not followed: use the final address",

@@ -20,6 +20,7 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// Locked while it is fetched, so that the queries of one look share one request.
 type Slot = Arc<tokio::sync::Mutex<(String, Time)>>;
 
+/// The OAuth2 tokens in use, by the digest of their credentials.
 #[derive(Default)]
 pub struct Tokens(Mutex<BTreeMap<[u8; 32], Slot>>);
 
@@ -46,6 +47,7 @@ pub enum Error {
 }
 
 impl Tokens {
+    /// The token for these credentials. It is fetched if there is none, or it is about to expire.
     pub async fn get(&self, client: &reqwest::Client, credentials: &Credentials) -> Result<String, Error> {
         let slot = {
             let mut slots = self.0.lock();
@@ -64,6 +66,7 @@ impl Tokens {
         tokio::time::timeout(http::TIMEOUT, fresh).await.unwrap_or(Err(Error::Timeout))
     }
 
+    /// Drops the token for these credentials, so that the next call fetches another.
     pub fn forget(&self, credentials: &Credentials) {
         self.0.lock().remove(&credentials.digest(&KEYS));
     }

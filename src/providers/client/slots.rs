@@ -13,11 +13,12 @@ const SHARED_SLOTS: usize = 15;
 /// A server, and a namespace for places that are not shared.
 type QueueKey = (String, Option<String>);
 
-/// A queue lasts while anything holds or awaits a place in it.
+/// The queues for each server. One lasts while anything holds or awaits a place in it.
 #[derive(Default)]
 pub struct Slots(Mutex<BTreeMap<QueueKey, Weak<Semaphore>>>);
 
 impl Slots {
+    /// Waits for the namespace's own place at the server, or a shared one. It is held until the permit is dropped.
     pub async fn take(&self, server: &str, namespace: &str) -> Option<OwnedSemaphorePermit> {
         let (own, shared) = (self.queue(server, Some(namespace), 1), self.queue(server, None, SHARED_SLOTS));
         tokio::select! {

@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 use crate::base::{Scalar, schema};
 use crate::providers::{Aggregator, MAX_QUERY_BYTES, MAX_QUERY_PARTS, SecretRef};
 
+/// How to read a metric from CloudWatch.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -38,9 +39,11 @@ pub struct CloudWatch {
     pub lag: Option<Scalar>,
 }
 
+/// One query of GetMetricData.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct DataQuery {
     /// Its name in expressions, which starts with a lower-case letter.
     #[schemars(length(max = 255))]
@@ -61,6 +64,7 @@ pub struct DataQuery {
     pub account_id: Option<Scalar>,
 }
 
+/// One statistic of one CloudWatch metric.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MetricStat {
@@ -76,6 +80,7 @@ pub struct MetricStat {
     pub unit: Option<String>,
 }
 
+/// The namespace, name and dimensions of a CloudWatch metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AwsMetric {
@@ -91,7 +96,9 @@ pub struct AwsMetric {
     pub dimensions: Vec<Dimension>,
 }
 
+/// One dimension of a CloudWatch metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Dimension {
     /// The dimension's name.
     #[schemars(length(max = 255))]
@@ -112,7 +119,7 @@ impl DataQuery {
         of_stat.chain(scalars).chain(&mut self.label)
     }
 
-    /// Those that may tell the sides apart.
+    /// The texts that may tell the sides apart.
     pub fn templates(&self) -> impl Iterator<Item = &String> {
         let of_metric = self.metric_stat.iter().flat_map(|MetricStat { metric, .. }| {
             let dimensions = metric.dimensions.iter().map(|dimension| &dimension.value.0);

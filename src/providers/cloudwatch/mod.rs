@@ -33,7 +33,7 @@ pub enum Error {
     TwoInsightsQueries,
 }
 
-/// Only a region's own shape is taken, since other names under amazonaws.com are anyone's to have.
+/// The host of CloudWatch in a region. Only a region's own shape is taken, since other names under amazonaws.com are anyone's to have.
 pub fn aws_host(region: &str) -> Result<String, Error> {
     let is_word = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase());
     let domain = PARTITIONS.iter().find(|(start, _)| region.starts_with(start)).map(|(_, domain)| *domain);

@@ -27,6 +27,7 @@ const DATADOG_SITES: [&str; 9] = [
     "us2.ddog-gov.com",
 ];
 
+/// How to read a metric from Datadog.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -63,6 +64,7 @@ pub struct Datadog {
     pub lag: Option<Scalar>,
 }
 
+/// Which of Datadog's query APIs to use.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DatadogApi {

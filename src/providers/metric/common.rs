@@ -5,10 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::providers::Connection;
 
+/// The longest that a query may be, before and after its arguments are filled in.
 pub const MAX_QUERY_BYTES: usize = 8192;
+/// The most headers that a metric may set.
 pub const MAX_HEADERS: usize = 16;
+/// The most named queries that a metric may have.
 pub const MAX_QUERY_PARTS: usize = 32;
 
+/// How the points of a window become one number.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Aggregator {
@@ -23,6 +27,7 @@ pub enum Aggregator {
     Area,
 }
 
+/// The Secret that holds a metric's credentials.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretRef {
     /// A Secret labelled `haldane.dev/credentials: "true"`, in the template's namespace or, for a cluster template, the controller's.

@@ -8,9 +8,11 @@ use super::Shorthand;
 use crate::base::{Span, Unit};
 use crate::providers::{Source, cloudwatch, datadog, prometheus, web};
 
+/// A metric once it is checked, with every default and argument filled in.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct Gate {
     /// The metric's name.
     pub name: String,
@@ -66,6 +68,7 @@ pub struct Gate {
     pub passes: u32,
 }
 
+/// The conditions that a gate has in place of a bound.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -78,6 +81,7 @@ pub struct Conditions {
     pub allowed_inconclusive: u32,
 }
 
+/// The settings of a gate's judge.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -15,10 +15,11 @@ pub use gate::*;
 /// The cure for a metric that has no provider, or several.
 pub const ONE_PROVIDER: &str = "set exactly one of prometheus, datadog, cloudwatch and web";
 
+/// A metric as it is written: where to read it, and what passes.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("anyOf" = [{"required": ["min"]}, {"required": ["max"]}, {"required": ["passIf"]}, {"required": ["failIf"]}]))]
+#[schemars(description = "", extend("anyOf" = [{"required": ["min"]}, {"required": ["max"]}, {"required": ["passIf"]}, {"required": ["failIf"]}]))]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "[has(self.prometheus), has(self.datadog), has(self.cloudwatch), has(self.web)].exists_one(set, set)",
     "message": ONE_PROVIDER,
@@ -93,6 +94,7 @@ pub struct Metric {
     pub measurements: Option<Scalar>,
 }
 
+/// The settings of a metric's judge, as they are written.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(

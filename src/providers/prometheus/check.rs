@@ -10,6 +10,7 @@ use crate::providers::{AddressError, Fields, Provider, Reach, plain_address, ren
 
 const MAX_POINTS: i64 = 11_000;
 
+/// The fields as a gate stores them: checked, and with their arguments filled in.
 pub fn build(written: &Prometheus, fields: &Fields, reach: &Reach) -> Result<Prometheus, Fault> {
     let (counter, histogram) = (written.counter.is_some(), written.histogram.is_some());
     fields.check_form(written.common(), &[("counter (with errors)", counter), ("histogram", histogram)], false)?;

@@ -18,6 +18,7 @@ use crate::base::{Scalar, Span, schema};
 /// A sample bears the time at which its scrape began, and shows when that has ended, which takes 10 s at most by default.
 const SCRAPE_LAG: Span = Span::secs(15);
 
+/// How to read a metric from Prometheus.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -90,6 +91,7 @@ pub struct SigV4 {
     pub region: String,
 }
 
+/// The span of time, and the step, of a range query.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Range {

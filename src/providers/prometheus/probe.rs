@@ -53,7 +53,7 @@ fn uses_known_codes(errors: &str, label: &str, values: &[String]) -> bool {
     })
 }
 
-/// The finite ones among a histogram's values of `le`, in seconds and in order.
+/// The finite values among a histogram's `le`, in seconds and in order.
 pub fn edges<'a>(source: &Prometheus, values: impl Iterator<Item = &'a String>) -> Vec<f64> {
     let edges = values.filter_map(|edge| edge.parse::<f64>().ok()).filter(|edge| edge.is_finite());
     let mut edges: Vec<f64> = edges.map(|edge| if source.is_in_millis() { edge / 1000.0 } else { edge }).collect();

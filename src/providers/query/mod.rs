@@ -57,6 +57,7 @@ pub struct Census {
     pub is_weighted: bool,
 }
 
+/// A pod that is ready, and since when.
 #[derive(Clone, Debug)]
 pub struct ReadyPod {
     pub name: String,
@@ -72,6 +73,7 @@ pub struct PodCounts {
     pub requests: Option<f64>,
 }
 
+/// The span of time that one reading covers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Window {
     pub start: Time,
@@ -94,6 +96,7 @@ pub struct Request {
     pub warmed_at: Option<Time>,
 }
 
+/// The rendered queries of one side for one reading.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queries {
     /// Gives the value, or the bad count of a share.
@@ -117,6 +120,7 @@ pub struct Queries {
     pub data: Vec<DataQuery>,
 }
 
+/// A rendered URL and body. Secrets are still variables in them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Call {
     pub url: String,
@@ -153,9 +157,10 @@ pub fn is_same_edge(one: f64, other: f64) -> bool {
     (one - other).abs() <= other.abs() * 1e-9
 }
 
-/// The answers, or why there are none.
+/// One side's answers, or the words for why there are none, as the status stores them.
 pub type Reply = Result<Answers, String>;
 
+/// A request, with the replies of both sides.
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub request: Request,
@@ -205,12 +210,14 @@ impl Reading {
 }
 
 impl Window {
+    /// The time from the window's start to its end.
     pub fn length(self) -> Span {
         self.end - self.start
     }
 }
 
 impl Queries {
+    /// The text of every query, as the AnalysisRun records them.
     pub fn into_list(self) -> Vec<String> {
         let (url, body) = self.call.map(|call| (call.url, call.body)).unzip();
         let buckets = self.buckets.map(|buckets| buckets.query);
@@ -225,11 +232,12 @@ impl Queries {
 }
 
 impl Request {
+    /// The canary's queries. In a probe, stable stands in its place.
     pub fn canary_queries(&self) -> Result<Queries, Fault> {
         self.queries(&self.subject.canary, if self.is_probe { "stable" } else { "canary" })
     }
 
-    /// None if stable would be asked for the very same value, which would excuse every breach.
+    /// Stable's queries. None with no stable, or if it would be asked for the very same value, which would excuse every breach.
     pub fn stable_queries(&self) -> Option<Result<Queries, Fault>> {
         let stable = self.queries(self.subject.stable.as_ref()?, "stable");
         let but_total = |queries: &Queries| Queries { total: None, ..queries.clone() };

@@ -32,6 +32,7 @@ pub enum Error {
     UnfitValue(String, String, &'static str),
 }
 
+/// Fills variables into a template by the rules of one language.
 pub type Renderer = fn(&str, &Lookup) -> Result<String, Error>;
 
 /// What a variable stands for. `None` leaves it in place for a later pass.

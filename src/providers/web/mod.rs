@@ -14,6 +14,7 @@ use crate::base::{Scalar, Span, fault, schema};
 const MAX_URL_BYTES: usize = 2048;
 const MAX_PATH_BRACKETS: usize = 8;
 
+/// How to read a metric from any endpoint that answers in JSON.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -58,6 +59,7 @@ pub struct Web {
     pub lag: Option<Scalar>,
 }
 
+/// The HTTP method of a web metric's request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Method {

@@ -11,6 +11,7 @@ use crate::providers::{Gate, Window};
 /// Points arrive late. With this many empty, the canary has stopped reporting.
 const LATE_POINTS: usize = 3;
 
+/// The request for one query's points in a window.
 pub(super) fn request(session: &Session, query: &str, window: Window) -> RequestBuilder {
     let [from, to] = [window.start, window.end].map(|time| (time.0 / 1000).to_string());
     let pairs = [("query", query), ("from", &from), ("to", &to)];

@@ -24,7 +24,7 @@ pub enum Error {
     MissesCodes(Matcher),
 }
 
-/// A series is an error if it meets every matcher of any alternative. There is at least one of each.
+/// Parses `errors` into alternatives. A series is an error if it meets every matcher of any one.
 pub fn parse(text: &str) -> Result<Vec<Vec<Matcher>>, Error> {
     let text = text.trim();
     let mut rest = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(text).trim();

@@ -14,8 +14,10 @@ pub enum Samples {
     NativeHistograms,
 }
 
-/// `increase()` alone misses a series that is born non-zero, and what happened between the last window's
-/// last sample and this one's first. `series` is a part of `whole`, the selector as it was written.
+/// The PromQL for how much each of `series` grew in the window. It is a part of `whole`, the selector as it was written.
+///
+/// `increase()` alone misses a series that is born non-zero, and what happened between the last window's last sample
+/// and this one's first.
 pub fn growth(series: &Selector, whole: &Selector, samples: Samples, scope: &Scope) -> String {
     let since_warm_up = scope.since_warm_up.filter(|&since| since - scope.window < LONGEST_SCRAPE_INTERVAL);
     let (window, lookback) =

@@ -127,7 +127,7 @@ impl Writer<'_> {
     }
 }
 
-/// A histogram's `_count` is also sought as a native histogram, which has no such series.
+/// The queries of a `counter`. A histogram's `_count` is also sought as a native histogram, which has no such series.
 pub fn counter(selector: &str, errors: &str, scope: &Scope) -> Result<Queries, Fault> {
     let selectors = Selector::parse_all(selector).ok_or_else(|| fault("counter", SELECTOR_HINT))?;
     let errors = errors::parse(errors).map_err(|error| fault("errors", error))?;
@@ -150,6 +150,7 @@ pub fn would_match(errors: &str, label: &str, value: &str) -> bool {
     errors::parse(errors).is_ok_and(|alternatives| alternatives.iter().flatten().any(matches))
 }
 
+/// The query for a histogram's buckets, and where slow requests begin.
 /// The edges are compared here, since PromQL cannot tell that `1` is `1.0`, nor find the nearest.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Buckets {
@@ -171,7 +172,7 @@ impl Buckets {
     }
 }
 
-/// A histogram is read from its classic buckets, and if it has none as a native one.
+/// The queries of a `histogram`. It is read from its classic buckets, and if it has none as a native one.
 pub fn histogram(
     selector: &str,
     quantile: &str,
@@ -228,7 +229,7 @@ fn histogram_selectors(written: &str) -> Option<(Vec<Selector>, Vec<Selector>)> 
     Some(Selector::parse_all(written)?.iter().map(both).unzip())
 }
 
-/// Gives a series for each of a classic histogram's bucket edges.
+/// The query that gives a series for each of a classic histogram's bucket edges.
 pub fn edges(selector: &str, window: Span) -> Option<String> {
     let (selectors, scope) = (&histogram_selectors(selector)?.1, &Scope { window, ..Scope::default() });
     Some(Writer { selectors, samples: Samples::Numbers, scope }.label_values("le").query)

@@ -18,6 +18,7 @@ pub struct Selector {
 }
 
 impl Matcher {
+    /// A matcher whose value is put in double quotes.
     pub fn new(label: &str, operator: &'static str, value: &str) -> Self {
         Self { label: label.into(), operator, value: format!("\"{value}\"") }
     }
@@ -27,6 +28,7 @@ impl Matcher {
         unquoted(&self.value)
     }
 
+    /// Whether the operator is `!=` or `!~`.
     pub fn is_negative(&self) -> bool {
         self.operator.starts_with('!')
     }
@@ -106,7 +108,7 @@ impl std::fmt::Display for Selector {
 }
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
-/// Each repeats the whole query, and `errors` multiplies them by its own.
+/// The most alternatives in a selector or in `errors`. Each repeats the whole query, and the two multiply.
 pub const MAX_ALTERNATIVES: usize = 4;
 
 /// What follows a leading `or`.

@@ -18,6 +18,7 @@ pub use syntax::compile;
 /// Prometheus's own limit on the points of a series.
 const MOST_VALUES: usize = 11_000;
 
+/// What a gate's conditions make of one result.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Passes,
@@ -44,6 +45,7 @@ enum Error {
     Mismatch(String, &'static str),
 }
 
+/// A JSON value as a condition reads it. Every number becomes a float.
 pub fn from_json(value: &serde_json::Value) -> Found {
     use serde_json::Value;
     match value {
@@ -56,6 +58,7 @@ pub fn from_json(value: &serde_json::Value) -> Found {
     }
 }
 
+/// Runs the conditions on a result. One that is empty or NaN has no outcome.
 pub fn evaluate(conditions: &Conditions, mut result: Found) -> Reply {
     if size(&result) > MOST_VALUES {
         return Err(format!("the result has over {MOST_VALUES} values: make the query give fewer"));

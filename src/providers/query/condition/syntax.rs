@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// The functions that the rewritten code calls.
+/// The function that fails on a missing or zero divisor.
 pub(super) const ITEM: &str = "item";
 pub(super) const PRESENT: &str = "present";
 pub(super) const FILLED: &str = "filled";
@@ -81,6 +81,7 @@ pub enum Error {
     Malformed,
 }
 
+/// A condition that is ready to run.
 pub struct Compiled {
     pub(super) program: expr::Program,
     /// The texts in it, as variables, since the parser misreads escapes.
@@ -96,6 +97,7 @@ struct Frame {
     is_past_list: bool,
 }
 
+/// Checks a condition, and compiles it with its guards.
 pub fn compile(text: &str) -> Result<Compiled, Error> {
     let tokens: Vec<&str> = TOKEN.iter().flat_map(|token| token.find_iter(text)).map(|found| found.as_str()).collect();
     if text.len() > MAX_BYTES || tokens.len() > MAX_TOKENS || text.matches('?').count() > 2 * MAX_DEPTH {
