@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// The function that fails on a missing or zero divisor.
+/// The function that the rewritten code indexes a list with. It fails past the end.
 pub(super) const ITEM: &str = "item";
+/// The function that fails on a missing or null field.
 pub(super) const PRESENT: &str = "present";
+/// The function that fails on a missing or empty list.
 pub(super) const FILLED: &str = "filled";
+/// The function that fails on a missing or zero divisor.
 pub(super) const DIVISOR: &str = "divisor";
 const MAX_BYTES: usize = 1024;
 /// The parser and the evaluator recurse, and the parser tries each bracket twice.
