@@ -9,8 +9,8 @@ mod time;
 pub mod version;
 
 pub use count::counted;
-pub(crate) use fault::into_string;
-pub use fault::{Fault, at_most, fault};
+
+pub use fault::{Cause, Fault, at_most, fault};
 pub use quantity::Unit;
 pub use schema::Scalar;
 pub use time::{Span, Time};

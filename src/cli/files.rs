@@ -79,5 +79,5 @@ fn mentions_us(path: &Path) -> bool {
 
 /// A plan's problem, worded for someone who has files and no cluster.
 pub fn in_files(problem: crate::plan::Problem) -> Error {
-    Error::input(problem.message.replace("apply it, or", "give its file too, or"))
+    Error::input(problem.in_files())
 }

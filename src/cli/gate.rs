@@ -84,15 +84,18 @@ impl PaceArgs {
 }
 
 /// Words a template's argument or bound as its flag, where the problem is about one or its hint names one.
-fn as_flag(problem: Problem) -> Error {
-    let Error(exit, message) = files::in_files(problem);
-    let flag = message.split_once("spec.analysis.templates[").and_then(|(before, rest)| {
-        let field = rest.split_once("].")?.1;
-        let bound =
-            field.starts_with("min: ").then(|| format!("{before}--{}", field.replace("min or max", "--min or --max")));
-        bound.or(field.strip_prefix("args.").map(|after| format!("{before}--arg {after}")))
-    });
-    Error(exit, flag.unwrap_or(message))
+fn as_flag(mut problem: Problem) -> Error {
+    if problem.cause == crate::base::Cause::NoBounds {
+        problem.cure = problem.cure.replace("min or max", "--min or --max");
+    }
+    let flag = |path: &str| match path.strip_prefix("spec.analysis.templates[")?.split_once("].")?.1 {
+        "min" => Some("--min".into()),
+        field => field.strip_prefix("args.").map(|name| format!("--arg {name}")),
+    };
+    if problem.field.is_empty() {
+        return Error::input(problem);
+    }
+    Error::input(problem.in_files().worded(|path| flag(path).unwrap_or(path.into())))
 }
 
 impl GateArgs {

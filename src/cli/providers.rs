@@ -7,8 +7,9 @@ use url::Url;
 
 use super::{Error, values};
 use crate::base::Span;
-use crate::plan::{Reach, aws_host, parse_address};
+use crate::plan::{Reach, parse_address};
 use crate::providers::Credentials;
+use crate::providers::cloudwatch::aws_host;
 use crate::runner::{Access, FolderSecrets, Runner, Secrets};
 
 /// The flags that say how to reach the default Prometheus.

@@ -76,7 +76,7 @@ pub fn convert(objects: &[Value]) -> Converted {
             _ => continue,
         };
         let title = format!("{kind} {}", text(&theirs, "/metadata/name"));
-        if let Err(Fault { field, cure }) = converted {
+        if let Err(Fault { field, cure, .. }) = converted {
             all.refusals.push(format!("{title} is left out: {field}: {cure}"));
             continue;
         }

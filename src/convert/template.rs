@@ -37,8 +37,8 @@ pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateS
         false => conversion.find(wanted).map(|index| &conversion.templates[index].0.spec),
     };
     let in_files = |problem: plan::Problem| {
-        let field = problem.field.rsplit(": ").next().unwrap_or_default();
-        fault(field, problem.cure.replace("apply it", "give its file too"))
+        let plan::Problem { field, cure, .. } = problem.in_files();
+        fault(field.rsplit(": ").next().unwrap_or_default(), cure)
     };
     let all = plan::with_includes("spec", &theirs.reference(), &find).map_err(in_files)?;
     let mut ours = TemplateSpec::default();

@@ -14,7 +14,7 @@ use crate::api::{
     Analysis, Argument, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef,
     TemplateSpec,
 };
-use crate::base::names;
+use crate::base::{Cause, names};
 use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use crate::plan::{self, Policy, Problem, Reach, foreign};
 use positions::FieldPositions;
@@ -114,7 +114,7 @@ pub fn read_template(object: &Value) -> Option<NamedTemplate> {
 /// An object's flaws, or `None` for an object that is not ours.
 fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
     let mut flaws = match Object::read(written) {
-        Err(Fault { field, cure }) => return Some(vec![(Rule::Schema, field, cure)]),
+        Err(Fault { field, cure, .. }) => return Some(vec![(Rule::Schema, field, cure)]),
         Ok(None | Some(Object::Deployment(_))) => return None,
         Ok(Some(Object::Test(_))) => return Some(Vec::new()),
         Ok(Some(Object::Fleet(spec))) => check_fleet(&spec),
@@ -151,8 +151,7 @@ fn check_fleet(spec: &FleetSpec) -> Vec<Flaw> {
 }
 
 fn invalid(problem: &Problem, field: &str) -> Flaw {
-    let hint = problem.message.rsplit_once(&problem.cure).map_or("", |(_, hint)| hint);
-    (Rule::Invalid, field.into(), format!("{}{hint}", problem.cure))
+    (Rule::Invalid, field.into(), problem.cure_with_hint())
 }
 
 /// The flaws of a template's metrics. Each is planned on its own, so that one's fault hides no other's.
@@ -181,7 +180,7 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
                 let field = problem.field.split_once("spec.metrics[0]").map(|(_, field)| field);
                 let is_our_guess = match field {
                     Some(".min" | ".max" | ".critical") => ["min", "max", "critical"].into_iter().any(guessed),
-                    Some(".allowedBreaches") => problem.cure.contains("cannot fail") && guessed("allowedBreaches"),
+                    Some(".allowedBreaches") => problem.cause == Cause::AllowsEveryBreach && guessed("allowedBreaches"),
                     _ => false,
                 };
                 if !is_our_guess {

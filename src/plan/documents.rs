@@ -12,7 +12,6 @@ use crate::api::{
     Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, PhaseSpec, TemplateKind, TemplateRef,
     TemplateSpec, TestSpec,
 };
-use crate::base::into_string;
 
 pub use crate::base::{Fault, fault};
 
@@ -89,7 +88,6 @@ pub enum Error {
     #[error("found {0} Canaries: give one at a time")]
     SeveralCanaries(usize),
 }
-into_string!(Error);
 
 /// Parses each YAML or JSON document of a file.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
@@ -109,11 +107,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
 
 impl Documents {
     /// Adds the objects of one file. Other kinds of object are passed over.
-    pub fn read(&mut self, bytes: &[u8]) -> Result<(), String> {
-        Ok(self.add_file(bytes)?)
-    }
-
-    fn add_file(&mut self, bytes: &[u8]) -> Result<(), Error> {
+    pub fn read(&mut self, bytes: &[u8]) -> Result<(), Error> {
         for document in parse::<Value>(bytes)? {
             for (_, written) in objects(&document) {
                 let title = format!("{} {}", text(written, "/kind"), text(written, "/metadata/name"));
@@ -126,7 +120,7 @@ impl Documents {
 
     /// Adds the templates that are built in.
     pub fn read_shipped(&mut self) -> Result<(), Error> {
-        [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.add_file(text.as_bytes()))
+        [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.read(text.as_bytes()))
     }
 
     /// The template that the reference is to, if the files have it.

@@ -6,7 +6,7 @@ use crate::analysis::{self, Subject, Workload, condition, render};
 use crate::api::{
     Conditions, Gate, Judge, JudgeSpec, Metric, MetricStatus, ONE_PROVIDER, Scalar, Shorthand, Source, Unit,
 };
-use crate::base::{Fault, Span, Time, fault};
+use crate::base::{Cause, Fault, Span, Time, fault};
 use crate::providers::{Fields, Reach};
 
 /// The shortest time between a metric's readings.
@@ -111,10 +111,10 @@ fn set_allowances(gate: &mut Gate, metric: &Metric, fields: &Fields) -> Result<(
         gate.breach_limit = allowed + 1;
     }
     match fields.count("measurements", &metric.measurements)?.filter(|&count| count <= allowed && !gate.advisory) {
-        Some(count) => Err(fields.fault(
-            "allowedBreaches",
-            format!("it allows {allowed} failures in a count of {count}, so the gate cannot fail: lower it"),
-        )),
+        Some(count) => {
+            let cure = format!("it allows {allowed} failures in a count of {count}, so the gate cannot fail: lower it");
+            Err(Fault { cause: Cause::AllowsEveryBreach, ..fields.fault("allowedBreaches", cure) })
+        }
         None => Ok(()),
     }
 }
@@ -258,7 +258,7 @@ pub fn example_subject(gate: &Gate) -> Subject {
 /// Finds unknown variables and malformed shorthands and paths now, and not at the first reading.
 fn try_rendering(gate: &Gate, fields: &Fields) -> Result<(), Fault> {
     let request = analysis::request(gate, &MetricStatus::default(), &example_subject(gate), Time::default());
-    let queries = request.canary_queries().map_err(|Fault { field, cure }| fields.fault(&field, cure))?;
+    let queries = request.canary_queries().map_err(|Fault { field, cure, .. }| fields.fault(&field, cure))?;
     if let Some(comparison) = gate.comparison().filter(|_| request.stable_queries().is_none()) {
         let cure = "would compare it with itself: use {{ pods }} or {{ workload }} in it";
         return Err(fault(&fields.path, format!("{comparison} {cure}")));

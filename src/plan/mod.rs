@@ -22,7 +22,7 @@ use crate::api::{
     Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES,
     PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, TemplateKind, TemplateRef, TemplateSpec,
 };
-use crate::base::{Fault, Span, at_most, fault, names};
+use crate::base::{Cause, Fault, Span, at_most, fault, names};
 use crate::providers::Fields;
 pub use crate::providers::{MAX_DURATION, Reach, parse_address};
 
@@ -41,6 +41,8 @@ pub struct Problem {
     pub field: String,
     /// The rest of the message.
     pub cure: String,
+    /// Which problem it is, for a caller that treats it apart.
+    pub cause: Cause,
     /// The reference to a template that does not exist, if that is the problem.
     pub missing_template: Option<Box<TemplateRef>>,
     /// Where in a template the problem is, if it is in one of its metrics.
@@ -60,26 +62,46 @@ impl Problem {
     /// A problem that names no field.
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         let (message, field) = (message.into(), String::new());
-        Self { reason, cure: message.clone(), message, field, missing_template: None, in_template: None }
+        Self {
+            reason,
+            cure: message.clone(),
+            message,
+            field,
+            cause: Cause::Other,
+            missing_template: None,
+            in_template: None,
+        }
     }
 
     /// Words the message anew. `shown` gives each path as the reader knows it.
-    fn worded(self, shown: impl Fn(&str) -> &str) -> Self {
-        let (field, argument) = self.in_template.as_ref().map_or((&self.field, &None), |at| (&at.field, &at.argument));
-        let hint = argument.as_ref().map(|path| format!(" (set it with {})", shown(path))).unwrap_or_default();
-        Self { message: format!("{}: {}{hint}", shown(field), self.cure), ..self }
+    pub fn worded(mut self, shown: impl Fn(&str) -> String) -> Self {
+        if let Some(at) = &mut self.in_template {
+            at.argument = at.argument.as_deref().map(&shown);
+        }
+        let field = self.in_template.as_ref().map_or(&self.field, |at| &at.field);
+        Self { message: format!("{}: {}", shown(field), self.cure_with_hint()), ..self }
+    }
+
+    /// The cure, and which argument fills the field, if one does.
+    pub fn cure_with_hint(&self) -> String {
+        let argument = self.in_template.as_ref().and_then(|at| at.argument.as_ref());
+        argument.map_or_else(|| self.cure.clone(), |path| format!("{} (set it with {path})", self.cure))
+    }
+
+    /// The problem as a command that reads files tells it, where nothing can be applied.
+    pub fn in_files(self) -> Self {
+        let Some(wanted) = self.missing_template.as_ref().filter(|_| self.cause == Cause::NoSuchTemplate) else {
+            return self;
+        };
+        Self { cure: format!("{}: give its file too, or correct the name", template::absence(wanted)), ..self }
+            .worded(str::to_owned)
     }
 }
 
 impl From<Fault> for Problem {
-    fn from(Fault { field, cure }: Fault) -> Self {
-        Self { field, ..Self::new(Reason::InvalidSpec, cure) }.worded(|path| path)
+    fn from(Fault { field, cure, cause }: Fault) -> Self {
+        Self { field, cause, ..Self::new(Reason::InvalidSpec, cure) }.worded(str::to_owned)
     }
-}
-
-/// The host of CloudWatch in an AWS region, or why the text is not a region.
-pub fn aws_host(region: &str) -> Result<String, String> {
-    crate::providers::cloudwatch::aws_host(region).map_err(|error| error.to_string())
 }
 
 /// Finds the template that a reference is to.
@@ -176,9 +198,9 @@ pub fn of_template(
     // The caller gives arguments, and wrote no Canary.
     build(&spec, &find, &[], reach).map_err(|problem| {
         problem.worded(|path| match path.strip_prefix("spec.analysis.templates[0].") {
-            Some("min") => "args.min",
-            Some(argument) if argument.starts_with("args") => argument,
-            _ => path,
+            Some("min") => "args.min".into(),
+            Some(argument) if argument.starts_with("args") => argument.into(),
+            _ => path.into(),
         })
     })
 }
@@ -221,7 +243,7 @@ fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach:
 
 /// Checks a template as a whole, and not its metrics. `title` goes before each field's name.
 pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Problem> {
-    if let Some(Fault { field, cure }) = template.foreign.as_ref().and_then(|foreign| foreign.fault.as_ref()) {
+    if let Some(Fault { field, cure, .. }) = template.foreign.as_ref().and_then(|foreign| foreign.fault.as_ref()) {
         return Err(fault(&format!("{title}{field}"), cure).into());
     }
     at_most(MAX_ARGS, template.args.len(), &format!("{title}spec.args"))?;

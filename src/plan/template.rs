@@ -4,7 +4,7 @@ use super::gate;
 use super::{ALL_METRICS, InTemplate, Problem, Reach, Templates, check_template, foreign};
 use crate::analysis::render;
 use crate::api::{Gate, Group, MAX_METRICS, MAX_TEMPLATES, Metric, Reason, TemplateKind, TemplateRef, TemplateSpec};
-use crate::base::{Fault, at_most, fault};
+use crate::base::{Cause, Fault, at_most, fault};
 use crate::providers::metric::Common;
 use crate::providers::{Arg, Args, Fields, Source};
 
@@ -95,7 +95,7 @@ pub fn own_gates(
         && ["min", "max"].iter().all(|name| args.get(*name).is_none_or(|arg| !arg.is_given))
     {
         let cure = format!("{} has no bounds of its own, so the gate cannot fail: set min or max", reference.name);
-        return Err(fault(&format!("{field}.min"), cure).into());
+        return Err(Fault { cause: Cause::NoBounds, ..fault(&format!("{field}.min"), cure) }.into());
     }
     let gate = |(index, metric): (usize, &Metric)| {
         let fields = Fields {
@@ -109,7 +109,7 @@ pub fn own_gates(
             let theirs = foreign::their_field(group, fault.field.strip_prefix(&title).unwrap_or_default());
             let argument = filling_argument(&fault, metric, &fields.path).map(|name| format!("{field}.{name}"));
             let in_template = Some(InTemplate { field: format!("{title}{theirs}"), argument }.into());
-            Problem { in_template, ..fault.into() }.worded(|path| path)
+            Problem { in_template, ..fault.into() }.worded(str::to_owned)
         })
     };
     template.metrics.iter().enumerate().map(gate).collect()
@@ -148,15 +148,23 @@ fn filling_argument(fault: &Fault, metric: &Metric, metric_path: &str) -> Option
 }
 
 fn not_found(field: &str, wanted: &TemplateRef, templates: &Templates) -> Problem {
-    let ((group, kind), name) = (wanted.family(), &wanted.name);
-    let cure = match FAMILIES.into_iter().find(|&family| templates(&TemplateRef::to(family, name)).is_some()) {
+    let (group, name) = (wanted.family().0, &wanted.name);
+    let namesake = FAMILIES.into_iter().find(|&family| templates(&TemplateRef::to(family, name)).is_some());
+    let cure = match namesake {
         Some((other, kind)) if other == group => format!("set `kind: {kind}` to use the one that exists"),
         Some((other, kind)) => format!("set `apiGroup: {other}` and `kind: {kind}` to use the one that exists"),
         None => "apply it, or correct the name".into(),
     };
-    let of_group = if group == Group::Haldane { String::new() } else { format!(" of {group}") };
-    let problem = fault(field, format!("there is no {kind}{of_group} named {name}: {cure}")).into();
+    let cause = if namesake.is_none() { Cause::NoSuchTemplate } else { Cause::Other };
+    let problem = Fault { cause, ..fault(field, format!("{}: {cure}", absence(wanted))) }.into();
     Problem { reason: Reason::TemplateNotFound, missing_template: Some(wanted.clone().into()), ..problem }
+}
+
+/// The words for a template that does not exist.
+pub fn absence(wanted: &TemplateRef) -> String {
+    let (group, kind) = wanted.family();
+    let of_group = if group == Group::Haldane { String::new() } else { format!(" of {group}") };
+    format!("there is no {kind}{of_group} named {}", wanted.name)
 }
 
 fn arguments(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<Args, Fault> {

@@ -9,7 +9,7 @@ use crate::api::Unit;
 /// Plans the files as a controller would.
 pub fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
     let mut documents = Documents::default();
-    files.iter().try_for_each(|file| documents.read(file))?;
+    files.iter().try_for_each(|file| documents.read(file)).map_err(|error| error.to_string())?;
     let allowed = ["https://thanos.example", "https://checks.example"].map(|text| parse_address(text).unwrap()).into();
     let reach = Reach::Listed { default: parse_address("http://prometheus:9090").ok(), allowed, lag: None };
     let policies: Vec<Policy> = documents
@@ -19,8 +19,13 @@ pub fn plan_of(files: &[&[u8]]) -> Result<Plan, String> {
             Some(Policy { name: &named.name, template: &named.spec, allow_args: &named.enforce.as_ref()?.allow_args })
         })
         .collect();
-    build(&documents.canary()?, &|wanted| documents.template(wanted), &policies, &reach)
-        .map_err(|problem| problem.message)
+    build(
+        &documents.canary().map_err(|error| error.to_string())?,
+        &|wanted| documents.template(wanted),
+        &policies,
+        &reach,
+    )
+    .map_err(|problem| problem.message)
 }
 
 /// A Canary with these fields beside its target, and the shipped template.
@@ -315,7 +320,10 @@ fn each_of_awss_partitions_has_its_own_host() {
         ("eusc-x.s3-east-1", None),
     ];
     for (region, domain) in cases {
-        assert_eq!(aws_host(region).ok(), domain.map(|domain| format!("monitoring.{region}.{domain}")));
+        assert_eq!(
+            crate::providers::cloudwatch::aws_host(region).ok(),
+            domain.map(|domain| format!("monitoring.{region}.{domain}"))
+        );
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::{OptionFuture, join_all};
 
 use crate::analysis::{self, Reading, Request};
-use crate::base::{Time, into_string};
+use crate::base::Time;
 pub use crate::providers::client::{Access, FolderSecrets, Secrets};
 use crate::providers::client::{Caller, SecretResult, Shared};
 use crate::providers::{Credentials, Failure, Reach};
@@ -26,7 +26,6 @@ pub struct Runner {
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct QueryError(#[from] Failure);
-into_string!(QueryError);
 
 /// Groups the requests by server. Each group's readings are to be recorded together, so that a
 /// rollback wins a tie with an advance, and apart from the others, so that a slow server delays no other.

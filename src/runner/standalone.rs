@@ -6,7 +6,7 @@ use futures::stream::FuturesUnordered;
 use super::{Runner, looks};
 use crate::analysis::{self, Subject, Trial};
 use crate::api::{Ending, MetricStatus, Plan, ReadingRecord};
-use crate::base::{Time, into_string};
+use crate::base::Time;
 use crate::providers::Failure;
 
 /// How a gate stands after a look.
@@ -29,7 +29,6 @@ pub enum Error {
     #[error("{0}: {1} would compare the canary with itself: name another stable")]
     OneSide(String, &'static str),
 }
-into_string!(Error);
 
 /// Refuses now what would fail at every reading, or could never fail.
 pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<(), Error> {

@@ -94,7 +94,11 @@ pub enum Refusal {
 /// A plan's problem in the sidecar's words. It treats every template like a cluster's, which its users need not hear
 /// of.
 pub fn worded(problem: &Problem) -> String {
-    problem.message.replace("a cluster template's", "in the sidecar,")
+    if problem.cause != crate::base::Cause::SharedDestination {
+        return problem.message.clone();
+    }
+    let cure = "in the sidecar, addresses and headers take no arguments: write the value".into();
+    Problem { cure, ..problem.clone() }.worded(str::to_owned).message
 }
 
 fn is_running(handle: &Handle) -> bool {

@@ -115,8 +115,7 @@ impl Templates {
         canary: &Key,
     ) -> Problem {
         let refusal = |(kind, namespace): (usize, &str)| {
-            let is_meant =
-                problem.cure.starts_with(&format!("there is no {} of {} ", KINDS[kind].0.1, KINDS[kind].0.0));
+            let is_meant = problem.missing_template.as_ref().is_some_and(|missing| missing.family() == KINDS[kind].0);
             self.listing(kind, namespace)?.err().filter(|_| is_meant)
         };
         match references.flat_map(|reference| needs(reference, canary)).find_map(refusal) {

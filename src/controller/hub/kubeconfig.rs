@@ -26,8 +26,8 @@ pub enum Error {
     UnsafeField { part: &'static str, field: String, allowed: [&'static str; 6] },
     #[error("its context's namespace is not a name: correct it")]
     BadNamespace,
-    #[error("{0}")]
-    OutOfReach(String),
+    #[error(transparent)]
+    OutOfReach(crate::providers::AddressError),
     #[error("its certificates or its key cannot be used: give them in PEM, in base64")]
     BadCertificates,
 }

@@ -208,8 +208,10 @@ fn metric(theirs: TheirMetric, path: &str) -> Result<Metric, Fault> {
         limit => limit.unwrap_or("0".into()),
     };
     let once = interval.is_none().then(|| "1".into());
-    let provider =
-        theirs.provider.translate().map_err(|Fault { field, cure }| fault(&format!("{path}.provider{field}"), cure))?;
+    let provider = theirs
+        .provider
+        .translate()
+        .map_err(|Fault { field, cure, .. }| fault(&format!("{path}.provider{field}"), cure))?;
     Ok(Metric {
         name: metric_name(&theirs.name),
         pass_if,

@@ -258,7 +258,7 @@ fn a_metric_template_needs_a_bound_and_keeps_its_secret_at_home() {
 
 #[test]
 fn only_a_regions_shape_makes_a_host() {
-    use crate::plan::aws_host;
+    use crate::providers::cloudwatch::aws_host;
     assert_eq!(aws_host("us-gov-west-1").unwrap(), "monitoring.us-gov-west-1.amazonaws.com");
     assert_eq!(aws_host("cn-north-1").unwrap(), "monitoring.cn-north-1.amazonaws.com.cn");
     for region in ["", "s3", "s3-us-west-2", "eu-west-1.example.com/", "eu--1"] {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use crate::base::{Fault, Scalar, Span, Unit, fault, quantity};
+use crate::base::{Cause, Fault, Scalar, Span, Unit, fault, quantity};
 use crate::providers::render::{self, Error, Lookup, Renderer};
 use crate::providers::{MAX_QUERY_BYTES, is_variable, secret_name};
 
@@ -60,6 +60,7 @@ impl Fields<'_> {
         };
         let cure = "a cluster template's addresses and headers take no arguments: write the value";
         self.refuse_first([(field, self.is_shared && render::variables(template).iter().any(is_users_argument), cure)])
+            .map_err(|fault| Fault { cause: Cause::SharedDestination, ..fault })
     }
 
     /// An argument that is one variable stands for it. Only its author may name a cluster template's Secrets.

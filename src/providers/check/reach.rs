@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::base::{Span, into_string};
+use crate::base::Span;
 
 /// Which servers a template may name.
 #[derive(Clone, Debug)]
@@ -23,7 +23,6 @@ pub enum AddressError {
     #[error("the controller may not call {0}: remove it, or start the controller with --allow-address {0}")]
     NotListed(String),
 }
-into_string!(AddressError);
 
 /// Parses an HTTP or HTTPS URL that has a host.
 pub fn parse_address(text: &str) -> Result<Url, AddressError> {

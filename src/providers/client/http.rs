@@ -11,7 +11,6 @@ use url::Url;
 use super::oauth::{self, NoToken, Tokens};
 use super::slots::Slots;
 use super::{Credentials, Failure, aws};
-use crate::base::into_string;
 
 /// The usual time limit of a call, and of the wait for a place in a server's queue.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,7 +43,6 @@ pub enum Error {
     #[error("{0}")]
     Redacted(String),
 }
-into_string!(Error);
 
 /// The HTTP clients, queues and OAuth2 tokens that all calls share.
 #[derive(Default)]
@@ -102,7 +100,7 @@ impl Http {
         headers: &[(String, String)],
         credentials: Credentials,
         transport: Transport,
-    ) -> Result<Session<'_>, String> {
+    ) -> Result<Session<'_>, Error> {
         let client = self.client(&url, &credentials, Roots::Private, transport)?;
         let secrets = Mutex::new(credentials.secret_texts().chain(url.password().map(String::from)).collect());
         let mut session = Session {
@@ -120,7 +118,8 @@ impl Http {
         }
         let token = match credentials.text("token-url") {
             Some(issuer) => {
-                let issuer = Url::parse(&issuer).map_err(|_| NoToken(oauth::Error::BadUrl).to_string())?;
+                let issuer =
+                    Url::parse(&issuer).map_err(|_| Error::Redacted(NoToken(oauth::Error::BadUrl).to_string()))?;
                 let client = self.client(&issuer, &credentials, Roots::Both, Transport::USUAL)?;
                 Some(self.tokens.get(&client, &credentials).await.map_err(|error| session.redact(NoToken(error)))?)
             }
