@@ -23,7 +23,8 @@ clippy:
 	cargo clippy --locked --all-targets --target-dir "$${CARGO_TARGET_DIR:-target}/clippy" -- -D warnings
 
 lint: clippy
-	cargo fmt --check
+	cargo fmt --all --check
+	tree=$$(cargo tree --locked --package haldane-core --edges normal --prefix none) && ! echo "$$tree" | grep -E '^(tokio|reqwest|hyper|kube-client) '
 	shellcheck -x .ci/run .ci/with-tools deploy/build-root deploy/generate examples/demo/run examples/demo/on-context tests/lab/*
 	.ci/with-tools actionlint
 	.ci/with-tools ruff format --no-cache --check dashboards/source
@@ -38,10 +39,10 @@ generate:
 	.ci/with-tools deploy/generate
 
 ## The proofs that take minutes each.
-OPTIMISED = --config profile.dev.package.haldane.opt-level=1
+OPTIMISED = $(foreach crate,base providers api core sim,--config profile.dev.package.haldane-$(crate).opt-level=1)
 soak:
-	SIM_RUNS=50000 cargo test --locked $(OPTIMISED) --bin haldane -- sim::tests::random sim::tests::fleet
-	PROPTEST_CASES=30000 cargo test --locked $(OPTIMISED) --bin haldane -- plan::tests analysis::
+	SIM_RUNS=50000 cargo test --locked $(OPTIMISED) --lib -- tests::random tests::fleet
+	PROPTEST_CASES=30000 cargo test --locked $(OPTIMISED) --lib -- plan:: analysis:: query:: promql::
 	REQUIRE_CLUSTER=1 tests/lab/test cluster $(SLOW)
 	REQUIRE_CLUSTER=1 TEST_THREADS=1 tests/lab/test soak --skip fleet:: $(FILTER)
 	REQUIRE_CLUSTER=1 tests/lab/test soak fleet::
@@ -59,4 +60,4 @@ bench:
 
 ## How often each rule decides wrongly, on simulated traffic. It needs no cluster.
 bench-decisions:
-	cargo test --locked $(OPTIMISED) --bin haldane sim::decisions::tables -- --ignored --nocapture
+	cargo test --locked $(OPTIMISED) --lib decisions::tables -- --ignored --nocapture

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Answers, Reading, Reply, Slow, Subject, Trial, condition, quantity};
-use crate::api::{Analysis, Answer, Case, Ending, Gate, Plan, Scalar};
-use crate::base::Time;
-use crate::plan::documents::NamedTemplate;
-use crate::plan::{self, Problem, Reach};
+use haldane_api::{Analysis, Answer, Case, Ending, Gate, Plan, Scalar};
+use haldane_base::Time;
+use haldane_core::analysis::{Answers, Reading, Reply, Slow, Subject, Trial, condition, quantity};
+use haldane_core::plan::documents::NamedTemplate;
+use haldane_core::plan::{self, Problem, Reach};
 
 const MAX_LOOKS: usize = 10_000;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::analysis::{self, Reading, Request, Subject, Trial, Window};
-use crate::api::{Ending, Gate, Plan, Verdict};
-use crate::base::{Span, Time};
 use crate::runner::Runner;
+use haldane_api::{Ending, Gate, Plan, Verdict};
+use haldane_base::{Span, Time};
+use haldane_core::analysis::{self, Reading, Request, Subject, Trial, Window};
 
 const MAX_READINGS: i64 = 20_000;
 const MAX_ERRORS_IN_A_ROW: u32 = 3;
@@ -163,7 +163,7 @@ fn round_up(value: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Prometheus, Unit};
+    use haldane_api::{Prometheus, Unit};
 
     fn advice(gate: &Gate, values: &[f64], edges: &[f64]) -> Series {
         let mut series = Series { points: values.iter().map(|&value| (Time(0), value)).collect(), ..Series::default() };

@@ -1,11 +1,9 @@
 //! haldane releases Kubernetes Deployments as progressive canaries.
 
-mod analysis;
 mod analysis_test;
-mod api;
 mod backtest;
-mod base;
 mod cli;
+mod clock;
 mod cluster;
 mod controller;
 mod convert;
@@ -14,16 +12,10 @@ mod exit;
 mod helm;
 mod lint;
 mod notify;
-mod plan;
-mod providers;
-mod rollout;
-mod routing;
 mod runner;
 mod sidecar;
-mod sim;
 mod telemetry;
 mod wait;
-mod workload;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -8,10 +8,10 @@ use super::gate::GateArgs;
 
 use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, values, view};
-use crate::analysis::{self, Subject, Workload, quantity};
-use crate::api::{Ending, Plan, ReadingRecord, Source};
-use crate::base::Time;
+use crate::clock;
 use crate::runner::{Runner, standalone};
+use haldane_api::{Ending, Plan, ReadingRecord, Source};
+use haldane_core::analysis::{self, Subject, Workload, quantity};
 
 /// The arguments of `haldane analyze`.
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     introduce(&plan, &subject, args.output);
 
     let (mut readings, mut message, mut metrics) = (Vec::new(), String::new(), Vec::new());
-    let gate = standalone::run(&runner, &plan, &subject, Time::now(), |progress| {
+    let gate = standalone::run(&runner, &plan, &subject, clock::now(), |progress| {
         (message, metrics) = (progress.message.into(), progress.metrics.to_vec());
         match args.output {
             Output::Json => readings.extend(progress.readings),
@@ -87,7 +87,7 @@ fn introduce(plan: &Plan, subject: &Subject, output: Output) {
 
 /// Tries each query once, so that a wrong name shows at once, and not after the first interval.
 async fn warn_of_empty_queries(runner: &Runner, plan: &Plan, subject: &Subject) -> Ending {
-    let probes = plan.gates.iter().map(|gate| analysis::probe(gate, subject, Time::now())).collect();
+    let probes = plan.gates.iter().map(|gate| analysis::probe(gate, subject, clock::now())).collect();
     for reading in runner.read_all(probes).await {
         if let Some(remark) = analysis::probe::remark(&reading).filter(|remark| remark.is_warning) {
             screen::warn(&remark.message);

@@ -7,12 +7,13 @@ use super::gate::GateArgs;
 
 use super::screen::{self, clock, plain, print};
 use super::{Connection, Error, Exit, Output, values};
-use crate::analysis::quantity::{show, show_bound, show_exact};
-use crate::analysis::{Window, Workload};
-use crate::api::{self, Ending};
 use crate::backtest::{self, Report, Series};
-use crate::base::{Span, Time, names};
+use crate::clock;
 use crate::runner::standalone;
+use haldane_api::{self as api, Ending};
+use haldane_base::{Span, Time, names};
+use haldane_core::analysis::quantity::{show, show_bound, show_exact};
+use haldane_core::analysis::{Window, Workload};
 
 const SHOWN_ROLLBACKS: usize = 5;
 
@@ -67,8 +68,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     standalone::check(&runner, &plan, &subject).await.map_err(Error::input)?;
     // The past has all its samples, so only its end needs to lag.
     let lag = plan.gates.iter_mut().map(|gate| std::mem::take(&mut gate.lag)).max().unwrap_or_default();
-    let end = args.until.unwrap_or(Time::now() - lag);
-    if end > Time::now() {
+    let end = args.until.unwrap_or(clock::now() - lag);
+    if end > clock::now() {
         return Err(Error::input(format!("--until: {end} has not come yet: give a time in the past")));
     }
     let period = Window { start: end - args.since, end };

@@ -11,11 +11,11 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::{Connection, Error, Exit, screen, values, view};
-use crate::api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb};
-use crate::base::names;
 use crate::cluster::{self, call};
-use crate::rollout;
 use crate::wait::Awaited;
+use haldane_api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb};
+use haldane_base::names;
+use haldane_core::rollout;
 
 /// How long a running controller may take to make a run, or to answer a command.
 pub const ANSWER_TIME: Duration = Duration::from_secs(10);

@@ -9,13 +9,13 @@ use url::Url;
 
 use super::providers::Providers;
 use super::{Connection, Error, Exit, Logs, files, values};
-use crate::base::Span;
 use crate::cluster;
 use crate::controller::{ClusterSecrets, Controller, Election};
 use crate::notify::Notifier;
-use crate::plan::{Reach, parse_address};
 use crate::runner::{Access, Runner};
 use crate::telemetry::{self, Telemetry, Traces};
+use haldane_base::Span;
+use haldane_core::plan::{Reach, parse_address};
 
 /// The arguments of `haldane controller`.
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::screen::{self, print};
 use super::{Error, Exit, files};
 use crate::convert::{Converted, convert};
-use crate::plan::documents;
+use haldane_core::plan::documents;
 
 /// The arguments of `haldane convert`.
 #[derive(clap::Args)]

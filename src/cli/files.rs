@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use super::Error;
-use crate::plan::documents::{Documents, MAX_FILE_BYTES, parse};
+use haldane_core::plan::documents::{Documents, MAX_FILE_BYTES, parse};
 
 /// The error for a fault in this file.
 pub fn at(path: &Path, fault: impl std::fmt::Display) -> Error {
@@ -78,6 +78,6 @@ fn mentions_us(path: &Path) -> bool {
 }
 
 /// A plan's problem, worded for someone who has files and no cluster.
-pub fn in_files(problem: crate::plan::Problem) -> Error {
+pub fn in_files(problem: haldane_core::plan::Problem) -> Error {
     Error::input(problem.in_files())
 }

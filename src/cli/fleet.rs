@@ -9,10 +9,11 @@ use serde_json::json;
 use super::command::{self, ANSWER_TIME, CommandArgs};
 use super::screen::{self, Screen, plain, print};
 use super::{Connection, Error, Exit, Output, values, view};
-use crate::api::{Command, Fleet, FleetStatus, MemberState, MemberStatus, Reason, Verb};
-use crate::base::{Span, names};
 use crate::cluster::{self, call};
-use crate::{rollout, wait};
+use crate::wait;
+use haldane_api::{Command, Fleet, FleetStatus, MemberState, MemberStatus, Reason, Verb};
+use haldane_base::{Span, names};
+use haldane_core::rollout;
 
 const HISTORY_SHOWN: usize = 5;
 
@@ -164,7 +165,7 @@ async fn give(fleets: Api<Fleet>, args: CommandArgs<true>, verb: Verb, member: O
     let fleet = answer.await.ok().flatten().ok_or_else(|| command::unanswered(verb, "hub"))?;
     print(&line(&fleet));
     let after = fleet.status.unwrap_or_default();
-    let is_answer = |note: &&crate::api::Decision| {
+    let is_answer = |note: &&haldane_api::Decision| {
         [Reason::CommandAccepted, Reason::CommandIgnored].contains(&note.reason) && !before.history.contains(note)
     };
     match after.history.iter().rfind(is_answer) {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use super::providers::LocalProviders;
 use super::{Error, files, values};
-use crate::analysis::{Subject, Workload};
-use crate::api::{Analysis, Plan, Scalar, TemplateRef, TemplateSpec};
-use crate::base::{Span, names};
-use crate::plan::documents::{Documents, NamedTemplate};
-use crate::plan::{self, Problem};
 use crate::runner::Runner;
+use haldane_api::{Analysis, Plan, Scalar, TemplateRef, TemplateSpec};
+use haldane_base::{Span, names};
+use haldane_core::analysis::{Subject, Workload};
+use haldane_core::plan::documents::{Documents, NamedTemplate};
+use haldane_core::plan::{self, Problem};
 
 /// The flags that set how often a gate reads, and how many readings decide.
 #[derive(clap::Args)]
@@ -85,7 +85,7 @@ impl PaceArgs {
 
 /// Words a template's argument or bound as its flag, where the problem is about one or its hint names one.
 fn as_flag(mut problem: Problem) -> Error {
-    if problem.cause == crate::base::Cause::NoBounds {
+    if problem.cause == haldane_base::Cause::NoBounds {
         problem.cure = problem.cure.replace("min or max", "--min or --max");
     }
     let flag = |path: &str| match path.strip_prefix("spec.analysis.templates[")?.split_once("].")?.1 {

@@ -9,8 +9,9 @@ use super::gate::PlanArgs;
 
 use super::screen::{self, Screen, plain, print};
 use super::{Connection, Error, Exit, Output, command, files, values, view};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::helm::{self, ChartChange, Checks, Event, Helm, HelmRelease, Instances, Report, Stop};
+use haldane_base::Span;
 
 /// The subcommands of `haldane helm`.
 #[derive(clap::Subcommand)]
@@ -191,7 +192,7 @@ impl ChartArgs {
 }
 
 fn show(event: Event, output: Output, checks: &Checks, screen: &mut Screen) {
-    let line = |words: &str| format!("{} {}", screen::clock(Time::now()), plain(words));
+    let line = |words: &str| format!("{} {}", screen::clock(clock::now()), plain(words));
     match (event, output) {
         (Event::Warning(warning), _) => screen::warn(&warning),
         (Event::Announcement(words), Output::Json) => screen::note(&words),

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::screen::{self, clock, plain, print};
 use super::{Connection, Error, Exit, Output, report, values, view};
-use crate::api::{AnalysisRun, Canary};
-use crate::base::{Time, names};
 use crate::cluster::call;
+use haldane_api::{AnalysisRun, Canary};
+use haldane_base::{Time, names};
 
 /// The arguments of `haldane history`.
 #[derive(clap::Args)]

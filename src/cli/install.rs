@@ -15,7 +15,7 @@ const MANAGER: &str = "helm";
 pub async fn upgrade_crds(connection: &Connection) -> Result<Exit, Error> {
     let (crds, params) =
         (Api::<CustomResourceDefinition>::all(connection.client().await?), PatchParams::apply(MANAGER));
-    for crd in crate::api::crds::definitions() {
+    for crd in haldane_api::crds::definitions() {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
         cluster::call(crds.patch(name, &params.clone().force(), &Patch::Apply(&crd))).await?;
         screen::print(&format!("{name} is up to date"));

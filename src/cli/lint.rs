@@ -6,8 +6,8 @@ use console::style;
 
 use super::screen::{self, plain, print};
 use super::{Error, Exit, files};
-use crate::base::counted;
 use crate::lint::{self, Finding, Level, Rule};
+use haldane_base::counted;
 
 /// The arguments of `haldane lint`.
 #[derive(clap::Args)]

@@ -32,10 +32,10 @@ use clap::{Parser, Subcommand, ValueEnum};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::api::{self, Verb};
 use crate::exit::{Exit, HasExit};
 use command::{CommandArgs, Flags};
 use connection::Connection;
+use haldane_api::{self as api, Verb};
 
 const EXIT_HELP: &str = "Exit status: 0 passed, 1 breached, rolled back or found faults, 2 wrong input, 3 undecided or timed out, 4 could not run.";
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use url::Url;
 
 use super::{Error, values};
-use crate::base::Span;
-use crate::plan::{Reach, parse_address};
-use crate::providers::Credentials;
-use crate::providers::cloudwatch::aws_host;
 use crate::runner::{Access, FolderSecrets, Runner, Secrets};
+use haldane_base::Span;
+use haldane_core::plan::{Reach, parse_address};
+use haldane_providers::Credentials;
+use haldane_providers::cloudwatch::aws_host;
 
 /// The flags that say how to reach the default Prometheus.
 #[derive(clap::Args)]

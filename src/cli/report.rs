@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::history::started_at;
 use super::screen::{clock, plain};
-use crate::api::{AnalysisRun, Command, Crash, Decision, ReadingRecord, RunStatus};
+use haldane_api::{AnalysisRun, Command, Crash, Decision, ReadingRecord, RunStatus};
 
 /// Escapes what users and providers wrote, so that it stays text, on one line.
 fn text(written: &str) -> String {

@@ -5,8 +5,9 @@ use std::io::Write;
 use console::{Color, Term, style};
 
 use super::view;
-use crate::api::Canary;
-use crate::base::Time;
+use crate::clock;
+use haldane_api::Canary;
+use haldane_base::Time;
 
 /// Writes a line to standard output. A closed pipe means that the reader has all it wants. The exit status still tells
 /// the outcome.
@@ -85,7 +86,7 @@ impl Screen {
             let _ = term.clear_last_lines(self.shown.len());
             print(&fitted.join("\n"));
         } else {
-            print(&format!("{} {}", clock(Time::now()), lines.concat()));
+            print(&format!("{} {}", clock(clock::now()), lines.concat()));
         }
         self.shown = lines;
     }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::gate::PaceArgs;
 use super::providers::LocalProviders;
 use super::{Connection, Error, Exit, Logs, files, values};
-use crate::api::Analysis;
 use crate::sidecar::{Settings, Sidecar};
+use haldane_api::Analysis;
 
 const MIN_TOKEN_CHARS: usize = 16;
 

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::screen::{self, Screen, print};
 use super::{Connection, Error, Exit, Output, values, view};
-use crate::api::Canary;
-use crate::base::Time;
+use crate::clock;
 use crate::cluster::{self, call};
 use crate::wait::{Awaited, NOT_SEEN_YET};
+use haldane_api::Canary;
 
 /// The arguments of `haldane status`.
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ async fn watch_all(canaries: Api<Canary>, output: Output) {
             (Ok(canary), Output::Text) => {
                 let line = view::line(&canary);
                 if shown.insert(canary.name_any(), line.clone()).as_ref() != Some(&line) {
-                    print(&format!("{} {line}", screen::clock(Time::now())));
+                    print(&format!("{} {line}", screen::clock(clock::now())));
                 }
             }
         }

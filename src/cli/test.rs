@@ -7,8 +7,8 @@ use console::style;
 use super::screen::{plain, print};
 use super::{Error, Exit, files};
 use crate::analysis_test::run_case;
-use crate::api::Group;
-use crate::plan::documents::Documents;
+use haldane_api::Group;
+use haldane_core::plan::documents::Documents;
 
 /// The arguments of `haldane test`.
 #[derive(clap::Args)]

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 
-use crate::analysis::quantity;
-use crate::api::Unit;
-use crate::base::{Span, names};
-use crate::{helm, plan};
+use crate::helm;
+use haldane_api::Unit;
+use haldane_base::{Span, names};
+use haldane_core::analysis::quantity;
+use haldane_core::plan;
 
 /// Why a value is refused. clap puts the flag and the value before the message.
 #[derive(Debug, thiserror::Error)]

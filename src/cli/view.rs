@@ -4,11 +4,11 @@ use console::{Alignment, Color, measure_text_width, pad_str, style};
 use kube::ResourceExt;
 
 use super::screen::plain;
-use crate::analysis::passes_needed;
-use crate::analysis::quantity::show;
-use crate::api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict};
-use crate::base::{counted, names};
 use crate::wait::missing_metrics;
+use haldane_api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict};
+use haldane_base::{counted, names};
+use haldane_core::analysis::passes_needed;
+use haldane_core::analysis::quantity::show;
 
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
@@ -87,7 +87,7 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
 
 fn phases(status: &CanaryStatus) -> Option<String> {
     let (plan, current) = (status.plan.as_ref()?, status.phase?);
-    let phase = |(number, phase): (u32, &crate::api::Phase)| match number.cmp(&current) {
+    let phase = |(number, phase): (u32, &haldane_api::Phase)| match number.cmp(&current) {
         std::cmp::Ordering::Less => style(format!("✓ {phase}")).green(),
         std::cmp::Ordering::Equal => style(format!("▶ {phase}")).cyan().bold(),
         std::cmp::Ordering::Greater => style(format!("· {phase}")).dim(),

@@ -2,8 +2,8 @@
 
 use super::screen::{self, Screen};
 use super::{Connection, Error, Exit, values};
-use crate::base::Span;
 use crate::wait;
+use haldane_base::Span;
 
 /// The arguments of `haldane wait`.
 #[derive(clap::Args)]

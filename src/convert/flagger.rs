@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Conversion, has_router, phase};
-use crate::api::{
-    self, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec, ReleaseStrategy,
-    Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
+use haldane_api::{
+    self as api, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec,
+    ReleaseStrategy, Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
 };
-use crate::plan::documents::{Fault, fault};
-use crate::plan::{DEFAULT_PERCENTS, foreign};
+use haldane_core::plan::documents::{Fault, fault};
+use haldane_core::plan::{DEFAULT_PERCENTS, foreign};
 
 const ADVICE: [(&str, &str); 8] = [
     ("progressDeadlineSeconds", "set it on the Deployment"),

@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::{CanarySpec, Group, PhaseSpec, Routing, TemplateRef};
-use crate::plan::documents::{Documents, Fault, NamedTemplate, Object, leniently, text};
-use crate::plan::{self, Reach};
+use haldane_api::{CanarySpec, Group, PhaseSpec, Routing, TemplateRef};
+use haldane_core::plan::documents::{Documents, Fault, NamedTemplate, Object, leniently, text};
+use haldane_core::plan::{self, Reach};
 
 /// Starts the comment on an object that would be Invalid.
 const TO_MEND: &str = "To mend before you apply it";
@@ -171,7 +171,7 @@ impl Conversion<'_> {
             known.templates.extend(template::ours(self, theirs).ok().map(|spec| template::as_ours(theirs, spec)));
         }
         let problem = plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline()).err();
-        if let Some(problem) = problem.filter(|problem| problem.reason != crate::api::Reason::TemplateNotFound) {
+        if let Some(problem) = problem.filter(|problem| problem.reason != haldane_api::Reason::TemplateNotFound) {
             self.note(TO_MEND, problem.message);
         }
         self.print("haldane.dev/v1", "Canary", spec)

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Conversion, has_router, phase};
-use crate::api::{
-    self, CanarySpec, GatewayRouting, Group, IstioRouting, NginxRouting, PhaseSpec, ReleaseStrategy, Routing, Scalar,
-    TargetRef, TemplateKind, TemplateRef,
+use haldane_api::{
+    self as api, CanarySpec, GatewayRouting, Group, IstioRouting, NginxRouting, PhaseSpec, ReleaseStrategy, Routing,
+    Scalar, TargetRef, TemplateKind, TemplateRef,
 };
-use crate::base::Span;
-use crate::plan::documents::{Fault, fault, text};
+use haldane_base::Span;
+use haldane_core::plan::documents::{Fault, fault, text};
 
 const ADVICE: [(&str, &str); 9] = [
     ("canaryService", "haldane makes its own Services in a release"),

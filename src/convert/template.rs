@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::Conversion;
-use crate::analysis::{foreign_label, render};
-use crate::api::{Argument, Gate, Group, Metric, TemplateKind, TemplateSpec};
 use crate::lint::{self, Rule};
-use crate::plan::documents::{Fault, NamedTemplate, fault};
-use crate::plan::{self, foreign};
+use haldane_api::{Argument, Gate, Group, Metric, TemplateKind, TemplateSpec};
+use haldane_core::analysis::{foreign_label, render};
+use haldane_core::plan::documents::{Fault, NamedTemplate, fault};
+use haldane_core::plan::{self, foreign};
 
 /// The fields in which a cluster template of ours takes no argument.
 const DESTINATIONS: [&str; 7] = [

@@ -4,16 +4,16 @@ use serde_json::Value;
 
 use super::Level::{self, Note, Refused, Warning};
 use super::{Finding, Surroundings, name_of};
-use crate::api::Plan;
-use crate::base::counted;
-use crate::base::names::{self, VERSIONED_ANNOTATION};
-use crate::rollout::{self, Labels, Limits, Strategy};
-use crate::routing::RouteObjects;
-use crate::workload::autoscaler::{self, Autoscaler};
-use crate::workload::config::{self, Reference};
-use crate::workload::deployment::Deployment;
-use crate::workload::disruption::Disruption;
-use crate::workload::{labels, list};
+use haldane_api::Plan;
+use haldane_base::counted;
+use haldane_base::names::{self, VERSIONED_ANNOTATION};
+use haldane_core::rollout::{self, Labels, Limits, Strategy};
+use haldane_core::routing::RouteObjects;
+use haldane_core::workload::autoscaler::{self, Autoscaler};
+use haldane_core::workload::config::{self, Reference};
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::disruption::Disruption;
+use haldane_core::workload::{labels, list};
 
 /// Labels whose value changes with each version, in most charts and conventions.
 const CHANGING_LABELS: [&str; 5] =
@@ -280,7 +280,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::api::{ConfigKind, Phase};
+    use haldane_api::{ConfigKind, Phase};
 
     fn troubles(change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
         let demo = serde_saphyr::from_multiple::<Value>(include_str!("../../examples/demo/web.yaml")).unwrap();

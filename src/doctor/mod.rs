@@ -11,16 +11,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::{CanarySpec, Group, TemplateKind, TemplateRef};
 use crate::cluster;
 use crate::exit::{Exit, HasExit};
-use crate::plan::documents::{self, Documents};
-use crate::plan::{self, Problem, Reach};
-use crate::routing::Id;
 use crate::runner::Runner;
-use crate::workload::config::Reference;
-use crate::workload::deployment::Deployment;
-use crate::workload::rival::Rival;
+use haldane_api::{CanarySpec, Group, TemplateKind, TemplateRef};
+use haldane_core::plan::documents::{self, Documents};
+use haldane_core::plan::{self, Problem, Reach};
+use haldane_core::routing::Id;
+use haldane_core::workload::config::Reference;
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::rival::Rival;
 use reader::Reader;
 
 /// Why a Deployment could not be examined at all.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::Level::{Note, Warning};
 use super::{Finding, Surroundings, name_of, requests};
-use crate::analysis::{self, Subject, Workload};
-use crate::api::{Gate, Plan};
-use crate::base::{Time, names};
+use crate::clock;
 use crate::runner::Runner;
-use crate::workload::labels;
+use haldane_api::{Gate, Plan};
+use haldane_base::names;
+use haldane_core::analysis::{self, Subject, Workload};
+use haldane_core::workload::labels;
 
 /// Says which gates find data, and whether each phase would get enough requests.
 pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, namespace: &str) -> Vec<Finding> {
@@ -22,7 +23,7 @@ pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, n
     };
     let (tried, untried): (Vec<_>, Vec<_>) = plan.every_gate().into_iter().partition(is_reachable);
     let readings =
-        runner.read_all(tried.iter().map(|gate| analysis::probe(gate, &subject, Time::now())).collect()).await;
+        runner.read_all(tried.iter().map(|gate| analysis::probe(gate, &subject, clock::now())).collect()).await;
     let mut findings = Vec::from_iter(readings.iter().map(|reading| match analysis::missing(reading) {
         Some(missing) if reading.request.gate.advisory => Warning.finding("metrics", missing),
         Some(missing) => Warning.finding("metrics", format!("{missing}. A release would hold, and then roll back")),

@@ -6,14 +6,14 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{Error, Finding, Level, Surroundings};
-use crate::api::{CanarySpec, ConfigKind, Group, Plan};
-use crate::base::names;
 use crate::cluster::call;
 use crate::lint;
-use crate::plan::documents::NamedTemplate;
-use crate::routing::{self, Id};
-use crate::workload::rival::RIVALS;
-use crate::workload::{config, list, template};
+use haldane_api::{CanarySpec, ConfigKind, Group, Plan};
+use haldane_base::names;
+use haldane_core::plan::documents::NamedTemplate;
+use haldane_core::routing::{self, Id};
+use haldane_core::workload::rival::RIVALS;
+use haldane_core::workload::{config, list, template};
 
 /// Reads raw objects from the client's namespace.
 pub struct Reader {

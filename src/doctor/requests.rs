@@ -1,11 +1,11 @@
 //! Whether each phase would get the requests that its gates need, at the rate that the service has now.
 
 use super::{Finding, Level};
-use crate::analysis::quantity::show;
-use crate::analysis::{self, Reading, judge};
-use crate::api::{Counts, Gate, Phase, Plan, Unit};
-use crate::base::Span;
-use crate::rollout;
+use haldane_api::{Counts, Gate, Phase, Plan, Unit};
+use haldane_base::Span;
+use haldane_core::analysis::quantity::show;
+use haldane_core::analysis::{self, Reading, judge};
+use haldane_core::rollout;
 
 /// Warns of each gate that would get too few requests to decide. `probes` are readings of the service's recent past.
 pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Reading]) -> Vec<Finding> {
@@ -68,9 +68,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::analysis::{Answers, Subject};
-    use crate::base::Time;
-    use crate::plan::{self, Reach};
+    use haldane_base::Time;
+    use haldane_core::analysis::{Answers, Subject};
+    use haldane_core::plan::{self, Reach};
 
     #[test]
     fn a_phase_that_cannot_decide_is_named() {

@@ -3,10 +3,11 @@
 use super::lock::{Lock, RunStage};
 use super::prepare::{Prepared, workload_of};
 use super::{Event, HelmRelease, Stop};
-use crate::analysis::Subject;
-use crate::api::{Ending, MetricStatus, Plan};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::runner::{Runner, standalone};
+use haldane_api::{Ending, MetricStatus, Plan};
+use haldane_base::{Span, Time};
+use haldane_core::analysis::Subject;
 
 /// What a canary must pass before it is promoted: a gate with the runner of its queries, an approval, or both.
 pub struct Checks {
@@ -45,7 +46,7 @@ impl HelmRelease<'_> {
     /// Goes on from where the last analysis stopped reading, so that no sample falls between the two.
     async fn analyse_again(&self, subject: &Subject) -> Result<(), Stop> {
         let unread_from = self.report.borrow().metrics.iter().map(|metric| metric.window_start).min();
-        self.analyse_from(unread_from.unwrap_or_else(Time::now), subject).await
+        self.analyse_from(unread_from.unwrap_or_else(clock::now), subject).await
     }
 
     /// Runs the gate on `subject`, with its first windows beginning at `start`.
@@ -68,7 +69,7 @@ impl HelmRelease<'_> {
     pub(super) async fn analyse_canary(&self, beside: Option<&Subject>) -> Result<(), Stop> {
         let Some(subject) = beside.filter(|_| self.checks.metrics.is_some()) else { return Ok(()) };
         self.announce(format!("Analysing {} against {}", subject.canary.name, subject.target));
-        self.analyse_from(Time::now(), subject).await
+        self.analyse_from(clock::now(), subject).await
     }
 
     /// Waits for `haldane helm approve`, if it was asked to. The metrics go on guarding meanwhile, and an

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::manifest::{HOOK, hook_events, is_workload, kind, name, title};
 use super::{ChartChange, Refusal};
-use crate::plan::documents::text;
+use haldane_core::plan::documents::text;
 
 /// The label that only the canary's pods have, so that nothing of the canary's selects stable's.
 pub const MARK: &str = "haldane.dev/helm-canary";
@@ -130,7 +130,7 @@ fn is_asked_for(object: &Value, change: &ChartChange) -> Result<bool, Refusal> {
 
 /// Refuses a canary that cannot do without this object.
 fn check_absence(object: &Value, workload: &Value, change: &ChartChange) -> Result<(), Refusal> {
-    let mut volumes = crate::workload::list(workload, "/spec/template/spec/volumes").iter();
+    let mut volumes = haldane_core::workload::list(workload, "/spec/template/spec/volumes").iter();
     let is_claim = kind(object) == "PersistentVolumeClaim";
     if is_claim && volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == name(object)) {
         Err(Refusal::NeedsClaim(title(object)))
@@ -169,7 +169,8 @@ fn narrow(selector: &mut Value, new_labels: &Map<String, Value>) {
 }
 
 fn adapt_workload(object: &mut Value, new_labels: &Map<String, Value>, pods: u32) -> Result<(), Refusal> {
-    for key in crate::workload::list(object, "/spec/selector/matchExpressions").iter().map(|it| text(it, "/key")) {
+    for key in haldane_core::workload::list(object, "/spec/selector/matchExpressions").iter().map(|it| text(it, "/key"))
+    {
         if new_labels.contains_key(key) {
             return Err(Refusal::SelectsByExpression { object: title(object), key: key.into() });
         }

@@ -141,7 +141,7 @@ impl Lock {
 
     /// The label for this run's promotion, which no other run has.
     pub fn mark(&self) -> String {
-        format!("{PROMOTION_LABEL}={}", crate::base::names::digest(self.identity.as_bytes()))
+        format!("{PROMOTION_LABEL}={}", haldane_base::names::digest(self.identity.as_bytes()))
     }
 
     /// The record as it was last stored.

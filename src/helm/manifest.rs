@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Refusal;
-use crate::plan::documents::{self, text};
+use haldane_core::plan::documents::{self, text};
 
 const MAX_BYTES: usize = 32 * 1024 * 1024;
 /// The annotation that makes an object a Helm hook.

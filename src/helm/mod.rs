@@ -69,7 +69,7 @@ pub struct Report {
     pub canary_release: Option<String>,
     pub canary_workload: Option<String>,
     pub canary_pods: Option<u32>,
-    pub metrics: Vec<crate::api::MetricStatus>,
+    pub metrics: Vec<haldane_api::MetricStatus>,
     pub manifests: Option<String>,
 }
 

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::canary::{self, CanaryObjects, MARK, Renderings, Selector};
 use super::history::Baseline;
 use super::{Event, HelmRelease, Stop, call, manifest};
-use crate::analysis::Workload;
-use crate::base::names;
-use crate::workload::labels;
+use haldane_base::names;
+use haldane_core::analysis::Workload;
+use haldane_core::workload::labels;
 
 const MAX_PODS: u32 = 1000;
 
@@ -146,7 +146,7 @@ impl HelmRelease<'_> {
         let line = printed.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{")).unwrap_or_default();
         let mut release: Value = serde_json::from_slice(line)
             .map_err(|_| Stop::CouldNotRun("helm's dry run cannot be read: use Helm 3.13 or later".into()))?;
-        let hooks = crate::workload::list(&release, "/hooks").iter().map(|hook| &hook["manifest"]);
+        let hooks = haldane_core::workload::list(&release, "/hooks").iter().map(|hook| &hook["manifest"]);
         let texts = [&release["manifest"]].into_iter().chain(hooks).filter_map(Value::as_str);
         let objects = texts.map(manifest::parse).collect::<Result<Vec<_>, _>>()?.concat();
         without_times(&mut release["chart"]);

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use super::history::History;
 use super::{Refusal, Stop};
-use crate::base::Span;
+use haldane_base::Span;
 
 const LEAST_CLEAN_UP_TIME: Span = Span::secs(60);
 

@@ -13,7 +13,8 @@ use super::prepare::{Pair, Prepared};
 use super::program::wait_flags;
 use super::step::{Action, Occasion, step};
 use super::{CANARY_SUFFIX, ChartChange, Checks, Event, Helm, Report, State, Stop, call, manifest};
-use crate::base::{Time, names};
+use crate::clock;
+use haldane_base::names;
 
 /// The flags of the user's that a rollback needs too.
 const ROLLBACK_FLAGS: [&str; 2] = ["--force-conflicts", "--no-hooks"];
@@ -279,7 +280,7 @@ impl HelmRelease<'_> {
         self.test(change, &self.name).await?;
         if baseline.deployed.is_some() && self.checks.metrics.is_some() {
             self.announce(format!("Analysing {} once more", self.name));
-            self.analyse_from(Time::now(), &self.subjects(prepared).1).await?;
+            self.analyse_from(clock::now(), &self.subjects(prepared).1).await?;
         }
         lock.store(Record { stage: RunStage::Promoted, mark: None, ..lock.record() }).await?;
         self.report.borrow_mut().revision = Some(baseline.last + 1);

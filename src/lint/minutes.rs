@@ -1,8 +1,8 @@
 //! Bounds such as `50m`, which are minutes here and thousandths in Kubernetes.
 
 use super::{Flaw, Rule};
-use crate::analysis::{quantity, render};
-use crate::api::{Metric, Scalar, TemplateRef, TemplateSpec};
+use haldane_api::{Metric, Scalar, TemplateRef, TemplateSpec};
+use haldane_core::analysis::{quantity, render};
 
 /// A metric's fields that hold a value of it.
 fn bounds(metric: &Metric) -> impl Iterator<Item = (&'static str, &Scalar)> {

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::{
+use haldane_api::{
     Analysis, Argument, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef,
     TemplateSpec,
 };
-use crate::base::{Cause, names};
-use crate::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
-use crate::plan::{self, Policy, Problem, Reach, foreign};
+use haldane_base::{Cause, names};
+use haldane_core::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
+use haldane_core::plan::{self, Policy, Problem, Reach, foreign};
 use positions::FieldPositions;
 
 /// A class of finding. `--ignore` takes all but the first three.
@@ -280,7 +280,7 @@ fn uneven_traffic(mut plan: Plan, replicas: Option<u32>) -> Vec<Flaw> {
     for phase in plan.phases.iter_mut().filter(|phase| phase.count.is_some() && replicas.is_none()) {
         phase.traffic = None;
     }
-    let overloads = crate::rollout::overloads(&plan, replicas.unwrap_or(100)).into_iter();
+    let overloads = haldane_core::rollout::overloads(&plan, replicas.unwrap_or(100)).into_iter();
     overloads.map(|(index, why)| (Rule::UnevenTraffic, format!("spec.phases[{index}].traffic"), why)).collect()
 }
 
@@ -292,7 +292,7 @@ pub fn named(reference: &TemplateRef, spec: TemplateSpec) -> NamedTemplate {
 
 fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> {
     let analysis = spec.analysis.get_or_insert_default();
-    let metrics = analysis.metrics.iter().take(crate::api::MAX_METRICS).cloned().collect();
+    let metrics = analysis.metrics.iter().take(haldane_api::MAX_METRICS).cloned().collect();
     let own = TemplateRef::to((Group::Haldane, Default::default()), "its own");
     let own = named(&own, TemplateSpec { metrics, ..TemplateSpec::default() });
     let mut flaws = check_metrics(&own, "spec.analysis.metrics");

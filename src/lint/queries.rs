@@ -1,11 +1,11 @@
 //! The faults of a gate that is valid: it will run, and may not measure what its author thinks.
 
 use super::Rule;
-use crate::analysis::{self, Queries};
-use crate::api::{Gate, MetricStatus, Shorthand};
-use crate::base::Time;
-use crate::plan::example_subject;
-use crate::providers::Facts;
+use haldane_api::{Gate, MetricStatus, Shorthand};
+use haldane_base::Time;
+use haldane_core::analysis::{self, Queries};
+use haldane_core::plan::example_subject;
+use haldane_providers::Facts;
 
 /// Each rule that the gate's queries break, with the provider's field at fault and its cure.
 pub fn faults(gate: &Gate) -> Vec<(Rule, &'static str, String)> {

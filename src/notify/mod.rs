@@ -17,8 +17,8 @@ use url::Url;
 
 pub use notice::Notice;
 
-use crate::providers::{Credentials, Http, Transport, http};
 use crate::telemetry::Telemetry;
+use haldane_providers::{Credentials, Http, Transport, http};
 use settings::{Format, Receiver, Settings, SettingsError};
 
 const MAX_QUEUED: usize = 1000;

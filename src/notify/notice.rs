@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use url::Url;
 
-use crate::api::{MetricStatus, Milestone, Reason, Timeline, Unit, Verdict};
-use crate::base::{Span, Time, names};
-use crate::rollout::{Note, Observed, Step};
+use haldane_api::{MetricStatus, Milestone, Reason, Timeline, Unit, Verdict};
+use haldane_base::{Span, Time, names};
+use haldane_core::rollout::{Note, Observed, Step};
 
 const DASHBOARD: [&str; 2] = ["d", "haldane-run"];
 /// The time that a release's dashboard shows before and after it.

@@ -8,9 +8,9 @@ use strum::IntoEnumIterator;
 use url::Url;
 
 use super::Notice;
-use crate::api::Milestone;
-use crate::base::names;
-use crate::plan::{documents, parse_address};
+use haldane_api::Milestone;
+use haldane_base::names;
+use haldane_core::plan::{documents, parse_address};
 
 const MAX_RECEIVERS: usize = 256;
 const MAX_CLUSTER_CHARS: usize = 100;

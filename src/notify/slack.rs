@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::notice::{Figure, Notice};
-use crate::analysis::quantity::show;
-use crate::api::Milestone;
+use haldane_api::Milestone;
+use haldane_core::analysis::quantity::show;
 
 /// The longest section that Slack accepts.
 const MAX_SECTION_CHARS: usize = 3000;

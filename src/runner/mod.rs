@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use futures::future::{OptionFuture, join_all};
 
-use crate::analysis::{self, Reading, Request};
-use crate::base::Time;
-pub use crate::providers::client::{Access, FolderSecrets, Secrets};
-use crate::providers::client::{Caller, SecretResult, Shared};
-use crate::providers::{Credentials, Failure, Reach};
+use crate::clock;
 use crate::telemetry::Telemetry;
+use haldane_base::Time;
+use haldane_core::analysis::{self, Reading, Request};
+pub use haldane_providers::client::{Access, FolderSecrets, Secrets};
+use haldane_providers::client::{Caller, SecretResult, Shared};
+use haldane_providers::{Credentials, Failure, Reach};
 
 /// Takes readings from the providers, each with its own credentials.
 pub struct Runner {
@@ -56,9 +57,13 @@ impl Runner {
     /// Does what [`Self::read_all`] does, and gives `on_read` each reading as it arrives, with when it began.
     pub async fn read_each(&self, requests: Vec<Request>, on_read: impl Fn(&Reading, Time)) -> Vec<Reading> {
         let timed = async |request| {
-            let began = Time::now();
+            let began = clock::now();
             let reading = self.read(request).await;
-            self.telemetry.count_query(reading.request.gate.provider(), Time::now() - began, reading.error().is_some());
+            self.telemetry.count_query(
+                reading.request.gate.provider(),
+                clock::now() - began,
+                reading.error().is_some(),
+            );
             on_read(&reading, began);
             reading
         };

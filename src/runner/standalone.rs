@@ -4,10 +4,11 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use super::{Runner, looks};
-use crate::analysis::{self, Subject, Trial};
-use crate::api::{Ending, MetricStatus, Plan, ReadingRecord};
-use crate::base::Time;
-use crate::providers::Failure;
+use crate::clock;
+use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord};
+use haldane_base::Time;
+use haldane_core::analysis::{self, Subject, Trial};
+use haldane_providers::Failure;
 
 /// How a gate stands after a look.
 pub struct Progress<'a> {
@@ -72,12 +73,12 @@ pub async fn run(
 ) -> Ending {
     let (mut trial, mut in_flight) = (Trial::new(plan, start), FuturesUnordered::new());
     loop {
-        in_flight.extend(looks(trial.take_due(subject, Time::now())).into_iter().map(|look| runner.read_all(look)));
+        in_flight.extend(looks(trial.take_due(subject, clock::now())).into_iter().map(|look| runner.read_all(look)));
         let readings = tokio::select! {
             Some(readings) = in_flight.next() => readings,
-            () = tokio::time::sleep((trial.wake_at() - Time::now()).into()) => continue,
+            () = tokio::time::sleep((trial.wake_at() - clock::now()).into()) => continue,
         };
-        let now = Time::now();
+        let now = clock::now();
         let readings = trial.record(&readings, now);
         let (ending, message) = trial.ending(now);
         on_look(Progress { ending, message: &message, metrics: &trial.metrics, readings });

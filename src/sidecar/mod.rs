@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::api::Analysis;
-use crate::plan::documents::NamedTemplate;
-use crate::plan::{self, Problem, Reach};
 use crate::runner::Runner;
 use crate::telemetry::Telemetry;
+use haldane_api::Analysis;
+use haldane_core::plan::documents::NamedTemplate;
+use haldane_core::plan::{self, Problem, Reach};
 use runs::Runs;
 
 /// Reads the templates from their files, as they are now.

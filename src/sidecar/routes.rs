@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 
 use super::Sidecar;
 use super::runs::{Handle, Refusal, Run, RunState};
-use crate::api::Ending;
-use crate::base::Span;
+use haldane_api::Ending;
+use haldane_base::Span;
 
 const OPENAPI: &str = include_str!("openapi.json");
 const MAX_BODY_BYTES: usize = 64 * 1024;

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Sidecar;
-use crate::analysis::{Subject, Workload};
-use crate::api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar};
-use crate::base::{Time, names};
-use crate::plan::{self, Problem};
+use crate::clock;
 use crate::runner::standalone::{self, Progress};
 use crate::telemetry::gauges::{self, Shown, ShownRun, Source};
+use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar};
+use haldane_base::{Time, names};
+use haldane_core::analysis::{Subject, Workload};
+use haldane_core::plan::{self, Problem};
 
 const MAX_FINISHED: usize = 256;
 const MAX_READINGS: usize = 200;
@@ -94,7 +95,7 @@ pub enum Refusal {
 /// A plan's problem in the sidecar's words. It treats every template like a cluster's, which its users need not hear
 /// of.
 pub fn worded(problem: &Problem) -> String {
-    if problem.cause != crate::base::Cause::SharedDestination {
+    if problem.cause != haldane_base::Cause::SharedDestination {
         return problem.message.clone();
     }
     let cure = "in the sidecar, addresses and headers take no arguments: write the value".into();
@@ -146,7 +147,7 @@ impl Sidecar {
         let id = [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat();
         let Order { template, canary, stable, .. } = order;
         let message = "waiting for the first reading".into();
-        let (namespace, started_at) = (subject.namespace.clone(), Time::now());
+        let (namespace, started_at) = (subject.namespace.clone(), clock::now());
         let run = Run { id, message, template, canary, stable, namespace, started_at, warnings, ..Run::default() };
         let handle = runs.push_mut(watch::Sender::new(run.clone()));
         self.count(&run);
@@ -200,7 +201,7 @@ impl Sidecar {
         };
         let mut changes = handle.subscribe();
         tokio::select! {
-            _ = standalone::run(&self.runner, &plan, &subject, Time::now(), on_look) => {}
+            _ = standalone::run(&self.runner, &plan, &subject, clock::now(), on_look) => {}
             () = async { _ = changes.wait_for(|run| run.state != RunState::Running).await } => {}
             () = tokio::time::sleep(MAX_RUN_TIME) => self.update(&handle, RunState::Ended(Ending::Undecided), "there was no outcome within a day", |_| {}),
         }
@@ -211,7 +212,7 @@ impl Sidecar {
         if is_running(handle) {
             handle.send_modify(|run| {
                 (run.state, run.message) = (state, message.into());
-                run.ended_at = (state != RunState::Running).then(Time::now);
+                run.ended_at = (state != RunState::Running).then(clock::now);
                 more(run);
             });
             if state != RunState::Running {

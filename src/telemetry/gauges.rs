@@ -9,9 +9,10 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
-use crate::analysis::judge;
-use crate::api::{CanaryStatus, FleetStatus, MetricStatus, Side};
-use crate::base::{Span, Time, names};
+use crate::clock;
+use haldane_api::{CanaryStatus, FleetStatus, MetricStatus, Side};
+use haldane_base::{Span, Time, names};
+use haldane_core::analysis::judge;
 
 /// How long a run is shown after it ends, which is long enough for any scrape to see the reading that ended a run.
 const SHOWN_AFTER_END: Span = Span::secs(300);
@@ -187,7 +188,7 @@ impl fmt::Debug for Gauges {
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (Some(source), now) = (self.0.lock().clone(), Time::now()) else { return Ok(()) };
+        let (Some(source), now) = (self.0.lock().clone(), clock::now()) else { return Ok(()) };
         let mut result = Ok(());
         for (name, help, samples) in FAMILIES {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

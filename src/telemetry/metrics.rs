@@ -12,8 +12,8 @@ use prometheus_client::registry::{Metric, Registry};
 use strum::IntoEnumIterator;
 
 use super::gauges::{Gauges, Source};
-use crate::api::{Reason, Verdict};
-use crate::base::Span;
+use haldane_api::{Reason, Verdict};
+use haldane_base::Span;
 
 const SECONDS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 

@@ -9,7 +9,7 @@ use opentelemetry::{InstrumentationScope, Key, KeyValue, SpanId, TraceId};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData, SpanProcessor};
 
-use crate::base::Time;
+use haldane_base::Time;
 
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
@@ -60,7 +60,7 @@ fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool, TracesEr
         return Err(TracesError::Protocol { name, value });
     }
     match otlp("ENDPOINT").filter(|_| is_on) {
-        Some((name, value)) if crate::plan::parse_address(&value).is_err() => Err(TracesError::Endpoint(name)),
+        Some((name, value)) if haldane_core::plan::parse_address(&value).is_err() => Err(TracesError::Endpoint(name)),
         _ => Ok(is_on),
     }
 }

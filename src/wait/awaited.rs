@@ -6,10 +6,10 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
 use super::Error;
-use crate::api::{AnalysisRun, Canary, ConfigKind, ConfigRecord, Reason, State};
-use crate::base::names;
 use crate::cluster::call;
 use crate::exit::Exit;
+use haldane_api::{AnalysisRun, Canary, ConfigKind, ConfigRecord, Reason, State};
+use haldane_base::names;
 
 /// The template, the config and the commands that were in the cluster when the wait began.
 pub struct Awaited {

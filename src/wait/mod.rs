@@ -9,10 +9,10 @@ use kube::{Api, Client};
 
 pub use awaited::Awaited;
 
-use crate::api::{Canary, CanaryStatus, Fleet, FleetEnding, FleetState, Reason};
-use crate::base::Span;
 use crate::cluster::{self, call};
 use crate::exit::{Exit, HasExit};
+use haldane_api::{Canary, CanaryStatus, Fleet, FleetEnding, FleetState, Reason};
+use haldane_base::Span;
 
 /// The warning for a status that is older than the Deployment, its config or a command.
 pub const NOT_SEEN_YET: &str = "the latest change has not been seen yet: is `haldane controller` running?";

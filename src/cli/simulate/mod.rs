@@ -9,12 +9,12 @@ use console::style;
 
 use super::screen::{self, plain, print};
 use super::{Error, Exit, files, values, view};
-use crate::api::{State, TemplateRef};
-use crate::base::{Span, counted};
-use crate::plan::documents::Documents;
-use crate::plan::{self, Reach};
-use crate::sim::{Behaviour, Line, Setting, Simulation, Story};
-use crate::workload::deployment::Deployment;
+use haldane_api::{State, TemplateRef};
+use haldane_base::{Span, counted};
+use haldane_core::plan::documents::Documents;
+use haldane_core::plan::{self, Reach};
+use haldane_core::workload::deployment::Deployment;
+use haldane_sim::{Behaviour, Line, Setting, Simulation, Story};
 
 const EXAMPLE: &str = include_str!("../../../examples/simulate.yaml");
 const MAX_REPLICAS: u32 = 10_000;

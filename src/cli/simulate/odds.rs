@@ -2,12 +2,12 @@
 
 use console::style;
 
-use crate::analysis::quantity::show;
-use crate::api::Unit;
 use crate::cli::screen::{self, plain, print};
 use crate::cli::{Error, Exit, Output, values};
-use crate::sim::Setting;
-use crate::sim::forecast::{Forecast, MISSED, Reach, Usual, forecast};
+use haldane_api::Unit;
+use haldane_core::analysis::quantity::show;
+use haldane_sim::Setting;
+use haldane_sim::forecast::{Forecast, MISSED, Reach, Usual, forecast};
 
 /// The flags that make `haldane simulate` play many releases.
 #[derive(clap::Args)]

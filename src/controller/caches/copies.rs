@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::ConfigKind;
-use crate::workload::config::CopyId;
+use haldane_api::ConfigKind;
+use haldane_core::workload::config::CopyId;
 
 /// The copies that exist, by the watch that sees them, which is that of one namespace or of all.
 #[derive(Default)]

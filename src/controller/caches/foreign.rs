@@ -5,10 +5,10 @@ use tokio::task::JoinHandle;
 
 use super::store::Store;
 use super::{Cached, Caches, StoreOf};
-use crate::api::{Group, TemplateKind, TemplateRef, TemplateSpec};
-use crate::base::names;
 use crate::controller::client::{Key, Kind, kind};
-use crate::plan::{Problem, foreign};
+use haldane_api::{Group, TemplateKind, TemplateRef, TemplateSpec};
+use haldane_base::names;
+use haldane_core::plan::{Problem, foreign};
 
 const KINDS: [((Group, TemplateKind), Kind); 3] = [
     ((Group::Argo, TemplateKind::AnalysisTemplate), ARGO),

@@ -12,15 +12,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::client::{self, Key, Kind};
-use crate::api::{self, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, Routing, TemplateSpec};
-use crate::base::names;
-use crate::rollout::Labels;
-use crate::workload::archive::Archived;
-use crate::workload::autoscaler::Autoscaler;
-use crate::workload::deployment::Deployment;
-use crate::workload::disruption::Disruption;
-use crate::workload::endpoints::Slice;
-use crate::workload::replica_set::ReplicaSet;
+use haldane_api::{self as api, CanarySpec, CanaryStatus, Command, ConfigKind, Outcome, Routing, TemplateSpec};
+use haldane_base::names;
+use haldane_core::rollout::Labels;
+use haldane_core::workload::archive::Archived;
+use haldane_core::workload::autoscaler::Autoscaler;
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::disruption::Disruption;
+use haldane_core::workload::endpoints::Slice;
+use haldane_core::workload::replica_set::ReplicaSet;
 use store::Store;
 use summary::Summary;
 
@@ -317,9 +317,9 @@ impl Cached for Service {
     const KIND: Kind = client::SERVICE;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-        let selector = crate::workload::labels(object, "/spec/selector");
+        let selector = haldane_core::workload::labels(object, "/spec/selector");
         Ok(match object["metadata"]["labels"][names::CANARY_LABEL].as_str() {
-            Some(canary) => crate::routing::made_for(object)
+            Some(canary) => haldane_core::routing::made_for(object)
                 .map(|routing| Self::Side { canary: canary.into(), made_for: routing.into() }),
             None => (!selector.is_empty()).then_some(Self::Users(selector)),
         })
@@ -354,7 +354,7 @@ impl Cached for Namespace {
     const KIND: Kind = client::NAMESPACE;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-        Ok(Some(Self(crate::workload::labels(object, "/metadata/labels"))))
+        Ok(Some(Self(haldane_core::workload::labels(object, "/metadata/labels"))))
     }
 
     const STORE: StoreOf<Self> = |caches| &mut caches.namespaces;

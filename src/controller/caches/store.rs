@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::client::Key;
+use haldane_base::{Span, Time};
 
 /// Longer than any call to the API server may take.
 const REMOVALS_ARE_KEPT: Span = Span::secs(60);
@@ -103,7 +104,7 @@ impl<T> Store<T> {
         let held = self.entry(key).map(|held| held.version.as_str());
         let is_known = held.is_some() || self.removals.contains_key(key);
         if let Some(version) = version.or(held).and_then(|version| version.parse().ok()).filter(|_| is_known) {
-            let at = Time::now();
+            let at = clock::now();
             self.removals.retain(|_, removal| at - removal.at < REMOVALS_ARE_KEPT);
             self.removals.insert(key.clone(), Removal { version, epoch: self.epoch, at });
         }

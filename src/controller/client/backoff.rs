@@ -1,6 +1,6 @@
 //! Waits that grow while something keeps failing.
 
-use crate::base::{Span, Time};
+use haldane_base::{Span, Time};
 
 /// When something that has failed may be tried again.
 #[derive(Clone, Copy, Debug, Default)]

@@ -84,15 +84,15 @@ impl Kind {
     }
 }
 
-impl From<crate::routing::Kind> for Kind {
-    fn from(of_route: crate::routing::Kind) -> Self {
+impl From<haldane_core::routing::Kind> for Kind {
+    fn from(of_route: haldane_core::routing::Kind) -> Self {
         let (group, plural) = of_route.resource();
         kind(group, of_route.into(), plural)
     }
 }
 
-impl From<crate::api::ConfigKind> for Kind {
-    fn from(of_config: crate::api::ConfigKind) -> Self {
-        if of_config == crate::api::ConfigKind::Secret { SECRET } else { CONFIG_MAP }
+impl From<haldane_api::ConfigKind> for Kind {
+    fn from(of_config: haldane_api::ConfigKind) -> Self {
+        if of_config == haldane_api::ConfigKind::Secret { SECRET } else { CONFIG_MAP }
     }
 }

@@ -18,10 +18,10 @@ use kube::core::request;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::base::names::MANAGER;
 use crate::telemetry::Telemetry;
-use crate::workload::archive::ESCAPED_BY_GO;
 use fence::Fence;
+use haldane_base::names::MANAGER;
+use haldane_core::workload::archive::ESCAPED_BY_GO;
 use shallow::Shallow;
 
 /// The longest that one call may take.

@@ -11,11 +11,12 @@ use serde::Deserialize;
 
 use super::fence::Fence;
 use super::{Cluster, Failure, Key, SECRET};
-use crate::base::names::CREDENTIALS_LABEL;
-use crate::base::{Span, Time};
-use crate::providers::Credentials;
+use crate::clock;
 use crate::runner::Secrets;
 use crate::telemetry::Telemetry;
+use haldane_base::names::CREDENTIALS_LABEL;
+use haldane_base::{Span, Time};
+use haldane_providers::Credentials;
 
 /// A rotated or relabelled Secret takes effect within this time.
 const KEPT: Span = Span::secs(30);
@@ -34,7 +35,7 @@ impl ClusterSecrets {
     }
 
     async fn fetch(&self, key: Key) -> Result<Credentials, String> {
-        let now = Time::now();
+        let now = clock::now();
         self.recent.lock().retain(|_, (at, _)| now - *at < KEPT);
         if let Some((_, credentials)) = self.recent.lock().get(&key) {
             return Ok(credentials.clone());

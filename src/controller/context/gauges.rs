@@ -1,9 +1,9 @@
 //! Each Canary's and Fleet's series, read from the caches at the scrape.
 
 use super::Context;
-use crate::api::FleetStatus;
-use crate::base::{Time, names};
 use crate::telemetry::gauges::{self, Shown, ShownRun, Source};
+use haldane_api::FleetStatus;
+use haldane_base::{Time, names};
 
 impl Source for Context {
     fn each_fleet(&self, visit: &mut dyn FnMut(&str, &str, &FleetStatus)) {

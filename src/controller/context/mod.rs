@@ -15,12 +15,13 @@ use tokio::task::JoinHandle;
 use super::caches::summary::Summary;
 use super::caches::{Cached, Caches, task_key};
 use super::client::{Cluster, Key};
-use crate::api::ConfigKind;
-use crate::base::Time;
+use crate::clock;
 use crate::notify::Notifier;
 use crate::runner::Runner;
 use crate::telemetry::{Telemetry, Traces};
-use crate::workload::config::Reference;
+use haldane_api::ConfigKind;
+use haldane_base::Time;
+use haldane_core::workload::config::Reference;
 use serde_json::Value;
 pub use waker::Waker;
 
@@ -80,7 +81,7 @@ pub struct Context {
     pub caches: Mutex<Caches>,
     /// Each Canary's and Fleet's task. Lock `caches` first.
     pub tasks: Mutex<BTreeMap<Key, Task>>,
-    pub route_watches: Mutex<BTreeMap<(crate::routing::Kind, Option<String>), JoinHandle<()>>>,
+    pub route_watches: Mutex<BTreeMap<(haldane_core::routing::Kind, Option<String>), JoinHandle<()>>>,
     pub running_since: Time,
     /// A permit to call the API server in a step, and one to probe.
     pub steps: Semaphore,
@@ -102,7 +103,7 @@ impl Context {
             caches: Mutex::default(),
             tasks: Mutex::default(),
             route_watches: Mutex::default(),
-            running_since: Time::now(),
+            running_since: clock::now(),
             steps: Semaphore::new(MAX_STEPS),
             probes: Semaphore::new(MAX_PROBES),
             leader,

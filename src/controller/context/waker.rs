@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::base::Time;
+use crate::clock;
+use haldane_base::Time;
 
 /// Wakes a task, and tells it how long it has kept the news waiting.
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct Waker {
 impl Waker {
     /// Has the task run again, at once if it sleeps.
     pub fn wake(&self) {
-        self.first_woken.lock().get_or_insert_with(Time::now);
+        self.first_woken.lock().get_or_insert_with(clock::now);
         self.notify.notify_one();
     }
 

@@ -3,9 +3,9 @@
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
-use crate::base::names;
-use crate::plan::{Reach, documents};
-use crate::workload::list;
+use haldane_base::names;
+use haldane_core::plan::{Reach, documents};
+use haldane_core::workload::list;
 
 const CLUSTER_FIELDS: [&str; 6] = [
     "server",
@@ -27,7 +27,7 @@ pub enum Error {
     #[error("its context's namespace is not a name: correct it")]
     BadNamespace,
     #[error(transparent)]
-    OutOfReach(crate::providers::AddressError),
+    OutOfReach(haldane_providers::AddressError),
     #[error("its certificates or its key cannot be used: give them in PEM, in base64")]
     BadCertificates,
 }
@@ -64,7 +64,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::parse_address;
+    use haldane_core::plan::parse_address;
 
     #[tokio::test]
     async fn only_a_listed_server_with_inline_credentials_is_taken() {

@@ -12,11 +12,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::kubeconfig;
-use crate::api::{self, CanaryStatus, Command, MemberState};
-use crate::base::{Time, names};
+use crate::clock;
 use crate::controller::client::{CANARY, Cluster, Failure, Key, RUN};
 use crate::controller::context::Context;
-use crate::rollout::fleet::{MemberOrder, MemberReport};
+use haldane_api::{self as api, CanaryStatus, Command, MemberState};
+use haldane_base::{Time, names};
+use haldane_core::rollout::fleet::{MemberOrder, MemberReport};
 
 const BUSY_GAP: Duration = Duration::from_secs(1);
 const IDLE_GAP: Duration = Duration::from_secs(5);
@@ -71,7 +72,7 @@ impl Task {
         let (mut link, mut sent, mut refused) = (None, None::<(MemberOrder, Instant)>, None);
         loop {
             let Instructions { is_active, order, .. } = self.instructions.borrow_and_update().clone();
-            let asked_at = Time::now();
+            let asked_at = clock::now();
             let is_repeat = |order: &MemberOrder| {
                 sent.as_ref().is_some_and(|(last, at)| {
                     (last.revision, last.verb, last.phase) == (order.revision, order.verb, order.phase)
@@ -140,7 +141,7 @@ impl Task {
     async fn send(&self, link: &mut Link, order: &MemberOrder) -> Result<bool, MemberFault> {
         let key = Key::new(link.cluster.client.default_namespace(), &names::run(&self.canary, order.revision));
         let Some(run) = within(link.cluster.get(RUN, &key)).await? else { return Ok(false) };
-        if crate::workload::list(&run, "/spec/commands").len() > order.commands_seen as usize {
+        if haldane_core::workload::list(&run, "/spec/commands").len() > order.commands_seen as usize {
             return Ok(false);
         }
         if link.user.is_none() {

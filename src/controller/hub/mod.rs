@@ -18,9 +18,10 @@ use super::caches::summary::Summary;
 use super::client::{FLEET, Failure, Key, RUN};
 use super::context::{Context, Waker};
 use super::journal;
-use crate::api::{self, Reason};
-use crate::base::{Time, names};
-use crate::rollout::fleet::{self, MemberReport, Observed, Step};
+use crate::clock;
+use haldane_api::{self as api, Reason};
+use haldane_base::names;
+use haldane_core::rollout::fleet::{self, MemberReport, Observed, Step};
 use member::{Instructions, Task};
 
 /// How many releases keep their commands.
@@ -94,7 +95,7 @@ pub async fn run(context: Arc<Context>, task: Key, waker: Arc<Waker>) {
             let (spec, status, generation) = (&fleet.spec, &fleet.status, fleet.generation);
             let given = commands.as_deref().unwrap_or_default();
             let seen = Observed { name: &key.name, generation, spec, status, commands: given, reports: &reports };
-            let step = fleet::step(&seen, Time::now());
+            let step = fleet::step(&seen, clock::now());
             if step.status.release != status.release {
                 // First, so that a command can be given as soon as the release shows.
                 open_run(&context, &task, &key, &fleet, step.status.release).await;

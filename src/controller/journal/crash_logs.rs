@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use crate::api::{Crash, Exit};
 use crate::controller::client::Key;
 use crate::controller::context::Context;
-use crate::rollout::{Observed, Pod};
+use haldane_api::{Crash, Exit};
+use haldane_core::rollout::{Observed, Pod};
 
 const MAX_LINES: usize = 50;
 const MAX_BYTES: usize = 4096;

@@ -6,14 +6,15 @@ use tokio::task::JoinSet;
 
 use super::Journal;
 use super::crash_logs::CrashLogs;
-use crate::analysis::Reading;
-use crate::api::{Activity, CanaryStatus, Outcome, Reason, RunStatus, Side};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::client::Key;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::context::Context;
 use crate::controller::observe::Snapshot;
-use crate::rollout::Step;
+use haldane_api::{Activity, CanaryStatus, Outcome, Reason, RunStatus, Side};
+use haldane_base::{Span, Time};
+use haldane_core::analysis::Reading;
+use haldane_core::rollout::Step;
 
 const READINGS_DELAY: Span = Span::secs(30);
 const FIRST_RETRY: Span = Span(100);
@@ -97,7 +98,7 @@ impl JournalWriter {
     fn take_back(&mut self, left: Journal) {
         match left.is_empty() {
             true => self.backoff = Backoff::default(),
-            false => self.backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY),
+            false => self.backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY),
         }
         self.journal.put_back(left);
     }

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use super::caches::Run;
 use super::client::{CANARY, CONTROLLER_REVISION, EVENT, Failure, Key, RUN};
 use super::context::Context;
-use crate::api::{Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus};
-use crate::base::{Time, names};
-use crate::rollout::Note;
-use crate::workload::{archive, revision, template};
+use haldane_api::{Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus};
+use haldane_base::{Time, names};
+use haldane_core::rollout::Note;
+use haldane_core::workload::{archive, revision, template};
 
 const MAX_READINGS: usize = 200;
 const MAX_DECISIONS: usize = 100;
@@ -158,7 +158,7 @@ fn append(log: &mut RunStatus, news: RunStatus) {
         }
     }
     keep_last(&mut log.crashes, MAX_CRASHES);
-    keep_last(&mut log.queries, crate::api::MAX_METRICS);
+    keep_last(&mut log.queries, haldane_api::MAX_METRICS);
     keep_last(&mut log.readings, MAX_READINGS);
     keep_last(&mut log.decisions, MAX_DECISIONS);
 }

@@ -2,14 +2,15 @@
 
 use opentelemetry::KeyValue;
 
-use crate::analysis::Reading;
-use crate::api::{Outcome, Timeline};
-use crate::base::Time;
+use crate::clock;
 use crate::controller::context::Controller;
 use crate::notify::Notice;
-use crate::rollout::timeline::{self, EndedPart, Part};
-use crate::rollout::{Observed, Step};
 use crate::telemetry::Span;
+use haldane_api::{Outcome, Timeline};
+use haldane_base::Time;
+use haldane_core::analysis::Reading;
+use haldane_core::rollout::timeline::{self, EndedPart, Part};
+use haldane_core::rollout::{Observed, Step};
 
 /// Counts, logs, traces and notifies what a stored step has decided.
 pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
@@ -75,7 +76,7 @@ pub fn query(controller: &Controller, timeline: Option<&Timeline>, reading: &Rea
         parent_id: Some(timeline::stage_id(timeline)),
         name,
         began,
-        ended: Time::now(),
+        ended: clock::now(),
         attributes,
         error: reading.error().map(String::from),
     });

@@ -7,12 +7,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::json;
 
-use crate::api::{Decision, Reason};
-use crate::base::{Span, Time, names};
+use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{CANARY, Key};
 use crate::controller::context::{Context, Waker};
 use crate::controller::{hub, journal, task};
+use haldane_api::{Decision, Reason};
+use haldane_base::{Span, names};
 
 const FIRST_RETRY: Span = Span::secs(1);
 const LONGEST_RETRY: Span = Span::secs(60);
@@ -35,8 +36,8 @@ async fn keep_running(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
         context.controller.telemetry.panics.inc();
         tracing::error!(namespace = key.namespace, name = key.name, "its task panicked, and is started again");
         Box::pin(tell_the_canary(&context, &key)).await;
-        backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
-        tokio::time::sleep((backoff.until - Time::now()).into()).await;
+        backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
+        tokio::time::sleep((backoff.until - clock::now()).into()).await;
     }
 }
 
@@ -44,7 +45,7 @@ async fn tell_the_canary(context: &Context, key: &Key) {
     let Some(uid) = context.caches.lock().canaries.get(key).map(|canary| canary.uid.clone()) else { return };
     let about = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "name": key.name, "uid": uid});
     let message = "the controller met a fault of its own, so the status may be out of date: see its log".into();
-    let decision = Decision { at: Time::now(), reason: Reason::InternalError, message };
+    let decision = Decision { at: clock::now(), reason: Reason::InternalError, message };
     // If this fails, the log and the metric have it too.
     journal::record_event(context, &key.namespace, about, &decision, true).await;
 }

@@ -3,12 +3,13 @@
 
 use serde_json::Value;
 
-use crate::api::{ConfigKind, ConfigRecord};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Cluster, Failure, Key};
-use crate::rollout;
-use crate::workload::config::{self, Content, Reference};
+use haldane_api::{ConfigKind, ConfigRecord};
+use haldane_base::{Span, Time};
+use haldane_core::rollout;
+use haldane_core::workload::config::{self, Content, Reference};
 
 const FIRST_RETRY: Span = Span(500);
 const LONGEST_RETRY: Span = Span::secs(30);
@@ -79,7 +80,7 @@ impl ConfigDigests {
         match fetch(cluster, near, &references).await {
             Ok(fetched) => self.sources = fetched.into_iter().map(|(source, _)| source).collect(),
             Err(failure) => {
-                backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+                backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
                 self.failure = Some(Box::new((references, failure.to_string(), backoff)));
             }
         }

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use super::caches::{self, Caches, Canary};
 use super::client::Key;
 use super::context::{Context, Controller};
-use crate::analysis::Reading;
-use crate::api::{Activity, DEFAULT_HISTORY, Group, Outcome, Plan, Reason, TemplateKind, TemplateRef};
-use crate::base::names;
-use crate::plan::{self, Policy, Problem, Reach};
-use crate::rollout::{DryRun, Labels, Observed, Owner, PodList, Preflight, Service};
-use crate::workload::config::Reference;
-use crate::workload::deployment::Deployment;
+use haldane_api::{Activity, DEFAULT_HISTORY, Group, Outcome, Plan, Reason, TemplateKind, TemplateRef};
+use haldane_base::names;
+use haldane_core::analysis::Reading;
+use haldane_core::plan::{self, Policy, Problem, Reach};
+use haldane_core::rollout::{DryRun, Labels, Observed, Owner, PodList, Preflight, Service};
+use haldane_core::workload::config::Reference;
+use haldane_core::workload::deployment::Deployment;
 use routes::Routed;
 
 /// What a command can name.

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{Activity, Reason};
-use crate::base::{names, version};
 use crate::controller::caches::{Caches, Canary};
 use crate::controller::client::Key;
-use crate::plan::Problem;
-use crate::rollout::numbered::Numbered;
-use crate::rollout::{self, Config, DisruptionBudget, DriverState, Labels, Metadata, Owner, Revision, Target};
-use crate::workload::archive::Archived;
-use crate::workload::autoscaler::{self, Autoscaler};
-use crate::workload::deployment::Deployment;
-use crate::workload::disruption::Disruption;
-use crate::workload::replica_set::ReplicaSet;
+use haldane_api::{Activity, Reason};
+use haldane_base::{names, version};
+use haldane_core::plan::Problem;
+use haldane_core::rollout::numbered::Numbered;
+use haldane_core::rollout::{self, Config, DisruptionBudget, DriverState, Labels, Metadata, Owner, Revision, Target};
+use haldane_core::workload::archive::Archived;
+use haldane_core::workload::autoscaler::{self, Autoscaler};
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::disruption::Disruption;
+use haldane_core::workload::replica_set::ReplicaSet;
 
 /// A Canary's target and revisions in the caches.
 pub struct Workloads<'a> {

@@ -8,18 +8,19 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::Snapshot;
-use crate::api::{Leg, Reason, Route, Routing};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::caches::{Caches, Canary, Service};
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key};
 use crate::controller::context::Context;
 use crate::controller::watches::route_watch;
-use crate::plan::{self, Problem};
-use crate::rollout::{Labels, RouteState, Write};
-use crate::routing::{self, Change, Id, RouteObjects};
-use crate::workload::deployment::Deployment;
-use crate::workload::revision;
+use haldane_api::{Leg, Reason, Route, Routing};
+use haldane_base::{Span, Time};
+use haldane_core::plan::{self, Problem};
+use haldane_core::rollout::{Labels, RouteState, Write};
+use haldane_core::routing::{self, Change, Id, RouteObjects};
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::revision;
 
 const FIRST_RETRY: Span = Span(500);
 const LONGEST_RETRY: Span = Span::secs(30);
@@ -175,7 +176,7 @@ impl RouteCache {
         }
         match self.unread.is_empty() {
             true => self.backoff = Backoff::default(),
-            false => self.backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY),
+            false => self.backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY),
         }
     }
 

@@ -21,11 +21,12 @@ use super::watches::pod_watch::PodWatch;
 use super::watches::template_watch;
 use super::writes::lookups::Lookups;
 use super::writes::{Writer, preflight};
-use crate::api::{Activity, CanaryStatus};
-use crate::base::{Span, Time};
-use crate::plan::Problem;
-use crate::rollout::{self, Owner, Preflight, Step, Write};
-use crate::workload::deployment::Deployment;
+use crate::clock;
+use haldane_api::{Activity, CanaryStatus};
+use haldane_base::{Span, Time};
+use haldane_core::plan::Problem;
+use haldane_core::rollout::{self, Owner, Preflight, Step, Write};
+use haldane_core::workload::deployment::Deployment;
 use queries::Queries;
 
 /// A change that no decision reads, such as one more ready pod, is batched with others for this long.
@@ -76,9 +77,9 @@ enum Next {
 /// Reconciles one Canary until it is deleted or the term ends.
 pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     let (mut task, telemetry, mut permit) = (Box::<CanaryTask>::default(), &context.controller.telemetry, None);
-    let (mut wanted_at, mut place) = (Time::now(), None);
+    let (mut wanted_at, mut place) = (clock::now(), None);
     while !context.is_ending.load(Relaxed) {
-        let now = Time::now();
+        let now = clock::now();
         wanted_at = [waker.take_pending(), task.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
         task.config.is_stale |= waker.config_changed.swap(false, Relaxed);
         task.route_changed |= waker.route_changed.swap(0, Relaxed);
@@ -99,14 +100,14 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
             Next::CanaryIsGone => break,
         }
         telemetry.reconcile_lag.observe((now - wanted_at).as_secs_f64());
-        telemetry.reconcile_duration.observe((Time::now() - now).as_secs_f64());
+        telemetry.reconcile_duration.observe((clock::now() - now).as_secs_f64());
         tokio::select! {
             () = waker.woken() => {}
             Some(()) = task.alarm() => {}
             Some(()) = task.queries.answered() => {}
             Some(()) = task.journal_writer.progressed() => {}
         }
-        wanted_at = Time::now();
+        wanted_at = clock::now();
     }
     drop((permit, place));
     (task.queries, task.pod_watch) = (Queries::default(), None);
@@ -116,7 +117,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
 impl CanaryTask {
     /// Whether the time has come. If not, the task wakes then.
     fn reached(&mut self, time: Time) -> bool {
-        let reached = time <= Time::now();
+        let reached = time <= clock::now();
         if !reached {
             self.wake(time);
         }
@@ -125,7 +126,7 @@ impl CanaryTask {
 
     /// Ends when the task is to wake, or at once with None if it has no such time.
     fn alarm(&self) -> OptionFuture<Pin<Box<Sleep>>> {
-        self.wake_at.map(|at| Box::pin(tokio::time::sleep((at - Time::now()).into()))).into()
+        self.wake_at.map(|at| Box::pin(tokio::time::sleep((at - clock::now()).into()))).into()
     }
 
     /// Whether a step would roll back, which waits for no permit. If not, the task wakes for that step's next deadline.
@@ -134,7 +135,7 @@ impl CanaryTask {
         if !has_canary && snapshot.seen.commands.len() <= snapshot.seen.status.commands_seen as usize {
             return false;
         }
-        let step = rollout::step(&snapshot.seen, Time::now());
+        let step = rollout::step(&snapshot.seen, clock::now());
         self.wake(step.wake_at);
         step.status.activity == Activity::RollingBack
     }
@@ -161,7 +162,7 @@ impl CanaryTask {
         }
         let has_permit = has_permit || self.is_urgent(&snapshot);
         let used = || references(&context.caches.lock(), key, &context.controller);
-        let reads_config = self.config.is_due(&used(), Time::now());
+        let reads_config = self.config.is_due(&used(), clock::now());
         if !has_permit && (reads_config || !self.unconfirmed.is_empty()) {
             return Next::Queue;
         }
@@ -169,7 +170,7 @@ impl CanaryTask {
             self.config.refresh(&context.cluster, key, used()).await;
         }
         if self.reread_unconfirmed_writes(context, key, &snapshot).await {
-            self.wake(Time::now());
+            self.wake(clock::now());
             return Next::Sleep;
         }
         if !Box::pin(self.read_route(context, key, &snapshot, has_permit)).await {
@@ -181,8 +182,8 @@ impl CanaryTask {
             snapshot = fresh;
             let routed = Routed::of(&snapshot, key);
             let is_route_read = self.routes.as_ref().map_or(routed.routing.is_none(), |routes| routes.is_for(&routed));
-            if !is_route_read || self.config.is_due(&used(), Time::now()) {
-                self.wake(Time::now());
+            if !is_route_read || self.config.is_due(&used(), clock::now()) {
+                self.wake(clock::now());
                 return Next::Sleep;
             }
         }
@@ -194,7 +195,7 @@ impl CanaryTask {
             let (then, mut step, at) = std::mem::take(&mut self.unannounced).swap_remove(index);
             self.announce(context, key, &then, &mut step, at);
         }
-        let now = Time::now();
+        let now = clock::now();
         let mut step = rollout::step(&snapshot.seen, now);
         let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Lookups::are_wanted(&step);
         if !has_permit && !is_quiet && step.status.activity != Activity::RollingBack {
@@ -276,7 +277,7 @@ impl CanaryTask {
                 Ok(None) => {}
                 Err(_) => {
                     self.unconfirmed.push(owner);
-                    self.wake(Time::now() + DISPLAY_DELAY);
+                    self.wake(clock::now() + DISPLAY_DELAY);
                 }
             }
         }
@@ -312,7 +313,7 @@ impl CanaryTask {
                     let trace_id = status.trace_id();
                     tracing::warn!(namespace = seen.namespace, canary = seen.name, trace_id, %failure, "cannot store the status");
                 }
-                self.status_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+                self.status_backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
                 self.wake(self.status_backoff.until);
                 Err(failure)
             }
@@ -323,7 +324,7 @@ impl CanaryTask {
         let earlier = std::mem::take(&mut self.failed);
         if earlier.iter().any(|failed| failed.cause.is_some() && !step.writes.contains(&failed.write)) {
             // The status still tells of that failure.
-            self.wake(Time::now());
+            self.wake(clock::now());
         }
         for write in &step.writes {
             let before = earlier.iter().find(|failed| failed.write == *write);
@@ -347,17 +348,17 @@ impl CanaryTask {
             };
             let cause = match result {
                 Ok(true) if *write == Write::Preflight => {
-                    self.wake(Time::now());
+                    self.wake(clock::now());
                     continue;
                 }
                 // If the next step asks for it again, a webhook undoes it, and it must not spin.
                 Ok(true) => {
-                    self.wake(Time::now());
+                    self.wake(clock::now());
                     None
                 }
                 Ok(false) => None,
                 Err(Failure::Stale) => {
-                    self.wake(Time::now() + DISPLAY_DELAY);
+                    self.wake(clock::now() + DISPLAY_DELAY);
                     continue;
                 }
                 Err(failure) => {
@@ -366,12 +367,12 @@ impl CanaryTask {
                     if let (Failure::Unknown(_), Write::Scale { owner, .. }) = (&failure, write) {
                         self.unconfirmed.push(*owner);
                     }
-                    self.wake(Time::now());
+                    self.wake(clock::now());
                     Some(failure.to_string())
                 }
             };
             let awaits_guard = *write == Write::Preflight && self.rival.is_none();
-            backoff.extend(Time::now(), FIRST_RETRY, if awaits_guard { Span::secs(5) } else { LONGEST_RETRY });
+            backoff.extend(clock::now(), FIRST_RETRY, if awaits_guard { Span::secs(5) } else { LONGEST_RETRY });
             self.wake(backoff.until);
             self.failed.push(Failed { write: write.clone(), backoff, cause });
         }
@@ -379,7 +380,7 @@ impl CanaryTask {
             match writer.disown_target().await {
                 Ok(()) => self.disown_backoff = Backoff::default(),
                 Err(_) => {
-                    self.disown_backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
+                    self.disown_backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
                     self.wake(self.disown_backoff.until);
                 }
             }
@@ -422,7 +423,7 @@ impl CanaryTask {
         }
         let routes = self.routes.get_or_insert_default();
         routes.expect(&Routed::of(snapshot, key), changed);
-        if routes.due_at().is_some_and(|at| at <= Time::now()) {
+        if routes.due_at().is_some_and(|at| at <= clock::now()) {
             if !has_permit {
                 return false;
             }

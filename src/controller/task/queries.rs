@@ -5,14 +5,15 @@ use std::sync::Arc;
 use futures::future::OptionFuture;
 use tokio::task::JoinSet;
 
-use crate::analysis::{Reading, Request};
-use crate::api::{Activity, Timeline};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::context::Context;
 use crate::controller::journal::publish;
-use crate::rollout::{Observed, Step};
 use crate::runner;
+use haldane_api::{Activity, Timeline};
+use haldane_base::{Span, Time};
+use haldane_core::analysis::{Reading, Request};
+use haldane_core::rollout::{Observed, Step};
 
 const FIRST_PROBE_RETRY: Span = Span::secs(2);
 const LONGEST_PROBE_RETRY: Span = Span::secs(300);
@@ -64,7 +65,7 @@ impl Queries {
         if step.probes.is_empty() || self.in_flight.iter().any(|(_, probe)| *probe) {
             return None;
         }
-        if self.probe.1.until > Time::now() {
+        if self.probe.1.until > clock::now() {
             return Some(self.probe.1.until);
         }
         self.probe.1.extend(now, FIRST_PROBE_RETRY, LONGEST_PROBE_RETRY);

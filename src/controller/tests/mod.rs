@@ -11,11 +11,11 @@ use super::client::Cluster;
 use super::client::fence::Fence;
 use super::context::{Context, Controller};
 use super::leadership::Term;
-use crate::base::names::FINALIZER;
-use crate::plan::Reach;
 use crate::runner::{Access, FolderSecrets, Runner};
 use crate::telemetry::Telemetry;
-use crate::workload::revision;
+use haldane_base::names::FINALIZER;
+use haldane_core::plan::Reach;
+use haldane_core::workload::revision;
 use server::{Fault, Server};
 
 struct Rig {

@@ -14,8 +14,8 @@ use crate::controller::caches::summary::Summary;
 use crate::controller::caches::{Cached, Canary, Run};
 use crate::controller::client::{ApiServer, Failure};
 use crate::controller::context::Context;
-use crate::workload::archive::Archived;
-use crate::workload::deployment::Deployment;
+use haldane_core::workload::archive::Archived;
+use haldane_core::workload::deployment::Deployment;
 
 /// What becomes of the next scale of a Deployment, once it has been made.
 pub enum Fault {

@@ -24,10 +24,10 @@ use super::caches::{self, Cached};
 use super::client::Key;
 use super::context::{Context, Controller, Scope};
 use super::error::Error;
-use crate::api::ConfigKind;
-use crate::base::names::CANARY_LABEL;
-use crate::workload::config::CopyId;
-use crate::workload::{archive, autoscaler, deployment, disruption, endpoints, replica_set};
+use haldane_api::ConfigKind;
+use haldane_base::names::CANARY_LABEL;
+use haldane_core::workload::config::CopyId;
+use haldane_core::workload::{archive, autoscaler, deployment, disruption, endpoints, replica_set};
 
 /// Small pages bound the memory that a listing takes.
 const PAGE_SIZE: u32 = 50;

@@ -9,13 +9,14 @@ use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::base::names::CANARY_LABEL;
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key, POD, TIMEOUT};
 use crate::controller::context::Context;
-use crate::rollout::{Pod, PodList};
-use crate::workload::pod;
+use haldane_base::Span;
+use haldane_base::names::CANARY_LABEL;
+use haldane_core::rollout::{Pod, PodList};
+use haldane_core::workload::pod;
 
 const PAGE_SIZE: u32 = 50;
 const FIRST_RETRY: Span = Span(200);
@@ -53,21 +54,21 @@ impl PodWatch {
 async fn keep_following(context: Arc<Context>, canary: Key, listed: Arc<Mutex<Listed>>) {
     let (mut backoff, mut unlisted_since) = (Backoff::default(), None);
     loop {
-        let (began, mut has_listed) = (Time::now(), false);
+        let (began, mut has_listed) = (clock::now(), false);
         let failure = follow(&context, &canary, &listed, &mut has_listed).await;
         tracing::debug!(namespace = canary.namespace, canary = canary.name, %failure, "the watch on pods failed");
         if has_listed {
             unlisted_since = None;
         } else {
-            let is_lasting = Time::now() - *unlisted_since.get_or_insert(began) >= PATIENCE || failure.has_code(403);
+            let is_lasting = clock::now() - *unlisted_since.get_or_insert(began) >= PATIENCE || failure.has_code(403);
             *listed.lock() = is_lasting.then(|| Err(failure.clone()));
             context.wake(&canary);
         }
-        if has_listed && Time::now() - began > LONGEST_RETRY {
+        if has_listed && clock::now() - began > LONGEST_RETRY {
             backoff = Backoff::default();
         }
-        backoff.extend(Time::now(), FIRST_RETRY, LONGEST_RETRY);
-        tokio::time::sleep((backoff.until - Time::now()).into()).await;
+        backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
+        tokio::time::sleep((backoff.until - clock::now()).into()).await;
     }
 }
 

@@ -13,7 +13,7 @@ use kube::runtime::watcher::{self, Event};
 use crate::controller::caches::Canary;
 use crate::controller::client::Key;
 use crate::controller::context::Context;
-use crate::routing::{self, Kind};
+use haldane_core::routing::{self, Kind};
 
 const PAGE_SIZE: u32 = 200;
 

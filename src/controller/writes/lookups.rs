@@ -1,11 +1,12 @@
 //! What a step asks of the API server that is no write: a dry run, and why pods are pending.
 
 use super::Writer;
-use crate::base::names::{CANARY_LABEL, REVISION_LABEL};
-use crate::base::{Span, Time};
+use crate::clock;
 use crate::controller::client::{Failure, POD};
-use crate::rollout::{DryRun, Step};
-use crate::workload::{list, pod};
+use haldane_base::names::{CANARY_LABEL, REVISION_LABEL};
+use haldane_base::{Span, Time};
+use haldane_core::rollout::{DryRun, Step};
+use haldane_core::workload::{list, pod};
 
 /// A policy or a node may change, and no watch would say so.
 const ASK_AGAIN: Span = Span::secs(20);
@@ -31,7 +32,7 @@ impl Lookups {
 
     /// Gives when to step again.
     pub async fn make(&mut self, writer: &Writer<'_>, step: &Step) -> Time {
-        let (now, version) = (Time::now(), &step.status.target.hash);
+        let (now, version) = (clock::now(), &step.status.target.hash);
         let mut has_news = false;
         let is_new = self.dry_run.as_ref().is_some_and(|tried| tried.version != *version);
         if step.wants_dry_run && (is_new || self.dry_run_at <= now) {

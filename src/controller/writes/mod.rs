@@ -11,11 +11,11 @@ use super::caches::{Cached, Canary};
 use super::client::{Failure, Key};
 use super::context::Context;
 use super::observe::Snapshot;
-use crate::api::CanaryStatus;
-use crate::base::names;
-use crate::rollout::{Owner, Write};
+use haldane_api::CanaryStatus;
+use haldane_base::names;
+use haldane_core::rollout::{Owner, Write};
 
-use crate::workload::deployment::Deployment;
+use haldane_core::workload::deployment::Deployment;
 
 /// Makes one Canary's writes, against the snapshot that its step decided on.
 pub struct Writer<'a> {

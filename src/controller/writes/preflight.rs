@@ -1,9 +1,9 @@
 //! The two checks before adoption that no cache can answer.
 
 use crate::controller::client::{self, Cluster, Failure, Key, Kind};
-use crate::plan::Problem;
-use crate::workload::replica_set::{GUARD_POLICY, guard_test};
-use crate::workload::rival::RIVALS;
+use haldane_core::plan::Problem;
+use haldane_core::workload::replica_set::{GUARD_POLICY, guard_test};
+use haldane_core::workload::rival::RIVALS;
 
 /// Another tool's object that drives the target, if there is one.
 pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Problem>, Failure> {
@@ -13,7 +13,7 @@ pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Proble
             Err(failure) if failure.has_code(404) => continue,
             list => list?,
         };
-        let items = crate::workload::list(&list, "/items");
+        let items = haldane_core::workload::list(&list, "/items");
         if let Some(problem) = items.iter().find_map(|item| rival.problem(item, &target.name)) {
             return Ok(Some(problem));
         }

@@ -4,15 +4,15 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::set;
-use crate::base::names::{self, SOURCE_ANNOTATION};
 use crate::controller::caches::Cached;
 use crate::controller::client::{AUTOSCALER, DISRUPTION_BUDGET, Failure, Key};
 use crate::controller::writes::Writer;
-use crate::rollout::{self, Owner, Range};
-use crate::workload::autoscaler::{self, Autoscaler};
-use crate::workload::deployment::Deployment;
-use crate::workload::disruption::{self, Disruption};
-use crate::workload::{list, revision};
+use haldane_base::names::{self, SOURCE_ANNOTATION};
+use haldane_core::rollout::{self, Owner, Range};
+use haldane_core::workload::autoscaler::{self, Autoscaler};
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::disruption::{self, Disruption};
+use haldane_core::workload::{list, revision};
 
 impl Writer<'_> {
     fn users_autoscaler(&self) -> Result<(Key, &rollout::Autoscaler), Failure> {

@@ -7,17 +7,17 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::Writer;
-use crate::api::CanaryStatus;
-use crate::base::{names, version};
 use crate::controller::caches::Run;
 use crate::controller::client::{DEPLOYMENT, Failure};
-use crate::rollout::Owner;
-use crate::rollout::numbered::Write;
-use crate::workload::archive::Archived;
-use crate::workload::autoscaler::Autoscaler;
-use crate::workload::deployment::Deployment;
-use crate::workload::disruption::Disruption;
-use crate::workload::{metadata, revision, template};
+use haldane_api::CanaryStatus;
+use haldane_base::{names, version};
+use haldane_core::rollout::Owner;
+use haldane_core::rollout::numbered::Write;
+use haldane_core::workload::archive::Archived;
+use haldane_core::workload::autoscaler::Autoscaler;
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::disruption::Disruption;
+use haldane_core::workload::{metadata, revision, template};
 
 /// One operation of a JSON patch, which adds or replaces a value.
 fn set(path: &str, value: impl serde::Serialize) -> Value {

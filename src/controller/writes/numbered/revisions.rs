@@ -5,16 +5,16 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::set;
-use crate::base::names::{self, HANDED_BACK_ANNOTATION};
-use crate::base::version;
 use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
 use crate::controller::observe::config::{self, Source};
 use crate::controller::writes::{Writer, json_patch_of};
-use crate::rollout::Owner;
-use crate::workload::archive::{self, Archived};
-use crate::workload::config::{Content, Copy};
-use crate::workload::deployment::{Deployment, HandedBack};
-use crate::workload::{config as copies, pod, revision, template};
+use haldane_base::names::{self, HANDED_BACK_ANNOTATION};
+use haldane_base::version;
+use haldane_core::rollout::Owner;
+use haldane_core::workload::archive::{self, Archived};
+use haldane_core::workload::config::{Content, Copy};
+use haldane_core::workload::deployment::{Deployment, HandedBack};
+use haldane_core::workload::{config as copies, pod, revision, template};
 
 type Sources = Vec<(Source, Option<Value>)>;
 

@@ -1,0 +1,492 @@
+//! A Canary's status: what a user reads, and all that a controller needs to carry on.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, State, Unit, Verdict, schema};
+use haldane_base::{Span, Time};
+
+/// Where the release stands, and why. The controller decides from this alone.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CanaryStatus {
+    /// Adopting, Healthy, Progressing, Holding, Paused, AwaitingApproval, RollingBack, RolledBack, HandingBack or Invalid. The set may grow.
+    #[schemars(schema_with = "schema::open_set")]
+    pub state: Option<State>,
+    /// Why, in one word. The set may grow.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Option<Reason>,
+    /// Why, in a sentence with the numbers.
+    pub message: String,
+    /// The Canary's generation that this status describes, or -1 before the first.
+    pub observed_generation: i64,
+    /// The Deployment's generation that this status describes.
+    pub observed_target_generation: i64,
+    /// The running release's phase, counted from 1.
+    pub phase: Option<u32>,
+    /// The pod budget in force.
+    pub budget: u32,
+    /// The pods of all revisions, for the scale subresource.
+    pub replicas: u32,
+    /// A label selector for those pods, for the scale subresource.
+    pub selector: Option<String>,
+    /// The version that was last promoted or adopted.
+    pub stable: Option<Side>,
+    /// The version on trial.
+    pub canary: Option<Side>,
+    /// Each metric's last reading and counters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<MetricStatus>,
+    /// Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced, StableSelected and ConfigIntact while they are false.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The columns of `kubectl get`.
+    pub summary: Summary,
+    /// While true, the admission policy keeps the Deployment from starting pods of its own.
+    pub guarded: bool,
+    /// How many pods the Deployment may start during hand-back.
+    pub handed_back: u32,
+    /// What the controller is doing. Unlike `state`, it goes on while the Canary is Invalid.
+    #[schemars(schema_with = "schema::open_set")]
+    pub activity: Activity,
+    /// What is remembered of the user's Deployment.
+    pub target: TargetRecord,
+    /// How the Deployment's HorizontalPodAutoscaler is shared out, while it sets the budget.
+    pub autoscaling: Option<Autoscaling>,
+    /// What has been asked of the router, from a release's start until all is put back.
+    pub route: Option<Box<Route>>,
+    /// The highest revision number given out.
+    pub last_revision: u32,
+    /// How many commands of that revision's AnalysisRun have been handled.
+    pub commands_seen: u32,
+    /// The template hash of the version before stable. Going back to it needs no passes. While stable is lost, it is stable's.
+    pub previous_hash: Option<String>,
+    /// The template hash that was rolled back, while the Deployment has it and it is not retried.
+    pub rejected_hash: Option<String>,
+    /// The last 20 versions that were rolled back and not retried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rejections: Vec<Rejection>,
+    /// The running release.
+    pub release: Option<Release>,
+    /// The running or last rollback.
+    pub rollback: Option<Rollback>,
+    /// When the running or last release did what, and its trace.
+    pub timeline: Option<Timeline>,
+    /// The pods that are being waited for.
+    pub batch: Option<Batch>,
+    /// The running release's last valid plan, which goes on guarding after a bad edit.
+    pub plan: Option<Arc<Plan>>,
+    /// What a Fleet's hub reads, with `lockstep`.
+    pub lockstep: Option<Box<Lockstep>>,
+    /// The digest of the queries that MetricsFound describes.
+    pub probed: Option<String>,
+}
+
+/// What the controller is doing with a Canary.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    #[default]
+    Unadopted,
+    Adopting,
+    Resting,
+    Releasing,
+    Promoting,
+    RollingBack,
+    HandingBack,
+}
+
+/// Stable or the canary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Side {
+    /// The revision's number.
+    pub revision: u32,
+    /// The hash of its pod template, and after a `+` the digest of its config.
+    pub hash: String,
+    /// The same with no regard to Secrets, where it uses any.
+    #[serde(rename = "withoutSecrets", skip_serializing_if = "Option::is_none")]
+    pub without_secrets: Option<String>,
+    /// It was adopted, and has passed no gate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+    /// `haldane rollback` brought it back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restored: bool,
+    /// The hash of the template that its Deployment may run, which differs after an edit by hand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<String>,
+    /// Its Deployment was edited during a release, and is being put back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restoring: bool,
+    /// The time of a `kubectl rollout restart` that waits until the pods are at rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
+    /// The Services that have selected its pods since it became stable.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
+    /// The pods that it is asked to run.
+    pub replicas: u32,
+    /// Its ready pods.
+    pub ready: u32,
+    /// Its percentage of the requests: the router's weight, or else its share of the ready pods.
+    pub traffic: u32,
+}
+
+/// The columns of `kubectl get`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    /// The phase, their number, and its percent.
+    pub phase: String,
+    /// Stable's revision, ready pods and wanted pods.
+    pub stable: String,
+    /// The canary's revision, ready pods and wanted pods.
+    pub canary: String,
+}
+
+/// What is remembered of the user's Deployment.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TargetRecord {
+    /// The Deployment's UID.
+    pub uid: String,
+    /// The hash of its pod template, and after a `+` the digest of its config.
+    pub hash: String,
+    /// The ConfigMaps and Secrets that are versioned with it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub config: Vec<ConfigRecord>,
+    /// When it or they last changed, if that was a moment ago.
+    pub changed_at: Option<Time>,
+    /// The digest of the selector that it had with stable's version.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub selector: String,
+    /// Since when it has been missing.
+    pub gone_at: Option<Time>,
+    /// The last non-zero `replicas` that someone else wrote to it.
+    pub replicas: u32,
+    /// Whether haldane paused it for adoption, and so must resume it.
+    pub paused: bool,
+    /// How many times in a row its `replicas` was set back to that number.
+    pub overwrites: u32,
+    /// When that last happened.
+    pub overwritten_at: Option<Time>,
+}
+
+/// The two kinds of config that are versioned with a template.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum ConfigKind {
+    ConfigMap,
+    Secret,
+}
+
+/// One ConfigMap or Secret that is versioned with the template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigRecord {
+    /// ConfigMap or Secret.
+    pub kind: ConfigKind,
+    /// Its name.
+    pub name: String,
+    /// The version that this status describes. It is empty while the object is missing.
+    pub resource_version: String,
+}
+
+/// How the user's autoscaler is shared out among the revisions.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Autoscaling {
+    /// The HorizontalPodAutoscaler's name.
+    pub name: String,
+    /// Its `minReplicas`.
+    pub min: u32,
+    /// Its `maxReplicas`.
+    pub max: u32,
+    /// The split at which each side is free within its share of that range. It is absent while pods move.
+    pub split: Option<String>,
+    /// Each revision's replicas when they were last seen, which tells what its autoscaler has added.
+    pub revisions: Vec<Scaled>,
+}
+
+/// One revision's replicas when they were last seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Scaled {
+    /// The revision's number.
+    pub revision: u32,
+    /// Its replicas.
+    pub replicas: u32,
+}
+
+/// What has happened in the running release.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Release {
+    /// The version is the one promoted before stable, so it needs no passes.
+    pub trusted: bool,
+    /// Someone ran `haldane pause`.
+    pub paused: bool,
+    /// Someone ran `haldane promote --full`.
+    pub skip_all: bool,
+    /// A canary pod has been ready, so readings are taken.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_served: bool,
+    /// The most ready pods that the canary has had, where a metric has a warm-up.
+    pub most_ready: u32,
+    /// When new pods last turned ready, where a metric has a warm-up.
+    pub warm_from: Option<Time>,
+    /// The containers that have exited.
+    pub restarts: Option<Box<Restarts>>,
+    /// What has happened in the present phase.
+    pub phase: PhaseProgress,
+}
+
+/// What has happened in the present phase.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PhaseProgress {
+    /// When the phase got its pods. Passes count from then.
+    pub split_at: Option<Time>,
+    /// The metrics have passed, and an approval was asked for.
+    pub asked: bool,
+    /// Someone ran `haldane approve`.
+    pub approved: bool,
+    /// The version that a Fleet's hub has permitted to leave this phase.
+    pub permit: Option<String>,
+    /// Someone ran `haldane promote`.
+    pub skipped: bool,
+    /// The last gate has yet to open, so stable keeps a few pods.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_stable: bool,
+    /// The hold limit was reached, and the release waits for a person.
+    pub at_limit: bool,
+    /// Since when no pod may move: a Service excludes the canary, the pods cannot be listed, or a metric cannot tell the sides apart.
+    pub blocked_since: Option<Time>,
+    /// When canary pods that had been ready first dropped out.
+    pub unsteady_since: Option<Time>,
+    /// Since when they have all been ready again.
+    pub steady_since: Option<Time>,
+}
+
+/// Which revision is rolled back, and why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rollback {
+    /// The revision that is rolled back.
+    pub revision: u32,
+    /// Why, in one word.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Reason,
+    /// Why, with the numbers.
+    pub message: String,
+    /// Someone ran `haldane abort --now`, so the canary's pods go at once.
+    #[serde(default)]
+    pub now: bool,
+    /// The size that stable is scaled down to, so that its stuck pods are replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacing: Option<u32>,
+    /// That has been done, and is not done again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaced: bool,
+}
+
+/// A version that was rolled back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rejection {
+    /// The hash of its pod template, and after a `+` the digest of its config.
+    pub hash: String,
+    /// The revision that was rolled back.
+    pub revision: u32,
+    /// Why, in one word.
+    #[schemars(schema_with = "schema::open_set")]
+    pub reason: Reason,
+    /// The same hash with no regard to Secrets, where it uses any.
+    #[serde(default, rename = "withoutSecrets", skip_serializing_if = "Option::is_none")]
+    pub without_secrets: Option<String>,
+}
+
+impl Rollback {
+    /// One that has just been decided on.
+    pub fn new(revision: u32, reason: Reason, message: String) -> Self {
+        Self { revision, reason, message, now: false, replacing: None, replaced: false }
+    }
+}
+
+/// When a release did what, and its trace.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Timeline {
+    /// The revision that is released.
+    pub revision: u32,
+    /// The id of its OpenTelemetry trace, which its logs carry too.
+    pub trace_id: String,
+    /// When it started.
+    pub started_at: Time,
+    /// The last phase that it entered.
+    pub phase: u32,
+    /// When that was.
+    pub phase_at: Time,
+    /// When it began to roll back.
+    pub rollback_at: Option<Time>,
+    /// When it was promoted, replaced or rolled back in full.
+    pub ended_at: Option<Time>,
+}
+
+/// The pods that are being waited for.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Batch {
+    /// When it began. The Deployment's `progressDeadlineSeconds` counts from then.
+    pub since: Time,
+    /// The revision that grows, or 0 for the user's Deployment.
+    pub revision: Option<u32>,
+    /// Its pods before the batch.
+    pub from: u32,
+    /// Its pods after the batch.
+    pub to: u32,
+}
+
+/// One metric's last reading and counters.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MetricStatus {
+    /// The metric's name.
+    pub name: String,
+    /// The canary's last value, as a ratio or in seconds.
+    pub value: Option<f64>,
+    /// Stable's value when it was last read.
+    pub stable: Option<f64>,
+    /// When that was.
+    pub stable_read_at: Option<Time>,
+    /// The ClusterAnalysisTemplate that enforces the metric.
+    pub policy: Option<String>,
+    /// The metric decides nothing.
+    pub advisory: bool,
+    /// Why this advisory metric would have rolled the release back, if it would have.
+    pub would_roll_back: Option<String>,
+    /// The bound, in words.
+    pub bound: String,
+    /// The lowest value that passes.
+    pub min: Option<f64>,
+    /// The highest value that passes.
+    pub max: Option<f64>,
+    /// How many breaches in a row roll back.
+    pub breach_limit: Option<u32>,
+    /// How the values are shown.
+    pub unit: Unit,
+    /// Pass, Breach, Pending, Inconclusive, NoData or Error.
+    #[schemars(schema_with = "schema::open_set")]
+    pub verdict: Option<Verdict>,
+    /// The last reading, in words.
+    pub message: String,
+    /// What the judge has found, where the metric has one.
+    pub judge: Option<Box<JudgeStatus>>,
+    /// Whether its counts cover the canary's pods and requests.
+    pub coverage: Option<Box<Coverage>>,
+    /// Breaches in a row.
+    pub breaches: u32,
+    /// Breaches in this phase since the metric last had its passes.
+    pub phase_breaches: u32,
+    /// All breaches in this phase, where `allowedBreaches` bounds them.
+    pub all_breaches: Option<u32>,
+    /// Readings in this phase that met neither condition.
+    pub inconclusive: Option<u32>,
+    /// Passes in a row.
+    pub passes: u32,
+    /// Failed queries in a row.
+    pub errors: u32,
+    /// Verdicts in this phase that left the gate shut.
+    pub verdicts: u32,
+    /// The canary's requests in the open window.
+    pub requests: f64,
+    /// Readings of the open window that had too few requests. A pass counts for them too.
+    pub pending: u32,
+    /// The last value is inside the bound.
+    pub inside: bool,
+    /// The last breach was shared with stable.
+    pub excused: bool,
+    /// The last breach was past `critical`.
+    pub critical: bool,
+    /// The last reading was better than a breaching stable.
+    pub beats_stable: bool,
+    /// Stable's last value that had enough requests, for when it has no pods.
+    pub last_stable: Option<f64>,
+    /// Where the next window starts.
+    pub window_start: Time,
+    /// When the last warm-up ended.
+    pub warmed_at: Option<Time>,
+    /// When the last reading was taken.
+    pub read_at: Option<Time>,
+    /// How long its answer took, if that was longer than the interval.
+    pub took: Option<Span>,
+    /// Time with neither a verdict nor a new request, which `holdLimit` bounds.
+    pub quiet: Span,
+    /// Time in this phase in a shared outage, which `holdLimit` bounds.
+    pub outage: Span,
+}
+
+/// One of Kubernetes' usual conditions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    /// Ready, Reconciling, Stalled, MetricsFound, TrafficBalanced, StableSelected or ConfigIntact.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// Why, in one word.
+    pub reason: String,
+    /// Why, in a sentence.
+    pub message: String,
+    /// When `status` last changed.
+    pub last_transition_time: Time,
+}
+
+impl Release {
+    /// Forgets what happened in the phase before.
+    pub fn enter(&mut self, phase: Phase) {
+        self.phase = PhaseProgress { keeps_stable: phase.keeps_stable && !self.skip_all, ..PhaseProgress::default() };
+    }
+}
+
+impl CanaryStatus {
+    /// The condition of this type, if the status has it.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// That of the running release.
+    pub fn trace_id(&self) -> Option<&str> {
+        self.timeline.as_ref().filter(|timeline| timeline.ended_at.is_none()).map(|timeline| timeline.trace_id.as_str())
+    }
+
+    /// Whether nothing more will happen without a person.
+    pub fn is_stalled(&self) -> bool {
+        self.condition("Stalled").is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether the two differ only in what no decision reads, so that storing it can wait.
+    pub fn decides_like(&self, other: &Self) -> bool {
+        self.without_display() == other.without_display()
+    }
+
+    fn without_display(&self) -> Self {
+        let mut status = Self { message: String::new(), replicas: 0, summary: Summary::default(), ..self.clone() };
+        for side in status.stable.iter_mut().chain(&mut status.canary) {
+            (side.replicas, side.ready, side.traffic) = (0, 0, 0);
+        }
+        for condition in status.conditions.iter_mut().filter(|condition| condition.kind != "MetricsFound") {
+            condition.message.clear();
+        }
+        status
+    }
+}

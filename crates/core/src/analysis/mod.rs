@@ -1,0 +1,28 @@
+//! The analysis engine: which queries are due, what their replies mean, and whether a gate opens.
+//! It has no I/O and no clock, and keeps all that it knows in each metric's [`MetricStatus`].
+//!
+//! A caller loops: [`request`] what is [`due`], [`record`] each reading, then [`assess`].
+//!
+//! [`MetricStatus`]: haldane_api::MetricStatus
+
+mod assess;
+mod counters;
+pub mod coverage;
+pub mod judge;
+pub mod probe;
+pub mod quantity;
+mod query;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod verdict;
+
+pub use assess::{Assessment, assess};
+pub use counters::{
+    Stage, carried_over, clear_counters, clear_passes, due, end_warm_up, new_window, passes_needed, record, start,
+};
+pub use query::{foreign_label, request, sides_look_alike};
+pub use trial::Trial;
+pub use verdict::{counts, missing, needs_stable};
+
+pub use haldane_providers::query::*;

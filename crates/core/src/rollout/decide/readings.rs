@@ -1,0 +1,62 @@
+//! Which readings a release asks for, and of whom.
+
+use std::sync::Arc;
+
+use crate::analysis::coverage::{Census, ReadyPod};
+use crate::analysis::{self, Subject, Workload};
+use crate::rollout::{Draft, Observed, Pod, Revision, Target, goal};
+use haldane_api::Plan;
+
+/// The two sides, as queries name them.
+pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&Revision>) -> Subject {
+    let workload = |revision: &Revision| Workload {
+        name: seen.workload(revision.number),
+        labels: revision.labels.clone(),
+        pods: Some(seen.driver().pods_pattern(seen, revision.number)),
+    };
+    Subject {
+        namespace: seen.namespace.clone(),
+        target: seen.target_name.clone(),
+        service: plan.routed_service(),
+        canary: workload(canary),
+        stable: stable.map(workload),
+        census: None,
+        stable_only_excuses: false,
+    }
+}
+
+/// Asks for the readings that are due, and to be woken for the others.
+pub fn request(draft: &mut Draft, target: &Target, plan: &Plan) {
+    let (seen, status) = (draft.seen, &draft.status);
+    let release = status.progress().filter(|release| release.has_served);
+    let (Some(canary), Some(release)) = (status.live_canary(seen), release) else { return };
+    let at_split = release.phase.split_at.is_some();
+    let traffic = goal::planned_traffic(status, target).filter(|_| at_split && plan.routing.is_some());
+    let weight = traffic.map(|percent| f64::from(percent) / 100.0);
+    let stable_only_excuses = status.current_phase().is_some_and(|phase| phase.keeps_stable);
+    // A stable that the router sends nothing to is no more to compare with than one with no pods.
+    let stable = status.live_stable(seen).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
+    for (index, gate) in plan.gates.iter().enumerate() {
+        if draft.reached(analysis::due(gate, &draft.status.metrics[index])) {
+            let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
+            let subject = Subject { census, stable_only_excuses, ..subject(seen, plan, canary, stable) };
+            let request = analysis::request(gate, &draft.status.metrics[index], &subject, draft.now);
+            draft.step.requests.push(request);
+        }
+    }
+}
+
+fn census(seen: &Observed, canary: &Revision, stable: Option<&Revision>, weight: Option<f64>) -> Option<Census> {
+    let pods = seen.pods.listed()?;
+    let ready = |side: &Revision| {
+        let ready = |pod: &Pod| Some(ReadyPod { name: pod.name.clone(), since: pod.ready_since? });
+        pods.iter().filter(|pod| pod.revision == side.number).filter_map(ready).collect()
+    };
+    let all_ready = f64::from(canary.pods.ready) + stable.map_or(0.0, |stable| stable.pods.ready.into());
+    Some(Census {
+        canary: ready(canary),
+        stable: stable.map(ready).unwrap_or_default(),
+        due_share: (f64::from(canary.pods.ready) / all_ready.max(1.0)).min(weight.unwrap_or(1.0)),
+        is_weighted: weight.is_some() && !seen.router.is_sticky,
+    })
+}

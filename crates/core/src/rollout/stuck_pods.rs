@@ -1,0 +1,47 @@
+//! Stable pods that stay unready in a rollback. While they hold their room, the rejected version's pods are
+//! needed for the floor, and cannot leave.
+
+use super::batch::{Move, Set};
+use super::{Activity, Draft, RollingBack, Target};
+use haldane_api::Reason;
+use haldane_base::counted;
+
+/// Scales stable down by its stuck pods, which Kubernetes removes first. The batch loop then makes them anew.
+/// It does so once in a rollback, since a replacement that is stuck too shows that the fault is not the pod's.
+pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: bool) -> Option<Move> {
+    let ([stable, leaving @ ..], Activity::RollingBack(RollingBack { rollback, .. })) = (sets, &draft.status.activity)
+    else {
+        return None;
+    };
+    let (pods, since, is_first) = (&stable.pods, draft.status.batch?.since, rollback.replacing.is_none());
+    let is_settled = sets.iter().all(|set| set.pods.current && set.pods.existing == set.pods.replicas);
+    let is_in_the_way = pods.ready < pods.replicas && leaving.iter().any(|set| set.pods.replicas > set.goal);
+    if rollback.replaced || is_patient || !is_settled || !is_in_the_way {
+        return None;
+    }
+    let listed = draft.seen.pods.listed().into_iter().flatten();
+    let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
+    let stuck = unready.filter(|pod| pod.was_ready || pod.created_at + target.deadline <= draft.now).count();
+    if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
+        return None;
+    }
+    if let Activity::RollingBack(running) = &mut draft.status.activity {
+        running.rollback.replacing = Some(pods.ready);
+    }
+    if is_first {
+        let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), draft.seen.workload(stable.owner));
+        draft.warn(Reason::PodsReplaced, format!("replacing {stuck} of {name}, which the rollback is waiting for"));
+    }
+    Some(Move { owner: stable.owner, from: pods.replicas, to: pods.ready })
+}
+
+/// Notes that the stuck pods have gone. A write that fails leaves them to be tried again.
+pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
+    let rollback = match &mut draft.status.activity {
+        Activity::RollingBack(running) => Some(&mut running.rollback),
+        _ => draft.status.last_rollback.as_mut(),
+    };
+    if let Some((rollback, stable)) = rollback.zip(sets.first()) {
+        rollback.replaced |= rollback.replacing.is_some_and(|left| stable.pods.current && stable.pods.replicas <= left);
+    }
+}

@@ -1,0 +1,330 @@
+//! What to ask a provider for one reading, and what comes back.
+
+pub mod condition;
+pub mod render;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::cloudwatch::DataQuery;
+use super::prometheus::promql;
+use super::{Common, Gate};
+use condition::Outcome;
+use haldane_base::{Fault, Span, Time, fault, names};
+use render::{Error, Renderer};
+
+const VARIABLES: &str = "namespace, target, service, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
+
+/// How far back a probe looks, so that thin traffic and slow scrapes still show.
+const PROBE_WINDOW: Span = Span::secs(300);
+
+/// The counts of a side with more pods might not fit in a reply.
+const MAX_COUNTED_PODS: usize = 5000;
+
+/// One side's Deployment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub name: String,
+    pub labels: Arc<BTreeMap<String, String>>,
+    /// A regular expression for its pods, where their names do not follow from its own.
+    pub pods: Option<String>,
+}
+
+/// Whose metrics are read.
+#[derive(Clone, Debug, Default)]
+pub struct Subject {
+    pub namespace: String,
+    pub target: String,
+    /// The Service that a router splits, where there is one.
+    pub service: Option<String>,
+    pub canary: Workload,
+    /// Absent while stable has no ready pod.
+    pub stable: Option<Workload>,
+    /// Absent where the pods are not known, and until the phase has them.
+    pub census: Option<Arc<Census>>,
+    /// Stable has too few pods left to be compared with, and can only show that an outage is shared.
+    pub stable_only_excuses: bool,
+}
+
+/// The pods that a reading's counts should cover.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    pub canary: Vec<ReadyPod>,
+    pub stable: Vec<ReadyPod>,
+    /// The canary's share of the ready pods, or its weight if that is less.
+    pub due_share: f64,
+    /// A router splits the requests, and no client sticks to a side.
+    pub is_weighted: bool,
+}
+
+/// A pod that is ready, and since when.
+#[derive(Clone, Debug)]
+pub struct ReadyPod {
+    pub name: String,
+    pub since: Time,
+}
+
+/// What the provider has of one pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PodCounts {
+    /// It has a series at the window's end.
+    pub has_series: bool,
+    /// None if it was not scraped in the window.
+    pub requests: Option<f64>,
+}
+
+/// The span of time that one reading covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Window {
+    pub start: Time,
+    pub end: Time,
+}
+
+/// One reading to take. Its queries are rendered only when they are sent.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub gate: Gate,
+    pub window: Window,
+    pub subject: Subject,
+    /// A probe tries the queries on stable alone, and decides nothing.
+    pub is_probe: bool,
+    /// Stable is to be asked whatever the canary answers. Otherwise, only if the canary may have breached.
+    pub wants_stable: bool,
+    /// It could open the gate, so its counts are checked against the census.
+    pub checks_coverage: bool,
+    /// When the last warm-up ended. No request from before then may count.
+    pub warmed_at: Option<Time>,
+}
+
+/// The rendered queries of one side for one reading.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queries {
+    /// Gives the value, or the bad count of a share.
+    pub value: String,
+    pub total: Option<String>,
+    /// Gives a result only when a quantile lies past the histogram's last bucket.
+    pub overflow: Option<String>,
+    /// Gives each bucket of a histogram that has a judge.
+    pub buckets: Option<promql::Buckets>,
+    /// Give a shorthand's series and requests by pod.
+    pub by_pod: Option<promql::ByPod>,
+    /// Give the values of the labels that a counter's `errors` reads, or of a histogram's `le`.
+    pub label_values: Vec<promql::LabelValues>,
+    /// The same for a native histogram, to be asked if these find no series.
+    pub native: Option<Box<Queries>>,
+    /// What to fetch, where the queries are paths into its reply.
+    pub call: Option<Call>,
+    /// Queries by name, where `value` and `total` are formulas.
+    pub named: Vec<(String, String)>,
+    /// CloudWatch's, where they are ids or expressions.
+    pub data: Vec<DataQuery>,
+}
+
+/// A rendered URL and body. Secrets are still variables in them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Call {
+    pub url: String,
+    pub body: Option<String>,
+}
+
+/// The results of [`Queries`]. `None` is an empty result.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Answers {
+    pub value: Option<f64>,
+    pub total: Option<f64>,
+    /// The requests inside a histogram's last bucket, if the quantile is past it.
+    pub overflow: Option<f64>,
+    pub slow: Option<Slow>,
+    /// By the pod's name.
+    pub pods: Option<BTreeMap<String, PodCounts>>,
+    /// Each label that was asked about, with its values. An empty one is that of a series without the label.
+    pub label_values: Vec<(String, Vec<String>)>,
+    /// They are from the queries for a native histogram.
+    pub is_native: bool,
+    /// What a gate's conditions made of the result.
+    pub outcome: Option<Outcome>,
+}
+
+/// A histogram's requests past one bucket's edge.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slow {
+    pub edge: f64,
+    pub count: f64,
+}
+
+/// Whether two bucket edges are equal but for rounding.
+pub fn is_same_edge(one: f64, other: f64) -> bool {
+    (one - other).abs() <= other.abs() * 1e-9
+}
+
+/// One side's answers, or the words for why there are none, as the status stores them.
+pub type Reply = Result<Answers, String>;
+
+/// A request, with the replies of both sides.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub request: Request,
+    pub canary: Reply,
+    /// Absent when stable was not asked.
+    pub stable: Option<Reply>,
+}
+
+/// One thing that a probe found.
+#[derive(Debug, PartialEq)]
+pub struct Remark {
+    pub message: String,
+    /// A person should look at it.
+    pub is_warning: bool,
+}
+
+/// Tries a gate's queries on the recent past of `subject.canary`.
+pub fn probe(gate: &Gate, subject: &Subject, now: Time) -> Request {
+    let end = (now - gate.lag).floor(gate.bucket);
+    let window = Window { start: (end - gate.interval.max(PROBE_WINDOW)).floor(gate.bucket), end };
+    let subject = Subject { stable: None, ..subject.clone() };
+    Request { gate: gate.clone(), window, subject, is_probe: true, ..Request::default() }
+}
+
+/// Whether it is one of those that differ between sides or readings.
+pub fn is_variable(name: &str) -> bool {
+    name.starts_with("labels.") || VARIABLES.split(", ").any(|known| known == name)
+}
+
+/// The Secret and the key that the variable `secrets.NAME/KEY` stands for.
+pub fn secret_name(variable: &str) -> Option<(&str, &str)> {
+    variable.strip_prefix("secrets.")?.split_once('/').filter(|(name, _)| names::is_name(name))
+}
+
+impl Reading {
+    /// The queries that gave the canary's answers.
+    pub fn sent(&self) -> Vec<String> {
+        let Ok(mut queries) = self.request.canary_queries() else { return Vec::new() };
+        let is_native = self.canary.as_ref().is_ok_and(|answers| answers.is_native);
+        queries.native.take().filter(|_| is_native).map_or(queries, |native| *native).into_list()
+    }
+
+    /// Why a query of either side failed.
+    pub fn error(&self) -> Option<&str> {
+        [&self.canary].into_iter().chain(&self.stable).find_map(|reply| reply.as_ref().err()).map(String::as_str)
+    }
+}
+
+impl Window {
+    /// The time from the window's start to its end.
+    pub fn length(self) -> Span {
+        self.end - self.start
+    }
+}
+
+impl Queries {
+    /// The text of every query, as the AnalysisRun records them.
+    pub fn into_list(self) -> Vec<String> {
+        let (url, body) = self.call.map(|call| (call.url, call.body)).unzip();
+        let buckets = self.buckets.map(|buckets| buckets.query);
+        let named = self.named.into_iter().map(|(name, query)| format!("{name} = {query}"));
+        let data = self.data.into_iter().map(|query| serde_json::json!(query).to_string());
+        let value = Some(self.value).filter(|value| !value.is_empty());
+        let (series, requests) = self.by_pod.map(|by_pod| (by_pod.series, by_pod.requests)).unzip();
+        let rest = [url, body.flatten(), value, self.total, self.overflow, buckets, series, requests];
+        let listings = self.label_values.into_iter().map(|values| values.query);
+        named.chain(data).chain(rest.into_iter().flatten()).chain(listings).collect()
+    }
+}
+
+impl Request {
+    /// The canary's queries. In a probe, stable stands in its place.
+    pub fn canary_queries(&self) -> Result<Queries, Fault> {
+        self.queries(&self.subject.canary, if self.is_probe { "stable" } else { "canary" })
+    }
+
+    /// Stable's queries. None with no stable, or if it would be asked for the very same value, which would excuse every breach.
+    pub fn stable_queries(&self) -> Option<Result<Queries, Fault>> {
+        let stable = self.queries(self.subject.stable.as_ref()?, "stable");
+        let but_total = |queries: &Queries| Queries { total: None, ..queries.clone() };
+        let is_same = matches!((&stable, self.canary_queries()), (Ok(stable), Ok(canary)) if but_total(stable) == but_total(&canary));
+        (!is_same).then_some(stable)
+    }
+
+    /// Whether the canary's share of the requests is compared with stable's.
+    pub fn compares_share(&self) -> bool {
+        !self.subject.stable_only_excuses && self.checks_coverage && self.gate.min_share != Some(0.0)
+    }
+
+    /// Whether each pod's counts are to be read.
+    pub fn counts_by_pod(&self) -> bool {
+        let fits = |census: &Arc<Census>| census.canary.len().max(census.stable.len()) <= MAX_COUNTED_PODS;
+        self.checks_coverage && self.subject.census.as_ref().is_some_and(fits)
+    }
+
+    /// The time that the provider is asked about.
+    pub fn period(&self) -> Window {
+        let end = self.window.end.floor(Span::secs(1));
+        self.gate.lookback.map_or(self.window, |lookback| Window { start: end - lookback, end })
+    }
+
+    /// One of the gate's texts, rendered for the canary.
+    pub fn render(&self, template: &str) -> Result<String, Error> {
+        let variables = Variables { request: self, workload: &self.subject.canary, side: "canary" };
+        render::query(template, &|name| variables.get(name).map(Some))
+    }
+
+    fn queries(&self, workload: &Workload, side: &'static str) -> Result<Queries, Fault> {
+        let unknown = || fault("provider", "this release of haldane does not know it: upgrade");
+        self.gate.source().ok_or_else(unknown)?.queries(&Variables { request: self, workload, side })
+    }
+}
+
+/// What the variables stand for on one side of one reading.
+pub struct Variables<'a> {
+    pub request: &'a Request,
+    workload: &'a Workload,
+    side: &'static str,
+}
+
+impl Variables<'_> {
+    /// Renders one of the provider's fields.
+    pub fn fill(&self, renderer: Renderer, field: &str, template: &str) -> Result<String, Fault> {
+        renderer(template, &|name| self.get(name).map(Some)).map_err(|error| fault(field, error))
+    }
+
+    /// Renders `query`, `bad` and `total`.
+    pub fn queries(&self, renderer: Renderer, Common { query, bad, total, .. }: Common) -> Result<Queries, Fault> {
+        let fill =
+            |field, text: &Option<String>| text.as_ref().map(|text| self.fill(renderer, field, text)).transpose();
+        let value = fill("query", query)?.or(fill("bad", bad)?).unwrap_or_default();
+        Ok(Queries { value, total: fill("total", total)?, ..Queries::default() })
+    }
+
+    /// The value of the variable with this name.
+    pub fn get(&self, name: &str) -> Result<String, Error> {
+        let Self { request: Request { subject, window, .. }, workload, side } = *self;
+        Ok(match name {
+            "namespace" => subject.namespace.clone(),
+            "target" => subject.target.clone(),
+            "service" => subject.service.as_ref().unwrap_or(&subject.target).clone(),
+            "workload" => workload.name.clone(),
+            "pods" => workload.pods.clone().unwrap_or_else(|| names::pods_pattern(&workload.name)),
+            "canaryPattern" => if side == "canary" { ".+" } else { "" }.into(),
+            "start" => window.start.to_string(),
+            "end" => window.end.to_string(),
+            "side" => side.into(),
+            "window" => range(window.length()),
+            "revision" => match names::split_revision(&workload.name) {
+                Some((_, revision)) => revision.to_string(),
+                None => return Err(Error::NoRevision(workload.name.clone())),
+            },
+            _ if let Some(key) = name.strip_prefix("labels.") => workload
+                .labels
+                .get(key)
+                .cloned()
+                .ok_or_else(|| Error::UnknownLabel(key.into(), workload.name.clone()))?,
+            _ if secret_name(name).is_some() => return Err(Error::MisplacedSecret),
+            _ => return Err(Error::UnknownVariable(name.into())),
+        })
+    }
+}
+
+/// A length of time as `{{ window }}` spells it, such as `60000ms`.
+pub fn range(window: Span) -> String {
+    format!("{}ms", window.0.max(1))
+}

@@ -1,0 +1,121 @@
+//! Breaks each rule in the core's input or output, and needs the auditor to notice in some random world.
+
+use super::random::play;
+use crate::world::Core;
+use haldane_api::{Activity, Verb};
+use haldane_base::{Span, Time};
+use haldane_core::rollout::{self, Amount, Observed, PodList, Step, Strategy, Write, numbered};
+
+/// Some world must have a fault of this `rule` under this core.
+fn is_caught(mutant: &str, rule: &str, core: Core) {
+    let caught = (0..2000).find(|&seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule)));
+    println!("{mutant}: seed {}", caught.unwrap_or_else(|| panic!("{mutant} was not caught")));
+}
+
+fn tampered(seen: &Observed, now: Time, tamper: fn(&mut Observed)) -> Step {
+    let mut seen = seen.clone();
+    tamper(&mut seen);
+    rollout::step(&seen, now)
+}
+
+fn with_input(mutant: &str, rule: &str, tamper: fn(&mut Observed)) {
+    is_caught(mutant, rule, Box::leak(Box::new(move |seen: &Observed, now| tampered(seen, now, tamper))));
+}
+
+fn without_writes(mutant: &str, rule: &str, is_dropped: fn(&Observed, &Write) -> bool) {
+    let core = move |seen: &Observed, now| {
+        let mut step = rollout::step(seen, now);
+        step.writes.retain(|write| !is_dropped(seen, write));
+        step
+    };
+    is_caught(mutant, rule, Box::leak(Box::new(core)));
+}
+
+fn strategy(seen: &mut Observed, surge: u32, unavailable: u32) {
+    let strategy = Strategy::Rolling { surge: Amount::Percent(surge), unavailable: Amount::Percent(unavailable) };
+    seen.target.iter_mut().for_each(|target| target.strategy = strategy);
+}
+
+#[test]
+fn each_broken_rule_of_evidence_is_caught() {
+    with_input("one approval taken for all", "evidence", |seen| {
+        let was_given = seen.commands.iter().any(|command| command.verb == Verb::Approve);
+        seen.status.release.iter_mut().for_each(|release| release.phase.approved |= was_given)
+    });
+    with_input("one promote taken for all", "evidence", |seen| {
+        seen.status.release.iter_mut().for_each(|release| release.skip_all |= release.phase.skipped)
+    });
+    with_input("an edit taken for a pass", "evidence", |seen| {
+        let (old, new) = (seen.status.plan.as_ref(), seen.plan.as_ref().ok());
+        if let Some((old, _)) = old.zip(new).filter(|(old, new)| old.phases != new.phases) {
+            seen.status.phase = Some(old.phases.len() as u32);
+        }
+    });
+    with_input("passes made up", "evidence", |seen| seen.status.metrics.iter_mut().for_each(|one| one.passes = 9));
+    with_input("the judge's trust made up", "evidence", |seen| {
+        seen.status.metrics.iter_mut().flat_map(|metric| &mut metric.judge).for_each(|judge| judge.trust = 9.0)
+    });
+    with_input("restarts unseen", "evidence", |seen| seen.pods = PodList::Listed(Vec::new()));
+    with_input("silent pods unseen", "evidence", |seen| {
+        seen.readings.iter_mut().flat_map(|reading| &mut reading.canary).for_each(|canary| canary.pods = None)
+    });
+    with_input("the canary's share unchecked", "evidence", |seen| {
+        let answers = seen.readings.iter_mut().flat_map(|reading| &mut reading.stable).flatten();
+        answers.for_each(|stable| (stable.value, stable.total) = (Some(0.0), Some(1.0)))
+    });
+    with_input("every version trusted", "evidence", |seen| {
+        seen.status.release.iter_mut().for_each(|release| release.trusted = true)
+    });
+    with_input("a bad edit ignored", "evidence", |seen| {
+        seen.plan = seen.status.plan.clone().map_or(seen.plan.clone(), Ok)
+    });
+    with_input("a rollback to what was never stable", "evidence", |seen| {
+        seen.proven = seen.archive.keys().copied().collect()
+    });
+}
+
+#[test]
+fn each_other_broken_rule_is_caught() {
+    without_writes("an edit to stable left in place", "settles", |_, write| {
+        matches!(write, Write::Numbered(numbered::Write::RestoreRevision { .. }))
+    });
+    without_writes("pods that drop out left uncovered", "cover", |seen, write| {
+        let stable = seen.status.stable.as_ref().and_then(|stable| seen.revision(stable.revision));
+        let (Write::Scale { owner, replicas }, Some(stable)) = (write, stable) else { return false };
+        seen.status.activity == Activity::Releasing && owner.is(stable.number) && *replicas > stable.pods.replicas
+    });
+    with_input("a route taken to be in force at once", "traffic", |seen| {
+        seen.router.refusal = None;
+        seen.status.route.iter_mut().for_each(|route| route.split_at = Some(Time(0)));
+    });
+    without_writes("a route left behind", "settles", |_, write| *write == Write::Sides(None));
+    with_input("too much surge", "ceiling", |seen| strategy(seen, 100, 0));
+    with_input("too many unavailable", "floor", |seen| strategy(seen, 0, 100));
+    with_input("ready pods taken as available", "floor", |seen| {
+        seen.revisions.iter_mut().for_each(|revision| revision.pods.available = revision.pods.ready)
+    });
+    with_input("stale counts trusted", "ceiling", |seen| {
+        seen.revisions.iter_mut().for_each(|revision| (revision.pods.current, revision.pods.existing) = (true, 0))
+    });
+    with_input("a rollback undone", "undone", |Observed { plan, status, .. }| {
+        if let (Ok(plan), Activity::RollingBack, Some(_)) = (plan, status.activity, status.phase) {
+            status.metrics = plan.gates.iter().map(|gate| haldane_core::analysis::start(gate, Time(0))).collect();
+            (status.activity, status.plan, status.release, status.rejected_hash) =
+                (Activity::Releasing, Some(plan.clone()), Some(Default::default()), None);
+        }
+    });
+    with_input("a phase's start forgotten", "story", |seen| {
+        seen.status.timeline.iter_mut().for_each(|timeline| timeline.phase_at.0 += 1)
+    });
+    is_caught("clones with too much room", "autoscaler", &|seen, now| {
+        let mut step = tampered(seen, now, |seen| seen.autoscaler.iter_mut().for_each(|users| users.range.max *= 3));
+        step.status.autoscaling.iter_mut().for_each(|autoscaling| autoscaling.max /= 3);
+        step
+    });
+    with_input("no deadline", "settles", |seen| {
+        seen.target.iter_mut().for_each(|target| target.deadline = Span(i64::MAX))
+    });
+    without_writes("old revisions left", "settles", |_, write| {
+        matches!(write, Write::Numbered(numbered::Write::Delete(_)))
+    });
+}

@@ -1,0 +1,128 @@
+//! What the controller sees of the simulated cluster, and what its queries find.
+
+use rand::RngExt;
+
+use super::{World, labels};
+use crate::cluster::{Deployment, TARGET};
+use crate::traffic::SMOKE_TESTS;
+use crate::{Behaviour, pods};
+use haldane_api::{Activity, ConfigKind, ConfigRecord, Outcome};
+use haldane_base::{names, version};
+use haldane_core::analysis::{self, Reading, Request, Workload};
+use haldane_core::rollout::numbered::Numbered;
+use haldane_core::rollout::{Config, DriverState, Observed, PodList, Revision, Target};
+
+impl World {
+    /// All that a step may know.
+    pub(super) fn observe(&self) -> Observed {
+        let own = self.cluster.deployments.get(&TARGET).cloned().unwrap_or_default();
+        let has_pods = own.cached.replicas > 0 || own.cached.existing > 0;
+        let active = Vec::from_iter(has_pods.then(|| version::template(&own.hash).to_owned()));
+        let revision = |(&number, deployment): (&u32, &Deployment)| Revision {
+            number,
+            hash: deployment.hash.clone(),
+            budget: deployment.budget,
+            tried_against: deployment.tried_against,
+            labels: labels(&deployment.hash),
+            protection: self.protections.get(&number).cloned(),
+            owned: true,
+            retemplated: deployment.retemplated,
+            autoscaler: self.autoscalers.observed(number),
+            pods: deployment.cached.clone(),
+            ..Revision::default()
+        };
+        let settings = |digest: &str| ConfigRecord {
+            kind: self.config_kind,
+            name: "settings".into(),
+            resource_version: digest.into(),
+        };
+        let proven = self.runs.iter().filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable));
+        Observed {
+            name: self.setting.name.clone(),
+            namespace: "default".into(),
+            target_name: self.setting.name.clone(),
+            generation: self.generation,
+            deleting: self.deleting,
+            has_finalizer: self.has_finalizer,
+            replicas: self.replicas,
+            status: self.status.clone(),
+            plan: self.plan.clone(),
+            rival: None,
+            lockstep: self.is_in_lockstep.then(|| version::template(&self.target.hash).into()),
+            target: Some(Target { pods: own.cached, active, labels: labels(&self.target.hash), ..self.target.clone() })
+                .filter(|_| !self.target_is_deleted),
+            revisions: self.cluster.deployments.range(1..).map(revision).collect(),
+            archive: self.archive.clone(),
+
+            runs: self.runs.keys().copied().collect(),
+            proven: proven.map(|(&number, _)| number).collect(),
+            history_limit: self.history_limit,
+            config: Config {
+                sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
+                without_secrets: (self.config_kind == ConfigKind::Secret).then(String::new),
+                problem: self.config_is_missing.then(|| "its config is missing".into()),
+            },
+            autoscaler: self.autoscalers.users.clone(),
+
+            driver_state: DriverState::Numbered(Numbered {
+                unowned_templates: Vec::new(),
+                taken: Vec::new(),
+                has_decoy: self.autoscalers.has_decoy,
+                disruption_budgets: self.disruption_budget.iter().cloned().collect(),
+            }),
+            dry_run: self.dry_run.clone(),
+            hindrance: None,
+
+            commands: self.latest_commands().to_vec(),
+            services: self.services.clone(),
+            router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
+            pods: self.pod_list(),
+            readings: self.readings.clone(),
+            preflight: self.preflight,
+            failure: self.failure.clone(),
+            running_since: self.running_since,
+        }
+    }
+
+    /// A controller that has just started has yet to list them.
+    fn pod_list(&self) -> PodList {
+        let of_revision = |(&number, live): (&u32, &Deployment)| {
+            pods::sample(&self.setting.name, number, live, self.behaviour(&live.hash), self.now)
+        };
+        let list = || self.cluster.deployments.range(1..).flat_map(of_revision).collect();
+        let is_watched = matches!(self.status.activity, Activity::Releasing | Activity::RollingBack);
+        if !is_watched || self.now <= self.running_since {
+            return PodList::Unlisted;
+        }
+        self.listing_fault.clone().map_or_else(|| PodList::Listed(list()), PodList::Failed)
+    }
+
+    /// Answers one request for both sides.
+    pub(super) fn read(&mut self, request: Request) -> Reading {
+        let fails = self.rng.random_bool(self.weather.query_fails);
+        let mut side = |workload: &Workload, is_canary| {
+            let number = (1..=self.status.last_revision)
+                .rfind(|&number| names::workload(&self.setting.name, number) == workload.name)
+                .unwrap_or(TARGET);
+            let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
+            let share = self.router.share(&self.cluster, number, self.now);
+            let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };
+            let live = self.cluster.deployments.get(&number);
+            let behaviour = live.map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
+            let health = behaviour.health(&request.gate);
+            let ready = self.cluster.ready(number, self.now);
+            let rate = rate * behaviour.counted_part(ready);
+            let mut reply = self.traffic.read(&request.gate, request.window, is_canary, health, rate, &mut self.rng);
+            if let Some(answers) =
+                reply.as_mut().ok().filter(|_| request.checks_coverage && request.gate.is_shorthand())
+            {
+                answers.pods = answers.total.map(|total| pods::counts(&workload.name, behaviour, ready, total));
+            }
+            if fails { Err("the server answered 503".into()) } else { reply }
+        };
+        let canary = side(&request.subject.canary, true);
+        let is_asked = request.wants_stable || analysis::needs_stable(&request.gate, &canary);
+        let stable = request.subject.stable.as_ref().filter(|_| is_asked).map(|stable| side(stable, false));
+        Reading { request, canary, stable }
+    }
+}

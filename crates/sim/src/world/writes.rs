@@ -1,0 +1,92 @@
+//! What the controller's writes do to the simulated cluster.
+
+use super::World;
+use crate::cluster::Deployment;
+use haldane_core::rollout::{Owner, Preflight, Write, numbered};
+
+impl World {
+    /// False for a conflict.
+    pub(super) fn apply(&mut self, write: &Write) -> bool {
+        let is_current = |number| self.cluster.deployments.get(number).is_some_and(|live| live.cached == live.status);
+        match write {
+            Write::AddFinalizer | Write::RemoveFinalizer => self.has_finalizer = *write == Write::AddFinalizer,
+            Write::Preflight => {
+                self.preflight = if self.status.guarded { Preflight::GuardWorks } else { Preflight::NoRival }
+            }
+            Write::Scale { owner: Owner::Target, replicas } => {
+                self.edit_target(|target| (target.replicas, target.replicas_writer) = (*replicas, None))
+            }
+            Write::Scale { owner: Owner::Revision(revision), .. } if !is_current(revision) => return false,
+            Write::Scale { owner: Owner::Revision(revision), replicas } => {
+                let (sync_at, budget) = (self.now + self.lag(), self.status.budget);
+                self.cluster.deployments.entry(*revision).and_modify(|deployment| {
+                    deployment.scale(*replicas, sync_at);
+                    (deployment.cached, deployment.budget) = (deployment.status.clone(), budget);
+                });
+            }
+            Write::Split(_) if self.router.is_broken => return false,
+            Write::Split(split) => self.reroute((self.router.written.0, *split)),
+            Write::Sides(sides) => {
+                self.router.made_for = sides.and(self.status.route.as_ref()).map(|route| route.routing.clone());
+                self.reroute((*sides, self.router.written.1));
+            }
+            Write::Numbered(numbered::Write::Delete(revision)) if !is_current(revision) => return false,
+            Write::Numbered(write) => self.apply_numbered(write),
+        }
+        true
+    }
+
+    fn apply_numbered(&mut self, write: &numbered::Write) {
+        match write {
+            numbered::Write::PauseTarget(paused) => self.edit_target(|target| target.paused = *paused),
+            numbered::Write::RestoreTarget { hash, replicas, .. } => {
+                self.edit_target(|target| {
+                    target.replicas_writer.take_if(|_| target.replicas != *replicas);
+                    (target.hash, target.replicas, target.paused) = (hash.clone(), *replicas, false)
+                });
+            }
+            numbered::Write::RestoreRevision { revision, hash } => {
+                self.cluster.deployments.entry(*revision).and_modify(|live| live.hash.clone_from(hash));
+            }
+            numbered::Write::SetProof { revision, tried_against } => {
+                self.cluster.deployments.entry(*revision).and_modify(|live| live.tried_against = *tried_against);
+            }
+            &numbered::Write::Create { ref revision, ref hash, tried_against } => {
+                let (min_ready, budget, sync_at) =
+                    (self.weather.min_ready, self.status.budget, Some(self.now + self.lag()));
+                self.archive.insert(*revision, hash.clone());
+                let made = Deployment {
+                    hash: hash.clone(),
+                    min_ready,
+                    budget,
+                    tried_against,
+                    sync_at,
+                    ..Deployment::default()
+                };
+                self.cluster.deployments.insert(*revision, made);
+            }
+            numbered::Write::Delete(revision) => self.delete(*revision),
+            numbered::Write::Autoscale { revision, range } => drop(self.autoscalers.clones.insert(*revision, *range)),
+            numbered::Write::StopAutoscaling(revision) => drop(self.autoscalers.clones.remove(revision)),
+            numbered::Write::Decoy(wanted) => self.autoscalers.has_decoy = *wanted,
+            numbered::Write::Park(wanted) => {
+                if let Some(users) = &mut self.autoscalers.users {
+                    users.is_parked = *wanted;
+                }
+            }
+            numbered::Write::Forget(revision) => {
+                self.archive.remove(revision);
+                self.runs.remove(revision);
+            }
+            numbered::Write::DeleteTemplate(revision) => drop(self.archive.remove(revision)),
+            numbered::Write::Protect { revision, digest, .. } => {
+                drop(self.protections.insert(*revision, digest.clone()))
+            }
+            numbered::Write::StopProtecting(revision) => drop(self.protections.remove(revision)),
+            numbered::Write::Restart { .. }
+            | numbered::Write::Reown(..)
+            | numbered::Write::ReownTemplate(..)
+            | numbered::Write::CopyMetadata(..) => {}
+        }
+    }
+}
