@@ -18,9 +18,9 @@ test:
 	tests/lab/test cluster $(or $(FILTER),$(addprefix --skip ,$(SLOW)))
 	tests/lab/test install $(FILTER)
 
-# In a folder of its own, so that it can run beside a build.
+# As a build, which shares the dependencies of every other. `cargo clippy` would check them all a second time.
 clippy:
-	cargo clippy --locked --all-targets --target-dir "$${CARGO_TARGET_DIR:-target}/clippy" -- -D warnings
+	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo build --locked --all-targets
 
 lint: clippy
 	cargo fmt --all --check

@@ -30,6 +30,8 @@ pub const MAX_STEPS: usize = 16;
 const MAX_PROBES: usize = 4;
 
 type Task = (Arc<Waker>, JoinHandle<()>);
+/// A kind of route, in one namespace or in all.
+pub type RouteWatch = (haldane_core::routing::Kind, Option<String>);
 /// Starts the task of a Canary or a Fleet.
 type Spawn = fn(Arc<Context>, Key, Arc<Waker>) -> JoinHandle<()>;
 
@@ -81,7 +83,7 @@ pub struct Context {
     pub caches: Mutex<Caches>,
     /// Each Canary's and Fleet's task. Lock `caches` first.
     pub tasks: Mutex<BTreeMap<Key, Task>>,
-    pub route_watches: Mutex<BTreeMap<(haldane_core::routing::Kind, Option<String>), JoinHandle<()>>>,
+    pub route_watches: Mutex<BTreeMap<RouteWatch, JoinHandle<()>>>,
     pub running_since: Time,
     /// A permit to call the API server in a step, and one to probe.
     pub steps: Semaphore,

@@ -23,7 +23,7 @@ pub enum Error {
     #[error("it is not a kubeconfig whose current context has a server and a user: see docs/fleet.md")]
     Unreadable,
     #[error("its {part} has {field:.40}, which could run a program, read a file or lead elsewhere: use only {}", allowed[..5].join(", "))]
-    UnsafeField { part: &'static str, field: String, allowed: [&'static str; 6] },
+    UnsafeField { part: &'static str, field: String, allowed: &'static [&'static str] },
     #[error("its context's namespace is not a name: correct it")]
     BadNamespace,
     #[error(transparent)]
@@ -34,7 +34,7 @@ pub enum Error {
 
 fn read(bytes: &[u8]) -> Result<Kubeconfig, Error> {
     let written = documents::parse::<Value>(bytes).ok().and_then(|mut all| all.pop()).ok_or(Error::Unreadable)?;
-    for (entries, inner, allowed) in [("/clusters", "cluster", CLUSTER_FIELDS), ("/users", "user", USER_FIELDS)] {
+    for (entries, inner, allowed) in [("/clusters", "cluster", &CLUSTER_FIELDS), ("/users", "user", &USER_FIELDS)] {
         let mut fields = list(&written, entries).iter().filter_map(|entry| entry[inner].as_object()).flatten();
         if let Some((field, _)) = fields.find(|(field, value)| !allowed.contains(&field.as_str()) && !value.is_null()) {
             return Err(Error::UnsafeField { part: inner, field: field.clone(), allowed });

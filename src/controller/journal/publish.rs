@@ -25,10 +25,10 @@ pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
         let trace_id = timeline.map(|timeline| timeline.trace_id.as_str());
         telemetry.decisions.get_or_create(&[("reason", note.reason.to_string())]).inc();
         tracing::info!(namespace = seen.namespace, canary = seen.name, reason = %note.reason, trace_id, "{}", note.message);
-        if let Some(notifier) = &controller.notifier {
-            if let Some(notice) = Notice::of(seen, step, note, timeline, now) {
-                notifier.send(notice);
-            }
+        if let Some(notifier) = &controller.notifier
+            && let Some(notice) = Notice::of(seen, step, note, timeline, now)
+        {
+            notifier.send(notice);
         }
     }
     if let Some(traces) = &controller.traces {

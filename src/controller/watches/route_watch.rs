@@ -12,13 +12,10 @@ use kube::runtime::watcher::{self, Event};
 
 use crate::controller::caches::Canary;
 use crate::controller::client::Key;
-use crate::controller::context::Context;
+use crate::controller::context::{Context, RouteWatch};
 use haldane_core::routing::{self, Kind};
 
 const PAGE_SIZE: u32 = 200;
-
-/// A kind, in one namespace or in all.
-pub type Watched = (Kind, Option<String>);
 
 /// This kind's bit in a waker's `route_changed`.
 pub fn bit(kind: Kind) -> u8 {
@@ -44,7 +41,7 @@ fn users(context: &Context, kind: Kind, namespace: Option<&str>, name: Option<&s
     context.caches.lock().canaries.keys_where(namespace, uses)
 }
 
-async fn follow(context: Arc<Context>, (kind, namespace): Watched) {
+async fn follow(context: Arc<Context>, (kind, namespace): RouteWatch) {
     let (client, resource, namespace) =
         (context.cluster.client.clone(), crate::controller::client::Kind::from(kind).resource(), namespace.as_deref());
     let api: Api<PartialObjectMeta<DynamicObject>> = match namespace {
