@@ -187,6 +187,7 @@ pub enum ConfigKind {
 /// One ConfigMap or Secret that is versioned with the template.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct ConfigRecord {
     /// ConfigMap or Secret.
     pub kind: ConfigKind,
@@ -216,6 +217,7 @@ pub struct Autoscaling {
 /// One revision's replicas when they were last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(description = "")]
 pub struct Scaled {
     /// The revision's number.
     pub revision: u32,
@@ -298,6 +300,7 @@ pub struct Rollback {
 
 /// A version that was rolled back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct Rejection {
     /// The hash of its pod template, and after a `+` the digest of its config.
     pub hash: String,
@@ -358,6 +361,7 @@ pub struct Batch {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct MetricStatus {
     /// The metric's name.
     pub name: String,
@@ -437,6 +441,7 @@ pub struct MetricStatus {
 /// One of Kubernetes' usual conditions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(description = "")]
 pub struct Condition {
     /// Ready, Reconciling, Stalled, MetricsFound, TrafficBalanced, StableSelected or ConfigIntact.
     #[serde(rename = "type")]

@@ -1,6 +1,6 @@
 //! The outside systems that metrics are read from, one folder each, and what they share.
 //!
-//! Only the modules named `client` do I/O or read the clock. docs/providers.md says how to add a provider.
+//! Only the modules named `client` do I/O or read the clock. docs/architecture.md says how to add a provider.
 
 mod check;
 #[cfg(feature = "client")]
