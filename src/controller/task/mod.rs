@@ -150,7 +150,7 @@ impl CanaryTask {
         if !template_watch::are_listed(context, key) {
             return Next::Sleep;
         }
-        let Some(mut snapshot) = self.observe(context, key) else { return Next::CanaryIsGone };
+        let Some(mut snapshot) = self.observe(context, key, &[]) else { return Next::CanaryIsGone };
         match snapshot.seen.status.activity {
             Activity::Releasing | Activity::RollingBack => {
                 _ = self.pod_watch.get_or_insert_with(|| PodWatch::start(context, key))
@@ -162,7 +162,8 @@ impl CanaryTask {
         }
         let has_permit = has_permit || self.is_urgent(&snapshot);
         let used = || references(&context.caches.lock(), key, &context.controller);
-        let reads_config = self.config.is_due(&used(), clock::now());
+        let (began, read_for) = (clock::now(), self.read_for);
+        let reads_config = self.config.is_due(&used(), began);
         if !has_permit && (reads_config || !self.unconfirmed.is_empty()) {
             return Next::Queue;
         }
@@ -176,13 +177,14 @@ impl CanaryTask {
         if !Box::pin(self.read_route(context, key, &snapshot, has_permit)).await {
             return Next::Queue;
         }
-        if reads_config || self.routes.is_some() {
+        if reads_config || self.routes.is_some() || !self.unconfirmed.is_empty() {
             // The step follows at once, or objects that keep changing could put it off for ever.
-            let Some(fresh) = self.observe(context, key) else { return Next::CanaryIsGone };
+            let Some(fresh) = self.observe(context, key, &self.unconfirmed.clone()) else { return Next::CanaryIsGone };
             snapshot = fresh;
             let routed = Routed::of(&snapshot, key);
             let is_route_read = self.routes.as_ref().map_or(routed.routing.is_none(), |routes| routes.is_for(&routed));
-            if !is_route_read || self.config.is_due(&used(), clock::now()) {
+            // A retry that came due during slow reads waits for the next round, so that deadlines still fire.
+            if !is_route_read || self.read_for != read_for || self.config.is_due(&used(), began) {
                 self.wake(clock::now());
                 return Next::Sleep;
             }
@@ -231,7 +233,8 @@ impl CanaryTask {
         Next::Sleep
     }
 
-    fn observe(&mut self, context: &Context, key: &Key) -> Option<Snapshot> {
+    /// The counts of the `unconfirmed` workloads are taken as out of date.
+    fn observe(&mut self, context: &Context, key: &Key, unconfirmed: &[Owner]) -> Option<Snapshot> {
         let caches = context.caches.lock();
         if let Some(canary) = caches.canaries.get(key) {
             if self.uid != canary.uid {
@@ -254,7 +257,7 @@ impl CanaryTask {
             dry_run: lookups.and_then(|lookups| lookups.dry_run.clone()),
             hindrance: lookups.and_then(|lookups| lookups.hindrance.clone()),
             failure: self.failed.iter().find_map(|failed| failed.cause.clone()).or_else(|| lookups?.failure.clone()),
-            unconfirmed: &self.unconfirmed,
+            unconfirmed,
         };
         let Some(snapshot) = observe(context, &caches, key, facts) else {
             context.tasks.lock().remove(key);

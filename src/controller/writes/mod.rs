@@ -44,7 +44,7 @@ impl Writer<'_> {
             Write::AddFinalizer | Write::RemoveFinalizer => {
                 self.set_finalizer(*write == Write::AddFinalizer, version).await
             }
-            // The actor makes these, with what it has read for them.
+            // The task makes these, with what it has read for them.
             Write::Preflight | Write::Sides(_) | Write::Split(_) => Ok(()),
             Write::Scale { owner, replicas } => self.update(*owner, json!({"replicas": replicas}), status.budget).await,
             Write::Numbered(write) => self.apply_numbered(write, status).await,
