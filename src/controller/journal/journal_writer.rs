@@ -60,7 +60,9 @@ impl JournalWriter {
         if !self.flushes.is_empty() {
             return None;
         }
-        if step.status.stable.is_some() && !seen.deleting && self.journal.is_empty() {
+        // With no stable, a run is still needed for `haldane retry`.
+        let takes_commands = step.status.stable.is_some() || step.status.rejected_hash.is_some();
+        if takes_commands && !seen.deleting && self.journal.is_empty() {
             if !seen.runs.contains(&step.status.last_revision) {
                 self.journal.add(step.status.last_revision, RunStatus::default());
             }

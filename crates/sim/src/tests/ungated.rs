@@ -197,6 +197,8 @@ fn a_target_that_is_replaced_runs_a_rejected_version_only_by_itself_until_a_retr
         assert_eq!((stable_version(&stage), stage.available(), status.is_stalled()), (None, replicas, true), "{case}");
         assert!(status.message.contains("web has that of web-v2, which was rolled back"), "{}", status.message);
 
+        // No hub can retry a version that was never adopted.
+        stage.world.is_in_lockstep = replicas == 0;
         stage.world.command(Verb::Retry);
         stage.pass(HOUR);
         assert_eq!((stable_version(&stage), stage.available()), (Some("1"), 10), "{case}");

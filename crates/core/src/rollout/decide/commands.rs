@@ -102,9 +102,10 @@ fn why_not(status: &Status, command: &Command) -> Option<&'static str> {
     let is_outdated = status.canary().is_some_and(|canary| canary.hash != status.target.hash);
     let is_for_another =
         status.lockstep.as_ref().is_none_or(|lockstep| command.version.as_ref() != Some(&lockstep.version));
+    let is_led_by_a_hub = status.lockstep.is_some() && status.activity != Activity::Unadopted;
     match command.verb {
         Verb::Approve | Verb::Promote | Verb::Abort | Verb::Retry
-            if status.lockstep.is_some() && !(command.verb == Verb::Abort && status.is_rolling_back()) =>
+            if is_led_by_a_hub && !(command.verb == Verb::Abort && status.is_rolling_back()) =>
         {
             Some(
                 "it is in lockstep with a Fleet: run `haldane fleet approve`, `retry` or `cancel` on the hub, or set spec.lockstep to false",
