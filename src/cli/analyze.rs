@@ -38,7 +38,7 @@ pub struct Args {
 
 /// Runs one phase's gate on running workloads, and prints each reading and the ending.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    let workload = |name, labels: Vec<_>| Workload { name, labels: Arc::new(labels.into_iter().collect()), pods: None };
+    let workload = |name: String, labels: Vec<_>| Workload::named(&name, Arc::new(labels.into_iter().collect()));
     let canary = workload(args.canary, args.canary_label);
     let stable = args.stable.map(|name| workload(name, args.stable_label));
     let (plan, runner, subject) = args.gate.prepare(connection.namespace_or_default(), canary, stable)?;

@@ -46,8 +46,9 @@ pub struct Args {
 /// Replays the gate over a workload's past, and prints each metric's chart and how the phases would have ended.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let pods = args.stable.is_none().then(|| names::family_pattern(&args.workload));
-    let canary = Workload { pods, name: args.workload.clone(), ..Workload::default() };
-    let stable = args.stable.clone().map(|name| Workload { name, ..Workload::default() });
+    let canary = Workload::named(&args.workload, Default::default());
+    let canary = Workload { pods: pods.unwrap_or(canary.pods), ..canary };
+    let stable = args.stable.as_ref().map(|name| Workload::named(name, Default::default()));
     let (mut plan, runner, subject) = args.gate.prepare(connection.namespace_or_default(), canary, stable)?;
     for gate in plan.gates.extract_if(.., |gate| gate.prometheus.is_none()) {
         screen::warn(&format!("{} is left out: only Prometheus is replayed", gate.name));

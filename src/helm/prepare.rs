@@ -98,7 +98,7 @@ impl Instances {
 /// A Deployment's name and pod labels, for the queries.
 pub fn workload_of(deployment: &Value) -> Workload {
     let labels = labels(deployment, "/spec/template/metadata/labels");
-    Workload { name: manifest::name(deployment).into(), labels, pods: None }
+    Workload::named(manifest::name(deployment), labels)
 }
 
 /// Writes a file, and creates its folder if need be.

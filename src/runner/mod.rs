@@ -13,7 +13,7 @@ use haldane_base::Time;
 use haldane_core::analysis::{self, Reading, Request};
 pub use haldane_providers::client::{Access, FolderSecrets, Secrets};
 use haldane_providers::client::{Caller, SecretResult, Shared};
-use haldane_providers::{Credentials, Failure, Reach};
+use haldane_providers::{Credentials, ProviderError, Reach};
 
 /// Takes readings from the providers, each with its own credentials.
 pub struct Runner {
@@ -26,7 +26,7 @@ pub struct Runner {
 /// The failure of a query that is not part of a reading.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct QueryError(#[from] Failure);
+pub struct QueryError(#[from] ProviderError);
 
 /// Groups the requests by server. Each group's readings are to be recorded together, so that a
 /// rollback wins a tie with an advance, and apart from the others, so that a slow server delays no other.

@@ -8,7 +8,7 @@ use crate::clock;
 use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord};
 use haldane_base::Time;
 use haldane_core::analysis::{self, Subject, Trial};
-use haldane_providers::Failure;
+use haldane_providers::ProviderError;
 
 /// How a gate stands after a look.
 pub struct Progress<'a> {
@@ -24,7 +24,7 @@ pub enum Error {
     #[error("there is no metric that could fail: add one that is not advisory")]
     AllAdvisory,
     #[error("{0}: {1}")]
-    Unreadable(String, Failure),
+    Unreadable(String, ProviderError),
     #[error("{0}: give each side a value of its own")]
     SidesAlike(String),
     #[error("{0}: {1} would compare the canary with itself: name another stable")]

@@ -171,10 +171,8 @@ impl Sidecar {
         let template = template.ok_or_else(|| Refusal::UnknownTemplate(known()))?;
         let (pace, reach) = (&self.settings.analysis, &self.runner.reach);
         let plan = plan::of_template(template, &templates, order.args.clone(), pace, reach)?;
-        let workload = |name: &String, labels: &BTreeMap<String, Scalar>| Workload {
-            name: name.clone(),
-            labels: Arc::new(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()),
-            pods: None,
+        let workload = |name: &String, labels: &BTreeMap<String, Scalar>| {
+            Workload::named(name, Arc::new(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()))
         };
         let subject = Subject {
             namespace: namespace.clone(),

@@ -13,7 +13,7 @@ use axum::routing::get;
 use tracing_subscriber::EnvFilter;
 
 pub use metrics::Telemetry;
-pub use traces::{Span, Traces};
+pub use traces::{TraceSpan, Traces};
 
 /// Starts the log on standard error, at the level that `RUST_LOG` sets.
 pub fn start_logs(as_json: bool) {

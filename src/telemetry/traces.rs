@@ -14,7 +14,7 @@ use haldane_base::Time;
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 /// A finished span of a trace. Its ids are in hex.
-pub struct Span {
+pub struct TraceSpan {
     pub trace_id: String,
     pub id: String,
     pub parent_id: Option<String>,
@@ -85,7 +85,7 @@ impl Traces {
     }
 
     /// Queues a span, if its trace is sampled.
-    pub fn record(&self, span: Span) {
+    pub fn record(&self, span: TraceSpan) {
         let (Ok(trace_id), Ok(id)) = (TraceId::from_hex(&span.trace_id), SpanId::from_hex(&span.id)) else { return };
         // Asked as for a root, so that every span of a trace gets the same answer.
         let sampled = self.sampler.should_sample(None, trace_id, &span.name, &SpanKind::Internal, &[], &[]);

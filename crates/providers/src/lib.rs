@@ -22,7 +22,7 @@ use query::*;
 use haldane_base::Fault;
 
 /// An error at the boundary of a trait, behind which each provider has types of its own.
-pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub type ProviderError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Whichever provider a metric has.
 pub type Source = dyn Provider;
@@ -59,7 +59,7 @@ pub trait Provider: Sync {
     }
 
     /// What `haldane lint` can tell from one rendered query, or why that cannot be parsed.
-    fn facts(&self, _query: &str) -> Result<Facts, Failure> {
+    fn facts(&self, _query: &str) -> Result<Facts, ProviderError> {
         Ok(Facts::default())
     }
 

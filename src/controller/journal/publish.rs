@@ -5,7 +5,7 @@ use opentelemetry::KeyValue;
 use crate::clock;
 use crate::controller::context::Controller;
 use crate::notify::Notice;
-use crate::telemetry::Span;
+use crate::telemetry::TraceSpan;
 use haldane_api::{Outcome, Timeline};
 use haldane_base::Time;
 use haldane_core::analysis::Reading;
@@ -36,7 +36,7 @@ pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
     }
 }
 
-fn span(seen: &Observed, ended: &EndedPart, now: Time) -> Span {
+fn span(seen: &Observed, ended: &EndedPart, now: Time) -> TraceSpan {
     let text = |key, value: &str| KeyValue::new(key, value.to_owned());
     let number = |key, value: u32| KeyValue::new(key, i64::from(value));
     let mut attributes = vec![
@@ -57,7 +57,7 @@ fn span(seen: &Observed, ended: &EndedPart, now: Time) -> Span {
     }
     let (trace_id, name) = (ended.timeline.trace_id.clone(), ended.part.to_string());
     let (id, parent_id) = (ended.id(), ended.parent_id());
-    Span { trace_id, id, parent_id, name, began: ended.began, ended: now, attributes, error }
+    TraceSpan { trace_id, id, parent_id, name, began: ended.began, ended: now, attributes, error }
 }
 
 /// Adds one query's span to the running release's trace.
@@ -70,7 +70,7 @@ pub fn query(controller: &Controller, timeline: Option<&Timeline>, reading: &Rea
         KeyValue::new("haldane.window.start", request.window.start.to_string()),
         KeyValue::new("haldane.window.end", request.window.end.to_string()),
     ];
-    traces.record(Span {
+    traces.record(TraceSpan {
         trace_id: timeline.trace_id.clone(),
         id: timeline::span_id(timeline, &name, began),
         parent_id: Some(timeline::stage_id(timeline)),

@@ -366,7 +366,7 @@ fn a_reading_counts_once_and_only_while_it_is_fresh() {
 
 #[test]
 fn a_query_that_does_not_tell_the_sides_apart_excuses_nothing() {
-    let named = |name: &str| Workload { name: name.into(), ..Workload::default() };
+    let named = |name: &str| Workload::named(name, Default::default());
     let subject = Subject { canary: named("web-v2"), stable: Some(named("web-v1")), ..Subject::default() };
     let mut gate = query(Some(1.0), None);
     assert!(request(&gate, &MetricStatus::default(), &subject, Time(1)).stable_queries().is_none());

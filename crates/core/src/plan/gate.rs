@@ -244,7 +244,7 @@ pub fn example_subject(gate: &Gate) -> Subject {
         let labels = variables
             .iter()
             .filter_map(|variable| Some((variable.strip_prefix("labels.")?.to_owned(), name.to_owned())));
-        Workload { name: name.into(), labels: Arc::new(labels.collect()), pods: None }
+        Workload::named(name, Arc::new(labels.collect()))
     };
     Subject {
         namespace: "default".into(),

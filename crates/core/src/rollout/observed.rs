@@ -141,7 +141,7 @@ pub struct RouteState {
 impl RouteState {
     /// How many ready pods of this workload a side's Service has.
     pub fn endpoints(&self, leg: Leg, owner: Owner) -> u32 {
-        self.endpoints.get(&(leg, owner.stored())).copied().unwrap_or(0)
+        owner.revision().and_then(|number| self.endpoints.get(&(leg, number))).copied().unwrap_or(0)
     }
 }
 
@@ -312,6 +312,11 @@ impl Observed {
     /// The revision with this number, if it exists.
     pub fn revision(&self, number: u32) -> Option<&Revision> {
         self.revisions.iter().find(|revision| revision.number == number)
+    }
+
+    /// The revision that this owner is, if it is one and exists.
+    pub fn live(&self, owner: Owner) -> Option<&Revision> {
+        self.revision(owner.revision()?)
     }
 
     /// Whether someone changed this side's own Deployment, so that it no longer runs the side's template.

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use url::Url;
 
 use super::{Caller, Credentials, Session, Transport};
-use crate::{Call, Connection, Failure, SecretRef, Source, is_reserved_header, render, secret_name};
+use crate::{Call, Connection, ProviderError, SecretRef, Source, is_reserved_header, render, secret_name};
 use haldane_base::{Scalar, Span, fault};
 
 /// The result of reading a Secret. Whoever implements [`Secrets`] words the error.
@@ -63,7 +63,7 @@ enum Error {
 
 impl<'a> Caller<'a> {
     /// The Secret with this name, from the namespace of the gate's template. None if Secrets cannot be had here.
-    pub async fn secret(self, name: &str) -> Result<Option<Credentials>, Failure> {
+    pub async fn secret(self, name: &str) -> Result<Option<Credentials>, ProviderError> {
         let namespace = (!self.request.gate.cluster_scoped).then_some(self.request.subject.namespace.as_str());
         let found = self.access.secrets.get(namespace, name).await?;
         if let Some((header, _)) = found.iter().flat_map(Credentials::headers).find(|(key, _)| is_reserved_header(key))
@@ -74,12 +74,12 @@ impl<'a> Caller<'a> {
     }
 
     /// A session with a provider whose templates set no headers and no time limit.
-    pub async fn session(self, url: Url, credentials: Credentials) -> Result<Session<'a>, Failure> {
+    pub async fn session(self, url: Url, credentials: Credentials) -> Result<Session<'a>, ProviderError> {
         Ok(self.shared.http.session(&self.request.subject.namespace, url, &[], credentials, Transport::USUAL).await?)
     }
 
     /// Reads each `{{ secrets.NAME/KEY }}` that the metric uses. That waits until now, so that no plan or record holds one.
-    pub async fn with_secrets(self, connection: Connection<'a>) -> Result<Connector<'a>, Failure> {
+    pub async fn with_secrets(self, connection: Connection<'a>) -> Result<Connector<'a>, ProviderError> {
         let written = connection.headers.values().chain(connection.credentials.values()).map(|value| value.0.as_str());
         let texts = written.chain(self.request.gate.sources().flat_map(Source::templates));
         let variables = Vec::from_iter(texts.filter(|text| text.contains("secrets.")).flat_map(render::variables));
@@ -119,14 +119,14 @@ impl<'a> Connector<'a> {
     }
 
     /// Fills the secrets into a URL and a body.
-    pub fn fill_call(&self, Call { url, body }: &Call) -> Result<Call, Failure> {
+    pub fn fill_call(&self, Call { url, body }: &Call) -> Result<Call, ProviderError> {
         let (start, rest) = render::split_origin(url);
         let url = self.fill(render::text, start)? + &self.fill(render::url, rest)?;
         Ok(Call { url, body: body.as_deref().map(|body| self.fill(render::query, body)).transpose()? })
     }
 
     /// The metric's own credentials. None if it names none, or only Secrets that cannot be had here.
-    async fn own_credentials(&self) -> Result<Option<Credentials>, Failure> {
+    async fn own_credentials(&self) -> Result<Option<Credentials>, ProviderError> {
         let (found, place) = match self.connection.secret_ref {
             Some(SecretRef { name }) => (self.caller.secret(name).await?, format!("secretRef: {name}")),
             None => {
@@ -144,7 +144,7 @@ impl<'a> Connector<'a> {
     }
 
     /// The operator's credentials stand in for a Secret that cannot be had here.
-    async fn credentials(&self, is_default: bool) -> Result<Credentials, Failure> {
+    async fn credentials(&self, is_default: bool) -> Result<Credentials, ProviderError> {
         let Access { default_headers, default_credentials, .. } = self.caller.access;
         Ok(match (self.own_credentials().await?, self.connection.secret_ref) {
             (Some(own), _) if is_default => own.without_headers(default_headers),
@@ -158,7 +158,7 @@ impl<'a> Connector<'a> {
     }
 
     /// Checks that every secret and credential can be had. It calls no server.
-    pub async fn check(self, is_default: bool) -> Result<(), Failure> {
+    pub async fn check(self, is_default: bool) -> Result<(), ProviderError> {
         self.fill_all(self.connection.headers)?;
         if let Some(call) = self.caller.request.canary_queries().ok().and_then(|queries| queries.call) {
             self.fill_call(&call)?;
@@ -167,7 +167,7 @@ impl<'a> Connector<'a> {
     }
 
     /// Opens the session, with the template's headers, credentials and time limit.
-    pub async fn session(self, url: Url, is_default: bool) -> Result<Session<'a>, Failure> {
+    pub async fn session(self, url: Url, is_default: bool) -> Result<Session<'a>, ProviderError> {
         let Caller { request, access, shared, .. } = self.caller;
         let mut headers = self.fill_all(self.connection.headers)?;
         let authorization = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("authorization"));

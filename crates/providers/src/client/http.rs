@@ -10,7 +10,7 @@ use url::Url;
 
 use super::oauth::{self, NoToken, Tokens};
 use super::slots::Slots;
-use super::{Credentials, Failure, aws};
+use super::{Credentials, ProviderError, aws};
 
 /// The usual time limit of a call, and of the wait for a place in a server's queue.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -206,7 +206,7 @@ impl Session<'_> {
     }
 
     /// Adds the session's headers and any signature, waits until the server has a place for the request, and reads the reply.
-    pub async fn send(&self, request: RequestBuilder, signer: Option<&aws::Signer>) -> Result<Answer, Failure> {
+    pub async fn send(&self, request: RequestBuilder, signer: Option<&aws::Signer>) -> Result<Answer, ProviderError> {
         let mut request = request.headers(self.headers.clone()).build().map_err(|error| self.redact(cause(&error)))?;
         if let Some(signer) = signer {
             Box::pin(aws::sign(signer, self, &mut request)).await?;

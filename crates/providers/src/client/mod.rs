@@ -16,11 +16,11 @@ pub use access::{Access, FolderSecrets, SecretResult, Secrets};
 pub use credentials::Credentials;
 pub use http::{Http, Session, Transport};
 
-use super::{Answers, Conditions, Failure, Queries, Reach, Reply, Request, condition};
+use super::{Answers, Conditions, ProviderError, Queries, Reach, Reply, Request, condition};
 use haldane_base::{Fault, Time};
 
 /// A call to a provider. It is boxed, so that a reading holds room only for its own provider.
-pub type Pending<'a, T> = BoxFuture<'a, Result<T, Failure>>;
+pub type Pending<'a, T> = BoxFuture<'a, Result<T, ProviderError>>;
 
 /// The half of a provider that does I/O. It is implemented on the provider's planned fields.
 pub trait Client: Sync {
@@ -77,7 +77,7 @@ enum Error {
 
 impl<'a> Caller<'a> {
     /// The client of the request's provider.
-    pub fn client(self) -> Result<&'a dyn Client, Failure> {
+    pub fn client(self) -> Result<&'a dyn Client, ProviderError> {
         Ok(self.request.gate.client().ok_or(Error::NoProvider)?)
     }
 
@@ -104,7 +104,7 @@ impl<'a> Caller<'a> {
 }
 
 /// Runs a gate's conditions on another thread, since a large result is work that other Canaries must not wait for.
-pub async fn decide(conditions: &Conditions, result: condition::Found) -> Result<Answers, Failure> {
+pub async fn decide(conditions: &Conditions, result: condition::Found) -> Result<Answers, ProviderError> {
     let conditions = conditions.clone();
     let decided = tokio::task::spawn_blocking(move || condition::evaluate(&conditions, result)).await;
     Ok(decided.map_err(|_| Error::ConditionPanicked)??)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{CloudWatch, DataQuery, aws_host, bucket, calls, with_own};
 use crate::client::aws::{self, Aws, Signer};
 use crate::client::{Caller, Client, Credentials, Pending, Session, decide, http};
-use crate::{Aggregator, Answers, Failure, Queries, SecretRef, Window, condition, parse_address};
+use crate::{Aggregator, Answers, ProviderError, Queries, SecretRef, Window, condition, parse_address};
 use haldane_base::{Time, fault};
 
 const TARGET: &str = "GraniteServiceVersion20100801.GetMetricData";
@@ -75,7 +75,7 @@ impl Client for Box<CloudWatch> {
     }
 }
 
-async fn open<'a>(source: &CloudWatch, caller: Caller<'a>) -> Result<Server<'a>, Failure> {
+async fn open<'a>(source: &CloudWatch, caller: Caller<'a>) -> Result<Server<'a>, ProviderError> {
     let context = aws::context();
     let profile = SharedConfig::new().load(&context).await.map_err(|_| Error::BadProfile)?;
     let endpoint = context.env_var("AWS_ENDPOINT_URL_CLOUDWATCH").or(profile.endpoint_url().map(String::from));
@@ -92,7 +92,7 @@ async fn open<'a>(source: &CloudWatch, caller: Caller<'a>) -> Result<Server<'a>,
     Ok((session, signer))
 }
 
-async fn read(source: &CloudWatch, caller: Caller<'_>, queries: &Queries) -> Result<Answers, Failure> {
+async fn read(source: &CloudWatch, caller: Caller<'_>, queries: &Queries) -> Result<Answers, ProviderError> {
     let (server, request) = (Box::pin(open(source, caller)).await?, caller.request);
     let (data, [value, total]) = with_own(&request.gate, queries);
     let (period, mut all) = (request.period(), Vec::new());
@@ -119,7 +119,7 @@ async fn read(source: &CloudWatch, caller: Caller<'_>, queries: &Queries) -> Res
     }
 }
 
-async fn read_pages(server: &Server<'_>, queries: &[DataQuery], period: Window) -> Result<Vec<Series>, Failure> {
+async fn read_pages(server: &Server<'_>, queries: &[DataQuery], period: Window) -> Result<Vec<Series>, ProviderError> {
     let queries = Vec::from_iter(queries.iter().map(on_the_wire));
     let mut body =
         json!({"StartTime": period.start.0 / 1000, "EndTime": period.end.0 / 1000, "MetricDataQueries": queries});
@@ -165,14 +165,14 @@ fn on_the_wire(query: &DataQuery) -> Value {
     sent
 }
 
-async fn fetch((session, signer): &Server<'_>, body: &Value) -> Result<Page, Failure> {
+async fn fetch((session, signer): &Server<'_>, body: &Value) -> Result<Page, ProviderError> {
     let request = session.client.post(session.url.clone()).body(body.to_string());
     let request = request.header("content-type", "application/x-amz-json-1.0").header("x-amz-target", TARGET);
     let answer = session.send(request, Some(signer)).await?;
     Ok(page(answer.status(), answer.body()).map_err(|error| session.redact(error))?)
 }
 
-fn page(status: StatusCode, body: &[u8]) -> Result<Page, Failure> {
+fn page(status: StatusCode, body: &[u8]) -> Result<Page, ProviderError> {
     if status.is_success() {
         return serde_json::from_slice(body).map_err(|_| Error::NotCloudWatch.into());
     }

@@ -121,7 +121,7 @@ impl Provider for Datadog {
     }
 
     /// Reads `p99:name{tag:value,!other:value}`.
-    fn facts(&self, query: &str) -> Result<Facts, Failure> {
+    fn facts(&self, query: &str) -> Result<Facts, ProviderError> {
         let (head, scope) = query.split_once('{').unwrap_or((query, ""));
         let (name, scope) = (head.rsplit(':').next().unwrap_or_default(), scope.split('}').next().unwrap_or_default());
         let tags = scope.split([',', ' ', '(']).filter_map(|tag| Some(tag.split_once(':')?.0));
@@ -148,7 +148,7 @@ fn fill(template: &str, lookup: &render::Lookup) -> Result<String, render::Error
 struct UnknownSite(String);
 
 /// The API of the site or the proxy that a metric names.
-fn site_url(site: &str, reach: &Reach) -> Result<Url, Failure> {
+fn site_url(site: &str, reach: &Reach) -> Result<Url, ProviderError> {
     match datadog_site(site) {
         Some(url) => Ok(url),
         None if site.contains("://") => Ok(reach.permit(site)?),

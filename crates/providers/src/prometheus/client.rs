@@ -17,7 +17,7 @@ use crate::client::http::{self, Answer, refusal};
 use crate::client::{Caller, Client, Pending, Session, aws, decide};
 use crate::cloudwatch::aws_host;
 use crate::condition::Found;
-use crate::{Answers, Failure, PodCounts, Queries};
+use crate::{Answers, PodCounts, ProviderError, Queries};
 use haldane_base::{Scalar, Span, Time};
 
 /// Thanos and VictoriaMetrics would otherwise answer with what they have, and Thanos may not say so.
@@ -113,7 +113,7 @@ impl Client for Prometheus {
 }
 
 impl<'a> Server<'a> {
-    async fn open(source: &'a Prometheus, caller: Caller<'a>) -> Result<Self, Failure> {
+    async fn open(source: &'a Prometheus, caller: Caller<'a>) -> Result<Self, ProviderError> {
         let (url, is_default) = caller.reach.prometheus(source.address.as_deref())?;
         let session = caller.with_secrets(source.connection()).await?.session(url, is_default).await?;
         let operators = caller.access.default_sigv4_region.as_deref().filter(|_| is_default);
@@ -125,16 +125,16 @@ impl<'a> Server<'a> {
     }
 
     /// A server that has no native histograms refuses their functions.
-    async fn has_native(&self, native: &Queries) -> Result<bool, Failure> {
+    async fn has_native(&self, native: &Queries) -> Result<bool, ProviderError> {
         let answer = self.ask(native.total.as_deref().unwrap_or_default(), None).await?;
         Ok(!refuses_the_query(&answer) && number(self.data(&answer)?)?.is_some())
     }
 
-    async fn answers(&self, queries: &Queries, takes_last: bool) -> Result<Answers, Failure> {
+    async fn answers(&self, queries: &Queries, takes_last: bool) -> Result<Answers, ProviderError> {
         let one = async |query: Option<&String>| match query {
             Some(query) => match self.fetch(query, None).await? {
                 Data::Vector(series) if takes_last => Ok(series.last().map(|series| series.sample().value())),
-                data => Ok::<_, Failure>(number(data)?),
+                data => Ok::<_, ProviderError>(number(data)?),
             },
             None => Ok(None),
         };
@@ -154,7 +154,7 @@ impl<'a> Server<'a> {
         Ok(Answers { value, total, overflow, slow, pods, label_values, ..Answers::default() })
     }
 
-    async fn by_pod(&self, asked: &ByPod) -> Result<BTreeMap<String, PodCounts>, Failure> {
+    async fn by_pod(&self, asked: &ByPod) -> Result<BTreeMap<String, PodCounts>, ProviderError> {
         let each = |query| self.by_label(query, &asked.label);
         let (series, requests) = futures::try_join!(each(&asked.series), each(&asked.requests))?;
         let mut pods = BTreeMap::<String, PodCounts>::new();
@@ -167,29 +167,29 @@ impl<'a> Server<'a> {
         Ok(pods)
     }
 
-    async fn label_values(&self, asked: &LabelValues) -> Result<(String, Vec<String>), Failure> {
+    async fn label_values(&self, asked: &LabelValues) -> Result<(String, Vec<String>), ProviderError> {
         let series = self.by_label(&asked.query, &asked.label).await?;
         let values = BTreeSet::from_iter(series.iter().map(|(value, _)| self.session.quote(value)));
         Ok((asked.label.clone(), values.into_iter().collect()))
     }
 
     /// One label and the value of each series that `query` gives. The label is empty where a series lacks it.
-    async fn by_label(&self, query: &str, label: &str) -> Result<Vec<(String, f64)>, Failure> {
+    async fn by_label(&self, query: &str, label: &str) -> Result<Vec<(String, f64)>, ProviderError> {
         let data = self.fetch(query, None).await?;
         let value_of = |series: &InstantVector| series.metric().get(label).cloned().unwrap_or_default();
         Ok(data.as_vector().into_iter().flatten().map(|series| (value_of(series), series.sample().value())).collect())
     }
 
-    async fn fetch(&self, query: &str, range: Option<&Range>) -> Result<Data, Failure> {
+    async fn fetch(&self, query: &str, range: Option<&Range>) -> Result<Data, ProviderError> {
         self.data(&self.ask(query, range).await?)
     }
 
-    fn data(&self, answer: &Answer) -> Result<Data, Failure> {
+    fn data(&self, answer: &Answer) -> Result<Data, ProviderError> {
         Ok(data(answer.status(), answer.body()).map_err(|error| self.session.redact(error))?)
     }
 
     /// Asks again in the server's own way, if it refuses the usual one.
-    async fn ask(&self, query: &str, range: Option<&Range>) -> Result<Answer, Failure> {
+    async fn ask(&self, query: &str, range: Option<&Range>) -> Result<Answer, ProviderError> {
         let (url, strict_servers) = (&self.session.url, &self.strict_servers.0);
         let is_strict = strict_servers.lock().contains(url);
         let answer = self.send(query, range, is_strict).await?;
@@ -208,7 +208,7 @@ impl<'a> Server<'a> {
         Ok(if refuses_the_query(&again) { answer } else { again })
     }
 
-    async fn send(&self, query: &str, range: Option<&Range>, is_strict: bool) -> Result<Answer, Failure> {
+    async fn send(&self, query: &str, range: Option<&Range>, is_strict: bool) -> Result<Answer, ProviderError> {
         let session = &self.session;
         let seconds = |span: Span| format!("{:.3}", span.as_secs_f64());
         let span = |written: &Scalar| written.0.parse::<Span>().unwrap_or_default();
@@ -237,7 +237,7 @@ fn refuses_a_parameter(answer: &Answer) -> bool {
     reply["error"].is_object() || String::from_utf8_lossy(answer.body()).contains(NO_PARTIAL_REPLY[0].0)
 }
 
-fn data(status: StatusCode, body: &[u8]) -> Result<Data, Failure> {
+fn data(status: StatusCode, body: &[u8]) -> Result<Data, ProviderError> {
     let Ok(envelope) = serde_json::from_slice::<Envelope>(body) else {
         // Google's errors and Amazon's have their own shapes.
         let reply: Value = serde_json::from_slice(body).unwrap_or_default();

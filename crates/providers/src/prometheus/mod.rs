@@ -157,7 +157,7 @@ impl Provider for Prometheus {
         Some(Shorthand::Histogram { quantile, is_latency: self.unit.is_some() || name.contains("seconds") })
     }
 
-    fn facts(&self, query: &str) -> Result<Facts, Failure> {
+    fn facts(&self, query: &str) -> Result<Facts, ProviderError> {
         let facts = facts::read(query)?;
         Ok(Facts { is_instant: facts.is_instant && self.range.is_none(), ..facts })
     }

@@ -21,13 +21,23 @@ const PROBE_WINDOW: Span = Span::secs(300);
 /// The counts of a side with more pods might not fit in a reply.
 const MAX_COUNTED_PODS: usize = 5000;
 
-/// One side's Deployment.
+/// One side's workload, and how its pods are selected.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub name: String,
     pub labels: Arc<BTreeMap<String, String>>,
-    /// A regular expression for its pods, where their names do not follow from its own.
-    pub pods: Option<String>,
+    /// A regular expression for the names of its pods.
+    pub pods: String,
+    /// Its number, if it is a revision.
+    pub revision: Option<u32>,
+}
+
+impl Workload {
+    /// A Deployment that a person has named, outside any Canary. A name that ends in `-vN` stands for that revision.
+    pub fn named(name: &str, labels: Arc<BTreeMap<String, String>>) -> Self {
+        let revision = names::split_revision(name).map(|(_, number)| number);
+        Self { name: name.into(), labels, pods: names::pods_pattern(name), revision }
+    }
 }
 
 /// Whose metrics are read.
@@ -303,16 +313,13 @@ impl Variables<'_> {
             "target" => subject.target.clone(),
             "service" => subject.service.as_ref().unwrap_or(&subject.target).clone(),
             "workload" => workload.name.clone(),
-            "pods" => workload.pods.clone().unwrap_or_else(|| names::pods_pattern(&workload.name)),
+            "pods" => workload.pods.clone(),
             "canaryPattern" => if side == "canary" { ".+" } else { "" }.into(),
             "start" => window.start.to_string(),
             "end" => window.end.to_string(),
             "side" => side.into(),
             "window" => range(window.length()),
-            "revision" => match names::split_revision(&workload.name) {
-                Some((_, revision)) => revision.to_string(),
-                None => return Err(Error::NoRevision(workload.name.clone())),
-            },
+            "revision" => workload.revision.ok_or_else(|| Error::NoRevision(workload.name.clone()))?.to_string(),
             _ if let Some(key) = name.strip_prefix("labels.") => workload
                 .labels
                 .get(key)

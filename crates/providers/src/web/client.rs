@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Method, Web};
 use crate::client::{Caller, Client, Pending, http};
-use crate::{Answers, Call, Conditions, Failure, Queries, condition, render};
+use crate::{Answers, Call, Conditions, ProviderError, Queries, condition, render};
 
 /// Why an endpoint gives no number. A String is the JSONPath at fault.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -50,7 +50,7 @@ impl Client for Web {
     }
 }
 
-async fn fetch(source: &Web, caller: Caller<'_>, call: Call) -> Result<Vec<u8>, Failure> {
+async fn fetch(source: &Web, caller: Caller<'_>, call: Call) -> Result<Vec<u8>, ProviderError> {
     let connector = caller.with_secrets(source.connection()).await?;
     let (Call { url, body }, is_secret) =
         (connector.fill_call(&call)?, render::split_origin(&call.url).0.contains("{{"));
@@ -74,7 +74,7 @@ async fn fetch(source: &Web, caller: Caller<'_>, call: Call) -> Result<Vec<u8>, 
 }
 
 /// A reply that is not JSON is one text, which only the path `$` matches.
-fn decide(body: &[u8], path: &str, conditions: &Conditions) -> Result<Answers, Failure> {
+fn decide(body: &[u8], path: &str, conditions: &Conditions) -> Result<Answers, ProviderError> {
     let reply = serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body).trim()));
     let matches = reply.query(path).map_err(|_| Error::NotAPath(path.into()))?;
     let first = matches.first().ok_or_else(|| Error::NoMatch(path.into()))?;

@@ -7,7 +7,7 @@ use crate::cluster::{Deployment, TARGET};
 use crate::traffic::SMOKE_TESTS;
 use crate::{Behaviour, pods};
 use haldane_api::{Activity, ConfigKind, ConfigRecord, Outcome};
-use haldane_base::{names, version};
+use haldane_base::version;
 use haldane_core::analysis::{self, Reading, Request, Workload};
 use haldane_core::rollout::numbered::Numbered;
 use haldane_core::rollout::{Config, DriverState, Observed, PodList, Revision, Target};
@@ -101,9 +101,7 @@ impl World {
     pub(super) fn read(&mut self, request: Request) -> Reading {
         let fails = self.rng.random_bool(self.weather.query_fails);
         let mut side = |workload: &Workload, is_canary| {
-            let number = (1..=self.status.last_revision)
-                .rfind(|&number| names::workload(&self.setting.name, number) == workload.name)
-                .unwrap_or(TARGET);
+            let number = workload.revision.unwrap_or(TARGET);
             let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
             let share = self.router.share(&self.cluster, number, self.now);
             let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };

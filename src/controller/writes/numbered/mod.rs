@@ -87,7 +87,7 @@ impl Writer<'_> {
         patch["metadata"]["resourceVersion"] = self.version(owner)?.into();
         let stored = self.patch_deployment(owner, &Patch::Merge(patch)).await?;
         let target = self.snapshot.target.as_ref().filter(|_| owner.into() == Owner::Target).map(|target| &target.hash);
-        match target.or(self.snapshot.seen.revision(owner.into().stored()).map(|before| &before.hash)) {
+        match target.or(self.snapshot.seen.live(owner.into()).map(|before| &before.hash)) {
             Some(before) => self.note_admission(owner, &stored, before).await,
             None => Ok(()),
         }

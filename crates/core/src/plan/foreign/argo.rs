@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::argo_providers::Provider;
+use super::argo_providers::ArgoProvider;
 use super::{metric_name, read};
 use crate::analysis::render;
 use crate::plan::documents::{Fault, fault};
@@ -100,7 +100,7 @@ struct Include {
 #[serde(rename_all = "camelCase")]
 struct TheirMetric {
     name: String,
-    provider: Provider,
+    provider: ArgoProvider,
     interval: Option<Scalar>,
     initial_delay: Option<Scalar>,
     count: Option<Scalar>,

@@ -16,7 +16,7 @@ const PROMETHEUS_TIMEOUT: &str = "30s";
 /// The `provider` of an Argo Rollouts metric.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Provider {
+pub struct ArgoProvider {
     prometheus: Option<Prometheus>,
     datadog: Option<Datadog>,
     web: Option<Web>,
@@ -112,7 +112,7 @@ struct CloudWatch {
     metric_data_queries: Vec<DataQuery>,
 }
 
-impl Provider {
+impl ArgoProvider {
     /// A metric that has only its provider. A fault's field follows on from `provider`.
     pub fn translate(self) -> Result<Metric, Fault> {
         let none = Metric::default();

@@ -32,13 +32,13 @@ const WINDOW: &str = "10 intervals";
 
 #[derive(Deserialize)]
 struct Template {
-    provider: Provider,
+    provider: FlaggerProvider,
     query: Scalar,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Provider {
+struct FlaggerProvider {
     #[serde(rename = "type")]
     kind: String,
     address: Option<String>,
@@ -85,8 +85,8 @@ pub fn argument_of(variable: &str) -> String {
     if is_taken { format!("variables.{variable}") } else { variable.into() }
 }
 
-fn source(provider: Provider, query: String) -> Result<Metric, Fault> {
-    let Provider { kind, address, headers, secret_ref, region, insecure_skip_verify: insecure } = provider;
+fn source(provider: FlaggerProvider, query: String) -> Result<Metric, Fault> {
+    let FlaggerProvider { kind, address, headers, secret_ref, region, insecure_skip_verify: insecure } = provider;
     if !["prometheus", "datadog", "cloudwatch"].contains(&kind.as_str()) {
         return Err(fault("spec.provider.type", format!("{kind}: {PROVIDERS}")));
     }

@@ -12,7 +12,8 @@ pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&
     let workload = |revision: &Revision| Workload {
         name: seen.workload(revision.number),
         labels: revision.labels.clone(),
-        pods: Some(seen.driver().pods_pattern(seen, revision.number)),
+        pods: seen.driver().pods_pattern(seen, revision.number),
+        revision: Some(revision.number),
     };
     Subject {
         namespace: seen.namespace.clone(),

@@ -20,7 +20,7 @@ pub struct MemberReport {
 
 /// What a member's Canary is doing, as the hub sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Activity {
+pub(super) enum MemberActivity {
     /// It has a version that it has yet to start on.
     Pending,
     Releasing,
@@ -35,7 +35,7 @@ pub(super) enum Activity {
 pub struct View {
     pub(super) version: String,
     pub(super) hash: String,
-    pub(super) activity: Activity,
+    pub(super) activity: MemberActivity,
     pub(super) revision: u32,
     pub(super) commands_seen: u32,
     pub(super) phase: Option<u32>,
@@ -60,7 +60,7 @@ impl MemberReport {
         self.asked_at > Time(0)
     }
 
-    /// The next sight after this one. No two clocks are compared: a status is alive if it is seen to change.
+    /// The report that follows this one. No two clocks are compared: a status is alive if it is seen to change.
     pub fn then(&self, asked_at: Time, status: Result<&CanaryStatus, (MemberState, String)>) -> Self {
         let view = status.and_then(|status| View::of(status, self.view.as_ref().ok(), asked_at));
         Self { asked_at, view, undelivered: None }
@@ -74,11 +74,11 @@ impl View {
         let is = |side: &Option<Side>| side.as_ref().is_some_and(|side| side.hash == status.target.hash);
         let is_rejected = status.rejected_hash.as_ref() == Some(&status.target.hash);
         let activity = match status.activity {
-            api::Activity::Releasing if is(&status.canary) => Activity::Releasing,
-            api::Activity::RollingBack if is_rejected => Activity::RollingBack,
-            _ if is_rejected => Activity::RolledBack,
-            api::Activity::Resting | api::Activity::Promoting if is(&status.stable) => Activity::Settled,
-            _ => Activity::Pending,
+            api::Activity::Releasing if is(&status.canary) => MemberActivity::Releasing,
+            api::Activity::RollingBack if is_rejected => MemberActivity::RollingBack,
+            _ if is_rejected => MemberActivity::RolledBack,
+            api::Activity::Resting | api::Activity::Promoting if is(&status.stable) => MemberActivity::Settled,
+            _ => MemberActivity::Pending,
         };
         let read_at = status.metrics.iter().filter_map(|metric| metric.read_at).max();
         // Time(0) stands for a reading that was there at first sight, and may be of any age.
@@ -87,7 +87,7 @@ impl View {
             Some(_) => now,
             None => Time(0),
         };
-        let is_watched = activity == Activity::Releasing && lockstep.pulse > Span::ZERO;
+        let is_watched = activity == MemberActivity::Releasing && lockstep.pulse > Span::ZERO;
         let is_alive = !is_watched || now - since < lockstep.pulse * 3 + SILENCE;
         let says_it_passed = status.reason == Some(Reason::WaitingForFleet);
         let why = match &status.rollback {
@@ -104,9 +104,9 @@ impl View {
             activity,
             revision: status.last_revision,
             commands_seen: status.commands_seen,
-            phase: status.phase.filter(|_| activity == Activity::Releasing),
+            phase: status.phase.filter(|_| activity == MemberActivity::Releasing),
             phases: lockstep.phases.clone(),
-            has_passed: says_it_passed && is_alive && activity == Activity::Releasing,
+            has_passed: says_it_passed && is_alive && activity == MemberActivity::Releasing,
             is_invalid: status.state == Some(State::Invalid),
             why: why.chars().take(300).collect(),
             pulse: (read_at, since),
@@ -115,7 +115,7 @@ impl View {
 
     /// Whether the member is releasing this version.
     pub(super) fn is_on_trial(&self, version: &str) -> bool {
-        self.activity == Activity::Releasing && self.version == version
+        self.activity == MemberActivity::Releasing && self.version == version
     }
 }
 
@@ -129,36 +129,36 @@ pub(super) fn judge(member: &mut MemberStatus, report: &MemberReport, fleet: &Fl
     (member.version, member.phase) = (view.version.clone(), view.phase);
     let has_version = fleet.release > 0 && view.version == fleet.version;
     // A stable template with the version's name may be the one from before a change of config.
-    let is_bystander = view.activity == Activity::Settled && !member.joined;
+    let is_bystander = view.activity == MemberActivity::Settled && !member.joined;
     let is_ours = has_version && !is_bystander && *member.hash.get_or_insert_with(|| view.hash.clone()) == view.hash;
-    member.joined |= is_ours && view.activity == Activity::Releasing;
+    member.joined |= is_ours && view.activity == MemberActivity::Releasing;
     let is_retried = member.retried == Some(view.revision) && fleet.ending.is_none();
     let worded = |phase: &Phase| format!("{phase}{}", if phase.approval { " with an approval" } else { "" });
     let listed = |phases: &[Phase]| Vec::from_iter(phases.iter().map(worded)).join(", ");
     (member.state, member.message) = match view.activity {
         _ if fleet.release == 0 => (MemberState::Idle, String::new()),
         _ if !has_version => (MemberState::Missing, format!("it has {}", view.version)),
-        Activity::RollingBack | Activity::RolledBack if is_ours && is_retried => {
+        MemberActivity::RollingBack | MemberActivity::RolledBack if is_ours && is_retried => {
             (MemberState::Working, "it is to be retried".into())
         }
-        Activity::RollingBack if is_ours => (MemberState::RollingBack, view.why.clone()),
-        Activity::RolledBack if is_ours => (MemberState::Failed, view.why.clone()),
-        Activity::Settled if is_ours && member.joined => (MemberState::Promoted, String::new()),
+        MemberActivity::RollingBack if is_ours => (MemberState::RollingBack, view.why.clone()),
+        MemberActivity::RolledBack if is_ours => (MemberState::Failed, view.why.clone()),
+        MemberActivity::Settled if is_ours && member.joined => (MemberState::Promoted, String::new()),
         // The version may stand for a change of config that has yet to reach it.
-        Activity::Settled | Activity::RollingBack | Activity::RolledBack => {
+        MemberActivity::Settled | MemberActivity::RollingBack | MemberActivity::RolledBack => {
             (MemberState::Missing, "it has no release of that version".into())
         }
         _ if view.is_invalid => (MemberState::Invalid, view.why.clone()),
-        Activity::Releasing if view.phases != fleet.phases && fleet.ending != Some(FleetEnding::Promoted) => {
+        MemberActivity::Releasing if view.phases != fleet.phases && fleet.ending != Some(FleetEnding::Promoted) => {
             let (its, others) = (listed(&view.phases), listed(&fleet.phases));
             (MemberState::Invalid, format!("its phases ({its}) are not the others' ({others}): give all the same"))
         }
-        Activity::Releasing
+        MemberActivity::Releasing
             if is_ours && (view.phase > Some(fleet.phase) || (view.has_passed && view.phase == Some(fleet.phase))) =>
         {
             (MemberState::Passed, String::new())
         }
-        Activity::Releasing | Activity::Pending => (MemberState::Working, view.why.clone()),
+        MemberActivity::Releasing | MemberActivity::Pending => (MemberState::Working, view.why.clone()),
     };
     if let Some(why) = &report.undelivered {
         member.message = format!("the hub cannot send it a command: {why}");

@@ -11,7 +11,7 @@ use haldane_api::{
     Command, Decision, FleetEnding, FleetSpec, FleetStatus, MemberState, MemberStatus, OnFailure, Reason, Verb,
 };
 use haldane_base::Time;
-use member::Activity;
+use member::MemberActivity;
 
 const MAX_HISTORY: usize = 50;
 
@@ -108,7 +108,7 @@ impl<'a> Draft<'a> {
     /// A member's release that is not the fleet's. Another version waits while anyone is still on trial with the fleet's.
     fn next_release(&self) -> Option<&'a View> {
         let status = &self.status;
-        let releasing = || self.views().filter(|(.., view)| view.activity == Activity::Releasing);
+        let releasing = || self.views().filter(|(.., view)| view.activity == MemberActivity::Releasing);
         let is_ours = |view: &View| status.release > 0 && view.version == status.version;
         let has_changed = |(_, member, view): &(usize, &MemberStatus, &View)| {
             is_ours(view) && member.hash.as_ref().is_some_and(|hash| *hash != view.hash)
@@ -236,9 +236,11 @@ impl<'a> Draft<'a> {
                 !is_blocked && (!has_failure || member.retried.is_some()) && member.state != MemberState::Invalid;
             let verb = match view.activity {
                 _ if !is_ours => return None,
-                Activity::Releasing if is_given_up => Verb::Cancel,
-                Activity::Releasing if view.has_passed && view.phase < Some(status.phase) && may_follow => Verb::Permit,
-                Activity::RollingBack | Activity::RolledBack
+                MemberActivity::Releasing if is_given_up => Verb::Cancel,
+                MemberActivity::Releasing if view.has_passed && view.phase < Some(status.phase) && may_follow => {
+                    Verb::Permit
+                }
+                MemberActivity::RollingBack | MemberActivity::RolledBack
                     if member.retried == Some(view.revision) && !is_given_up =>
                 {
                     Verb::Rejoin

@@ -14,7 +14,7 @@ use crate::client::http::{Answer, refusal};
 use crate::client::now;
 use crate::client::{Caller, Client, Pending, Session, decide};
 use crate::condition::Found;
-use crate::{Aggregator, Answers, Failure, Gate, Queries, Request, SecretRef, Window, parse_address};
+use crate::{Aggregator, Answers, Gate, ProviderError, Queries, Request, SecretRef, Window, parse_address};
 use haldane_base::{Span, Time, fault};
 
 /// Datadog's own operator, and Flagger, name the keys otherwise. Their Secrets work as they are.
@@ -114,7 +114,7 @@ impl Client for Datadog {
 }
 
 /// A session with the metric's site, whose credentials are the keys to send.
-async fn open<'a>(source: &Datadog, caller: Caller<'a>) -> Result<Session<'a>, Failure> {
+async fn open<'a>(source: &Datadog, caller: Caller<'a>) -> Result<Session<'a>, ProviderError> {
     let Caller { access, reach, request, .. } = caller;
     let own_site = || {
         let site = access.datadog_site.as_deref().unwrap_or(DEFAULT_SITE);
@@ -143,7 +143,7 @@ fn endpoint(session: &Session, path: &str) -> String {
     format!("{}{path}", session.url.as_str().trim_end_matches('/'))
 }
 
-async fn scalar(session: &mut Session<'_>, caller: Caller<'_>, mut attributes: Value) -> Result<Answer, Failure> {
+async fn scalar(session: &mut Session<'_>, caller: Caller<'_>, mut attributes: Value) -> Result<Answer, ProviderError> {
     let window = whole_buckets(caller.request);
     (attributes["from"], attributes["to"]) = (window.start.0.into(), window.end.0.into());
     let body = json!({"data": {"type": "scalar_request", "attributes": attributes}}).to_string();
@@ -151,7 +151,7 @@ async fn scalar(session: &mut Session<'_>, caller: Caller<'_>, mut attributes: V
     send(session, caller, request.header("content-type", "application/json").body(body)).await
 }
 
-async fn send(session: &mut Session<'_>, caller: Caller<'_>, request: RequestBuilder) -> Result<Answer, Failure> {
+async fn send(session: &mut Session<'_>, caller: Caller<'_>, request: RequestBuilder) -> Result<Answer, ProviderError> {
     for (header, names) in [("DD-API-KEY", API_KEY), ("DD-APPLICATION-KEY", APP_KEY)] {
         let key = names.iter().find_map(|name| session.credentials.text(name)).ok_or(Error::MissingKey(names[0]))?;
         session.set_header(header, &key)?;

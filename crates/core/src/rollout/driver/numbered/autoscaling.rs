@@ -104,7 +104,7 @@ fn restart_clock(draft: &mut Draft, growth: &[Move]) {
         canarys.or(growth.first().filter(|_| !canary_is_late)).filter(|_| status.activity != Activity::Resting)
     {
         // The pods of the batch before may still be starting.
-        let from = draft.seen.revision(grown.owner.stored()).map_or(0, |live| live.pods.available.min(grown.from));
+        let from = draft.seen.live(grown.owner).map_or(0, |live| live.pods.available.min(grown.from));
         status.batch = Some(Batch { since: now, revision: Some(grown.owner.stored()), from, to: grown.to });
     }
 }
