@@ -17,6 +17,8 @@ pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, n
     let stable = around.canary().and_then(|canary| canary["status"]["stable"]["revision"].as_u64()?.try_into().ok());
     let name = stable.map_or(target.clone(), |revision| names::workload(&target, revision));
     let canary = Workload::named(&name, labels(&around.deployment, "/spec/template/metadata/labels"));
+    // Once it is adopted it has a revision.
+    let canary = Workload { revision: stable.or(Some(1)), ..canary };
     let subject = Subject { namespace, target, service: plan.routed_service(), canary, ..Subject::default() };
     let is_reachable = |gate: &&Gate| {
         gate.prometheus.as_ref().is_none_or(|source| runner.reach.prometheus(source.address.as_deref()).is_ok())
