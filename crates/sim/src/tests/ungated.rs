@@ -195,6 +195,7 @@ fn a_target_that_is_replaced_runs_a_rejected_version_only_by_itself_until_a_retr
         }
         let status = stage.status();
         assert_eq!((stable_version(&stage), stage.available(), status.is_stalled()), (None, replicas, true), "{case}");
+        assert_eq!(status.message.contains("No pod serves"), replicas == 0, "{case}");
         assert!(status.message.contains("web has that of web-v2, which was rolled back"), "{}", status.message);
 
         // No hub can retry a version that was never adopted.
@@ -213,18 +214,23 @@ fn a_target_with_no_budget_says_how_to_get_one() {
 }
 
 #[test]
-fn a_restart_of_the_canarys_own_deployment_is_told_of_and_outlasts_the_promotion() {
-    let mut stage = Stage::awaiting_approval(10, 2, 50);
-    stage.world.core = &|seen, now| {
-        let mut seen = seen.clone();
-        let canary = seen.revisions.last_mut().unwrap();
-        (canary.stamp, canary.restarting_from) = (Some("2026-01-01T02:00:00Z".into()), Some(None));
-        rollout::step(&seen, now)
-    };
-    stage.until(|status| status.message.ends_with("; a restart waits for this to end"));
-    stage.world.core = &rollout::step;
-    stage.world.command(Verb::Promote).full = Some(true);
-    stage.until(|status| status.reason == Some(Reason::Restarting));
-    assert!(stage.log.notes.contains(&Reason::RestartPutOff));
-    assert_eq!(stable_version(&stage), Some("1"));
+fn a_restart_of_the_canarys_own_deployment_waits_for_its_promotion_and_never_reaches_stable() {
+    for (verb, stable, restarts) in [(Verb::Promote, "1", true), (Verb::Abort, "0", false)] {
+        let mut stage = Stage::awaiting_approval(10, 2, 50);
+        stage.world.core = &|seen, now| {
+            let mut seen = seen.clone();
+            let canary = seen.revisions.last_mut().unwrap();
+            (canary.stamp, canary.restarting_from) = (Some("2026-01-01T02:00:00Z".into()), Some(None));
+            rollout::step(&seen, now)
+        };
+        stage.until(|status| status.message.ends_with("; a restart waits for this to end"));
+        stage.world.core = &rollout::step;
+        stage.world.command(verb).full = Some(true);
+        stage.until(|status| status.activity == haldane_api::Activity::Resting);
+        assert!(stage.log.notes.contains(&Reason::RestartPutOff));
+        assert_eq!(
+            (stable_version(&stage), stage.status().reason == Some(Reason::Restarting)),
+            (Some(stable), restarts)
+        );
+    }
 }

@@ -54,11 +54,14 @@ pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
     }
     let Some(known) = find(draft, target) else { return false };
     let (seen, name) = (draft.seen, &draft.seen.target_name);
+    let so = match target.replicas {
+        0 => "No pod serves".into(),
+        pods => format!("It runs {} of that version by itself", haldane_base::counted(pods, "pod")),
+    };
     let message = format!(
-        "no proven version is left, and {name} has that of {}, which was rolled back. It runs {} of its own, and nothing gates it: \
-         apply a sound version, or run `haldane retry {}` to adopt this one",
+        "no proven version is left, and {name} has that of {}, which was rolled back. {so}: \
+         apply a sound version, or run `haldane retry {}` to keep this one. Either is adopted with no gate",
         seen.workload(known.revision),
-        haldane_base::counted(target.replicas, "pod"),
         seen.name
     );
     draft.status.guarded = false;

@@ -207,8 +207,7 @@ pub fn promote(draft: &mut Draft, evidence: &str) {
     let status = &mut draft.status;
     let Some(canary) = status.on_trial().cloned() else { return };
     let message = format!("{} is promoted: {evidence}", draft.seen.workload(canary.revision));
-    let restart = status.stable.as_ref().and_then(|old| old.restart.clone());
-    status.previous_hash = status.stable.replace(Side { restart, ..canary }).map(|old| old.hash);
+    status.previous_hash = status.stable.replace(canary).map(|old| old.hash);
 
     status.metrics.clear();
     draft.begin(Activity::Promoting);

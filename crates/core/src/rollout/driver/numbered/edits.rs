@@ -1,8 +1,8 @@
 //! What people do to stable's own Deployment: edits of its template, and restarts.
 
 use super::upkeep;
-use crate::rollout::{Activity, Draft, Target};
-use haldane_api::Reason;
+use crate::rollout::{Activity, Draft, Revision, Target};
+use haldane_api::{Reason, Side};
 use haldane_base::version;
 
 /// An edit at rest is an emergency measure, and stays. One that comes with a new version or repeats a rejected one,
@@ -34,29 +34,44 @@ pub fn follow_edits(draft: &mut Draft, target: &Target) {
 /// Pods cannot move while a Deployment restarts, so a restart waits until they are at rest.
 pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
     let (seen, status) = (draft.seen, &mut draft.status);
-    let (canary, on_trial) = (status.canary_number(), status.live_canary(seen).filter(|_| status.is_releasing()));
+    let canary = status.canary_number();
     let Some((live, stable)) = status.live_stable(seen).zip(status.stable.as_mut()) else { return };
     if status.activity == Activity::Resting {
         stable.restart.take_if(|stamp| !upkeep::is_later(Some(stamp), &live.stamp));
         return;
     }
-    // One of the canary's own Deployment waits too, and is then for whichever version has become stable.
-    let sides = [Some(live), on_trial].into_iter().flatten();
-    let restarted = sides.filter(|live| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp));
-    let own = restarted.filter_map(|live| live.stamp.as_ref()).max();
     let targets = target.stamp.as_ref().filter(|_| {
         // A new version that has the stamp starts new pods anyway.
         let has_it =
             |number| seen.revision(number).is_none_or(|live| !upkeep::is_later(target.stamp.as_ref(), &live.stamp));
         !has_it(stable.revision) && canary.is_some_and(|canary| !has_it(canary))
     });
-    let asked = own.max(targets).filter(|stamp| upkeep::is_later(Some(stamp), &stable.restart));
-    if let Some(stamp) = asked {
-        stable.restart = Some(stamp.clone());
-        let message = "the restart waits until the pods are at rest, since none can move during one";
-        draft.warn(Reason::RestartPutOff, message);
+    let mut is_news = put_off(stable, under_way(live).max(targets));
+    // The canary's own is done if it is promoted, and goes with it if it is not.
+    if let Some((live, release)) = status.live_canary(seen).zip(status.release_mut()) {
+        is_news |= put_off(&mut release.canary, under_way(live));
     }
-    if draft.status.stable.as_ref().is_some_and(|stable| stable.restart.is_some()) {
+    if is_news {
+        draft.warn(
+            Reason::RestartPutOff,
+            "the restart waits until the pods are at rest, since none can move during one",
+        );
+    }
+    if draft.status.stable.iter().chain(draft.status.on_trial()).any(|side| side.restart.is_some()) {
         draft.add_to_message("a restart waits for this to end");
     }
+}
+
+/// The stamp of a restart that this revision has begun.
+fn under_way(live: &Revision) -> Option<&String> {
+    live.stamp.as_ref().filter(|_| live.restarting_from.as_ref().is_some_and(|before| *before != live.stamp))
+}
+
+/// Keeps a restart for later, and gives whether it is a new one.
+fn put_off(side: &mut Side, stamp: Option<&String>) -> bool {
+    let is_new = upkeep::is_later(stamp, &side.restart);
+    if is_new {
+        side.restart = stamp.cloned();
+    }
+    is_new
 }
