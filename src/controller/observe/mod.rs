@@ -98,6 +98,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         config,
         autoscaler: workloads.autoscaler(),
         archive: workloads.archive().map(|stored| (stored.number, stored.hash.clone())).collect(),
+        unowned_templates: workloads.unowned_templates(),
         driver_state: workloads.driver_state(&revisions),
         revisions,
         runs: numbers(|_| true),

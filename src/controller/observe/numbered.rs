@@ -132,6 +132,14 @@ impl<'a> Workloads<'a> {
         self.caches.archive.children(self.key).into_iter().filter(is_ours).map(|(_, stored)| stored)
     }
 
+    /// The stored templates that no Deployment owns, and stable's if the Canary does not.
+    pub fn unowned_templates(&self) -> Vec<u32> {
+        let is_stables = |number| self.canary.status.stable.as_ref().is_some_and(|stable| stable.revision == number);
+        let unowned =
+            self.archive().filter(|stored| !stored.is_owned || (stored.lacks_canary && is_stables(stored.number)));
+        unowned.map(|stored| stored.number).collect()
+    }
+
     /// The user's autoscalers, whether they point at the target or are parked.
     fn autoscalers(&self) -> Vec<(&'a str, &'a Autoscaler)> {
         let (caches, decoy) = (self.caches, self.decoy());
@@ -166,16 +174,12 @@ impl<'a> Workloads<'a> {
     pub fn driver_state(&self, revisions: &[Revision]) -> DriverState {
         let others = self.namesakes().into_iter().filter(|(_, live)| !live.terminating || live.mark.is_none());
         let in_use = others.map(|(number, _)| number).chain(self.target.and_then(Deployment::uses_copies_of));
-        let is_stables = |number| self.canary.status.stable.as_ref().is_some_and(|stable| stable.revision == number);
-        let unowned =
-            self.archive().filter(|stored| !stored.is_owned || (stored.lacks_canary && is_stables(stored.number)));
         let users = |(key, budget): (&Key, &Disruption)| {
             let Disruption::Users { selector, digest } = budget else { return None };
             Some(DisruptionBudget { name: key.name.clone(), selector: selector.clone(), digest: digest.clone() })
         };
         let namespace = self.key.sibling("");
         DriverState::Numbered(Numbered {
-            unowned_templates: unowned.map(|stored| stored.number).collect(),
             taken: in_use.filter(|&number| revisions.iter().all(|live| live.number != number)).collect(),
             has_decoy: self.caches.deployments.get(&self.decoy()).is_some_and(Deployment::is_decoy),
             disruption_budgets: self.caches.disruption_budgets.starting_with(&namespace).filter_map(users).collect(),

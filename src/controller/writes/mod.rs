@@ -1,5 +1,6 @@
 //! Carries out a step's writes, each on the condition that its object is as it was observed.
 
+mod history;
 pub mod lookups;
 mod numbered;
 pub mod preflight;
@@ -16,6 +17,7 @@ use haldane_base::names;
 use haldane_core::rollout::{Owner, Write};
 
 use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::revision;
 
 /// Makes one Canary's writes, against the snapshot that its step decided on.
 pub struct Writer<'a> {
@@ -47,6 +49,7 @@ impl Writer<'_> {
             // The task makes these, with what it has read for them.
             Write::Preflight | Write::Sides(_) | Write::Split(_) => Ok(()),
             Write::Scale { owner, replicas } => self.update(*owner, json!({"replicas": replicas}), status.budget).await,
+            Write::History(write) => self.apply_history(write).await,
             Write::Numbered(write) => self.apply_numbered(write, status).await,
         }
     }
@@ -71,6 +74,14 @@ impl Writer<'_> {
     /// The `resourceVersion` that a workload was observed at.
     pub(super) fn version(&self, owner: impl Into<Owner> + Copy) -> Result<&str, Failure> {
         self.snapshot.versions.get(&owner.into()).map(String::as_str).ok_or(Failure::Stale)
+    }
+
+    /// As much of a cached Deployment as an owner reference needs.
+    fn stub(&self, owner: impl Into<Owner> + Copy) -> Result<Value, Failure> {
+        let key = self.workload(owner);
+        let uid =
+            self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
+        Ok(revision::stub(&key.name, &uid))
     }
 
     async fn set_finalizer(&self, wanted: bool, version: &str) -> Result<(), Failure> {

@@ -9,6 +9,7 @@ mod decide;
 mod driver;
 pub mod fleet;
 mod goal;
+pub mod history;
 mod last_gate;
 mod moves;
 mod observed;
@@ -69,6 +70,8 @@ pub enum Write {
     Sides(Option<Sides>),
     /// Sets the route's weights, or puts it back.
     Split(Option<Split>),
+    /// One to what is kept of a revision.
+    History(history::Write),
     /// One that only the numbered driver makes.
     Numbered(numbered::Write),
 }
@@ -99,6 +102,7 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     }
     traffic::write(&mut draft);
     seen.driver().clean_up(&mut draft);
+    history::follow_target(&mut draft);
     keep_finalizer(&mut draft);
     report::report(&mut draft);
     timeline::keep(&mut draft);

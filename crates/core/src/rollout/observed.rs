@@ -65,6 +65,8 @@ pub struct Observed {
     pub revisions: Vec<Revision>,
     /// The hashes of the stored templates, by revision.
     pub archive: BTreeMap<u32, String>,
+    /// The stored templates that no Deployment owns, and stable's if the Canary does not.
+    pub unowned_templates: Vec<u32>,
 
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,

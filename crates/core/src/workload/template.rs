@@ -57,6 +57,12 @@ pub fn stamp(object: &Value) -> Option<String> {
     object["spec"]["template"]["metadata"]["annotations"][RESTART_STAMP].as_str().map(String::from)
 }
 
+/// Compares the times that `kubectl rollout restart` writes.
+pub fn is_later(stamp: Option<&String>, than: &Option<String>) -> bool {
+    let time = |stamp: Option<&String>| stamp.and_then(|stamp| stamp.parse::<haldane_base::Time>().ok());
+    time(stamp) > time(than.as_ref())
+}
+
 fn remove(template: &mut Value, map: &str, keys: &[&str]) {
     if let Some(Value::Object(entries)) = template.pointer_mut(&format!("/metadata/{map}")) {
         entries.retain(|key, _| !keys.contains(&key.as_str()));

@@ -53,6 +53,7 @@ impl World {
                 .filter(|_| !self.target_is_deleted),
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),
             archive: self.archive.clone(),
+            unowned_templates: Vec::new(),
 
             runs: self.runs.keys().copied().collect(),
             proven: proven.map(|(&number, _)| number).collect(),
@@ -65,7 +66,6 @@ impl World {
             autoscaler: self.autoscalers.users.clone(),
 
             driver_state: DriverState::Numbered(Numbered {
-                unowned_templates: Vec::new(),
                 taken: Vec::new(),
                 has_decoy: self.autoscalers.has_decoy,
                 disruption_budgets: self.disruption_budget.iter().cloned().collect(),

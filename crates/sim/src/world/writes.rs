@@ -2,7 +2,7 @@
 
 use super::World;
 use crate::cluster::Deployment;
-use haldane_core::rollout::{Owner, Preflight, Write, numbered};
+use haldane_core::rollout::{Owner, Preflight, Write, history, numbered};
 
 impl World {
     /// False for a conflict.
@@ -32,6 +32,12 @@ impl World {
             }
             Write::Numbered(numbered::Write::Delete(revision)) if !is_current(revision) => return false,
             Write::Numbered(write) => self.apply_numbered(write),
+            Write::History(history::Write::Forget(revision)) => {
+                self.archive.remove(revision);
+                self.runs.remove(revision);
+            }
+            Write::History(history::Write::DeleteTemplate(revision)) => drop(self.archive.remove(revision)),
+            Write::History(history::Write::ReownTemplate(_)) => {}
         }
         true
     }
@@ -74,19 +80,11 @@ impl World {
                     users.is_parked = *wanted;
                 }
             }
-            numbered::Write::Forget(revision) => {
-                self.archive.remove(revision);
-                self.runs.remove(revision);
-            }
-            numbered::Write::DeleteTemplate(revision) => drop(self.archive.remove(revision)),
             numbered::Write::Protect { revision, digest, .. } => {
                 drop(self.protections.insert(*revision, digest.clone()))
             }
             numbered::Write::StopProtecting(revision) => drop(self.protections.remove(revision)),
-            numbered::Write::Restart { .. }
-            | numbered::Write::Reown(..)
-            | numbered::Write::ReownTemplate(..)
-            | numbered::Write::CopyMetadata(..) => {}
+            numbered::Write::Restart { .. } | numbered::Write::Reown(..) | numbered::Write::CopyMetadata(..) => {}
         }
     }
 }

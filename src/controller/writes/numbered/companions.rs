@@ -8,11 +8,11 @@ use crate::controller::caches::Cached;
 use crate::controller::client::{AUTOSCALER, DISRUPTION_BUDGET, Failure, Key};
 use crate::controller::writes::Writer;
 use haldane_base::names::{self, SOURCE_ANNOTATION};
-use haldane_core::rollout::{self, Owner, Range};
+use haldane_core::rollout::{self, Range};
 use haldane_core::workload::autoscaler::{self, Autoscaler};
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::disruption::{self, Disruption};
-use haldane_core::workload::{list, revision};
+use haldane_core::workload::list;
 
 impl Writer<'_> {
     fn users_autoscaler(&self) -> Result<(Key, &rollout::Autoscaler), Failure> {
@@ -50,14 +50,6 @@ impl Writer<'_> {
             return self.edit::<T>(&self.workload(revision), edits).await;
         }
         self.make::<T>(manifest).await.map(drop)
-    }
-
-    /// As much of a cached Deployment as an owner reference needs.
-    pub(super) fn stub(&self, owner: impl Into<Owner> + Copy) -> Result<Value, Failure> {
-        let key = self.workload(owner);
-        let uid =
-            self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
-        Ok(revision::stub(&key.name, &uid))
     }
 
     /// Makes or deletes the Deployment that a parked autoscaler points at.

@@ -7,13 +7,13 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::Writer;
-use crate::controller::caches::Run;
+
 use crate::controller::client::{DEPLOYMENT, Failure};
 use haldane_api::CanaryStatus;
 use haldane_base::{names, version};
 use haldane_core::rollout::Owner;
 use haldane_core::rollout::numbered::Write;
-use haldane_core::workload::archive::Archived;
+
 use haldane_core::workload::autoscaler::Autoscaler;
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::disruption::Disruption;
@@ -52,14 +52,6 @@ impl Writer<'_> {
             Write::Delete(revision) => {
                 self.delete::<Deployment>(&self.workload(*revision), self.version(*revision)?).await
             }
-            Write::Forget(revision) => {
-                self.forget::<Archived>(&self.workload(*revision)).await?;
-                // A deleted Canary takes its runs with it.
-                let run = self.key.sibling(&names::run(&self.key.name, *revision));
-                if self.snapshot.seen.deleting { Ok(()) } else { self.forget::<Run>(&run).await }
-            }
-            Write::ReownTemplate(revision) => self.reown_template(*revision).await,
-            Write::DeleteTemplate(revision) => self.forget::<Archived>(&self.workload(*revision)).await,
             Write::Autoscale { revision, range } => self.autoscale(*revision, *range).await,
             Write::StopAutoscaling(revision) => self.forget::<Autoscaler>(&self.workload(*revision)).await,
             Write::Decoy(wanted) => self.set_decoy(*wanted).await,

@@ -151,14 +151,6 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Its copies of config go with it, so it must not depend on the Canary alone while pods may need them.
-    pub(super) async fn reown_template(&self, number: u32) -> Result<(), Failure> {
-        let owner = self.stub(if self.snapshot.target.is_some() { Owner::Target } else { Owner::Revision(number) })?;
-        let patch =
-            json!({"metadata": {"ownerReferences": archive::owners(&owner, &self.key.name, &self.snapshot.uid)}});
-        self.patch::<Archived>(&self.workload(number), &Patch::Merge(patch)).await.map(drop)
-    }
-
     /// It gets the very template that its ReplicaSet has, so no pod of that one restarts.
     pub(super) async fn restore_revision(&self, number: u32, version: &str) -> Result<(), Failure> {
         let live = self.context.cluster.require(DEPLOYMENT, &self.workload(number)).await?;

@@ -1,7 +1,7 @@
 //! What people do to stable's own Deployment: edits of its template, and restarts.
 
-use super::upkeep;
 use crate::rollout::{Activity, Draft, Revision, Target};
+use crate::workload::template::is_later;
 use haldane_api::{Reason, Side};
 use haldane_base::version;
 
@@ -37,13 +37,12 @@ pub fn put_off_restarts(draft: &mut Draft, target: &Target) {
     let canary = status.canary_number();
     let Some((live, stable)) = status.live_stable(seen).zip(status.stable.as_mut()) else { return };
     if status.activity == Activity::Resting {
-        stable.restart.take_if(|stamp| !upkeep::is_later(Some(stamp), &live.stamp));
+        stable.restart.take_if(|stamp| !is_later(Some(stamp), &live.stamp));
         return;
     }
     let targets = target.stamp.as_ref().filter(|_| {
         // A new version that has the stamp starts new pods anyway.
-        let has_it =
-            |number| seen.revision(number).is_none_or(|live| !upkeep::is_later(target.stamp.as_ref(), &live.stamp));
+        let has_it = |number| seen.revision(number).is_none_or(|live| !is_later(target.stamp.as_ref(), &live.stamp));
         !has_it(stable.revision) && canary.is_some_and(|canary| !has_it(canary))
     });
     let mut is_news = put_off(stable, under_way(live).max(targets));
@@ -69,7 +68,7 @@ fn under_way(live: &Revision) -> Option<&String> {
 
 /// Keeps a restart for later, and gives whether it is a new one.
 fn put_off(side: &mut Side, stamp: Option<&String>) -> bool {
-    let is_new = upkeep::is_later(stamp, &side.restart);
+    let is_new = is_later(stamp, &side.restart);
     if is_new {
         side.restart = stamp.cloned();
     }

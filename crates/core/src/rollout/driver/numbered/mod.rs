@@ -24,8 +24,6 @@ use haldane_base::names;
 /// What only this driver observes.
 #[derive(Clone, Debug)]
 pub struct Numbered {
-    /// The stored templates that no Deployment owns, and stable's if the Canary does not.
-    pub unowned_templates: Vec<u32>,
     /// The numbers whose Deployment name belongs to someone else.
     pub taken: Vec<u32>,
     /// The Deployment that a parked autoscaler points at exists.
@@ -121,7 +119,6 @@ impl Driver for Numbered {
 
     fn clean_up(&self, draft: &mut Draft) {
         autoscaling::park(draft, self.has_decoy);
-        upkeep::templates(draft, &self.unowned_templates);
     }
 
     fn holds_target(&self, seen: &Observed, status: &Status) -> bool {

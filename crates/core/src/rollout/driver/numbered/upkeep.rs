@@ -1,22 +1,9 @@
 //! The writes that move no pods: making, mending and removing objects.
 
-use std::collections::BTreeSet;
-
 use super::{Write, own_allowance, write};
-use crate::rollout::{self, Activity, Draft, Metadata, Owner, Revision, Status, Target, report};
+use crate::rollout::{self, Activity, Draft, Metadata, Owner, Revision, Status, Target, history, report};
+use crate::workload::template::is_later;
 use haldane_api::{Reason, Side};
-use haldane_base::Time;
-
-/// Stored templates get an owner again when the target comes back, and go when it is given up.
-pub fn templates(draft: &mut Draft, unowned: &[u32]) {
-    let seen = draft.seen;
-    let can_be_owned = |revision: &&u32| seen.target.is_some() || seen.revision(**revision).is_some();
-    let unowned = unowned.iter().filter(can_be_owned);
-    write::add(draft, unowned.map(|&revision| Write::ReownTemplate(revision)));
-    if seen.target.is_none() && seen.revisions.is_empty() && draft.status.stable.is_none() {
-        write::add(draft, seen.archive.keys().map(|&revision| Write::DeleteTemplate(revision)));
-    }
-}
 
 /// What the user's Deployment needs before it may be scaled.
 pub fn target(draft: &mut Draft, target: &Target) -> Option<rollout::Write> {
@@ -81,19 +68,12 @@ pub fn revisions(draft: &mut Draft, target: &Target, moving: Option<u32>) {
         writes.extend(needed.take(if has_failed { usize::MAX } else { 1 }));
     }
 
-    let runs = seen.runs.iter().filter(|_| !seen.deleting);
-    let stored: BTreeSet<u32> = seen.archive.keys().chain(runs).copied().collect();
-    let is_old = |number: &&u32| {
-        seen.revision(**number).is_none() && ![status.stable_number(), status.canary_number()].contains(&Some(**number))
-    };
-    let mut beyond_the_limit = stored.iter().rev().filter(is_old).skip(seen.history_limit as usize);
-    let forgotten = match handing_back {
-        true => stored.first().filter(|_| handed_back && seen.revisions.is_empty()),
-        // The latest run takes the commands, so it stays whatever the limit.
-        false => beyond_the_limit.find(|number| **number != status.last_revision),
-    };
-    writes.extend(forgotten.map(|&revision| Write::Forget(revision)));
     write::add(draft, writes);
+    if !handing_back {
+        history::prune(draft);
+    } else if handed_back && seen.revisions.is_empty() {
+        history::add(draft, seen.archive.keys().next().map(|&revision| history::Write::Forget(revision)));
+    }
 }
 
 /// What a revision's Deployment needs, the most pressing first.
@@ -127,12 +107,6 @@ pub fn tell_of_lost_config(draft: &mut Draft) {
         format!("a copy of the config of {} was deleted, so none of its pods can start", seen.workload(live.number))
     });
     report::concern(draft, CONDITION, Reason::ConfigLost, message);
-}
-
-/// Compares the times that `kubectl rollout restart` writes.
-pub fn is_later(stamp: Option<&String>, than: &Option<String>) -> bool {
-    let time = |stamp: Option<&String>| stamp.and_then(|stamp| stamp.parse::<Time>().ok());
-    time(stamp) > time(than.as_ref())
 }
 
 /// The stamp of a restart that stable is still to have.

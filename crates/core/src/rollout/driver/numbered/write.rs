@@ -23,12 +23,6 @@ pub enum Write {
     CopyMetadata(u32),
     /// Deletes a revision's Deployment.
     Delete(u32),
-    /// Deletes an old revision's stored template, config and run.
-    Forget(u32),
-    /// Gives a stored template a Deployment as its owner again.
-    ReownTemplate(u32),
-    /// Deletes a revision's stored template and config, and keeps its run.
-    DeleteTemplate(u32),
     /// Makes or updates a revision's clone of the user's autoscaler.
     Autoscale { revision: u32, range: Range },
     /// Deletes that clone.
