@@ -22,7 +22,8 @@ spec:
           istio_requests_total{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
@@ -33,7 +34,8 @@ spec:
           istio_request_duration_milliseconds{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         unit: ms
       max: "{{ args.maxP99 }}"
       judge: {floor: "{{ args.floor }}"}

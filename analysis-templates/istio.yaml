@@ -20,7 +20,8 @@ spec:
           istio_requests_total{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
@@ -30,6 +31,7 @@ spec:
           istio_request_duration_milliseconds{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         unit: ms
       max: "{{ args.maxP99 }}"

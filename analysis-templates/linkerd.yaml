@@ -16,7 +16,8 @@ spec:
           response_total{
           direction="inbound",
           namespace="{{ namespace }}",
-          deployment="{{ workload }}",
+          deployment="{{ deployment }}",
+          pod=~"{{ podFilter }}",
           route_name!="probe",
           target_port!="4191"}
         errors: 'classification="failure"'
@@ -28,7 +29,8 @@ spec:
           response_latency_ms{
           direction="inbound",
           namespace="{{ namespace }}",
-          deployment="{{ workload }}",
+          deployment="{{ deployment }}",
+          pod=~"{{ podFilter }}",
           route_name!="probe",
           target_port!="4191"}
         unit: ms

@@ -59,8 +59,9 @@ rules:
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch, delete]}
-  # `create` is only used as a dry run, to see the guard refuse it.
-  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
+  # A release in place makes and scales the Deployment's ReplicaSets, and keeps its status true.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [apps], resources: [deployments/status], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   # A Canary's pods are watched while it releases. `create` is only used as a dry run.
@@ -317,30 +318,65 @@ spec:
     - expression: "!variables.appended || variables.command.verb != 'note' || size(variables.after) <= 200"
       message: this release has no room for more notes
 ---
-# Keeps a Deployment that a Canary has adopted from starting pods of its own. The policy reads the
-# Canary, because kubectl replace and rollout undo drop annotations from the Deployment.
+# Keeps Kubernetes from rolling out a Deployment that a Canary has adopted. The policy reads the Canary,
+# because kubectl replace and rollout undo drop annotations from the Deployment.
+# Without it a rejected version would be rolled out, so it outlasts an uninstall, as the CRDs do.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: haldane-guard}
+metadata:
+  name: haldane-guard
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
 spec:
   failurePolicy: Ignore # a missing CRD must not block every ReplicaSet
   paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
   matchConstraints:
     resourceRules:
-      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicasets]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [replicasets]}
   matchConditions:
+    - name: targeted
+      expression: >-
+        (object == null ? oldObject : object).metadata.?ownerReferences.orValue([])
+        .exists(o, o.kind == 'Deployment' && o.name == params.spec.targetRef.name)
+    # A Canary that a restore has brought back has its finalizer, and no status yet.
     - name: guarded
       expression: >-
-        object.metadata.?ownerReferences.orValue([])
-        .exists(o, o.kind == 'Deployment' && o.name == params.spec.targetRef.name)
-        && params.?status.?guarded.orValue(false)
+        params.?status.?guarded.orValue(params.spec.?mode.orValue('') == 'InPlace'
+        && 'haldane.dev/hand-back' in params.metadata.?finalizers.orValue([]))
+  variables:
+    - {name: inPlace, expression: "params.?status.?inPlace.hasValue() || !params.?status.?guarded.hasValue()"}
+    - {name: resting, expression: "params.?status.?inPlace.?resting.orValue('')"}
+    - name: hash
+      expression: "(object == null ? oldObject : object).metadata.?labels[?'pod-template-hash'].orValue('none')"
+    - {name: before, expression: "oldObject == null ? 0 : oldObject.spec.replicas"}
+    # Kubernetes notes the Deployment's replicas on a ReplicaSet whenever it scales one.
+    - name: desired
+      expression: int(object.metadata.?annotations[?'deployment.kubernetes.io/desired-replicas'].orValue('-1'))
+    - name: desiredBefore
+      expression: int(oldObject.metadata.?annotations[?'deployment.kubernetes.io/desired-replicas'].orValue('-1'))
   validations:
     - expression: >-
-        object.spec.replicas <= (oldObject == null ? 0 : oldObject.spec.replicas)
+        variables.inPlace || object == null || object.spec.replicas <= variables.before
         || object.spec.replicas <= params.status.?handedBack.orValue(0)
       message: a Canary releases this Deployment's pods; see `haldane status`
+    # In place, a size changes by haldane, or with the Deployment's replicas: to 0, at rest, or upwards.
+    - expression: >-
+        !variables.inPlace || object == null || object.spec.replicas == variables.before
+        || oldObject != null && request.options.?fieldManager.orValue('') == 'haldane'
+        || object.spec.replicas == variables.desired && (variables.desired == 0 || variables.hash == variables.resting)
+        || variables.before > 0 && object.spec.replicas > variables.before && variables.desired > variables.desiredBefore
+        && variables.hash in params.?status.?inPlace.?mayGrow.orValue([])
+      message: a Canary releases this Deployment's pods in place; see `haldane status`
+    - expression: "!variables.inPlace || object == null || oldObject == null || object.spec.template == oldObject.spec.template"
+      message: a Canary releases this Deployment's pods in place, so edit the Deployment and not its ReplicaSet
+    # With revisionHistoryLimit: 0, Kubernetes would delete the ReplicaSet that a rollback is about to fill.
+    - expression: >-
+        !variables.inPlace || object != null || variables.before > 0
+        || variables.resting != '' && variables.hash != variables.resting
+        || !(request.userInfo.username in
+        ['system:serviceaccount:kube-system:deployment-controller', 'system:kube-controller-manager'])
+      message: a Canary may need this ReplicaSet until its pods are at rest
 ---
-# An adopted Deployment rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
+# A Deployment that runs as numbered ones rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
 # This policy refuses nothing. It has kubectl print a warning.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -353,7 +389,8 @@ spec:
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments/scale]}
   matchConditions:
     - name: guarded
-      expression: request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false)
+      expression: >-
+        request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false) && !has(params.status.inPlace)
   validations:
     - expression: object.spec.?replicas.orValue(0) > 0 || oldObject.spec.?replicas.orValue(0) > 0
       messageExpression: >-
@@ -368,7 +405,9 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: haldane-guard}
+metadata:
+  name: haldane-guard
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
 spec:
   policyName: haldane-guard
   paramRef: {selector: {}, parameterNotFoundAction: Allow}

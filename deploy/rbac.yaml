@@ -16,8 +16,9 @@ rules:
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch, delete]}
-  # `create` is only used as a dry run, to see the guard refuse it.
-  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create]}
+  # A release in place makes and scales the Deployment's ReplicaSets, and keeps its status true.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [apps], resources: [deployments/status], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   # A Canary's pods are watched while it releases. `create` is only used as a dry run.

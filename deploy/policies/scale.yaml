@@ -1,4 +1,4 @@
-# An adopted Deployment rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
+# A Deployment that runs as numbered ones rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
 # This policy refuses nothing. It has kubectl print a warning.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -11,7 +11,8 @@ spec:
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments/scale]}
   matchConditions:
     - name: guarded
-      expression: request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false)
+      expression: >-
+        request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false) && !has(params.status.inPlace)
   validations:
     - expression: object.spec.?replicas.orValue(0) > 0 || oldObject.spec.?replicas.orValue(0) > 0
       messageExpression: >-

@@ -107,7 +107,10 @@ fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
         ready.repeat(cells(side.ready)) + &"·".repeat(cells(side.replicas).saturating_sub(cells(side.ready)))
     };
     let legend = |side: &Side, mark: console::StyledObject<&str>, role: &str| {
-        let name = names::workload(target, side.revision);
+        let (mut name, workload) = (names::workload(target, side.revision), status.workload(target, side.revision));
+        if workload != name {
+            name += &format!(" (ReplicaSet {workload})");
+        }
         format!("        {mark} {role} {name}: {} of {} ready, {}% of traffic", side.ready, side.replicas, side.traffic)
     };
     let mut lines = vec![format!("Pods    {}{}", style(bar(stable, "▒")).blue(), style(bar(canary, "█")).yellow())];

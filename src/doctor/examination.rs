@@ -211,6 +211,7 @@ impl Examination<'_> {
             namespace: around.deployment["metadata"]["namespace"].as_str().unwrap_or_default(),
             canary: canary.map_or(self.name, name_of),
             target: Some((Value::Null, &self.target.pod_labels)),
+            bindings: None,
             objects,
         };
         let is_open = canary.is_some_and(|canary| canary["status"]["route"].is_object());

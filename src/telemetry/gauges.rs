@@ -11,7 +11,7 @@ use prometheus_client::metrics::MetricType;
 
 use crate::clock;
 use haldane_api::{CanaryStatus, FleetStatus, MetricStatus, Side};
-use haldane_base::{Span, Time, names};
+use haldane_base::{Span, Time};
 use haldane_core::analysis::judge;
 
 /// How long a run is shown after it ends, which is long enough for any scrape to see the reading that ended a run.
@@ -140,9 +140,9 @@ fn restarts(shown: &Shown, emit: &mut Emit) {
 }
 
 fn workloads(shown: &Shown, emit: &mut Emit) {
-    let Some((target, _)) = shown.workloads else { return };
+    let Some((target, status)) = shown.workloads else { return };
     for (name, side) in sides(shown) {
-        emit(&[("side", name), ("target", target), ("workload", &names::workload(target, side.revision))], 1.0);
+        emit(&[("side", name), ("target", target), ("workload", &status.workload(target, side.revision))], 1.0);
     }
 }
 

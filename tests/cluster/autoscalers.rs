@@ -18,7 +18,7 @@ fn autoscaler(target: Value, min: u32, max: u32) -> Value {
     json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec})
 }
 
-fn of_deployment(min: u32, max: u32) -> Value {
+pub fn of_deployment(min: u32, max: u32) -> Value {
     autoscaler(json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}), min, max)
 }
 

@@ -71,10 +71,10 @@ fn until_weight(lab: &mut Namespace, holds: impl Fn(u64) -> bool) {
 }
 
 /// `kind` is that of the user's route.
-fn no_request_is_lost(mut lab: Namespace, router: &str, kind: &str, route: Value) {
+fn no_request_is_lost(mut lab: Namespace, mode: &str, router: &str, kind: &str, route: Value) {
     let matches = json!({"service": "web", "header": {"name": "x-canary", "value": true}, "cookie": "beta"});
     let phases = [1, 10, 50].map(|traffic| json!({"percent": 33, "traffic": traffic, "approval": true}));
-    let spec = json!({"routing": merged(matches, json!({router: route})), "phases": phases});
+    let spec = json!({"mode": mode, "routing": merged(matches, json!({router: route})), "phases": phases});
     let mut objects = web(3, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}}));
     // Traefik 3.7.1's provider for the NGINX annotations calls a terminating pod until that fails its probe.
     objects[0]["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "DRAIN_SECONDS", "value": "6"}]);
@@ -109,8 +109,11 @@ fn no_request_is_lost(mut lab: Namespace, router: &str, kind: &str, route: Value
     lab.wait().says(0, "web-v2 runs all 3 pods");
     assert_eq!(routes(&lab), before);
 
-    lab.apply(&[canary(passing(), json!({"routing": lab.get("hc web")["spec"]["routing"], "phases": phases[2..]}))])
-        .ok();
+    lab.apply(&[canary(
+        passing(),
+        json!({"mode": mode, "routing": lab.get("hc web")["spec"]["routing"], "phases": phases[2..]}),
+    )])
+    .ok();
     lab.deploy("VERSION=3");
     until_asked(&mut lab, 3, 50);
     lab.deploy("VERSION=4");
@@ -130,14 +133,26 @@ fn no_request_is_lost(mut lab: Namespace, router: &str, kind: &str, route: Value
 fn the_gateway_api_splits_exactly_and_loses_no_request() {
     let lab = Namespace::new("gateway", &[]);
     if install_crds(&lab, "gateway.networking").is_some() {
-        no_request_is_lost(lab, "gateway", "HTTPRoute", json!({"httpRoute": "web"}));
+        no_request_is_lost(lab, "Numbered", "gateway", "HTTPRoute", json!({"httpRoute": "web"}));
     }
 }
 
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn the_nginx_annotations_split_exactly_and_lose_no_request() {
-    no_request_is_lost(Namespace::new("nginx", &[]), "nginx", "Ingress", json!({"ingress": "web"}));
+    no_request_is_lost(Namespace::new("nginx", &[]), "Numbered", "nginx", "Ingress", json!({"ingress": "web"}));
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_router_splits_exactly_and_loses_no_request_in_place() {
+    no_request_is_lost(
+        Namespace::new("routed-in-place", &[]),
+        "InPlace",
+        "nginx",
+        "Ingress",
+        json!({"ingress": "web"}),
+    );
 }
 
 #[test]

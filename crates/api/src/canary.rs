@@ -51,7 +51,9 @@ pub struct CanarySpec {
         "message": "targetRef cannot be changed: delete this Canary, which hands the pods back, and make another",
     }]))]
     pub target_ref: TargetRef,
-    /// The pod budget. Without it, what the Deployment's autoscaler sets, or else the last non-zero `replicas` written to the Deployment.
+    /// With `InPlace`, the Deployment's own ReplicaSets are stable and the canary. With `Numbered`, the default, each version is a Deployment of its own, such as `web-v7`.
+    pub mode: Option<Mode>,
+    /// The pod budget, in the mode `Numbered`. Without it, what the Deployment's autoscaler sets, or else the last non-zero `replicas` written to the Deployment.
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
     /// The steps of a release, by rising percent. The default is 10, 25, 50 and 100, and a last phase of 100 is implied.
@@ -76,6 +78,14 @@ pub struct CanarySpec {
     pub routing: Option<Box<Routing>>,
     /// The metrics that gate every phase, and how they are judged.
     pub analysis: Option<Analysis>,
+}
+
+/// Where the versions run: as Deployments of their own, or as the ReplicaSets of the user's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum Mode {
+    #[default]
+    Numbered,
+    InPlace,
 }
 
 /// Whether the canary's pods replace stable's as it grows, or come on top of them.

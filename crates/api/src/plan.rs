@@ -35,6 +35,9 @@ pub struct Plan {
     /// A release starts with no dry run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skip_dry_run: bool,
+    /// It is for a release in place, in which stable keeps a pod until the promotion.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_place: bool,
     /// The router that splits the requests.
     pub routing: Option<Box<Routing>>,
     /// The gates of the phases that have their own templates, by number. A stored plan has its phase's as `gates`.
@@ -88,6 +91,15 @@ impl Plan {
             plan.gates = gates;
         }
         Arc::new(plan)
+    }
+
+    /// This plan for a release in place. Kubernetes calls a rollout complete once every pod is new, so even a last
+    /// phase that was written out keeps a little of stable.
+    pub fn for_in_place(mut self) -> Self {
+        if let Some(last) = self.phases.last_mut() {
+            last.keeps_stable = true;
+        }
+        Self { in_place: true, ..self }
     }
 
     /// The gates of all phases, each once.

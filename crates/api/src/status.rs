@@ -48,6 +48,8 @@ pub struct CanaryStatus {
     pub summary: Summary,
     /// While true, the admission policy keeps the Deployment from starting pods of its own.
     pub guarded: bool,
+    /// Which of the Deployment's ReplicaSets run the revisions, while it is released in place.
+    pub in_place: Option<Box<super::InPlaceStatus>>,
     /// How many pods the Deployment may start during hand-back.
     pub handed_back: u32,
     /// What the controller is doing. Unlike `state`, it goes on while the Canary is Invalid.

@@ -109,6 +109,7 @@ pub enum Reason {
     SecretNotReleased,
     ConfigLost,
     ServiceExcludesStable,
+    ModeChanged,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -10,6 +10,10 @@ pub const FINALIZER: &str = "haldane.dev/hand-back";
 pub const CANARY_LABEL: &str = "haldane.dev/canary";
 /// The label that holds the number of an object's revision.
 pub const REVISION_LABEL: &str = "haldane.dev/revision";
+/// Kubernetes' label that tells the pods of a Deployment's ReplicaSets apart.
+pub const POD_TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
+/// On stable's stored template, while it runs in place. It outlasts a lost status.
+pub const STABLE_LABEL: &str = "haldane.dev/stable";
 /// On an archived revision: the hash of its version.
 pub const HASH_ANNOTATION: &str = "haldane.dev/template-hash";
 /// The label that lets haldane read a Secret as credentials.
@@ -52,6 +56,9 @@ const GENERATED: &str = "[b-df-hj-np-tv-xz24-9]";
 /// Leaves room for `-v` and six digits.
 const STEM: usize = POD_PREFIX - POD_INFIX - 8;
 
+/// The longest name of a Deployment whose pods' names still have five characters of their ReplicaSet's hash.
+pub const LONGEST_IN_PLACE: usize = POD_PREFIX - 6;
+
 /// The first 16 hex digits of the SHA-256 of the bytes.
 pub fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
@@ -69,6 +76,27 @@ pub fn workload_prefix(target: &str) -> String {
 /// The name of a revision's Deployment, such as `web-v7`.
 pub fn workload(target: &str, revision: u32) -> String {
     format!("{}{revision}", workload_prefix(target))
+}
+
+/// The name of a Deployment's ReplicaSet.
+pub fn replica_set(deployment: &str, pod_template_hash: &str) -> String {
+    format!("{deployment}-{pod_template_hash}")
+}
+
+/// A `pod-template-hash` for these bytes, in the characters that Kubernetes uses for its own.
+pub fn pod_template_hash(bytes: &[u8]) -> String {
+    const CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    Sha256::digest(bytes)
+        .iter()
+        .take(10)
+        .map(|byte| char::from(CHARACTERS[usize::from(*byte) % CHARACTERS.len()]))
+        .collect()
+}
+
+/// A regular expression for the pods of this ReplicaSet and of no other.
+pub fn replica_set_pods_pattern(replica_set: &str) -> String {
+    let head = format!("{replica_set}-").chars().take(POD_PREFIX).collect::<String>().replace('.', "[.]");
+    format!("{head}{GENERATED}{{5}}")
 }
 
 /// The name of a revision's AnalysisRun.

@@ -812,6 +812,15 @@ spec:
                   Leave each phase only when the hub of a Fleet permits it. A breach still rolls
                   back at once.
                 type: boolean
+              mode:
+                description: >-
+                  With `InPlace`, the Deployment's own ReplicaSets are stable and the canary.
+                  With `Numbered`, the default, each version is a Deployment of its own, such as
+                  `web-v7`.
+                enum:
+                - Numbered
+                - InPlace
+                type: string
               phases:
                 description: >-
                   The steps of a release, by rising percent. The default is 10, 25, 50 and 100,
@@ -921,8 +930,8 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               replicas:
                 description: >-
-                  The pod budget. Without it, what the Deployment's autoscaler sets, or else the
-                  last non-zero `replicas` written to the Deployment.
+                  The pod budget, in the mode `Numbered`. Without it, what the Deployment's
+                  autoscaler sets, or else the last non-zero `replicas` written to the Deployment.
                 format: uint32
                 maximum: 1000000.0
                 minimum: 0.0
@@ -1253,6 +1262,50 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              inPlace:
+                description: >-
+                  Which of the Deployment's ReplicaSets run the revisions, while it is released
+                  in place.
+                nullable: true
+                properties:
+                  lacksReplicas:
+                    description: >-
+                      The mode has just changed, and the Deployment has yet to be given its
+                      `replicas` back.
+                    type: boolean
+                  mayGrow:
+                    description: Those that Kubernetes may grow when the Deployment's `replicas` rise.
+                    items:
+                      type: string
+                    type: array
+                  paused:
+                    description: The release is paused because the Deployment is.
+                    type: boolean
+                  replicaSets:
+                    description: Stable's, the canary's, and then those of older revisions that are still in use.
+                    items:
+                      properties:
+                        podTemplateHash:
+                          description: The label that selects its pods.
+                          type: string
+                        revision:
+                          description: The revision's number.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                    type: array
+                  restartingFrom:
+                    description: The one that stable's pods are leaving, in a restart.
+                    nullable: true
+                    type: string
+                  resting:
+                    description: >-
+                      The one that Kubernetes may scale to the Deployment's `replicas`, while no
+                      other has pods.
+                    nullable: true
+                    type: string
+                type: object
               lastRevision:
                 description: The highest revision number given out.
                 format: uint32
@@ -2204,6 +2257,9 @@ spec:
                   holdLimit:
                     description: How long a phase may go without evidence.
                     type: string
+                  inPlace:
+                    description: It is for a release in place, in which stable keeps a pod until the promotion.
+                    type: boolean
                   maxRestarts:
                     description: >-
                       How many restarts a canary of up to 20 pods may have. It is absent where they

@@ -272,7 +272,8 @@ spec:
           istio_requests_total{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
@@ -283,7 +284,8 @@ spec:
           istio_request_duration_milliseconds{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         unit: ms
       max: "{{ args.maxP99 }}"
       judge: {floor: "{{ args.floor }}"}
@@ -310,7 +312,8 @@ spec:
           istio_requests_total{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
@@ -320,7 +323,8 @@ spec:
           istio_request_duration_milliseconds{
           reporter=~"{{ args.reporter }}",
           destination_workload_namespace="{{ namespace }}",
-          destination_workload="{{ workload }}"}
+          destination_workload="{{ deployment }}",
+          pod=~"{{ podFilter }}"}
         unit: ms
       max: "{{ args.maxP99 }}"
 ---
@@ -342,7 +346,8 @@ spec:
           response_total{
           direction="inbound",
           namespace="{{ namespace }}",
-          deployment="{{ workload }}",
+          deployment="{{ deployment }}",
+          pod=~"{{ podFilter }}",
           route_name!="probe",
           target_port!="4191"}
         errors: 'classification="failure"'
@@ -354,7 +359,8 @@ spec:
           response_latency_ms{
           direction="inbound",
           namespace="{{ namespace }}",
-          deployment="{{ workload }}",
+          deployment="{{ deployment }}",
+          pod=~"{{ podFilter }}",
           route_name!="probe",
           target_port!="4191"}
         unit: ms

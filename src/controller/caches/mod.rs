@@ -102,6 +102,11 @@ pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error>;
     /// Where its objects are kept.
     const STORE: StoreOf<Self>;
+    /// Whether it is worth its room, as the other caches stand. One that is needed later must be read again.
+    fn is_needed(&self, _: &Key, _: &Caches) -> bool {
+        true
+    }
+
     /// The name that it is looked up by, such as its owner's.
     fn parent(&self) -> Option<&str> {
         None
@@ -123,6 +128,14 @@ impl Caches {
         let Some(value) = value else {
             return T::STORE(self).remove(&key, Some(&version)).map(|old| old.concerns(&key, self)).unwrap_or_default();
         };
+        if !value.is_needed(&key, self) {
+            // It has not gone, so a later reading of this very version must be taken.
+            let before = version.parse::<u128>().map(|version| version.saturating_sub(1).to_string()).ok();
+            return T::STORE(self)
+                .remove(&key, before.as_deref())
+                .map(|old| old.concerns(&key, self))
+                .unwrap_or_default();
+        }
         let held = T::STORE(self).entry(&key);
         let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
         let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
@@ -254,12 +267,25 @@ impl Cached for Deployment {
 
 impl Cached for ReplicaSet {
     const KIND: Kind = client::REPLICA_SET;
+    const IS_WRITTEN: bool = true;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
         Ok(ReplicaSet::read(object))
     }
 
     const STORE: StoreOf<Self> = |caches| &mut caches.replica_sets;
+
+    /// Most of a cluster's have no pods. Such a one matters only in place, as a side or as the target's version.
+    fn is_needed(&self, key: &Key, caches: &Caches) -> bool {
+        let owner = key.sibling(&self.owner);
+        let may_use = |(_, canary): (_, &Canary)| {
+            let (status, Some(target)) = (&canary.status, caches.deployments.get(&owner)) else { return false };
+            let mut versions = status.stable.iter().chain(&status.canary).map(|side| &side.hash).chain([&target.hash]);
+            let is_in_place = status.in_place.is_some() || canary.spec.mode == Some(api::Mode::InPlace);
+            is_in_place && (!self.pods.current || versions.any(|hash| *hash == target.as_written(self)))
+        };
+        self.has_pods() || caches.canaries.children(&owner).into_iter().any(may_use)
+    }
 
     fn parent(&self) -> Option<&str> {
         Some(&self.owner)

@@ -157,6 +157,13 @@ impl Cluster {
         self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
     }
 
+    /// Patches an object's status.
+    pub async fn patch_status(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
+        let request =
+            kind.request(&key.namespace).patch_subresource("status", &key.name, &PatchParams::apply(MANAGER), patch);
+        self.write(kind, request).await
+    }
+
     /// Fails as stale unless the object is still at the version that it names.
     pub async fn replace(&self, kind: Kind, key: &Key, object: &Value) -> Result<Value, Failure> {
         self.write(kind, kind.request(&key.namespace).replace(&key.name, &post(false), object.to_string().into())).await

@@ -93,19 +93,25 @@ impl Journal {
 
     /// Gives back what could not be written yet. An event that is refused is logged and dropped.
     pub async fn flush(self, context: &Context, canary: &Key, uid: &str) -> Self {
-        let (may_create, target) = {
+        let (may_create, target, is_in_place) = {
             let caches = context.caches.lock();
             let found = caches.canaries.get(canary).filter(|found| found.uid == uid);
             let target = found
                 .map(|found| &found.spec.target_ref.name)
                 .and_then(|name| Some(revision::stub(name, &caches.deployments.get(&canary.sibling(name))?.uid)));
-            (found.is_some_and(|found| !found.deleting), target)
+            (
+                found.is_some_and(|found| !found.deleting),
+                target,
+                found.is_some_and(|found| found.status.in_place.is_some()),
+            )
         };
         let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
         let mut left = Self::default();
         for (id, at, note) in self.events {
             let written = match left.events.is_empty() {
-                true => write_events(context, canary, [Some(&owner), target.as_ref()], (id, at, &note)).await,
+                true => {
+                    write_events(context, canary, [Some(&owner), target.as_ref()], is_in_place, (id, at, &note)).await
+                }
                 false => Err(Failure::Stale),
             };
             match written {
@@ -214,9 +220,10 @@ async fn write_events(
     context: &Context,
     canary: &Key,
     objects: [Option<&Value>; 2],
+    is_in_place: bool,
     (id, at, note): (i128, Time, &Note),
 ) -> Result<(), Failure> {
-    let messages = [note.message.clone(), for_the_target(&canary.name, note)];
+    let messages = [note.message.clone(), for_the_target(&canary.name, note, is_in_place)];
     for ((id, object), message) in (id..).zip(objects).zip(messages) {
         let Some(object) = object else { continue };
         let metadata = &object["metadata"];
@@ -231,9 +238,9 @@ async fn write_events(
     Ok(())
 }
 
-fn for_the_target(canary: &str, note: &Note) -> String {
+fn for_the_target(canary: &str, note: &Note, is_in_place: bool) -> String {
     let mut message = format!("Canary {canary}: {}", note.message);
-    if note.reason == Reason::Adopted {
+    if note.reason == Reason::Adopted && !is_in_place {
         message += &format!(
             ". This Deployment rests at 0 from now on: see `haldane status {canary}`, and to stop all pods, run `kubectl scale hc/{canary} --replicas 0`"
         );

@@ -1,6 +1,7 @@
 //! Gathers what the caches hold about one Canary.
 
 pub mod config;
+mod in_place;
 mod numbered;
 pub mod routes;
 
@@ -10,13 +11,14 @@ use std::sync::Arc;
 use super::caches::{self, Caches, Canary};
 use super::client::Key;
 use super::context::{Context, Controller};
-use haldane_api::{Activity, DEFAULT_HISTORY, Group, Outcome, Plan, Reason, TemplateKind, TemplateRef};
-use haldane_base::names;
+use haldane_api::{Activity, DEFAULT_HISTORY, Group, Mode, Outcome, Plan, Reason, TemplateKind, TemplateRef};
+use haldane_base::{names, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::{self, Policy, Problem, Reach};
-use haldane_core::rollout::{DryRun, Labels, Observed, Owner, PodList, Preflight, Service};
+use haldane_core::rollout::{DriverState, DryRun, Labels, Observed, Owner, PodList, Preflight, Service};
 use haldane_core::workload::config::Reference;
 use haldane_core::workload::deployment::Deployment;
+use numbered::Workloads;
 use routes::Routed;
 
 /// What a command can name.
@@ -31,14 +33,18 @@ pub struct Snapshot {
     pub target: Option<Deployment>,
     /// The `resourceVersion` of each workload.
     pub versions: BTreeMap<Owner, String>,
+    /// In place, that of each of the target's ReplicaSets, by name.
+    pub replica_set_versions: BTreeMap<String, String>,
     /// The numbers of the runs that have no outcome.
     pub open_runs: Vec<u32>,
 }
 
-/// The config that this Canary's target uses, and that may be copied.
+/// The config that this Canary's target uses, and that may be copied. In place, none is.
 pub fn references(caches: &Caches, key: &Key, controller: &Controller) -> Vec<Reference> {
-    let target =
-        caches.canaries.get(key).and_then(|canary| caches.deployments.get(&key.sibling(&canary.spec.target_ref.name)));
+    let Some(canary) = caches.canaries.get(key) else { return Vec::new() };
+    let target_key = key.sibling(&canary.spec.target_ref.name);
+    let workloads = Workloads::new(caches, key, canary, &target_key, &[]);
+    let target = workloads.target.filter(|target| !target.config.is_empty() && workloads.mode() == Mode::Numbered);
     target.map(|target| controller.versioned(&target.config)).unwrap_or_default()
 }
 
@@ -61,11 +67,25 @@ pub struct TaskFacts<'a> {
 pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) -> Option<Snapshot> {
     let (controller, entry) = (&context.controller, caches.canaries.entry(key)?);
     let (canary, target_key) = (&entry.value, key.sibling(&entry.value.spec.target_ref.name));
-    let target = caches.deployments.get(&target_key).filter(|target| !target.terminating);
+    let workloads = Workloads::new(caches, key, canary, &target_key, facts.unconfirmed);
+    let (target, is_in_place, runs) = (workloads.target, workloads.mode() == Mode::InPlace, caches.runs.children(key));
     let (digest, config) = facts.config.observed(&target_key.name, &references(caches, key, controller));
-    let workloads =
-        numbered::Workloads { caches, key, canary, target_key: &target_key, target, unconfirmed: facts.unconfirmed };
-    let (revisions, runs) = (workloads.revisions(), caches.runs.children(key));
+    let (mut seen_target, numbered) = (workloads.target(digest, &config), workloads.revisions());
+    let versions = workloads.versions(&numbered);
+    let (replica_sets, replica_set_versions) =
+        if is_in_place { in_place::replica_sets(&workloads) } else { Default::default() };
+    let (driver_state, revisions) = if is_in_place {
+        let (state, revisions) = in_place::observe(&workloads, replica_sets, seen_target.as_mut(), numbered);
+        (DriverState::InPlace(state), revisions)
+    } else {
+        (workloads.driver_state(&numbered), numbered)
+    };
+    let stable =
+        canary.status.stable.as_ref().and_then(|stable| revisions.iter().find(|live| live.number == stable.revision));
+    let stable_labels = workloads.stable_labels().or(stable.map(|stable| &stable.labels));
+    let plan = build_plan(caches, key, canary, target, stable_labels, &controller.runner.reach);
+    let version_of = |hash: &str| if is_in_place { version::template(hash) } else { hash }.to_owned();
+
     let numbers = |is_meant: fn(Option<Outcome>) -> bool| {
         Vec::from_iter(runs.iter().filter(|(_, run)| is_meant(run.outcome)).map(|(_, run)| run.number))
     };
@@ -78,8 +98,17 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
     let (preflight, found_rival) = if is_checking { facts.preflight } else { (Preflight::NotRun, None) };
     let routing = routes::routing_in_use(caches, key, canary);
     let route = canary.status.route.as_deref();
-    let routed = Routed { key, target: target.map(|target| (&*target_key.name, target)), routing, route };
-    let endpoints = routed.endpoints(caches, |pod| workloads.revision_of_pod(&revisions, pod));
+    let routed = Routed {
+        key,
+        target: target.map(|target| (&*target_key.name, target)),
+        routing,
+        route,
+        bindings: canary.status.in_place.as_deref(),
+    };
+    let endpoints = routed.endpoints(caches, |pod| match &driver_state {
+        DriverState::InPlace(state) => in_place::revision_of_pod(state, &canary.status, pod),
+        DriverState::Numbered(_) => workloads.revision_of_pod(&revisions, pod),
+    });
     let seen = Observed {
         name: key.name.clone(),
         namespace: key.namespace.clone(),
@@ -87,19 +116,24 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         generation: canary.generation,
         deleting: canary.deleting,
         has_finalizer: canary.finalizers.iter().any(|finalizer| finalizer == names::FINALIZER),
-        replicas: canary.spec.replicas,
+        mode: canary.spec.mode.unwrap_or_default(),
+        replicas: canary.spec.replicas.filter(|_| !is_in_place),
         history_limit: canary.spec.history_limit.unwrap_or(DEFAULT_HISTORY),
         lockstep: lockstep.map(|version| version.chars().take(MAX_VERSION_CHARS).collect()),
         status: canary.status.clone(),
-        plan: build_plan(caches, key, canary, target, workloads.stable_labels(), &controller.runner.reach)
-            .map(Arc::new),
+        plan: plan.map(|plan| Arc::new(if is_in_place { plan.for_in_place() } else { plan })),
         rival: cached_rival.or(found_rival.cloned()),
-        target: workloads.target(digest, &config),
+        target: seen_target,
         config,
         autoscaler: workloads.autoscaler(),
-        archive: workloads.archive().map(|stored| (stored.number, stored.hash.clone())).collect(),
+        archive: workloads.archive().map(|stored| (stored.number, version_of(&stored.hash))).collect(),
+        marked_stable: workloads
+            .archive()
+            .filter(|stored| stored.is_marked_stable)
+            .map(|stored| stored.number)
+            .collect(),
         unowned_templates: workloads.unowned_templates(),
-        driver_state: workloads.driver_state(&revisions),
+        driver_state,
         revisions,
         runs: numbers(|_| true),
         proven: numbers(|outcome| outcome.is_some_and(Outcome::was_stable)),
@@ -115,7 +149,8 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         running_since: context.running_since,
     };
     Some(Snapshot {
-        versions: workloads.versions(&seen.revisions),
+        versions,
+        replica_set_versions,
         seen,
         uid: canary.uid.clone(),
         version: entry.version.clone(),

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::controller::caches::{Caches, Canary};
 use crate::controller::client::Key;
-use haldane_api::{Activity, Reason};
+use haldane_api::{Activity, Mode, Reason};
 use haldane_base::{names, version};
 use haldane_core::plan::Problem;
+use haldane_core::rollout::mode::{self, Traces};
 use haldane_core::rollout::numbered::Numbered;
 use haldane_core::rollout::{self, Config, DisruptionBudget, DriverState, Labels, Metadata, Owner, Revision, Target};
 use haldane_core::workload::archive::Archived;
@@ -28,6 +29,18 @@ pub struct Workloads<'a> {
 }
 
 impl<'a> Workloads<'a> {
+    /// Those of the Canary with this key.
+    pub fn new(
+        caches: &'a Caches,
+        key: &'a Key,
+        canary: &'a Canary,
+        target_key: &'a Key,
+        unconfirmed: &'a [Owner],
+    ) -> Self {
+        let target = caches.deployments.get(target_key).filter(|target| !target.terminating);
+        Self { caches, key, canary, target_key, target, unconfirmed }
+    }
+
     fn key_of(&self, revision: u32) -> Key {
         self.key.sibling(&names::workload(&self.target_key.name, revision))
     }
@@ -51,7 +64,7 @@ impl<'a> Workloads<'a> {
 
     fn replica_sets(&self, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {
         let sets = self.caches.replica_sets.children(key).into_iter().map(|(_, set)| set);
-        sets.filter(|set| set.owner_uid == owner.uid).collect()
+        sets.filter(|set| set.owner_uid == owner.uid && set.has_pods()).collect()
     }
 
     /// The user's Deployment. `digest` is that of its config.
@@ -108,9 +121,21 @@ impl<'a> Workloads<'a> {
         keys.chain([(Owner::Target, self.target_key.clone())]).filter_map(version).collect()
     }
 
-    /// The labels of stable's pods, as the user wrote them.
+    /// The labels of stable's pods, as the user wrote them, if it is a Deployment.
     pub fn stable_labels(&self) -> Option<&'a Labels> {
         Some(&self.caches.deployments.get(&self.key_of(self.canary.status.stable.as_ref()?.revision))?.pod_labels)
+    }
+
+    /// The mode that the Canary runs in.
+    pub fn mode(&self) -> Mode {
+        let is_ours = |live: &Deployment| {
+            live.mark.as_ref().is_some_and(|mark| mark.canary == self.key.name) && !live.terminating
+        };
+        let traces = Traces {
+            has_numbered: self.namesakes().into_iter().any(|(_, live)| is_ours(live)),
+            has_marked_stable: self.archive().any(|stored| stored.is_marked_stable),
+        };
+        mode::in_force(self.canary.spec.mode.unwrap_or_default(), &self.canary.status, traces)
     }
 
     /// Which of these a pod belongs to, or stable, whose pods may outlast its Deployment.
@@ -161,7 +186,9 @@ impl<'a> Workloads<'a> {
         let mut marks =
             namesakes.iter().filter_map(|(number, live)| live.mark.as_ref().filter(|mark| mark.number == *number));
         let Some(mark) = marks.find(|mark| mark.canary != self.key.name && self.canary.status.stable.is_none()) else {
-            return autoscaler::problem(target, &self.autoscalers());
+            // In place, autoscalers go on scaling the target.
+            let are_cloned = self.canary.spec.mode != Some(Mode::InPlace);
+            return autoscaler::problem(target, &self.autoscalers()).filter(|_| are_cloned);
         };
         let (name, other) = (self.key_of(mark.number).name, &mark.canary);
         let message = format!(

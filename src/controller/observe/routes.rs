@@ -14,7 +14,7 @@ use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key};
 use crate::controller::context::Context;
 use crate::controller::watches::route_watch;
-use haldane_api::{Leg, Reason, Route, Routing};
+use haldane_api::{InPlaceStatus, Leg, Reason, Route, Routing};
 use haldane_base::{Span, Time};
 use haldane_core::plan::{self, Problem};
 use haldane_core::rollout::{Labels, RouteState, Write};
@@ -51,6 +51,8 @@ pub struct Routed<'a> {
     pub routing: Option<&'a Routing>,
     /// What the status has asked of the router.
     pub route: Option<&'a Route>,
+    /// In place, which pods each revision has.
+    pub bindings: Option<&'a InPlaceStatus>,
 }
 
 /// The ready pods of each side's Service, by revision.
@@ -80,7 +82,13 @@ impl<'a> Routed<'a> {
     /// What a snapshot says of the route.
     pub fn of(Snapshot { seen, target, .. }: &'a Snapshot, key: &'a Key) -> Self {
         let target = target.as_ref().map(|target| (&*seen.target_name, target));
-        Self { key, target, routing: seen.router.routing.as_ref(), route: seen.status.route.as_deref() }
+        Self {
+            key,
+            target,
+            routing: seen.router.routing.as_ref(),
+            route: seen.status.route.as_deref(),
+            bindings: seen.status.in_place.as_deref(),
+        }
     }
 
     /// Counts the ready pods in the EndpointSlices of the two Services.
@@ -109,7 +117,14 @@ impl<'a> Routed<'a> {
         let owner = |name, uid| revision::owned_by(&revision::stub(name, uid));
         let target = self.target.map(|(name, target)| (owner(name, &target.uid), &target.pod_labels));
         let routing = self.route.map(|route| &route.routing).or(self.routing)?;
-        Some(RouteObjects { routing, namespace: &self.key.namespace, canary: &self.key.name, target, objects })
+        Some(RouteObjects {
+            routing,
+            namespace: &self.key.namespace,
+            canary: &self.key.name,
+            target,
+            bindings: self.bindings,
+            objects,
+        })
     }
 }
 

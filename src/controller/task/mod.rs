@@ -11,7 +11,7 @@ use futures::future::OptionFuture;
 use tokio::time::Sleep;
 
 use super::client::backoff::Backoff;
-use super::client::{DEPLOYMENT, Failure, Key};
+use super::client::{Failure, Key};
 use super::context::{Context, Waker};
 use super::journal::journal_writer::JournalWriter;
 use super::journal::publish;
@@ -25,8 +25,8 @@ use crate::clock;
 use haldane_api::{Activity, CanaryStatus};
 use haldane_base::{Span, Time};
 use haldane_core::plan::Problem;
-use haldane_core::rollout::{self, Owner, Preflight, Step, Write};
-use haldane_core::workload::deployment::Deployment;
+use haldane_core::rollout::{self, Owner, PodList, Preflight, Step, Write};
+
 use queries::Queries;
 
 /// A change that no decision reads, such as one more ready pod, is batched with others for this long.
@@ -151,11 +151,8 @@ impl CanaryTask {
             return Next::Sleep;
         }
         let Some(mut snapshot) = self.observe(context, key, &[]) else { return Next::CanaryIsGone };
-        match snapshot.seen.status.activity {
-            Activity::Releasing | Activity::RollingBack => {
-                _ = self.pod_watch.get_or_insert_with(|| PodWatch::start(context, key))
-            }
-            _ => self.pod_watch = None,
+        if PodWatch::follow(&mut self.pod_watch, context, key, &snapshot.seen.status) {
+            snapshot.seen.pods = PodList::Unlisted;
         }
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;
@@ -270,18 +267,14 @@ impl CanaryTask {
         Some(snapshot)
     }
 
-    /// Reads back the Deployments whose last write had no answer, since the cache may not show it
+    /// Reads back the workloads whose last write had no answer, since the cache may not show it
     /// yet. One that cannot be read moves no pods, but deadlines still fire. True if any was read.
     async fn reread_unconfirmed_writes(&mut self, context: &Context, key: &Key, snapshot: &Snapshot) -> bool {
         let owners = std::mem::take(&mut self.unconfirmed);
         for &owner in &owners {
-            match context.cluster.get(DEPLOYMENT, &key.sibling(&snapshot.seen.workload(owner))).await {
-                Ok(Some(live)) => context.remember::<Deployment>(&live),
-                Ok(None) => {}
-                Err(_) => {
-                    self.unconfirmed.push(owner);
-                    self.wake(clock::now() + DISPLAY_DELAY);
-                }
+            if (Writer { context, key, snapshot }).read_back(owner).await.is_err() {
+                self.unconfirmed.push(owner);
+                self.wake(clock::now() + DISPLAY_DELAY);
             }
         }
         self.unconfirmed.len() < owners.len()
@@ -339,8 +332,11 @@ impl CanaryTask {
             let result = match write {
                 Write::Preflight => self.run_preflight(writer, &step.status).await,
                 Write::Sides(_) | Write::Split(_) => {
-                    let routed =
-                        Routed { route: step.status.route.as_deref(), ..Routed::of(writer.snapshot, writer.key) };
+                    let routed = Routed {
+                        route: step.status.route.as_deref(),
+                        bindings: step.status.in_place.as_deref(),
+                        ..Routed::of(writer.snapshot, writer.key)
+                    };
                     let routes = self.routes.get_or_insert_default();
                     let written = Box::pin(routes.write(writer.context, &routed, write)).await;
                     let due_at = routes.due_at();
@@ -367,8 +363,8 @@ impl CanaryTask {
                 Err(failure) => {
                     let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
                     tracing::warn!(namespace, canary = name, trace_id, ?write, %failure, "a write failed");
-                    if let (Failure::Unknown(_), Write::Scale { owner, .. }) = (&failure, write) {
-                        self.unconfirmed.push(*owner);
+                    if matches!(failure, Failure::Unknown(_)) {
+                        self.unconfirmed.extend(write.scaled());
                     }
                     self.wake(clock::now());
                     Some(failure.to_string())
@@ -397,11 +393,11 @@ impl CanaryTask {
             // The caches show a rival, and will show it leave.
             return Ok(false);
         }
-        let before = (self.preflight, self.rival.clone());
+        let (before, mode) = ((self.preflight, self.rival.clone()), writer.snapshot.seen.mode_in_force());
         if self.preflight == Preflight::NotRun {
-            self.rival = preflight::find_rival(cluster, &target).await?;
+            self.rival = preflight::find_rival(cluster, &target, mode).await?;
             self.preflight = if self.rival.is_none() { Preflight::NoRival } else { Preflight::NotRun };
-        } else if status.guarded && preflight::guard_works(cluster, &target).await? {
+        } else if status.guarded && preflight::guard_works(cluster, &target, mode).await? {
             self.preflight = Preflight::GuardWorks;
         }
         Ok(before != (self.preflight, self.rival.clone()))

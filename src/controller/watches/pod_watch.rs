@@ -13,8 +13,9 @@ use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key, POD, TIMEOUT};
 use crate::controller::context::Context;
+use haldane_api::{Activity, BoundReplicaSet, CanaryStatus, InPlaceStatus};
 use haldane_base::Span;
-use haldane_base::names::CANARY_LABEL;
+use haldane_base::names::{CANARY_LABEL, POD_TEMPLATE_HASH_LABEL};
 use haldane_core::rollout::{Pod, PodList};
 use haldane_core::workload::pod;
 
@@ -28,16 +29,33 @@ type Listed = Option<Result<BTreeMap<String, Pod>, Failure>>;
 
 /// Dropping it ends the watch.
 pub struct PodWatch {
+    /// In place, the sides whose pods it follows.
+    sides: Option<InPlaceStatus>,
     listed: Arc<Mutex<Listed>>,
     _task: JoinSet<()>,
 }
 
 impl PodWatch {
-    /// Starts to list and follow this Canary's pods.
-    pub fn start(context: &Arc<Context>, canary: &Key) -> Self {
-        let (listed, mut task) = (Arc::default(), JoinSet::new());
-        task.spawn(keep_following(context.clone(), canary.clone(), Arc::clone(&listed)));
-        Self { listed, _task: task }
+    /// Starts, replaces or ends a Canary's watch, as its status calls for. True if there is a new one.
+    pub fn follow(watch: &mut Option<Self>, context: &Arc<Context>, canary: &Key, status: &CanaryStatus) -> bool {
+        let is_wanted = matches!(status.activity, Activity::Releasing | Activity::RollingBack);
+        let sides = status.in_place.as_ref().filter(|_| is_wanted).map(|in_place| {
+            let is_a_side = |bound: &&BoundReplicaSet| {
+                status.stable.iter().chain(&status.canary).any(|side| side.revision == bound.revision)
+            };
+            InPlaceStatus {
+                replica_sets: in_place.replica_sets.iter().filter(is_a_side).cloned().collect(),
+                ..InPlaceStatus::default()
+            }
+        });
+        watch.take_if(|watch| !is_wanted || watch.sides != sides);
+        let starts = is_wanted && watch.is_none();
+        if starts {
+            let (listed, mut task) = (Arc::default(), JoinSet::new());
+            task.spawn(keep_following(context.clone(), canary.clone(), sides.clone(), Arc::clone(&listed)));
+            *watch = Some(Self { sides, listed, _task: task });
+        }
+        starts
     }
 
     /// The pods as they were last seen.
@@ -51,11 +69,11 @@ impl PodWatch {
 }
 
 /// Every failure leads to a fresh listing, so a role that may list pods and not watch them still works.
-async fn keep_following(context: Arc<Context>, canary: Key, listed: Arc<Mutex<Listed>>) {
+async fn keep_following(context: Arc<Context>, canary: Key, sides: Option<InPlaceStatus>, listed: Arc<Mutex<Listed>>) {
     let (mut backoff, mut unlisted_since) = (Backoff::default(), None);
     loop {
         let (began, mut has_listed) = (clock::now(), false);
-        let failure = follow(&context, &canary, &listed, &mut has_listed).await;
+        let failure = follow(&context, &canary, sides.as_ref(), &listed, &mut has_listed).await;
         tracing::debug!(namespace = canary.namespace, canary = canary.name, %failure, "the watch on pods failed");
         if has_listed {
             unlisted_since = None;
@@ -73,12 +91,24 @@ async fn keep_following(context: Arc<Context>, canary: Key, listed: Arc<Mutex<Li
 }
 
 /// Lists the pods and follows them, until the first failure.
-async fn follow(context: &Context, canary: &Key, listed: &Mutex<Listed>, has_listed: &mut bool) -> Failure {
+async fn follow(
+    context: &Context,
+    canary: &Key,
+    sides: Option<&InPlaceStatus>,
+    listed: &Mutex<Listed>,
+    has_listed: &mut bool,
+) -> Failure {
     let api = Api::<DynamicObject>::namespaced_with(context.cluster.client.clone(), &canary.namespace, &POD.resource());
-    let config = watcher::Config::default().labels(&format!("{CANARY_LABEL}={}", canary.name)).page_size(PAGE_SIZE);
+    let hashes =
+        sides.map(|sides| Vec::from_iter(sides.replica_sets.iter().map(|bound| &*bound.pod_template_hash)).join(","));
+    let labels = match hashes {
+        Some(hashes) => format!("{POD_TEMPLATE_HASH_LABEL} in ({hashes})"),
+        None => format!("{CANARY_LABEL}={}", canary.name),
+    };
+    let config = watcher::Config::default().labels(&labels).page_size(PAGE_SIZE);
     let (mut events, mut listing) = (watcher::watcher(api, config).boxed(), BTreeMap::new());
     let read = |object: DynamicObject| {
-        (object.metadata.name.clone().unwrap_or_default(), pod::read(&serde_json::json!(object)))
+        (object.metadata.name.clone().unwrap_or_default(), pod::read(&serde_json::json!(object), sides))
     };
     loop {
         let event = match has_listed {

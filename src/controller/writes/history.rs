@@ -1,15 +1,17 @@
-//! Carries out the writes to stored templates and runs.
+//! Reads stored templates, and carries out the writes to them and to runs.
 
 use kube::api::Patch;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Writer;
 use crate::controller::caches::Run;
-use crate::controller::client::Failure;
-use haldane_base::names;
+use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, REPLICA_SET};
+use haldane_base::{names, version};
 use haldane_core::rollout::Owner;
 use haldane_core::rollout::history::Write;
 use haldane_core::workload::archive::{self, Archived};
+use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::template;
 
 impl Writer<'_> {
     /// Makes one write.
@@ -21,9 +23,43 @@ impl Writer<'_> {
                 let run = self.key.sibling(&names::run(&self.key.name, revision));
                 if self.snapshot.seen.deleting { Ok(()) } else { self.forget::<Run>(&run).await }
             }
+            Write::MarkStable { revision, is_stable } => {
+                let patch = json!({"metadata": {"labels": {names::STABLE_LABEL: is_stable.then_some("true")}}});
+                self.patch::<Archived>(&self.workload(revision), &Patch::Merge(patch)).await.map(drop)
+            }
             Write::ReownTemplate(revision) => self.reown_template(revision).await,
             Write::DeleteTemplate(revision) => self.forget::<Archived>(&self.workload(revision)).await,
         }
+    }
+
+    /// A revision's ControllerRevision, if the Canary has one.
+    pub(super) async fn stored(&self, revision: u32) -> Result<Option<Value>, Failure> {
+        let key = self.workload(revision);
+        let is_ours = self.context.caches.lock().archive.get(&key).is_some_and(|stored| stored.canary == self.key.name);
+        if is_ours { self.context.cluster.get(CONTROLLER_REVISION, &key).await } else { Ok(None) }
+    }
+
+    /// A version's template, from whichever object still holds it.
+    pub(super) async fn template(&self, revision: u32, version: &str, target: &Value) -> Result<Value, Failure> {
+        let (cluster, hash) = (&self.context.cluster, version::template(version));
+        if Deployment::read(target).hash == hash {
+            return Ok(template::of(target));
+        }
+        if self.snapshot.versions.contains_key(&Owner::Revision(revision))
+            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
+        {
+            return Ok(template::of(&live));
+        }
+        if let Some(stored) = self.stored(revision).await? {
+            return Ok(archive::template(&stored));
+        }
+        let running = {
+            let caches = self.context.caches.lock();
+            let sets = caches.replica_sets.children(&self.workload(Owner::Target));
+            sets.into_iter().find(|(_, set)| set.hash == hash).map(|(name, _)| self.key.sibling(name))
+        };
+        let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;
+        set.as_ref().map(template::of).filter(|found| template::hash(found.clone()) == hash).ok_or(Failure::Stale)
     }
 
     /// Its copies of config go with it, so it must not depend on the Canary alone while pods may need them.

@@ -1,11 +1,13 @@
 //! What a step asks of the API server that is no write: a dry run, and why pods are pending.
 
+use serde_json::Value;
+
 use super::Writer;
 use crate::clock;
-use crate::controller::client::{Failure, POD};
-use haldane_base::names::{CANARY_LABEL, REVISION_LABEL};
+use crate::controller::client::{Failure, Kind, POD};
+use haldane_base::names::{CANARY_LABEL, POD_TEMPLATE_HASH_LABEL, REVISION_LABEL};
 use haldane_base::{Span, Time};
-use haldane_core::rollout::{DryRun, Step};
+use haldane_core::rollout::{DriverState, DryRun, Step};
 use haldane_core::workload::{list, pod};
 
 /// A policy or a node may change, and no watch would say so.
@@ -22,6 +24,31 @@ pub struct Lookups {
     /// Why a revision's pods are pending.
     pub hindrance: Option<(u32, String)>,
     inspect_at: Time,
+}
+
+impl Writer<'_> {
+    /// Gives the refusal, if the API server would not take what the target's version needs.
+    async fn dry_run(&self, version: &str) -> Result<Option<String>, Failure> {
+        match self.snapshot.seen.driver_state {
+            DriverState::Numbered(_) => self.dry_run_numbered(version).await,
+            DriverState::InPlace(_) => self.dry_run_in_place(version).await,
+        }
+    }
+
+    /// Tries each object in a dry run, and gives the first refusal.
+    pub(super) async fn first_refusal(&self, objects: Vec<(Kind, Value)>) -> Result<Option<String>, Failure> {
+        for (kind, object) in objects {
+            match self.context.cluster.dry_run(kind, &self.key.namespace, &object).await {
+                // A release with no surge fits a full quota, and a batch that does not fit names it.
+                Err(Failure::Refused { message, .. }) if kind == POD && message.contains("exceeded quota") => {}
+                // The release may take another number.
+                Err(Failure::Refused { code: 409, .. }) => {}
+                Err(Failure::Refused { code, message }) if code != 429 => return Ok(Some(message)),
+                answer => drop(answer?),
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl Lookups {
@@ -45,7 +72,10 @@ impl Lookups {
         }
         if let Some(revision) = step.inspect.filter(|_| self.inspect_at <= now) {
             self.inspect_at = now + ASK_AGAIN;
-            let labels = format!("{CANARY_LABEL}={},{REVISION_LABEL}={revision}", writer.key.name);
+            let labels = match step.status.in_place.as_ref().and_then(|in_place| in_place.hash_of(revision)) {
+                Some(hash) => format!("{POD_TEMPLATE_HASH_LABEL}={hash}"),
+                None => format!("{CANARY_LABEL}={},{REVISION_LABEL}={revision}", writer.key.name),
+            };
             let pending = kube::api::ListParams::default().labels(&labels).fields("status.phase=Pending").limit(5);
             let pods = writer.context.cluster.list(POD, &writer.key.namespace, &pending).await.unwrap_or_default();
             self.hindrance = list(&pods, "/items").iter().find_map(pod::hindrance).map(|why| (revision, why));

@@ -1,6 +1,8 @@
 //! Carries out a step's writes, each on the condition that its object is as it was observed.
 
+mod deployments;
 mod history;
+mod in_place;
 pub mod lookups;
 mod numbered;
 pub mod preflight;
@@ -12,7 +14,7 @@ use super::caches::{Cached, Canary};
 use super::client::{Failure, Key};
 use super::context::Context;
 use super::observe::Snapshot;
-use haldane_api::CanaryStatus;
+use haldane_api::{CanaryStatus, Mode};
 use haldane_base::names;
 use haldane_core::rollout::{Owner, Write};
 
@@ -48,10 +50,28 @@ impl Writer<'_> {
             }
             // The task makes these, with what it has read for them.
             Write::Preflight | Write::Sides(_) | Write::Split(_) => Ok(()),
+            Write::Scale { owner, replicas } if let Some(name) = self.replica_set_of(*owner) => {
+                self.resize(name, *replicas).await
+            }
             Write::Scale { owner, replicas } => self.update(*owner, json!({"replicas": replicas}), status.budget).await,
+            Write::InPlace(write) => self.apply_in_place(write).await,
             Write::History(write) => self.apply_history(write).await,
             Write::Numbered(write) => self.apply_numbered(write, status).await,
         }
+    }
+
+    /// Reads a workload into the cache, after a write to it that got no answer.
+    pub async fn read_back(&self, owner: Owner) -> Result<(), Failure> {
+        let is_in_place = self.snapshot.seen.mode_in_force() == Mode::InPlace;
+        let owner = if is_in_place && !self.snapshot.versions.contains_key(&owner) { Owner::Target } else { owner };
+        let Some(live) = self.context.cluster.get(Deployment::KIND, &self.workload(owner)).await? else {
+            return Ok(());
+        };
+        self.context.remember::<Deployment>(&live);
+        if is_in_place && owner == Owner::Target {
+            self.list_replica_sets(&live).await?;
+        }
+        Ok(())
     }
 
     /// Helm reports a conflict on any field of the user's Deployment that haldane owns.

@@ -1,13 +1,14 @@
 //! The two checks before adoption that no cache can answer.
 
 use crate::controller::client::{self, Cluster, Failure, Key, Kind};
+use haldane_api::Mode;
 use haldane_core::plan::Problem;
-use haldane_core::workload::replica_set::{GUARD_POLICY, guard_test};
+use haldane_core::workload::replica_set::{GUARD_IN_PLACE, GUARD_POLICY, guard_test};
 use haldane_core::workload::rival::RIVALS;
 
 /// Another tool's object that drives the target, if there is one.
-pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Problem>, Failure> {
-    for rival in &RIVALS {
+pub async fn find_rival(cluster: &Cluster, target: &Key, mode: Mode) -> Result<Option<Problem>, Failure> {
+    for rival in RIVALS.iter().filter(|rival| rival.fights(mode)) {
         let kind = Kind { group: rival.group, version: rival.version, name: "", plural: rival.plural };
         let list = match cluster.list(kind, &target.namespace, &Default::default()).await {
             Err(failure) if failure.has_code(404) => continue,
@@ -22,11 +23,14 @@ pub async fn find_rival(cluster: &Cluster, target: &Key) -> Result<Option<Proble
 }
 
 /// A newly installed policy takes a while to start denying, so it is asked and not assumed.
-pub async fn guard_works(cluster: &Cluster, target: &Key) -> Result<bool, Failure> {
+pub async fn guard_works(cluster: &Cluster, target: &Key, mode: Mode) -> Result<bool, Failure> {
     let deployment = cluster.require(client::DEPLOYMENT, target).await?;
     match cluster.dry_run(client::REPLICA_SET, &target.namespace, &guard_test(&deployment)).await {
         Ok(_) => Ok(false),
-        Err(Failure::Refused { message, .. }) if message.contains(&format!("'{GUARD_POLICY}'")) => Ok(true),
+        Err(Failure::Refused { message, .. }) if message.contains(&format!("'{GUARD_POLICY}'")) => {
+            // The policy of an older haldane refuses it too, and so does ours until it has seen the status.
+            Ok(message.contains(GUARD_IN_PLACE) == (mode == Mode::InPlace))
+        }
         Err(failure) => Err(failure),
     }
 }

@@ -3,6 +3,7 @@
 pub mod documents;
 pub mod foreign;
 mod gate;
+mod in_place;
 mod phases;
 pub mod routing;
 mod template;
@@ -19,7 +20,7 @@ pub use phases::DEFAULT_PERCENTS;
 pub use template::with_includes;
 
 use haldane_api::{
-    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES,
+    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES, Mode,
     PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, TemplateKind, TemplateRef, TemplateSpec,
 };
 use haldane_base::{Cause, Fault, Span, at_most, fault, names};
@@ -151,8 +152,9 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     let needs_no_metric = phase_gates.len() == phases.len() || phases.iter().any(|phase| phase.approval);
     let queries = check_gates("spec.analysis", &gates, needs_no_metric)? + &phases_queries;
     let default_max_restarts = default_max_restarts(spec, &analysis.templates, phases.len(), templates);
-    Ok(Plan {
+    let plan = Plan {
         phases,
+        in_place: false,
         digest: names::digest(queries.as_bytes()),
         gates,
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
@@ -162,7 +164,12 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         routing: spec.routing.clone(),
         phase_gates,
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
-    })
+    };
+    if spec.mode != Some(Mode::InPlace) {
+        return Ok(plan);
+    }
+    in_place::check(spec, &plan)?;
+    Ok(plan.for_in_place())
 }
 
 /// A Canary that has the template `restarts` in every phase has chosen its own limit.

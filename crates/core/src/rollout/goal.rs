@@ -14,8 +14,14 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Rounds as Kubernetes does: surge up, unavailable down, and never both to zero.
+    /// Kubernetes' own bounds, but with room to surge there is no reason ever to stop the last pod.
     pub fn new(budget: u32, strategy: Strategy) -> Self {
+        let Self { ceiling, floor } = Self::of_kubernetes(budget, strategy);
+        Self { ceiling, floor: floor.max(u32::from(ceiling > budget && budget > 0)) }
+    }
+
+    /// Rounds as Kubernetes does: surge up, unavailable down, and never both to zero.
+    pub fn of_kubernetes(budget: u32, strategy: Strategy) -> Self {
         let resolve = |amount, round_up| match amount {
             Amount::Pods(pods) => pods,
             Amount::Percent(percent) => percent_of(budget, percent, round_up),
@@ -26,9 +32,7 @@ impl Limits {
             Strategy::Recreate => (1, 0),
         };
         let floor = budget.saturating_sub(if surge == 0 { unavailable.max(1) } else { unavailable });
-        // With room to surge, there is no reason ever to stop the last pod.
-        let last_pod = u32::from(surge > 0 && budget > 0);
-        Self { ceiling: budget.saturating_add(surge), floor: floor.max(last_pod) }
+        Self { ceiling: budget.saturating_add(surge), floor }
     }
 }
 

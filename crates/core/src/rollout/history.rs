@@ -13,6 +13,8 @@ pub enum Write {
     ReownTemplate(u32),
     /// Deletes a revision's stored template and config, and keeps its run.
     DeleteTemplate(u32),
+    /// Labels a stored template as stable's, or takes that label off.
+    MarkStable { revision: u32, is_stable: bool },
 }
 
 /// Adds these to the step's writes.
@@ -41,5 +43,22 @@ pub(super) fn follow_target(draft: &mut Draft) {
     add(draft, seen.unowned_templates.iter().filter(can_be_owned).map(|&revision| Write::ReownTemplate(revision)));
     if seen.target.is_none() && seen.revisions.is_empty() && draft.status.stable.is_none() {
         add(draft, seen.archive.keys().map(|&revision| Write::DeleteTemplate(revision)));
+    }
+}
+
+/// In place, nothing else would say which version was proven if the status were lost. The old label goes last.
+pub(super) fn mark_stable(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, &draft.status);
+    let Some(stable) = status.stable_number().filter(|_| !seen.deleting && seen.target.is_some()) else { return };
+    let wanted = status.in_place.as_ref().map(|_| stable);
+    match wanted.filter(|stable| !seen.marked_stable.contains(stable)) {
+        Some(revision) if seen.archive.contains_key(&revision) => {
+            add(draft, [Write::MarkStable { revision, is_stable: true }])
+        }
+        Some(_) => {}
+        None => {
+            let old = seen.marked_stable.iter().filter(|&&revision| Some(revision) != wanted);
+            add(draft, old.map(|&revision| Write::MarkStable { revision, is_stable: false }));
+        }
     }
 }

@@ -16,6 +16,8 @@ pub fn pods(plan: &Plan, budget: u32, ceiling: u32) -> (u32, u32) {
     if budget == 0 || ceiling < 2 {
         return (0, budget);
     }
+    // Kubernetes would call a full set of new pods complete as soon as stable's last pod is evicted.
+    let ceiling = if plan.in_place { ceiling.min(budget.max(2)) } else { ceiling };
     let canary_before = phase_pods(budget, phase_before(plan)).1.min(budget);
     let stable = (budget / ONE_IN).min(ceiling.saturating_sub(canary_before)).max(1);
     let stable = if phase_before(plan).extra { stable } else { stable.min((budget - canary_before).max(1)) };

@@ -21,7 +21,7 @@ pub mod timeline;
 mod traffic;
 
 pub use decide::{destination, refusal, unsupported};
-pub use driver::{DriverState, numbered};
+pub use driver::{DriverState, in_place, mode, numbered};
 pub use goal::{Limits, canary_share, phase_pods};
 pub use observed::*;
 pub use traffic::{overloads, too_slow};
@@ -74,6 +74,19 @@ pub enum Write {
     History(history::Write),
     /// One that only the numbered driver makes.
     Numbered(numbered::Write),
+    /// One that only the in-place driver makes.
+    InPlace(in_place::Write),
+}
+
+impl Write {
+    /// The workload whose pods it moves, if it moves any.
+    pub fn scaled(&self) -> Option<Owner> {
+        match self {
+            Self::Scale { owner, .. } => Some(*owner),
+            Self::InPlace(in_place::Write::Resize { .. }) => Some(Owner::Target),
+            _ => None,
+        }
+    }
 }
 
 /// A decision, which becomes an Event and a line in a revision's AnalysisRun.
@@ -95,7 +108,9 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     traffic::acknowledge(&mut draft);
     if let Some(target) = &seen.target {
         let goal = decide::decide(&mut draft, target);
-        seen.driver().converge(&mut draft, target, &goal);
+        if !mode::change(&mut draft, target) {
+            seen.driver().converge(&mut draft, target, &goal);
+        }
     } else {
         decide::without_target(&mut draft);
         traffic::without_target(&mut draft);
@@ -103,6 +118,7 @@ pub fn step(seen: &Observed, now: Time) -> Step {
     traffic::write(&mut draft);
     seen.driver().clean_up(&mut draft);
     history::follow_target(&mut draft);
+    history::mark_stable(&mut draft);
     keep_finalizer(&mut draft);
     report::report(&mut draft);
     timeline::keep(&mut draft);

@@ -52,6 +52,8 @@ pub struct Observed {
     pub generation: i64,
     pub deleting: bool,
     pub has_finalizer: bool,
+    /// The mode that is asked for. `driver_state` has the one in force.
+    pub mode: haldane_api::Mode,
     pub replicas: Option<u32>,
     /// In lockstep, the version that the target has.
     pub lockstep: Option<String>,
@@ -67,6 +69,8 @@ pub struct Observed {
     pub archive: BTreeMap<u32, String>,
     /// The stored templates that no Deployment owns, and stable's if the Canary does not.
     pub unowned_templates: Vec<u32>,
+    /// The stored templates that are labelled as stable's.
+    pub marked_stable: Vec<u32>,
 
     /// The numbers of the AnalysisRuns that exist.
     pub runs: Vec<u32>,
@@ -261,7 +265,7 @@ pub struct Target {
     pub paused: bool,
     pub strategy: Strategy,
     pub deadline: Span,
-    /// Counted from its ReplicaSets, since its own status is stale while the guard denies.
+    /// Counted from its ReplicaSets, since its own status is stale while the guard denies. In place, only from those that are no revision's.
     pub pods: Pods,
     /// The template hashes of its ReplicaSets that have pods.
     pub active: Vec<String>,
@@ -353,6 +357,19 @@ impl Target {
 }
 
 impl Pods {
+    /// Those of several ReplicaSets together.
+    pub fn sum<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let sum = |count: fn(&Self) -> u32| all.clone().map(count).fold(0, u32::saturating_add);
+        Self {
+            replicas: sum(|pods| pods.replicas),
+            existing: sum(|pods| pods.existing),
+            ready: sum(|pods| pods.ready),
+            available: sum(|pods| pods.available),
+            current: all.clone().all(|pods| pods.current),
+            trouble: all.clone().find_map(|pods| pods.trouble.clone()),
+        }
+    }
+
     /// Every pod that was asked for is available.
     pub fn is_whole(&self) -> bool {
         self.current && self.available >= self.replicas

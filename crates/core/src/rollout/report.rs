@@ -24,7 +24,8 @@ pub fn report(draft: &mut Draft) {
     draft.step.notes.iter_mut().for_each(|note| clip(&mut note.message));
 }
 
-fn clip(message: &mut String) {
+/// Cuts a message down to what an Event or a condition may hold.
+pub fn clip(message: &mut String) {
     if message.len() > MAX_MESSAGE_BYTES {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         message.push('…');
@@ -50,7 +51,7 @@ fn count_pods(draft: &mut Draft) {
         side.traffic = shares.iter().map(part).sum::<f64>().round() as u32;
     }
     status.replicas = all().map(|pods| pods.existing).fold(0, u32::saturating_add);
-    status.selector = Some(format!("{}={}", names::CANARY_LABEL, seen.name));
+    status.selector = status.in_place.is_none().then(|| format!("{}={}", names::CANARY_LABEL, seen.name));
     let side = |side: Option<&Side>| {
         side.map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
     };

@@ -77,6 +77,7 @@ status_with! {
     stable: Option<Side>, last_revision: u32, previous_hash: Option<String>, commands_seen: u32,
     rejected_hash: Option<String>, rejections: Vec<api::Rejection>, metrics: Vec<api::MetricStatus>, probed: Option<String>,
     route: Option<Box<api::Route>>, timeline: Option<api::Timeline>, lockstep: Option<Box<api::Lockstep>>,
+    in_place: Option<Box<api::InPlaceStatus>>,
 }
 
 impl Activity {

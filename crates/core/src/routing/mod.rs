@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::plan::Problem;
 use crate::rollout::Labels;
-use haldane_api::{Reason, Routing, Sides, Split};
+use haldane_api::{InPlaceStatus, Reason, Routing, Sides, Split};
 use haldane_base::names::{CANARY_LABEL, MANAGER};
 pub use services::made_for;
 
@@ -182,6 +182,8 @@ pub struct RouteObjects<'a> {
     pub canary: &'a str,
     /// A reference to the user's Deployment, which owns what is made, and its pods' labels.
     pub target: Option<(Value, &'a Labels)>,
+    /// In place, which pods each revision has.
+    pub bindings: Option<&'a InPlaceStatus>,
     pub objects: &'a BTreeMap<Id, Value>,
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Id, Kind, RouteObjects, Wanted, items, set};
 use crate::plan::Problem;
 use haldane_api::{Leg, Routing, Sides};
-use haldane_base::names::{CANARY_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
+use haldane_base::names::{CANARY_LABEL, POD_TEMPLATE_HASH_LABEL, REVISION_LABEL, ROUTING_ANNOTATION};
 
 /// The fields that decide how a request reaches a pod. They are set when the Service is made, since some cannot change.
 const COPIED: [&str; 6] = [
@@ -57,8 +57,13 @@ pub fn check(route_objects: &RouteObjects) -> Result<(), Problem> {
 }
 
 /// These labels, narrowed to one revision or else widened to all.
-pub fn narrowed(mut labels: Value, canary: &str, revision: Option<u32>) -> Value {
-    set(&mut labels, CANARY_LABEL, revision.map(|_| canary));
+pub fn narrowed(mut labels: Value, route_objects: &RouteObjects, revision: Option<u32>) -> Value {
+    // A revision that has no ReplicaSet has no pod either.
+    let hash =
+        route_objects.bindings.zip(revision).map(|(bindings, number)| bindings.hash_of(number).unwrap_or("none"));
+    set(&mut labels, POD_TEMPLATE_HASH_LABEL, hash);
+    let revision = revision.filter(|_| hash.is_none());
+    set(&mut labels, CANARY_LABEL, revision.map(|_| route_objects.canary));
     set(&mut labels, REVISION_LABEL, revision.map(|number| number.to_string()));
     labels
 }
@@ -74,7 +79,7 @@ pub fn wanted(route_objects: &RouteObjects, sides: Option<Sides>) -> Result<Vec<
             &route_objects.require(&users(route_objects.routing)).or_else(|missing| live.ok_or(missing))?["spec"];
         let mut ports = items(&like["ports"]).to_vec();
         ports.iter_mut().for_each(|port| set(port, "nodePort", Value::Null));
-        let selector = narrowed(like["selector"].clone(), route_objects.canary, sides.of(leg));
+        let selector = narrowed(like["selector"].clone(), route_objects, sides.of(leg));
         let mut spec = json!({"selector": selector, "ports": (!ports.is_empty()).then_some(ports)});
         if live.is_none() {
             COPIED.iter().for_each(|field| set(&mut spec, field, like[field].clone()));

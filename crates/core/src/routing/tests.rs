@@ -45,7 +45,14 @@ impl Mesh {
 
     fn route_objects(&self) -> RouteObjects<'_> {
         let target = Some((json!({"name": "web"}), &self.labels));
-        RouteObjects { routing: &self.routing, namespace: "shop", canary: "web", target, objects: &self.objects }
+        RouteObjects {
+            routing: &self.routing,
+            namespace: "shop",
+            canary: "web",
+            target,
+            bindings: None,
+            objects: &self.objects,
+        }
     }
 
     /// Gives the names that were written, in order.

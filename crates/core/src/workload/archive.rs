@@ -21,6 +21,8 @@ pub struct Archived {
     pub is_owned: bool,
     /// An older haldane made it, and the Canary can be added to its owners.
     pub lacks_canary: bool,
+    /// It is labelled as stable's.
+    pub is_marked_stable: bool,
 }
 
 impl Archived {
@@ -34,6 +36,7 @@ impl Archived {
         Some(Self {
             is_owned: has_owner("Deployment") || is_frozen,
             lacks_canary: !has_owner("Canary") && !is_frozen,
+            is_marked_stable: metadata["labels"][names::STABLE_LABEL] == "true",
             canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
             number: metadata["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
             hash: metadata["annotations"][HASH_ANNOTATION].as_str()?.into(),

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::config::{self, CopyId, Reference};
 use super::replica_set::ReplicaSet;
+use super::rollout_status::RolloutStatus;
 use super::{count, labels, list, metadata, number, our_fields, pods, template, text};
 use crate::rollout::{Amount, Labels, Pods, Revision, Strategy, Target};
 use haldane_base::names::{
@@ -35,6 +36,7 @@ pub struct Deployment {
     pub deadline: Span,
     pub min_ready_seconds: u32,
     pub pods: Pods,
+    pub rollout: RolloutStatus,
     /// Its pods' labels, with the values that the user wrote.
     pub pod_labels: Labels,
     /// Empty for a revision.
@@ -103,6 +105,7 @@ impl Deployment {
             deadline: Span::secs(deadline.unwrap_or(600).into()),
             min_ready_seconds: count(object, "/spec/minReadySeconds"),
             pods: pods(object),
+            rollout: RolloutStatus::read(object),
             pod_labels,
             selector_keys: if mark.is_some() { Vec::new() } else { selector_keys(&object["spec"]["selector"]) },
             selector: if mark.is_some() {
@@ -135,11 +138,6 @@ impl Deployment {
 
     /// The Deployment as a step sees a target. `sets` are its ReplicaSets that have pods.
     pub fn as_target(&self, sets: &[&ReplicaSet]) -> Target {
-        let sum = |count: fn(&Pods) -> u32| sets.iter().map(|set| count(&set.pods)).fold(0, u32::saturating_add);
-        let as_written = |set: &&ReplicaSet| match self.admitted_hash.as_deref() == Some(&set.hash) {
-            true => self.hash.clone(),
-            false => set.hash.clone(),
-        };
         Target {
             uid: self.uid.clone(),
             generation: self.generation,
@@ -152,16 +150,14 @@ impl Deployment {
             paused: self.paused,
             strategy: self.strategy,
             deadline: self.deadline,
-            pods: Pods {
-                replicas: sum(|pods| pods.replicas),
-                existing: sum(|pods| pods.existing),
-                ready: sum(|pods| pods.ready),
-                available: sum(|pods| pods.available),
-                current: sets.iter().all(|set| set.pods.current),
-                trouble: sets.iter().find_map(|set| set.pods.trouble.clone()),
-            },
-            active: sets.iter().map(as_written).collect(),
+            pods: Pods::sum(sets.iter().map(|set| &set.pods)),
+            active: sets.iter().map(|set| self.as_written(set)).collect(),
         }
+    }
+
+    /// The hash of one of its ReplicaSets, without what admission added to the template in a write of ours.
+    pub fn as_written(&self, set: &ReplicaSet) -> String {
+        if self.admitted_hash.as_deref() == Some(&set.hash) { &self.hash } else { &set.hash }.clone()
     }
 
     /// The Deployment as a step sees it, if it is a revision. `sets` are its ReplicaSets that have pods.

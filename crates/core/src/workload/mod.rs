@@ -11,6 +11,7 @@ pub mod pod;
 pub mod replica_set;
 pub mod revision;
 pub mod rival;
+pub mod rollout_status;
 pub mod template;
 
 use serde_json::Value;
@@ -33,9 +34,10 @@ pub fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
-/// Where haldane stands in the object's `managedFields`.
+/// Where haldane stands in the object's `managedFields`, but for its status, which no deploy tool writes.
 fn our_fields(object: &Value) -> Option<usize> {
-    list(object, "/metadata/managedFields").iter().position(|entry| entry["manager"] == haldane_base::names::MANAGER)
+    let is_ours = |entry: &Value| entry["manager"] == haldane_base::names::MANAGER && entry["subresource"] != "status";
+    list(object, "/metadata/managedFields").iter().position(is_ours)
 }
 
 /// A map of strings, such as labels or a selector.

@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 
 use super::{count, list, text};
 use crate::rollout::Pod;
-use haldane_api::Exit;
+use haldane_api::{Exit, InPlaceStatus};
 use haldane_base::Time;
-use haldane_base::names::REVISION_LABEL;
+use haldane_base::names::{POD_TEMPLATE_HASH_LABEL, REVISION_LABEL};
 
 /// None for one that is being deleted, or that its node has given up: those exits are not the version's doing.
-pub fn read(pod: &Value) -> Option<Pod> {
+/// In place, `bindings` say which revision it is of.
+pub fn read(pod: &Value, bindings: Option<&InPlaceStatus>) -> Option<Pod> {
     let condition = |kind: &str| list(pod, "/status/conditions").iter().find(|condition| condition["type"] == kind);
     let is_disrupted = condition("DisruptionTarget").is_some_and(|condition| condition["status"] == "True");
     if is_disrupted || !pod["metadata"]["deletionTimestamp"].is_null() {
@@ -26,7 +27,10 @@ pub fn read(pod: &Value) -> Option<Pod> {
     let failing = || inits.iter().copied().filter(|status| status["state"]["terminated"]["exitCode"] != 0);
     let last = lasting().chain(failing()).filter_map(|status| last_exit(&name, status)).max_by_key(|(exit, _)| exit.at);
     Some(Pod {
-        revision: pod["metadata"]["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
+        revision: match bindings {
+            Some(bindings) => bindings.revision_of(pod["metadata"]["labels"][POD_TEMPLATE_HASH_LABEL].as_str()?)?,
+            None => pod["metadata"]["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
+        },
         created_at: time(pod, "/metadata/creationTimestamp").unwrap_or_default(),
         ready_since: is_ready.then(|| changed_at.unwrap_or_default()),
         // The kubelet writes `Ready: False` with the start time, and dates it anew only after it has been true.
@@ -99,7 +103,7 @@ mod tests {
             "status": {"startTime": START, "conditions": conditions},
         });
         json_patch::merge(&mut pod, &change);
-        read(&pod)
+        read(&pod, None)
     }
 
     fn ended(code: i32, reason: &str) -> Value {

@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use super::text;
 use crate::plan::Problem;
-use haldane_api::Reason;
+use haldane_api::{Mode, Reason};
 
 /// What to do about a KEDA ScaledObject that scales the target.
-pub const KEDA_CURE: &str = "point its scaleTargetRef at the Canary, and give that a spec.replicas";
+pub const KEDA_CURE: &str =
+    "point its scaleTargetRef at the Canary, and give that a spec.replicas, or use `mode: InPlace`";
 
 /// A kind of object through which another tool drives a Deployment.
 pub struct Rival {
@@ -48,6 +49,11 @@ pub const RIVALS: [Rival; 3] = [
 ];
 
 impl Rival {
+    /// Whether it would fight a Canary in this mode. In place, KEDA scales the Deployment as any autoscaler does.
+    pub fn fights(&self, mode: Mode) -> bool {
+        mode == Mode::Numbered || self.cure != KEDA_CURE
+    }
+
     /// The problem, if this object of its kind drives `target`.
     pub fn problem(&self, object: &Value, target: &str) -> Option<Problem> {
         let reference = &object["spec"][self.reference];

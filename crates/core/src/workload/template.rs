@@ -10,7 +10,7 @@ pub const RESTART_STAMP: &str = "kubectl.kubernetes.io/restartedAt";
 /// The template of a Deployment or a ReplicaSet as its user wrote it, without what we and Kubernetes add.
 pub fn of(object: &Value) -> Value {
     let mut template = object.pointer("/spec/template").cloned().unwrap_or_else(|| json!({}));
-    remove(&mut template, "labels", &[CANARY_LABEL, REVISION_LABEL, "pod-template-hash"]);
+    remove(&mut template, "labels", &[CANARY_LABEL, REVISION_LABEL, names::POD_TEMPLATE_HASH_LABEL]);
     match object["metadata"]["annotations"][RELABEL_ANNOTATION].as_str().map(|was| was.split_once('=').ok_or(was)) {
         Some(Ok((key, value))) => json_patch::merge(&mut template, &json!({"metadata": {"labels": {key: value}}})),
         Some(Err(key)) => remove(&mut template, "labels", &[key]),
@@ -55,6 +55,15 @@ pub fn tags(template: &Value) -> String {
 /// The time of a Deployment's or a ReplicaSet's last restart.
 pub fn stamp(object: &Value) -> Option<String> {
     object["spec"]["template"]["metadata"]["annotations"][RESTART_STAMP].as_str().map(String::from)
+}
+
+/// The template with this stamp in place of its own.
+pub fn with_stamp(mut template: Value, stamp: Option<&str>) -> Value {
+    match stamp {
+        Some(stamp) => json_patch::merge(&mut template, &json!({"metadata": {"annotations": {RESTART_STAMP: stamp}}})),
+        None => remove(&mut template, "annotations", &[RESTART_STAMP]),
+    }
+    template
 }
 
 /// Compares the times that `kubectl rollout restart` writes.

@@ -13,7 +13,7 @@ use condition::Outcome;
 use haldane_base::{Fault, Span, Time, fault, names};
 use render::{Error, Renderer};
 
-const VARIABLES: &str = "namespace, target, service, workload, pods, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
+const VARIABLES: &str = "namespace, target, service, workload, pods, deployment, podFilter, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
 
 /// How far back a probe looks, so that thin traffic and slow scrapes still show.
 const PROBE_WINDOW: Span = Span::secs(300);
@@ -30,13 +30,21 @@ pub struct Workload {
     pub pods: String,
     /// Its number, if it is a revision.
     pub revision: Option<u32>,
+    /// It is a ReplicaSet of the target, and no Deployment.
+    pub is_replica_set: bool,
 }
 
 impl Workload {
     /// A Deployment that a person has named, outside any Canary. A name that ends in `-vN` stands for that revision.
     pub fn named(name: &str, labels: Arc<BTreeMap<String, String>>) -> Self {
         let revision = names::split_revision(name).map(|(_, number)| number);
-        Self { name: name.into(), labels, pods: names::pods_pattern(name), revision }
+        Self { name: name.into(), labels, pods: names::pods_pattern(name), revision, is_replica_set: false }
+    }
+
+    /// One of the target's ReplicaSets, which runs this revision in place.
+    pub fn replica_set(name: &str, labels: Arc<BTreeMap<String, String>>, revision: u32) -> Self {
+        let pods = names::replica_set_pods_pattern(name);
+        Self { name: name.into(), labels, pods, revision: Some(revision), is_replica_set: true }
     }
 }
 
@@ -314,6 +322,8 @@ impl Variables<'_> {
             "service" => subject.service.as_ref().unwrap_or(&subject.target).clone(),
             "workload" => workload.name.clone(),
             "pods" => workload.pods.clone(),
+            "deployment" => if workload.is_replica_set { &subject.target } else { &workload.name }.clone(),
+            "podFilter" => if workload.is_replica_set { &workload.pods } else { ".*" }.into(),
             "canaryPattern" => if side == "canary" { ".+" } else { "" }.into(),
             "start" => window.start.to_string(),
             "end" => window.end.to_string(),

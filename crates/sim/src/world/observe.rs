@@ -54,6 +54,8 @@ impl World {
             revisions: self.cluster.deployments.range(1..).map(revision).collect(),
             archive: self.archive.clone(),
             unowned_templates: Vec::new(),
+            marked_stable: Vec::new(),
+            mode: Default::default(),
 
             runs: self.runs.keys().copied().collect(),
             proven: proven.map(|(&number, _)| number).collect(),

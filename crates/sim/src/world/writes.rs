@@ -37,7 +37,8 @@ impl World {
                 self.runs.remove(revision);
             }
             Write::History(history::Write::DeleteTemplate(revision)) => drop(self.archive.remove(revision)),
-            Write::History(history::Write::ReownTemplate(_)) => {}
+            Write::History(history::Write::ReownTemplate(_) | history::Write::MarkStable { .. })
+            | Write::InPlace(_) => {}
         }
         true
     }

@@ -3,10 +3,10 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use super::set;
 use crate::controller::caches::Cached;
 use crate::controller::client::{AUTOSCALER, DISRUPTION_BUDGET, Failure, Key};
 use crate::controller::writes::Writer;
+use crate::controller::writes::deployments::set;
 use haldane_base::names::{self, SOURCE_ANNOTATION};
 use haldane_core::rollout::{self, Range};
 use haldane_core::workload::autoscaler::{self, Autoscaler};

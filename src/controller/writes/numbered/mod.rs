@@ -10,7 +10,7 @@ use super::Writer;
 
 use crate::controller::client::{DEPLOYMENT, Failure};
 use haldane_api::CanaryStatus;
-use haldane_base::{names, version};
+
 use haldane_core::rollout::Owner;
 use haldane_core::rollout::numbered::Write;
 
@@ -18,11 +18,6 @@ use haldane_core::workload::autoscaler::Autoscaler;
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::disruption::Disruption;
 use haldane_core::workload::{metadata, revision, template};
-
-/// One operation of a JSON patch, which adds or replaces a value.
-fn set(path: &str, value: impl serde::Serialize) -> Value {
-    json!({"op": "add", "path": path, "value": value})
-}
 
 impl Writer<'_> {
     /// Makes one write, after `status` has been stored.
@@ -83,33 +78,5 @@ impl Writer<'_> {
             Some(before) => self.note_admission(owner, &stored, before).await,
             None => Ok(()),
         }
-    }
-
-    /// A template that differs in the reply to our own write was changed by admission, which is no edit by hand.
-    async fn note_admission(&self, owner: impl Into<Owner> + Copy, stored: &Value, sent: &str) -> Result<(), Failure> {
-        let sent = version::template(sent);
-        if version::template(&Deployment::read(stored).hash) == sent {
-            return Ok(());
-        }
-        let pair = format!("{}={sent}", template::hash(template::of(stored)));
-        let patch = json!({"metadata": {"annotations": {names::ADMITTED_ANNOTATION: pair}}});
-        self.patch_deployment(owner, &Patch::Merge(patch)).await.map(drop)
-    }
-
-    /// One that the API server no longer has leaves the cache, since a watch that was down may have missed that.
-    async fn patch_deployment(&self, owner: impl Into<Owner> + Copy, patch: &Patch<Value>) -> Result<Value, Failure> {
-        let (key, version) = (self.workload(owner), self.version(owner).ok());
-        let reply = self.patch::<Deployment>(&key, patch).await;
-        if reply.as_ref().is_err_and(|failure| failure.has_code(404)) {
-            let mut caches = self.context.caches.lock();
-            if caches.deployments.entry(&key).is_some_and(|held| Some(held.version.as_str()) == version) {
-                caches.remove::<Deployment>(&key);
-            }
-        }
-        reply
-    }
-
-    async fn live_target(&self) -> Result<Value, Failure> {
-        self.context.cluster.require(DEPLOYMENT, &self.workload(Owner::Target)).await
     }
 }

@@ -4,9 +4,9 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use super::set;
-use crate::controller::client::{CONTROLLER_REVISION, DEPLOYMENT, Failure, POD, REPLICA_SET};
+use crate::controller::client::{DEPLOYMENT, Failure, POD};
 use crate::controller::observe::config::{self, Source};
+use crate::controller::writes::deployments::set;
 use crate::controller::writes::{Writer, json_patch_of};
 use haldane_base::names::{self, HANDED_BACK_ANNOTATION};
 use haldane_base::version;
@@ -89,7 +89,7 @@ impl Writer<'_> {
     }
 
     /// Gives the refusal, if the API server would not take the target's version as the next revision.
-    pub async fn dry_run(&self, version: &str) -> Result<Option<String>, Failure> {
+    pub(in super::super) async fn dry_run_numbered(&self, version: &str) -> Result<Option<String>, Failure> {
         let (seen, target) = (&self.snapshot.seen, self.live_target().await?);
         let (number, template) = (seen.status.last_revision.saturating_add(1), template::of(&target));
         if Deployment::read(&target).hash != version::template(version) {
@@ -104,17 +104,7 @@ impl Writer<'_> {
         };
         let objects: Vec<_> =
             versioned.filter_map(copy).chain([(POD, pod::of(&deployment)), (DEPLOYMENT, deployment)]).collect();
-        for (kind, object) in objects {
-            match self.context.cluster.dry_run(kind, &self.key.namespace, &object).await {
-                // A release with no surge fits a full quota, and a batch that does not fit names it.
-                Err(Failure::Refused { message, .. }) if kind == POD && message.contains("exceeded quota") => {}
-                // The release may take another number.
-                Err(Failure::Refused { code: 409, .. }) => {}
-                Err(Failure::Refused { code, message }) if code != 429 => return Ok(Some(message)),
-                answer => drop(answer?),
-            }
-        }
-        Ok(None)
+        self.first_refusal(objects).await
     }
 
     /// Config that has changed since was never released, so the pods then go on using stable's copies.
@@ -219,33 +209,5 @@ impl Writer<'_> {
         let references = self.context.controller.versioned(&copies::references(&mut template.clone()));
         let sources = config::fetch(&self.context.cluster, self.key, &references).await?;
         Ok((config::digest(sources.iter().map(|(source, _)| source)).as_deref() == Some(digest)).then_some(sources))
-    }
-
-    async fn stored(&self, revision: u32) -> Result<Option<Value>, Failure> {
-        let key = self.workload(revision);
-        let is_ours = self.context.caches.lock().archive.get(&key).is_some_and(|stored| stored.canary == self.key.name);
-        if is_ours { self.context.cluster.get(CONTROLLER_REVISION, &key).await } else { Ok(None) }
-    }
-
-    async fn template(&self, revision: u32, version: &str, target: &Value) -> Result<Value, Failure> {
-        let (cluster, hash) = (&self.context.cluster, version::template(version));
-        if Deployment::read(target).hash == hash {
-            return Ok(template::of(target));
-        }
-        if self.snapshot.seen.revision(revision).is_some()
-            && let Some(live) = cluster.get(DEPLOYMENT, &self.workload(revision)).await?
-        {
-            return Ok(template::of(&live));
-        }
-        if let Some(stored) = self.stored(revision).await? {
-            return Ok(archive::template(&stored));
-        }
-        let running = {
-            let caches = self.context.caches.lock();
-            let sets = caches.replica_sets.children(&self.workload(Owner::Target));
-            sets.into_iter().find(|(_, set)| set.hash == hash).map(|(name, _)| self.key.sibling(name))
-        };
-        let set = cluster.get(REPLICA_SET, &running.ok_or(Failure::Stale)?).await?;
-        set.as_ref().map(template::of).filter(|found| template::hash(found.clone()) == hash).ok_or(Failure::Stale)
     }
 }

@@ -137,14 +137,15 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
         needs_coverage: true,
     };
     let Some(revision) = draft.status.canary_number() else { return stage };
-    let workload = seen.workload(revision);
+
     // Until a pod has been ready there is nothing to read, and a query with `or vector(0)` would breach.
     let pods = seen.revision(revision).map(|live| &live.pods).filter(|pods| pods.replicas > 0);
     let had_served = release.has_served;
     release.has_served = pods.is_some_and(|pods| had_served || pods.ready > 0);
     let idle = matches!(standing, Standing::NoRoom) || !(had_served && release.has_served);
     let starts_window = just_split || (release.has_served && !had_served);
-    let is_canarys = |reading: &&Reading| !reading.request.is_probe && reading.request.subject.canary.name == workload;
+    let is_canarys =
+        |reading: &&Reading| !reading.request.is_probe && reading.request.subject.canary.revision == Some(revision);
     for (gate, state) in plan.gates.iter().zip(&mut draft.status.metrics) {
         for reading in seen.readings.iter().filter(|reading| is_canarys(reading) && !idle) {
             // A reading that was taken before the split earns no pass.
@@ -238,7 +239,11 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
         }
         (_, Assessment::Held(Reason::Breach, message)) => draft.say(State::Holding, Reason::Breach, message),
         _ if running.release.paused => {
-            let message = format!("paused; metrics still guard it. Run `haldane resume {name}`");
+            let resume = match draft.status.in_place.as_ref().is_some_and(|in_place| in_place.paused) {
+                true => format!("kubectl rollout resume deployment/{}", draft.seen.target_name),
+                false => format!("haldane resume {name}"),
+            };
+            let message = format!("paused; metrics still guard it. Run `{resume}`");
             draft.say(State::Paused, Reason::Paused, message);
         }
         (_, Assessment::AtLimit { message, enforced: true, doubt: None }) => {
@@ -249,9 +254,11 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
             draft.say_stalled(State::Holding, Reason::Inconclusive, message);
         }
         _ if let Some(look_alike) = &running.look_alike => {
-            let cure = format!(
-                "Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`, or run `haldane promote {name}`"
-            );
+            let apart = match running.plan.in_place {
+                true => "Give each version's pods a value of their own".into(),
+                false => format!("Set spec.revisionLabel and run `haldane abort {name}` and `haldane retry {name}`"),
+            };
+            let cure = format!("{apart}, or run `haldane promote {name}`");
             draft.say_stalled(State::Holding, Reason::SameQuery, format!("{look_alike}. {cure}"));
         }
         _ if let Some(obstacle) = running.obstacle.clone() => return hold_for_obstacle(draft, running, obstacle),
@@ -332,7 +339,8 @@ fn awaits_approval(running: &RunningPhase) -> bool {
 
 /// `plan` has the gates of every phase.
 fn advance(draft: &mut Draft, target: &Target, plan: &Arc<Plan>, evidence: &str) {
-    if goal::keeps_stable(&draft.status) {
+    // In place, `kubectl rollout status` succeeds as soon as the last pods have moved, so nothing may be left to decide.
+    if goal::keeps_stable(&draft.status) && !plan.in_place {
         return let_stable_go(draft, evidence);
     }
     let status = &mut draft.status;

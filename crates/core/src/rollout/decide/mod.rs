@@ -4,7 +4,7 @@ pub mod budget;
 mod commands;
 mod edits;
 mod gates;
-mod pods;
+pub mod pods;
 mod probe;
 mod readiness;
 mod readings;
@@ -122,7 +122,7 @@ fn problem(draft: &Draft, target: &Target) -> Option<Problem> {
 
 /// Why a Deployment's strategy cannot carry this plan.
 pub fn unsupported(target: &str, strategy: Strategy, budget: u32, plan: &Plan) -> Option<Problem> {
-    let shares_pods = plan.phases.iter().any(|phase| !phase.extra && phase.percent < 100);
+    let shares_pods = plan.in_place || plan.phases.iter().any(|phase| !phase.extra && phase.percent < 100);
     let cure = if strategy == Strategy::Recreate {
         "spec.strategy.type: Recreate never runs two versions at once: use RollingUpdate"
     } else if budget == 1 && Limits::new(1, strategy).ceiling == 1 && shares_pods {

@@ -3,18 +3,13 @@
 use std::sync::Arc;
 
 use crate::analysis::coverage::{Census, ReadyPod};
-use crate::analysis::{self, Subject, Workload};
+use crate::analysis::{self, Subject};
 use crate::rollout::{Draft, Observed, Pod, Revision, Target, goal};
 use haldane_api::Plan;
 
 /// The two sides, as queries name them.
 pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&Revision>) -> Subject {
-    let workload = |revision: &Revision| Workload {
-        name: seen.workload(revision.number),
-        labels: revision.labels.clone(),
-        pods: seen.driver().pods_pattern(seen, revision.number),
-        revision: Some(revision.number),
-    };
+    let workload = |revision: &Revision| seen.driver().workload(seen, revision);
     Subject {
         namespace: seen.namespace.clone(),
         target: seen.target_name.clone(),

@@ -64,7 +64,7 @@ pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
         seen.workload(known.revision),
         seen.name
     );
-    draft.status.guarded = false;
+    (draft.status.guarded, draft.status.in_place) = (false, None);
     draft.say_stalled(State::Holding, Reason::StableLost, message);
     true
 }

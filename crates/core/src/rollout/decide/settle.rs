@@ -103,20 +103,21 @@ fn say_resting(draft: &mut Draft, target: &Target, sets: &[Set], name: &str) {
     } else if !batch::is_met(sets) && (status.batch.is_some() || live.pods.replicas != budget) {
         say_moving(draft, target, sets, State::Progressing, Reason::Scaling, "scaling");
     } else if live.pods.available >= budget && is_edited {
-        let runs = runs_all(&seen.name, name, budget);
+        let runs = runs_all(seen, name, budget);
         let message = format!("{runs}, but was edited by hand: the next release replaces that edit");
         draft.say(State::Healthy, Reason::Ready, message);
     } else if live.pods.available < budget {
         draft.say(State::Healthy, Reason::PodsNotReady, describe(draft, sets));
     } else {
-        draft.say(State::Healthy, Reason::Ready, runs_all(&seen.name, name, budget));
+        draft.say(State::Healthy, Reason::Ready, runs_all(seen, name, budget));
     }
 }
 
-fn runs_all(canary: &str, name: &str, budget: u32) -> String {
+fn runs_all(seen: &Observed, name: &str, budget: u32) -> String {
     match budget {
         0 => {
-            format!("{name} runs no pods, since the budget is 0: `kubectl scale hc/{canary} --replicas N` starts them")
+            let scaled = seen.driver().scaled_object(seen);
+            format!("{name} runs no pods, since the budget is 0: `kubectl scale {scaled} --replicas N` starts them")
         }
         1 => format!("{name} runs its 1 pod"),
         _ => format!("{name} runs all {budget} pods"),

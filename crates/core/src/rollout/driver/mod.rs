@@ -1,24 +1,43 @@
 //! The seam between the phase machine and a kind of workload. `decide` gives a goal, and a driver turns it into writes.
 
+mod adoption;
+pub mod in_place;
+pub mod mode;
 pub mod numbered;
+mod rebuild;
+
+use adoption::{say_target_paused, say_target_rolling, wait_for_guard};
 
 use super::batch::Set;
 use super::goal::Goal;
 use super::{Draft, Observed, Owner, Pods, Revision, Status, Target};
-use haldane_api::Side;
+use crate::analysis::Workload;
+use haldane_api::{Mode, Side};
+use haldane_base::names;
 
 /// What a Canary's driver has observed for itself, which also says which driver it is.
 #[derive(Clone, Debug)]
 pub enum DriverState {
     /// Each version runs as a Deployment of its own.
     Numbered(numbered::Numbered),
+    /// Each version runs as a ReplicaSet of the user's Deployment.
+    InPlace(in_place::InPlace),
 }
 
 impl Observed {
+    /// The mode that the Canary runs in, which is not `mode` until it has changed over.
+    pub fn mode_in_force(&self) -> Mode {
+        match self.driver_state {
+            DriverState::Numbered(_) => Mode::Numbered,
+            DriverState::InPlace(_) => Mode::InPlace,
+        }
+    }
+
     /// The driver of the Canary's workload.
     pub(super) fn driver(&self) -> &dyn Driver {
         match &self.driver_state {
             DriverState::Numbered(numbered) => numbered,
+            DriverState::InPlace(in_place) => in_place,
         }
     }
 }
@@ -36,11 +55,16 @@ pub(super) enum Proof {
 /// A revision may be a Deployment, a ReplicaSet, a range of a StatefulSet's ordinals, or a Knative Revision.
 /// The defaults suit a driver that works in place.
 pub(super) trait Driver {
-    /// A revision's name, in messages and in `{{ workload }}`.
-    fn name(&self, seen: &Observed, revision: u32) -> String;
+    /// A revision's name, in messages.
+    fn name(&self, seen: &Observed, revision: u32) -> String {
+        names::workload(&seen.target_name, revision)
+    }
 
-    /// A regular expression for the names of a revision's pods and no others, which is `{{ pods }}`.
-    fn pods_pattern(&self, seen: &Observed, revision: u32) -> String;
+    /// A revision as its queries select it.
+    fn workload(&self, seen: &Observed, revision: &Revision) -> Workload;
+
+    /// What `kubectl scale` must name to change the budget.
+    fn scaled_object(&self, seen: &Observed) -> String;
 
     /// The pods that a workload has, as the batch loop should count them.
     fn pods_of(&self, owner: Owner, seen: &Observed, status: &Status, target: &Target) -> Pods;
@@ -48,7 +72,7 @@ pub(super) trait Driver {
     /// Rebuilds from the cluster what the status has lost. It comes first in a step.
     fn recover(&self, draft: &mut Draft, target: &Target) -> Proof;
 
-    /// Notes in `status.target.replicas` how many pods people or an autoscaler ask of the target.
+    /// Notes in `status.target.replicas` how many pods people or an autoscaler ask of the target. It comes before any gate.
     fn follow_budget(&self, draft: &mut Draft, target: &Target);
 
     /// Takes the target over, and names its version as stable. `valid` is false while the Canary has a problem.

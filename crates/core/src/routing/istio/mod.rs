@@ -146,7 +146,7 @@ impl Router for Istio {
                     for leg in Leg::BOTH {
                         let subset = subsets.push_mut(users.clone());
                         set(subset, "name", subset_name(&name, leg));
-                        set(subset, "labels", narrowed(users["labels"].clone(), route_objects.canary, sides.of(leg)));
+                        set(subset, "labels", narrowed(users["labels"].clone(), route_objects, sides.of(leg)));
                     }
                 }
             }

@@ -1,6 +1,7 @@
 //! Taking a Deployment over.
 
 use crate::rollout::decide::versions::next_side;
+use crate::rollout::driver::{say_target_paused, say_target_rolling, wait_for_guard};
 use crate::rollout::{Activity, Draft, Preflight, Target, Write};
 use haldane_api::{Reason, Side, State};
 use haldane_base::version;
@@ -14,7 +15,7 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
     let guard_works = seen.preflight == Preflight::GuardWorks;
     let is_prepared = seen.has_finalizer && seen.preflight != Preflight::NotRun;
     let go = valid && !seen.deleting && !paused_by_user && at_rest && is_prepared;
-    draft.status.guarded = go;
+    (draft.status.guarded, draft.status.in_place) = (go, None);
     draft.status.target.paused |= go && guard_works;
 
     if seen.deleting {
@@ -25,17 +26,11 @@ pub fn prepare(draft: &mut Draft, target: &Target, valid: bool) {
             draft.step.writes.push(Write::Preflight);
         }
     } else if paused_by_user {
-        let message = format!("{name} is paused: run `kubectl rollout resume deployment/{name}`");
-        draft.say(State::Adopting, Reason::TargetPaused, message);
+        say_target_paused(draft);
     } else if !at_rest {
-        let message = format!(
-            "waiting for {name} to finish its own rolling update; if it is stuck, run `kubectl rollout undo deployment/{name}`"
-        );
-        draft.say(State::Adopting, Reason::TargetRolling, message);
+        say_target_rolling(draft);
     } else if !(go && guard_works && target.paused) {
-        draft.step.writes.extend((!guard_works).then_some(Write::Preflight));
-        let message = "waiting for the admission policy haldane-guard to take effect; `haldane crds` installs it";
-        draft.say(State::Adopting, Reason::WaitingForGuard, message);
+        wait_for_guard(draft);
     } else if let Some(autoscaler) = seen.autoscaler.as_ref().filter(|autoscaler| !autoscaler.is_parked) {
         let message = format!("parking the HorizontalPodAutoscaler {}, which would fight the move", autoscaler.name);
         draft.say(State::Adopting, Reason::Preparing, message);

@@ -3,7 +3,7 @@
 use super::{autoscaling, own_allowance};
 use crate::rollout::decide::budget::change;
 use crate::rollout::{Activity, Draft, Target};
-use haldane_api::Reason;
+use haldane_api::{Mode, Reason};
 use haldane_base::Span;
 
 /// This many writes of the same `replicas`, each soon after the last, are a tool fighting us.
@@ -13,8 +13,12 @@ const SOON: Span = Span::secs(600);
 
 /// Records the replicas that were written to the target since the last step, or that its autoscalers have set.
 pub fn follow(draft: &mut Draft, target: &Target) {
+    let is_edited = draft.seen.generation != draft.status.observed_generation;
+    // A change of mode takes `spec.replicas` away, and the pods are to stay as many as they are.
+    if is_edited && draft.seen.mode == Mode::InPlace {
+        draft.status.target.replicas = draft.status.budget;
+    }
     let status = &draft.status;
-
     let is_news = target.generation != status.observed_target_generation || target.uid != status.target.uid;
     let by_someone_else = target.replicas > own_allowance(status, target) || target.replicas_writer.is_some();
     if is_news && by_someone_else && target.replicas > 0 {
@@ -24,7 +28,6 @@ pub fn follow(draft: &mut Draft, target: &Target) {
             change(draft, target.replicas);
         }
     }
-    let is_edited = draft.seen.generation != draft.status.observed_generation;
     if let Some(replicas) = draft.seen.replicas.filter(|_| is_edited && draft.status.activity == Activity::HandingBack)
     {
         change(draft, replicas);

@@ -13,13 +13,13 @@ mod write;
 pub use write::Write;
 
 use super::{Driver, Proof};
+use crate::analysis::Workload;
 use crate::rollout::batch::{Move, Set};
 use crate::rollout::goal::Goal;
 use crate::rollout::{
     self, Activity, DisruptionBudget, Draft, Observed, Owner, Pods, Revision, Status, Target, moves, traffic,
 };
 use haldane_api::Side;
-use haldane_base::names;
 
 /// What only this driver observes.
 #[derive(Clone, Debug)]
@@ -33,12 +33,12 @@ pub struct Numbered {
 }
 
 impl Driver for Numbered {
-    fn name(&self, seen: &Observed, revision: u32) -> String {
-        names::workload(&seen.target_name, revision)
+    fn workload(&self, seen: &Observed, revision: &Revision) -> Workload {
+        Workload::named(&self.name(seen, revision.number), revision.labels.clone())
     }
 
-    fn pods_pattern(&self, seen: &Observed, revision: u32) -> String {
-        names::pods_pattern(&self.name(seen, revision))
+    fn scaled_object(&self, seen: &Observed) -> String {
+        format!("hc/{}", seen.name)
     }
 
     fn pods_of(&self, owner: Owner, seen: &Observed, status: &Status, target: &Target) -> Pods {

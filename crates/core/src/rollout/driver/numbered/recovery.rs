@@ -1,8 +1,9 @@
 //! Picking a Canary up again when its status or its stable is lost. Only what was proven becomes stable.
 
 use crate::rollout::decide::versions::next_side;
-use crate::rollout::{Activity, Draft, Revision, RollingBack, Target};
-use haldane_api::{Milestone, Reason, Rollback, Side, State};
+use crate::rollout::driver::rebuild::{Remains, resume};
+use crate::rollout::{Activity, Draft, Revision, Target};
+use haldane_api::{Reason, Side, State};
 use haldane_base::names::UNPROVEN_ANNOTATION;
 use haldane_base::version;
 
@@ -97,7 +98,6 @@ fn proven_stable(draft: &mut Draft, target: &Target, adopted: Option<u32>) -> Op
     Some(next_side(draft, hash))
 }
 
-/// No evidence is left for any revision but stable, so a release that was running is rolled back.
 fn rebuild(draft: &mut Draft, target: &Target, adopted: Option<u32>) {
     let seen = draft.seen;
     let Some(mut stable) = proven_stable(draft, target, adopted) else { return };
@@ -106,35 +106,9 @@ fn rebuild(draft: &mut Draft, target: &Target, adopted: Option<u32>) {
     };
     let unfinished = seen.revisions.iter().rfind(is_on_its_way_out);
     stable.restored = seen.revisions.iter().any(|revision| revision.number < stable.revision);
-    let status = &mut draft.status;
-    let numbers = seen.archive.keys().chain(&seen.runs).chain(seen.revisions.iter().map(|revision| &revision.number));
-    status.last_revision = numbers.copied().fold(status.last_revision, u32::max);
-    status.commands_seen = u32::MAX;
-    status.guarded = true;
-    status.budget = seen.revisions.iter().map(|revision| revision.budget).max().unwrap_or_default();
-    status.target.replicas = status.budget;
-    status.target.paused = !target.pods.is_empty();
-
-    let tried =
-        seen.archive.last_key_value().filter(|&(&number, hash)| number > stable.revision && *hash == target.hash);
-    if let Some((&revision, hash)) = unfinished.map(|live| (&live.number, &live.hash)).or(tried) {
-        let message = match seen.status.reason {
-            Some(Reason::StableLost) => "stable was lost before it was promoted".to_owned(),
-            _ => "the Canary's status was lost before it was promoted".to_owned(),
-        };
-        status.last_rollback = Some(Rollback::new(revision, Reason::StatusLost, message));
-        status.rejected_hash = (*hash != stable.hash).then(|| hash.clone());
-    }
-    let message = format!("rebuilt the status from the revisions, with {} as stable", seen.workload(stable.revision));
-    (status.stable, status.previous_hash) = (Some(stable), None);
-    let activity = match unfinished.and_then(|live| Some((side(live), status.last_rollback.take()?))) {
-        Some((canary, rollback)) => Activity::RollingBack(RollingBack { canary, phase: None, rollback }),
-        None if status.target.paused => Activity::Adopting,
-        None => Activity::Resting,
-    };
-    draft.begin(activity);
-    let note = draft.note(Reason::StatusLost, message);
-    (note.warning, note.milestone) = (true, unfinished.map(|_| Milestone::RollingBack));
+    let budget = seen.revisions.iter().map(|revision| revision.budget).max().unwrap_or_default();
+    draft.status.target.paused = !target.pods.is_empty();
+    resume(draft, target, Remains { stable, unfinished: unfinished.map(side), budget });
 }
 
 /// Leaves the pods as they are while only unproven revisions run. Gives whether that is so.

@@ -1,0 +1,80 @@
+//! Keeps the Deployment's own status true. While Kubernetes is refused it leaves that stale, and while it waits it
+//! would take a long gate for a rollout that has timed out.
+//!
+//! Whatever Kubernetes would write is written the same here, so that neither undoes the other.
+
+use super::{InPlace, Write, write};
+use crate::rollout::{Draft, Limits, Pods, Target, report};
+use crate::workload::rollout_status::{Progress, RolloutStatus};
+use haldane_base::Span;
+
+/// New counts alone are written no more often than this.
+const COUNTS_DELAY: Span = Span::secs(2);
+/// Kubernetes' way to have no `progressDeadlineSeconds`. It then removes the condition `Progressing`.
+const NO_DEADLINE: Span = Span::secs(i32::MAX as i64);
+
+/// Writes the status where Kubernetes does not.
+pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
+    let (newest, reported) = (state.newest(target), &state.reported);
+    let Some(in_place) = draft.status.in_place.as_ref().filter(|_| draft.status.stable.is_some()) else { return };
+    let is_left_to_kubernetes =
+        newest.map_or(!target.paused, |newest| in_place.resting.as_ref() == Some(&newest.pod_template_hash));
+    if is_left_to_kubernetes {
+        return;
+    }
+    let all = Pods::sum(state.replica_sets.iter().map(|set| &set.pods));
+    let updated = newest.map_or(0, |newest| newest.pods.existing);
+    let is_complete = [updated, all.existing, all.available] == [target.replicas; 3];
+    if is_complete && target.replicas > 0 && draft.status.is_releasing() {
+        // Stable's last pod is being replaced.
+        return;
+    }
+    let failure = failure(draft, target);
+    let progress = match failure {
+        _ if target.deadline >= NO_DEADLINE => Progress::Unstated,
+        _ if is_complete && !target.paused => Progress::Complete,
+        Some(_) => Progress::Failed,
+        None if target.paused => Progress::Paused,
+        None => Progress::Moving,
+    };
+    let status = RolloutStatus {
+        is_current: true,
+        pods: all.existing,
+        updated,
+        ready: all.ready,
+        available: all.available,
+        unavailable: all.replicas.saturating_sub(all.available),
+        is_available: all.available >= Limits::of_kubernetes(target.replicas, target.strategy).floor,
+        progress,
+        progress_at: reported.progress_at,
+    };
+    let mut has_aged = |age: Span| reported.progress_at > draft.now || draft.reached(reported.progress_at + age);
+    let is_due = !reported.is_current
+        || reported.progress != progress
+        || (status != *reported && has_aged(COUNTS_DELAY))
+        || (progress == Progress::Moving && has_aged(Span(target.deadline.0 / 2).max(COUNTS_DELAY)));
+    if is_due {
+        let name = &draft.seen.name;
+        let mut message = match failure.filter(|_| progress == Progress::Failed) {
+            Some(why) => format!("Canary {name}: {why}"),
+            None => format!("The Canary {name} releases this Deployment: see `haldane status {name}`"),
+        };
+        report::clip(&mut message);
+        write::add(
+            draft,
+            [Write::Report { status: RolloutStatus { progress_at: Default::default(), ..status }, message }],
+        );
+    }
+}
+
+/// Why the Deployment's template will not get its pods, once that is sure. A release that waits for a person still may.
+fn failure(draft: &mut Draft, target: &Target) -> Option<String> {
+    let status = &draft.status;
+    let message = draft.headline.as_ref().filter(|said| said.stalled && !status.is_releasing())?.message.clone();
+    // What is missing or invalid may be on its way, in the same deploy.
+    let stalled = status.condition("Stalled").filter(|condition| condition.status == "True");
+    let changed_at =
+        stalled.filter(|_| draft.seen.status.target.hash == target.hash).map(|stalled| stalled.last_transition_time);
+    let since = status.batch.map(|batch| batch.since).or(changed_at).unwrap_or(draft.now);
+    (status.rejected_hash.is_some() || draft.reached(since + target.deadline)).then_some(message)
+}
