@@ -341,7 +341,7 @@ spec:
     - name: guarded
       expression: >-
         params.?status.?guarded.orValue(params.spec.?mode.orValue('') == 'InPlace'
-        && 'haldane.dev/hand-back' in params.metadata.?finalizers.orValue([]))
+        && 'haldane.dev/hand-back' in params.metadata.?finalizers.orValue([])) == true
   variables:
     - {name: inPlace, expression: "params.?status.?inPlace.hasValue() || !params.?status.?guarded.hasValue()"}
     - {name: resting, expression: "params.?status.?inPlace.?resting.orValue('')"}

@@ -1,5 +1,6 @@
 //! Releases in place, against Kubernetes' own Deployment controller.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -204,12 +205,15 @@ fn a_replace_a_deleted_replica_set_no_history_and_a_lost_status_skip_no_gate() {
     rollout_status(&lab).says(0, "successfully rolled out");
     lab.kubectl("wait replicasets -l version=a --for delete --timeout 2m").ok();
     lab.wait().ok();
+    let sets = Watch::start(&lab.name, "replicasets");
     lab.haldane("rollback web").ok();
     lab.wait().says(1, "web-v2 was rolled back");
+    let remade = sets.objects().into_iter().filter(|set| set["metadata"]["labels"]["version"] == "a");
+    assert_eq!(BTreeSet::from_iter(remade.map(|set| set["metadata"]["uid"].to_string())).len(), 1, "it was pruned");
     assert_sizes(&lab, &[("a", 2)]);
     lab.assert_bounds(2, 2, 3);
 
-    lab.kubectl("delete replicasets -l version=a --cascade foreground").ok();
+    lab.kubectl("delete replicasets -l version=a --cascade=foreground").ok();
     lab.pods.censuses_until(2);
     assert_sizes(&lab, &[("a", 2)]);
 

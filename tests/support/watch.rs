@@ -31,7 +31,7 @@ impl Watch {
     pub fn start(namespace: &str, plural: &str) -> Self {
         let group = match plural {
             "canaries" | "fleets" => "apis/haldane.dev",
-            "deployments" => "apis/apps",
+            "deployments" | "replicasets" => "apis/apps",
             _ => "api",
         };
         let url = format!("/{group}/v1/namespaces/{namespace}/{plural}");

@@ -38,7 +38,18 @@ impl Autoscalers {
 
     /// When a clone next scales its revision, if one wants to.
     pub fn next_sync(&self, cluster: &Cluster, now: Time) -> Option<Time> {
-        self.wanted(cluster).first().map(|_| now.max(self.synced_at + SYNC))
+        self.wanted(cluster).first().map(|_| self.due_at(now))
+    }
+
+    /// When an autoscaler may next act.
+    pub fn due_at(&self, now: Time) -> Time {
+        now.max(self.synced_at + SYNC)
+    }
+
+    /// What the user's own would scale a Deployment of this size to, if to anything else.
+    pub fn wanted_of_target(&self, replicas: u32) -> Option<u32> {
+        let users = self.users.as_ref().filter(|users| !users.is_parked && replicas > 0)?;
+        Some(users.range.clamp(self.demand)).filter(|to| *to != replicas)
     }
 
     /// The scales that are due.

@@ -8,6 +8,8 @@ use haldane_core::rollout::Pods;
 
 /// The key of the user's Deployment among the revisions'.
 pub const TARGET: u32 = 0;
+/// The key of a ReplicaSet that is no revision's is this, plus its place in the order of making.
+pub const UNBOUND: u32 = 1 << 30;
 /// When a pod that stays unready turns ready.
 pub const NEVER: Time = Time(i64::MAX);
 
@@ -34,9 +36,26 @@ pub struct Deployment {
     pub status: Pods,
     pub cached: Pods,
     pub cache_at: Option<Time>,
+    /// What it has besides, if it is one of the target's ReplicaSets in place.
+    pub replica_set: Option<ReplicaSet>,
 }
 
-/// By revision. The user's Deployment is there as its one ReplicaSet.
+/// What tells one of the target's ReplicaSets from the others, and Kubernetes' notes on it.
+#[derive(Clone, Debug, Default)]
+pub struct ReplicaSet {
+    /// Its place in the order of making, which is also its `pod-template-hash`.
+    pub id: u32,
+    pub stamp: Option<String>,
+    /// The target's replicas when it was last scaled, and the time before.
+    pub desired: Option<u32>,
+    pub desired_before: Option<u32>,
+    /// All the pods that its size was then a part of.
+    pub out_of: u32,
+    /// It had no pods when the controller started, so no cache has it.
+    pub is_uncached: bool,
+}
+
+/// By revision. The user's Deployment is there as its one ReplicaSet, or in place as all of them.
 #[derive(Default)]
 pub struct Cluster {
     pub deployments: BTreeMap<u32, Deployment>,

@@ -106,9 +106,11 @@ pub struct Note {
 pub fn step(seen: &Observed, now: Time) -> Step {
     let mut draft = Draft { seen, now, status: seen.status.clone().into(), step: Step::default(), headline: None };
     traffic::acknowledge(&mut draft);
+    let mut has_other_driver = false;
     if let Some(target) = &seen.target {
         let goal = decide::decide(&mut draft, target);
-        if !mode::change(&mut draft, target) {
+        has_other_driver = mode::change(&mut draft, target);
+        if !has_other_driver {
             seen.driver().converge(&mut draft, target, &goal);
         }
     } else {
@@ -116,7 +118,9 @@ pub fn step(seen: &Observed, now: Time) -> Step {
         traffic::without_target(&mut draft);
     }
     traffic::write(&mut draft);
-    seen.driver().clean_up(&mut draft);
+    if !has_other_driver {
+        seen.driver().clean_up(&mut draft);
+    }
     history::follow_target(&mut draft);
     history::mark_stable(&mut draft);
     keep_finalizer(&mut draft);

@@ -1,6 +1,7 @@
 mod auditor;
 mod capacity;
 mod fleet;
+mod in_place;
 mod judged;
 mod mutants;
 mod random;

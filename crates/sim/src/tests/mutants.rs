@@ -1,14 +1,19 @@
 //! Breaks each rule in the core's input or output, and needs the auditor to notice in some random world.
 
-use super::random::play;
+use super::random::{IN_PLACE, play};
 use crate::world::Core;
-use haldane_api::{Activity, Verb};
+use haldane_api::{Activity, CanaryStatus, Verb};
 use haldane_base::{Span, Time};
-use haldane_core::rollout::{self, Amount, Observed, PodList, Step, Strategy, Write, numbered};
+use haldane_core::rollout::{self, Amount, Observed, PodList, Step, Strategy, Write, in_place, numbered};
 
 /// Some world must have a fault of this `rule` under this core.
 fn is_caught(mutant: &str, rule: &str, core: Core) {
-    let caught = (0..2000).find(|&seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule)));
+    is_caught_from(0, mutant, rule, core);
+}
+
+fn is_caught_from(first_seed: u64, mutant: &str, rule: &str, core: Core) {
+    let caught =
+        (first_seed..first_seed + 2000).find(|&seed| play(seed, core).0.iter().any(|fault| fault.starts_with(rule)));
     println!("{mutant}: seed {}", caught.unwrap_or_else(|| panic!("{mutant} was not caught")));
 }
 
@@ -117,5 +122,35 @@ fn each_other_broken_rule_is_caught() {
     });
     without_writes("old revisions left", "settles", |_, write| {
         matches!(write, Write::Numbered(numbered::Write::Delete(_)))
+    });
+}
+
+#[test]
+fn each_broken_rule_of_a_release_in_place_is_caught() {
+    let with_status = |mutant, rule, tamper: fn(&mut CanaryStatus)| {
+        let core = move |seen: &Observed, now| {
+            let mut step = rollout::step(seen, now);
+            tamper(&mut step.status);
+            step
+        };
+        is_caught_from(IN_PLACE, mutant, rule, Box::leak(Box::new(core)));
+    };
+    with_status("every ReplicaSet let grow", "evidence", |status| {
+        let Some(in_place) = &mut status.in_place else { return };
+        in_place.may_grow = in_place.replica_sets.iter().map(|bound| bound.pod_template_hash.clone()).collect();
+    });
+    with_status("stable given up before the last gate", "story", |status| {
+        status.release.iter_mut().for_each(|release| release.phase.keeps_stable = false)
+    });
+    is_caught_from(IN_PLACE, "the Deployment's status left stale", "settles", &|seen, now| {
+        let mut step = rollout::step(seen, now);
+        step.writes.retain(|write| !matches!(write, Write::InPlace(in_place::Write::Report { .. })));
+        step
+    });
+    is_caught_from(IN_PLACE, "too much surge", "ceiling", &|seen, now| {
+        tampered(seen, now, |seen| strategy(seen, 100, 0))
+    });
+    is_caught_from(IN_PLACE, "too many unavailable", "floor", &|seen, now| {
+        tampered(seen, now, |seen| strategy(seen, 0, 100))
     });
 }

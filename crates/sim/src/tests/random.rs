@@ -8,9 +8,11 @@ use serde_json::json;
 use super::auditor::Auditor;
 use super::record::Record;
 use super::{judged_metrics, plan_with};
-use haldane_api::{Activity, CanaryStatus, Plan, Reason, Selector, State, Verb};
+use haldane_api::{Activity, CanaryStatus, Mode, Plan, Reason, Selector, State, Verb};
 use haldane_base::{Span, version};
 use haldane_core::plan::Problem;
+
+use haldane_core::workload::rollout_status::Progress;
 
 use crate::cluster::TARGET;
 use crate::world::{Core, Weather, World, labels};
@@ -18,6 +20,8 @@ use crate::{Behaviour, Setting};
 use haldane_core::rollout::{self, Amount, DisruptionBudget, Range, Service, Strategy};
 
 const MAX_TICKS: u32 = 60_000;
+/// Worlds from this seed on begin in place, or change to it.
+pub const IN_PLACE: u64 = 1_000_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
 /// a clone beside a full second set of pods, and three in which a clone grows a canary whose pods have dropped out.
 const RARE_SEEDS: [u64; 7] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717];
@@ -32,7 +36,7 @@ fn budget(rng: &mut Rng) -> u32 {
 }
 
 /// `settle_time` is the world's, which an edit does not change. With none, there is no router.
-fn plan(rng: &mut Rng, settle_time: Option<Span>) -> std::sync::Arc<Plan> {
+fn plan(rng: &mut Rng, settle_time: Option<Span>, mode: Mode) -> std::sync::Arc<Plan> {
     let percents: &[u32] = pick(rng, &[&[10, 50], &[25], &[1, 99], &[50], &[100]]);
     let phase = |percent| json!({"percent": percent, "approval": rng.random_bool(0.1), "minDuration": pick(rng, &["0s", "0s", "2m"])});
     let mut phases: Vec<_> = percents.iter().map(phase).collect();
@@ -48,7 +52,7 @@ fn plan(rng: &mut Rng, settle_time: Option<Span>) -> std::sync::Arc<Plan> {
     }
     let cookie = pick(rng, &[None, Some("beta")]);
     let routing = settle_time.map(|time| json!({"service": "web", "istio": {}, "settleTime": time, "cookie": cookie}));
-    let mut spec = json!({"routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
+    let mut spec = json!({"mode": mode, "routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
         "passes": rng.random_range(1..=3),
         "breachLimit": rng.random_range(1..=3),
         "warmUp": pick(rng, &["0s", "0s", "90s"]),
@@ -71,7 +75,8 @@ fn world(seed: u64, core: Core) -> World {
         pick(rng, &[(step, none), (percent, none), (percent, percent), (none, step), (none, percent), (step, step)]);
     let strategy = Strategy::Rolling { surge, unavailable };
     let settle_time = seed.is_multiple_of(3).then(|| Span::secs(pick(rng, &[1, 5, 30])));
-    let plan = plan(rng, settle_time);
+    let mode = if seed >= IN_PLACE && seed % 10 != 9 { Mode::InPlace } else { Mode::Numbered };
+    let plan = plan(rng, settle_time, mode);
     let rate = pick(rng, &[30.0, 3000.0]);
     let setting = Setting { name: "web".into(), plan, replicas, strategy, deadline: Span::secs(300), rate, seed };
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
@@ -80,7 +85,8 @@ fn world(seed: u64, core: Core) -> World {
     world.core = core;
     world.router.accepts_in = pick(rng, &[None, Some(Span(50)), Some(Span::secs(4)), Some(Span::secs(40))]);
     world.history_limit = pick(rng, &[0, 1, 10]);
-    if rng.random_bool(0.3) {
+    world.kubernetes.keeps_no_history = seed % 4 == 1;
+    if rng.random_bool(0.3) && seed < IN_PLACE {
         world.target.hash = "0+0".into();
         world.cluster.deployments.entry(TARGET).and_modify(|own| own.hash = "0+0".into());
     }
@@ -114,7 +120,23 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     use Behaviour::*;
     let is_adopted = world.status.stable.is_some() && !world.deleting;
     let new_budget = budget(rng).min(world.setting.replicas * 2 + 6);
-    match rng.random_range(0..45) {
+    let (is_in_place, may_change) = (world.mode_in_force() == Mode::InPlace, world.setting.seed >= IN_PLACE);
+    match rng.random_range(0..if may_change { 56 } else { 45 }) {
+        45..=47 if is_in_place => {
+            let stamp = Some(world.now.to_string());
+            world.edit_target(|target| target.stamp = stamp);
+        }
+        48 if is_in_place => world.edit_target(|target| target.stamp = None),
+        49 | 50 if is_in_place && is_adopted => world.edit_target(|target| target.paused ^= true),
+        51..=55 if is_adopted && (world.setting.seed % 10 >= 7) => {
+            world.mode = if world.mode == Mode::InPlace { Mode::Numbered } else { Mode::InPlace };
+            world.generation += 1;
+        }
+        8..=10 | 42 if is_in_place => {
+            *wanted = new_budget;
+            world.edit_target(|target| target.replicas = new_budget);
+        }
+        10 if may_change => {}
         42 if is_adopted => {
             world.deploy(pick(rng, &[Good, Errors]));
             let stable = world.status.stable.as_ref().filter(|stable| stable.accepted.is_some());
@@ -155,7 +177,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         11 => {
             let settle_time = world.setting.plan.routing.as_ref().map(|routing| routing.settle_time());
             let is_routed = world.routing().is_some() ^ rng.random_bool(0.3);
-            world.plan = Ok(plan(rng, settle_time.filter(|_| is_routed)));
+            world.plan = Ok(plan(rng, settle_time.filter(|_| is_routed), world.mode));
         }
         29 | 30 if world.router.written.1.is_some() => {
             world.reroute((world.router.written.0, None));
@@ -172,6 +194,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         }
         15 | 16 => world.restart(Span::secs(pick(rng, &[0, 5, 3600]))),
         17 if world.status.activity == Activity::Releasing
+            && world.mode == world.mode_in_force()
             && world.cluster.deployments.len() > 1
             && world.replicas.is_none()
             && world.status.budget == world.setting.replicas
@@ -236,6 +259,9 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
                 );
                 let CanaryStatus { activity, budget, message, .. } = &world.status;
                 println!("{} {activity:?} {pods:?} budget {budget} {message}", world.now);
+                if world.status.in_place.is_some() {
+                    println!("  {:?} {:?}", world.rollout_status(), world.status.in_place);
+                }
             }
             if most == MAX_TICKS {
                 answer(world);
@@ -250,6 +276,9 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
     (world.config_is_missing, world.refusal, world.router.is_broken) = (false, None, false);
     world.listing_fault = None;
+    if world.target.paused && !world.status.target.paused {
+        world.edit_target(|target| target.paused = false);
+    }
     world.services.iter_mut().for_each(|service| service.selector = Default::default());
     world.wake(world.now);
     run(&mut world, &mut auditor, MAX_TICKS);
@@ -298,6 +327,9 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
             && (world.archive.is_empty() || world.deleting)
             && if world.deleting { !world.has_finalizer } else { status.reason == Some(Reason::TargetNotFound) };
     }
+    if !deployments.contains_key(&TARGET) {
+        return is_at_an_end_in_place(world);
+    }
     if world.deleting {
         return !world.has_finalizer
             && hpa.clones.is_empty()
@@ -306,6 +338,8 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
             && deployments[&TARGET].existing() == world.target.replicas;
     }
     let Some(stable) = &status.stable else { return status.reason == Some(Reason::UnsupportedStrategy) };
+    // In place, an autoscaler may have set the budget.
+    let wanted = if world.setting.seed >= IN_PLACE { status.budget } else { wanted };
     let range = hpa.users.as_ref().map(|users| users.range).filter(|_| world.replicas.is_none() && status.budget > 0);
     let wanted = range.map_or(wanted, |range| range.clamp(status.budget));
     let is_waiting = status.activity == Activity::Releasing && wanted <= 1;
@@ -334,13 +368,48 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
         }
 }
 
+/// Stable has every pod, and the Deployment's own status tells the outcome.
+fn is_at_an_end_in_place(world: &World) -> bool {
+    let (status, replicas, reported) = (&world.status, world.target.replicas, world.rollout_status());
+    let running = Vec::from_iter(world.cluster.deployments.values().filter(|live| live.existing() > 0));
+    let runs_only = |hash: &str| {
+        running.len() == usize::from(replicas > 0)
+            && running.iter().all(|live| live.hash == hash && live.existing() == replicas)
+    };
+    let is_bare = world.autoscalers.clones.is_empty() && world.replica_sets().len() == world.cluster.deployments.len();
+    if world.deleting {
+        let is_stuck = world.behaviour(&world.target.hash) == Behaviour::Unready;
+        return !world.has_finalizer && is_bare && (runs_only(&world.target.hash) || is_stuck);
+    }
+    let Some(stable) = &status.stable else {
+        return matches!(status.reason, Some(Reason::UnsupportedStrategy | Reason::TargetRolling));
+    };
+    let is_true = reported.is_current && reported.pods == replicas;
+    let is_kept = Vec::from_iter(world.marked_stable.iter().filter(|number| world.archive.contains_key(number)))
+        == [&stable.revision]
+        && world.archive.len() <= world.history_limit as usize + 2;
+    is_bare
+        && is_true
+        && is_kept
+        && runs_only(&stable.hash)
+        && match status.state {
+            Some(State::Healthy) if world.mode == Mode::Numbered => false,
+            Some(State::Healthy) => stable.hash == world.target.hash && reported.updated == replicas,
+            Some(State::RolledBack) => {
+                stable.hash != world.target.hash && (reported.progress == Progress::Failed || replicas == 0)
+            }
+            _ => matches!(status.reason, Some(Reason::ZeroBudget | Reason::UnsupportedStrategy)) && replicas <= 1,
+        }
+}
+
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
 #[test]
 fn every_promise_holds_in_random_worlds() {
-    let usual = (0..setting("SIM_RUNS").unwrap_or(3000)).chain(RARE_SEEDS);
+    let runs = setting("SIM_RUNS").unwrap_or(3000);
+    let usual = (0..runs).flat_map(|seed| [seed, IN_PLACE + seed]).chain(RARE_SEEDS);
     let seeds: Vec<u64> = setting("SIM_SEED").map_or(usual.collect(), |seed| vec![seed]);
     let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, &rollout::step))).collect::<Vec<_>>();
     let (low, high) = seeds.split_at(seeds.len() / 2);

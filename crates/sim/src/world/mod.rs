@@ -1,9 +1,14 @@
 //! The simulated world, which does for the core what the controller and the API server do.
 
+mod deployment_controller;
 mod observe;
+mod replica_sets;
 mod writes;
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+pub use deployment_controller::is_complete;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
@@ -13,7 +18,9 @@ use super::cluster::{Cluster, Deployment, NEVER, TARGET};
 use super::router::{self, SimulatedRouter};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
-use haldane_api::{Activity, CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Outcome, Plan, Routing, State, Verb};
+use haldane_api::{
+    Activity, CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Mode, Outcome, Plan, Routing, State, Verb,
+};
 use haldane_base::{Span, Time, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::Problem;
@@ -44,6 +51,12 @@ pub trait Watcher {
     fn wrote(&mut self, _world: &World, _write: &Write) {}
     /// An autoscaler is about to scale this revision.
     fn autoscaled(&mut self, _world: &World, _revision: u32, _to: u32) {}
+    /// Kubernetes' Deployment controller is about to resize the ReplicaSet with this key.
+    fn resized(&mut self, _world: &World, _key: u32, _to: u32) {}
+    /// It has written the target's status.
+    fn reported(&mut self, _world: &World) {}
+    /// ReplicaSets have got other keys, or have gone.
+    fn rebound(&mut self, _moves: &[(u32, Option<u32>)]) {}
     /// Kubernetes has acted on a write.
     fn synced(&mut self, _world: &World, _revision: u32, _before: Before) {}
 }
@@ -67,12 +80,16 @@ pub struct World {
     pub target: Target,
     pub plan: Result<std::sync::Arc<Plan>, Problem>,
     pub replicas: Option<u32>,
+    /// The one that is asked for.
+    pub mode: Mode,
+    pub kubernetes: deployment_controller::Kubernetes,
     /// The Canary's.
     pub generation: i64,
     pub deleting: bool,
     pub has_finalizer: bool,
     pub status: CanaryStatus,
     pub archive: BTreeMap<u32, String>,
+    pub marked_stable: BTreeSet<u32>,
     /// By revision.
     pub commands: BTreeMap<u32, Vec<Command>>,
     pub wake_at: Option<Time>,
@@ -132,7 +149,7 @@ impl World {
             active: Vec::new(),
         };
         let calm = Weather { start_up: Span::secs(8), lag: Span(20), ..Weather::default() };
-        Self {
+        let mut world = Self {
             is_in_lockstep: false,
             weather: calm,
             core: &rollout::step,
@@ -148,6 +165,9 @@ impl World {
             has_finalizer: false,
             status: CanaryStatus::default(),
             archive: BTreeMap::new(),
+            marked_stable: BTreeSet::new(),
+            mode: if setting.plan.in_place { Mode::InPlace } else { Mode::Numbered },
+            kubernetes: Default::default(),
             commands: BTreeMap::new(),
             wake_at: Some(START),
             autoscalers: Autoscalers::default(),
@@ -169,7 +189,9 @@ impl World {
             preflight: Preflight::NotRun,
             running_since: START,
             setting,
-        }
+        };
+        world.follow_bindings(&mut crate::Story::default());
+        world
     }
 
     /// A version's hash, or else its config's digest, is its place in `versions`.
@@ -199,6 +221,7 @@ impl World {
 
     fn follow_target(&mut self) {
         self.wake(self.now);
+        self.wake_kubernetes();
         let sync_at = self.now + self.lag();
         let (target, status) = (&self.target, &self.status);
         let Some(own) = self.cluster.deployments.get_mut(&TARGET) else { return };
@@ -214,6 +237,7 @@ impl World {
     /// A revision's Deployment, with its pods and its clones.
     pub fn delete(&mut self, revision: u32) {
         self.cluster.deployments.remove(&revision);
+        self.wake_kubernetes();
         self.autoscalers.clones.remove(&revision);
         self.protections.remove(&revision);
     }
@@ -231,8 +255,8 @@ impl World {
     pub fn recreate_target(&mut self, replicas: u32) {
         let mut own = Deployment { hash: self.target.hash.clone(), ..Deployment::default() };
         own.report(self.now, || Span::ZERO);
-        self.cluster.deployments.insert(TARGET, own);
-        self.target_is_deleted = false;
+        self.cluster.deployments.extend((self.mode_in_force() == Mode::Numbered).then_some((TARGET, own)));
+        (self.target_is_deleted, self.kubernetes.status) = (false, Default::default());
         self.edit_target(|target| {
             (target.uid, target.paused) = (format!("{}+", target.uid), false);
             (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into()));
@@ -268,7 +292,12 @@ impl World {
         self.running_since = self.now + downtime;
         (self.readings, self.preflight, self.wake_at) = (Vec::new(), Preflight::NotRun, Some(self.running_since));
         (self.dry_run, self.failure) = (None, None);
-        self.cluster.deployments.values_mut().for_each(|deployment| deployment.cached = deployment.status.clone());
+        for live in self.cluster.deployments.values_mut() {
+            live.cached = live.status.clone();
+            if let Some(set) = &mut live.replica_set {
+                set.is_uncached = live.status.is_empty();
+            }
+        }
     }
 
     /// Has the controller step by then.
@@ -281,7 +310,14 @@ impl World {
     pub fn next_event(&self) -> Option<Time> {
         let exists = self.has_finalizer || !self.deleting;
         let sync_at = self.autoscalers.next_sync(&self.cluster, self.now);
-        let events = [self.cluster.next_event(self.now), sync_at, self.router.next_event(self.now)];
+        let of_target = self.autoscaled_target().map(|_| self.autoscalers.due_at(self.now));
+        let events = [
+            self.cluster.next_event(self.now),
+            sync_at,
+            of_target,
+            self.kubernetes.sync_at,
+            self.router.next_event(self.now),
+        ];
         events.into_iter().flatten().chain(self.wake_at.filter(|_| exists)).min()
     }
 
@@ -300,8 +336,18 @@ impl World {
         Span(self.rng.random_range(0..=self.weather.lag.0))
     }
 
+    /// In place, what the user's own autoscaler would scale the target to.
+    fn autoscaled_target(&self) -> Option<u32> {
+        let is_in_charge = self.mode_in_force() == Mode::InPlace && !self.target_is_deleted;
+        is_in_charge.then(|| self.autoscalers.wanted_of_target(self.target.replicas)).flatten()
+    }
+
     fn run_kubernetes(&mut self, watcher: &mut dyn Watcher) {
         let (now, weather) = (self.now, self.weather);
+        if let Some(replicas) = self.autoscaled_target().filter(|_| self.autoscalers.due_at(now) == now) {
+            self.edit_target(|target| target.replicas = replicas);
+        }
+        self.run_deployment_controller(watcher);
         for (number, replicas) in self.autoscalers.sync(&self.cluster, now) {
             watcher.autoscaled(self, number, replicas);
             let sync_at = now + self.lag();
@@ -321,11 +367,15 @@ impl World {
             self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(report_at, ready_at));
             watcher.synced(self, number, before);
         }
-        let mut news = false;
+        let (mut news, mut has_reported) = (false, false);
         for deployment in self.cluster.deployments.values_mut() {
-            let before = deployment.cached.clone();
+            let (before, reported) = (deployment.cached.clone(), deployment.status.clone());
             deployment.report(now, || Span(self.rng.random_range(0..=weather.lag.0)));
             news |= deployment.cached != before;
+            has_reported |= deployment.status != reported;
+        }
+        if has_reported {
+            self.wake_kubernetes();
         }
         news |= self.router.run(&self.cluster, now, || Span(self.rng.random_range(0..=weather.lag.0)));
         if news {
@@ -346,6 +396,12 @@ impl World {
         self.router.run(&self.cluster, self.now, || self.weather.lag);
     }
 
+    /// The target's version as the controller sees it, which in place has no config.
+    fn seen_version(&self) -> String {
+        if self.mode_in_force() == Mode::InPlace { version::template(&self.target.hash) } else { &self.target.hash }
+            .into()
+    }
+
     fn run_controller(&mut self, watcher: &mut dyn Watcher) {
         let step = (self.core)(&self.observe(), self.now);
         if self.now == self.running_since {
@@ -364,14 +420,18 @@ impl World {
         self.runs.extend(step.notes.iter().filter_map(|note| Some((note.revision?, Some(note.outcome?)))));
         let Step { status, writes, requests, wake_at, wants_dry_run, .. } = step;
         let answer =
-            wants_dry_run.then(|| rollout::DryRun { version: self.target.hash.clone(), refusal: self.refusal.clone() });
+            wants_dry_run.then(|| rollout::DryRun { version: self.seen_version(), refusal: self.refusal.clone() });
         if std::mem::replace(&mut self.dry_run, answer) != self.dry_run && wants_dry_run {
             self.wake(self.now + WRITE_TIME);
         }
         let guard_lifts = self.status.guarded && !status.guarded;
+        let permits_change = self.status.in_place != status.in_place;
         (self.status, self.readings) = (status, Vec::new());
-        if guard_lifts {
+        self.follow_bindings(watcher);
+        if self.mode_in_force() == Mode::Numbered && guard_lifts {
             self.follow_target();
+        } else if permits_change {
+            self.follow_policy();
         }
         if self.status.activity != Activity::Unadopted {
             self.preflight = Preflight::NotRun;

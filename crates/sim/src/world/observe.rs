@@ -1,13 +1,15 @@
 //! What the controller sees of the simulated cluster, and what its queries find.
 
+use std::sync::Arc;
+
 use rand::RngExt;
 
 use super::{World, labels};
 use crate::cluster::{Deployment, TARGET};
 use crate::traffic::SMOKE_TESTS;
 use crate::{Behaviour, pods};
-use haldane_api::{Activity, ConfigKind, ConfigRecord, Outcome};
-use haldane_base::version;
+use haldane_api::{Activity, ConfigKind, ConfigRecord, Mode, Outcome, Plan};
+use haldane_base::{names, version};
 use haldane_core::analysis::{self, Reading, Request, Workload};
 use haldane_core::rollout::numbered::Numbered;
 use haldane_core::rollout::{Config, DriverState, Observed, PodList, Revision, Target};
@@ -26,6 +28,7 @@ impl World {
             labels: labels(&deployment.hash),
             protection: self.protections.get(&number).cloned(),
             owned: true,
+            stamp: self.target.stamp.clone(),
             retemplated: deployment.retemplated,
             autoscaler: self.autoscalers.observed(number),
             pods: deployment.cached.clone(),
@@ -36,6 +39,34 @@ impl World {
             name: "settings".into(),
             resource_version: digest.into(),
         };
+        let numbered = self.cluster.deployments.range(1..).filter(|(_, live)| live.replica_set.is_none());
+        let mut revisions = Vec::from_iter(numbered.map(revision));
+        let (hash, labels) = (self.seen_version(), labels(&self.target.hash));
+        let mut target = Target { hash, pods: own.cached, active, labels, ..self.target.clone() };
+        let is_in_place = self.mode_in_force() == Mode::InPlace;
+        let driver_state = if is_in_place {
+            let state = self.observe_in_place(revisions.iter().map(|live| live.number).collect());
+            revisions = state.revisions(&self.status, &mut target, revisions);
+            DriverState::InPlace(state)
+        } else {
+            DriverState::Numbered(Numbered {
+                taken: Vec::new(),
+                has_decoy: self.autoscalers.has_decoy,
+                disruption_budgets: self.disruption_budget.iter().cloned().collect(),
+            })
+        };
+        let config = Config {
+            sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
+            without_secrets: (self.config_kind == ConfigKind::Secret).then(String::new),
+            problem: self.config_is_missing.then(|| "its config is missing".into()),
+        };
+        let stored = |(&number, hash): (&u32, &String)| {
+            (number, if is_in_place { version::template(hash) } else { hash }.to_owned())
+        };
+        let for_the_mode = |plan: Arc<Plan>| match !plan.in_place && (is_in_place || self.mode == Mode::InPlace) {
+            true => Arc::new(Plan::clone(&plan).for_in_place()),
+            false => plan,
+        };
         let proven = self.runs.iter().filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable));
         Observed {
             name: self.setting.name.clone(),
@@ -44,34 +75,28 @@ impl World {
             generation: self.generation,
             deleting: self.deleting,
             has_finalizer: self.has_finalizer,
-            replicas: self.replicas,
+            replicas: self.replicas.filter(|_| !is_in_place),
             status: self.status.clone(),
-            plan: self.plan.clone(),
+            plan: self.plan.clone().map(for_the_mode),
             rival: None,
             lockstep: self.is_in_lockstep.then(|| version::template(&self.target.hash).into()),
-            target: Some(Target { pods: own.cached, active, labels: labels(&self.target.hash), ..self.target.clone() })
-                .filter(|_| !self.target_is_deleted),
-            revisions: self.cluster.deployments.range(1..).map(revision).collect(),
-            archive: self.archive.clone(),
+            target: Some(target).filter(|_| !self.target_is_deleted),
+            revisions,
+            archive: self.archive.iter().map(stored).collect(),
             unowned_templates: Vec::new(),
-            marked_stable: Vec::new(),
-            mode: Default::default(),
-
+            marked_stable: self
+                .marked_stable
+                .iter()
+                .copied()
+                .filter(|number| self.archive.contains_key(number))
+                .collect(),
+            mode: self.mode,
             runs: self.runs.keys().copied().collect(),
             proven: proven.map(|(&number, _)| number).collect(),
             history_limit: self.history_limit,
-            config: Config {
-                sources: Vec::from_iter(version::config(&self.target.hash).map(settings)),
-                without_secrets: (self.config_kind == ConfigKind::Secret).then(String::new),
-                problem: self.config_is_missing.then(|| "its config is missing".into()),
-            },
+            config: if is_in_place { Config::default() } else { config },
             autoscaler: self.autoscalers.users.clone(),
-
-            driver_state: DriverState::Numbered(Numbered {
-                taken: Vec::new(),
-                has_decoy: self.autoscalers.has_decoy,
-                disruption_budgets: self.disruption_budget.iter().cloned().collect(),
-            }),
+            driver_state,
             dry_run: self.dry_run.clone(),
             hindrance: None,
 
@@ -116,7 +141,9 @@ impl World {
             if let Some(answers) =
                 reply.as_mut().ok().filter(|_| request.checks_coverage && request.gate.is_shorthand())
             {
-                answers.pods = answers.total.map(|total| pods::counts(&workload.name, behaviour, ready, total));
+                answers.pods = answers
+                    .total
+                    .map(|total| pods::counts(&names::workload(&self.setting.name, number), behaviour, ready, total));
             }
             if fails { Err("the server answered 503".into()) } else { reply }
         };

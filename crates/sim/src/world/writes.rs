@@ -17,6 +17,11 @@ impl World {
                 self.edit_target(|target| (target.replicas, target.replicas_writer) = (*replicas, None))
             }
             Write::Scale { owner: Owner::Revision(revision), .. } if !is_current(revision) => return false,
+            Write::Scale { owner: Owner::Revision(revision), replicas }
+                if self.cluster.deployments[revision].replica_set.is_some() =>
+            {
+                return self.resize_if_current(Some(*revision), *replicas);
+            }
             Write::Scale { owner: Owner::Revision(revision), replicas } => {
                 let (sync_at, budget) = (self.now + self.lag(), self.status.budget);
                 self.cluster.deployments.entry(*revision).and_modify(|deployment| {
@@ -37,8 +42,12 @@ impl World {
                 self.runs.remove(revision);
             }
             Write::History(history::Write::DeleteTemplate(revision)) => drop(self.archive.remove(revision)),
-            Write::History(history::Write::ReownTemplate(_) | history::Write::MarkStable { .. })
-            | Write::InPlace(_) => {}
+            Write::History(history::Write::MarkStable { revision, is_stable: true }) => {
+                _ = self.marked_stable.insert(*revision)
+            }
+            Write::History(history::Write::MarkStable { revision, .. }) => _ = self.marked_stable.remove(revision),
+            Write::History(history::Write::ReownTemplate(_)) => {}
+            Write::InPlace(write) => return self.apply_in_place(write),
         }
         true
     }

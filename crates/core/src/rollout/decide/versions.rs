@@ -130,7 +130,8 @@ fn start(draft: &mut Draft, target: &Target) {
     let cause =
         if status.stable.as_ref().is_some_and(has_stables_template) { " for a change of config alone" } else { "" };
     let message = format!("releasing {name}{cause}, with a budget of {} and the phases {phases}{aside}", status.budget);
-    let progress = Release { trusted, ..Release::default() };
+    let mut progress = Release { trusted, ..Release::default() };
+    progress.enter(plan.phases.first().copied().unwrap_or_default());
     draft.begin(Activity::Releasing(Releasing { canary, plan, phase: 1, progress }));
     draft.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
 }

@@ -1,6 +1,7 @@
 //! Checks the promises against the simulated world's own truth, with arithmetic of its own.
 
 mod evidence;
+mod in_place;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,8 +31,10 @@ pub struct Auditor {
     rolled_back: BTreeSet<u32>,
     /// The versions that were rolled back.
     rejected: BTreeSet<String>,
-    /// The target's ReplicaSet was scaled while the guard was off, and has yet to act on that.
+    /// The target's ReplicaSet was scaled while the guard was off or in the other mode, and has yet to act on that.
     target_was_free: bool,
+    /// In place, Kubernetes has added canary pods for a rise of the replicas, and some are still starting.
+    kubernetes_grew_canary: bool,
     made: BTreeSet<u32>,
     replicas: BTreeMap<u32, u32>,
     /// Versions that have been stable, which `haldane rollback` may bring back.
@@ -96,7 +99,9 @@ impl Auditor {
         let is_idle = step.writes.is_empty() && step.status.decides_like(status) && is_seen;
         let has_both = status.stable.iter().chain(&status.canary).all(|side| all.contains_key(&side.revision));
         // Pods that an autoscaler has just added to the canary raise the floor while they start.
-        let is_growing = status.autoscaling.is_some() && all.values().all(|live| live.dropped_out == 0);
+        self.kubernetes_grew_canary &= all.values().any(|live| live.cached.available < live.replicas);
+        let is_growing = (status.autoscaling.is_some() || self.kubernetes_grew_canary)
+            && all.values().all(|live| live.dropped_out == 0);
         if !is_idle || !has_both || status.activity != Activity::Releasing || is_growing {
             return;
         }
@@ -226,9 +231,9 @@ impl Watcher for Auditor {
             record.write(world.now, write);
         }
         self.faults.extend(self.traffic.wrote(world, write));
-        match *write {
-            Write::Scale { owner, replicas } => {
-                let revision = owner.stored();
+        self.check_report(world);
+        match (write, self.scaled(world, write)) {
+            (_, Some((revision, replicas))) => {
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
                 let (floor, ceiling) =
                     allowing_for_autoscalers(world, revision, floor, ceiling.max(world.status.budget + extra(world)));
@@ -254,7 +259,7 @@ impl Watcher for Auditor {
                     format!("undone: v{revision} grew after its rollback")
                 });
             }
-            Write::Numbered(numbered::Write::Create { revision, .. }) => {
+            (&Write::Numbered(numbered::Write::Create { revision, .. }), _) => {
                 let is_new = self.made.insert(revision);
                 self.check(is_new, || format!("numbers: v{revision} was used twice"));
             }
@@ -274,6 +279,20 @@ impl Watcher for Auditor {
         self.check(to < from || all <= ceiling, || {
             format!("autoscaler: v{revision} went to {to} in {range:?}, which makes {all} pods")
         });
+    }
+
+    fn resized(&mut self, world: &World, key: u32, to: u32) {
+        self.check_kubernetes(world, key, to);
+    }
+
+    fn reported(&mut self, world: &World) {
+        self.check_report(world);
+    }
+
+    fn rebound(&mut self, moves: &[(u32, Option<u32>)]) {
+        self.target_was_free |= moves.iter().any(|(_, to)| *to == Some(TARGET));
+        in_place::rekey(&mut self.bounds, moves);
+        in_place::rekey(&mut self.replicas, moves);
     }
 
     fn synced(&mut self, world: &World, revision: u32, ((pods_before, available_before), had_ready): Before) {
