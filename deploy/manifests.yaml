@@ -368,11 +368,11 @@ spec:
       message: a Canary releases this Deployment's pods in place; see `haldane status`
     - expression: "!variables.inPlace || object == null || oldObject == null || object.spec.template == oldObject.spec.template"
       message: a Canary releases this Deployment's pods in place, so edit the Deployment and not its ReplicaSet
-    # With revisionHistoryLimit: 0, Kubernetes would delete the ReplicaSet that a rollback is about to fill.
+    # With revisionHistoryLimit: 0, Kubernetes would prune the ReplicaSet that a rollback is filling, since its cache
+    # still shows it empty. Unlike the garbage collector, it names no propagation policy for that.
     - expression: >-
-        !variables.inPlace || object != null || variables.before > 0
-        || variables.resting != '' && variables.hash != variables.resting
-        || !(request.userInfo.username in
+        !variables.inPlace || object != null || variables.resting != '' && variables.hash != variables.resting
+        || request.options.?propagationPolicy.hasValue() || !(request.userInfo.username in
         ['system:serviceaccount:kube-system:deployment-controller', 'system:kube-controller-manager'])
       message: a Canary may need this ReplicaSet until its pods are at rest
 ---

@@ -93,6 +93,14 @@ mod tests {
         ];
         let mut known = Documents::default();
         known.read_shipped().unwrap();
+        for name in ["istio", "istio-judge", "linkerd"] {
+            known
+                .read(
+                    &std::fs::read(format!("{}/../../analysis-templates/{name}.yaml", env!("CARGO_MANIFEST_DIR")))
+                        .unwrap(),
+                )
+                .unwrap();
+        }
         for (change, want) in cases {
             let plan = |mode: &str| {
                 let mut spec = json!({"targetRef": {"name": "web"}, "mode": mode});
