@@ -18,6 +18,9 @@ pub struct Args {
     /// The Canary or the templates that you mean to use; repeatable [default: its Canary, or the http template]
     #[arg(short, long)]
     file: Vec<PathBuf>,
+    /// Check it for `mode: InPlace`, whatever the Canary says
+    #[arg(long)]
+    in_place: bool,
     #[command(flatten)]
     providers: LocalProviders,
     /// Exit with 1 for a warning too
@@ -34,10 +37,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let doctor = Doctor::read(connection.client().await?, &args.deployment).await?;
     let given = files::read(&args.file)?;
     let spec = (!args.file.is_empty()).then(|| given.canary()).transpose().map_err(Error::input)?;
-    let findings = doctor.diagnose(spec, given, &runner).await.map_err(|error| match error {
-        doctor::Error::Plan(problem) => files::in_files(problem),
-        other => other.into(),
-    })?;
+    let findings = doctor
+        .diagnose(spec, args.in_place.then_some(haldane_api::Mode::InPlace), given, &runner)
+        .await
+        .map_err(|error| match error {
+            doctor::Error::Plan(problem) => files::in_files(problem),
+            other => other.into(),
+        })?;
     match args.output {
         Output::Json => screen::print_json(&findings),
         Output::Text => findings.iter().for_each(|Finding { level, topic, message }| {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Level::{self, Note, Refused, Warning};
 use super::{Finding, Surroundings, name_of};
-use haldane_api::Plan;
+use haldane_api::{Mode, Plan};
 use haldane_base::counted;
 use haldane_base::names::{self, VERSIONED_ANNOTATION};
 use haldane_core::rollout::{self, Labels, Limits, Strategy};
@@ -24,14 +24,16 @@ struct Examination<'a> {
     name: &'a str,
     target: Deployment,
     budget: u32,
+    mode: Mode,
     findings: Vec<Finding>,
 }
 
 /// Runs each check that needs no query.
 pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
     let (target, budget) = (Deployment::read(&around.deployment), around.budget());
+    let mode = if plan.in_place { Mode::InPlace } else { Mode::Numbered };
     let mut examination =
-        Examination { around, name: name_of(&around.deployment), target, budget, findings: Vec::new() };
+        Examination { around, name: name_of(&around.deployment), target, budget, mode, findings: Vec::new() };
     examination.adoption();
     examination.batches(plan);
     examination.pods();
@@ -68,7 +70,13 @@ impl Examination<'_> {
                 format!("{name} is a revision of the Canary {}: name your own Deployment", mark.canary),
             );
         }
-        for problem in around.rivals.iter().filter_map(|(rival, object)| rival.problem(object, name)) {
+        let mode = self.mode;
+        for problem in around
+            .rivals
+            .iter()
+            .filter(|(rival, _)| rival.fights(mode))
+            .filter_map(|(rival, object)| rival.problem(object, name))
+        {
             self.say(Refused, "target", problem.message);
         }
         if let Some(canary) = around.canary() {
@@ -79,13 +87,25 @@ impl Examination<'_> {
             );
         }
         let status = &around.deployment["status"];
-        if self.target.paused {
+        if self.target.paused && mode == Mode::InPlace {
+            self.warn(
+                "target",
+                format!("it is paused, so no release starts: run `kubectl rollout resume deployment/{name}`"),
+            );
+        } else if self.target.paused {
             self.say(Refused, "target", format!("it is paused: run `kubectl rollout resume deployment/{name}`"));
         } else if status["updatedReplicas"].as_u64() < status["replicas"].as_u64() {
             self.warn("target", "it is in a rolling update, and adoption waits for that to end");
         }
+        if mode == Mode::InPlace {
+            return self.say(
+                Note,
+                "target",
+                "no pod restarts, and `kubectl rollout status` follows each release to its outcome",
+            );
+        }
         let first = names::workload(name, 1);
-        self.say(Note, "target", format!("its pods are replaced once, to run as {first}, and it rests at 0: use `haldane wait` in place of `kubectl rollout status`"));
+        self.say(Note, "target", format!("its pods are replaced once, to run as {first}, and it rests at 0: use `haldane wait` in place of `kubectl rollout status`. With `mode: InPlace`, which --in-place checks, none of that is needed"));
         let metadata = &around.deployment["metadata"];
         let marks =
             ["labels", "annotations"].iter().flat_map(|map| metadata[map].as_object()).flat_map(|map| map.keys());
@@ -100,7 +120,8 @@ impl Examination<'_> {
             return self.say(Refused, "strategy", problem.message);
         }
         if budget == 0 {
-            return self.warn("budget", "it has no pods, so a release would wait: give the Canary a spec.replicas");
+            let cure = if self.mode == Mode::InPlace { "scale it up" } else { "give the Canary a spec.replicas" };
+            return self.warn("budget", format!("it has no pods, so a release would wait: {cure}"));
         }
         let in_phases = plan.phases.iter().map(|phase| rollout::phase_pods(budget, *phase));
         let ceiling = in_phases.map(|(stable, canary)| stable.saturating_add(canary)).fold(limits.ceiling, u32::max);
@@ -230,6 +251,12 @@ impl Examination<'_> {
         let read =
             |object| Some((object, Autoscaler::read(object).filter(|autoscaler| autoscaler.target == self.name)?));
         let found: Vec<(&Value, Autoscaler)> = self.around.autoscalers.iter().filter_map(read).collect();
+        if self.mode == Mode::InPlace {
+            for (object, _) in found {
+                self.say(Note, "autoscaler", format!("{} goes on scaling it, and sets the budget", name_of(object)));
+            }
+            return;
+        }
         let named: Vec<_> = found.iter().map(|(object, autoscaler)| (name_of(object), autoscaler)).collect();
         if let Some(problem) = autoscaler::problem(self.name, &named) {
             return self.say(Refused, "autoscaler", problem.message);
@@ -259,11 +286,16 @@ impl Examination<'_> {
     }
 
     fn config(&mut self) {
+        let annotations = labels(&self.around.deployment, "/spec/template/metadata/annotations");
+        let has_checksum = annotations.keys().any(|key| key.contains("checksum"));
         for (Reference { kind, name, optional }, object) in &self.around.config {
             let (level, what) = match object.as_ref().map(|object| config::why_live(*kind, object)) {
-                None if *optional => (Note, "is optional and missing, and making it starts a release".into()),
+                None if *optional && self.mode == Mode::InPlace => (Note, "is optional and missing".into()),
+None if *optional => (Note, "is optional and missing, and making it starts a release".into()),
                 None => (Refused, "does not exist: apply it, or mark it optional".into()),
-                Some(Some(why)) => (Note, format!("stays live for both versions, since {why}")),
+                Some(None) if self.mode == Mode::InPlace && has_checksum => (Note, "is not versioned in place: a rollback leaves it as it is, and only its checksum annotation makes a change to it a release".into()),
+Some(None) if self.mode == Mode::InPlace => (Warning, "is not versioned in place, so a change to it reaches both versions with no gate: put its checksum in an annotation of the pod template, such as checksum/config, or give each version's its own name".into()),
+Some(Some(why)) => (Note, format!("stays live for both versions, since {why}")),
                 Some(None) => (
                     Note,
                     format!(
@@ -284,6 +316,10 @@ mod tests {
     use haldane_api::{ConfigKind, Phase};
 
     fn troubles(change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
+        troubles_in(false, change, surround)
+    }
+
+    fn troubles_in(in_place: bool, change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
         let demo = serde_saphyr::from_multiple::<Value>(include_str!("../../examples/demo/web.yaml")).unwrap();
         let [mut deployment, service] = demo.try_into().unwrap();
         json_patch::merge(&mut deployment["spec"], &change);
@@ -291,7 +327,7 @@ mod tests {
             Surroundings { deployment, has_guard: true, services: vec![service], ..Surroundings::default() };
         surround(&mut around);
         let phases = [25, 100].map(|percent| Phase { percent, ..Phase::default() }).into();
-        let findings = examine(&around, &Plan { phases, ..Plan::default() }).into_iter();
+        let findings = examine(&around, &Plan { phases, in_place, ..Plan::default() }).into_iter();
         findings.filter(|found| found.level != Note).map(|found| format!("{} {}", found.level, found.topic)).collect()
     }
 
@@ -302,7 +338,13 @@ mod tests {
         let quota = |used: &str| json!({"status": {"hard": {"pods": "10"}, "used": {"pods": used}}});
         let missing = |optional| (Reference { kind: ConfigKind::Secret, name: "s".into(), optional }, None);
         let versioned = json!({"template": {"metadata": {"labels": {"version": "1"}}}});
+        let settings = || vec![(missing(false).0, Some(json!({})))];
+        let checksum = json!({"template": {"metadata": {"annotations": {"checksum/config": "1"}}}});
         let cases = [
+            (troubles(json!({}), |around| around.config = settings()), ""),
+            (troubles_in(true, json!({}), |around| around.config = settings()), "Warning config"),
+            (troubles_in(true, checksum, |around| around.config = settings()), ""),
+            (troubles_in(true, json!({}), |around| around.autoscalers = vec![hpa("External"); 2]), ""),
             (
                 troubles(json!({}), |around| (around.quotas, around.config) = (vec![quota("8")], vec![missing(true)])),
                 "",

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::cluster;
 use crate::exit::{Exit, HasExit};
 use crate::runner::Runner;
-use haldane_api::{CanarySpec, Group, TemplateKind, TemplateRef};
+use haldane_api::{CanarySpec, Group, Mode, TemplateKind, TemplateRef};
 use haldane_core::plan::documents::{self, Documents};
 use haldane_core::plan::{self, Problem, Reach};
 use haldane_core::routing::Id;
@@ -122,11 +122,11 @@ impl Doctor {
     }
 
     /// Runs every check, and gives the findings, gravest first. Without a `spec` it takes the Deployment's own Canary,
-    /// or
-    /// else the `http` template. A template is looked for in `known`, then in the cluster, then among the shipped ones.
+    /// or else the `http` template. A template is looked for in `known`, then in the cluster, then among the shipped ones.
     pub async fn diagnose(
         self,
         spec: Option<CanarySpec>,
+        mode: Option<Mode>,
         mut known: Documents,
         runner: &Runner,
     ) -> Result<Vec<Finding>, Error> {
@@ -137,6 +137,7 @@ impl Doctor {
             (_, Some(canary)) => CanarySpec::deserialize(&canary["spec"])?,
             _ => documents::using([TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), "http")]),
         };
+        let spec = CanarySpec { mode: mode.or(spec.mode), ..spec };
         known.templates.extend(reader.templates(&spec).await.into_iter().chain(shipped.templates));
         let plan = Arc::new(plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline())?);
         around.route = reader.route(&plan).await;

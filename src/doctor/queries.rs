@@ -2,23 +2,34 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
+
 use super::Level::{Note, Warning};
 use super::{Finding, Surroundings, name_of, requests};
 use crate::clock;
 use crate::runner::Runner;
-use haldane_api::{Gate, Plan};
-use haldane_base::names;
+use haldane_api::{CanaryStatus, Gate, Plan};
+
 use haldane_core::analysis::{self, Subject, Workload};
 use haldane_core::workload::labels;
 
 /// Says which gates find data, and whether each phase would get enough requests.
 pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, namespace: &str) -> Vec<Finding> {
     let (namespace, target) = (namespace.into(), name_of(&around.deployment).to_owned());
-    let stable = around.canary().and_then(|canary| canary["status"]["stable"]["revision"].as_u64()?.try_into().ok());
-    let name = stable.map_or(target.clone(), |revision| names::workload(&target, revision));
-    let canary = Workload::named(&name, labels(&around.deployment, "/spec/template/metadata/labels"));
-    // Once it is adopted it has a revision.
-    let canary = Workload { revision: stable.or(Some(1)), ..canary };
+    let status =
+        around.canary().and_then(|canary| CanaryStatus::deserialize(&canary["status"]).ok()).unwrap_or_default();
+    let stable = status.stable.as_ref().map(|stable| stable.revision);
+    let name = stable.map_or(target.clone(), |revision| status.workload(&target, revision));
+    let labels = labels(&around.deployment, "/spec/template/metadata/labels");
+    let canary = match stable.filter(|_| status.in_place.is_some()) {
+        Some(revision) => Workload::replica_set(&name, labels, revision),
+        // Once it is adopted it has a revision.
+        None => Workload {
+            revision: stable.or(Some(1)),
+            is_replica_set: plan.in_place && stable.is_none(),
+            ..Workload::named(&name, labels)
+        },
+    };
     let subject = Subject { namespace, target, service: plan.routed_service(), canary, ..Subject::default() };
     let is_reachable = |gate: &&Gate| {
         gate.prometheus.as_ref().is_none_or(|source| runner.reach.prometheus(source.address.as_deref()).is_ok())
