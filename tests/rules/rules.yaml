@@ -26,6 +26,21 @@ tests:
         exp_samples: [{labels: '{pod="web-v10-77c9-bbbbb",target="web",side="stable"}', value: 1}]
       - {<<: *promoted, eval_time: 30m}
 
+  - name: in place, pods follow their ReplicaSet
+    interval: 1m
+    input_series:
+      - {series: 'haldane_canary_workload{namespace="shop",canary="hc",target="web",workload="web-5d8f",side="stable"}', values: 1x4}
+      - {series: 'haldane_canary_workload{namespace="shop",canary="hc",target="web",workload="web-77c9",side="canary"}', values: 1x4}
+      - {series: 'kube_pod_info{namespace="shop",pod="web-5d8f-aaaaa"}', values: 1x4}
+      - {series: 'up{namespace="shop",pod="web-77c9-bbbbb"}', values: 1x4}
+      - {series: 'up{namespace="shop",pod="web-6b6b-ccccc"}', values: 1x4}
+    promql_expr_test:
+      - expr: sum by (pod, side) (haldane:pod:info)
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{pod="web-5d8f-aaaaa",side="stable"}', value: 1}
+          - {labels: '{pod="web-77c9-bbbbb",side="canary"}', value: 1}
+
   - name: a stall is told across a change of leader, and a rollback is no stall
     interval: 1m
     input_series:
