@@ -3,6 +3,7 @@ kind: Canary
 metadata: {name: web}
 spec:
   targetRef: {name: web}
+  mode: InPlace
   routing:
     service: web
     nginx: {ingress: web}

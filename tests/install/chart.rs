@@ -65,7 +65,11 @@ fn load_through_a_new_service(lab: &Namespace) -> Load {
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
-    let _undo = Undo(&["helm uninstall haldane -n haldane --wait", "kubectl delete namespace haldane"]);
+    let _undo = Undo(&[
+        "helm uninstall haldane -n haldane --wait",
+        "kubectl delete namespace haldane",
+        "kubectl delete -f deploy/policies/guard.yaml --ignore-not-found",
+    ]);
     load_image();
     shell("kubectl create namespace haldane").ok();
     restrict("haldane");
@@ -118,9 +122,20 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     lab.deploy("VERSION=4");
     awaits_approval(&mut lab, 4);
     let before = standing(&lab);
+    let mut in_place = Namespace::without_controller("in-place");
+    in_place.adopt(web(1, json!({})), canary(constant("vector(0)"), json!({"mode": "InPlace"})));
+    in_place.deploy("VERSION=2");
+    in_place.wait().says(1, "web-v2 was rolled back");
     shell("helm uninstall haldane -n haldane --wait").ok();
     shell("kubectl wait pods -n haldane --all --for delete --timeout 2m").ok();
     assert_eq!(standing(&lab), before);
+
+    // Kubernetes tries the rejected version again at every change, and the guard is still there to refuse it.
+    in_place.pods.censuses_until(1);
+    in_place.kubectl("scale deployment/web --replicas 2").ok();
+    in_place.pods.censuses_until(2);
+    let stable = in_place.get("hc web")["status"]["inPlace"]["resting"].as_str().unwrap().to_owned();
+    assert_eq!(in_place.pod_uids(&format!("pod-template-hash={stable}")).len(), 2);
 
     // The plain manifests take the same release up again, and hand its pods back.
     let manifests = std::fs::read_to_string(repository("deploy/manifests.yaml")).unwrap();
@@ -129,6 +144,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     shell_with("kubectl apply --server-side -f deploy/chart/crds -f -", &manifests).ok();
     assert_recorded(lab.haldane("approve web"));
     lab.wait().says(0, "web-v4 runs all 2 pods");
+    in_place.kubectl("delete hc web --timeout 5m").ok();
     lab.kubectl("delete hc web --timeout 5m").ok();
     lab.assert_replicas(&[("web", 2)]);
     lab.assert_bounds(2, 2, 3);

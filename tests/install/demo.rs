@@ -64,7 +64,10 @@ fn the_demo_runs_in_pods_fills_every_panel_and_leaves_nothing() {
     let story: Vec<String> = lines.by_ref().take_while(|line| !line.starts_with("Press Enter")).collect();
     let story = story.join("\n");
     let summary = story.split_once("== In all").unwrap_or_else(|| panic!("{story}")).1;
-    assert_eq!(summary.matches("never under 8 ready, never over 10 in all").count(), 4, "{summary}");
+    let ceilings = Vec::from_iter(
+        summary.split("never under 8 ready, never over ").skip(1).filter_map(|rest| rest.split(' ').next()),
+    );
+    assert_eq!(ceilings, ["8", "10", "10", "10"], "{summary}");
     let namespace = summary.split_once("/d/haldane-run?var-namespace=").unwrap().1.split('&').next().unwrap();
     run(&mut demo("lab").0, "").says(2, "haldane is installed in lab already");
     let controller = format!("system:serviceaccount:{namespace}:haldane");
