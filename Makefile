@@ -57,6 +57,7 @@ bench:
 	tests/lab/with-cluster $(RELEASE) cargo bench --locked --offline --bench controller
 	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench fleet
 	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- $(SKIP)
+	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- in-place
 
 ## How often each rule decides wrongly, on simulated traffic. It needs no cluster.
 bench-decisions:

@@ -16,6 +16,10 @@ use support::server::{Reply, serve};
 const REACTIONS: usize = 15;
 const IDLE: Duration = Duration::from_secs(60);
 
+fn namespace(part: &str, mode: &str) -> String {
+    format!("{part}-{}", mode.to_lowercase())
+}
+
 /// On a connection that is already open.
 fn round_trips(namespace: &str, count: usize) -> Vec<f64> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
@@ -30,7 +34,7 @@ fn round_trips(namespace: &str, count: usize) -> Vec<f64> {
 }
 
 /// From the reply that breaches to the end of the first write that scales.
-fn reaction() -> bool {
+fn reaction(mode: &str) -> bool {
     let (armed, breached_at) = (Arc::new(Mutex::new(false)), Arc::new(Mutex::new(None)));
     let (is_armed, stamp) = (armed.clone(), breached_at.clone());
     let provider = serve(move |_| {
@@ -40,9 +44,9 @@ fn reaction() -> bool {
         }
         Reply::vector(&[if breach { "0" } else { "1" }])
     });
-    let mut lab = Namespace::new("reaction", &["--allow-address", &provider]);
+    let mut lab = Namespace::new(&namespace("reaction", mode), &["--allow-address", &provider]);
     let metric = merged(passing(), json!({"breachLimit": 1, "prometheus": {"address": provider}}));
-    lab.adopt(web(2, json!({})), canary(metric, held_at_half()));
+    lab.adopt(web(2, json!({})), canary(metric, merged(held_at_half(), json!({"mode": mode}))));
     lab.apply(&[web(0, json!({"metadata": {"name": "yardstick"}}))[0].clone()]).ok();
 
     let (mut reactions, mut trips) = (Vec::new(), Vec::new());
@@ -51,7 +55,7 @@ fn reaction() -> bool {
         lab.until("AwaitingApproval", "ApprovalNeeded");
         // The two cores are the cluster's too, so both figures are taken once the old pod has gone.
         std::thread::sleep(Duration::from_secs(3));
-        trips.extend(round_trips("reaction", 5));
+        trips.extend(round_trips(&lab.name, 5));
         let audit = Audit::from_now();
         *armed.lock().unwrap() = true;
         lab.until("RolledBack", "BreachLimit");
@@ -66,10 +70,10 @@ fn reaction() -> bool {
     report("The same, in round trips", reaction / trip, "at most 3", reaction <= 3.0 * trip)
 }
 
-fn writes() -> bool {
-    let mut lab = Namespace::new("writes", &[]);
+fn writes(mode: &str) -> bool {
+    let mut lab = Namespace::new(&namespace("writes", mode), &[]);
     // Five phases of two passes are ten readings.
-    let phases = json!({"phases": [{"percent": 10}, {"percent": 30}, {"percent": 50}, {"percent": 80}], "analysis": {"interval": "2s"}});
+    let phases = json!({"mode": mode, "phases": [{"percent": 10}, {"percent": 30}, {"percent": 50}, {"percent": 80}], "analysis": {"interval": "2s"}});
     lab.adopt(web(20, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}})), canary(passing(), phases));
     lab.canaries.until(|canary| canary["status"]["conditions"][3]["status"] == "True");
     let audit = Audit::from_now();
@@ -98,8 +102,8 @@ fn writes() -> bool {
     met
 }
 
-fn idle() -> bool {
-    let lab = Namespace::new("idle", &[]);
+fn idle(mode: &str) -> bool {
+    let lab = Namespace::new(&namespace("idle", mode), &[]);
     let http = json!({"metrics": null, "templates": [{"name": "http", "kind": "ClusterAnalysisTemplate"}]});
     for name in (0..10).map(|index| format!("web{index}")) {
         let labels = json!({"app": name});
@@ -107,7 +111,7 @@ fn idle() -> bool {
             1,
             json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}}),
         );
-        let canary = canary(json!({}), json!({"targetRef": {"name": name}, "analysis": http}));
+        let canary = canary(json!({}), json!({"mode": mode, "targetRef": {"name": name}, "analysis": http}));
         lab.apply(&[deployment, merged(canary, json!({"metadata": {"name": name}}))]).ok();
     }
     lab.kubectl("wait hc --all --for condition=Ready --timeout 5m").ok();
@@ -119,6 +123,42 @@ fn idle() -> bool {
         & under("Anonymous memory with ten canaries, MiB", memory, 6.0)
 }
 
+/// Kubernetes wants to go on at every gate and after a rollback, with room to surge or without. It must back off.
+fn refusals() -> bool {
+    let lab = Namespace::new("refusals", &[]);
+    let cases = [
+        ("held", 1, "vector(1)"),
+        ("held-tight", 0, "vector(1)"),
+        ("rejected", 1, "vector(0)"),
+        ("rejected-tight", 0, "vector(0)"),
+    ];
+    for (name, surge, query) in cases {
+        let labels = json!({"app": name});
+        let strategy = json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}});
+        let spec = json!({"strategy": strategy, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        let [deployment, _] = web(2, json!({"metadata": {"name": name}, "spec": spec}));
+        let canary =
+            canary(constant(query), merged(held_at_half(), json!({"mode": "InPlace", "targetRef": {"name": name}})));
+        lab.apply(&[deployment, merged(canary, json!({"metadata": {"name": name}}))]).ok();
+    }
+    lab.kubectl("wait hc --all --for condition=Ready --timeout 5m").ok();
+    lab.kubectl("set env deployments --all VERSION=2").ok();
+    lab.kubectl("wait hc/held hc/held-tight --for jsonpath={.status.state}=AwaitingApproval --timeout 5m").ok();
+    lab.kubectl("wait hc/rejected hc/rejected-tight --for jsonpath={.status.state}=RolledBack --timeout 5m").ok();
+    std::thread::sleep(Duration::from_secs(10));
+    let audit = Audit::from_now();
+    std::thread::sleep(IDLE);
+    let (theirs, ours) = (audit.calls_of_kubernetes(), audit.calls());
+    let refused = theirs.iter().filter(|call| call.is_refused).count();
+    let statuses = theirs.iter().chain(&ours).filter(|call| call.resource == "deployments/status").count();
+    report("Kubernetes' refused writes in a minute, for four Deployments", refused as f64, "at most 16", refused <= 16)
+        & none("Writes to their status in that minute, by anyone", statuses)
+}
+
 fn main() -> std::process::ExitCode {
-    u8::from(!(reaction() & writes() & idle())).into()
+    let in_mode = |mode: &str| {
+        println!("With mode: {mode}");
+        reaction(mode) & writes(mode) & idle(mode)
+    };
+    u8::from(!(in_mode("Numbered") & in_mode("InPlace") & refusals())).into()
 }

@@ -16,6 +16,7 @@ pub struct Call {
     pub verb: String,
     pub resource: String,
     pub name: String,
+    pub is_refused: bool,
 }
 
 impl Call {
@@ -24,7 +25,7 @@ impl Call {
     }
 
     pub fn is_scale(&self) -> bool {
-        self.verb == "patch" && self.resource == "deployments"
+        self.verb == "patch" && ["deployments", "replicasets"].contains(&self.resource.as_str())
     }
 }
 
@@ -38,15 +39,32 @@ impl Audit {
 
     /// The controller's requests since then, but for its watches and its Lease.
     pub fn calls(&self) -> Vec<Call> {
+        self.calls_of("system:serviceaccount:default:haldane")
+    }
+
+    /// Kubernetes' own writes to ReplicaSets, and to the status of Deployments.
+    pub fn calls_of_kubernetes(&self) -> Vec<Call> {
+        self.calls_of("system:kube-controller-manager")
+    }
+
+    fn calls_of(&self, user: &str) -> Vec<Call> {
         let mut log = std::fs::File::open(lab("log/audit.json")).unwrap();
         log.seek(SeekFrom::Start(self.0)).unwrap();
         let call = |entry: Value| {
             let text = |pointer: &str| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-            let (verb, resource, name) = (text("/verb"), text("/objectRef/resource"), text("/objectRef/name"));
-            Call { at: text("/stageTimestamp").parse().unwrap(), verb, resource, name }
+            let (verb, mut resource, name) = (text("/verb"), text("/objectRef/resource"), text("/objectRef/name"));
+            if resource == "deployments" && text("/objectRef/subresource") == "status" {
+                resource += "/status";
+            }
+            let is_refused = entry["responseStatus"]["code"] == 422;
+            Call { at: text("/stageTimestamp").parse().unwrap(), verb, resource, name, is_refused }
         };
         let entries = BufReader::new(log).lines().filter_map(|line| serde_json::from_str(&line.unwrap()).ok());
-        entries.map(call).filter(|call| call.verb != "watch" && call.resource != "leases").collect()
+        entries
+            .filter(|entry: &Value| entry["user"]["username"] == user)
+            .map(call)
+            .filter(|call| call.verb != "watch" && call.resource != "leases")
+            .collect()
     }
 }
 

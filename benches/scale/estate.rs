@@ -27,6 +27,7 @@ pub struct Estate {
     provider: String,
     address: String,
     controller: Option<Process>,
+    is_in_place: bool,
     pub size: usize,
     /// Those of them that will stay so.
     pub rolled_back: usize,
@@ -41,7 +42,7 @@ fn namespace(index: usize) -> String {
 }
 
 async fn play_kubelet(client: kube::Client) {
-    let config = watcher::Config::default().labels("haldane.dev/canary").fields("status.phase=Pending");
+    let config = watcher::Config::default().labels("app").fields("status.phase=Pending");
     let pods = watcher(Api::<Pod>::all(client.clone()), config).default_backoff().applied_objects();
     let make_ready = async |pod: Result<Pod, _>| {
         let Ok(Pod { metadata, .. }) = pod else { return };
@@ -58,11 +59,11 @@ async fn play_kubelet(client: kube::Client) {
 }
 
 impl Estate {
-    pub async fn new(provider: String) -> Self {
+    pub async fn new(provider: String, is_in_place: bool) -> Self {
         lab("");
         let client = kube::Client::try_default().await.unwrap();
         tokio::task::spawn_local(play_kubelet(client.clone()));
-        Self { client, provider, address: free_address(), controller: None, size: 0, rolled_back: 0 }
+        Self { client, provider, address: free_address(), controller: None, is_in_place, size: 0, rolled_back: 0 }
     }
 
     pub fn pid(&self) -> u32 {
@@ -136,14 +137,15 @@ impl Estate {
 
     /// Adds services until there are `size`, and has each adopted: a ConfigMap, a Deployment, a Service and a Canary.
     pub async fn grow_to(&mut self, size: usize) {
-        let [deployment, service] = web(0, json!({}));
+        let [deployment, service] = web(self.is_in_place.into(), json!({}));
+        let budget = if self.is_in_place { json!({"mode": "InPlace"}) } else { json!({"replicas": 1}) };
         for wave in (self.size..size).step_by(500).map(|start| start..size.min(start + 500)) {
             let home = |index| ("POST", "/api/v1/namespaces".into(), json!({"metadata": {"name": namespace(index)}}));
             self.send(wave.clone().filter(|index| index % PER_NAMESPACE == 0).map(home)).await;
             let objects = |index| {
                 let (labels, metadata) = (json!({"app": name(index)}), json!({"name": name(index)}));
                 let pods = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
-                let spec = json!({"targetRef": metadata, "replicas": 1, "analysis": {
+                let spec = json!({"targetRef": metadata, "analysis": {
                     "interval": format!("{}s", INTERVAL.as_secs()),
                     "templates": [{"name": "http", "kind": "ClusterAnalysisTemplate"}],
                 }});
@@ -161,7 +163,7 @@ impl Estate {
                     (
                         "apis/haldane.dev",
                         "canaries",
-                        json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "spec": spec}),
+                        json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "spec": merged(spec, budget.clone())}),
                     ),
                 ]
                 .map(|(group, plural, object)| {

@@ -142,8 +142,13 @@ async fn measure() -> bool {
     let size = std::fs::metadata(support::HALDANE).unwrap().len() as f64 / 1024.0 / 1024.0;
     let mut met = under("The stripped binary, MiB", size, 25.0);
     let (url, provider) = provider::start().await;
-    let estate = &mut Estate::new(url).await;
+    let is_in_place = std::env::args().any(|argument| argument == "in-place");
+    let estate = &mut Estate::new(url, is_in_place).await;
     estate.restart().await;
+    if is_in_place {
+        println!("With mode: InPlace");
+        return met & at_size(estate, 1000, 20.0).await.0;
+    }
     met &= at_size(estate, 100, 20.0).await.0;
     if runs("releases") {
         met &= many_releases(estate).await;
