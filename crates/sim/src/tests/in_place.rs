@@ -125,6 +125,7 @@ fn deleting_the_canary_frees_no_unfinished_version() {
 fn a_restore_that_brings_the_deployment_last_ends_on_stable() {
     let mut stage = awaiting_approval(50);
     stage.world.delete_target();
+    stage.log.scales.clear();
     (stage.world.status, stage.world.runs) = (CanaryStatus::default(), Default::default());
     stage.pass_unaudited(Span::secs(60));
     stage.world.recreate_target(10);

@@ -135,9 +135,10 @@ fn each_broken_rule_of_a_release_in_place_is_caught() {
         };
         is_caught_from(IN_PLACE, mutant, rule, Box::leak(Box::new(core)));
     };
-    with_status("every ReplicaSet let grow", "evidence", |status| {
-        let Some(in_place) = &mut status.in_place else { return };
-        in_place.may_grow = in_place.replica_sets.iter().map(|bound| bound.pod_template_hash.clone()).collect();
+    with_status("the guard lifted in a release", "evidence", |status| status.guarded &= status.release.is_none());
+    with_status("the canary left to Kubernetes", "evidence", |status| {
+        let Some((in_place, canary)) = status.in_place.as_mut().zip(status.canary.as_ref()) else { return };
+        in_place.resting = in_place.hash_of(canary.revision).map(String::from);
     });
     with_status("stable given up before the last gate", "story", |status| {
         status.release.iter_mut().for_each(|release| release.phase.keeps_stable = false)

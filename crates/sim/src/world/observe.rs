@@ -28,7 +28,7 @@ impl World {
             labels: labels(&deployment.hash),
             protection: self.protections.get(&number).cloned(),
             owned: true,
-            stamp: self.target.stamp.clone(),
+
             retemplated: deployment.retemplated,
             autoscaler: self.autoscalers.observed(number),
             pods: deployment.cached.clone(),

@@ -98,6 +98,10 @@ impl World {
             }
             self.cluster.deployments.insert(key, live);
         }
+        if !is_in_place && !moves.is_empty() {
+            // Simulated Deployments have no stamp.
+            self.target.stamp = None;
+        }
         watcher.rebound(&moves);
     }
 

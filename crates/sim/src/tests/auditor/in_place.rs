@@ -34,14 +34,15 @@ impl Auditor {
         self.replicas.insert(key, to);
         self.traffic.is_excused |= to == 0;
         let (live, status) = (&world.cluster.deployments[&key], &world.status);
-        if !world.is_guarded() || status.stable.is_none() {
+        if status.stable.is_none() {
             return;
         }
         let is_stables = status.stable.as_ref().is_some_and(|stable| stable.hash == live.hash);
         let is_on_trial = status.activity == Activity::Releasing
             && status.canary.as_ref().is_some_and(|canary| canary.revision == key);
         self.kubernetes_grew_canary |= is_on_trial;
-        let may_grow = is_stables || (is_on_trial && live.replicas > 0);
+        let is_for_a_rise = live.replica_set.as_ref().is_some_and(|set| set.desired < Some(world.target.replicas));
+        let may_grow = is_stables || (is_on_trial && live.replicas > 0 && is_for_a_rise);
         self.check(to < live.replicas || may_grow, || {
             format!("evidence: Kubernetes started pods of the version {}", live.hash)
         });

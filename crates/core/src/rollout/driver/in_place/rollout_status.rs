@@ -4,6 +4,7 @@
 //! Whatever Kubernetes would write is written the same here, so that neither undoes the other.
 
 use super::{InPlace, Write, write};
+use crate::rollout::decide::pods::is_overdue;
 use crate::rollout::{Draft, Limits, Pods, Target, report};
 use crate::workload::rollout_status::{Progress, RolloutStatus};
 use haldane_base::Span;
@@ -29,7 +30,7 @@ pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
         // Stable's last pod is being replaced.
         return;
     }
-    let failure = failure(draft, target);
+    let (failure, is_stalled) = (failure(draft, target, reported), stall(draft).is_some());
     let progress = match failure {
         _ if target.deadline >= NO_DEADLINE => Progress::Unstated,
         _ if is_complete && !target.paused => Progress::Complete,
@@ -52,7 +53,7 @@ pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
     let is_due = !reported.is_current
         || reported.progress != progress
         || (status != *reported && has_aged(COUNTS_DELAY))
-        || (progress == Progress::Moving && has_aged(Span(target.deadline.0 / 2).max(COUNTS_DELAY)));
+        || (progress == Progress::Moving && !is_stalled && has_aged(Span(target.deadline.0 / 2).max(COUNTS_DELAY)));
     if is_due {
         let name = &draft.seen.name;
         let mut message = match failure.filter(|_| progress == Progress::Failed) {
@@ -67,14 +68,19 @@ pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
     }
 }
 
-/// Why the Deployment's template will not get its pods, once that is sure. A release that waits for a person still may.
-fn failure(draft: &mut Draft, target: &Target) -> Option<String> {
-    let status = &draft.status;
-    let message = draft.headline.as_ref().filter(|said| said.stalled && !status.is_releasing())?.message.clone();
+/// The message of a Canary that waits for a person, and has no release that could still be promoted.
+fn stall<'a>(draft: &'a Draft) -> Option<&'a String> {
+    draft.headline.as_ref().filter(|said| said.stalled && !draft.status.is_releasing()).map(|said| &said.message)
+}
+
+/// Why the Deployment's template will not get its pods, once that is sure.
+fn failure(draft: &mut Draft, target: &Target, reported: &RolloutStatus) -> Option<String> {
+    let message = stall(draft)?.clone();
     // What is missing or invalid may be on its way, in the same deploy.
-    let stalled = status.condition("Stalled").filter(|condition| condition.status == "True");
-    let changed_at =
-        stalled.filter(|_| draft.seen.status.target.hash == target.hash).map(|stalled| stalled.last_transition_time);
-    let since = status.batch.map(|batch| batch.since).or(changed_at).unwrap_or(draft.now);
-    (status.rejected_hash.is_some() || draft.reached(since + target.deadline)).then_some(message)
+    let has_waited = reported.is_current
+        && match reported.progress {
+            Progress::Moving => draft.reached(reported.progress_at + target.deadline),
+            progress => progress == Progress::Failed,
+        };
+    (draft.status.rejected_hash.is_some() || has_waited || is_overdue(draft, target)).then_some(message)
 }
