@@ -1,5 +1,6 @@
 //! `haldane abort`, `retry`, `approve`, `promote`, `pause`, `resume`, `rollback` and `note`
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -63,9 +64,7 @@ pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Conne
     }
     if verb == Verb::Rollback {
         let runs = super::history::runs(&client, &name).await?;
-        let was_stable =
-            |run: &&AnalysisRun| run.status.as_ref().and_then(|log| log.outcome).is_some_and(Outcome::was_stable);
-        let proven: Vec<u32> = runs.iter().filter(was_stable).map(|run| run.spec.revision).collect();
+        let proven = proven(&runs, flags.to.is_none().then_some(&status));
         let destination = rollout::destination(&status, &proven, flags.to);
         command.to = Some(destination.map_err(|why| refused(verb, &name, why))?);
     }
@@ -162,4 +161,40 @@ pub async fn append(client: &Client, run: &str, command: &Command) -> Result<usi
     let edit = serde_json::from_value(json!([{"op": "add", "path": "/spec/commands/-", "value": command}]))
         .map_err(Error::could_not_run)?;
     Ok(call(runs.patch(run, &PatchParams::default(), &Patch::<()>::Json(edit))).await?.spec.commands.len())
+}
+
+/// The revisions that were stable. With a `status`, not those that its stable only took over from in a change of mode,
+/// since going back to one of them would change nothing.
+fn proven(runs: &[AnalysisRun], status: Option<&CanaryStatus>) -> Vec<u32> {
+    let logs = runs.iter().filter_map(|run| Some((run.spec.revision, run.status.as_ref()?)));
+    let mut proven = BTreeMap::from_iter(logs.filter(|(_, log)| log.outcome.is_some_and(Outcome::was_stable)));
+    let mut same = status.and_then(|status| status.stable.as_ref()).map(|stable| stable.revision);
+    while let Some((number, log)) = same.and_then(|number| proven.remove_entry(&number)) {
+        let took_over = log.decisions.iter().any(|decision| decision.reason == Reason::ModeChanged);
+        same = proven.range(..number).next_back().map(|(before, _)| *before).filter(|_| took_over);
+    }
+    proven.into_keys().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rollback_goes_past_the_revisions_that_only_changed_the_mode() {
+        let run = |(revision, reason): (u32, &str)| {
+            let log = json!({"outcome": "Adopted", "decisions": [{"at": "2026-01-01T00:00:00Z", "reason": reason, "message": ""}]});
+            serde_json::from_value(
+                json!({"metadata": {}, "spec": {"canary": "web", "revision": revision}, "status": log}),
+            )
+            .unwrap()
+        };
+        let runs = [(1, "Adopted"), (2, "Promoted"), (3, "ModeChanged"), (4, "ModeChanged"), (5, "Promoted")].map(run);
+        for (stable, want) in [(5, 4), (4, 1), (3, 1), (2, 1)] {
+            let status: CanaryStatus = serde_json::from_value(json!({"stable": {"revision": stable}})).unwrap();
+            assert_eq!(rollout::destination(&status, &proven(&runs, Some(&status)), None), Ok(want), "from {stable}");
+        }
+    }
 }

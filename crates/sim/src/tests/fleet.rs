@@ -34,10 +34,15 @@ struct Hub {
 
 impl Hub {
     fn new(size: usize) -> Self {
-        let stage = |_| {
+        let stage = |index: usize| {
+            let mode = ["Numbered", "InPlace"][index % 2];
             let phases = json!([{"percent": 25}, {"percent": 50, "approval": true}]);
-            let mut stage =
-                Stage::new(4, 1, Good, json!({"phases": phases, "analysis": {"interval": "20s", "passes": 2}}));
+            let mut stage = Stage::new(
+                4,
+                1,
+                Good,
+                json!({"mode": mode, "phases": phases, "analysis": {"interval": "20s", "passes": 2}}),
+            );
             stage.world.is_in_lockstep = true;
             stage.world.wake(stage.world.now);
             stage
