@@ -142,10 +142,14 @@ fn refusals() -> bool {
         lab.apply(&[deployment, merged(canary, json!({"metadata": {"name": name}}))]).ok();
     }
     lab.kubectl("wait hc --all --for condition=Ready --timeout 5m").ok();
+    let release = Audit::from_now();
     lab.kubectl("set env deployments --all VERSION=2").ok();
     lab.kubectl("wait hc/held hc/held-tight --for jsonpath={.status.state}=AwaitingApproval --timeout 5m").ok();
     lab.kubectl("wait hc/rejected hc/rejected-tight --for jsonpath={.status.state}=RolledBack --timeout 5m").ok();
     std::thread::sleep(Duration::from_secs(10));
+    let at_first = release.calls_of_kubernetes().iter().filter(|call| call.is_refused).count();
+    assert!(at_first > 0, "the audit log shows no refusal at all");
+    show("Kubernetes' refused writes in four releases' first steps", at_first as f64);
     let audit = Audit::from_now();
     std::thread::sleep(IDLE);
     let (theirs, ours) = (audit.calls_of_kubernetes(), audit.calls());

@@ -287,21 +287,25 @@ impl Examination<'_> {
 
     fn config(&mut self) {
         let annotations = labels(&self.around.deployment, "/spec/template/metadata/annotations");
-        let has_checksum = annotations.keys().any(|key| key.contains("checksum"));
+        let (has_checksum, is_in_place) =
+            (annotations.keys().any(|key| key.contains("checksum")), self.mode == Mode::InPlace);
+        let ungated = "is not versioned in place, so a change to it reaches both versions with no gate: \
+            put its checksum in an annotation of the pod template, such as checksum/config";
+        let checksummed = "is not versioned in place: \
+            a rollback leaves it as it is, and only a checksum annotation makes a change to it a release";
+        let copied = format!(
+            "is copied, so a change to it is a release. \
+            If changes must reach stable too, annotate it {VERSIONED_ANNOTATION}=false"
+        );
         for (Reference { kind, name, optional }, object) in &self.around.config {
             let (level, what) = match object.as_ref().map(|object| config::why_live(*kind, object)) {
-                None if *optional && self.mode == Mode::InPlace => (Note, "is optional and missing".into()),
-None if *optional => (Note, "is optional and missing, and making it starts a release".into()),
+                None if *optional && is_in_place => (Note, "is optional and missing".into()),
+                None if *optional => (Note, "is optional and missing, and making it starts a release".into()),
                 None => (Refused, "does not exist: apply it, or mark it optional".into()),
-                Some(None) if self.mode == Mode::InPlace && has_checksum => (Note, "is not versioned in place: a rollback leaves it as it is, and only its checksum annotation makes a change to it a release".into()),
-Some(None) if self.mode == Mode::InPlace => (Warning, "is not versioned in place, so a change to it reaches both versions with no gate: put its checksum in an annotation of the pod template, such as checksum/config, or give each version's its own name".into()),
-Some(Some(why)) => (Note, format!("stays live for both versions, since {why}")),
-                Some(None) => (
-                    Note,
-                    format!(
-                        "is copied, so a change to it is a release. If changes must reach stable too, annotate it {VERSIONED_ANNOTATION}=false"
-                    ),
-                ),
+                Some(Some(why)) => (Note, format!("stays live for both versions, since {why}")),
+                Some(None) if is_in_place && has_checksum => (Note, checksummed.into()),
+                Some(None) if is_in_place => (Warning, ungated.into()),
+                Some(None) => (Note, copied.clone()),
             };
             self.say(level, "config", format!("the {kind} {name} {what}"));
         }

@@ -79,6 +79,7 @@ pub struct Surroundings {
     pub deployment: Value,
     pub has_guard: bool,
     pub canaries: Vec<Value>,
+    pub replica_sets: Vec<Value>,
     pub services: Vec<Value>,
     pub autoscalers: Vec<Value>,
     pub disruption_budgets: Vec<Value>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Level::{Note, Warning};
 use super::{Finding, Surroundings, name_of, requests};
@@ -11,7 +12,7 @@ use crate::runner::Runner;
 use haldane_api::{CanaryStatus, Gate, Plan};
 
 use haldane_core::analysis::{self, Subject, Workload};
-use haldane_core::workload::labels;
+use haldane_core::workload::{labels, list};
 
 /// Says which gates find data, and whether each phase would get enough requests.
 pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, namespace: &str) -> Vec<Finding> {
@@ -20,15 +21,21 @@ pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, n
         around.canary().and_then(|canary| CanaryStatus::deserialize(&canary["status"]).ok()).unwrap_or_default();
     let stable = status.stable.as_ref().map(|stable| stable.revision);
     let name = stable.map_or(target.clone(), |revision| status.workload(&target, revision));
-    let labels = labels(&around.deployment, "/spec/template/metadata/labels");
-    let canary = match stable.filter(|_| status.in_place.is_some()) {
-        Some(revision) => Workload::replica_set(&name, labels, revision),
-        // Once it is adopted it has a revision.
-        None => Workload {
-            revision: stable.or(Some(1)),
-            is_replica_set: plan.in_place && stable.is_none(),
-            ..Workload::named(&name, labels)
-        },
+    let labels = |workload| labels(workload, "/spec/template/metadata/labels");
+    let is_its = |set: &&Value| {
+        list(set, "/metadata/ownerReferences").iter().any(|owner| owner["uid"] == around.deployment["metadata"]["uid"])
+    };
+    let running = around
+        .replica_sets
+        .iter()
+        .filter(is_its)
+        .max_by_key(|set| (name_of(set) == name, set["spec"]["replicas"].as_u64()));
+    let runs_in_place = if stable.is_some() { status.in_place.is_some() } else { plan.in_place };
+    // Once it is adopted it has a revision.
+    let revision = stable.unwrap_or(1);
+    let canary = match running.filter(|_| runs_in_place) {
+        Some(set) => Workload::replica_set(name_of(set), labels(set), revision),
+        None => Workload { revision: Some(revision), ..Workload::named(&name, labels(&around.deployment)) },
     };
     let subject = Subject { namespace, target, service: plan.routed_service(), canary, ..Subject::default() };
     let is_reachable = |gate: &&Gate| {

@@ -58,6 +58,7 @@ impl Reader {
         let mut around = Surroundings {
             has_guard: !matches!(guard, Ok(None)),
             canaries: self.list("haldane.dev/v1", "canaries").await,
+            replica_sets: self.list("apps/v1", "replicasets").await,
             services: self.list("v1", "services").await,
             autoscalers: self.list("autoscaling/v2", "horizontalpodautoscalers").await,
             disruption_budgets: self.list("policy/v1", "poddisruptionbudgets").await,

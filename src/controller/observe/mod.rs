@@ -11,7 +11,9 @@ use std::sync::Arc;
 use super::caches::{self, Caches, Canary};
 use super::client::Key;
 use super::context::{Context, Controller};
-use haldane_api::{Activity, DEFAULT_HISTORY, Group, Mode, Outcome, Plan, Reason, TemplateKind, TemplateRef};
+use haldane_api::{
+    Activity, CanarySpec, DEFAULT_HISTORY, Group, Mode, Outcome, Plan, Reason, TemplateKind, TemplateRef,
+};
 use haldane_base::{names, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::{self, Policy, Problem, Reach};
@@ -68,7 +70,8 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
     let (controller, entry) = (&context.controller, caches.canaries.entry(key)?);
     let (canary, target_key) = (&entry.value, key.sibling(&entry.value.spec.target_ref.name));
     let workloads = Workloads::new(caches, key, canary, &target_key, facts.unconfirmed);
-    let (target, is_in_place, runs) = (workloads.target, workloads.mode() == Mode::InPlace, caches.runs.children(key));
+    let (target, mode, runs) = (workloads.target, workloads.mode(), caches.runs.children(key));
+    let is_in_place = mode == Mode::InPlace;
     let (digest, config) = facts.config.observed(&target_key.name, &references(caches, key, controller));
     let (mut seen_target, numbered) = (workloads.target(digest, &config), workloads.revisions());
     let versions = workloads.versions(&numbered);
@@ -83,7 +86,12 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
     let stable =
         canary.status.stable.as_ref().and_then(|stable| revisions.iter().find(|live| live.number == stable.revision));
     let stable_labels = workloads.stable_labels().or(stable.map(|stable| &stable.labels));
-    let plan = build_plan(caches, key, canary, target, stable_labels, &controller.runner.reach);
+    let is_on_stable = seen_target
+        .as_ref()
+        .zip(canary.status.stable.as_ref())
+        .is_none_or(|(target, stable)| target.hash == stable.hash);
+    let build = |spec: &CanarySpec| build_plan(caches, key, spec, target, stable_labels, &controller.runner.reach);
+    let plan = plan::for_mode_in_force(&canary.spec, mode, is_on_stable, build);
     let version_of = |hash: &str| if is_in_place { version::template(hash) } else { hash }.to_owned();
 
     let numbers = |is_meant: fn(Option<Outcome>) -> bool| {
@@ -121,7 +129,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         history_limit: canary.spec.history_limit.unwrap_or(DEFAULT_HISTORY),
         lockstep: lockstep.map(|version| version.chars().take(MAX_VERSION_CHARS).collect()),
         status: canary.status.clone(),
-        plan: plan.map(|plan| Arc::new(if is_in_place { plan.for_in_place() } else { plan })),
+        plan: plan.map(Arc::new),
         rival: cached_rival.or(found_rival.cloned()),
         target: seen_target,
         config,
@@ -163,13 +171,13 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
 fn build_plan(
     caches: &Caches,
     key: &Key,
-    canary: &Canary,
+    spec: &CanarySpec,
     target: Option<&Deployment>,
     stable: Option<&Labels>,
     reach: &Reach,
 ) -> Result<Plan, Problem> {
     let is_in_selector = |label: &&String| target.is_some_and(|target| target.selector_keys.contains(label));
-    if let Some(label) = canary.spec.revision_label.as_ref().filter(is_in_selector) {
+    if let Some(label) = spec.revision_label.as_ref().filter(is_in_selector) {
         let message = format!(
             "spec.revisionLabel: {label} is in the Deployment's selector, which would lose its pods: use another label"
         );
@@ -195,8 +203,8 @@ fn build_plan(
         (Group::Haldane, _) => caches.templates.get(&key.sibling(&wanted.name)).map(|cached| &cached.0),
         _ => caches.foreign.get(wanted, key),
     };
-    plan::build(&canary.spec, &templates, &policies, reach)
-        .map_err(|problem| caches.foreign.explain(problem, canary.spec.references(), key))
+    plan::build(spec, &templates, &policies, reach)
+        .map_err(|problem| caches.foreign.explain(problem, spec.references(), key))
 }
 
 fn services(caches: &Caches, key: &Key) -> Vec<Service> {

@@ -15,7 +15,7 @@ use crate::runner::{Access, FolderSecrets, Runner};
 use crate::telemetry::Telemetry;
 use haldane_base::names::FINALIZER;
 use haldane_core::plan::Reach;
-use haldane_core::workload::revision;
+use haldane_core::workload::{replica_set, revision};
 use server::{Fault, Server};
 
 struct Rig {
@@ -31,8 +31,7 @@ fn template(image: &str) -> Value {
 }
 
 impl Rig {
-    /// `web-v1` runs four pods.
-    async fn at_rest() -> Self {
+    fn empty() -> Self {
         let (server, telemetry) = (Arc::<Server>::default(), Arc::<Telemetry>::default());
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
@@ -61,6 +60,13 @@ impl Rig {
         let term = Term::new(Arc::new(controller), cluster, Default::default());
         let context = term.context.clone();
         server.context.set(Arc::downgrade(&context)).unwrap();
+        Self { server, context, _term: term, _listener: listener }
+    }
+
+    /// `web-v1` runs four pods.
+    async fn at_rest() -> Self {
+        let rig = Self::empty();
+        let server = &rig.server;
 
         let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template("web:1")});
         server.apply("deployments/web", &json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}));
@@ -71,7 +77,7 @@ impl Rig {
             json!({"targetRef": {"name": "web"}, "phases": [{"percent": 50, "approval": true}], "skipDryRun": true});
         let canary = json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "metadata": {"finalizers": [FINALIZER]}, "spec": spec});
         server.apply("canaries/web", &canary);
-        let rig = Self { server, context, _term: term, _listener: listener };
+
         rig.until_status(|status| status["reason"] == "Ready").await;
         rig.server.until(|server| !server.get("controllerrevisions/web-v1").is_null()).await;
         rig
@@ -157,4 +163,27 @@ async fn a_rollback_has_its_reason_in_the_history_though_the_first_note_of_it_wa
     rig.server.apply("canaries/web", &json!({"status": status}));
     rig.server.until(|server| server.get("analysisruns/web-v2")["status"]["outcome"] == "RolledBack").await;
     assert_eq!(rig.server.get("analysisruns/web-v2")["status"]["reason"], "BreachLimit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_that_kubernetes_made_in_place_is_not_undone_while_the_deployments_event_is_late() {
+    let rig = Rig::empty();
+    let spec = json!({"replicas": 4, "selector": {"matchLabels": {"app": "web"}}, "template": template("web:1")});
+    rig.server.apply("deployments/web", &json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}));
+    let mut set = replica_set::manifest(&rig.server.get("deployments/web"), template("web:1"));
+    set["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z".into();
+    let path = format!("replicasets/{}", set["metadata"]["name"].as_str().unwrap());
+    rig.server.apply(&path, &set);
+    rig.server.apply(&path, &replica_set::resize(4, 4, 0));
+    let stable = json!({"revision": 1, "hash": haldane_core::workload::template::hash(template("web:1"))});
+    let status = json!({"activity": "Resting", "guarded": true, "inPlace": {}, "stable": stable, "lastRevision": 1, "budget": 4});
+    let spec = json!({"targetRef": {"name": "web"}, "mode": "InPlace", "phases": [{"percent": 50, "approval": true}]});
+    let metadata = json!({"finalizers": [FINALIZER]});
+    rig.server.apply("canaries/web", &json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "metadata": metadata, "spec": spec, "status": status}));
+    rig.until_status(|status| status["message"] == "web-v1 runs all 4 pods").await;
+
+    rig.server.store("deployments/web", &json!({"spec": {"replicas": 8}}));
+    rig.server.apply(&path, &replica_set::resize(8, 8, 0));
+    rig.until_status(|status| status["message"] == "web-v1 runs all 8 pods").await;
+    assert!(!rig.server.calls.lock().contains(&format!("PATCH {path}")));
 }

@@ -16,6 +16,7 @@ use crate::controller::client::{ApiServer, Failure};
 use crate::controller::context::Context;
 use haldane_core::workload::archive::Archived;
 use haldane_core::workload::deployment::Deployment;
+use haldane_core::workload::replica_set::ReplicaSet;
 
 /// What becomes of the next scale of a Deployment, once it has been made.
 pub enum Fault {
@@ -72,7 +73,8 @@ impl Server {
         assert!(came.is_ok(), "it is still: {}", self.get("canaries/web")["status"]["message"]);
     }
 
-    fn store(&self, path: &str, patch: &Value) -> Value {
+    /// Changes or makes an object, and sends no event.
+    pub fn store(&self, path: &str, patch: &Value) -> Value {
         let (mut object, mut version) = (self.get(path), self.last_version.lock());
         *version += 1;
         let (before, name) = (object["spec"].clone(), path.split('/').nth(1));
@@ -81,7 +83,7 @@ impl Server {
         let uid = object["metadata"]["uid"].as_str().map_or(format!("uid-{version}"), String::from);
         let metadata = json!({"namespace": "shop", "name": name, "uid": uid, "generation": generation, "resourceVersion": version.to_string()});
         json_patch::merge(&mut object, &json!({"metadata": metadata}));
-        if path.starts_with("deployments/") {
+        if path.starts_with("deployments/") || path.starts_with("replicasets/") {
             let pods = &object["spec"]["replicas"];
             let had = object["status"]["readyReplicas"].as_u64().unwrap_or(0);
             let ready = if *self.pods_hang.lock() { pods.as_u64().min(Some(had)) } else { pods.as_u64() };
@@ -103,6 +105,7 @@ impl Server {
         match path.split('/').next() {
             Some("canaries") => put::<Canary>(&context, object, exists),
             Some("deployments") => put::<Deployment>(&context, object, exists),
+            Some("replicasets") => put::<ReplicaSet>(&context, object, exists),
             Some("controllerrevisions") => put::<Archived>(&context, object, exists),
             Some("analysisruns") => put::<Run>(&context, object, exists),
             _ => {}

@@ -7,7 +7,7 @@ use super::deployments::set;
 use super::{Writer, json_patch_of};
 use crate::clock;
 use crate::controller::client::{DEPLOYMENT, Failure, POD, REPLICA_SET};
-use haldane_core::rollout::in_place::Write;
+use haldane_core::rollout::in_place::{self, Write};
 use haldane_core::rollout::{DriverState, Owner};
 use haldane_core::workload::archive::{self, Archived};
 use haldane_core::workload::deployment::Deployment;
@@ -59,6 +59,18 @@ impl Writer<'_> {
     pub(super) async fn resize(&self, name: &str, replicas: u32) -> Result<(), Failure> {
         let (target, version) =
             self.snapshot.target.as_ref().zip(self.snapshot.replica_set_versions.get(name)).ok_or(Failure::Stale)?;
+        let is_behind = |set: &in_place::ReplicaSet| {
+            set.name == name && set.pods.replicas > 0 && set.desired != Some(target.pods.replicas)
+        };
+        if matches!(&self.snapshot.seen.driver_state, DriverState::InPlace(state) if state.replica_sets.iter().any(is_behind))
+        {
+            // It may be our cache of the target that is behind, and this would then undo a scale.
+            let live = self.live_target().await?;
+            if live["metadata"]["generation"] != target.generation {
+                self.context.remember::<Deployment>(&live);
+                return Err(Failure::Stale);
+            }
+        }
         let mut patch = replica_set::resize(replicas, target.pods.replicas, target.min_ready_seconds);
         patch["metadata"]["resourceVersion"] = version.as_str().into();
         self.patch::<ReplicaSet>(&self.key.sibling(name), &Patch::Merge(patch)).await.map(drop)

@@ -1,7 +1,8 @@
 //! What a Canary may not have in place: above all, whatever cannot tell two ReplicaSets of one Deployment apart.
 
+use super::Problem;
 use crate::analysis::render;
-use haldane_api::{CanarySpec, Gate, Plan};
+use haldane_api::{CanarySpec, Gate, Mode, Plan};
 use haldane_base::{Fault, fault, names};
 
 const OR_NUMBERED: &str = "or use `mode: Numbered`";
@@ -33,6 +34,28 @@ pub fn check(spec: &CanarySpec, plan: &Plan) -> Result<(), Fault> {
     })
 }
 
+/// The plan for the mode that a Canary runs in. Until a change of mode takes effect, its metrics must suit the old one too,
+/// unless the Deployment `is_on_stable` and so has nothing to release.
+pub fn for_mode_in_force(
+    spec: &CanarySpec,
+    in_force: Mode,
+    is_on_stable: bool,
+    build: impl Fn(&CanarySpec) -> Result<Plan, Problem>,
+) -> Result<Plan, Problem> {
+    let wanted = build(spec)?;
+    if spec.mode.unwrap_or_default() == in_force {
+        return Ok(wanted);
+    }
+    match build(&CanarySpec { mode: Some(in_force), replicas: None, revision_label: None, ..spec.clone() }) {
+        Err(_) if is_on_stable => Ok(wanted),
+        Err(problem) => {
+            let cure = "The mode changes only while the Deployment has stable's template, so go back to that first";
+            Err(Problem::new(problem.reason, format!("{}. {cure}", problem.message)))
+        }
+        plan => plan,
+    }
+}
+
 fn why_blind(gate: &Gate) -> Option<String> {
     let templates = Vec::from_iter(gate.source()?.templates());
     let variables = Vec::from_iter(templates.iter().copied().flat_map(render::variables));
@@ -41,11 +64,10 @@ fn why_blind(gate: &Gate) -> Option<String> {
     let text = templates.join(",").replace(is_noise, "");
 
     let mut reporters = text.split("reporter=").skip(1).filter_map(|rest| rest.split([',', '}']).next());
-    if reporters.any(|reporter| reporter.split('|').any(|one| one == "source")) && uses("podFilter") {
-        return Some(
-            "reads Istio's reporter=source, which does not know the pod that answered: use the reporter destination"
-                .into(),
-        );
+    let is_elsewhere = |reporter: &&str| reporter.split('|').any(|one| one == "source") || *reporter == "waypoint";
+    if let Some(reporter) = reporters.find(is_elsewhere).filter(|_| uses("podFilter")) {
+        let cure = "use the reporter destination";
+        return Some(format!("reads Istio's reporter={reporter}, which does not know the pod that answered: {cure}"));
     }
     if let Some(label) = OF_A_DEPLOYMENT.iter().find(|label| text.contains(&format!("{label}{{{{workload}}}}"))) {
         return Some(format!(
@@ -80,7 +102,8 @@ mod tests {
             (json!({"analysis": shipped("istio-judge", json!({}))}), ""),
             (json!({"analysis": shipped("linkerd", json!({}))}), ""),
             (json!({"analysis": shipped("istio", json!({"reporter": "source"}))}), "reporter=source"),
-            (json!({"analysis": shipped("istio", json!({"reporter": "destination|source"}))}), "reporter=source"),
+            (json!({"analysis": shipped("istio", json!({"reporter": "destination|source"}))}), "|source"),
+            (json!({"analysis": shipped("istio", json!({"reporter": "waypoint"}))}), "reporter=waypoint"),
             (json!({"analysis": query("up{deployment =~ '{{workload}}'}")}), "picks pods by deployment"),
             (json!({"analysis": query("up{destination_workload='{{ workload }}'}")}), "by destination_workload"),
             (json!({"analysis": query("up{replicaset='{{ workload }}'}")}), ""),
@@ -111,5 +134,26 @@ mod tests {
             let found = plan("InPlace").err().map(|problem| problem.message).unwrap_or_default();
             assert!(found.contains(want) && found.is_empty() == want.is_empty(), "{change}: {found}");
         }
+    }
+
+    #[test]
+    fn until_the_mode_has_changed_a_release_needs_metrics_that_suit_the_old_one() {
+        use haldane_api::Mode::{InPlace, Numbered};
+        let plan = |mode: &str, query: &str, in_force, is_on_stable| {
+            let metric = json!({"name": "m", "prometheus": {"query": query}, "min": 1});
+            let spec = serde_json::from_value(
+                json!({"targetRef": {"name": "web"}, "mode": mode, "analysis": {"metrics": [metric]}}),
+            );
+            let built = super::for_mode_in_force(&spec.unwrap(), in_force, is_on_stable, |spec| {
+                build(spec, &|_| None, &[], &Reach::offline())
+            });
+            built.ok().map(|plan| plan.in_place)
+        };
+        let blind = "up{deployment='{{ workload }}'} or vector(1)";
+        assert_eq!(plan("Numbered", blind, InPlace, false), None);
+        assert_eq!(plan("Numbered", blind, InPlace, true), Some(false));
+        assert_eq!(plan("Numbered", "up", InPlace, false), Some(true));
+        assert_eq!(plan("InPlace", "up", Numbered, false), Some(false));
+        assert_eq!(plan("InPlace", blind, Numbered, true), None);
     }
 }

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 pub use gate::{MIN_INTERVAL, example_subject};
+pub use in_place::for_mode_in_force;
 pub use phases::DEFAULT_PERCENTS;
 
 pub use template::with_includes;

@@ -16,9 +16,9 @@ pub fn pods(plan: &Plan, budget: u32, ceiling: u32) -> (u32, u32) {
     if budget == 0 || ceiling < 2 {
         return (0, budget);
     }
-    // Kubernetes would call a full set of new pods complete as soon as stable's last pod is evicted.
-    let ceiling = if plan.in_place { ceiling.min(budget.max(2)) } else { ceiling };
     let canary_before = phase_pods(budget, phase_before(plan)).1.min(budget);
+    // Kubernetes would call a full set of new pods complete as soon as stable's last pod is evicted.
+    let ceiling = if plan.in_place { ceiling.min(budget.max(canary_before.saturating_add(1)).max(2)) } else { ceiling };
     let stable = (budget / ONE_IN).min(ceiling.saturating_sub(canary_before)).max(1);
     let stable = if phase_before(plan).extra { stable } else { stable.min((budget - canary_before).max(1)) };
     let wanted = if budget < ONE_IN { budget } else { canary_before.max(budget - stable) };
@@ -58,6 +58,18 @@ mod tests {
             let plan = Plan { phases: vec![before, percent(100)], ..Plan::default() };
             let found = (pods(&plan, budget, ceiling), traffic(&plan, budget, ceiling));
             assert_eq!(found, (want_pods, want_traffic), "{before} of {budget}, at most {ceiling}");
+        }
+    }
+
+    #[test]
+    fn in_place_the_canary_gets_no_full_set_and_keeps_one_that_it_has() {
+        let half = Phase { percent: 50, ..Phase::default() };
+        let blue_green = Phase { percent: 100, extra: true, traffic: Some(100), ..Phase::default() };
+        for (before, budget, ceiling, want) in
+            [(half, 4, 5, (1, 3)), (half, 20, 22, (2, 18)), (half, 1, 2, (1, 1)), (blue_green, 2, 3, (1, 2))]
+        {
+            let plan = Plan { phases: vec![before, Phase::default()], in_place: true, ..Plan::default() };
+            assert_eq!(pods(&plan, budget, ceiling), want, "{before} of {budget}");
         }
     }
 }

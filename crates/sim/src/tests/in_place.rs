@@ -105,7 +105,9 @@ fn a_paused_deployment_holds_its_release_until_it_is_resumed() {
     stage.world.edit_target(|target| target.paused = true);
     stage.pass(HOUR);
     stage.assert_says("kubectl rollout resume deployment/web");
-    assert_eq!(pods(&stage), [("0", 7), ("1", 3)]);
+    stage.world.command(Verb::Promote);
+    stage.pass(HOUR);
+    assert_eq!((pods(&stage), stage.log.notes.last()), (vec![("0", 7), ("1", 3)], Some(&Reason::CommandIgnored)));
     stage.world.edit_target(|target| target.paused = false);
     stage.pass(HOUR);
     assert_eq!((pods(&stage), exit_code(&stage)), (vec![("1", 10)], Some(0)));

@@ -63,9 +63,10 @@ impl World {
         let stored = |(&number, hash): (&u32, &String)| {
             (number, if is_in_place { version::template(hash) } else { hash }.to_owned())
         };
-        let for_the_mode = |plan: Arc<Plan>| match !plan.in_place && (is_in_place || self.mode == Mode::InPlace) {
-            true => Arc::new(Plan::clone(&plan).for_in_place()),
-            false => plan,
+        let for_the_mode = |plan: Arc<Plan>| match (plan.in_place, is_in_place) {
+            (false, true) => Arc::new(Plan::clone(&plan).for_in_place()),
+            (true, false) => Arc::new(Plan { in_place: false, ..Plan::clone(&plan) }),
+            _ => plan,
         };
         let proven = self.runs.iter().filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable));
         Observed {

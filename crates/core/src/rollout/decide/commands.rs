@@ -16,6 +16,8 @@ pub enum CommandError {
     NotNow(&'static str),
     #[error("v{0} is stable already")]
     AlreadyStable(u32),
+    #[error("v{0} has stable's own template, and config is not versioned in place: give --to an earlier one")]
+    SameTemplate(u32),
     #[error("v{number} is not among those that were stable, are still kept and have not been rolled back: {choices}")]
     NotProven { number: u32, choices: String },
     #[error("no earlier stable version is kept: {choices}")]
@@ -42,6 +44,12 @@ pub fn obey(draft: &mut Draft, target: &Target) {
             seen.proven.iter().copied().filter(|number| seen.archive.get(number).is_some_and(is_whole)).collect();
         let checked = match why_not(&draft.status, command) {
             Some(why) => Err(CommandError::NotNow(why)),
+            None if matches!(command.verb, Verb::Resume | Verb::Promote)
+                && target.paused
+                && draft.status.in_place.is_some() =>
+            {
+                Err(CommandError::NotNow("its Deployment is paused: run `kubectl rollout resume` first"))
+            }
             None if command.verb == Verb::Rollback => {
                 choose_destination(draft.status.stable_number(), &stored, command.to)
                     .and_then(|revision| what_to_restore(draft, revision))
@@ -64,7 +72,11 @@ pub fn obey(draft: &mut Draft, target: &Target) {
 
 /// Nothing, if the running release is on its way to that revision's version already.
 fn what_to_restore(draft: &Draft, revision: u32) -> Result<Option<u32>, CommandError> {
-    match draft.status.on_trial() {
+    let (status, hash) = (&draft.status, draft.seen.archive.get(&revision));
+    if status.in_place.is_some() && status.stable.as_ref().is_some_and(|stable| Some(&stable.hash) == hash) {
+        return Err(CommandError::SameTemplate(revision));
+    }
+    match status.on_trial() {
         None => Ok(Some(revision)),
         Some(canary) if draft.seen.archive.get(&revision) == Some(&canary.hash) => Ok(None),
         Some(_) => Err(CommandError::NotNow(RELEASE_IS_RUNNING)),

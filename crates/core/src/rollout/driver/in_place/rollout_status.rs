@@ -18,9 +18,12 @@ const NO_DEADLINE: Span = Span::secs(i32::MAX as i64);
 pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
     let (newest, reported) = (state.newest(target), &state.reported);
     let Some(in_place) = draft.status.in_place.as_ref().filter(|_| draft.status.stable.is_some()) else { return };
-    let is_left_to_kubernetes =
-        newest.map_or(!target.paused, |newest| in_place.resting.as_ref() == Some(&newest.pod_template_hash));
-    if is_left_to_kubernetes {
+    if newest.is_some_and(|newest| in_place.resting.as_ref() == Some(&newest.pod_template_hash)) {
+        return;
+    }
+    // While it cannot make the new ReplicaSet, Kubernetes writes its own error over ours. So only a rollback is told, once.
+    let is_rolled_back = draft.status.rejected_hash.is_some() && stall(draft).is_some();
+    if newest.is_none() && !target.paused && (reported.is_current || !is_rolled_back || draft.seen.failure.is_none()) {
         return;
     }
     let all = Pods::sum(state.replica_sets.iter().map(|set| &set.pods));
