@@ -230,6 +230,11 @@ fn a_replace_a_deleted_replica_set_no_history_and_a_lost_status_skip_no_gate() {
     lab.start_controller();
     lab.wait().says(1, "status was lost");
     assert_sizes(&lab, &[("a", 2)]);
+    // Stable's ReplicaSet never had the Deployment's template, and must still be in its history.
+    assert!(!lab.kubectl("rollout history deployment/web").ok().lines().any(|line| line.starts_with("0 ")));
+    lab.kubectl("rollout undo deployment/web").ok();
+    rollout_status(&lab).says(0, "successfully rolled out");
+    assert_sizes(&lab, &[("a", 2)]);
     lab.assert_bounds(2, 2, 3);
 }
 

@@ -105,9 +105,11 @@ impl Writer<'_> {
             None if summary.hash == hash => template::of(&target),
             None => return Err(Failure::Stale),
         };
-        self.make::<ReplicaSet>(&replica_set::manifest(&target, template::with_stamp(template, stamp.as_deref())))
-            .await
-            .map(drop)
+        let mut manifest = replica_set::manifest(&target, template::with_stamp(template, stamp.as_deref()));
+        if summary.hash != hash {
+            replica_set::number_after(&mut manifest, &sets);
+        }
+        self.make::<ReplicaSet>(&manifest).await.map(drop)
     }
 
     /// A stable whose template is nowhere needs a person, so that is no mere conflict.

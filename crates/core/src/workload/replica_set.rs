@@ -13,6 +13,7 @@ pub const GUARD_POLICY: &str = "haldane-guard";
 /// Words that only its rule for a release in place has.
 pub const GUARD_IN_PLACE: &str = "pods in place";
 const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+const REVISION: &str = "deployment.kubernetes.io/revision";
 const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 
 /// What is kept of a Deployment's ReplicaSet.
@@ -82,6 +83,13 @@ pub fn manifest(deployment: &Value, mut template: Value) -> Value {
         },
         "spec": {"replicas": 0, "minReadySeconds": deployment["spec"]["minReadySeconds"], "selector": selector, "template": template},
     })
+}
+
+/// Gives a manifest the place after these ReplicaSets in `kubectl rollout history`. Kubernetes numbers only the one with
+/// the Deployment's template, and keeps that one last, so `kubectl rollout undo` then leads to this one.
+pub fn number_after(manifest: &mut Value, others: &[Value]) {
+    let last = others.iter().filter_map(|set| number(&set["metadata"]["annotations"][REVISION])).max().unwrap_or(0);
+    manifest["metadata"]["annotations"][REVISION] = last.saturating_add(1).to_string().into();
 }
 
 /// A merge patch that scales one while its Deployment has `budget` replicas. When those change, Kubernetes resizes it

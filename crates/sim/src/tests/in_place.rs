@@ -137,6 +137,15 @@ fn a_restore_that_brings_the_deployment_last_ends_on_stable() {
 }
 
 #[test]
+fn a_restore_with_no_stored_template_warns_that_nothing_is_proven() {
+    let mut stage = awaiting_approval(50);
+    stage.world.delete_target();
+    (stage.world.status, stage.world.archive) = Default::default();
+    stage.pass_unaudited(Span::secs(60));
+    assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::StableLost).count(), 1);
+}
+
+#[test]
 fn a_label_that_an_earlier_canary_left_behind_brings_no_old_version_back() {
     let mut stage = at_rest(json!({}));
     (stage.world.status, stage.world.has_finalizer) = (CanaryStatus::default(), false);

@@ -27,6 +27,7 @@ pub fn adopt(state: &InPlace, draft: &mut Draft, target: &Target, valid: bool) {
         }
     } else if !at_rest && target.paused {
         say_target_paused(draft);
+        draft.add_to_message("Kubernetes then rolls its present template out, with no gate");
     } else if !at_rest {
         say_target_rolling(draft);
     } else if !draft.status.guarded || seen.preflight != Preflight::GuardWorks {

@@ -20,7 +20,7 @@ use crate::rollout::batch::Set;
 use crate::rollout::goal::Goal;
 use crate::rollout::{Activity, Draft, Observed, Owner, Pods, Revision, Status, Target, moves, traffic};
 use crate::workload::rollout_status::RolloutStatus;
-use haldane_api::Side;
+use haldane_api::{Reason, Side, State};
 
 /// What only this driver observes.
 #[derive(Clone, Debug, Default)]
@@ -76,6 +76,9 @@ impl Driver for InPlace {
     fn converge(&self, draft: &mut Draft, target: &Target, goal: &Goal) {
         // The pods were counted by the old bindings.
         let is_rebound = bindings::update(self, draft, target);
+        if is_rebound && draft.seen.status.stable.is_none() && draft.status.activity == Activity::Adopting {
+            draft.say(State::Adopting, Reason::Preparing, "taking the pods over where they are");
+        }
         let next = moves::next(draft, target, &goal.sets).filter(|next| !is_rebound && upkeep::may_make(draft, *next));
         // A route's Services can select the canary only once it has its ReplicaSet.
         let is_unbound = draft.status.on_trial().is_some_and(|canary| draft.seen.revision(canary.revision).is_none());

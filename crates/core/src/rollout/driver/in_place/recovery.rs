@@ -3,7 +3,7 @@
 use super::InPlace;
 use crate::rollout::decide::forget_target;
 use crate::rollout::driver::rebuild::{self, Remains};
-use crate::rollout::{Draft, Observed, Target};
+use crate::rollout::{Activity, Draft, Observed, Target};
 use haldane_api::{BoundReplicaSet, Reason, Side};
 
 /// Forgets a stable that cannot be made again, and rebuilds a status that has none.
@@ -12,7 +12,7 @@ pub fn recover(state: &InPlace, draft: &mut Draft, target: &Target) {
     let was_gone = status.target.gone_at.take().is_some();
     status.batch.take_if(|_| was_gone);
     // Only `await_target` names a stable before the target has been seen.
-    let is_provisional = status.target.uid.is_empty() && status.last_revision == 0;
+    let is_provisional = status.stable.is_some() && status.activity == Activity::Unadopted;
     let is_there =
         |stable: &Side| stable.hash == target.hash || state.replica_sets.iter().any(|set| set.hash == stable.hash);
     let has_other_selector = !status.target.selector.is_empty() && status.target.selector != target.selector;
@@ -22,9 +22,9 @@ pub fn recover(state: &InPlace, draft: &mut Draft, target: &Target) {
                 lose_stable(state, draft, &stable, has_other_selector);
             }
         }
-        _ if seen.has_finalizer || !seen.deleting => {
+        // A status that has forgotten its stable did so on purpose.
+        _ if (is_provisional || status.last_revision == 0) && (seen.has_finalizer || !seen.deleting) => {
             status.stable = None;
-            draft.begin(Default::default());
             rebuild(state, draft, target);
         }
         _ => {}
@@ -60,8 +60,7 @@ fn rebuild(state: &InPlace, draft: &mut Draft, target: &Target) {
     // A Canary that was removed by force leaves its label behind, and the Deployment goes on without it.
     let knows_the_target = seen.archive.values().any(|hash| *hash == target.hash);
     let is_outdated = pods(&stable) == 0 && target.pods.replicas > 0 && !knows_the_target;
-    // A status that has forgotten its stable did so on purpose.
-    if is_outdated || draft.status.last_revision > 0 {
+    if is_outdated {
         return;
     }
     let others = seen.archive.iter().rev().filter(|(_, hash)| **hash != stable.hash);
@@ -76,8 +75,18 @@ fn rebuild(state: &InPlace, draft: &mut Draft, target: &Target) {
 /// A restore may bring the Canary back before its Deployment. The guard must be on when that comes.
 pub fn await_target(draft: &mut Draft) {
     let (seen, status) = (draft.seen, &mut draft.status);
-    let is_new = seen.status.stable.is_none() && status.last_revision == 0 && !seen.deleting;
-    if let Some(stable) = marked(seen).last().filter(|_| seen.target.is_none() && is_new) {
+    if status.stable.is_some() || status.last_revision > 0 || seen.deleting {
+        return;
+    }
+    if let Some(stable) = marked(seen).last().filter(|_| seen.target.is_none()) {
+        (status.last_revision, status.commands_seen) = (stable.revision, u32::MAX);
         (status.stable, status.guarded, status.in_place) = (Some(stable), true, Some(Box::default()));
+    } else if seen.has_finalizer && seen.status.state.is_none() {
+        let message = format!(
+            "the Canary's status was lost, and no stored template says which version was stable, \
+            so whatever {} has is adopted with no gate. Restore the ControllerRevisions first, without their ownerReferences",
+            seen.target_name
+        );
+        draft.warn(Reason::StableLost, message);
     }
 }

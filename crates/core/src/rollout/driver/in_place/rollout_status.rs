@@ -18,7 +18,9 @@ const NO_DEADLINE: Span = Span::secs(i32::MAX as i64);
 pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
     let (newest, reported) = (state.newest(target), &state.reported);
     let Some(in_place) = draft.status.in_place.as_ref().filter(|_| draft.status.stable.is_some()) else { return };
-    if newest.is_some_and(|newest| in_place.resting.as_ref() == Some(&newest.pod_template_hash)) {
+    // Kubernetes takes no failure back while the Deployment is paused.
+    let is_stuck = target.paused && reported.progress == Progress::Failed;
+    if newest.is_some_and(|newest| in_place.resting.as_ref() == Some(&newest.pod_template_hash)) && !is_stuck {
         return;
     }
     // While it cannot make the new ReplicaSet, Kubernetes writes its own error over ours. So only a rollback is told, once.
