@@ -116,13 +116,12 @@ mod tests {
         ];
         let mut known = Documents::default();
         known.read_shipped().unwrap();
-        for name in ["istio", "istio-judge", "linkerd"] {
-            known
-                .read(
-                    &std::fs::read(format!("{}/../../analysis-templates/{name}.yaml", env!("CARGO_MANIFEST_DIR")))
-                        .unwrap(),
-                )
-                .unwrap();
+        for template in [
+            include_str!("../../../../analysis-templates/istio.yaml"),
+            include_str!("../../../../analysis-templates/istio-judge.yaml"),
+            include_str!("../../../../analysis-templates/linkerd.yaml"),
+        ] {
+            known.read(template.as_bytes()).unwrap();
         }
         for (change, want) in cases {
             let plan = |mode: &str| {

@@ -16,18 +16,16 @@ pub fn recover(state: &InPlace, draft: &mut Draft, target: &Target) {
     let is_there =
         |stable: &Side| stable.hash == target.hash || state.replica_sets.iter().any(|set| set.hash == stable.hash);
     let has_other_selector = !status.target.selector.is_empty() && status.target.selector != target.selector;
-    match status.stable.clone() {
-        Some(stable) if !is_provisional => {
-            if !is_there(&stable) && (has_other_selector || !seen.archive.contains_key(&stable.revision)) {
-                lose_stable(state, draft, &stable, has_other_selector);
-            }
+    if let Some(stable) = status.stable.clone().filter(|_| !is_provisional) {
+        if !is_there(&stable) && (has_other_selector || !seen.archive.contains_key(&stable.revision)) {
+            lose_stable(state, draft, &stable, has_other_selector);
         }
-        // A status that has forgotten its stable did so on purpose.
-        _ if (is_provisional || status.last_revision == 0) && (seen.has_finalizer || !seen.deleting) => {
-            status.stable = None;
-            rebuild(state, draft, target);
-        }
-        _ => {}
+        return;
+    }
+    // A status that has forgotten its stable did so on purpose.
+    if (is_provisional || status.last_revision == 0) && (seen.has_finalizer || !seen.deleting) {
+        status.stable = None;
+        rebuild(state, draft, target);
     }
 }
 
