@@ -62,9 +62,13 @@ metadata:
 spec:
   failurePolicy: Ignore # a missing CRD must not block every ReplicaSet
   paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  # With its defaults spelt out, another tool can apply it over the one that Helm has left, with no conflict.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [replicasets]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [replicasets], scope: "*"}
   matchConditions:
     - name: targeted
       expression: >-
