@@ -14,7 +14,7 @@ use serde_json::json;
 use super::{Connection, Error, Exit, screen, values, view};
 use crate::cluster::{self, call};
 use crate::wait::Awaited;
-use haldane_api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Verb};
+use haldane_api::{AnalysisRun, Canary, CanaryStatus, Command, Outcome, Reason, Side, Verb};
 use haldane_base::names;
 use haldane_core::rollout;
 
@@ -59,6 +59,10 @@ pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Conne
         full: flags.full.then_some(true),
         ..Command::new(verb, user_name(&client).await?)
     };
+    if let Some(blackout) = status.blackout.as_ref().filter(|_| command.is_full_promotion()) {
+        command.version = blackout.holds_new_version.then(|| status.target.hash.clone());
+        command.verb = if blackout.freeze.is_some() { Verb::Override } else { verb };
+    }
     if let Some(why) = rollout::refusal(&status, &command) {
         return Err(refused(verb, &name, why));
     }
@@ -68,7 +72,16 @@ pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Conne
         let destination = rollout::destination(&status, &proven, flags.to);
         command.to = Some(destination.map_err(|why| refused(verb, &name, why))?);
     }
-    let place = append(&client, &names::run(&name, status.last_revision), &command).await?;
+    let place = append(&client, &names::run(&name, status.last_revision), &command).await;
+    let freeze = status.blackout.as_ref().and_then(|blackout| blackout.freeze.as_ref());
+    let place = match freeze.filter(|_| command.verb == Verb::Override) {
+        Some(freeze) => place
+            .map_err(|Error(exit, why)| {
+                Error(exit, format!("cannot promote {name} through the Freeze {freeze}: {why}"))
+            })
+            .inspect(|_| screen::warn(&format!("this goes through the Freeze {freeze}, and is recorded")))?,
+        None => place?,
+    };
 
     // So that a `haldane wait` that comes next sees the command's effect.
     let states = cluster::follow(canaries, &name, screen::warn).take_while(|state| std::future::ready(state.is_some()));
@@ -135,7 +148,12 @@ fn took_effect(command: &Command, before: &CanaryStatus, after: &CanaryStatus) -
         Verb::Rollback => after.stable.as_ref().map(|stable| stable.revision) == command.to,
         Verb::Abort | Verb::Cancel => !is_promoted && release.is_none(),
         Verb::Retry | Verb::Rejoin => after.last_revision != before.last_revision || after.rejected_hash.is_none(),
-        Verb::Approve | Verb::Promote | Verb::Permit => is_promoted || release.is_some(),
+        Verb::Promote | Verb::Override if let Some(version) = &command.version => {
+            let has_it = |side: &Option<Side>| side.as_ref().is_some_and(|side| side.hash == *version);
+            let is_hurried = after.release.as_ref().is_some_and(|release| release.skip_all);
+            after.target.hotfix.is_some() || has_it(&after.stable) || (has_it(&after.canary) && is_hurried)
+        }
+        Verb::Approve | Verb::Promote | Verb::Override | Verb::Permit => is_promoted || release.is_some(),
         Verb::Pause => release.is_some_and(|release| release.paused),
         Verb::Resume => is_promoted || release.is_some_and(|release| !release.paused),
     }

@@ -11,8 +11,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use haldane_api::{
-    Analysis, Argument, CanarySpec, FleetSpec, Gate, Group, MAX_MEMBERS, Metric, Plan, Scalar, TemplateRef,
-    TemplateSpec,
+    Analysis, Argument, CanarySpec, FleetSpec, FreezeSpec, Gate, Group, MAX_FREEZE_NOTE, MAX_MEMBERS, Metric, Plan,
+    Scalar, TemplateRef, TemplateSpec,
 };
 use haldane_base::{Cause, names};
 use haldane_core::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
@@ -118,6 +118,7 @@ fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
         Ok(None | Some(Object::Deployment(_))) => return None,
         Ok(Some(Object::Test(_))) => return Some(Vec::new()),
         Ok(Some(Object::Fleet(spec))) => check_fleet(&spec),
+        Ok(Some(Object::Freeze(spec))) => check_freeze(&spec),
         Ok(Some(Object::Template(template))) => check_template(&template),
         Ok(Some(Object::Canary(spec))) => check_canary(spec, templates),
     };
@@ -148,6 +149,16 @@ fn check_fleet(spec: &FleetSpec) -> Vec<Flaw> {
     }
     faults.retain(|(_, is_wrong, _)| *is_wrong);
     faults.into_iter().map(|(field, _, cure)| (Rule::Schema, field, cure.into())).collect()
+}
+
+fn check_freeze(spec: &FreezeSpec) -> Vec<Flaw> {
+    let is_backwards = spec.from.zip(spec.until).is_some_and(|(from, until)| until <= from);
+    let is_long = spec.note.as_ref().is_some_and(|note| note.chars().count() > MAX_FREEZE_NOTE);
+    let faults = [
+        is_backwards.then(|| ("spec.until", "it is not later than from: correct one".into())),
+        is_long.then(|| ("spec.note", format!("keep it to {MAX_FREEZE_NOTE} characters"))),
+    ];
+    faults.into_iter().flatten().map(|(field, cure)| (Rule::Schema, field.into(), cure)).collect()
 }
 
 fn invalid(problem: &Problem, field: &str) -> Flaw {

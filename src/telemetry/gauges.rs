@@ -53,7 +53,7 @@ type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
 
-const FAMILIES: [(&str, &str, Samples); 18] = [
+const FAMILIES: [(&str, &str, Samples); 19] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
         if let Some((state, reason)) = &shown.state {
             emit(&[("state", state), ("reason", reason)], 1.0);
@@ -64,6 +64,16 @@ const FAMILIES: [(&str, &str, Samples); 18] = [
             emit(&[], status.is_stalled().into());
         }
     }),
+    (
+        "canary_blackout_end_timestamp_seconds",
+        "When a Freeze or the windows will let a waiting release go on",
+        |shown, emit| {
+            if let Some(blackout) = shown.workloads.and_then(|(_, status)| status.blackout.as_ref()) {
+                let end = blackout.until.map_or(f64::INFINITY, |time| (time - Time(0)).as_secs_f64());
+                emit(&[("freeze", blackout.freeze.as_deref().unwrap_or_default())], end);
+            }
+        },
+    ),
     ("canary_phase", "The running release's phase, or 0", |shown, emit| {
         if let Some((_, status)) = shown.workloads {
             emit(&[], status.phase.unwrap_or(0).into());

@@ -78,6 +78,10 @@ pub struct CanarySpec {
     pub routing: Option<Box<Routing>>,
     /// The metrics that gate every phase, and how they are judged.
     pub analysis: Option<Analysis>,
+    /// The hours in which a release may start and advance. Any one is enough, and none means always.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = super::MAX_WINDOWS))]
+    pub windows: Vec<super::Window>,
 }
 
 /// Where the versions run: as Deployments of their own, or as the ReplicaSets of the user's.

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{AnalysisRun, AnalysisTemplate, Canary, ClusterAnalysisTemplate, Fleet};
+use super::{AnalysisRun, AnalysisTemplate, Canary, ClusterAnalysisTemplate, Fleet, Freeze};
 
 const POLICIES: [&str; 3] = [
     include_str!("../../../deploy/policies/guard.yaml"),
@@ -42,15 +42,21 @@ pub fn editor_schema() -> Value {
             "then": {"properties": {"metadata": {"required": ["name"]}, "spec": spec}, "required": ["metadata", "spec"]},
         })
     };
-    let rules: Vec<Value> = definitions().into_iter().take(4).map(spec).chain([test]).map(rule).collect();
+    let rules: Vec<Value> = definitions().into_iter().take(5).map(spec).chain([test]).map(rule).collect();
     json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "haldane", "allOf": rules})
 }
 
-/// The CRDs of Canary, AnalysisTemplate, ClusterAnalysisTemplate, Fleet and AnalysisRun, in that order.
-pub fn definitions() -> [Value; 5] {
-    let mut crds =
-        [Canary::crd(), AnalysisTemplate::crd(), ClusterAnalysisTemplate::crd(), Fleet::crd(), AnalysisRun::crd()]
-            .map(|crd| json!(crd));
+/// The CRDs of Canary, AnalysisTemplate, ClusterAnalysisTemplate, Fleet, Freeze and AnalysisRun, in that order.
+pub fn definitions() -> [Value; 6] {
+    let mut crds = [
+        Canary::crd(),
+        AnalysisTemplate::crd(),
+        ClusterAnalysisTemplate::crd(),
+        Fleet::crd(),
+        Freeze::crd(),
+        AnalysisRun::crd(),
+    ]
+    .map(|crd| json!(crd));
     for crd in &mut crds {
         if let Some(status) = crd.pointer_mut(&format!("{PROPERTIES}/status")) {
             // Only the controller writes it, and a check that refused a write would stop a rollback.
@@ -68,7 +74,7 @@ pub fn definitions() -> [Value; 5] {
             });
         }
     }
-    let [canary, _, _, fleet, _] = &mut crds;
+    let [canary, _, _, fleet, ..] = &mut crds;
     for status in [canary, fleet].into_iter().filter_map(|crd| crd.pointer_mut(&format!("{PROPERTIES}/status"))) {
         // Helm and Flux take an object with no status as ready.
         status["default"] = json!({"observedGeneration": -1});

@@ -40,6 +40,9 @@ pub struct Plan {
     pub in_place: bool,
     /// The router that splits the requests.
     pub routing: Option<Box<Routing>>,
+    /// The hours in which the release may advance.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<super::Window>,
     /// The gates of the phases that have their own templates, by number. A stored plan has its phase's as `gates`.
     #[serde(skip)]
     pub phase_gates: BTreeMap<u32, Vec<Gate>>,

@@ -32,7 +32,7 @@ pub struct RunSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(description = "")]
 pub struct Command {
-    /// What to do. The caller needs it as an RBAC verb on the Canary.
+    /// What to do. The caller needs it as an RBAC verb on the Canary. `override` is a `promote --full` that also goes through a Freeze.
     pub verb: Verb,
     /// The phase that the caller saw. `approve` and `promote` are ignored in any other.
     #[schemars(range(max = 1000))]
@@ -53,7 +53,7 @@ pub struct Command {
     /// With a fleet's `retry` and `ignore`: the member.
     #[schemars(length(max = 63))]
     pub member: Option<String>,
-    /// With a hub's `permit`, `cancel` and `rejoin`: the version that it is for.
+    /// With a hub's `permit`, `cancel` and `rejoin`, and to promote a version that waits to start: the version that it is for.
     #[schemars(length(max = 1024))]
     pub version: Option<String>,
 }
@@ -75,6 +75,7 @@ pub enum Verb {
     Cancel,
     Permit,
     Rejoin,
+    Override,
 }
 
 /// A bounded log that no decision reads.
@@ -178,9 +179,15 @@ impl Command {
         Self { verb, by, phase: None, note: None, now: None, full: None, to: None, member: None, version: None }
     }
 
+    /// Whether it skips every gate, as `haldane promote --full` does.
+    pub fn is_full_promotion(&self) -> bool {
+        self.verb == Verb::Override || (self.verb == Verb::Promote && self.full == Some(true))
+    }
+
     /// As it was typed, without its note.
     pub fn typed(&self) -> String {
         match (self.now, self.full, self.to) {
+            _ if self.verb == Verb::Override => "promote --full".into(),
             (Some(true), ..) => format!("{} --now", self.verb),
             (_, Some(true), _) => format!("{} --full", self.verb),
             (.., Some(revision)) => format!("{} --to {revision}", self.verb),

@@ -84,6 +84,8 @@ pub struct CanaryStatus {
     pub plan: Option<Arc<Plan>>,
     /// What a Fleet's hub reads, with `lockstep`.
     pub lockstep: Option<Box<Lockstep>>,
+    /// The Freeze or the shut windows that a release waits for. With `lockstep`, a Freeze is shown at rest too.
+    pub blackout: Option<Box<super::Blackout>>,
     /// The digest of the queries that MetricsFound describes.
     pub probed: Option<String>,
 }
@@ -177,6 +179,8 @@ pub struct TargetRecord {
     pub overwrites: u32,
     /// When that last happened.
     pub overwritten_at: Option<Time>,
+    /// A `haldane promote --full` for its version, until that starts.
+    pub hotfix: Option<Box<super::Hotfix>>,
 }
 
 /// The two kinds of config that are versioned with a template.
@@ -238,6 +242,9 @@ pub struct Release {
     pub paused: bool,
     /// Someone ran `haldane promote --full`.
     pub skip_all: bool,
+    /// No Freeze holds it: that command had the verb `override`, or was a `haldane rollback`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overrides_freezes: bool,
     /// A canary pod has been ready, so readings are taken.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_served: bool,

@@ -110,6 +110,8 @@ pub enum Reason {
     ConfigLost,
     ServiceExcludesStable,
     ModeChanged,
+    OutsideWindow,
+    Frozen,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -68,10 +68,11 @@ impl fmt::Display for Time {
 }
 
 impl FromStr for Time {
-    type Err = jiff::Error;
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self(text.parse::<jiff::Timestamp>()?.as_millisecond()))
+    fn from_str(text: &str) -> Result<Self, String> {
+        let cure = |_| format!("`{text}` is no time with a zone: write one such as 2026-12-24T18:00:00+01:00");
+        Ok(Self(text.parse::<jiff::Timestamp>().map_err(cure)?.as_millisecond()))
     }
 }
 

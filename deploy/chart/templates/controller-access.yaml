@@ -36,7 +36,7 @@ rules:
 {{- end }}
 {{- if .Values.watchNamespaces }}
 ---
-# Cluster templates, and the labels of namespaces, which policies select by.
+# Cluster templates and Freezes, and the labels of namespaces, which both select by.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -44,6 +44,7 @@ metadata:
   labels: {{- include "haldane.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [haldane.dev, argoproj.io], resources: [clusteranalysistemplates], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev], resources: [freezes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- include "haldane.binding" (dict "root" . "role" (print $cluster "-templates")) }}
 {{- end }}

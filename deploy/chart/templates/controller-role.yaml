@@ -7,7 +7,7 @@ metadata:
 rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [list, watch, patch]}
   - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status, fleets/status], verbs: [update]}
-  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets, freezes], verbs: [list, watch]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch, delete]}

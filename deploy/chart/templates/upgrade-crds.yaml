@@ -18,7 +18,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
-      {{- range list "canaries" "analysistemplates" "clusteranalysistemplates" "fleets" "analysisruns" }}
+      {{- range list "canaries" "analysistemplates" "clusteranalysistemplates" "fleets" "freezes" "analysisruns" }}
       - {{ . }}.haldane.dev
       {{- end }}
     verbs: [create, patch]

@@ -7,7 +7,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [haldane.dev]
-    resources: [canaries, fleets, analysisruns, analysistemplates, clusteranalysistemplates]
+    resources: [canaries, fleets, freezes, analysisruns, analysistemplates, clusteranalysistemplates]
     verbs: [get, list, watch]
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -21,7 +21,7 @@ rules:
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
-# Every command, for people and pipelines.
+# Every command to a release, for people and pipelines. A Freeze holds against it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: haldane-operator}
@@ -32,6 +32,17 @@ rules:
   - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, retry, ignore, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Makes and lifts Freezes, and sends a hotfix through one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-freezer}
+rules:
+  - {apiGroups: [haldane.dev], resources: [freezes], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, override]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list]}
 ---
 # Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
 apiVersion: rbac.authorization.k8s.io/v1

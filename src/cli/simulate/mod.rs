@@ -75,7 +75,10 @@ fn setting(args: &Args) -> Result<Setting, Error> {
     shipped.read_shipped().map_err(Error::could_not_run)?;
     let spec = documents.canary().map_err(Error::input)?;
     let templates = |wanted: &TemplateRef| documents.template(wanted).or(shipped.template(wanted));
-    let plan = plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)?;
+    let mut plan = plan::build(&spec, &templates, &[], &Reach::offline()).map_err(files::in_files)?;
+    if !std::mem::take(&mut plan.windows).is_empty() {
+        screen::note("spec.windows is left out, so the times are those of a release whose window stays open");
+    }
 
     let name = if spec.target_ref.name.is_empty() { "web".into() } else { spec.target_ref.name };
     let written = documents.deployments.iter().find(|deployment| deployment["metadata"]["name"] == name);

@@ -2,6 +2,7 @@
 
 mod copies;
 pub mod foreign;
+pub mod freezes;
 mod store;
 pub mod summary;
 
@@ -32,6 +33,7 @@ pub struct Caches {
     pub cluster_templates: Store<ClusterTemplate>,
     pub foreign: foreign::Templates,
     pub fleets: Store<Fleet>,
+    pub freezes: Store<freezes::Freeze>,
     pub runs: Store<Run>,
     pub deployments: Store<Deployment>,
     pub replica_sets: Store<ReplicaSet>,

@@ -46,6 +46,8 @@ pub const CLUSTER_TEMPLATE: Kind = kind("haldane.dev", "ClusterAnalysisTemplate"
 pub const RUN: Kind = kind("haldane.dev", "AnalysisRun", "analysisruns");
 /// haldane's Fleet.
 pub const FLEET: Kind = kind("haldane.dev", "Fleet", "fleets");
+/// haldane's Freeze.
+pub const FREEZE: Kind = kind("haldane.dev", "Freeze", "freezes");
 /// The kind of a target and of its revisions.
 pub const DEPLOYMENT: Kind = kind("apps", "Deployment", "deployments");
 /// The kind that a target's own pods are counted from.

@@ -147,6 +147,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         proven: numbers(|outcome| outcome.is_some_and(Outcome::was_stable)),
         commands: last_run.map(|run| run.commands.clone()).unwrap_or_default(),
         services: services(caches, key),
+        freezes: caches.freezes_of(&key.namespace),
         router: routes::state(facts.routes, &routed, endpoints),
         pods: facts.pods,
         readings: facts.readings.to_vec(),
@@ -190,9 +191,7 @@ fn build_plan(
         // Stable's labels count too, or a release could shed its policy by dropping a label.
         let mut pod_labels = target.map(|target| &target.pod_labels).into_iter().chain(stable);
         let selects_pods = pod_labels.any(|labels| enforce.pod_selector.matches(labels));
-        // A namespace that the cache has yet to see is taken as selected.
-        let namespace = caches.namespaces.get(&everywhere.sibling(&key.namespace));
-        if selects_pods && namespace.is_none_or(|namespace| enforce.namespace_selector.matches(&namespace.0)) {
+        if selects_pods && caches.selects_namespace(&enforce.namespace_selector, &key.namespace) {
             policies.push(Policy { name: &name.name, template: &cached.0.template, allow_args: &enforce.allow_args });
         }
     }

@@ -83,7 +83,11 @@ impl Scope {
     fn kinds(&self, controller: &Controller) -> Vec<Watched> {
         let secrets = (!controller.live_secrets).then(config::<Secret>);
         match self {
-            Self::Cluster => vec![watched::<caches::ClusterTemplate>(), watched::<caches::Namespace>()],
+            Self::Cluster => vec![
+                watched::<caches::ClusterTemplate>(),
+                watched::<caches::freezes::Freeze>(),
+                watched::<caches::Namespace>(),
+            ],
             Self::Served(_) => [
                 watched::<caches::Canary>(),
                 watched::<caches::Template>(),

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::foreign;
 use haldane_api::{
-    Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, Group, PhaseSpec, TemplateKind, TemplateRef,
-    TemplateSpec, TestSpec,
+    Analysis, CanarySpec, ClusterTemplateSpec, Enforce, FleetSpec, FreezeSpec, Group, PhaseSpec, TemplateKind,
+    TemplateRef, TemplateSpec, TestSpec,
 };
 
 pub use haldane_base::{Fault, fault};
@@ -18,7 +18,7 @@ pub use haldane_base::{Fault, fault};
 /// The largest file that is parsed.
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 const MAX_ALIASED_EVENTS: usize = 50_000;
-const KINDS: [&str; 5] = ["Canary", "Fleet", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
+const KINDS: [&str; 6] = ["Canary", "Fleet", "Freeze", "AnalysisTemplate", "ClusterAnalysisTemplate", "AnalysisTest"];
 const TOP_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 
 /// The built-in ClusterAnalysisTemplate `http`, as YAML.
@@ -53,6 +53,7 @@ pub enum Object {
     Template(NamedTemplate),
     Test(TestSpec),
     Fleet(FleetSpec),
+    Freeze(FreezeSpec),
     Deployment(Value),
 }
 
@@ -146,7 +147,7 @@ impl Documents {
             }
             Object::Template(template) => self.templates.push(template),
             Object::Test(spec) => self.tests.push(spec),
-            Object::Fleet(_) => {}
+            Object::Fleet(_) | Object::Freeze(_) => {}
             Object::Deployment(deployment) => self.deployments.push(deployment),
         }
         Ok(())
@@ -208,6 +209,7 @@ impl Object {
         let object = match kind {
             "Canary" => strictly(&spec, "spec").map(Self::Canary),
             "Fleet" => strictly(&spec, "spec").map(Self::Fleet),
+            "Freeze" => strictly(&spec, "spec").map(Self::Freeze),
             "AnalysisTest" => strictly(&spec, "spec").map(Self::Test),
             "AnalysisTemplate" => template(TemplateKind::AnalysisTemplate, &spec, None),
             "ClusterAnalysisTemplate" => {
@@ -245,6 +247,7 @@ fn parent_of(kind: &str, path: &str) -> Option<&'static str> {
             ("spec.phases[]", schema_for!(PhaseSpec)),
         ],
         "Fleet" => vec![("spec", schema_for!(FleetSpec))],
+        "Freeze" => vec![("spec", schema_for!(FreezeSpec))],
         "AnalysisTest" => vec![("spec", schema_for!(TestSpec))],
         _ => vec![("spec", schema_for!(ClusterTemplateSpec))],
     };

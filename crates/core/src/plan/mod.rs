@@ -127,6 +127,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     spec.routing.as_deref().map(routing::check).transpose()?;
     let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard), spec.routing.is_some())?;
     at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
+    crate::hours::parse_windows(&spec.windows)?;
 
     let gates_with = |field: &str, listed: &[TemplateRef]| -> Result<Vec<Gate>, Problem> {
         at_most(MAX_TEMPLATES, listed.len(), field)?;
@@ -163,6 +164,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
         skip_dry_run: spec.skip_dry_run.unwrap_or_default(),
         routing: spec.routing.clone(),
+        windows: spec.windows.clone(),
         phase_gates,
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     };

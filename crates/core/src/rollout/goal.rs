@@ -108,7 +108,9 @@ pub fn planned_traffic(status: &Status, target: &Target) -> Option<u32> {
 
 /// The canary gets no more pods, and no more requests.
 pub fn is_frozen(status: &Status) -> bool {
-    status.progress().is_some_and(|release| release.paused || release.phase.blocked_since.is_some())
+    status
+        .progress()
+        .is_some_and(|release| release.paused || release.phase.blocked_since.is_some() || status.blackout.is_some())
 }
 
 /// A standard release's extra pods take the place of the surge.

@@ -82,6 +82,8 @@ pub struct Observed {
     pub commands: Vec<Command>,
     pub pods: PodList,
     pub services: Vec<Service>,
+    /// The Freezes that select its namespace, whether or not they are in force.
+    pub freezes: Vec<crate::hours::Freeze>,
     pub router: RouteState,
     pub config: Config,
     /// The user's autoscaler, if it scales the target or is parked.

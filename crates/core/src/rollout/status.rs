@@ -77,7 +77,7 @@ status_with! {
     stable: Option<Side>, last_revision: u32, previous_hash: Option<String>, commands_seen: u32,
     rejected_hash: Option<String>, rejections: Vec<api::Rejection>, metrics: Vec<api::MetricStatus>, probed: Option<String>,
     route: Option<Box<api::Route>>, timeline: Option<api::Timeline>, lockstep: Option<Box<api::Lockstep>>,
-    in_place: Option<Box<api::InPlaceStatus>>,
+    in_place: Option<Box<api::InPlaceStatus>>, blackout: Option<Box<api::Blackout>>,
 }
 
 impl Activity {
@@ -143,6 +143,11 @@ impl Status {
     /// Whether a release is running.
     pub fn is_releasing(&self) -> bool {
         self.release().is_some()
+    }
+
+    /// Whether a blackout keeps the target's new version from starting.
+    pub fn holds_new_version(&self) -> bool {
+        self.blackout.as_ref().is_some_and(|blackout| blackout.holds_new_version)
     }
 
     /// Whether a rollback is running.

@@ -101,6 +101,7 @@ pub struct World {
     /// It took its revisions with it.
     pub target_is_deleted: bool,
     pub services: Vec<Service>,
+    pub freezes: Vec<haldane_core::hours::Freeze>,
     pub config_is_missing: bool,
     /// What the target's config is.
     pub config_kind: ConfigKind,
@@ -176,6 +177,7 @@ impl World {
             protections: BTreeMap::new(),
             target_is_deleted: false,
             services: Vec::new(),
+            freezes: Vec::new(),
             config_is_missing: false,
             config_kind: ConfigKind::ConfigMap,
             listing_fault: None,

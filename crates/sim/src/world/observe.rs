@@ -103,6 +103,7 @@ impl World {
 
             commands: self.latest_commands().to_vec(),
             services: self.services.clone(),
+            freezes: self.freezes.clone(),
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
             pods: self.pod_list(),
             readings: self.readings.clone(),

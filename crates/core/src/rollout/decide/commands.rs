@@ -2,7 +2,7 @@
 
 use super::versions::{roll_back, undo};
 use crate::rollout::{Activity, Draft, Status, Target};
-use haldane_api::{CanaryStatus, Command, Reason, Verb};
+use haldane_api::{CanaryStatus, Command, Hotfix, Reason, Verb};
 use haldane_base::version;
 
 const RELEASE_IS_RUNNING: &str =
@@ -44,7 +44,7 @@ pub fn obey(draft: &mut Draft, target: &Target) {
             seen.proven.iter().copied().filter(|number| seen.archive.get(number).is_some_and(is_whole)).collect();
         let checked = match why_not(&draft.status, command) {
             Some(why) => Err(CommandError::NotNow(why)),
-            None if matches!(command.verb, Verb::Resume | Verb::Promote)
+            None if matches!(command.verb, Verb::Resume | Verb::Promote | Verb::Override)
                 && target.paused
                 && draft.status.in_place.is_some() =>
             {
@@ -56,6 +56,7 @@ pub fn obey(draft: &mut Draft, target: &Target) {
             }
             None => Ok(None),
         };
+        let what = if checked.is_ok() { what + &passage(&draft.status, command) } else { what };
         let answer = match &checked {
             Ok(_) => draft.note(Reason::CommandAccepted, what.clone()),
             Err(why) => draft.note(Reason::CommandIgnored, format!("{what}, but {why}")),
@@ -67,6 +68,15 @@ pub fn obey(draft: &mut Draft, target: &Target) {
             Ok(None) => apply(draft, target, command, what),
             Err(_) => {}
         }
+    }
+}
+
+/// What a command that is accepted goes through, for the record.
+fn passage(status: &Status, command: &Command) -> String {
+    match status.blackout.as_ref().filter(|_| command.is_full_promotion()).map(|blackout| &blackout.freeze) {
+        Some(Some(freeze)) => format!(", through the Freeze {freeze}"),
+        Some(None) => ", outside the release windows".into(),
+        None => String::new(),
     }
 }
 
@@ -110,13 +120,13 @@ pub fn refusal(status: &CanaryStatus, command: &Command) -> Option<&'static str>
 }
 
 fn why_not(status: &Status, command: &Command) -> Option<&'static str> {
-    let moved_on = command.phase.is_some() && command.phase != status.phase() && command.full != Some(true);
+    let moved_on = command.phase.is_some() && command.phase != status.phase() && !command.is_full_promotion();
     let is_outdated = status.canary().is_some_and(|canary| canary.hash != status.target.hash);
     let is_for_another =
         status.lockstep.as_ref().is_none_or(|lockstep| command.version.as_ref() != Some(&lockstep.version));
     let is_led_by_a_hub = status.lockstep.is_some() && status.activity != Activity::Unadopted;
     match command.verb {
-        Verb::Approve | Verb::Promote | Verb::Abort | Verb::Retry
+        Verb::Approve | Verb::Promote | Verb::Override | Verb::Abort | Verb::Retry
             if is_led_by_a_hub && !(command.verb == Verb::Abort && status.is_rolling_back()) =>
         {
             Some(
@@ -137,8 +147,20 @@ fn why_not(status: &Status, command: &Command) -> Option<&'static str> {
             status.rejected_hash.is_none().then_some("its present template was not rolled back")
         }
         Verb::Abort if status.is_rolling_back() => None,
+        Verb::Promote if status.blackout.as_ref().is_some_and(|blackout| blackout.freeze.is_some()) => {
+            Some("a Freeze is in force, and only `haldane promote --full` with the RBAC verb override goes through it")
+        }
+        Verb::Promote if status.blackout.is_some() && !command.is_full_promotion() => {
+            Some("no release window is open, and only `haldane promote --full` goes on outside them")
+        }
+        Verb::Promote | Verb::Override if status.holds_new_version() => {
+            (command.version.as_ref() != Some(&status.target.hash)).then_some("another version waits to start by now")
+        }
+        _ if !status.is_releasing() && status.holds_new_version() => {
+            Some("its new version has not started: to call that off, apply stable's template again")
+        }
         _ if !status.is_releasing() => Some("no release is running"),
-        Verb::Promote if is_outdated => {
+        Verb::Promote | Verb::Override if is_outdated => {
             Some("a newer version is waiting to replace this canary: try again once it has")
         }
         Verb::Permit if command.phase != status.phase() => Some("the release is in another phase by now"),
@@ -151,6 +173,11 @@ fn why_not(status: &Status, command: &Command) -> Option<&'static str> {
 }
 
 fn apply(draft: &mut Draft, target: &Target, command: &Command, what: String) {
+    let (status, overrides_freezes) = (&mut draft.status, matches!(command.verb, Verb::Override | Verb::Rollback));
+    if command.is_full_promotion() && status.holds_new_version() {
+        let hash = status.target.hash.clone();
+        return status.target.hotfix = Some(Hotfix { hash, overrides_freezes, message: what }.into());
+    }
     match (command.verb, draft.status.release_mut().map(|release| &mut release.progress)) {
         (Verb::Cancel, _) => roll_back(draft, Reason::FleetCancelled, what),
         (Verb::Permit, Some(release)) => release.phase.permit.clone_from(&command.version),
@@ -163,8 +190,9 @@ fn apply(draft: &mut Draft, target: &Target, command: &Command, what: String) {
         }
         (Verb::Pause | Verb::Resume, Some(release)) => release.paused = command.verb == Verb::Pause,
         (Verb::Approve, Some(release)) => release.phase.approved = true,
-        (Verb::Promote | Verb::Rollback, Some(release)) => {
-            release.skip_all |= command.full == Some(true) || command.verb == Verb::Rollback;
+        (Verb::Promote | Verb::Override | Verb::Rollback, Some(release)) => {
+            release.skip_all |= command.is_full_promotion() || command.verb == Verb::Rollback;
+            release.overrides_freezes |= overrides_freezes;
             (release.phase.skipped, release.paused) = (true, false);
         }
         (Verb::Note | Verb::Ignore, _) | (_, None) => {}

@@ -27,16 +27,18 @@ struct RunningPhase {
     obstacle: Option<(Reason, String)>,
     /// A metric that cannot tell the sides apart.
     look_alike: Option<String>,
+    /// A Freeze or the windows hold it.
+    blackout: Option<(Reason, String)>,
 }
 
-/// Takes the running release one step on. While `valid` is false it can only hold or roll back.
-pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
+/// Takes the running release one step on. While `valid` is false, or in a `blackout`, it can only hold or roll back.
+pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Reason, String)>) {
     let fits = |plan: &&Arc<Plan>| draft.status.plan().is_none_or(|old| old.routes_like(plan));
     let latest = draft.seen.plan.as_ref().ok().filter(fits);
     if let Some(plan) = latest {
         edits::apply(draft, plan);
     }
-    let Some(mut running) = running_phase(draft, valid && latest.is_some()) else {
+    let Some(mut running) = running_phase(draft, valid && latest.is_some() && blackout.is_none(), blackout) else {
         return roll_back(draft, Reason::StatusLost, "the status no longer holds its plan".into());
     };
     let standing = pods::standing(draft, target, &running.plan, &mut running.release);
@@ -61,8 +63,9 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool) {
 
 /// Whoever goes back one version may be in a hurry.
 fn name_the_quick_way_back(draft: &mut Draft, release: &Release) {
-    let waits =
-        draft.headline.as_ref().is_some_and(|said| matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration));
+    let waits = draft.headline.as_ref().is_some_and(|said| {
+        matches!(said.reason, Reason::ApprovalNeeded | Reason::MinDuration | Reason::Frozen | Reason::OutsideWindow)
+    });
     let (seen, canary) = (draft.seen, draft.status.canary().map(|canary| &canary.hash));
     let earlier = seen.proven.iter().filter(|number| seen.archive.get(number) == canary).max();
     if let Some(number) = earlier.filter(|_| waits && release.trusted && seen.lockstep.is_none()) {
@@ -71,7 +74,7 @@ fn name_the_quick_way_back(draft: &mut Draft, release: &Release) {
     }
 }
 
-fn running_phase(draft: &mut Draft, valid: bool) -> Option<RunningPhase> {
+fn running_phase(draft: &mut Draft, valid: bool, blackout: Option<(Reason, String)>) -> Option<RunningPhase> {
     let (seen, now, status) = (draft.seen, draft.now, &draft.status);
     let (plan, phase) = (status.plan()?.clone(), status.current_phase()?);
     if !plan.gates.iter().map(|gate| &gate.name).eq(status.metrics.iter().map(|state| &state.name)) {
@@ -87,9 +90,12 @@ fn running_phase(draft: &mut Draft, valid: bool) -> Option<RunningPhase> {
         plan.gates.iter().filter(|gate| !gate.advisory).find_map(|gate| analysis::sides_look_alike(gate, &subject))
     });
     let is_blocked = obstacle.is_some() || look_alike.is_some();
-    release.phase.blocked_since = is_blocked.then(|| release.phase.blocked_since.unwrap_or(now));
+    // The hold limit counts from the end of a blackout.
+    let blackout_ends = blackout.is_none() && seen.status.blackout.is_some();
+    let since = release.phase.blocked_since.filter(|_| !blackout_ends);
+    release.phase.blocked_since = is_blocked.then(|| since.unwrap_or(now));
     draft.status.release_mut()?.progress.phase.blocked_since = release.phase.blocked_since;
-    Some(RunningPhase { plan, phase, release, valid, obstacle, look_alike })
+    Some(RunningPhase { plan, phase, release, valid, obstacle, look_alike, blackout })
 }
 
 fn unlisted_pods(seen: &Observed) -> Option<(Reason, String)> {
@@ -117,7 +123,7 @@ pub fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) 
 
 fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Standing) -> Stage {
     let (seen, now) = (draft.seen, draft.now);
-    let awaits_person = running.release.paused || awaits_approval(running);
+    let is_waiting = running.release.paused || awaits_approval(running) || running.blackout.is_some();
     let RunningPhase { plan, phase, release, .. } = running;
     if matches!(standing, Standing::NoRoom) {
         (release.phase.split_at, release.phase.unsteady_since) = (None, None);
@@ -132,8 +138,8 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
         phase: draft.status.phase().unwrap_or(1),
         at_split: release.phase.split_at.is_some() && !matches!(standing, Standing::Routing(_)),
         warm_from: release.warm_from,
-        blocking: served_its_time && !awaits_person && running.valid && release.phase.blocked_since.is_none(),
-        policed: release.phase.split_at.is_some() && !awaits_person,
+        blocking: served_its_time && !is_waiting && running.valid && release.phase.blocked_since.is_none(),
+        policed: release.phase.split_at.is_some() && !is_waiting,
         needs_coverage: true,
     };
     let Some(revision) = draft.status.canary_number() else { return stage };
@@ -246,6 +252,7 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
             let message = format!("paused; metrics still guard it. Run `{resume}`");
             draft.say(State::Paused, Reason::Paused, message);
         }
+        _ if let Some((reason, message)) = running.blackout.clone() => draft.say(State::Paused, reason, message),
         (_, Assessment::AtLimit { message, enforced: true, doubt: None }) => {
             return Ruling::RollBack(Reason::HoldLimit, message);
         }

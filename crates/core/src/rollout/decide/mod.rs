@@ -1,5 +1,6 @@
 //! Brings the status up to date with what was observed, in one fixed order.
 
+mod blackouts;
 pub mod budget;
 mod commands;
 mod edits;
@@ -45,11 +46,13 @@ pub fn decide(draft: &mut Draft, target: &Target) -> Goal {
     }
     if draft.status.activity != Activity::Unadopted {
         commands::obey(draft, target);
+        blackouts::begin(draft, target);
         versions::check_undo(draft);
         hold = versions::follow(draft, target, valid).or(hold);
+        let blackout = draft.status.is_releasing().then(|| blackouts::hold_release(draft)).flatten();
         pods::discount_downtime(draft, target);
         if draft.status.is_releasing() {
-            gates::run(draft, target, valid && hold.is_none());
+            gates::run(draft, target, valid && hold.is_none(), blackout);
         }
         settle::settle(draft, target);
         driver.follow_edits(draft, target);
@@ -61,6 +64,7 @@ pub fn decide(draft: &mut Draft, target: &Target) -> Goal {
         (None, Some(hold)) => hold.say(draft),
         (None, None) => {}
     }
+    blackouts::end(draft);
     tell_the_hub(draft);
     let status = &mut draft.status;
     status.observed_target_generation = target.generation;
@@ -89,7 +93,7 @@ fn tell_the_hub(draft: &mut Draft) {
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
 pub fn without_target(draft: &mut Draft) {
     let (seen, now, status) = (draft.seen, draft.now, &mut draft.status);
-    status.lockstep = None;
+    (status.lockstep, status.blackout) = (None, None);
     let gone_at = status.stable.is_some().then(|| *status.target.gone_at.get_or_insert(now));
     let is_given_up = seen.revisions.is_empty() && gone_at.is_none_or(|at| draft.reached(at + TIME_TO_COME_BACK));
     if seen.deleting || is_given_up {

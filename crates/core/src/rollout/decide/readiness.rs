@@ -1,5 +1,6 @@
-//! Whether the target's version may start: its config is there and at rest, and the API server would take it.
+//! Whether the target's version may start: its config is there and at rest, no blackout holds it, and the API server would take it.
 
+use super::blackouts;
 use crate::plan::Problem;
 use crate::rollout::{Draft, Target};
 use haldane_api::{Reason, State};
@@ -12,6 +13,7 @@ const SETTLING: Span = Span::secs(5);
 pub enum Hold {
     ConfigMissing(String),
     Settling,
+    Blackout(Reason, String),
     Trying,
     Refused(Problem),
 }
@@ -31,11 +33,14 @@ pub fn of_config(draft: &Draft) -> Option<Hold> {
     draft.seen.config.problem.clone().map(Hold::ConfigMissing)
 }
 
-/// A hold until a new version has stopped changing and has passed its dry run.
+/// A hold until a new version has stopped changing, may start at this hour, and has passed its dry run.
 pub fn of_new_version(draft: &mut Draft, target: &Target) -> Option<Hold> {
     let seen = draft.seen;
     if draft.status.target.changed_at.is_some_and(|at| !draft.reached(at + SETTLING)) {
         return Some(Hold::Settling);
+    }
+    if let Some((reason, message)) = blackouts::hold_new_version(draft, target) {
+        return Some(Hold::Blackout(reason, message));
     }
     let answer = seen.dry_run.as_ref().filter(|tried| tried.version == target.hash).map(|tried| &tried.refusal);
     if answer == Some(&None) || seen.plan.as_ref().is_ok_and(|plan| plan.skip_dry_run) {
@@ -60,6 +65,7 @@ impl Hold {
             Self::Settling => {
                 draft.say(state, Reason::Preparing, format!("waiting {SETTLING} for the rest of the change"))
             }
+            Self::Blackout(reason, message) => blackouts::say_waiting(draft, reason, message),
             Self::Trying => draft.say(state, Reason::Preparing, "trying the new version in a dry run"),
             // The rollback is the greater news.
             Self::ConfigMissing(message) | Self::Refused(Problem { message, .. }) if is_rolling_back => {

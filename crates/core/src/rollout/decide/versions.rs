@@ -130,10 +130,15 @@ fn start(draft: &mut Draft, target: &Target) {
     let cause =
         if status.stable.as_ref().is_some_and(has_stables_template) { " for a change of config alone" } else { "" };
     let message = format!("releasing {name}{cause}, with a budget of {} and the phases {phases}{aside}", status.budget);
-    let mut progress = Release { trusted, ..Release::default() };
+    let hotfix = status.target.hotfix.take();
+    let overrides_freezes = hotfix.as_ref().is_some_and(|hotfix| hotfix.overrides_freezes);
+    let mut progress = Release { trusted, skip_all: hotfix.is_some(), overrides_freezes, ..Release::default() };
     progress.enter(plan.phases.first().copied().unwrap_or_default());
     draft.begin(Activity::Releasing(Releasing { canary, plan, phase: 1, progress }));
     draft.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);
+    if let Some(hotfix) = hotfix {
+        draft.note(Reason::CommandAccepted, hotfix.message);
+    }
 }
 
 /// Rolls the running release back, if there is one.

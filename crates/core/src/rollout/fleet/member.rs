@@ -1,7 +1,8 @@
 //! What a member's Canary says, and what that is to the fleet.
 
 use haldane_api::{
-    self as api, CanaryStatus, FleetEnding, FleetStatus, MemberState, MemberStatus, Phase, Reason, Side, State,
+    self as api, Blackout, CanaryStatus, FleetEnding, FleetStatus, MemberState, MemberStatus, Phase, Reason, Side,
+    State,
 };
 use haldane_base::{Span, Time};
 
@@ -41,6 +42,8 @@ pub struct View {
     pub(super) phase: Option<u32>,
     pub(super) phases: Vec<Phase>,
     pub(super) has_passed: bool,
+    /// The Freeze or the shut windows that hold it.
+    pub(super) blackout: Option<Blackout>,
     is_invalid: bool,
     /// Why it rolled back, or why it does not go on.
     why: String,
@@ -108,6 +111,7 @@ impl View {
             phases: lockstep.phases.clone(),
             has_passed: says_it_passed && is_alive && activity == MemberActivity::Releasing,
             is_invalid: status.state == Some(State::Invalid),
+            blackout: status.blackout.as_deref().cloned(),
             why: why.chars().take(300).collect(),
             pulse: (read_at, since),
         })

@@ -8,7 +8,8 @@ pub use commands::refusal;
 pub use member::{MemberReport, View};
 
 use haldane_api::{
-    Command, Decision, FleetEnding, FleetSpec, FleetStatus, MemberState, MemberStatus, OnFailure, Reason, Verb,
+    Blackout, Command, Decision, FleetEnding, FleetSpec, FleetStatus, MemberState, MemberStatus, OnFailure, Reason,
+    Verb,
 };
 use haldane_base::Time;
 use member::MemberActivity;
@@ -91,6 +92,12 @@ impl<'a> Draft<'a> {
     fn views(&self) -> impl Iterator<Item = (usize, &MemberStatus, &'a View)> {
         let both = self.status.members.iter().zip(self.seen.reports).enumerate();
         both.filter_map(|(index, (member, report))| Some((index, member, report.view.as_ref().ok()?)))
+    }
+
+    /// The members that count and that a Freeze or their windows hold.
+    fn blackouts(&self) -> impl Iterator<Item = (&MemberStatus, &'a Blackout)> {
+        let counted = self.views().filter(|(_, member, _)| !member.ignored);
+        counted.filter_map(|(_, member, view)| Some((member, view.blackout.as_ref()?)))
     }
 
     fn counted(&self) -> impl Iterator<Item = &MemberStatus> {
@@ -186,6 +193,7 @@ impl<'a> Draft<'a> {
             self.note(Reason::Promoted, format!("{version} is promoted in {}", words::names(self.counted())));
         } else if self.count(&[MemberState::Passed]) + promoted == all
             && !self.awaits_approval()
+            && self.blackouts().next().is_none()
             && self.status.phase as usize <= self.status.phases.len()
         {
             // A member that was cut off a moment ago still looks as if it had passed.
@@ -228,7 +236,8 @@ impl<'a> Draft<'a> {
     fn orders(&self) -> Vec<MemberOrder> {
         let status = &self.status;
         let is_given_up = status.is_given_up();
-        let is_blocked = self.count(&[MemberState::Unreachable, MemberState::Invalid]) > 0;
+        let is_blocked =
+            self.count(&[MemberState::Unreachable, MemberState::Invalid]) > 0 || self.blackouts().next().is_some();
         let has_failure = self.count(&[MemberState::Failed, MemberState::RollingBack]) > 0;
         let order = |(index, member, view): (usize, &MemberStatus, &View)| {
             let is_ours = view.version == status.version && member.hash.as_ref() == Some(&view.hash);

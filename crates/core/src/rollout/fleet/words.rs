@@ -1,7 +1,7 @@
 //! A fleet's state, and why. No decision reads it.
 
 use super::Draft;
-use haldane_api::{Condition, FleetEnding, FleetState, MemberState, MemberStatus, Reason};
+use haldane_api::{Blackout, Condition, FleetEnding, FleetState, MemberState, MemberStatus, Reason};
 
 /// More would not fit in an Event.
 const MOST_NAMED: usize = 8;
@@ -25,6 +25,17 @@ fn explained(draft: &Draft, states: &[MemberState]) -> String {
 /// Which members have failed and why, for a message.
 pub(super) fn failures(draft: &Draft) -> String {
     format!("it failed in {}", explained(draft, &[MemberState::Failed, MemberState::RollingBack]))
+}
+
+/// The first member whose blackout `is_meant`, with what holds it and until when, and the names of the others.
+fn held(draft: &Draft, is_meant: fn(&Blackout) -> bool) -> Option<(Reason, String)> {
+    let mut all = draft.blackouts().filter(|(_, blackout)| is_meant(blackout));
+    let (first, blackout) = all.next()?;
+    let cause = blackout.freeze.as_ref().map_or("its release windows".into(), |name| format!("the Freeze {name}"));
+    let until = blackout.until.map_or("a Freeze is lifted".into(), |time| time.to_string());
+    let others = Some(names(all.map(|(member, _)| member))).filter(|names| !names.is_empty());
+    let others = others.map(|names| format!(". Also held: {names}")).unwrap_or_default();
+    Some((blackout.reason(), format!("{} is held by {cause} until {until}{others}", first.name)))
 }
 
 fn headline(draft: &Draft) -> (FleetState, Reason, String) {
@@ -52,7 +63,12 @@ fn headline(draft: &Draft) -> (FleetState, Reason, String) {
         || status.ending == Some(FleetEnding::Promoted)
         || draft.count(&[Missing]) == draft.counted().count();
     let unfinished = [Working, Passed, RollingBack, Unreachable, Invalid];
+    // The last release's outcome must not be taken for that of a version that has yet to start.
+    let has_ended = is_over || (status.is_given_up() && !has(&unfinished));
     match status.ending {
+        _ if let Some((reason, why)) = held(draft, |blackout| blackout.holds_new_version).filter(|_| has_ended) => {
+            (FleetState::Progressing, reason, format!("a new version waits to start: {why}"))
+        }
         Some(FleetEnding::Failed) => (FleetState::Failed, Reason::MemberFailed, why_ended()),
         Some(FleetEnding::Cancelled) if has(&unfinished) => (
             FleetState::RollingBack,
@@ -90,6 +106,9 @@ fn headline(draft: &Draft) -> (FleetState, Reason, String) {
             Reason::MemberFailed,
             format!("{place}, and {}; waiting for {}", failures(draft), those(&[Working, Missing])),
         ),
+        None if let Some((reason, why)) = held(draft, |_| true) => {
+            (FleetState::Progressing, reason, format!("{place}, and nobody advances: {why}"))
+        }
         None if has(&[Missing]) => (
             FleetState::Progressing,
             Reason::MemberMissing,
