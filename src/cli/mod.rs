@@ -9,6 +9,7 @@ mod convert;
 mod doctor;
 mod files;
 mod fleet;
+mod freeze;
 mod gate;
 mod helm;
 mod history;
@@ -77,7 +78,7 @@ enum Action {
     Promote {
         #[command(flatten)]
         args: CommandArgs,
-        /// Skip every gate, for a hotfix
+        /// Skip every gate and the release windows, for a hotfix. With the RBAC verb override, a Freeze too
         #[arg(long)]
         full: bool,
     },
@@ -104,6 +105,14 @@ enum Action {
         /// The same, as the other commands take it
         #[arg(long, value_name = "TEXT", conflicts_with = "text")]
         note: Option<String>,
+    },
+    /// Keep releases from starting or advancing, in every namespace or in some; rollbacks go on
+    Freeze(freeze::Args),
+    /// Delete a Freeze
+    Unfreeze {
+        /// The Freeze
+        #[arg(value_parser = values::name)]
+        name: String,
     },
     /// List a Canary's releases, or print one as Markdown
     History(history::Args),
@@ -216,6 +225,8 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Note { name, text, note } => {
             give(CommandArgs { name, note: text.or(note) }, Verb::Note, Flags::default()).await
         }
+        Action::Freeze(args) => freeze::freeze(args, &connection).await,
+        Action::Unfreeze { name } => freeze::unfreeze(&name, &connection).await,
         Action::History(args) => history::run(args, &connection).await,
         Action::Fleet(action) => fleet::run(action, &connection).await,
         Action::Doctor(args) => doctor::run(args, &connection).await,

@@ -74,6 +74,13 @@ pub fn key_value(text: &str) -> Result<(String, String), Invalid> {
     Ok((key.trim().into(), value.into()))
 }
 
+/// One label, written `KEY=VALUE`. The other forms of a selector would be taken for a label that nothing has.
+pub fn label(text: &str) -> Result<(String, String), Invalid> {
+    let is_plain = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    let label = key_value(text).ok().filter(|(key, value)| !key.is_empty() && is_plain(key) && is_plain(value));
+    label.ok_or(Invalid::Form("one label, such as tier=shop, and give the flag again for another"))
+}
+
 /// A number of requests a second.
 pub fn rate(text: &str) -> Result<f64, Invalid> {
     text.parse().ok().filter(|rate| (0.0..=1e7).contains(rate)).ok_or(Invalid::Form("a number from 0 to 10000000"))
