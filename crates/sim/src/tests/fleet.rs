@@ -11,6 +11,7 @@ use haldane_api::{
     Verb,
 };
 use haldane_base::{Span, Time};
+use haldane_core::hours::Freeze;
 use haldane_core::rollout::fleet::{self, MemberOrder, MemberReport, Observed};
 
 const TICK: Span = Span::secs(10);
@@ -125,6 +126,7 @@ impl Hub {
         let counted = || (0..self.members.len()).filter(|index| !step.status.members[*index].ignored);
         for order in step.orders.iter().filter(|order| order.verb == Verb::Permit) {
             assert!(counted().all(|index| !self.is_cut[index]), "a permit with a member cut off");
+            assert!(counted().all(|index| self.members[index].world.status.blackout.is_none()), "a permit in a Freeze");
             let phase = order.phase.unwrap();
             let has_passed = |index: usize| self.passed[index].0 == order.version && self.passed[index].1 >= phase;
             assert!(counted().all(has_passed), "{order:?}: {:?}", self.passed);
@@ -204,6 +206,35 @@ fn a_fleet_waits_for_a_late_member_and_asks_for_its_approval_once() {
     );
     hub.members[2].world.deploy(Good);
     assert_eq!((hub.finish(), hub.approvals), (vec![2; 3], 1));
+}
+
+#[test]
+fn a_frozen_member_holds_them_all_and_a_version_that_waits_is_no_success() {
+    let set_frozen = |hub: &mut Hub, member: usize, is_frozen: bool| {
+        let world = &mut hub.members[member].world;
+        world.freezes = Vec::from_iter(is_frozen.then(|| Freeze { name: "incident".into(), ..Freeze::default() }));
+        world.wake(world.now);
+    };
+    let mut hub = Hub::new(2);
+    (0..2).for_each(|member| set_frozen(&mut hub, member, true));
+    hub.deploy(&[Good; 2]);
+    hub.idle(6);
+    let waits =
+        "a new version waits to start: m0 is held by the Freeze incident until a Freeze is lifted. Also held: m1";
+    assert_eq!((hub.status.state, hub.status.message.as_str()), (Some(FleetState::Progressing), waits));
+
+    // The hub has let both go on, and m1's permit is lost.
+    (0..2).for_each(|member| set_frozen(&mut hub, member, false));
+    hub.until(|hub| hub.status.phase == 2);
+    hub.members[1].world.commands.clear();
+    hub.is_down = true;
+    hub.idle(1);
+    set_frozen(&mut hub, 0, true);
+    hub.is_down = false;
+    hub.idle(60);
+    assert_eq!((hub.status.reason, hub.phases()), (Some(Reason::Frozen), vec![Some(2), Some(1)]));
+    set_frozen(&mut hub, 0, false);
+    assert_eq!(hub.finish(), [2; 2]);
 }
 
 #[test]

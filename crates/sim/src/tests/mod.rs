@@ -1,6 +1,7 @@
 mod auditor;
 mod capacity;
 mod fleet;
+mod hours;
 mod in_place;
 mod judged;
 mod mutants;

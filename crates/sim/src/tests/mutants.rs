@@ -1,6 +1,6 @@
 //! Breaks each rule in the core's input or output, and needs the auditor to notice in some random world.
 
-use super::random::{IN_PLACE, play};
+use super::random::{IN_PLACE, WITH_HOURS, play};
 use crate::world::Core;
 use haldane_api::{Activity, CanaryStatus, Verb};
 use haldane_base::{Span, Time};
@@ -153,5 +153,29 @@ fn each_broken_rule_of_a_release_in_place_is_caught() {
     });
     is_caught_from(IN_PLACE, "too many unavailable", "floor", &|seen, now| {
         tampered(seen, now, |seen| strategy(seen, 0, 100))
+    });
+}
+
+#[test]
+fn each_broken_rule_of_release_hours_is_caught() {
+    let with_input = |mutant, rule, tamper: fn(&mut Observed)| {
+        is_caught_from(
+            WITH_HOURS,
+            mutant,
+            rule,
+            Box::leak(Box::new(move |seen: &Observed, now| tampered(seen, now, tamper))),
+        );
+    };
+    with_input("Freezes unseen", "hours", |seen| seen.freezes.clear());
+    with_input("windows unseen", "hours", |seen| {
+        seen.plan.iter_mut().for_each(|plan| std::sync::Arc::make_mut(plan).windows.clear())
+    });
+    with_input("every promotion taken for an override", "hours", |seen| {
+        let full = seen.commands.iter_mut().filter(|command| command.is_full_promotion());
+        full.for_each(|command| command.verb = Verb::Override)
+    });
+    is_caught_from(WITH_HOURS, "no wake at a blackout's end", "settles", &|seen, now| {
+        let step = rollout::step(seen, now);
+        Step { wake_at: step.wake_at.filter(|_| step.status.blackout.is_none()), ..step }
     });
 }

@@ -1,6 +1,8 @@
 //! Thousands of seeded worlds, with edits, faults and restarts at any moment.
 //! `SIM_RUNS` sets how many, and `SIM_SEED` replays one with its trace.
 
+use std::iter::once;
+
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use serde_json::json;
@@ -9,7 +11,8 @@ use super::auditor::Auditor;
 use super::record::Record;
 use super::{judged_metrics, plan_with};
 use haldane_api::{Activity, CanaryStatus, Mode, Plan, Reason, Selector, State, Verb};
-use haldane_base::{Span, version};
+use haldane_base::{Span, Time, version};
+use haldane_core::hours::Freeze;
 use haldane_core::plan::Problem;
 
 use haldane_core::workload::rollout_status::Progress;
@@ -22,6 +25,8 @@ use haldane_core::rollout::{self, Amount, DisruptionBudget, Range, Service, Stra
 const MAX_TICKS: u32 = 60_000;
 /// Worlds from this seed on begin in place, or change to it.
 pub const IN_PLACE: u64 = 1_000_000;
+/// Worlds from this seed on, in each mode, have windows and Freezes.
+pub const WITH_HOURS: u64 = 500_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
 /// a clone beside a full second set of pods, and three in which a clone grows a canary whose pods have dropped out.
 const RARE_SEEDS: [u64; 7] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717];
@@ -240,6 +245,32 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     world.wake(world.now);
 }
 
+/// Changes the windows or the Freezes, or has a person try to get through them.
+fn meddle_with_hours(world: &mut World, rng: &mut Rng) {
+    let now = world.now;
+    let later = |rng: &mut Rng, minutes: &[u32]| now + Span::secs(60) * pick(rng, minutes);
+    match rng.random_range(0..8) {
+        0..=2 => {
+            let clock = |time: Time| time.to_string()[11..16].to_owned();
+            let (shuts, opens) = (later(rng, &[0, 1, 3]), later(rng, &[5, 12, 40]));
+            let windows = serde_json::from_value(json!([{"from": clock(opens), "to": clock(shuts)}])).unwrap();
+            world.plan = world.plan.clone().map(|plan| Plan { windows, ..Plan::clone(&plan) }.into());
+        }
+        3 | 4 => {
+            let (from, until) = (later(rng, &[0, 0, 2]), later(rng, &[4, 20]));
+            let until = rng.random_bool(0.7).then_some(until);
+            world.freezes.push(Freeze { name: "incident".into(), from: Some(from), until, note: None });
+        }
+        5 => world.freezes.clear(),
+        _ => {
+            let (version, verb) = (world.status.target.hash.clone(), pick(rng, &[Verb::Promote, Verb::Override]));
+            let command = world.command(verb);
+            (command.full, command.version) = (Some(true), Some(version));
+        }
+    }
+    world.wake(now);
+}
+
 /// Gives the faults, and how many phases were passed.
 pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     let (mut world, mut auditor) = (world(seed, core), Auditor::default());
@@ -272,10 +303,15 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
         let most = pick(rng, &[5, 30, 100, 250]);
         run(&mut world, &mut auditor, rng.random_range(0..most));
         meddle(&mut world, &mut auditor, rng, &mut wanted);
+        if seed % IN_PLACE >= WITH_HOURS {
+            run(&mut world, &mut auditor, pick(rng, &[0, 10, 60]));
+            meddle_with_hours(&mut world, rng);
+        }
     }
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
     (world.config_is_missing, world.refusal, world.router.is_broken) = (false, None, false);
     world.listing_fault = None;
+    world.freezes.retain(|freeze| freeze.until.is_some());
     if world.target.paused && !world.status.target.paused {
         world.edit_target(|target| target.paused = false);
     }
@@ -409,7 +445,9 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 fn every_promise_holds_in_random_worlds() {
     let runs = setting("SIM_RUNS").unwrap_or(3000);
-    let usual = (0..runs).flat_map(|seed| [seed, IN_PLACE + seed]).chain(RARE_SEEDS);
+    let in_each_mode =
+        (0..runs).flat_map(|seed| once(seed).chain(seed.is_multiple_of(4).then_some(WITH_HOURS + seed / 4)));
+    let usual = in_each_mode.flat_map(|seed| [seed, IN_PLACE + seed]).chain(RARE_SEEDS);
     let seeds: Vec<u64> = setting("SIM_SEED").map_or(usual.collect(), |seed| vec![seed]);
     let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, &rollout::step))).collect::<Vec<_>>();
     let (low, high) = seeds.split_at(seeds.len() / 2);

@@ -9,7 +9,7 @@ use haldane_core::rollout::{Note, Step};
 /// An approval and a plain `promote` are for the phase in which they were accepted, and no other.
 #[derive(Default)]
 pub struct Grants {
-    skips_all: bool,
+    pub(super) skips_all: bool,
     skips_phase: bool,
     approves_phase: bool,
 }
@@ -19,12 +19,14 @@ impl Auditor {
         let accepted = step.notes.iter().filter(|note| note.reason == Reason::CommandAccepted);
         for (revision, (place, _)) in accepted.filter_map(|note| note.revision.zip(note.answers.as_ref())) {
             let command = &world.commands[&revision][*place as usize];
+            if self.note_exemption(world, command) {
+                continue;
+            }
             let is_meant = command.phase.is_none_or(|phase| Some(phase) == world.status.phase);
             let goes_back = world.status.canary.as_ref().is_some_and(|canary| self.proven.contains(&canary.hash));
             self.grants.approves_phase |= command.verb == Verb::Approve && is_meant;
             self.grants.skips_phase |= command.verb == Verb::Promote && is_meant;
-            self.grants.skips_all |= (command.verb == Verb::Promote && command.full == Some(true))
-                || (command.verb == Verb::Rollback && goes_back);
+            self.grants.skips_all |= command.is_full_promotion() || (command.verb == Verb::Rollback && goes_back);
         }
     }
 

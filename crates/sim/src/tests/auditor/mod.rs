@@ -1,6 +1,7 @@
 //! Checks the promises against the simulated world's own truth, with arithmetic of its own.
 
 mod evidence;
+mod hours;
 mod in_place;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +26,7 @@ pub struct Auditor {
     readings: BTreeMap<String, Vec<ReadingRecord>>,
     /// What people have granted the running release.
     grants: Grants,
+    exemptions: Vec<hours::Exemption>,
     /// The phases that it has passed.
     passed: Vec<Phase>,
     judged_until: BTreeMap<(u32, String), Time>,
@@ -189,6 +191,7 @@ impl Watcher for Auditor {
         }
         self.note_grants(world, step);
         self.follow_phases(world, step);
+        self.check_hours(world, step);
         let is_promoted = step.notes.iter().any(|note| note.reason == Reason::Promoted);
         if is_promoted {
             self.stable_before = before.stable.as_ref().map(|stable| stable.hash.clone());
@@ -207,6 +210,7 @@ impl Watcher for Auditor {
         }
         if number(&before.canary) != number(&after.canary) || after.activity != Activity::Releasing {
             (self.readings, self.grants, self.passed) = Default::default();
+            self.grants.skips_all = after.canary.as_ref().is_some_and(|canary| self.is_exempt(&canary.hash));
         }
         // What was rejected is known only to the status.
         if step.notes.iter().any(|note| note.reason == Reason::StatusLost) {
