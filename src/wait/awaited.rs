@@ -5,10 +5,10 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
-use super::Error;
+use super::{Error, Options};
 use crate::cluster::call;
 use crate::exit::Exit;
-use haldane_api::{AnalysisRun, Canary, ConfigKind, ConfigRecord, Reason, State};
+use haldane_api::{AnalysisRun, Canary, CanaryStatus, ConfigKind, ConfigRecord, Reason, State};
 use haldane_base::names;
 
 /// The template, the config and the commands that were in the cluster when the wait began.
@@ -65,7 +65,7 @@ impl Awaited {
     }
 
     /// How the wait ends at this state of the Canary, or `None` if it goes on.
-    pub(super) fn outcome(&mut self, canary: &Canary, allows_manual_rollback: bool) -> Option<Result<Exit, Error>> {
+    pub(super) fn outcome(&mut self, canary: &Canary, options: Options) -> Option<Result<Exit, Error>> {
         let status = canary.status.as_ref().filter(|_| self.is_described_by(canary))?;
         // The rest of the change that is waited for may still be on its way.
         let is_forming = matches!(status.reason, Some(Reason::Preparing | Reason::ConfigMissing));
@@ -80,13 +80,27 @@ impl Awaited {
             State::Invalid => Some(Err(Error::Invalid(status.message.clone()))),
             _ if *hash != status.target.hash => Some(Err(Error::Superseded)),
             State::Healthy => Some(Ok(Exit::Passed)),
-            State::RolledBack if was_asked_for && allows_manual_rollback => Some(Ok(Exit::Passed)),
+            _ if let Some(reached) = options.phase.and_then(|phase| reaches(status, phase)) => Some(reached),
+            State::RolledBack if was_asked_for && options.allows_manual_rollback => Some(Ok(Exit::Passed)),
             State::RolledBack => Some(Ok(Exit::Failed)),
             State::RollingBack if status.is_stalled() && status.rejected_hash.is_some() => Some(Ok(Exit::Failed)),
             _ if status.is_stalled() => Some(Err(Error::Stalled)),
             _ => None,
         }
     }
+}
+
+/// A pass once the release of the target's version has this phase's pods, or has gone past it.
+fn reaches(status: &CanaryStatus, wanted: u32) -> Option<Result<Exit, Error>> {
+    let progress = &status.release.as_ref()?.phase;
+    let phase =
+        status.phase.filter(|_| status.canary.as_ref().is_some_and(|canary| canary.hash == status.target.hash))?;
+    let phases = status.plan.as_ref()?.phases.len();
+    if wanted as usize > phases {
+        return Some(Err(Error::NoSuchPhase(phases)));
+    }
+    let has_its_pods = progress.split_at.is_some() && progress.unsteady_since.is_none();
+    (phase > wanted || (phase == wanted && has_its_pods)).then_some(Ok(Exit::Passed))
 }
 
 #[cfg(test)]
@@ -101,10 +115,10 @@ mod tests {
     }
 
     fn exits(statuses: &[Value]) -> Vec<Option<Exit>> {
-        exits_with(false, statuses)
+        exits_with(Options::default(), statuses)
     }
 
-    fn exits_with(allows_manual_rollback: bool, statuses: &[Value]) -> Vec<Option<Exit>> {
+    fn exits_with(options: Options, statuses: &[Value]) -> Vec<Option<Exit>> {
         let target = ObjectMeta { uid: Some("u".into()), generation: Some(5), ..ObjectMeta::default() };
         let mut awaited = Awaited { target, commands: (0, 1), config: vec![(settings("7"), Some(9))], hash: None };
         let mut exit = |change: &Value| {
@@ -112,7 +126,7 @@ mod tests {
             json_patch::merge(&mut status, change);
             let canary =
                 json!({"metadata": {"generation": 1}, "spec": {"targetRef": {"name": "web"}}, "status": status});
-            let outcome = awaited.outcome(&serde_json::from_value(canary).unwrap(), allows_manual_rollback)?;
+            let outcome = awaited.outcome(&serde_json::from_value(canary).unwrap(), options)?;
             Some(outcome.unwrap_or_else(|error| error.exit()))
         };
         statuses.iter().map(&mut exit).collect()
@@ -129,10 +143,35 @@ mod tests {
         ];
         for (state, reason, is_allowed, want) in cases {
             assert_eq!(
-                exits_with(is_allowed, &[json!({"state": state, "reason": reason})]),
+                exits_with(
+                    Options { allows_manual_rollback: is_allowed, phase: None },
+                    &[json!({"state": state, "reason": reason})]
+                ),
                 [want],
                 "{state} {reason}"
             );
+        }
+    }
+
+    #[test]
+    fn a_wait_for_a_phase_ends_when_the_awaited_version_has_its_pods() {
+        const NOON: &str = "2026-01-01T12:00:00Z";
+        let at = |phase: u32, hash: &str, progress: Value| json!({"state": "Progressing", "phase": phase, "canary": {"hash": hash}, "plan": {"phases": [{}, {}, {}]}, "release": {"phase": progress}});
+        let cases = [
+            (2, at(1, "new", json!({"splitAt": NOON})), None),
+            (2, at(2, "new", json!({})), None),
+            (2, at(2, "new", json!({"splitAt": NOON})), Some(Exit::Passed)),
+            (2, at(2, "new", json!({"splitAt": NOON, "unsteadySince": NOON})), None),
+            (2, at(3, "new", json!({})), Some(Exit::Passed)),
+            (2, at(3, "the one before", json!({})), None),
+            (4, at(1, "new", json!({})), Some(Exit::WrongInput)),
+            (2, json!({"state": "RollingBack", "phase": 3, "canary": {"hash": "new"}}), None),
+            (2, json!({"state": "RolledBack"}), Some(Exit::Failed)),
+            (2, json!({"state": "Healthy"}), Some(Exit::Passed)),
+        ];
+        for (phase, status, want) in cases {
+            let options = Options { phase: Some(phase), ..Options::default() };
+            assert_eq!(exits_with(options, std::slice::from_ref(&status)), [want], "{status}");
         }
     }
 

@@ -21,6 +21,15 @@ const NOT_SEEN_TIME: Duration = Duration::from_secs(5);
 /// An idle hub asks its members every five seconds, and they take a moment to start.
 const FLEET_START_TIME: Duration = Duration::from_secs(15);
 
+/// What else ends a wait for a Canary with a pass.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// A rollback that a person asked for has ended.
+    pub allows_manual_rollback: bool,
+    /// This phase has its pods.
+    pub phase: Option<u32>,
+}
+
 /// Why a wait ended with neither a promotion nor a Canary's rollback. A bare message is the status's own.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -28,6 +37,8 @@ pub enum Error {
     Cluster(#[from] cluster::Error),
     #[error("spec.targetRef.name: there is no Deployment {0}: apply it, or correct the Canary")]
     NoTarget(String),
+    #[error("--phase: this release has {0}, counted from 1: name one of those")]
+    NoSuchPhase(usize),
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -50,7 +61,7 @@ impl HasExit for Error {
     fn exit(&self) -> Exit {
         match self {
             Self::Cluster(error) => error.exit(),
-            Self::NoTarget(_) | Self::Invalid(_) => Exit::WrongInput,
+            Self::NoTarget(_) | Self::NoSuchPhase(_) | Self::Invalid(_) => Exit::WrongInput,
             Self::FleetFailed(_) => Exit::Failed,
             _ => Exit::Undecided,
         }
@@ -81,7 +92,7 @@ pub fn missing_metrics(status: &CanaryStatus) -> Option<&str> {
 pub async fn canary(
     client: Client,
     name: &str,
-    allows_manual_rollback: bool,
+    options: Options,
     mut show: impl FnMut(&Canary),
     warn: fn(&str),
 ) -> Result<Exit, Error> {
@@ -103,7 +114,7 @@ pub async fn canary(
             may_warn = false;
             show(&canary);
         }
-        if let Some(outcome) = awaited.outcome(&canary, allows_manual_rollback) {
+        if let Some(outcome) = awaited.outcome(&canary, options) {
             if let Some(missing) = canary.status.as_ref().and_then(missing_metrics) {
                 warn(missing);
             }
