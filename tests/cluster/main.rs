@@ -11,6 +11,7 @@ mod foreign;
 mod gates;
 mod habits;
 mod helm;
+mod hours;
 mod in_place;
 mod lifecycle;
 mod prometheus;
