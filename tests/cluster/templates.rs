@@ -114,8 +114,12 @@ fn side(scrape: usize, namespace: &str, is_canary: bool) -> String {
         format!("kube_pod_container_resource_limits{{{pod},resource=\"memory\"}} 100\nkube_pod_container_resource_limits{{{pod},resource=\"cpu\"}} 1"),
         format!("container_cpu_cfs_periods_total{{{pod}}} {count}\ncontainer_cpu_cfs_throttled_periods_total{{{pod}}} {}", if is_slow { count } else { 0 }),
         format!("checkouts_started_total{{{pod}}} {count}"),
+        format!("up{{{pod}}} 1"),
     ]);
     lines.extend((!fails).then(|| format!("orders_placed_total{{{pod}}} {}", count / if is_slow { 8 } else { 4 })));
+    // The slow worker has finished no job, so it has no series.
+    let result = if fails { "failed" } else { "done" };
+    lines.extend((!is_slow).then(|| format!("jobs_processed_total{{{pod},result=\"{result}\"}} {count}")));
     let (workload, side, canary) =
         if is_canary { ("web-v2", "canary", "NS-web-canary-80") } else { ("web-v1", "stable", "") };
     let page = lines
@@ -159,6 +163,14 @@ fn each_template_passes_a_healthy_canary_and_fails_one_with_only_errors_and_a_sl
                 "Passed: memory is 40% (stable 40%), cpu-unthrottled is 100%",
                 "Failed: memory is 99%",
                 "Failed: cpu-unthrottled is 0%",
+            ],
+        ),
+        (
+            "worker.yaml",
+            [
+                "Passed: success-rate is 100% (stable 100%), jobs-per-pod is",
+                "Failed: success-rate is 0%",
+                "Failed: jobs-per-pod is 0, over 80% below stable",
             ],
         ),
         (
