@@ -36,9 +36,13 @@ credentials:
   # Where else the controller may read the Secrets that a secretRef names. Its own namespace is always one.
   namespaces: []
 
-# When a canary container exits, keep the end of its log in the AnalysisRun, for all who may read that. Set it to false
-# if logs can hold secrets: the controller then has no right to read any.
+# When a canary container exits or a check fails, keep the end of its log in the AnalysisRun, for all who may read that.
+# Set it to false if logs can hold secrets: the controller then has no right to read any.
 crashLogs: true
+
+# Let Canaries run checks. Whoever may write a Canary can then run a Job as any service account of its namespace. With
+# false, the controller has no right to make a Job, and a Canary that has a check is Invalid.
+checks: true
 
 # The routers that a Canary may name. The controller gets the right to change their objects, and with any, Services.
 routers: [gateway, istio, nginx]

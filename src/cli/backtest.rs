@@ -50,6 +50,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let canary = Workload { pods: pods.unwrap_or(canary.pods), ..canary };
     let stable = args.stable.as_ref().map(|name| Workload::named(name, Default::default()));
     let (mut plan, runner, subject) = args.gate.prepare(connection.namespace_or_default(), canary, stable)?;
+    // It gates nothing, and Jobs have no past to replay.
+    plan.checks.clear();
     for gate in plan.gates.extract_if(.., |gate| gate.prometheus.is_none()) {
         screen::warn(&format!("{} is left out: only Prometheus is replayed", gate.name));
     }

@@ -37,9 +37,12 @@ pub struct Args {
     /// Never watch or copy the Secrets that pods use, so that it needs no right to
     #[arg(long)]
     live_secrets: bool,
-    /// Never read the log of a canary container that exits, which is otherwise kept in the AnalysisRun
+    /// Never read the log of a canary container that exits or of a check that fails, which is otherwise kept in the AnalysisRun
     #[arg(long)]
     no_crash_logs: bool,
+    /// Never make a Job, so that it needs no right to. A Canary that has a check is then Invalid
+    #[arg(long)]
+    no_checks: bool,
     /// Work only while holding this Lease, in the controller's own namespace, so that replicas can stand by
     #[arg(long, value_name = "NAME", value_parser = values::name)]
     lease: Option<String>,
@@ -95,9 +98,18 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     namespaces.dedup();
 
     let election = args.lease.map(|name| Election::new(client.clone(), name, identity(), args.lease_duration.into()));
-    let (live_secrets, keeps_crash_logs) = (args.live_secrets, !args.no_crash_logs);
-    let controller =
-        Controller { client, runner, telemetry, traces, notifier, namespaces, live_secrets, keeps_crash_logs };
+    let (live_secrets, keeps_crash_logs, runs_checks) = (args.live_secrets, !args.no_crash_logs, !args.no_checks);
+    let controller = Controller {
+        client,
+        runner,
+        telemetry,
+        traces,
+        notifier,
+        namespaces,
+        live_secrets,
+        keeps_crash_logs,
+        runs_checks,
+    };
     controller.run(election, stop).await.map_err(Error::could_not_run)?;
     Ok(Exit::Passed)
 }

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::history::started_at;
 use super::screen::{clock, plain};
-use haldane_api::{AnalysisRun, Command, Crash, Decision, ReadingRecord, RunStatus};
+use haldane_api::{AnalysisRun, Command, Crash, Decision, FailedCheck, ReadingRecord, RunStatus};
 
 /// Escapes what users and providers wrote, so that it stays text, on one line.
 fn text(written: &str) -> String {
@@ -25,19 +25,37 @@ fn indented(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     lines.into_iter().map(|line| format!("    {}\n", plain(line.as_ref()))).collect()
 }
 
-fn crash(Crash { exit, log, no_log }: &Crash) -> String {
-    let log = match log.as_deref() {
+fn log_block(log: &Option<String>, no_log: &Option<String>) -> String {
+    match log.as_deref() {
         None => format!("Its log was not kept: {}\n", text(no_log.as_deref().unwrap_or_default())),
         Some("") => "Its log is empty.\n".into(),
         Some(log) => indented(log.lines()),
-    };
-    format!("\nAt {}, {}:\n\n{log}", clock(exit.at), text(&exit.to_string()))
+    }
 }
 
-/// The report of one release: its outcome, commands, crashes, decisions, readings and queries.
+fn crash(Crash { exit, log, no_log }: &Crash) -> String {
+    format!("\nAt {}, {}:\n\n{}", clock(exit.at), text(&exit.to_string()), log_block(log, no_log))
+}
+
+fn failed_check(FailedCheck { name, job, message, log, no_log }: &FailedCheck) -> String {
+    format!("\n{}, as the Job {}: {}\n\n{}", text(name), text(job), text(message), log_block(log, no_log))
+}
+
+/// The report of one release: its outcome, commands, failed checks, crashes, decisions, readings and queries.
 pub fn markdown(run: &AnalysisRun) -> String {
-    let RunStatus { outcome, reason, ended_at, images, answers, message, queries, readings, decisions, crashes } =
-        run.status.clone().unwrap_or_default();
+    let RunStatus {
+        outcome,
+        reason,
+        ended_at,
+        images,
+        answers,
+        message,
+        queries,
+        readings,
+        decisions,
+        crashes,
+        failed_checks,
+    } = run.status.clone().unwrap_or_default();
     let (namespace, name) = (run.namespace().unwrap_or_default(), run.metadata.name.clone().unwrap_or_default());
     let outcome = outcome.map_or("still running".into(), |outcome| outcome.to_string());
     let facts = [
@@ -68,6 +86,8 @@ pub fn markdown(run: &AnalysisRun) -> String {
     let parts = [
         Some(format!("# {namespace}/{name}: {outcome}\n\n{}\n\n{facts}", text(&message))),
         section("People", &["When", "Who", "Command", "Note", "Result"], commands),
+        (!failed_checks.is_empty())
+            .then(|| format!("## Failed checks\n{}", failed_checks.iter().map(failed_check).collect::<String>())),
         (!crashes.is_empty()).then(|| format!("## Crashes\n{}", crashes.iter().map(crash).collect::<String>())),
         section("Decisions", &["When", "Reason", "Message"], decisions.iter().map(decision)),
         section("Readings", &["Until", "Phase", "Verdict", "Requests", "Reading"], readings.iter().map(reading)),

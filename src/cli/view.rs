@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use super::screen::plain;
 use crate::wait::missing_metrics;
-use haldane_api::{Canary, CanaryStatus, Gate, MetricStatus, Side, State, Verdict};
+use haldane_api::{Canary, CanaryStatus, CheckState, CheckStatus, Gate, MetricStatus, Side, State, Verdict};
 use haldane_base::{counted, names};
 use haldane_core::analysis::passes_needed;
 use haldane_core::analysis::quantity::show;
@@ -13,7 +13,7 @@ use haldane_core::analysis::quantity::show;
 const BAR_CELLS: u32 = 40;
 const NOT_SEEN: &str = "no controller has seen it yet: is `haldane controller` running?";
 
-/// The lines of a Canary's whole status: its state, warnings, phases, pods and metrics.
+/// The lines of a Canary's whole status: its state, warnings, phases, pods, checks and metrics.
 pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let status = canary.status.clone().unwrap_or_default();
     let paragraph = |text: String| wrap(&plain(&text), width);
@@ -32,6 +32,10 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let config: Vec<String> =
         status.target.config.iter().map(|source| format!("{} {}", source.kind, source.name)).collect();
     lines.extend((!config.is_empty()).then(|| plain(&format!("Config  {}", config.join(", ")))));
+    if !status.checks.is_empty() {
+        lines.push(String::new());
+        lines.extend(checks(&status.checks));
+    }
     if !status.metrics.is_empty() {
         lines.push(String::new());
         lines.extend(metrics(status.plan.as_ref().map_or(&[], |plan| &plan.gates), &status.metrics));
@@ -117,6 +121,24 @@ fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
     lines.push(legend(stable, style("▒").blue(), "stable"));
     lines.extend(status.canary.iter().map(|canary| legend(canary, style("█").yellow(), "canary")));
     lines
+}
+
+fn checks(checks: &[CheckStatus]) -> Vec<String> {
+    let row = |check: &CheckStatus| {
+        let colour = match check.state {
+            CheckState::Passed => Color::Green,
+            CheckState::Failed => Color::Red,
+            _ => Color::Cyan,
+        };
+        vec![
+            plain(&check.name) + if check.advisory { " (advisory)" } else { "" },
+            check.when.to_string(),
+            style(check.state).fg(colour).to_string(),
+            plain(check.job.as_deref().unwrap_or("-")),
+            plain(&check.message),
+        ]
+    };
+    table(&["CHECK", "WHEN", "STATE", "JOB", "MESSAGE"], checks.iter().map(row).collect())
 }
 
 /// A table of each metric's last reading, with its counts against its gate's limits.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Conversion, has_router, phase};
+use super::{Conversion, has_router, phase, webhooks};
 use haldane_api::{
     self as api, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec,
     ReleaseStrategy, Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
@@ -119,7 +119,7 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
     for (index, metric) in theirs.analysis.metrics.iter().enumerate() {
         add_metric(conversion, &theirs, &format!("spec.analysis.metrics[{index}]"), metric, &mut analysis)?;
     }
-    webhooks(conversion, &theirs.analysis.webhooks, &mut spec.phases);
+    webhooks::convert(conversion, &theirs.analysis.webhooks, theirs.service_name(), &mut spec);
     conversion.print_canary(CanarySpec { analysis: Some(analysis), ..spec })
 }
 
@@ -305,25 +305,5 @@ fn built_in(
     match bound {
         Some(bound) => drop(reference.args.insert(argument.into(), Scalar(bound))),
         None => conversion.note(field, format!("its bound did not carry over: set {argument}")),
-    }
-}
-
-fn webhooks(conversion: &mut Conversion, webhooks: &[Value], phases: &mut [PhaseSpec]) {
-    for (index, webhook) in webhooks.iter().enumerate() {
-        let (kind, before_last) = (webhook["type"].as_str().unwrap_or("rollout"), phases.len().saturating_sub(2));
-        let last = phases.iter().rposition(|phase| phase.percent < Some(100)).unwrap_or(before_last);
-        let (approved, words) = match kind {
-            "confirm-promotion" => (last..last + 1, "it is now an approval, which `haldane approve` gives"),
-            "confirm-traffic-increase" => {
-                (0..last + 1, "it is now an approval in each phase, which `haldane approve` gives")
-            }
-            "confirm-rollout" => (0..0, "did not carry over: start with a phase that has traffic: 0 and an approval"),
-            "rollback" => (0..0, "did not carry over: run `haldane abort`"),
-            "event" | "post-rollout" => (0..0, "did not carry over: use the controller's --notifications"),
-            _ => (0..0, "did not carry over, so it gates nothing and sends no load: make a test a `web` metric"),
-        };
-        phases.get_mut(approved).into_iter().flatten().for_each(|phase| phase.approval = Some(true));
-        let name = webhook["name"].as_str().unwrap_or_default();
-        conversion.note(&format!("spec.analysis.webhooks[{index}] ({kind} {name})"), words);
     }
 }

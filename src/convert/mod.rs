@@ -3,6 +3,7 @@
 mod flagger;
 mod rollout;
 mod template;
+mod webhooks;
 
 use std::collections::BTreeSet;
 
@@ -35,6 +36,8 @@ struct Conversion<'a> {
     theirs: &'a Value,
     /// Their templates that are among the files, with their namespaces.
     templates: &'a [(NamedTemplate, &'a str)],
+    /// That of Flagger's load tester, if it is among the files.
+    tester_image: Option<&'a str>,
     notes: Vec<String>,
     /// Those of the notes that say why the result would be `Invalid`.
     to_mend: Vec<String>,
@@ -63,8 +66,10 @@ pub fn convert(objects: &[Value]) -> Converted {
     let (templates, written): (Vec<_>, Vec<_>) = objects.iter().filter_map(read).unzip();
     let mut queue: Vec<Value> = objects.iter().rev().cloned().collect();
     let (mut all, mut copied) = (Converted::default(), BTreeSet::new());
+    let tester_image = webhooks::tester_image(objects);
     while let Some(theirs) = queue.pop() {
-        let mut conversion = Conversion { theirs: &theirs, templates: &templates, ..Conversion::default() };
+        let mut conversion =
+            Conversion { theirs: &theirs, templates: &templates, tester_image, ..Conversion::default() };
         let (group, kind) = (text(&theirs, "/apiVersion").split('/').next(), text(&theirs, "/kind"));
         let converted = match (Object::read(&theirs), group, kind) {
             (Ok(Some(Object::Template(template))), ..) if template.group != Group::Haldane => {
@@ -161,7 +166,24 @@ impl Conversion<'_> {
         args.extend(bounds.into_iter().filter_map(|(name, bound)| Some((name.into(), bound?))));
         args.retain(|name, _| spec.args.iter().any(|arg| arg.name == *name));
         let kind = Some(template::our_kind(theirs.family().1)).filter(|kind| *kind != Default::default());
-        TemplateRef { name: theirs.name, kind, args, metric_name: theirs.metric_name, ..TemplateRef::default() }
+        let run_jobs = (kind.is_none() && !spec.checks.is_empty()).then_some(true);
+        if run_jobs.is_some() {
+            self.note(
+                field,
+                format!(
+                    "runJobs lets whoever may write {} run Jobs as any service account of this namespace",
+                    theirs.name
+                ),
+            );
+        }
+        TemplateRef {
+            name: theirs.name,
+            kind,
+            args,
+            metric_name: theirs.metric_name,
+            run_jobs,
+            ..TemplateRef::default()
+        }
     }
 
     /// Prints a Canary, and says what would make it Invalid as far as the files tell.

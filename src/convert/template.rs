@@ -49,18 +49,17 @@ pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateS
             return Err(fault(&(title + &field), cure));
         }
         ours.metrics.extend(template.metrics.iter().cloned());
+        ours.checks.extend(template.checks.iter().cloned());
         template.args.iter().for_each(|arg| add_argument(&mut ours.args, arg));
     }
-    let mut advisory: Vec<bool> = ours.metrics.iter().map(|metric| metric.advisory == Some(true)).collect();
     for pattern in all.iter().flat_map(|(_, template)| &template.foreign).flat_map(|foreign| &foreign.dry_run) {
-        let metrics = ours.metrics.iter().map(|metric| metric.name.as_str()).zip(&mut advisory);
-        foreign::mark_dry_run(pattern, metrics).map_err(|cure| fault("spec.dryRun", cure))?;
+        foreign::mark_dry_run_in(pattern, &mut ours.metrics, &mut ours.checks)
+            .map_err(|cure| fault("spec.dryRun", cure))?;
     }
-    ours.metrics.iter_mut().zip(advisory).for_each(|(metric, advisory)| metric.advisory = advisory.then_some(true));
     if theirs.kind == TemplateKind::ClusterAnalysisTemplate {
         ours.metrics = ours.metrics.iter().map(|metric| with_defaults_in_destinations(metric, &ours.args)).collect();
     }
-    let used = render::variables(&json!(ours.metrics).to_string());
+    let used = foreign::used_variables(&ours.metrics, &ours.checks);
     ours.args.retain(|arg| used.contains(&format!("args.{}", arg.name)));
     Ok(ours)
 }
@@ -112,7 +111,15 @@ pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<()
     }
     for (index, metric) in written["metrics"].as_array().into_iter().flatten().enumerate() {
         let (field, has) = (format!("spec.metrics[{index}]"), |name: &str| !metric[name].is_null());
-        if has("count") && has("consecutiveSuccessLimit") {
+        if metric["provider"]["job"].is_object() {
+            conversion.note(&field, "it is now a check, whose Job runs once in each phase, for 10m unless it has a timeout. $(HALDANE_HOST) reaches only the new version");
+            let of_job = (!metric["provider"]["job"]["metadata"].is_null()).then_some("provider.job.metadata");
+            for name in
+                ["count", "interval", "initialDelay", "failureLimit"].into_iter().filter(|name| has(name)).chain(of_job)
+            {
+                conversion.note(&format!("{field}.{name}"), "did not carry over");
+            }
+        } else if has("count") && has("consecutiveSuccessLimit") {
             conversion.note(
                 &format!("{field}.count"),
                 "did not carry over: readings go on until the passes in a row, or a limit",

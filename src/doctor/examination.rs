@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Level::{self, Note, Refused, Warning};
 use super::{Finding, Surroundings, name_of};
-use haldane_api::{Mode, Plan};
+use haldane_api::{Mode, Plan, When};
 use haldane_base::counted;
 use haldane_base::names::{self, VERSIONED_ANNOTATION};
 use haldane_core::rollout::{self, Labels, Limits, Strategy};
@@ -39,6 +39,7 @@ pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
     examination.pods();
     examination.services();
     examination.route(plan);
+    examination.checks(plan);
     examination.autoscalers();
     examination.disruption_budgets();
     examination.config();
@@ -245,6 +246,24 @@ impl Examination<'_> {
         for (index, why) in rollout::overloads(plan, self.budget) {
             self.warn("traffic", format!("spec.phases[{index}].traffic: {why}"));
         }
+    }
+
+    fn checks(&mut self, plan: &Plan) {
+        let Some(check) = plan.checks.iter().find(|check| check.when == When::BeforeTraffic) else { return };
+        let pods = self.target.pod_labels.clone();
+        let leaks = |service: &&Value| {
+            let selector = labels(service, "/spec/selector");
+            let selects = !selector.is_empty() && selector.iter().all(|(key, value)| pods.get(key) == Some(value));
+            selects && service["spec"]["publishNotReadyAddresses"] == true
+        };
+        if let Some(service) = self.around.services.iter().find(leaks) {
+            return self.say(Refused, "checks", rollout::checks::leaky_service(&check.name, name_of(service)).message);
+        }
+        let message = format!(
+            "{} runs against one extra pod that no Service reaches. If your pods pull their work, from a queue or under a lease, that one does too",
+            check.name
+        );
+        self.warn("checks", message);
     }
 
     fn autoscalers(&mut self) {

@@ -1,5 +1,6 @@
 //! Checks files offline, with the planner that the controller uses, and places each fault.
 
+mod checks;
 mod minutes;
 mod positions;
 mod queries;
@@ -170,7 +171,7 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     for (index, metric) in template.spec.metrics.iter().enumerate() {
         let mut alone = template.clone();
-        alone.spec.metrics = vec![metric.clone()];
+        (alone.spec.metrics, alone.spec.checks) = (vec![metric.clone()], Vec::new());
         alone.spec.foreign = alone.spec.foreign.map(|_| Box::default());
         let (args, at) = (placeholder_args(&alone.spec, metric), format!("{path}[{index}]"));
         let guessed = |field: &str| {
@@ -263,7 +264,7 @@ pub(super) fn check_template(template: &NamedTemplate) -> Vec<Flaw> {
     if let Some(problem) = plan::check_template(&template.spec, "").err() {
         return vec![invalid(&problem, &problem.field)];
     }
-    let mut flaws = check_metrics(template, "spec.metrics");
+    let mut flaws = [check_metrics(template, "spec.metrics"), checks::in_template(&template.spec)].concat();
     if template.group != Group::Haldane {
         // It runs unchanged, so advice on how ours are best written is not for it.
         flaws.retain(|(rule, ..)| [Rule::Invalid, Rule::Promql, Rule::ForeignLabel].contains(rule));
@@ -307,6 +308,7 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
     let own = TemplateRef::to((Group::Haldane, Default::default()), "its own");
     let own = named(&own, TemplateSpec { metrics, ..TemplateSpec::default() });
     let mut flaws = check_metrics(&own, "spec.analysis.metrics");
+    flaws.extend(checks::stray_fields(&spec.checks));
     if !names::is_name(&spec.target_ref.name) {
         flaws.push((Rule::Schema, "spec.targetRef.name".into(), "write a Deployment's name".into()));
     }

@@ -23,6 +23,8 @@ pub struct Progress<'a> {
 pub enum Error {
     #[error("there is no metric that could fail: add one that is not advisory")]
     AllAdvisory,
+    #[error("the check {0} is a Job, which only a Canary's release runs: give files that have no checks")]
+    HasCheck(String),
     #[error("{0}: {1}")]
     Unreadable(String, ProviderError),
     #[error("{0}: give each side a value of its own")]
@@ -33,6 +35,9 @@ pub enum Error {
 
 /// Refuses now what would fail at every reading, or could never fail.
 pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<(), Error> {
+    if let Some(check) = plan.checks.iter().find(|check| check.when.gates() && !check.advisory) {
+        return Err(Error::HasCheck(check.name.clone()));
+    }
     if plan.gates.iter().all(|gate| gate.advisory) {
         return Err(Error::AllAdvisory);
     }

@@ -53,7 +53,7 @@ type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
 
-const FAMILIES: [(&str, &str, Samples); 19] = [
+const FAMILIES: [(&str, &str, Samples); 20] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
         if let Some((state, reason)) = &shown.state {
             emit(&[("state", state), ("reason", reason)], 1.0);
@@ -74,6 +74,14 @@ const FAMILIES: [(&str, &str, Samples); 19] = [
             }
         },
     ),
+    ("check_state", "1 for each check's present state", |shown, emit| {
+        for check in shown.workloads.iter().flat_map(|(_, status)| &status.checks) {
+            emit(
+                &[("check", &check.name), ("when", &check.when.to_string()), ("state", &check.state.to_string())],
+                1.0,
+            );
+        }
+    }),
     ("canary_phase", "The running release's phase, or 0", |shown, emit| {
         if let Some((_, status)) = shown.workloads {
             emit(&[], status.phase.unwrap_or(0).into());

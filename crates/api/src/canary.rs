@@ -78,6 +78,10 @@ pub struct CanarySpec {
     pub routing: Option<Box<Routing>>,
     /// The metrics that gate every phase, and how they are judged.
     pub analysis: Option<Analysis>,
+    /// Jobs that the release runs, such as a migration, a smoke test or load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = super::MAX_CHECKS))]
+    pub checks: Vec<super::CheckSpec>,
     /// The hours in which a release may start and advance. Any one is enough, and none means always.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = super::MAX_WINDOWS))]
@@ -204,6 +208,8 @@ pub struct TemplateRef {
     /// Another name for the template's only metric, so that the template can be listed twice.
     #[schemars(length(min = 1, max = 63))]
     pub metric_name: Option<String>,
+    /// Let a template of this namespace run its checks, whose Jobs can use any service account there.
+    pub run_jobs: Option<bool>,
     /// Values for the template's arguments, by name.
     #[serde(default, deserialize_with = "schema::without_nulls", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = super::MAX_ARGS))]

@@ -4,6 +4,7 @@
 //! The doc comment of a type in a list would be printed too, so such a type has `description = ""`.
 
 mod canary;
+mod checks;
 mod coverage;
 pub mod crds;
 mod fleet;
@@ -23,6 +24,7 @@ mod test;
 mod words;
 
 pub use canary::*;
+pub use checks::*;
 pub use coverage::*;
 pub use fleet::*;
 pub use hours::*;

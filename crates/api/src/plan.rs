@@ -46,6 +46,9 @@ pub struct Plan {
     /// The gates of the phases that have their own templates, by number. A stored plan has its phase's as `gates`.
     #[serde(skip)]
     pub phase_gates: BTreeMap<u32, Vec<Gate>>,
+    /// The checks of the Canary and of all its templates. A stored plan has none, since Jobs are large.
+    #[serde(skip)]
+    pub checks: Vec<super::Check>,
 }
 
 /// One phase of a plan.
@@ -84,12 +87,13 @@ impl std::fmt::Display for Phase {
 }
 
 impl Plan {
-    /// This plan with only the gates of the phase with this number.
+    /// This plan as it is stored: with only the gates of the phase with this number, and no checks.
     pub fn in_phase(self: &Arc<Self>, number: u32) -> Arc<Self> {
-        if self.phase_gates.is_empty() {
+        if self.phase_gates.is_empty() && self.checks.is_empty() {
             return self.clone();
         }
         let mut plan = Self::clone(self);
+        plan.checks = Vec::new();
         if let Some(gates) = std::mem::take(&mut plan.phase_gates).remove(&number) {
             plan.gates = gates;
         }

@@ -108,6 +108,9 @@ pub struct RunStatus {
     /// The last 3 exits of the canary's containers, each with the end of its log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crashes: Vec<Crash>,
+    /// The last 16 checks that failed, each with the end of its log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_checks: Vec<super::FailedCheck>,
 }
 
 /// The queries that were sent for one metric.

@@ -41,6 +41,12 @@ pub struct CanaryStatus {
     /// Each metric's last reading and counters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricStatus>,
+    /// Each check of the running or last release.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<super::CheckStatus>,
+    /// Jobs, Services or a preview pod may exist for checks, and are being watched.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_check_objects: bool,
     /// Ready, Reconciling, Stalled and MetricsFound, and TrafficBalanced, StableSelected and ConfigIntact while they are false.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -245,6 +251,9 @@ pub struct Release {
     /// No Freeze holds it: that command had the verb `override`, or was a `haldane rollback`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overrides_freezes: bool,
+    /// BeforeRelease or BeforeTraffic, while the canary may have no pod until those checks have passed.
+    #[schemars(schema_with = "schema::open_set")]
+    pub awaits: Option<super::When>,
     /// A canary pod has been ready, so readings are taken.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_served: bool,
@@ -284,6 +293,9 @@ pub struct PhaseProgress {
     pub unsteady_since: Option<Time>,
     /// Since when they have all been ready again.
     pub steady_since: Option<Time>,
+    /// The checks that run in each phase have been set back for this one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_checks: bool,
 }
 
 /// Which revision is rolled back, and why.

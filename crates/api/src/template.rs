@@ -17,14 +17,20 @@ pub const MAX_ARGS: usize = 32;
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "haldane.dev", version = "v1", kind = "AnalysisTemplate", shortname = "hat", namespaced)]
 #[kube(category = "haldane", doc = "Metrics and their bounds, for the Canaries of one namespace.")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.metrics) || has(self.checks)", "message": "give it metrics or checks", "fieldPath": ".metrics"}]))]
 pub struct TemplateSpec {
     /// What a Canary may set. A metric reads one as `{{ args.NAME }}`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ARGS), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub args: Vec<Argument>,
     /// Each must pass for a release to advance, and any can roll it back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = MAX_METRICS), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub metrics: Vec<Metric>,
+    /// Jobs that a release runs. Those of an AnalysisTemplate need `runJobs: true` in the Canary's reference.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = super::MAX_CHECKS))]
+    pub checks: Vec<super::CheckSpec>,
     /// Set in the translation of another tool's template.
     #[serde(skip)]
     pub foreign: Option<Box<Foreign>>,

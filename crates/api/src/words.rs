@@ -112,6 +112,10 @@ pub enum Reason {
     ModeChanged,
     OutsideWindow,
     Frozen,
+    Checking,
+    CheckStarted,
+    CheckPassed,
+    CheckFailed,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -40,6 +40,16 @@ pub const HANDED_BACK_ANNOTATION: &str = "haldane.dev/handed-back";
 pub const SOURCE_ANNOTATION: &str = "haldane.dev/source";
 /// On `<service>-stable` and `<service>-canary`: the routing that they were made for, as JSON.
 pub const ROUTING_ANNOTATION: &str = "haldane.dev/routing";
+/// On a check's Job, its pods and its Services, and on a preview pod: the Canary's name. They lack [`CANARY_LABEL`], since they are no side's.
+pub const CHECK_LABEL: &str = "haldane.dev/check-of";
+/// On a check's Job: the moment at which it runs.
+pub const WHEN_LABEL: &str = "haldane.dev/when";
+/// On a check's pods: the name of their Job.
+pub const JOB_LABEL: &str = "haldane.dev/job";
+/// On a preview pod: the name of its Service. It is also the readiness gate that nobody sets.
+pub const PREVIEW_LABEL: &str = "haldane.dev/preview";
+/// What ends the name of a preview pod's Service and ReplicaSet.
+pub const PREVIEW_SUFFIX: &str = "-preview";
 /// The selector of the decoy, which no pod has.
 pub const PARKED_LABEL: &str = "haldane.dev/parked";
 /// What comes before a Fleet's name in the names of its AnalysisRuns.
@@ -116,6 +126,38 @@ pub fn copy(canary: &str, source: &str, revision: u32) -> String {
 /// The name of a copy whose usual name is, or could be, another's: `a-b` with `c` spells what `a` with `b-c` does.
 pub fn distinct_copy(canary: &str, source: &str, revision: u32) -> String {
     copy(canary, &format!("{source}-{:.6}", digest(format!("{canary}/{source}").as_bytes())), revision)
+}
+
+/// At most `most` characters of a text, as a part of a Service's name.
+fn dns_part(text: &str, most: usize) -> String {
+    let plain = text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
+    String::from_iter(plain.skip_while(|c| !c.is_ascii_lowercase()).take(most)).trim_end_matches('-').into()
+}
+
+/// What the names of all that is made for a revision's checks start with.
+fn check_prefix(canary: &str, revision: u32) -> String {
+    match dns_part(canary, 22) {
+        plain if plain == canary => run(canary, revision),
+        cut => format!("{}c{:.6}-v{revision}", cut + "-", digest(canary.as_bytes())).trim_start_matches('-').into(),
+    }
+}
+
+/// The Service that leads checks to the canary's own pods.
+pub fn check_service(canary: &str, revision: u32) -> String {
+    format!("{}-check", check_prefix(canary, revision))
+}
+
+/// The Service and the ReplicaSet of the pod that is checked before any traffic.
+pub fn preview(canary: &str, revision: u32) -> String {
+    format!("{}{PREVIEW_SUFFIX}", check_prefix(canary, revision))
+}
+
+/// The name of one Job of a check. `seed` tells it from every other, such as those of a Canary that had this name before.
+pub fn check_job(canary: &str, revision: u32, check: &str, seed: &str) -> String {
+    let (prefix, own_name) = (check_prefix(canary, revision), check.rsplit('/').next().unwrap_or(check));
+    let part = dns_part(own_name, 50_usize.saturating_sub(prefix.len()));
+    // The `0` is in no ReplicaSet's hash, so no pattern for a side's pods matches those of a Job.
+    format!("{prefix}-{part}-0{:.7}", digest(format!("{check} {seed}").as_bytes()))
 }
 
 /// The Deployment that a parked autoscaler points at.
@@ -202,6 +244,20 @@ mod tests {
         assert_eq!(copy("a-b", "c", 1), copy("a", "b-c", 1));
         assert_ne!(distinct_copy("a-b", "c", 1), distinct_copy("a", "b-c", 1));
         assert!(is_name(&distinct_copy("web", &"c".repeat(253), 999_999)));
+    }
+
+    #[test]
+    fn what_is_made_for_checks_has_a_name_that_a_service_could_have_and_no_sides_pods() {
+        let is_label = regex::Regex::new("^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$").unwrap();
+        assert_eq!((check_service("web", 7), preview("web", 7)), ("web-v7-check".into(), "web-v7-preview".into()));
+        for canary in ["web", "3d.shop", "42", &"w".repeat(63)] {
+            for check in ["smoke", "floor/E2E_tests", "9", &"c".repeat(127)] {
+                let job = check_job(canary, u32::MAX, check, "");
+                assert!(is_label.is_match(&job) && is_label.is_match(&preview(canary, u32::MAX)), "{job}");
+                assert!(!selects(&run(canary, u32::MAX), &format!("{job}-x7k2p")));
+            }
+        }
+        assert_ne!(preview("a.b", 1), preview("a-b", 1));
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod course;
 #[cfg(test)]
 mod decisions;
 pub mod forecast;
+mod jobs;
 mod pods;
 mod router;
 #[cfg(test)]

@@ -88,3 +88,7 @@ subjects:
 {{- define "haldane.keepsCrashLogs" -}}
 {{- if ne (toString .Values.crashLogs) "false" }}true{{ end }}
 {{- end }}
+
+{{- define "haldane.runsChecks" -}}
+{{- if ne (toString .Values.checks) "false" }}true{{ end }}
+{{- end }}

@@ -19,7 +19,7 @@ rules:
   # A Canary's pods are watched while it releases. `create` is only used as a dry run.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create]}
   {{- if include "haldane.keepsCrashLogs" . }}
-  # Only of a canary container that has exited.
+  # Only of a canary container that has exited, and of a check that has failed.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   {{- end }}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
@@ -27,6 +27,11 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   {{- if .Values.routers }}
   - {apiGroups: [""], resources: [services], verbs: [get, create, update, delete]}
+  {{- end }}
+  {{- if include "haldane.runsChecks" . }}
+  # Checks, and the Services by which they reach the new version.
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, delete]}
   {{- end }}
   {{- if has "gateway" .Values.routers }}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, update]}

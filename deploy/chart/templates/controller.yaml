@@ -73,6 +73,9 @@ spec:
             {{- if not (include "haldane.keepsCrashLogs" .) }}
             - --no-crash-logs
             {{- end }}
+            {{- if not (include "haldane.runsChecks" .) }}
+            - --no-checks
+            {{- end }}
             {{- if .Values.notifications.secretName }}
             - --notifications=/etc/haldane/notifications/notifications.yaml
             {{- end }}

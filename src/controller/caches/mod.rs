@@ -83,12 +83,8 @@ pub struct Run {
 /// What is kept of a Service: one of the user's, or one that haldane made for a side.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Service {
-    /// One of the user's, with its selector.
-    Users(Labels),
-    Side {
-        canary: String,
-        made_for: Box<Routing>,
-    },
+    Users { selector: Labels, publishes_unready: bool },
+    Side { canary: String, made_for: Box<Routing> },
 }
 
 type StoreOf<T> = fn(&mut Caches) -> &mut Store<T>;
@@ -349,7 +345,10 @@ impl Cached for Service {
         Ok(match object["metadata"]["labels"][names::CANARY_LABEL].as_str() {
             Some(canary) => haldane_core::routing::made_for(object)
                 .map(|routing| Self::Side { canary: canary.into(), made_for: routing.into() }),
-            None => (!selector.is_empty()).then_some(Self::Users(selector)),
+            None if selector.is_empty() || object["metadata"]["labels"][names::CHECK_LABEL].is_string() => None,
+            None => {
+                Some(Self::Users { selector, publishes_unready: object["spec"]["publishNotReadyAddresses"] == true })
+            }
         })
     }
 
@@ -357,7 +356,7 @@ impl Cached for Service {
 
     fn parent(&self) -> Option<&str> {
         match self {
-            Self::Users(_) => None,
+            Self::Users { .. } => None,
             Self::Side { canary, .. } => Some(canary),
         }
     }

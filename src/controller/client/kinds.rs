@@ -63,6 +63,8 @@ pub const DISRUPTION_BUDGET: Kind = kind("policy", "PodDisruptionBudget", "poddi
 pub const ENDPOINT_SLICE: Kind = kind("discovery.k8s.io", "EndpointSlice", "endpointslices");
 /// Kubernetes' Pod.
 pub const POD: Kind = kind("", "Pod", "pods");
+/// The kind that runs a check.
+pub const JOB: Kind = kind("batch", "Job", "jobs");
 /// Kubernetes' ConfigMap.
 pub const CONFIG_MAP: Kind = kind("", "ConfigMap", "configmaps");
 /// Kubernetes' Service.

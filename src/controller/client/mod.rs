@@ -146,6 +146,16 @@ impl Cluster {
         self.write(kind, kind.request(namespace).create(&post(false), as_go_writes(object).into())).await
     }
 
+    /// Makes an object that a person wrote. A field that the API server does not know is refused, where it would be dropped.
+    pub async fn create_strictly(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
+        let request = kind.request(namespace).create(&post(false), object.to_string().into()).and_then(|request| {
+            let strict = http::Request::post(format!("{}&fieldValidation=Strict", request.uri()));
+            let strict = strict.header(http::header::CONTENT_TYPE, "application/json");
+            strict.body(request.into_body()).map_err(request::Error::BuildRequest)
+        });
+        self.write(kind, request).await
+    }
+
     /// Asks whether an object would be taken, and stores nothing.
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
         self.send(kind, kind.request(namespace).create(&post(true), object.to_string().into())).await
@@ -183,9 +193,17 @@ impl Cluster {
 
     /// Never orphans: the user's Deployment would adopt a revision's ReplicaSet and scale it to 0.
     pub async fn delete(&self, kind: Kind, key: &Key, version: &str) -> Result<(), Failure> {
-        let params = DeleteParams::background()
-            .preconditions(Preconditions { resource_version: Some(version.into()), uid: None });
-        match self.write(kind, kind.request(&key.namespace).delete(&key.name, &params)).await {
+        let at_version = Preconditions { resource_version: Some(version.into()), uid: None };
+        self.delete_with(kind, key, &DeleteParams::background().preconditions(at_version)).await
+    }
+
+    /// Deletes an object whose name is never used again, and all that it owns.
+    pub async fn delete_by_name(&self, kind: Kind, key: &Key) -> Result<(), Failure> {
+        self.delete_with(kind, key, &DeleteParams::background()).await
+    }
+
+    async fn delete_with(&self, kind: Kind, key: &Key, params: &DeleteParams) -> Result<(), Failure> {
+        match self.write(kind, kind.request(&key.namespace).delete(&key.name, params)).await {
             Err(failure) if !failure.has_code(404) => Err(failure),
             _ => Ok(()),
         }

@@ -48,6 +48,8 @@ pub struct Controller {
     pub live_secrets: bool,
     /// The end of a canary container's log is kept in the run when it exits.
     pub keeps_crash_logs: bool,
+    /// It may make Jobs. If not, a Canary that has a check is invalid.
+    pub runs_checks: bool,
 }
 
 impl Controller {

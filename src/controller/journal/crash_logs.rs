@@ -44,11 +44,17 @@ impl CrashLogs {
 }
 
 async fn read(context: &Context, pod: &Key, (exit, is_previous): (Exit, bool)) -> Crash {
-    let log = match context.controller.keeps_crash_logs {
-        true => context.cluster.log(pod, &exit.container, is_previous, MAX_LINES).await.map_err(|why| why.to_string()),
-        false => Err("the controller runs with --no-crash-logs".into()),
-    };
-    Crash { exit, log: log.as_deref().ok().map(end_of), no_log: log.as_ref().err().map(|why| end_of(why)) }
+    let log = tail(context, pod, &exit.container, is_previous).await;
+    Crash { exit, log: log.clone().ok(), no_log: log.err() }
+}
+
+/// The end of a container's log, or the words that are stored for why there is none.
+pub(super) async fn tail(context: &Context, pod: &Key, container: &str, is_previous: bool) -> Result<String, String> {
+    if !context.controller.keeps_crash_logs {
+        return Err("the controller runs with --no-crash-logs".into());
+    }
+    let log = context.cluster.log(pod, container, is_previous, MAX_LINES).await;
+    log.map(|log| end_of(&log)).map_err(|why| end_of(&why.to_string()))
 }
 
 fn end_of(log: &str) -> String {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::Journal;
+use super::check_logs::CheckLogs;
 use super::crash_logs::CrashLogs;
 use crate::clock;
 use crate::controller::client::Key;
@@ -29,6 +30,7 @@ pub struct JournalWriter {
     /// At most one, which gives back what it could not write.
     flushes: JoinSet<Journal>,
     crash_logs: CrashLogs,
+    check_logs: CheckLogs,
 }
 
 impl JournalWriter {
@@ -57,6 +59,7 @@ impl JournalWriter {
             self.journal.note(note, now);
         }
         self.crash_logs.start(context, seen);
+        self.check_logs.start(context, key, &step.status);
         if !self.flushes.is_empty() {
             return None;
         }
@@ -91,6 +94,9 @@ impl JournalWriter {
         tokio::select! {
             Some(left) = self.flushes.join_next() => self.take_back(left.unwrap_or_default()),
             Some((revision, crash)) = self.crash_logs.next() => self.journal.crash(revision, crash),
+            Some((revision, failed)) = self.check_logs.next() => {
+                self.journal.add(revision, RunStatus { failed_checks: vec![failed], ..RunStatus::default() });
+            }
             else => return None,
         }
         Some(())

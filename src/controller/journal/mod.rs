@@ -1,5 +1,6 @@
 //! Tells the story: Kubernetes Events, and each revision's AnalysisRun. No decision waits for it.
 
+mod check_logs;
 mod crash_logs;
 pub mod journal_writer;
 pub mod publish;
@@ -39,7 +40,11 @@ impl Journal {
 
     /// Readings can wait to be written with others.
     pub fn is_urgent(&self) -> bool {
-        !self.events.is_empty() || self.runs.values().any(|run| run.readings.is_empty() || !run.crashes.is_empty())
+        !self.events.is_empty()
+            || self
+                .runs
+                .values()
+                .any(|run| run.readings.is_empty() || !run.crashes.is_empty() || !run.failed_checks.is_empty())
     }
 
     /// Adds a decision, as an Event and as a line in its revision's run.
@@ -163,6 +168,12 @@ fn append(log: &mut RunStatus, news: RunStatus) {
             None => log.crashes.push(crash),
         }
     }
+    for failed in news.failed_checks {
+        if log.failed_checks.iter().all(|old| old.job != failed.job) {
+            log.failed_checks.push(failed);
+        }
+    }
+    keep_last(&mut log.failed_checks, haldane_api::MAX_CHECKS);
     keep_last(&mut log.crashes, MAX_CRASHES);
     keep_last(&mut log.queries, haldane_api::MAX_METRICS);
     keep_last(&mut log.readings, MAX_READINGS);

@@ -17,7 +17,7 @@ use haldane_api::{
 use haldane_base::{names, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::{self, Policy, Problem, Reach};
-use haldane_core::rollout::{DriverState, DryRun, Labels, Observed, Owner, PodList, Preflight, Service};
+use haldane_core::rollout::{DriverState, DryRun, Labels, Observed, Owner, PodList, Preflight, Service, checks};
 use haldane_core::workload::config::Reference;
 use haldane_core::workload::deployment::Deployment;
 use numbered::Workloads;
@@ -55,6 +55,8 @@ pub struct TaskFacts<'a> {
     pub config: &'a config::ConfigDigests,
     pub routes: Option<&'a routes::RouteCache>,
     pub pods: PodList,
+    pub check_objects: checks::Listing,
+    pub check_failures: BTreeMap<String, String>,
     pub readings: &'a [Reading],
     /// What has been checked before adoption, and the other tool that the check found.
     pub preflight: (Preflight, Option<&'a Problem>),
@@ -91,7 +93,8 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         .zip(canary.status.stable.as_ref())
         .is_none_or(|(target, stable)| target.hash == stable.hash);
     let build = |spec: &CanarySpec| build_plan(caches, key, spec, target, stable_labels, &controller.runner.reach);
-    let plan = plan::for_mode_in_force(&canary.spec, mode, is_on_stable, build);
+    let plan =
+        plan::for_mode_in_force(&canary.spec, mode, is_on_stable, build).and_then(|plan| permitted(plan, controller));
     let version_of = |hash: &str| if is_in_place { version::template(hash) } else { hash }.to_owned();
 
     let numbers = |is_meant: fn(Option<Outcome>) -> bool| {
@@ -150,6 +153,8 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         freezes: caches.freezes_of(&key.namespace),
         router: routes::state(facts.routes, &routed, endpoints),
         pods: facts.pods,
+        check_objects: facts.check_objects,
+        check_failures: facts.check_failures,
         readings: facts.readings.to_vec(),
         preflight,
         dry_run: facts.dry_run,
@@ -206,9 +211,18 @@ fn build_plan(
         .map_err(|problem| caches.foreign.explain(problem, spec.references(), key))
 }
 
+/// Leaving a check out would release a version without its gate.
+fn permitted(plan: Plan, controller: &Controller) -> Result<Plan, Problem> {
+    let Some(check) = plan.checks.first().filter(|_| !controller.runs_checks) else { return Ok(plan) };
+    let cure = "this controller makes no Jobs: remove the check, or have the chart's value `checks` turned on";
+    Err(Problem::new(Reason::InvalidSpec, format!("spec.checks: {} cannot run, since {cure}", check.name)))
+}
+
 fn services(caches: &Caches, key: &Key) -> Vec<Service> {
     let users = |(key, service): (&Key, &caches::Service)| match service {
-        caches::Service::Users(selector) => Some(Service { name: key.name.clone(), selector: selector.clone() }),
+        caches::Service::Users { selector, publishes_unready } => {
+            Some(Service { name: key.name.clone(), selector: selector.clone(), publishes_unready: *publishes_unready })
+        }
         caches::Service::Side { .. } => None,
     };
     caches.services.starting_with(&key.sibling("")).filter_map(users).collect()

@@ -17,6 +17,7 @@ use super::journal::journal_writer::JournalWriter;
 use super::journal::publish;
 use super::observe::routes::{RouteCache, Routed};
 use super::observe::{Snapshot, TaskFacts, config, observe, references};
+use super::watches::check_watch::CheckWatch;
 use super::watches::pod_watch::PodWatch;
 use super::watches::template_watch;
 use super::writes::lookups::Lookups;
@@ -41,6 +42,19 @@ struct Failed {
     cause: Option<String>,
 }
 
+impl Failed {
+    /// The name of the check's object, and why its write failed.
+    fn of_check(&self) -> Option<(String, String)> {
+        let Write::Check(write) = &self.write else { return None };
+        Some((write.name().into(), self.cause.clone()?))
+    }
+
+    fn is_told_by_its_check(&self) -> bool {
+        use rollout::checks::Write::{MakeJob, MakeService, TryPod};
+        matches!(self.write, Write::Check(MakeJob(_) | MakeService { .. } | TryPod(_)))
+    }
+}
+
 #[derive(Default)]
 struct CanaryTask {
     uid: String,
@@ -62,6 +76,7 @@ struct CanaryTask {
     route_changed: u8,
     lookups: Option<Box<Lookups>>,
     pod_watch: Option<PodWatch>,
+    check_watch: Option<Box<CheckWatch>>,
     /// The Canary's generation when the target was last read for it.
     read_for: i64,
 }
@@ -110,7 +125,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
         wanted_at = clock::now();
     }
     drop((permit, place));
-    (task.queries, task.pod_watch) = (Queries::default(), None);
+    (task.queries, task.pod_watch, task.check_watch) = (Queries::default(), None, None);
     Box::pin(std::mem::take(&mut task.journal_writer).finish(&context, &key, &task.uid)).await;
 }
 
@@ -153,6 +168,11 @@ impl CanaryTask {
         let Some(mut snapshot) = self.observe(context, key, &[]) else { return Next::CanaryIsGone };
         if PodWatch::follow(&mut self.pod_watch, context, key, &snapshot.seen.status) {
             snapshot.seen.pods = PodList::Unlisted;
+        }
+        if snapshot.seen.status.has_check_objects {
+            self.check_watch.get_or_insert_with(|| CheckWatch::start(context, key).into());
+        } else {
+            self.check_watch = None;
         }
         if !self.reached(self.status_backoff.until) {
             return Next::Sleep;
@@ -249,11 +269,18 @@ impl CanaryTask {
             config: &self.config,
             routes: self.routes.as_deref(),
             pods: self.pod_watch.as_ref().map(PodWatch::pods).unwrap_or_default(),
+            check_objects: self.check_watch.as_deref().map(CheckWatch::listing).unwrap_or_default(),
+            check_failures: self.failed.iter().filter_map(Failed::of_check).collect(),
             readings: &self.queries.readings,
             preflight: (self.preflight, self.rival.as_ref()),
             dry_run: lookups.and_then(|lookups| lookups.dry_run.clone()),
             hindrance: lookups.and_then(|lookups| lookups.hindrance.clone()),
-            failure: self.failed.iter().find_map(|failed| failed.cause.clone()).or_else(|| lookups?.failure.clone()),
+            failure: self
+                .failed
+                .iter()
+                .filter(|failed| !failed.is_told_by_its_check())
+                .find_map(|failed| failed.cause.clone())
+                .or_else(|| lookups?.failure.clone()),
             unconfirmed,
         };
         let Some(snapshot) = observe(context, &caches, key, facts) else {

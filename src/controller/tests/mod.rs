@@ -54,6 +54,7 @@ impl Rig {
             namespaces: Vec::new(),
             live_secrets: false,
             keeps_crash_logs: false,
+            runs_checks: true,
         };
         let mut cluster = Cluster::new(client, telemetry, Fence::default());
         cluster.server = server.clone();

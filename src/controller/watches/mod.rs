@@ -1,5 +1,7 @@
 //! Keeps the caches filled, and wakes the Canaries that a change concerns.
 
+pub mod check_watch;
+mod labelled;
 pub mod pod_watch;
 pub mod route_watch;
 pub mod template_watch;

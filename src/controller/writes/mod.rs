@@ -1,5 +1,6 @@
 //! Carries out a step's writes, each on the condition that its object is as it was observed.
 
+mod checks;
 mod deployments;
 mod history;
 mod in_place;
@@ -55,6 +56,7 @@ impl Writer<'_> {
             }
             Write::Scale { owner, replicas } => self.update(*owner, json!({"replicas": replicas}), status.budget).await,
             Write::InPlace(write) => self.apply_in_place(write).await,
+            Write::Check(write) => Box::pin(self.apply_check(write, status)).await,
             Write::History(write) => self.apply_history(write).await,
             Write::Numbered(write) => self.apply_numbered(write, status).await,
         }

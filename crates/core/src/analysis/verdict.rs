@@ -16,6 +16,8 @@ const PLENTY: f64 = 10.0;
 const PLENTY_WITH_JUDGE: f64 = 20.0;
 /// Two counts that are each estimated, as by `increase()`, can put `bad` a little over `total`, but not this many times.
 const MOST_BAD_OF_TOTAL: f64 = 1.25;
+/// Beside load, a stable with this many times fewer requests than `minCount` is idle.
+const IDLE_BELOW: f64 = 10.0;
 /// More requests than any service has, and few enough to add up.
 const MOST_REQUESTS: f64 = 1e15;
 
@@ -128,6 +130,15 @@ fn is_idle(reply: &Reply) -> bool {
     reply.as_ref().is_ok_and(|answers| answers.total == Some(0.0))
 }
 
+/// Whether only the canary has requests, from a check. A trickle to stable would make each comparison take for ever.
+fn is_idle_beside_load(gate: &Gate, reading: &Reading) -> bool {
+    let is_idle = |stable: &Answers| match gate.counts_requests() {
+        true => stable.total.is_none_or(|total| total * IDLE_BELOW < f64::from(gate.min_count)),
+        false => stable.value.is_none_or(f64::is_nan),
+    };
+    reading.request.subject.has_own_load && reading.stable.iter().flatten().any(is_idle)
+}
+
 /// The bad and all requests of a share, or of a histogram that has a judge, with its edge.
 pub fn counts(gate: &Gate, reply: &Reply) -> Option<(Counts, Option<f64>)> {
     let measure = measure(gate, reply).ok()?;
@@ -145,7 +156,7 @@ pub fn sample(gate: &Gate, reading: &Reading) -> Option<Result<Sample, Skip>> {
         return reading.request.subject.stable.is_none().then_some(Err(Skip::NoStable));
     };
     let Some((canary, edge)) = counts(gate, &reading.canary) else { return Some(Err(Skip::NoSharedEdge)) };
-    if is_idle(stable) {
+    if is_idle(stable) || is_idle_beside_load(gate, reading) {
         return Some(Err(Skip::IdleStable));
     }
     measure(gate, stable).ok()?;
@@ -160,7 +171,8 @@ pub fn needs_stable(gate: &Gate, canary: &Reply) -> bool {
 
 /// Turns one reading into a verdict. `last_stable` stands in for stable's value while it has no ready pod, or too few.
 pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> Appraisal {
-    let stable = reading.stable.as_ref().map(|reply| measure(gate, reply));
+    let is_alone = is_idle_beside_load(gate, reading);
+    let stable = reading.stable.as_ref().filter(|_| !is_alone).map(|reply| measure(gate, reply));
     let stable_measure = stable.as_ref().and_then(|stable| stable.as_ref().ok()).copied();
     let firm = stable_measure.filter(|&stable| is_firm(gate, stable));
     let [stable_value, firm_stable] = [stable_measure, firm].map(|stable| Some(stable?.value));
@@ -184,6 +196,10 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     let behind = compared.and_then(|stable| behind_stable(gate, canary.value, stable.value));
     appraisal.inside = miss.is_none() && behind.is_none();
     appraisal.message = describe(gate, canary, miss, behind, appraisal.stable);
+    if is_alone && gate.counts_requests() {
+        appraisal.message +=
+            "; stable is idle, so nothing is compared, and only the load's own thresholds can see a hang";
+    }
 
     // A comparison waits for the side with fewer requests.
     let thin_stable = compared.filter(|&stable| gate.versus_stable.is_some() && !has_enough(gate, stable));

@@ -156,7 +156,8 @@ impl Documents {
 
 /// A default Canary with these templates.
 pub fn using(templates: impl IntoIterator<Item = TemplateRef>) -> CanarySpec {
-    let analysis = Analysis { templates: templates.into_iter().collect(), ..Analysis::default() };
+    let trusted = |template| TemplateRef { run_jobs: Some(true), ..template };
+    let analysis = Analysis { templates: templates.into_iter().map(trusted).collect(), ..Analysis::default() };
     CanarySpec { analysis: Some(analysis), ..CanarySpec::default() }
 }
 

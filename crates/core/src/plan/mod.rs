@@ -1,5 +1,6 @@
 //! Turns a Canary and its templates into one validated [`Plan`], or says which field is wrong.
 
+pub mod checks;
 pub mod documents;
 pub mod foreign;
 mod gate;
@@ -21,8 +22,8 @@ pub use phases::DEFAULT_PERCENTS;
 pub use template::with_includes;
 
 use haldane_api::{
-    Analysis, CanarySpec, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES, Mode,
-    PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, TemplateKind, TemplateRef, TemplateSpec,
+    Analysis, CanarySpec, Check, DEFAULT_HOLD_LIMIT, Gate, Group, MAX_ARGS, MAX_HISTORY, MAX_METRICS, MAX_TEMPLATES,
+    Mode, PhaseSpec, Plan, Reason, ReleaseStrategy, Scalar, TemplateKind, TemplateRef, TemplateSpec,
 };
 use haldane_base::{Cause, Fault, Span, at_most, fault, names};
 use haldane_providers::Fields;
@@ -129,9 +130,11 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
     crate::hours::parse_windows(&spec.windows)?;
 
-    let gates_with = |field: &str, listed: &[TemplateRef]| -> Result<Vec<Gate>, Problem> {
+    let mut all_checks = checks::build(&spec.checks, &Fields::plain("spec".into()), false)?;
+    let mut gates_with = |field: &str, listed: &[TemplateRef], numbers: &[u32]| -> Result<Vec<Gate>, Problem> {
         at_most(MAX_TEMPLATES, listed.len(), field)?;
-        let mut gates = template::gates(field, listed, templates, pace, reach)?;
+        let (mut gates, own_checks) = template::gates_and_checks(field, listed, templates, pace, reach)?;
+        checks::add(&mut all_checks, own_checks, Some(numbers))?;
         at_most(MAX_METRICS, gates.len() + analysis.metrics.len(), ALL_METRICS)?;
         for (index, metric) in analysis.metrics.iter().enumerate() {
             gates.push(gate::build(metric, &Fields::plain(format!("spec.analysis.metrics[{index}]")), pace, reach)?);
@@ -141,17 +144,24 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         }
         Ok(gates)
     };
-    let (gates, mut phase_gates) = (gates_with("spec.analysis.templates", &analysis.templates)?, BTreeMap::new());
-    let mut phases_queries = String::new();
-    for ((number, spec), phase) in (1..).zip(&spec.phases).zip(&phases) {
-        let (field, Some(listed)) = (format!("spec.phases[{}].templates", number - 1), &spec.templates) else {
-            continue;
-        };
-        let own = gates_with(&field, listed)?;
-        phases_queries += &check_gates(&field, &own, phase.approval)?;
-        phase_gates.insert(number, own);
+    let listed_by = |number: u32| spec.phases.get(number as usize - 1).and_then(|phase| phase.templates.as_ref());
+    let field_of = |number: u32| format!("spec.phases[{}].templates", number - 1);
+    let usual_phases = Vec::from_iter((1..=phases.len() as u32).filter(|number| listed_by(*number).is_none()));
+    let gates = gates_with("spec.analysis.templates", &analysis.templates, &usual_phases)?;
+    let mut phase_gates = BTreeMap::new();
+    for (number, listed) in (1..=phases.len() as u32).filter_map(|number| Some((number, listed_by(number)?))) {
+        phase_gates.insert(number, gates_with(&field_of(number), listed, &[number])?);
     }
-    let needs_no_metric = phase_gates.len() == phases.len() || phases.iter().any(|phase| phase.approval);
+    for policy in policies {
+        enforce_checks(*policy, spec, &mut all_checks)?;
+    }
+    let mut phases_queries = String::new();
+    for (&number, own) in &phase_gates {
+        let needs_no_metric = phases[number as usize - 1].approval || checks::gate(&all_checks, number);
+        phases_queries += &check_gates(&field_of(number), own, needs_no_metric)?;
+    }
+    let needs_no_metric = usual_phases.iter().all(|number| checks::gate(&all_checks, *number))
+        || phases.iter().any(|phase| phase.approval);
     let queries = check_gates("spec.analysis", &gates, needs_no_metric)? + &phases_queries;
     let default_max_restarts = default_max_restarts(spec, &analysis.templates, phases.len(), templates);
     let plan = Plan {
@@ -164,6 +174,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         on_hold_limit: analysis.on_hold_limit.unwrap_or_default(),
         skip_dry_run: spec.skip_dry_run.unwrap_or_default(),
         routing: spec.routing.clone(),
+        checks: all_checks,
         windows: spec.windows.clone(),
         phase_gates,
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
@@ -198,7 +209,7 @@ pub fn of_template(
     analysis: &Analysis,
     reach: &Reach,
 ) -> Result<Plan, Problem> {
-    let templates = vec![TemplateRef { args, ..template.reference() }];
+    let templates = vec![TemplateRef { args, run_jobs: Some(true), ..template.reference() }];
     let phases = one_phase();
     let spec =
         CanarySpec { phases, analysis: Some(Analysis { templates, ..analysis.clone() }), ..CanarySpec::default() };
@@ -232,18 +243,33 @@ fn revision_label(key: &str) -> Result<String, Fault> {
     Ok(key.into())
 }
 
-/// A policy's gates take nothing from the Canary but the arguments that it allows. Their names have a
-/// slash, which no metric's may, so none can be shadowed.
-fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach: &Reach) -> Result<(), Problem> {
+/// A policy takes nothing from the Canary but the arguments that it allows. Gives its field in messages too.
+fn policy_reference<'a>(policy: Policy, listed: impl IntoIterator<Item = &'a TemplateRef>) -> (String, TemplateRef) {
     let family = (Group::Haldane, TemplateKind::ClusterAnalysisTemplate);
     let mut args = listed
-        .iter()
+        .into_iter()
         .find(|reference| reference.family() == family && reference.name == policy.name)
         .map(|reference| reference.args.clone())
         .unwrap_or_default();
     args.retain(|name, _| policy.allow_args.contains(name));
     let reference = TemplateRef { args, ..TemplateRef::to(family, policy.name) };
     let field = format!("the enforced ClusterAnalysisTemplate {}, under spec.analysis.templates[]", policy.name);
+    (field, reference)
+}
+
+/// A policy's checks are named as its gates are. A Canary that lists it only to give arguments does not run them twice.
+fn enforce_checks(policy: Policy, spec: &CanarySpec, all: &mut Vec<Check>) -> Result<(), Fault> {
+    let (field, reference) = policy_reference(policy, spec.references());
+    for check in template::own_checks(&field, &reference, policy.template)? {
+        all.retain(|own| (Check { phases: None, ..own.clone() }) != check);
+        checks::add(all, vec![Check { name: format!("{}/{}", policy.name, check.name), ..check }], None)?;
+    }
+    Ok(())
+}
+
+/// The names of a policy's gates have a slash, which no metric's may, so none can be shadowed.
+fn enforce(policy: Policy, listed: &[TemplateRef], gates: &mut Vec<Gate>, reach: &Reach) -> Result<(), Problem> {
+    let (field, reference) = policy_reference(policy, listed);
     for gate in template::own_gates(&field, &reference, policy.template, &gate::default_pace(), reach)? {
         gates.retain(|own| *own != gate);
         gates.push(Gate { name: format!("{}/{}", policy.name, gate.name), policy: Some(policy.name.into()), ..gate });
@@ -258,7 +284,10 @@ pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Proble
     }
     at_most(MAX_ARGS, template.args.len(), &format!("{title}spec.args"))?;
     at_most(MAX_METRICS, template.metrics.len(), &format!("{title}spec.metrics"))?;
-    if template.metrics.is_empty() && template.foreign.as_ref().is_none_or(|foreign| foreign.includes.is_empty()) {
+    if template.metrics.is_empty()
+        && template.checks.is_empty()
+        && template.foreign.as_ref().is_none_or(|foreign| foreign.includes.is_empty())
+    {
         return Err(fault(&format!("{title}spec.metrics"), "there is none: add a metric").into());
     }
     Ok(())
@@ -267,7 +296,7 @@ pub fn check_template(template: &TemplateSpec, title: &str) -> Result<(), Proble
 /// Gives their queries as one text.
 fn check_gates(field: &str, gates: &[Gate], needs_no_metric: bool) -> Result<String, Fault> {
     if gates.iter().all(|gate| gate.advisory) && !needs_no_metric {
-        let cure = "nothing could stop a bad release: add a template or a metric that is not advisory, or `approval: true` on a phase";
+        let cure = "nothing could stop a bad release: add a template, a metric or a check that is not advisory, or `approval: true` on a phase";
         return Err(fault(field, cure));
     }
     for (index, gate) in gates.iter().enumerate() {

@@ -1,9 +1,11 @@
-//! Turns a Canary's references into the gates of their templates.
+//! Turns a Canary's references into the gates and checks of their templates.
 
 use super::gate;
-use super::{ALL_METRICS, InTemplate, Problem, Reach, Templates, check_template, foreign};
+use super::{ALL_METRICS, InTemplate, Problem, Reach, Templates, check_template, checks, foreign};
 use crate::analysis::render;
-use haldane_api::{Gate, Group, MAX_METRICS, MAX_TEMPLATES, Metric, Reason, TemplateKind, TemplateRef, TemplateSpec};
+use haldane_api::{
+    Check, Gate, Group, MAX_METRICS, MAX_TEMPLATES, Metric, Reason, TemplateKind, TemplateRef, TemplateSpec,
+};
 use haldane_base::{Cause, Fault, at_most, fault};
 use haldane_providers::metric::Common;
 use haldane_providers::{Arg, Args, Fields, Source};
@@ -16,32 +18,37 @@ const FAMILIES: [(Group, TemplateKind); 5] = [
     (Group::Flagger, TemplateKind::MetricTemplate),
 ];
 
-/// The gates of the templates that are listed at `field`, and of those that they include.
-pub fn gates(
+/// The gates and checks of the templates that are listed at `field`, and of those that they include.
+pub fn gates_and_checks(
     field: &str,
     listed: &[TemplateRef],
     templates: &Templates,
     pace: &Gate,
     reach: &Reach,
-) -> Result<Vec<Gate>, Problem> {
-    let mut all: Vec<Gate> = Vec::new();
+) -> Result<(Vec<Gate>, Vec<Check>), Problem> {
+    let (mut all, mut all_checks): (Vec<Gate>, _) = Default::default();
     for (index, reference) in listed.iter().enumerate() {
         let (field, mut gates, mut patterns) = (format!("{field}[{index}]"), Vec::new(), Vec::new());
+        let (run_jobs, mut own) = (reference.run_jobs, Vec::new());
         for (reference, template) in with_includes(&field, reference, templates)? {
             let dry_run = template.foreign.iter().flat_map(|foreign| &foreign.dry_run);
             patterns.extend(dry_run.map(|pattern| (title(&reference), pattern)));
             gates.extend(own_gates(&field, &reference, template, pace, reach)?);
+            own.extend(own_checks(&field, &TemplateRef { run_jobs, ..reference }, template)?);
         }
         for (title, pattern) in patterns {
             let metrics = gates.iter_mut().map(|gate| (gate.name.as_str(), &mut gate.advisory));
+            let metrics =
+                metrics.chain(own.iter_mut().map(|check: &mut Check| (check.name.as_str(), &mut check.advisory)));
             foreign::mark_dry_run(pattern, metrics).map_err(|cure| fault(&format!("{title}spec.dryRun"), cure))?;
         }
         // Argo runs a template once, though it is both listed and included.
         gates.retain(|gate| reference.family().0 != Group::Argo || !all.contains(gate));
         all.extend(gates);
+        checks::add(&mut all_checks, own, None)?;
         at_most(MAX_METRICS, all.len(), ALL_METRICS)?;
     }
-    Ok(all)
+    Ok((all, all_checks))
 }
 
 fn title(reference: &TemplateRef) -> String {
@@ -113,6 +120,22 @@ pub fn own_gates(
         })
     };
     template.metrics.iter().enumerate().map(gate).collect()
+}
+
+/// A template's own checks. Whoever may write a template of the namespace may not be allowed to run pods there.
+pub fn own_checks(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<Vec<Check>, Fault> {
+    if template.checks.is_empty() {
+        return Ok(Vec::new());
+    }
+    if !reference.run_jobs.unwrap_or(reference.family().1 == TemplateKind::ClusterAnalysisTemplate) {
+        let cure = format!(
+            "{} has checks, whose Jobs can use any service account here: set it to true if you trust whoever may write that template",
+            reference.name
+        );
+        return Err(fault(&format!("{field}.runJobs"), cure));
+    }
+    let args = arguments(field, reference, template)?;
+    checks::build(&template.checks, &Fields { args: &args, ..Fields::plain(format!("{}spec", title(reference))) }, true)
 }
 
 fn check_reference(field: &str, reference: &TemplateRef, template: &TemplateSpec) -> Result<(), Fault> {

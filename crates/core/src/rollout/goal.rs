@@ -170,7 +170,8 @@ fn sets(seen: &Observed, status: &Status, target: &Target) -> Vec<Set> {
 }
 
 fn release_goal(seen: &Observed, status: &Status, target: &Target) -> (u32, u32) {
-    let split = phase_split(seen, status, target).filter(|_| traffic::admits(status));
+    let awaits_checks = status.progress().is_some_and(|release| release.awaits.is_some());
+    let split = phase_split(seen, status, target).filter(|_| traffic::admits(status) && !awaits_checks);
     let Some((stable, canary)) = split else { return (status.budget, 0) };
     if !is_frozen(status) {
         return (stable, canary);

@@ -5,6 +5,7 @@
 //! the goal into the next safe writes, `report` puts it all into words, and `timeline` notes the times.
 
 mod batch;
+pub mod checks;
 mod decide;
 mod driver;
 pub mod fleet;
@@ -72,6 +73,8 @@ pub enum Write {
     Split(Option<Split>),
     /// One to what is kept of a revision.
     History(history::Write),
+    /// One to what exists for checks.
+    Check(checks::Write),
     /// One that only the numbered driver makes.
     Numbered(numbered::Write),
     /// One that only the in-place driver makes.
@@ -106,6 +109,7 @@ pub struct Note {
 pub fn step(seen: &Observed, now: Time) -> Step {
     let mut draft = Draft { seen, now, status: seen.status.clone().into(), step: Step::default(), headline: None };
     traffic::acknowledge(&mut draft);
+    checks::results::follow(&mut draft);
     let mut has_other_driver = false;
     if let Some(target) = &seen.target {
         let goal = decide::decide(&mut draft, target);
@@ -117,6 +121,9 @@ pub fn step(seen: &Observed, now: Time) -> Step {
         decide::without_target(&mut draft);
         traffic::without_target(&mut draft);
     }
+    checks::schedule::follow_outcome(&mut draft);
+    checks::schedule::add_to_message(&mut draft);
+    checks::objects::converge(&mut draft);
     traffic::write(&mut draft);
     if !has_other_driver {
         seen.driver().clean_up(&mut draft);

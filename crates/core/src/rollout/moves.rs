@@ -1,7 +1,7 @@
 //! What the drivers that move pods share: the next safe move, and the clock of the batch that is on its way.
 
 use super::batch::{self, Move, MoveRules, Set};
-use super::{Activity, Draft, Owner, Target, goal, services, stuck_pods, traffic};
+use super::{Activity, Draft, Owner, Target, checks, goal, services, stuck_pods, traffic};
 use haldane_api::{Batch, Reason, State};
 use haldane_base::Span;
 
@@ -13,7 +13,8 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     stuck_pods::acknowledge(draft, sets);
     let sets = &services::with_last_resorts(draft, sets);
     let status = &draft.status;
-    let (strict, batch, limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
+    let (strict, batch, mut limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
+    limits.ceiling = limits.ceiling.saturating_sub(checks::objects::preview_pods(draft.seen)).max(status.budget);
     if status.is_forced() {
         let doomed = sets.iter().find(|set| set.owner != Owner::Target && set.goal == 0 && set.pods.replicas > 0);
         if let Some(set) = doomed {

@@ -81,6 +81,9 @@ pub struct Observed {
     /// The commands in the newest AnalysisRun, oldest first.
     pub commands: Vec<Command>,
     pub pods: PodList,
+    pub check_objects: super::checks::Listing,
+    /// Why the last write of a check's Job or Service failed, by that object's name.
+    pub check_failures: BTreeMap<String, String>,
     pub services: Vec<Service>,
     /// The Freezes that select its namespace, whether or not they are in force.
     pub freezes: Vec<crate::hours::Freeze>,
@@ -310,10 +313,12 @@ pub enum Metadata {
 }
 
 /// One of the user's Services that has a selector.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
     pub name: String,
     pub selector: Labels,
+    /// It sends requests to pods that are not ready.
+    pub publishes_unready: bool,
 }
 
 impl Observed {

@@ -78,6 +78,7 @@ status_with! {
     rejected_hash: Option<String>, rejections: Vec<api::Rejection>, metrics: Vec<api::MetricStatus>, probed: Option<String>,
     route: Option<Box<api::Route>>, timeline: Option<api::Timeline>, lockstep: Option<Box<api::Lockstep>>,
     in_place: Option<Box<api::InPlaceStatus>>, blackout: Option<Box<api::Blackout>>,
+    checks: Vec<api::CheckStatus>, has_check_objects: bool,
 }
 
 impl Activity {

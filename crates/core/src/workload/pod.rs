@@ -1,12 +1,13 @@
-//! Pods, which haldane never makes. It tries one in a dry run, asks a slow one why, and follows them in a release.
+//! Pods, which haldane never makes itself. It tries one in a dry run, asks a slow one why, and follows them in a release.
 
 use serde_json::{Value, json};
 
 use super::{count, list, text};
 use crate::rollout::Pod;
+use crate::rollout::checks::CheckPod;
 use haldane_api::{Exit, InPlaceStatus};
 use haldane_base::Time;
-use haldane_base::names::{POD_TEMPLATE_HASH_LABEL, REVISION_LABEL};
+use haldane_base::names::{JOB_LABEL, POD_TEMPLATE_HASH_LABEL, PREVIEW_LABEL, REVISION_LABEL};
 
 /// None for one that is being deleted, or that its node has given up: those exits are not the version's doing.
 /// In place, `bindings` say which revision it is of.
@@ -41,6 +42,26 @@ pub fn read(pod: &Value, bindings: Option<&InPlaceStatus>) -> Option<Pod> {
         last_exit: last.map(|(exit, _)| exit),
         name,
     })
+}
+
+/// What is kept of a Job's pod or a preview pod. None for one that is being deleted.
+pub fn read_for_check(pod: &Value) -> Option<CheckPod> {
+    let labels = Some(&pod["metadata"]).filter(|metadata| metadata["deletionTimestamp"].is_null())?.get("labels")?;
+    let is_ready = |condition: &Value| condition["type"] == "ContainersReady" && condition["status"] == "True";
+    Some(CheckPod {
+        owner: labels[JOB_LABEL].as_str().or(labels[PREVIEW_LABEL].as_str())?.into(),
+        has_run: pod["status"]["phase"] == "Running" || pod["status"]["phase"] == "Succeeded",
+        are_containers_ready: list(pod, "/status/conditions").iter().any(is_ready),
+        trouble: failed_container(pod).map(|(exit, _)| exit.to_string()).or_else(|| hindrance(pod)),
+    })
+}
+
+/// The last exit of a container that failed, and whether the kubelet has gone on from it.
+pub fn failed_container(pod: &Value) -> Option<(Exit, bool)> {
+    let name = text(pod, "/metadata/name")?;
+    let statuses = list(pod, "/status/initContainerStatuses").iter().chain(list(pod, "/status/containerStatuses"));
+    let exits = statuses.filter_map(|status| last_exit(&name, status));
+    exits.filter(|(exit, _)| exit.exit_code != 0).max_by_key(|(exit, _)| exit.at)
 }
 
 fn time(object: &Value, pointer: &str) -> Option<Time> {

@@ -62,6 +62,8 @@ pub struct Subject {
     pub census: Option<Arc<Census>>,
     /// Stable has too few pods left to be compared with, and can only show that an outage is shared.
     pub stable_only_excuses: bool,
+    /// A check sends the canary load, which stable does not get.
+    pub has_own_load: bool,
 }
 
 /// The pods that a reading's counts should cover.

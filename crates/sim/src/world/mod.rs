@@ -15,6 +15,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::autoscaler::Autoscalers;
 use super::cluster::{Cluster, Deployment, NEVER, TARGET};
+use super::jobs::Jobs;
 use super::router::{self, SimulatedRouter};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
@@ -95,6 +96,7 @@ pub struct World {
     pub wake_at: Option<Time>,
     pub autoscalers: Autoscalers,
     pub router: SimulatedRouter,
+    pub jobs: Jobs,
     pub disruption_budget: Option<DisruptionBudget>,
     /// The digests of its clones, by revision.
     pub protections: BTreeMap<u32, String>,
@@ -173,6 +175,7 @@ impl World {
             wake_at: Some(START),
             autoscalers: Autoscalers::default(),
             router: SimulatedRouter::default(),
+            jobs: Jobs::default(),
             disruption_budget: None,
             protections: BTreeMap::new(),
             target_is_deleted: false,
@@ -317,6 +320,7 @@ impl World {
             self.cluster.next_event(self.now),
             sync_at,
             of_target,
+            self.jobs.next_event(self.now),
             self.kubernetes.sync_at,
             self.router.next_event(self.now),
         ];
@@ -326,6 +330,9 @@ impl World {
     /// Jumps to the next event. False when nothing will ever happen again.
     pub fn tick(&mut self, watcher: &mut dyn Watcher) -> bool {
         let Some(next) = self.next_event() else { return false };
+        if self.jobs.next_event(self.now) == Some(next) {
+            self.wake(next);
+        }
         self.now = self.now.max(next);
         self.run_kubernetes(watcher);
         if (self.has_finalizer || !self.deleting) && self.wake_at.take_if(|at| *at <= self.now).is_some() {

@@ -11,6 +11,7 @@ use crate::{Behaviour, pods};
 use haldane_api::{Activity, ConfigKind, ConfigRecord, Mode, Outcome, Plan};
 use haldane_base::{names, version};
 use haldane_core::analysis::{self, Reading, Request, Workload};
+use haldane_core::rollout::checks::Listing;
 use haldane_core::rollout::numbered::Numbered;
 use haldane_core::rollout::{Config, DriverState, Observed, PodList, Revision, Target};
 
@@ -106,6 +107,11 @@ impl World {
             freezes: self.freezes.clone(),
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
             pods: self.pod_list(),
+            check_objects: match self.status.has_check_objects && self.now > self.running_since {
+                true => Listing::Listed(self.jobs.objects(self.now)),
+                false => Listing::Unlisted,
+            },
+            check_failures: Default::default(),
             readings: self.readings.clone(),
             preflight: self.preflight,
             failure: self.failure.clone(),
@@ -134,6 +140,7 @@ impl World {
             let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
             let share = self.router.share(&self.cluster, number, self.now);
             let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };
+            let rate = rate + if is_canary { self.jobs.load() } else { 0.0 };
             let live = self.cluster.deployments.get(&number);
             let behaviour = live.map_or(Behaviour::Silent, |deployment| self.behaviour(&deployment.hash));
             let health = behaviour.health(&request.gate);

@@ -1,8 +1,11 @@
 //! What the controller's writes do to the simulated cluster.
 
 use super::World;
-use crate::cluster::Deployment;
-use haldane_core::rollout::{Owner, Preflight, Write, history, numbered};
+use crate::Behaviour;
+use crate::cluster::{Deployment, NEVER};
+use crate::jobs::{RUN_TIME, SimulatedJob};
+use haldane_api::When;
+use haldane_core::rollout::{Owner, Preflight, Write, checks, history, numbered};
 
 impl World {
     /// False for a conflict.
@@ -47,7 +50,33 @@ impl World {
             }
             Write::History(history::Write::MarkStable { revision, .. }) => _ = self.marked_stable.remove(revision),
             Write::History(history::Write::ReownTemplate(_)) => {}
+            Write::Check(write) => return self.apply_check(write),
             Write::InPlace(write) => return self.apply_in_place(write),
+        }
+        true
+    }
+
+    fn apply_check(&mut self, write: &checks::Write) -> bool {
+        let behaviour = |revision: u32| self.behaviour(self.archive.get(&revision).map_or("", String::as_str));
+        let starts_at = self.now + self.weather.start_up;
+        match write {
+            checks::Write::MakeJob(name) => {
+                let Some(check) = self.status.checks.iter().find(|check| check.job.as_ref() == Some(name)) else {
+                    return false;
+                };
+                let is_bad =
+                    matches!(behaviour(check.revision), Behaviour::Down | Behaviour::Errors | Behaviour::Hangs);
+                let passes = !is_bad || matches!(check.when, When::BeforeRelease | When::AfterRollback);
+                let job = SimulatedJob { when: check.when, starts_at, ends_at: starts_at + RUN_TIME, passes };
+                return self.jobs.make(name, job, checks::job_deadline(check).map_or(NEVER, |most| self.now + most));
+            }
+            checks::Write::TryPod(_) => {}
+            checks::Write::DeleteJob(name) => drop(self.jobs.jobs.remove(name)),
+            checks::Write::MakeService { name, revision, is_preview, .. } => {
+                let ready_at = if behaviour(*revision) == Behaviour::Unready { NEVER } else { starts_at };
+                self.jobs.services.entry(name.clone()).or_insert(is_preview.then_some(ready_at));
+            }
+            checks::Write::DeleteService(name) => drop(self.jobs.services.remove(name)),
         }
         true
     }

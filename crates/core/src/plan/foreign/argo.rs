@@ -7,9 +7,10 @@ use super::argo_providers::ArgoProvider;
 use super::{metric_name, read};
 use crate::analysis::render;
 use crate::plan::documents::{Fault, fault};
+use crate::workload::job;
 use haldane_api::{
-    Argument, Foreign, Group, MAX_ARGS, MAX_METRICS, MAX_TEMPLATES, Metric, Scalar, TemplateKind, TemplateRef,
-    TemplateSpec,
+    Argument, CheckSpec, Foreign, Group, MAX_ARGS, MAX_METRICS, MAX_TEMPLATES, Metric, Scalar, TemplateKind,
+    TemplateRef, TemplateSpec, When,
 };
 use haldane_base::at_most;
 
@@ -41,6 +42,7 @@ pub const FIELDS: [(&str, &str); 24] = [
     ("web", "provider.web"),
 ];
 const DEFAULT_ERROR_LIMIT: &str = "4";
+const KUBERNETES_BACKOFF_LIMIT: u32 = 6;
 const MAX_PATTERN_LENGTH: usize = 256;
 const MAX_PATTERN_BYTES: usize = 64 * 1024;
 
@@ -120,9 +122,13 @@ pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
         let length = spec[field].as_array().map_or(0, Vec::len);
         at_most(most, length, &format!("spec.{field}"))?;
     }
-    let metrics = theirs.metrics.into_iter().flatten().enumerate();
-    let mut metrics: Vec<Metric> =
-        metrics.map(|(index, theirs)| metric(theirs, &format!("spec.metrics[{index}]"))).collect::<Result<_, _>>()?;
+    let (mut metrics, mut checks) = (Vec::new(), Vec::new());
+    for (index, mut theirs) in theirs.metrics.into_iter().flatten().enumerate() {
+        match theirs.provider.job.take() {
+            Some(job) => checks.push(check(&theirs.name, job.spec)),
+            None => metrics.push(metric(theirs, &format!("spec.metrics[{index}]"))?),
+        }
+    }
     let include = |Include { template_name, cluster_scope }| {
         let kind = if cluster_scope == Some(true) { TemplateKind::ClusterAnalysisTemplate } else { Default::default() };
         TemplateRef::to((Group::Argo, kind), &template_name)
@@ -130,21 +136,47 @@ pub fn translate(spec: &Value) -> Result<TemplateSpec, Fault> {
     let includes: Vec<TemplateRef> = theirs.templates.into_iter().flatten().map(include).collect();
     let mut dry_run: Vec<String> = theirs.dry_run.into_iter().flatten().map(|listed| listed.metric_name).collect();
     if includes.is_empty() {
-        let mut advisory = vec![false; metrics.len()];
         for (index, pattern) in dry_run.drain(..).enumerate() {
-            mark_dry_run(&pattern, metrics.iter().map(|metric| metric.name.as_str()).zip(&mut advisory))
+            mark_dry_run_in(&pattern, &mut metrics, &mut checks)
                 .map_err(|cure| fault(&format!("spec.dryRun[{index}].metricName"), cure))?;
         }
-        metrics.iter_mut().zip(advisory).for_each(|(metric, advisory)| metric.advisory = advisory.then_some(true));
     }
-    let used = render::variables(&serde_json::json!(metrics).to_string());
+    let used = used_variables(&metrics, &checks);
     let args = theirs.args.into_iter().flatten().map(|arg| argument(arg, &used)).collect();
     Ok(TemplateSpec {
         args,
         metrics,
+        checks,
         foreign: Some(Foreign { includes, dry_run, fault: None }.into()),
         is_served: false,
     })
+}
+
+/// The variables that a template's metrics and checks read.
+pub fn used_variables(metrics: &[Metric], checks: &[CheckSpec]) -> Vec<String> {
+    let of_checks = job::argument_names(&serde_json::json!(checks)).into_iter().map(|name| format!("args.{name}"));
+    render::variables(&serde_json::json!(metrics).to_string()).into_iter().chain(of_checks).collect()
+}
+
+/// Their Job keeps the retries that Kubernetes gives it, and its own deadline is its timeout.
+fn check(name: &str, mut job: Value) -> CheckSpec {
+    if job.is_object() && job["backoffLimit"].is_null() {
+        job["backoffLimit"] = KUBERNETES_BACKOFF_LIMIT.into();
+    }
+    let timeout = job["activeDeadlineSeconds"].as_u64().map(|seconds| Scalar(format!("{seconds}s")));
+    CheckSpec { name: metric_name(name), when: When::EachPhase, timeout, advisory: None, job }
+}
+
+/// The same as [`mark_dry_run`], for a template's metrics and checks.
+pub fn mark_dry_run_in(pattern: &str, metrics: &mut [Metric], checks: &mut [CheckSpec]) -> Result<(), PatternError> {
+    let of_metrics = metrics.iter_mut().map(|metric| (&metric.name, &mut metric.advisory));
+    let mut all = Vec::from_iter(of_metrics.chain(checks.iter_mut().map(|check| (&check.name, &mut check.advisory))));
+    let mut marks = vec![false; all.len()];
+    mark_dry_run(pattern, all.iter().map(|(name, _)| name.as_str()).zip(&mut marks))?;
+    for ((_, advisory), _) in all.iter_mut().zip(marks).filter(|(_, is_marked)| *is_marked) {
+        **advisory = Some(true);
+    }
+    Ok(())
 }
 
 /// Why a pattern in `dryRun` is refused.

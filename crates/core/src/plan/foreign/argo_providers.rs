@@ -21,6 +21,17 @@ pub struct ArgoProvider {
     datadog: Option<Datadog>,
     web: Option<Web>,
     cloud_watch: Option<CloudWatch>,
+    /// It becomes a check, and not a metric.
+    pub job: Option<Job>,
+}
+
+/// Argo Rollouts' `job` provider.
+#[derive(Deserialize)]
+pub struct Job {
+    /// The Job's own labels and annotations decide nothing. Its pods' are in its spec.
+    #[serde(rename = "metadata")]
+    _metadata: Option<Value>,
+    pub spec: Value,
 }
 
 #[derive(Deserialize)]

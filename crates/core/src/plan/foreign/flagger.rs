@@ -72,6 +72,7 @@ pub fn translate(name: &str, spec: &Value) -> Result<TemplateSpec, Fault> {
         ..source(provider, query)?
     };
     Ok(TemplateSpec {
+        checks: Vec::new(),
         args: ["min", "max"].map(|bound| argument(bound, Some(""))).into_iter().chain(of_query).collect(),
         metrics: vec![metric],
         foreign: Some(Box::default()),

@@ -10,13 +10,14 @@ mod tests;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use argo::mark_dry_run;
+pub use argo::{mark_dry_run, mark_dry_run_in, used_variables};
 pub use flagger::argument_of;
 
 use super::documents::{Fault, fault, leniently, text};
 use haldane_api::{Foreign, Group, TemplateKind, TemplateSpec};
 
-const PROVIDERS: &str = "haldane cannot run this provider: use Prometheus, Datadog, CloudWatch, or a web endpoint";
+const PROVIDERS: &str =
+    "haldane cannot run this provider: use Prometheus, Datadog, CloudWatch, a web endpoint or a Job";
 
 /// The group and kind of another tool's template. None for any other object.
 pub fn family(object: &Value) -> Option<(Group, TemplateKind)> {

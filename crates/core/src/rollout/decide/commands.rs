@@ -163,6 +163,9 @@ fn why_not(status: &Status, command: &Command) -> Option<&'static str> {
         Verb::Promote | Verb::Override if is_outdated => {
             Some("a newer version is waiting to replace this canary: try again once it has")
         }
+        Verb::Promote if !command.is_full_promotion() && status.progress().is_some_and(|it| it.awaits.is_some()) => {
+            Some("its checks come before the first phase, and only `haldane promote --full` skips those before traffic")
+        }
         Verb::Permit if command.phase != status.phase() => Some("the release is in another phase by now"),
         Verb::Approve | Verb::Promote if moved_on => Some("the release is in another phase by now"),
         Verb::Approve if !status.current_phase().is_some_and(|phase| phase.approval) => {

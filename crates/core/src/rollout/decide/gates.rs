@@ -7,8 +7,9 @@ use super::readings::{self, subject};
 use super::versions::{promote, roll_back};
 use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Reading, Stage};
+use crate::rollout::checks::{results, schedule};
 use crate::rollout::{Activity, Draft, Observed, PodList, Revision, Target, goal};
-use haldane_api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
+use haldane_api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict, When};
 use haldane_base::counted;
 
 enum Ruling {
@@ -33,6 +34,9 @@ struct RunningPhase {
 
 /// Takes the running release one step on. While `valid` is false, or in a `blackout`, it can only hold or roll back.
 pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Reason, String)>) {
+    if let Some(why) = results::failure(draft) {
+        return roll_back(draft, Reason::CheckFailed, why);
+    }
     let fits = |plan: &&Arc<Plan>| draft.status.plan().is_none_or(|old| old.routes_like(plan));
     let latest = draft.seen.plan.as_ref().ok().filter(fits);
     if let Some(plan) = latest {
@@ -41,12 +45,18 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Re
     let Some(mut running) = running_phase(draft, valid && latest.is_some() && blackout.is_none(), blackout) else {
         return roll_back(draft, Reason::StatusLost, "the status no longer holds its plan".into());
     };
+    update_checks(draft, latest, &mut running.release);
     let standing = pods::standing(draft, target, &running.plan, &mut running.release);
+    let moment = schedule::Moment {
+        may_advance: running.valid && !running.release.paused,
+        has_room: !matches!(standing, Standing::NoRoom),
+        is_at_split: matches!(standing, Standing::InPlace),
+    };
     let stage = count_readings(draft, &mut running, &standing);
     tell_of_advisory_metrics(draft);
     tell_of_thin_traffic(draft);
     let assessment = assess(draft, &running, &stage);
-    let has_room = !matches!(standing, Standing::NoRoom);
+    schedule::begin_due(draft, &running.release, moment);
     let restarts = restarts::follow(draft, running.plan.max_restarts, &mut running.release.restarts);
     let ruling = rule_on_restarts(draft, target, &mut running, restarts, standing, assessment);
     name_the_quick_way_back(draft, &running.release);
@@ -54,10 +64,22 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Re
         release.progress = running.release;
     }
     match ruling {
-        Ruling::Stay if has_room => readings::request(draft, target, &running.plan),
+        Ruling::Stay if moment.has_room => readings::request(draft, target, &running.plan),
         Ruling::Stay => {}
         Ruling::Advance(evidence) => advance(draft, target, latest.unwrap_or(&running.plan), &evidence),
         Ruling::RollBack(reason, message) => roll_back(draft, reason, message),
+    }
+}
+
+/// The goal that the pods are measured against depends on what the release still awaits.
+fn update_checks(draft: &mut Draft, plan: Option<&Arc<Plan>>, release: &mut Release) {
+    if let Some(plan) = plan {
+        schedule::follow_edits(draft, plan, release);
+    }
+    schedule::follow_skips(draft, release);
+    schedule::end_waits(draft, release);
+    if let Some(stored) = draft.status.release_mut() {
+        stored.progress.awaits = release.awaits;
     }
 }
 
@@ -274,6 +296,7 @@ fn rule(draft: &mut Draft, running: &mut RunningPhase, standing: Standing, asses
         (_, Assessment::Held(Reason::SharedOutage, message)) => {
             draft.say(State::Holding, Reason::SharedOutage, message)
         }
+        (Standing::Checking(message), _) => draft.say(State::Progressing, Reason::Checking, message),
         (Standing::Moving(message), _) => draft.say(State::Progressing, Reason::MovingPods, message),
         (Standing::Routing(message), _) => draft.say(State::Progressing, Reason::MovingTraffic, message),
         (Standing::InPlace, Assessment::Open(_))
@@ -314,7 +337,18 @@ fn at_limit(draft: &mut Draft, running: &mut RunningPhase, message: String, doub
 }
 
 fn after_metrics(draft: &mut Draft, running: &mut RunningPhase, evidence: String) -> Ruling {
-    let skipped = is_skipped(&running.release);
+    if let Some((check, message)) = schedule::unmet(draft, &running.release) {
+        // Load that runs has no timeout of its own.
+        let (limit, is_endless) =
+            (running.plan.hold_limit, check.when == When::Throughout && check.completed_at.is_none());
+        let since = running.release.phase.split_at.unwrap_or(draft.now).max(draft.seen.running_since);
+        if is_endless && running.valid && draft.reached(since + limit) {
+            return at_limit(draft, running, format!("held for {limit}: {message}"), None);
+        }
+        draft.say(State::Progressing, Reason::Checking, message);
+        return Ruling::Stay;
+    }
+    let (skipped, evidence) = (is_skipped(&running.release), evidence + &schedule::evidence(draft));
     let until = running.release.phase.split_at.unwrap_or(draft.now) + running.phase.min_duration;
     if !skipped && !draft.reached(until) {
         let message = format!("staying at {} until {until}: {evidence}", running.phase);

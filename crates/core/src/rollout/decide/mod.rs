@@ -19,7 +19,7 @@ pub use commands::{destination, refusal};
 
 use super::driver::Proof;
 use super::goal::Goal;
-use super::{Activity, Draft, Limits, Status, Strategy, Target, services, traffic};
+use super::{Activity, Draft, Limits, Status, Strategy, Target, checks, services, traffic};
 use crate::plan::Problem;
 use haldane_api::{Lockstep, Phase, Plan, Reason, State};
 use haldane_base::Span;
@@ -108,8 +108,10 @@ pub fn without_target(draft: &mut Draft) {
 
 /// Keeps what a Deployment that comes back under the same name must still be held to.
 pub fn forget_target(status: &mut Status) {
-    let Status { last_revision, commands_seen, conditions, route, rejections, target, .. } = std::mem::take(status);
-    *status = Status { last_revision, commands_seen, conditions, route, rejections, ..Status::default() };
+    let Status { last_revision, commands_seen, conditions, route, rejections, target, has_check_objects, .. } =
+        std::mem::take(status);
+    *status =
+        Status { last_revision, commands_seen, conditions, route, rejections, has_check_objects, ..Status::default() };
     status.target.replicas = target.replicas;
 }
 
@@ -121,7 +123,9 @@ fn problem(draft: &Draft, target: &Target) -> Option<Problem> {
         (None, Ok(plan)) => plan,
     };
     let budget = if status.stable.is_some() { status.budget } else { seen.replicas.unwrap_or(target.replicas) };
-    unsupported(&seen.target_name, target.strategy, budget, plan).or_else(|| traffic::problem(seen, target, plan))
+    unsupported(&seen.target_name, target.strategy, budget, plan)
+        .or_else(|| traffic::problem(seen, target, plan))
+        .or_else(|| checks::problem(seen, target, plan))
 }
 
 /// Why a Deployment's strategy cannot carry this plan.

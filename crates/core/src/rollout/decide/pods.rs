@@ -2,7 +2,7 @@
 
 use crate::rollout::batch::{self, Set};
 use crate::rollout::goal::Goal;
-use crate::rollout::{Draft, Target, goal, traffic};
+use crate::rollout::{Draft, Target, checks, goal, traffic};
 use haldane_api::{Plan, Release};
 use haldane_base::{Span, Time};
 
@@ -10,6 +10,8 @@ use haldane_base::{Span, Time};
 pub enum Standing {
     /// The budget has no room for a canary, so the clocks are stopped.
     NoRoom,
+    /// The canary gets no pod until some checks have passed.
+    Checking(String),
     Moving(String),
     /// The pods are in place, and their share of the requests is not.
     Routing(String),
@@ -58,6 +60,9 @@ pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut R
     else {
         return Standing::NoRoom;
     };
+    if let Some(message) = checks::schedule::awaited(draft, release) {
+        return Standing::Checking(message);
+    }
     let (name, deadline) = (draft.seen.workload(canary.owner), target.deadline);
     if plan.gates.iter().any(|gate| gate.warm_up > Span::ZERO) {
         track_warm_up(release, canary, draft.now);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::analysis::coverage::{Census, ReadyPod};
 use crate::analysis::{self, Subject};
 use crate::rollout::{Draft, Observed, Pod, Revision, Target, goal};
-use haldane_api::Plan;
+use haldane_api::{Plan, When};
 
 /// The two sides, as queries name them.
 pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&Revision>) -> Subject {
@@ -18,6 +18,7 @@ pub fn subject(seen: &Observed, plan: &Plan, canary: &Revision, stable: Option<&
         stable: stable.map(workload),
         census: None,
         stable_only_excuses: false,
+        has_own_load: false,
     }
 }
 
@@ -30,12 +31,16 @@ pub fn request(draft: &mut Draft, target: &Target, plan: &Plan) {
     let traffic = goal::planned_traffic(status, target).filter(|_| at_split && plan.routing.is_some());
     let weight = traffic.map(|percent| f64::from(percent) / 100.0);
     let stable_only_excuses = status.current_phase().is_some_and(|phase| phase.keeps_stable);
+    let has_own_load = status
+        .checks
+        .iter()
+        .any(|check| check.when == When::Throughout && check.state.is_unfinished() && check.job.is_some());
     // A stable that the router sends nothing to is no more to compare with than one with no pods.
     let stable = status.live_stable(seen).filter(|stable| stable.pods.ready > 0 && weight != Some(1.0));
     for (index, gate) in plan.gates.iter().enumerate() {
         if draft.reached(analysis::due(gate, &draft.status.metrics[index])) {
             let census = census(seen, canary, stable, weight).filter(|_| at_split).map(Arc::new);
-            let subject = Subject { census, stable_only_excuses, ..subject(seen, plan, canary, stable) };
+            let subject = Subject { census, stable_only_excuses, has_own_load, ..subject(seen, plan, canary, stable) };
             let request = analysis::request(gate, &draft.status.metrics[index], &subject, draft.now);
             draft.step.requests.push(request);
         }

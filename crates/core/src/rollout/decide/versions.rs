@@ -3,7 +3,7 @@
 use super::readiness::{self, Hold};
 use super::rejections;
 use crate::analysis;
-use crate::rollout::{Activity, Draft, Releasing, Revision, RollingBack, Target};
+use crate::rollout::{Activity, Draft, Releasing, Revision, RollingBack, Target, checks};
 use haldane_api::{Milestone, Outcome, Reason, Rejection, Release, Rollback, Side};
 use haldane_base::{Span, version};
 
@@ -100,7 +100,8 @@ pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
 
 fn start(draft: &mut Draft, target: &Target) {
     let (seen, now) = (draft.seen, draft.now);
-    let Ok(plan) = seen.plan.as_ref().map(|plan| plan.in_phase(1)) else { return };
+    let Ok(whole_plan) = &seen.plan else { return };
+    let plan = whole_plan.in_phase(1);
     let canary = next_side(draft, target.hash.clone());
     let name = seen.workload(canary.revision);
     let ending = match &draft.status.activity {
@@ -133,6 +134,7 @@ fn start(draft: &mut Draft, target: &Target) {
     let hotfix = status.target.hotfix.take();
     let overrides_freezes = hotfix.as_ref().is_some_and(|hotfix| hotfix.overrides_freezes);
     let mut progress = Release { trusted, skip_all: hotfix.is_some(), overrides_freezes, ..Release::default() };
+    (status.checks, progress.awaits) = checks::schedule::start(whole_plan, canary.revision);
     progress.enter(plan.phases.first().copied().unwrap_or_default());
     draft.begin(Activity::Releasing(Releasing { canary, plan, phase: 1, progress }));
     draft.note(Reason::ReleaseStarted, message).milestone = Some(Milestone::Started);

@@ -1,0 +1,101 @@
+//! Follows each check that has begun to its result. It needs no plan, so it goes on after a bad edit.
+
+use super::{DEFAULT_TIMEOUT, Listing, Objects, describe, service_of, tell};
+use crate::rollout::{Draft, report};
+use haldane_api::{CheckState, CheckStatus, Reason, When};
+use haldane_base::Span;
+
+/// Brings the active checks up to date with their Jobs and their clocks.
+pub fn follow(draft: &mut Draft) {
+    let mut checks = std::mem::take(&mut draft.status.checks);
+    for check in checks.iter_mut().filter(|check| check.state.is_active()) {
+        follow_one(draft, check);
+        report::clip(&mut check.message);
+    }
+    draft.status.checks = checks;
+}
+
+/// Why the running release must roll back, if a check says so.
+pub fn failure(draft: &Draft) -> Option<String> {
+    let is_fatal = |check: &&CheckStatus| check.state == CheckState::Failed && check.when.gates() && !check.advisory;
+    draft.status.checks.iter().find(is_fatal).map(describe)
+}
+
+fn follow_one(draft: &mut Draft, check: &mut CheckStatus) {
+    let (seen, name) = (draft.seen, check.job.clone().unwrap_or_default());
+    if check.state == CheckState::Pending {
+        // The controller's own downtime is not the check's.
+        check.started_at = check.started_at.max(Some(seen.running_since));
+    }
+    match &seen.check_objects {
+        Listing::Unlisted => return,
+        Listing::Failed(why) => check.message = format!("its Job cannot be followed: {why}"),
+        Listing::Listed(objects) => {
+            let trouble = objects.pods_of(&name).find_map(|pod| pod.trouble.clone());
+            match objects.jobs.get(&name).map(|job| &job.ending) {
+                Some(Some(Ok(()))) => return pass(draft, check),
+                Some(Some(Err(why))) => return fail(draft, check, trouble.unwrap_or(why.clone())),
+                Some(None) => {
+                    let has_run = check.state == CheckState::Running || objects.pods_of(&name).any(|pod| pod.has_run);
+                    check.state = if has_run { CheckState::Running } else { CheckState::Starting };
+                    let refusal = seen.check_failures.get(&name).map(|why| format!("its pod is refused: {why}"));
+                    check.message = trouble.or(refusal).unwrap_or_default();
+                }
+                None if check.state == CheckState::Pending => check.message = why_pending(draft, check, objects),
+                None => return fail(draft, check, format!("its Job {name} was deleted")),
+            }
+        }
+    }
+    let is_endless = check.when == When::Throughout
+        && check.state == CheckState::Running
+        && matches!(seen.check_objects, Listing::Listed(_));
+    let Some(timeout) = check.timeout.or((!is_endless).then_some(DEFAULT_TIMEOUT)) else { return };
+    if draft.reached(check.started_at.unwrap_or_default() + timeout) {
+        let verb = if check.state == CheckState::Running { "end" } else { "start" };
+        let cause = if check.message.is_empty() { String::new() } else { format!(": {}", check.message) };
+        fail(draft, check, format!("it did not {verb} within {timeout}{cause}"));
+    }
+}
+
+/// What its Job waits for, unless it is about to be made.
+fn why_pending(draft: &Draft, check: &CheckStatus, objects: &Objects) -> String {
+    let (seen, service) = (draft.seen, service_of(&draft.seen.name, check));
+    let refusal = |name: &String| seen.check_failures.get(name);
+    if let Some(why) = check.job.as_ref().and_then(refusal) {
+        return format!("its Job cannot be made: {why}");
+    }
+    let preview = objects.pods_of(&service).next();
+    match check.when {
+        _ if let Some(why) = refusal(&service) => format!("{service} cannot be made: {why}"),
+        When::BeforeRelease if let Some(job) = super::objects::earlier_migration(draft, objects) => {
+            format!("the Job {job} of an earlier release is still running")
+        }
+        When::BeforeTraffic if preview.is_none_or(|pod| !pod.are_containers_ready) => match preview {
+            Some(pod) => format!(
+                "the new version's pod is not ready{}",
+                pod.trouble.as_ref().map(|why| format!(": {why}")).unwrap_or_default()
+            ),
+            None if objects.services.contains(&service) => "the new version's pod does not exist yet".into(),
+            None => "the new version's pod waits for room".into(),
+        },
+        _ => String::new(),
+    }
+}
+
+fn pass(draft: &mut Draft, check: &mut CheckStatus) {
+    (check.ended_at, check.message) = (Some(draft.now), String::new());
+    if check.when == When::Throughout {
+        return (check.state, check.completed_at) = (CheckState::Waiting, Some(draft.now));
+    }
+    check.state = CheckState::Passed;
+    let took = check.started_at.map_or(Span::ZERO, |start| draft.now - start).rounded();
+    tell(draft, check, Reason::CheckPassed, format!("the check {} passed in {took}", check.name));
+}
+
+/// One that rolls the release back is told of by that.
+fn fail(draft: &mut Draft, check: &mut CheckStatus, why: String) {
+    (check.state, check.ended_at, check.message) = (CheckState::Failed, Some(draft.now), why);
+    if check.advisory || !draft.status.is_releasing() {
+        tell(draft, check, Reason::CheckFailed, format!("{}; that decides nothing", describe(check)));
+    }
+}
