@@ -125,7 +125,8 @@ fn a_stable_pod_that_is_slow_to_start_is_left_to() {
 
 #[test]
 fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_one() {
-    let service = |name: &str, version| Service { name: name.into(), selector: labels(version) };
+    let service =
+        |name: &str, version| Service { name: name.into(), selector: labels(version), publishes_unready: false };
     let after_the_rollback = |services| {
         let mut stage = Stage::new(10, 2, Behaviour::Good, json!({}));
         stage.world.services = vec![service("web", "0")];
@@ -137,7 +138,7 @@ fn a_rollback_keeps_the_pods_of_a_service_that_has_left_stable_and_not_of_a_new_
         stage.pass(Span::secs(60));
         stage
     };
-    let everything = Service { name: "web".into(), selector: Default::default() };
+    let everything = Service { name: "web".into(), selector: Default::default(), publishes_unready: false };
     assert_eq!(after_the_rollback(vec![everything, service("admin", "1")]).pods(), [(1, 10)]);
 
     let mut stage = after_the_rollback(vec![service("web", "1")]);
@@ -189,7 +190,7 @@ fn stable_covers_for_a_pod_of_its_own_which_is_then_removed() {
 #[test]
 fn a_fix_gets_its_room_from_stable_while_a_service_depends_on_the_rejected_version() {
     let mut stage = Stage::new(4, 1, Behaviour::Good, json!({}));
-    stage.world.services = vec![Service { name: "web".into(), selector: labels("0") }];
+    stage.world.services = vec![Service { name: "web".into(), selector: labels("0"), publishes_unready: false }];
     stage.world.target.hash = "0+0".into();
     stage.pass(HOUR);
     stage.world.services[0].selector = labels("1");

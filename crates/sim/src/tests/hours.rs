@@ -78,7 +78,8 @@ fn in_a_freeze_no_hold_limit_runs_and_a_breach_still_rolls_back() {
 #[test]
 fn a_service_that_excludes_the_canary_has_its_whole_hold_limit_after_a_freeze() {
     let mut stage = Stage::analysing(1);
-    stage.world.services = vec![Service { name: "web".into(), selector: crate::world::labels("0") }];
+    stage.world.services =
+        vec![Service { name: "web".into(), selector: crate::world::labels("0"), publishes_unready: false }];
     stage.until_says(State::Holding, Reason::ServiceExcludesCanary);
     freeze(&mut stage);
     stage.pass(HOUR);

@@ -1,5 +1,6 @@
 mod auditor;
 mod capacity;
+mod checks;
 mod fleet;
 mod hours;
 mod in_place;

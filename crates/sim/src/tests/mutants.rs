@@ -1,9 +1,10 @@
 //! Breaks each rule in the core's input or output, and needs the auditor to notice in some random world.
 
-use super::random::{IN_PLACE, WITH_HOURS, play};
+use super::random::{IN_PLACE, WITH_CHECKS_AND_HOURS, play};
 use crate::world::Core;
-use haldane_api::{Activity, CanaryStatus, Verb};
+use haldane_api::{Activity, CanaryStatus, CheckState, Verb};
 use haldane_base::{Span, Time};
+use haldane_core::rollout::checks::Listing;
 use haldane_core::rollout::{self, Amount, Observed, PodList, Step, Strategy, Write, in_place, numbered};
 
 /// Some world must have a fault of this `rule` under this core.
@@ -157,15 +158,31 @@ fn each_broken_rule_of_a_release_in_place_is_caught() {
 }
 
 #[test]
-fn each_broken_rule_of_release_hours_is_caught() {
+fn each_broken_rule_of_checks_and_hours_is_caught() {
     let with_input = |mutant, rule, tamper: fn(&mut Observed)| {
         is_caught_from(
-            WITH_HOURS,
+            WITH_CHECKS_AND_HOURS,
             mutant,
             rule,
             Box::leak(Box::new(move |seen: &Observed, now| tampered(seen, now, tamper))),
         );
     };
+    with_input("pods that wait for no check", "checks", |seen| {
+        seen.status.release.iter_mut().for_each(|release| release.awaits = None)
+    });
+    with_input("one phase's pass taken for all", "checks", |seen| {
+        seen.status.release.iter_mut().for_each(|release| release.phase.has_own_checks = true)
+    });
+    with_input("a Job that has gone made again", "checks", |seen| {
+        let active = seen.status.checks.iter_mut().filter(|check| check.state.is_active());
+        active.for_each(|check| check.state = CheckState::Pending)
+    });
+    with_input("Services left behind", "settles", |seen| {
+        let is_over = seen.status.activity == Activity::Resting;
+        if let (Listing::Listed(objects), true) = (&mut seen.check_objects, is_over) {
+            objects.services.clear();
+        }
+    });
     with_input("Freezes unseen", "hours", |seen| seen.freezes.clear());
     with_input("windows unseen", "hours", |seen| {
         seen.plan.iter_mut().for_each(|plan| std::sync::Arc::make_mut(plan).windows.clear())
@@ -174,7 +191,7 @@ fn each_broken_rule_of_release_hours_is_caught() {
         let full = seen.commands.iter_mut().filter(|command| command.is_full_promotion());
         full.for_each(|command| command.verb = Verb::Override)
     });
-    is_caught_from(WITH_HOURS, "no wake at a blackout's end", "settles", &|seen, now| {
+    is_caught_from(WITH_CHECKS_AND_HOURS, "no wake at a blackout's end", "settles", &|seen, now| {
         let step = rollout::step(seen, now);
         Step { wake_at: step.wake_at.filter(|_| step.status.blackout.is_none()), ..step }
     });

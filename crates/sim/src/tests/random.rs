@@ -10,7 +10,7 @@ use serde_json::json;
 use super::auditor::Auditor;
 use super::record::Record;
 use super::{judged_metrics, plan_with};
-use haldane_api::{Activity, CanaryStatus, Mode, Plan, Reason, Selector, State, Verb};
+use haldane_api::{Activity, CanaryStatus, Check, CheckState, Mode, Plan, Reason, Selector, State, Verb, When};
 use haldane_base::{Span, Time, version};
 use haldane_core::hours::Freeze;
 use haldane_core::plan::Problem;
@@ -18,6 +18,7 @@ use haldane_core::plan::Problem;
 use haldane_core::workload::rollout_status::Progress;
 
 use crate::cluster::TARGET;
+use crate::jobs::JobFault;
 use crate::world::{Core, Weather, World, labels};
 use crate::{Behaviour, Setting};
 use haldane_core::rollout::{self, Amount, DisruptionBudget, Range, Service, Strategy};
@@ -25,8 +26,8 @@ use haldane_core::rollout::{self, Amount, DisruptionBudget, Range, Service, Stra
 const MAX_TICKS: u32 = 60_000;
 /// Worlds from this seed on begin in place, or change to it.
 pub const IN_PLACE: u64 = 1_000_000;
-/// Worlds from this seed on, in each mode, have windows and Freezes.
-pub const WITH_HOURS: u64 = 500_000;
+/// Worlds from this seed on, in each mode, have checks, windows and Freezes.
+pub const WITH_CHECKS_AND_HOURS: u64 = 500_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
 /// a clone beside a full second set of pods, and three in which a clone grows a canary whose pods have dropped out.
 const RARE_SEEDS: [u64; 7] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717];
@@ -86,7 +87,7 @@ fn world(seed: u64, core: Core) -> World {
     let setting = Setting { name: "web".into(), plan, replicas, strategy, deadline: Span::secs(300), rate, seed };
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
     let mut world = World::new(setting, first);
-    world.services = vec![Service { name: "web".into(), selector: Default::default() }];
+    world.services = vec![Service { name: "web".into(), selector: Default::default(), publishes_unready: false }];
     world.core = core;
     world.router.accepts_in = pick(rng, &[None, Some(Span(50)), Some(Span::secs(4)), Some(Span::secs(40))]);
     world.history_limit = pick(rng, &[0, 1, 10]);
@@ -152,7 +153,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         43 | 44 => {
             let selector = pick(rng, &[None, world.status.stable.as_ref(), world.status.canary.as_ref()]);
             let selector = selector.map(|side| labels(&side.hash)).unwrap_or_default();
-            world.services = vec![Service { name: "web".into(), selector }];
+            world.services = vec![Service { name: "web".into(), selector, publishes_unready: false }];
         }
         39..=41 => {
             let (now, back_in) = (world.now, Span::secs(pick(rng, &[3, 40, 200, 900])));
@@ -245,6 +246,29 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
     world.wake(world.now);
 }
 
+/// Gives the plan some checks, in place of those that it has.
+fn choose_checks(world: &mut World, rng: &mut Rng) {
+    use When::*;
+    let mut checks = Vec::new();
+    for when in [BeforeRelease, BeforeTraffic, EachPhase, Throughout, AfterPromotion, AfterRollback] {
+        let check = Check { name: when.to_string(), when, advisory: rng.random_bool(0.1), ..Check::default() };
+        checks.extend(rng.random_bool(0.5).then_some(check));
+    }
+    world.plan = world.plan.clone().map(|plan| Plan { checks, ..Plan::clone(&plan) }.into());
+}
+
+/// Edits the checks, or does harm to their Jobs.
+fn meddle_with_checks(world: &mut World, rng: &mut Rng) {
+    use JobFault::*;
+    match rng.random_range(0..8) {
+        0 => choose_checks(world, rng),
+        1 => world.jobs.fault = pick(rng, &[None, None, Fails, Hangs, IsNotPulled, IsRefused]),
+        // One that is deleted before any controller has seen it cannot be told from one that was never made.
+        2 if world.status.checks.iter().all(|check| check.state != CheckState::Pending) => world.jobs.jobs.clear(),
+        _ => {}
+    }
+}
+
 /// Changes the windows or the Freezes, or has a person try to get through them.
 fn meddle_with_hours(world: &mut World, rng: &mut Rng) {
     let now = world.now;
@@ -268,7 +292,6 @@ fn meddle_with_hours(world: &mut World, rng: &mut Rng) {
             (command.full, command.version) = (Some(true), Some(version));
         }
     }
-    world.wake(now);
 }
 
 /// Gives the faults, and how many phases were passed.
@@ -276,6 +299,9 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     let (mut world, mut auditor) = (world(seed, core), Auditor::default());
     auditor.record = Record::if_asked_for(seed);
     let rng = &mut Rng::seed_from_u64(!seed);
+    if seed % IN_PLACE >= WITH_CHECKS_AND_HOURS && !seed.is_multiple_of(4) {
+        choose_checks(&mut world, rng);
+    }
     let (mut wanted, mut ticks, trace) = (world.setting.replicas, 0, std::env::var_os("SIM_SEED").is_some());
     let mut run = |world: &mut World, auditor: &mut Auditor, most: u32| {
         for _ in 0..most {
@@ -303,9 +329,13 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
         let most = pick(rng, &[5, 30, 100, 250]);
         run(&mut world, &mut auditor, rng.random_range(0..most));
         meddle(&mut world, &mut auditor, rng, &mut wanted);
-        if seed % IN_PLACE >= WITH_HOURS {
+        if seed % IN_PLACE >= WITH_CHECKS_AND_HOURS {
             run(&mut world, &mut auditor, pick(rng, &[0, 10, 60]));
-            meddle_with_hours(&mut world, rng);
+            if seed.is_multiple_of(2) {
+                meddle_with_hours(&mut world, rng);
+            }
+            meddle_with_checks(&mut world, rng);
+            world.wake(world.now);
         }
     }
     world.plan = world.plan.clone().or(Ok(world.setting.plan.clone()));
@@ -350,6 +380,10 @@ fn is_at_an_end(world: &World, wanted: u32) -> bool {
         status.stable.as_ref().is_some_and(|stable| world.behaviour(&stable.hash) == Behaviour::Unready);
     if stable_is_broken && status.is_stalled() {
         return true;
+    }
+    let has_leftovers = status.has_check_objects || !world.jobs.services.is_empty();
+    if has_leftovers && status.activity != Activity::Releasing && !world.deleting {
+        return false;
     }
     let hpa = &world.autoscalers;
     if hpa.has_decoy || hpa.users.as_ref().is_some_and(|users| users.is_parked) {
@@ -446,7 +480,7 @@ fn setting(name: &str) -> Option<u64> {
 fn every_promise_holds_in_random_worlds() {
     let runs = setting("SIM_RUNS").unwrap_or(3000);
     let in_each_mode =
-        (0..runs).flat_map(|seed| once(seed).chain(seed.is_multiple_of(4).then_some(WITH_HOURS + seed / 4)));
+        (0..runs).flat_map(|seed| once(seed).chain(seed.is_multiple_of(3).then_some(WITH_CHECKS_AND_HOURS + seed / 3)));
     let usual = in_each_mode.flat_map(|seed| [seed, IN_PLACE + seed]).chain(RARE_SEEDS);
     let seeds: Vec<u64> = setting("SIM_SEED").map_or(usual.collect(), |seed| vec![seed]);
     let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, &rollout::step))).collect::<Vec<_>>();

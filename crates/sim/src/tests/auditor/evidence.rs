@@ -14,6 +14,13 @@ pub struct Grants {
     approves_phase: bool,
 }
 
+impl Grants {
+    /// Whether a person has skipped the present phase's gate.
+    pub fn skips_a_gate(&self) -> bool {
+        self.skips_all || self.skips_phase
+    }
+}
+
 impl Auditor {
     pub(super) fn note_grants(&mut self, world: &World, step: &Step) {
         let accepted = step.notes.iter().filter(|note| note.reason == Reason::CommandAccepted);
@@ -89,7 +96,7 @@ impl Auditor {
         let pods = world.cluster.deployments.get(&revision).map_or(0, |canary| canary.replicas);
         self.check(pods > 0, || format!("evidence: v{revision} advanced with no pods"));
         self.check(world.plan.is_ok(), || format!("evidence: v{revision} advanced on an invalid plan"));
-        if self.grants.skips_all || self.grants.skips_phase {
+        if self.grants.skips_a_gate() {
             return;
         }
         self.check(!phase.approval || self.grants.approves_phase || world.is_in_lockstep, || {

@@ -1,5 +1,6 @@
 //! Checks the promises against the simulated world's own truth, with arithmetic of its own.
 
+mod checks;
 mod evidence;
 mod hours;
 mod in_place;
@@ -27,6 +28,7 @@ pub struct Auditor {
     /// What people have granted the running release.
     grants: Grants,
     exemptions: Vec<hours::Exemption>,
+    checks: checks::CheckRecord,
     /// The phases that it has passed.
     passed: Vec<Phase>,
     judged_until: BTreeMap<(u32, String), Time>,
@@ -190,6 +192,7 @@ impl Watcher for Auditor {
             self.readings.entry(reading.metric.clone()).or_default().push(reading.clone());
         }
         self.note_grants(world, step);
+        self.check_jobs_of_gate(world, step);
         self.follow_phases(world, step);
         self.check_hours(world, step);
         let is_promoted = step.notes.iter().any(|note| note.reason == Reason::Promoted);
@@ -235,6 +238,7 @@ impl Watcher for Auditor {
             record.write(world.now, write);
         }
         self.faults.extend(self.traffic.wrote(world, write));
+        self.check_jobs_of_write(world, write);
         self.check_report(world);
         match (write, self.scaled(world, write)) {
             (_, Some((revision, replicas))) => {
