@@ -26,5 +26,22 @@ spec:
         templateVariables: {queue: orders}
         thresholdRange: {max: 100}
     webhooks:
-      - {name: load, url: "http://loadtester.shop/"}
+      - name: smoke
+        type: pre-rollout
+        url: http://loadtester.shop/
+        metadata: {type: bash, cmd: "curl -f http://web-canary/healthz"}
+      - name: load
+        url: http://loadtester.shop/
+        metadata: {cmd: "hey -z 1m -q 10 -c 2 http://web-canary.shop/"}
+      - {name: notes, url: "http://wiki.shop/releases"}
       - {name: ask, type: confirm-promotion, url: "http://loadtester.shop/gate/check"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: loadtester, namespace: shop}
+spec:
+  selector: {matchLabels: {app: loadtester}}
+  template:
+    metadata: {labels: {app: loadtester}}
+    spec:
+      containers: [{name: loadtester, image: "shop/flagger-loadtester:0.39.0"}]

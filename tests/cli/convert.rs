@@ -112,9 +112,20 @@ fn flaggers_canary_brings_its_bounds_and_a_copy_of_its_template() {
     let own = json!({"name": "queue", "metricName": "orders-waiting", "args": {"max": "100", "queue": "orders"}});
     assert_eq!(canary["spec"]["analysis"], json!({"interval": "30s", "breachLimit": "5", "templates": [shipped, own]}));
     assert!(
-        printed.contains("# spec.analysis.webhooks[0] (rollout load): did not carry over, so it gates nothing"),
+        printed.contains("# spec.analysis.webhooks[2] (rollout notes): did not carry over, so it gates nothing"),
         "{printed}"
     );
+
+    let check = |check: &Value| json!([check["when"], check["job"]["template"]["spec"]["containers"][0]["command"][2]]);
+    assert_eq!(
+        canary["spec"]["checks"].as_array().unwrap().iter().map(check).collect::<Value>(),
+        json!([
+            ["BeforeTraffic", "curl -f http://$(HALDANE_HOST)/healthz"],
+            ["Throughout", "hey -z 1m -q 10 -c 2 http://$(HALDANE_HOST)/"]
+        ])
+    );
+
+    haldane("convert -", example("flagger").rsplit_once("---").unwrap().0).says(0, "write your load tester's image");
 
     let stepless = convert(&example("flagger").replace("    stepWeight: 20\n", "")).1;
     assert_eq!(stepless[1]["spec"]["phases"][2], json!({"percent": 50, "approval": true}));
@@ -125,6 +136,26 @@ fn flaggers_canary_brings_its_bounds_and_a_copy_of_its_template() {
         (&theirs["apiGroup"], &theirs["namespace"], &theirs["max"]),
         (&json!("flagger.app"), &json!("flagger-system"), &json!("100"))
     );
+}
+
+#[test]
+fn argos_job_becomes_a_check_that_only_a_canary_runs() {
+    let job =
+        json!({"template": {"spec": {"containers": [{"name": "e2e", "image": "e2e", "args": ["{{args.suite}}"]}]}}});
+    let metrics = json!([{"name": "end to end", "count": 3, "provider": {"job": {"spec": job}}}]);
+    let spec = json!({"args": [{"name": "suite", "value": "quick"}], "metrics": metrics});
+    let template = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisTemplate", "metadata": {"name": "e2e"}, "spec": spec}).to_string();
+    let steps = json!([{"setWeight": 20}, {"analysis": {"templates": [{"templateName": "e2e"}]}}]);
+    let (printed, documents) = convert(&format!("{template}\n---\n{}", rollout(json!({"canary": {"steps": steps}}))));
+    let check = &documents[0]["spec"]["checks"][0];
+    assert_eq!(
+        json!([check["name"], check["when"], check["job"]["backoffLimit"]]),
+        json!(["end-to-end", "EachPhase", 6])
+    );
+    assert_eq!(documents[0]["spec"]["args"], json!([{"name": "suite", "default": "quick"}]));
+    let says = |words: &str| printed.contains(words);
+    assert!(says("runJobs: true") && says("count: did not carry over") && !says("To mend"), "{printed}");
+    haldane("analyze -f - --canary web", &template).says(2, "the check end-to-end is a Job");
 }
 
 #[test]

@@ -187,6 +187,36 @@ fn a_route_is_put_back_though_the_status_is_lost_and_the_spec_no_longer_names_it
     }
 }
 
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn neither_the_route_nor_its_header_nor_the_service_reaches_a_version_that_is_being_checked() {
+    let mut lab = Namespace::new("previewed", &[]);
+    lab.run_plain(web(1, json!({})));
+    let edge = Edge::start(&lab, "nginx");
+    let check = crate::checks::script("smoke", "BeforeTraffic", "sleep 900");
+    let routing = json!({"nginx": {"ingress": "web"}, "settleTime": "1s"});
+    lab.apply(&[merged(routed(routing), json!({"spec": {"mode": "InPlace", "checks": [check]}}))]).ok();
+    lab.wait().says(0, "Healthy");
+    lab.deploy("VERSION=2");
+    crate::checks::until_check(&mut lab, "smoke", "Running");
+    assert_eq!([edge.curl("", 20), edge.curl("-H x-canary:1", 20)].concat(), ["1"; 40]);
+    let through = |service: &str| {
+        let url =
+            format!("http://{}/?[1-20]", lab.get(&format!("service {service}"))["spec"]["clusterIP"].as_str().unwrap());
+        run(
+            Command::new("curl").args(["-fsS", "--retry", "9", "--retry-all-errors", "-H", "connection: close", &url]),
+            "",
+        )
+        .ok()
+    };
+    assert_eq!((through("web"), through("web-v2-preview")), ("1\n".repeat(20), "2\n".repeat(20)));
+
+    lab.haldane("abort web").ok();
+    lab.canaries
+        .until(|canary| canary["status"]["state"] == "RolledBack" && canary["status"]["hasCheckObjects"].is_null());
+    assert_eq!(lab.kubectl("get jobs,services -o name").ok(), "service/web\n");
+}
+
 fn behind_an_ingress(namespace: &str) -> Namespace {
     let mut lab = Namespace::new(namespace, &[]);
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});

@@ -24,7 +24,8 @@ fn definition(group: &str, version: &str, kind: &str) -> Value {
 fn their_templates_gate_a_release_once_their_crds_are_there() {
     let mut lab = Namespace::new("borrowed", &[]);
     let references = |most: u32| {
-        let argo = json!({"name": "served", "apiGroup": "argoproj.io", "args": {"pods": "{{ pods }}", "most": most}});
+        let args = json!({"pods": "{{ pods }}", "most": most, "host": "$(HALDANE_HOST)"});
+        let argo = json!({"name": "served", "apiGroup": "argoproj.io", "runJobs": true, "args": args});
         json!({"analysis": {"metrics": null, "templates": [argo, {"name": "up", "kind": "MetricTemplate", "min": 1}]}})
     };
     lab.adopt(web(1, json!({})), canary(passing(), json!({})));
@@ -42,7 +43,10 @@ fn their_templates_gate_a_release_once_their_crds_are_there() {
             "name": "served", "interval": "1s", "count": 2, "provider": {"prometheus": {"query": r#"max(up{pod=~"{{args.pods}}",namespace="borrowed"})"#}},
             "successCondition": "result[0] <= {{args.most}}", "failureCondition": format!("result[0] >= {fails_from}"),
         });
-        let spec = json!({"args": [{"name": "pods"}, {"name": "most"}], "metrics": [metric]});
+        let container = json!({"name": "call", "image": "localhost/busybox:1", "command": ["wget", "-O", "-", "http://{{args.host}}/"]});
+        let job = json!({"spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}}});
+        let metrics = json!([metric, {"name": "called", "provider": {"job": job}}]);
+        let spec = json!({"args": [{"name": "pods"}, {"name": "most"}, {"name": "host"}], "metrics": metrics});
         json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisTemplate", "metadata": {"name": "served"}, "spec": spec})
     };
     let spec = json!({"provider": {"type": "prometheus", "address": PROMETHEUS}, "query": r#"max(up{namespace="{{ namespace }}",pod=~"{{ target }}-.*"})"#});
@@ -50,7 +54,9 @@ fn their_templates_gate_a_release_once_their_crds_are_there() {
     lab.until("Healthy", "Ready");
     lab.deploy("VERSION=2");
     lab.wait().says(0, "web-v2 runs");
-    assert!(lab.event("Promoted").contains("served is 1, which meets `result[0] <= 1`, up is 1"));
+    assert!(
+        lab.event("Promoted").contains("served is 1, which meets `result[0] <= 1`, up is 1; the check called passed")
+    );
 
     lab.apply(&[canary(passing(), references(0))]).ok();
     lab.deploy("VERSION=3");

@@ -4,6 +4,7 @@ mod autoscalers;
 mod bad_input;
 mod balancers;
 mod capacity;
+mod checks;
 mod config;
 mod failover;
 mod fleet;
