@@ -11,7 +11,7 @@ spec:
     - {name: failures, default: "fail.*|error", description: A regular expression for the results that count as failures.}
     - {name: minSuccess, default: "99%", description: The lowest share of jobs that must succeed.}
     - {name: maxDrop, default: "80%", description: How far below one of stable's pods a canary pod's work may be.}
-    - {name: minJobsPerPod, default: "20", description: How many jobs the average pod must finish for a comparison.}
+    - {name: minJobs, default: "20", description: How many jobs each side must have been due for a comparison.}
   metrics:
     - name: success-rate
       prometheus:
@@ -27,10 +27,11 @@ spec:
           (sum(increase({{ args.counter }}{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}]))
           or (vector(0) unless on () last_over_time({{ args.counter }}{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])))
           / count(count by (pod) (last_over_time(up{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])))
-        # Both sides together, so that the window grows until a pod that did nothing is past chance.
+        # The jobs that this side's pods were due, by the average of both sides, so that the window grows until none is past chance.
         total: >-
           avg(sum by (pod) (increase({{ args.counter }}{namespace="{{ namespace }}",pod=~"{{ target }}(-v[0-9]+)?-[a-z0-9]+-[a-z0-9]{5}"}[{{ window }}])))
+          * count(count by (pod) (last_over_time(up{namespace="{{ namespace }}",pod=~"{{ pods }}"}[{{ window }}])))
       min: 0
       versusStable: "{{ args.maxDrop }}"
-      minCount: "{{ args.minJobsPerPod }}"
+      minCount: "{{ args.minJobs }}"
       minShare: 0

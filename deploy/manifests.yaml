@@ -55,7 +55,7 @@ metadata:
 rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [list, watch, patch]}
   - {apiGroups: [haldane.dev], resources: [canaries/status, analysisruns/status, fleets/status], verbs: [update]}
-  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets], verbs: [list, watch]}
+  - {apiGroups: [haldane.dev], resources: [analysistemplates, clusteranalysistemplates, fleets, freezes], verbs: [list, watch]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch, delete]}
@@ -66,12 +66,15 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   # A Canary's pods are watched while it releases. `create` is only used as a dry run.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create]}
-  # Only of a canary container that has exited.
+  # Only of a canary container that has exited, and of a check that has failed.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [services, namespaces], verbs: [list, watch]}
   # The watch asks only for those of haldane's own Services.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [get, create, update, delete]}
+  # Checks, and the Services by which they reach the new version.
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, delete]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, update]}
   - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, list, watch, update]}
@@ -95,7 +98,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [haldane.dev]
-    resources: [canaries, fleets, analysisruns, analysistemplates, clusteranalysistemplates]
+    resources: [canaries, fleets, freezes, analysisruns, analysistemplates, clusteranalysistemplates]
     verbs: [get, list, watch]
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
@@ -109,7 +112,7 @@ rules:
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
 ---
-# Every command, for people and pipelines.
+# Every command to a release, for people and pipelines. A Freeze holds against it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: haldane-operator}
@@ -120,6 +123,17 @@ rules:
   - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, retry, ignore, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+---
+# Makes and lifts Freezes, and sends a hotfix through one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: haldane-freezer}
+rules:
+  - {apiGroups: [haldane.dev], resources: [freezes], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, override]}
+  - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list]}
 ---
 # Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,7 +13,7 @@ use haldane_core::workload::autoscaler::{self, Autoscaler};
 use haldane_core::workload::config::{self, Reference};
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::disruption::Disruption;
-use haldane_core::workload::{labels, list};
+use haldane_core::workload::{labels, list, preview};
 
 /// Labels whose value changes with each version, in most charts and conventions.
 const CHANGING_LABELS: [&str; 5] =
@@ -254,13 +254,13 @@ impl Examination<'_> {
         let leaks = |service: &&Value| {
             let selector = labels(service, "/spec/selector");
             let selects = !selector.is_empty() && selector.iter().all(|(key, value)| pods.get(key) == Some(value));
-            selects && service["spec"]["publishNotReadyAddresses"] == true
+            selects && preview::calls_unready_pods(service)
         };
         if let Some(service) = self.around.services.iter().find(leaks) {
             return self.say(Refused, "checks", rollout::checks::leaky_service(&check.name, name_of(service)).message);
         }
         let message = format!(
-            "{} runs against one extra pod that no Service reaches. If your pods pull their work, from a queue or under a lease, that one does too",
+            "{} runs against one extra pod that is never ready. It still gets work that it pulls, from a queue or under a lease, and requests from an AWS load balancer whose target type is ip",
             check.name
         );
         self.warn("checks", message);

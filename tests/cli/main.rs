@@ -85,8 +85,8 @@ fn wrong_input_exits_2_and_no_cluster_exits_4() {
 fn crds_come_before_the_policies_that_read_them() {
     let documents: Vec<Value> = serde_saphyr::from_multiple(&haldane("crds", "").ok()).unwrap();
     let kinds: Vec<&str> = documents.iter().map(|document| document["kind"].as_str().unwrap()).collect();
-    assert_eq!(kinds[..5], ["CustomResourceDefinition"; 5]);
-    assert_eq!(kinds[5..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(3));
+    assert_eq!(kinds[..6], ["CustomResourceDefinition"; 6]);
+    assert_eq!(kinds[6..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(3));
 }
 
 #[test]

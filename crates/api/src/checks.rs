@@ -156,6 +156,13 @@ impl Check {
     }
 }
 
+impl CheckStatus {
+    /// Whether it tells of this check.
+    pub fn is_of(&self, check: &Check) -> bool {
+        (&self.name, self.when) == (&check.name, check.when)
+    }
+}
+
 impl CheckState {
     /// Whether it has begun, and has yet to end.
     pub fn is_active(self) -> bool {

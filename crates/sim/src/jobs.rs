@@ -40,7 +40,11 @@ pub struct SimulatedJob {
 #[derive(Default)]
 pub struct Jobs {
     pub fault: JobFault,
+    /// Why nothing can be listed, if that is so.
+    pub listing_fault: Option<String>,
     pub jobs: BTreeMap<String, SimulatedJob>,
+    /// Why each Job that could not be made was refused.
+    pub refusals: BTreeMap<String, String>,
     /// Each Service, with the time at which its preview pod's containers are ready, if it has one.
     pub services: BTreeMap<String, Option<Time>>,
 }
@@ -57,7 +61,10 @@ impl Jobs {
             #[cfg(test)]
             JobFault::IsNotPulled => SimulatedJob { starts_at: NEVER, ends_at: NEVER, ..job },
             #[cfg(test)]
-            JobFault::IsRefused => return self.jobs.contains_key(name),
+            JobFault::IsRefused => {
+                self.refusals.insert(name.into(), "a quota is full".into());
+                return self.jobs.contains_key(name);
+            }
         };
         let (passes, ends_at) = (job.passes && job.ends_at <= deadline, job.ends_at.min(deadline));
         self.jobs.entry(name.into()).or_insert(SimulatedJob { passes, ends_at, ..job });
@@ -79,11 +86,23 @@ impl Jobs {
     pub fn objects(&self, now: Time) -> Objects {
         let job = |(name, job): (&String, &SimulatedJob)| {
             let ending = if job.passes { Ok(()) } else { Err("its Job failed".into()) };
-            (name.clone(), Job { when: job.when, ending: (job.ends_at <= now).then_some(ending) })
+            (
+                name.clone(),
+                Job { when: job.when, ending: (job.ends_at <= now).then_some(ending), has_stopped: job.ends_at <= now },
+            )
         };
         let pod = |owner: &String, since: Time| {
             let (has_run, trouble) = (since <= now, (since == NEVER).then(|| "a container does not start".into()));
-            (owner.clone(), CheckPod { owner: owner.clone(), has_run, are_containers_ready: has_run, trouble })
+            (
+                owner.clone(),
+                CheckPod {
+                    owner: owner.clone(),
+                    has_run,
+                    are_containers_ready: has_run,
+                    trouble,
+                    ..CheckPod::default()
+                },
+            )
         };
         let previews = self.services.iter().filter_map(|(name, ready_at)| Some(pod(name, (*ready_at)?)));
         Objects {

@@ -782,6 +782,11 @@ spec:
                           maxLength: 63
                           minLength: 1
                           type: string
+                        runJobs:
+                          description: >-
+                            Let a template of this namespace run its checks, whose Jobs can use any service
+                            account there.
+                          type: boolean
                       required:
                       - name
                       type: object
@@ -799,6 +804,54 @@ spec:
                         self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
                         *)+)$') || self.contains('{{')
                 type: object
+              checks:
+                description: Jobs that the release runs, such as a migration, a smoke test or load.
+                items:
+                  properties:
+                    advisory:
+                      description: Report its failure, and let it decide nothing.
+                      type: boolean
+                    job:
+                      description: >-
+                        A JobSpec. Its `backoffLimit` defaults to 0, and a container with no image gets
+                        the new version's.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: A name that no other check of the Canary has.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    timeout:
+                      description: >-
+                        How long it may take. The default is `10m`, which for Throughout bounds only
+                        the start of its pod.
+                      maxLength: 80
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                        rule: >-
+                          self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                          *)+)$') || self.contains('{{')
+                    when:
+                      description: >-
+                        BeforeRelease, BeforeTraffic, EachPhase, Throughout, AfterPromotion or
+                        AfterRollback.
+                      enum:
+                      - BeforeRelease
+                      - BeforeTraffic
+                      - EachPhase
+                      - Throughout
+                      - AfterPromotion
+                      - AfterRollback
+                      type: string
+                  required:
+                  - job
+                  - name
+                  - when
+                  type: object
+                maxItems: 16
+                type: array
               historyLimit:
                 description: >-
                   How many old revisions keep their template, their config and their AnalysisRun.
@@ -903,6 +956,11 @@ spec:
                             maxLength: 63
                             minLength: 1
                             type: string
+                          runJobs:
+                            description: >-
+                              Let a template of this namespace run its checks, whose Jobs can use any service
+                              account there.
+                            type: boolean
                         required:
                         - name
                         type: object
@@ -1069,6 +1127,38 @@ spec:
                 x-kubernetes-validations:
                 - message: "targetRef cannot be changed: delete this Canary, which hands the pods back, and make another"
                   rule: self == oldSelf
+              windows:
+                description: >-
+                  The hours in which a release may start and advance. Any one is enough, and none
+                  means always.
+                items:
+                  properties:
+                    days:
+                      description: >-
+                        The days on which it opens, such as `Mon-Thu` or `Mon,Wed,Fri`. The default is
+                        every day.
+                      maxLength: 1024
+                      x-kubernetes-preserve-unknown-fields: true
+                    from:
+                      description: The time of day at which it opens, such as `"09:00"`.
+                      maxLength: 1024
+                      x-kubernetes-preserve-unknown-fields: true
+                    timeZone:
+                      description: The zone of those days and times, such as `Europe/Berlin`. The default is `UTC`.
+                      maxLength: 64
+                      type: string
+                    to:
+                      description: >-
+                        The time of day at which it shuts, up to `"24:00"`. One before `from` is on the
+                        next day.
+                      maxLength: 1024
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - from
+                  - to
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - targetRef
             type: object
@@ -1160,6 +1250,27 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              blackout:
+                description: >-
+                  The Freeze or the shut windows that a release waits for. With `lockstep`, a
+                  Freeze is shown at rest too.
+                nullable: true
+                properties:
+                  freeze:
+                    description: The Freeze in force that lasts longest. Without one, no window is open.
+                    nullable: true
+                    type: string
+                  holdsNewVersion:
+                    description: The Deployment has a new version, which waits to start.
+                    type: boolean
+                  until:
+                    description: >-
+                      When no Freeze is in force and a window is open. It is absent if a Freeze has
+                      no end.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               budget:
                 description: The pod budget in force.
                 format: uint32
@@ -1221,6 +1332,61 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              checks:
+                description: Each check of the running or last release.
+                items:
+                  properties:
+                    advisory:
+                      description: Its failure decides nothing.
+                      type: boolean
+                    completedAt:
+                      description: "With Throughout: when one of its Jobs last completed."
+                      format: date-time
+                      nullable: true
+                      type: string
+                    endedAt:
+                      description: When it last ended.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    job:
+                      description: The name of its last Job.
+                      nullable: true
+                      type: string
+                    message:
+                      description: What keeps it from running, or why it failed.
+                      type: string
+                    name:
+                      description: The check's name.
+                      type: string
+                    phase:
+                      description: The phase in which that began.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    revision:
+                      description: The revision that it checks.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    startedAt:
+                      description: When that was.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    state:
+                      description: Waiting, Pending, Starting, Running, Passed, Failed, Stopped or Skipped.
+                      type: string
+                    timeout:
+                      description: How long it may take, where that was written.
+                      nullable: true
+                      type: string
+                    when:
+                      description: The moment at which it runs.
+                      type: string
+                  type: object
+                type: array
               commandsSeen:
                 description: How many commands of that revision's AnalysisRun have been handled.
                 format: uint32
@@ -1262,6 +1428,9 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              hasCheckObjects:
+                description: Jobs, Services or a preview pod may exist for checks, and are being watched.
+                type: boolean
               inPlace:
                 description: >-
                   Which of the Deployment's ReplicaSets run the revisions, while it is released
@@ -2403,6 +2572,32 @@ spec:
                   skipDryRun:
                     description: A release starts with no dry run.
                     type: boolean
+                  windows:
+                    description: The hours in which the release may advance.
+                    items:
+                      properties:
+                        days:
+                          description: >-
+                            The days on which it opens, such as `Mon-Thu` or `Mon,Wed,Fri`. The default is
+                            every day.
+                          x-kubernetes-preserve-unknown-fields: true
+                        from:
+                          description: The time of day at which it opens, such as `"09:00"`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        timeZone:
+                          description: The zone of those days and times, such as `Europe/Berlin`. The default is `UTC`.
+                          nullable: true
+                          type: string
+                        to:
+                          description: >-
+                            The time of day at which it shuts, up to `"24:00"`. One before `from` is on the
+                            next day.
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - from
+                      - to
+                      type: object
+                    type: array
                 type: object
               previousHash:
                 description: >-
@@ -2452,6 +2647,11 @@ spec:
                 description: The running release.
                 nullable: true
                 properties:
+                  awaits:
+                    description: >-
+                      BeforeRelease or BeforeTraffic, while the canary may have no pod until those
+                      checks have passed.
+                    type: string
                   hasServed:
                     description: A canary pod has been ready, so readings are taken.
                     type: boolean
@@ -2460,6 +2660,9 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  overridesFreezes:
+                    description: "No Freeze holds it: that command had the verb `override`, or was a `haldane rollback`."
+                    type: boolean
                   paused:
                     description: Someone ran `haldane pause`.
                     type: boolean
@@ -2480,6 +2683,9 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      hasOwnChecks:
+                        description: The checks that run in each phase have been set back for this one.
+                        type: boolean
                       keepsStable:
                         description: The last gate has yet to open, so stable keeps a few pods.
                         type: boolean
@@ -2910,6 +3116,20 @@ spec:
                   hash:
                     description: The hash of its pod template, and after a `+` the digest of its config.
                     type: string
+                  hotfix:
+                    description: A `haldane promote --full` for its version, until that starts.
+                    nullable: true
+                    properties:
+                      hash:
+                        description: The version that it is for.
+                        type: string
+                      message:
+                        description: Who gave it and why, for the release's record.
+                        type: string
+                      overridesFreezes:
+                        description: It was given with the verb `override`.
+                        type: boolean
+                    type: object
                   overwrites:
                     description: How many times in a row its `replicas` was set back to that number.
                     format: uint32
@@ -3041,6 +3261,55 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              checks:
+                description: "Jobs that a release runs. Those of an AnalysisTemplate need `runJobs: true` in the Canary's reference."
+                items:
+                  properties:
+                    advisory:
+                      description: Report its failure, and let it decide nothing.
+                      type: boolean
+                    job:
+                      description: >-
+                        A JobSpec. Its `backoffLimit` defaults to 0, and a container with no image gets
+                        the new version's.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: A name that no other check of the Canary has.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    timeout:
+                      description: >-
+                        How long it may take. The default is `10m`, which for Throughout bounds only
+                        the start of its pod.
+                      maxLength: 80
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                        rule: >-
+                          self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                          *)+)$') || self.contains('{{')
+                    when:
+                      description: >-
+                        BeforeRelease, BeforeTraffic, EachPhase, Throughout, AfterPromotion or
+                        AfterRollback.
+                      enum:
+                      - BeforeRelease
+                      - BeforeTraffic
+                      - EachPhase
+                      - Throughout
+                      - AfterPromotion
+                      - AfterRollback
+                      type: string
+                  required:
+                  - job
+                  - name
+                  - when
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
               metrics:
                 description: Each must pass for a release to advance, and any can roll it back.
                 items:
@@ -3675,9 +3944,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-            required:
-            - metrics
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .metrics
+              message: give it metrics or checks
+              rule: has(self.metrics) || has(self.checks)
         required:
         - spec
         title: AnalysisTemplate
@@ -3736,6 +4007,55 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              checks:
+                description: "Jobs that a release runs. Those of an AnalysisTemplate need `runJobs: true` in the Canary's reference."
+                items:
+                  properties:
+                    advisory:
+                      description: Report its failure, and let it decide nothing.
+                      type: boolean
+                    job:
+                      description: >-
+                        A JobSpec. Its `backoffLimit` defaults to 0, and a container with no image gets
+                        the new version's.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: A name that no other check of the Canary has.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    timeout:
+                      description: >-
+                        How long it may take. The default is `10m`, which for Throughout bounds only
+                        the start of its pod.
+                      maxLength: 80
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                        rule: >-
+                          self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                          *)+)$') || self.contains('{{')
+                    when:
+                      description: >-
+                        BeforeRelease, BeforeTraffic, EachPhase, Throughout, AfterPromotion or
+                        AfterRollback.
+                      enum:
+                      - BeforeRelease
+                      - BeforeTraffic
+                      - EachPhase
+                      - Throughout
+                      - AfterPromotion
+                      - AfterRollback
+                      type: string
+                  required:
+                  - job
+                  - name
+                  - when
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
               enforce:
                 description: "Makes this a policy: its metrics join every Canary that it selects, and no Canary can weaken them."
                 properties:
@@ -4465,9 +4785,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-            required:
-            - metrics
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .metrics
+              message: give it metrics or checks
+              rule: has(self.metrics) || has(self.checks)
         required:
         - spec
         title: ClusterAnalysisTemplate
@@ -4757,6 +5079,105 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: freezes.haldane.dev
+spec:
+  group: haldane.dev
+  names:
+    categories:
+    - haldane
+    kind: Freeze
+    plural: freezes
+    singular: freeze
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.from
+      name: From
+      type: string
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.note
+      name: Note
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A Freeze keeps releases from starting or advancing. Rollbacks go on.
+        properties:
+          spec:
+            description: Where and when no release may start or advance.
+            properties:
+              from:
+                description: When it begins, such as `2026-12-24T00:00:00+01:00`. The default is at once.
+                format: date-time
+                type: string
+              namespaceSelector:
+                description: The namespaces whose Canaries it holds. The default is all.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values, for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have these values.
+                    type: object
+                type: object
+              note:
+                description: Why, for the people whose releases wait.
+                maxLength: 256
+                type: string
+              until:
+                description: When it ends. Without it, the Freeze lasts until it is deleted.
+                format: date-time
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .until
+              message: until must be later than from
+              rule: "!has(self.from) || !has(self.until) || self.from < self.until"
+        required:
+        - spec
+        title: Freeze
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: analysisruns.haldane.dev
 spec:
   group: haldane.dev
@@ -4830,7 +5251,9 @@ spec:
                       minimum: 0.0
                       type: integer
                     verb:
-                      description: What to do. The caller needs it as an RBAC verb on the Canary.
+                      description: >-
+                        What to do. The caller needs it as an RBAC verb on the Canary. `override` is a
+                        `promote --full` that also goes through a Freeze.
                       enum:
                       - abort
                       - retry
@@ -4844,9 +5267,10 @@ spec:
                       - cancel
                       - permit
                       - rejoin
+                      - override
                       type: string
                     version:
-                      description: "With a hub's `permit`, `cancel` and `rejoin`: the version that it is for."
+                      description: "With a hub's `permit`, `cancel` and `rejoin`, and to promote a version that waits to start: the version that it is for."
                       maxLength: 1024
                       type: string
                   required:
@@ -4945,6 +5369,29 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              failedChecks:
+                description: The last 16 checks that failed, each with the end of its log.
+                items:
+                  properties:
+                    job:
+                      description: Its Job's name.
+                      type: string
+                    log:
+                      description: The last lines that its container wrote, up to 50 and 4 KiB.
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    name:
+                      description: The check's name.
+                      type: string
+                    noLog:
+                      description: Why there is no log.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               images:
                 description: The images of its containers.
                 items:

@@ -346,9 +346,10 @@ impl Cached for Service {
             Some(canary) => haldane_core::routing::made_for(object)
                 .map(|routing| Self::Side { canary: canary.into(), made_for: routing.into() }),
             None if selector.is_empty() || object["metadata"]["labels"][names::CHECK_LABEL].is_string() => None,
-            None => {
-                Some(Self::Users { selector, publishes_unready: object["spec"]["publishNotReadyAddresses"] == true })
-            }
+            None => Some(Self::Users {
+                selector,
+                publishes_unready: haldane_core::workload::preview::calls_unready_pods(object),
+            }),
         })
     }
 

@@ -152,8 +152,10 @@ mod tests {
     fn a_phases_template_checks_that_phase_and_a_policy_checks_all() {
         let listed = json!([{"name": "t", "runJobs": true}]);
         let spec = json!({"phases": [{"percent": 10, "templates": listed}, {"percent": 20}, {"percent": 50, "templates": listed}]});
-        let checks = plan(spec, true).unwrap().checks;
-        let found = Vec::from_iter(checks.iter().map(|check| (check.name.as_str(), check.phases.clone())));
-        assert_eq!(found, [("e2e", Some(vec![1, 3])), ("migrate", None), ("floor/e2e", None), ("floor/migrate", None)]);
+        let found = |spec, is_enforced| {
+            json!(Vec::from_iter(plan(spec, is_enforced).unwrap().checks.into_iter().map(|it| (it.name, it.phases))))
+        };
+        assert_eq!(found(spec.clone(), false), json!([["e2e", [1, 3]], ["migrate", null]]));
+        assert_eq!(found(spec, true), json!([["floor/e2e", null], ["floor/migrate", null]]));
     }
 }

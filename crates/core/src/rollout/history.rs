@@ -24,6 +24,9 @@ pub(super) fn add(draft: &mut Draft, writes: impl IntoIterator<Item = Write>) {
 
 /// Forgets the newest revision that is past `historyLimit`.
 pub(super) fn prune(draft: &mut Draft) {
+    if super::checks::objects::may_be_migrating(draft.seen) {
+        return;
+    }
     let (seen, status) = (draft.seen, &draft.status);
     let runs = seen.runs.iter().filter(|_| !seen.deleting);
     let stored: BTreeSet<u32> = seen.archive.keys().chain(runs).copied().collect();

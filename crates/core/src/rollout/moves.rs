@@ -14,7 +14,8 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     let sets = &services::with_last_resorts(draft, sets);
     let status = &draft.status;
     let (strict, batch, mut limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
-    limits.ceiling = limits.ceiling.saturating_sub(checks::objects::preview_pods(draft.seen)).max(status.budget);
+    limits.ceiling =
+        limits.ceiling.saturating_sub(checks::objects::preview_pods(draft.seen, status)).max(status.budget);
     if status.is_forced() {
         let doomed = sets.iter().find(|set| set.owner != Owner::Target && set.goal == 0 && set.pods.replicas > 0);
         if let Some(set) = doomed {

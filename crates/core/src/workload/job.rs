@@ -125,6 +125,7 @@ pub fn read(job: &Value) -> Option<Job> {
     Some(Job {
         when: serde_json::from_value(job["metadata"]["labels"][WHEN_LABEL].clone()).ok()?,
         ending: failure.map(Err).or(condition(&["Complete"]).map(|_| Ok(()))),
+        has_stopped: condition(&["Complete", "Failed"]).is_some(),
     })
 }
 

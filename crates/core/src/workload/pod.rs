@@ -52,6 +52,7 @@ pub fn read_for_check(pod: &Value) -> Option<CheckPod> {
         owner: labels[JOB_LABEL].as_str().or(labels[PREVIEW_LABEL].as_str())?.into(),
         has_run: pod["status"]["phase"] == "Running" || pod["status"]["phase"] == "Succeeded",
         are_containers_ready: list(pod, "/status/conditions").iter().any(is_ready),
+        awaits_a_load_balancer: list(pod, "/spec/readinessGates").iter().any(super::preview::is_of_a_load_balancer),
         trouble: failed_container(pod).map(|(exit, _)| exit.to_string()).or_else(|| hindrance(pod)),
     })
 }

@@ -25,6 +25,24 @@ pub fn service(name: &str, canary: &str, selector: Value, users: &[Value]) -> Va
     })
 }
 
+/// Whether one of the user's Services leads to pods that are not ready. The load balancers of AWS and Google that call
+/// pods directly go by their own health checks.
+pub fn calls_unready_pods(service: &Value) -> bool {
+    const AWS: &str = "service.beta.kubernetes.io/aws-load-balancer";
+    let annotations = &service["metadata"]["annotations"];
+    service["spec"]["publishNotReadyAddresses"] == true
+        || annotations["cloud.google.com/neg-status"].is_string()
+        || annotations["alb.ingress.kubernetes.io/target-type"] == "ip"
+        || annotations[format!("{AWS}-nlb-target-type")] == "ip"
+        || annotations[format!("{AWS}-type")] == "nlb-ip"
+}
+
+/// Whether a pod's readiness gate is one that those load balancers add.
+pub(super) fn is_of_a_load_balancer(gate: &Value) -> bool {
+    let kind = gate["conditionType"].as_str().unwrap_or_default();
+    kind.starts_with("target-health.elbv2.k8s.aws/") || kind == "cloud.google.com/load-balancer-neg-ready"
+}
+
 /// The labels that select a preview pod.
 pub fn selector(name: &str, canary: &str) -> Value {
     json!({CHECK_LABEL: canary, PREVIEW_LABEL: name})
@@ -49,6 +67,20 @@ pub fn replica_set(name: &str, canary: &str, mut template: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_load_balancer_that_calls_pods_directly_is_known_by_its_annotation() {
+        let cases = [
+            ("cloud.google.com/neg-status", "{}", true),
+            // GKE gives this one to Services that no load balancer uses.
+            ("cloud.google.com/neg", r#"{"ingress":true}"#, false),
+            ("service.beta.kubernetes.io/aws-load-balancer-nlb-target-type", "ip", true),
+            ("service.beta.kubernetes.io/aws-load-balancer-nlb-target-type", "instance", false),
+        ];
+        for (key, value, want) in cases {
+            assert_eq!(calls_unready_pods(&json!({"metadata": {"annotations": {key: value}}})), want, "{key}");
+        }
+    }
 
     #[test]
     fn the_service_has_each_of_the_users_ports_once() {

@@ -74,20 +74,17 @@ fn a_check_that_does_not_pass_rejects_a_version_that_had_no_pod() {
         ),
         (Good, JobFault::Hangs, "did not end within 10m"),
         (Good, JobFault::IsNotPulled, "did not start within 10m: a container does not start"),
-        (Good, JobFault::IsRefused, "did not start within 10m"),
+        (Good, JobFault::IsRefused, "did not start within 10m: its Job cannot be made: a quota is full"),
     ];
     for (mode, (behaviour, fault, words)) in MODES.into_iter().flat_map(|mode| cases.map(|case| (mode, case))) {
-        let mut stage = Stage::releasing(behaviour, with(mode, &["BeforeTraffic", "AfterRollback"]));
+        let mut stage = Stage::releasing(behaviour, with(mode, &["BeforeTraffic"]));
         stage.world.jobs.fault = fault;
-        stage.until_says(State::RolledBack, Reason::CheckFailed);
-        stage.world.jobs.fault = JobFault::None;
+
         stage.pass(HOUR);
+        assert_eq!(stage.status().reason, Some(Reason::CheckFailed));
         stage.assert_says(words);
         assert!(!had_a_canary_pod(&stage) && stage.world.jobs.services.is_empty());
-        assert_eq!(
-            states(&stage),
-            [(When::BeforeTraffic, CheckState::Failed), (When::AfterRollback, CheckState::Passed)]
-        );
+        assert_eq!(states(&stage), [(When::BeforeTraffic, CheckState::Failed)]);
     }
 }
 
@@ -104,7 +101,7 @@ fn a_job_that_is_deleted_fails_and_is_not_made_again() {
 #[test]
 fn a_migration_outlasts_an_abort_and_the_next_one_waits_for_it() {
     let mut spec = with("InPlace", &["BeforeRelease"]);
-    spec["checks"][0]["timeout"] = "1h".into();
+    spec["checks"][0]["timeout"] = "1m".into();
     let mut stage = Stage::releasing(Good, spec);
     until_running(&mut stage, When::BeforeRelease);
     let end = stage.world.now + Span::secs(300);
@@ -113,8 +110,10 @@ fn a_migration_outlasts_an_abort_and_the_next_one_waits_for_it() {
     stage.until_says(State::RolledBack, Reason::Aborted);
     stage.assert_says("the check BeforeRelease is running");
     stage.world.deploy(Good);
+    stage.world.history_limit = 0;
     stage.pass(Span::secs(120));
     stage.assert_says("of an earlier release is still running");
+    assert!(stage.world.runs.contains_key(&2));
     stage.pass(HOUR);
     assert_eq!((stage.pods(), jobs_made(&stage, "BeforeRelease")), (vec![(3, 10)], 2));
 }
@@ -155,6 +154,7 @@ fn load_that_is_the_only_gate_must_complete_in_each_phase() {
         let mut spec = with("Numbered", &["Throughout"]);
         spec["analysis"] = json!({"metrics": null});
         let mut stage = Stage::releasing(Good, spec);
+        stage.until(|status| status.phase == Some(2));
         stage.world.jobs.fault = fault;
         stage.pass(HOUR);
         assert_eq!(stage.status().reason, Some(want), "{}", stage.status().message);
@@ -181,7 +181,7 @@ fn a_service_that_publishes_unready_pods_gets_no_preview() {
     stage.world.services = vec![Service { name: "peers".into(), publishes_unready: true, ..Service::default() }];
     stage.pass(Span::secs(1));
     assert!(stage.world.jobs.services.is_empty() && stage.status().state == Some(State::Invalid));
-    stage.assert_says("the Service peers has publishNotReadyAddresses");
+    stage.assert_says("the Service peers would send requests to its pod");
 }
 
 #[test]
@@ -196,4 +196,53 @@ fn an_edit_that_gives_the_phase_other_pods_runs_its_check_again() {
     stage.world.plan = Ok(plan_with(at(70)));
     stage.pass(HOUR);
     assert_eq!((stage.status().reason, jobs_made(&stage, "EachPhase")), (Some(Reason::ApprovalNeeded), 2));
+}
+
+#[test]
+fn a_check_that_comes_after_its_deployment_starts_the_release_again() {
+    for mode in MODES {
+        let mut stage = Stage::releasing(Good, with(mode, &[]));
+        stage.until_analysing(2);
+        (stage.world.plan, stage.world.jobs.fault) = (Ok(plan_with(with(mode, &["BeforeTraffic"]))), JobFault::Fails);
+        stage.until_says(State::RolledBack, Reason::CheckFailed);
+        assert!(stage.log.notes.contains(&Reason::Superseded) && stage.pods() == [(1, 10)]);
+    }
+}
+
+#[test]
+fn a_rejected_version_leaves_before_the_next_ones_preview_takes_the_surge() {
+    let mut stage = Stage::new(10, 1, Good, with("Numbered", &["BeforeTraffic"])).deploying(Good);
+    stage.until_analysing(2);
+    stage.world.command(Verb::Abort);
+    stage.until_says(State::RollingBack, Reason::Aborted);
+    stage.world.deploy(Good);
+    stage.until(|status| status.checks[0].revision == 3 && status.checks[0].state.is_active());
+    assert_eq!(stage.pods(), [(1, 10)]);
+}
+
+#[test]
+fn load_that_cannot_be_followed_holds_the_gate_and_is_still_stopped() {
+    let mut stage = Stage::releasing(Good, with("Numbered", &["Throughout"]));
+    stage.world.jobs.fault = JobFault::Hangs;
+    until_running(&mut stage, When::Throughout);
+    stage.world.jobs.listing_fault = Some("forbidden".into());
+    stage.pass(Span::secs(20 * 60));
+    assert_eq!((stage.status().phase, stage.status().reason), (Some(1), Some(Reason::Checking)));
+    stage.pass(HOUR);
+    stage.world.jobs.listing_fault = None;
+    stage.pass(HOUR);
+    assert_eq!((stage.status().reason, stage.world.jobs.load()), (Some(Reason::HoldLimit), 0.0));
+}
+
+#[test]
+fn a_breach_and_a_revert_are_each_followed_by_the_check_after_a_rollback() {
+    for behaviour in [Errors, Good] {
+        let mut stage = Stage::releasing(behaviour, with("InPlace", &ALL[4..]));
+        if behaviour == Good {
+            stage.until_analysing(1);
+            stage.world.edit_target(|target| target.hash = "0".into());
+        }
+        stage.pass(HOUR);
+        assert_eq!(states(&stage), [(When::AfterRollback, CheckState::Passed)]);
+    }
 }

@@ -269,6 +269,10 @@ fn meddle_with_checks(world: &mut World, rng: &mut Rng) {
     }
 }
 
+fn set_windows(world: &mut World, windows: Vec<haldane_api::Window>) {
+    world.plan = world.plan.clone().map(|plan| Plan { windows, ..Plan::clone(&plan) }.into());
+}
+
 /// Changes the windows or the Freezes, or has a person try to get through them.
 fn meddle_with_hours(world: &mut World, rng: &mut Rng) {
     let now = world.now;
@@ -278,7 +282,7 @@ fn meddle_with_hours(world: &mut World, rng: &mut Rng) {
             let clock = |time: Time| time.to_string()[11..16].to_owned();
             let (shuts, opens) = (later(rng, &[0, 1, 3]), later(rng, &[5, 12, 40]));
             let windows = serde_json::from_value(json!([{"from": clock(opens), "to": clock(shuts)}])).unwrap();
-            world.plan = world.plan.clone().map(|plan| Plan { windows, ..Plan::clone(&plan) }.into());
+            set_windows(world, windows);
         }
         3 | 4 => {
             let (from, until) = (later(rng, &[0, 0, 2]), later(rng, &[4, 20]));
@@ -365,8 +369,14 @@ fn answer(world: &mut World) {
         _ if is_heard && status.reason == Some(Reason::StableLost) && status.rejected_hash.is_some() => {
             world.command(Verb::Retry);
         }
+        // A release that waits for ever is woken at each window, so its world would never be at rest.
+        _ if status.reason == Some(Reason::ZeroBudget)
+            && world.plan.as_ref().is_ok_and(|plan| !plan.windows.is_empty()) =>
+        {
+            set_windows(world, Vec::new())
+        }
         _ if !is_heard || status.activity != Activity::Releasing => {}
-        Some(State::Paused) => _ = world.command(Verb::Resume),
+        Some(State::Paused) if status.reason == Some(Reason::Paused) => _ = world.command(Verb::Resume),
         Some(State::Holding | State::Invalid) if status.is_stalled() => _ = world.command(Verb::Abort),
         _ => world.approve_if_asked(),
     }

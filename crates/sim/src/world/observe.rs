@@ -108,10 +108,14 @@ impl World {
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
             pods: self.pod_list(),
             check_objects: match self.status.has_check_objects && self.now > self.running_since {
-                true => Listing::Listed(self.jobs.objects(self.now)),
+                true => self
+                    .jobs
+                    .listing_fault
+                    .clone()
+                    .map_or_else(|| Listing::Listed(self.jobs.objects(self.now)), Listing::Failed),
                 false => Listing::Unlisted,
             },
-            check_failures: Default::default(),
+            check_failures: self.jobs.refusals.clone(),
             readings: self.readings.clone(),
             preflight: self.preflight,
             failure: self.failure.clone(),

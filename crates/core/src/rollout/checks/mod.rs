@@ -44,6 +44,8 @@ pub struct Job {
     pub when: When,
     /// That it has completed, or Kubernetes' words for why it has failed.
     pub ending: Option<Result<(), String>>,
+    /// It has ended, and its pods have stopped too.
+    pub has_stopped: bool,
 }
 
 /// A Job's pod, or a preview pod.
@@ -53,6 +55,8 @@ pub struct CheckPod {
     pub owner: String,
     pub has_run: bool,
     pub are_containers_ready: bool,
+    /// A cloud load balancer has given it a readiness gate, and so will call it once its containers are ready.
+    pub awaits_a_load_balancer: bool,
     /// How a container has failed, or why it cannot start.
     pub trouble: Option<String>,
 }
@@ -128,7 +132,7 @@ pub(super) fn problem(seen: &Observed, target: &Target, plan: &Plan) -> Option<P
 /// The problem of a check before traffic, beside a Service that publishes unready addresses.
 pub fn leaky_service(check: &str, service: &str) -> Problem {
     let message = format!(
-        "spec.checks: {check} runs BeforeTraffic, but the Service {service} has publishNotReadyAddresses, and would send requests to its pod: unset that, or use `when: EachPhase`"
+        "spec.checks: {check} runs BeforeTraffic, but the Service {service} would send requests to its pod, by publishNotReadyAddresses or a cloud load balancer that calls pods directly: change that, or use `when: EachPhase`"
     );
     Problem::new(Reason::InvalidSpec, message)
 }

@@ -24,10 +24,11 @@ pub fn converge(draft: &mut Draft) {
     if let Listing::Listed(objects) = &seen.check_objects {
         let is_spent = |(name, job): &(&String, &Job)| {
             let is_its = |check: &&CheckStatus| check.job.as_ref() == Some(name);
-            let has_timed_out = checks.iter().find(is_its).is_some_and(|check| check.state == CheckState::Failed);
+
             let is_for_the_trial = matches!(job.when, When::BeforeTraffic | When::EachPhase | When::Throughout);
             let is_done = match &job.ending {
-                None => is_for_the_trial || has_timed_out,
+                // Kubernetes ends any other at its deadline.
+                None => is_for_the_trial,
                 Some(ending) => ending.is_ok() && job.when == When::Throughout,
             };
             is_done && !kept.iter().any(is_its)
@@ -38,28 +39,53 @@ pub fn converge(draft: &mut Draft) {
         writes.extend(services.iter().filter_map(|(name, check)| make_service(draft, objects, name, check)));
         writes.extend(checks.iter().filter_map(|check| make_job(draft, objects, check)));
     }
-    let is_unknown = draft.status.has_check_objects && seen.check_objects == Listing::Unlisted;
-    let has_preview = preview_pods(seen) > 0;
-    draft.status.has_check_objects =
-        !(kept.is_empty() && services.is_empty() && writes.is_empty()) || is_unknown || has_preview;
+    // A status that is made anew knows nothing of what the last one left.
+    let is_new = seen.status.stable.is_none() && draft.status.stable.is_some();
+    let may_have_any =
+        draft.status.has_check_objects || (is_new && seen.plan.as_ref().is_ok_and(|plan| !plan.checks.is_empty()));
+    let is_unknown = may_have_any && !matches!(seen.check_objects, Listing::Listed(_));
+    draft.status.has_check_objects = !(kept.is_empty() && services.is_empty() && writes.is_empty())
+        || is_unknown
+        || has_preview(seen)
+        || earlier_migration(seen).is_some();
     draft.step.writes.extend(writes.into_iter().map(rollout::Write::Check));
 }
 
 /// The preview pods that exist or are about to. They take room that the batches would have.
-pub fn preview_pods(seen: &Observed) -> u32 {
-    let Listing::Listed(objects) = &seen.check_objects else { return 0 };
-    let mut owners = objects.services.iter().chain(objects.pods.values().map(|pod| &pod.owner));
-    owners.any(|name| name.ends_with(PREVIEW_SUFFIX)).into()
+pub fn preview_pods(seen: &Observed, status: &Status) -> u32 {
+    let is_due = status.checks.iter().any(|check| check.when == When::BeforeTraffic && check.state.is_active());
+    (is_due || has_preview(seen)).into()
 }
 
-/// A Job before an earlier release that has yet to end. Two migrations must not run at once.
-pub(super) fn earlier_migration<'a>(draft: &Draft, objects: &'a Objects) -> Option<&'a String> {
-    let is_ours = |name: &String| draft.seen.status.checks.iter().any(|check| check.job.as_ref() == Some(name));
-    let unfinished = objects.jobs.iter().filter(|(_, job)| job.when == When::BeforeRelease && job.ending.is_none());
-    unfinished.map(|(name, _)| name).find(|name| !is_ours(name))
+fn has_preview(seen: &Observed) -> bool {
+    let Listing::Listed(objects) = &seen.check_objects else { return false };
+    objects
+        .services
+        .iter()
+        .chain(objects.pods.values().map(|pod| &pod.owner))
+        .any(|name| name.ends_with(PREVIEW_SUFFIX))
 }
 
-/// Each with a check that needs it. The canary's is made ahead of its pods, so that it is in force when they are ready.
+/// The Jobs before a release whose pods have yet to stop.
+fn migrations(seen: &Observed) -> impl Iterator<Item = &String> {
+    let jobs = if let Listing::Listed(objects) = &seen.check_objects { Some(&objects.jobs) } else { None };
+    jobs.into_iter()
+        .flatten()
+        .filter(|(_, job)| job.when == When::BeforeRelease && !job.has_stopped)
+        .map(|(name, _)| name)
+}
+
+/// One of an earlier release. Two migrations must not run at once.
+pub(super) fn earlier_migration(seen: &Observed) -> Option<&String> {
+    migrations(seen).find(|name| seen.status.checks.iter().all(|check| check.job.as_ref() != Some(name)))
+}
+
+/// Whether a migration may be running, which would go with its run if that were pruned.
+pub fn may_be_migrating(seen: &Observed) -> bool {
+    migrations(seen).next().is_some() || (seen.status.has_check_objects && seen.check_objects == Listing::Unlisted)
+}
+
+/// Each with a check that needs it. The canary's is made as its first pods start, so that it is in force when they are ready.
 fn wanted_services(draft: &Draft) -> Vec<(String, CheckStatus)> {
     let (seen, status) = (draft.seen, &draft.status);
     let Some(target) = &seen.target else { return Vec::new() };
@@ -85,7 +111,11 @@ fn make_service(draft: &Draft, objects: &Objects, name: &str, check: &CheckStatu
     let (revision, target) = (seen.revision(check.revision).filter(|_| has_owner(seen, check))?, seen.target.as_ref()?);
     let is_due = match objects.services.contains(name) {
         true => is_preview && objects.pods_of(name).next().is_none(),
-        false => !is_preview || has_room_for_preview(seen, status, target),
+        false if is_preview => {
+            has_room_for_preview(seen, status, target) && draft.step.writes.iter().all(|write| write.scaled().is_none())
+        }
+        // In place, a canary with no pod may yet get another ReplicaSet.
+        false => revision.pods.replicas > 0,
     };
     let sides = || status.live_stable(seen).into_iter().chain([revision]);
     let leading_here = seen.services.iter().filter(|service| sides().any(|side| service.selects(side)));
@@ -101,7 +131,7 @@ fn has_room_for_preview(seen: &Observed, status: &Status, target: &Target) -> bo
     let all = || seen.revisions.iter().map(|live| &live.pods).chain([&target.pods]);
     let pods = all().map(|pods| pods.replicas.max(pods.existing)).fold(0, u32::saturating_add);
     let ceiling = goal::limits(status, target).ceiling.max(status.budget.saturating_add(1));
-    pods < ceiling && all().all(|pods| pods.current) && preview_pods(seen) == 0
+    pods < ceiling && all().all(|pods| pods.current) && !has_preview(seen)
 }
 
 fn make_job(draft: &mut Draft, objects: &Objects, check: &CheckStatus) -> Option<Write> {
@@ -117,7 +147,7 @@ fn make_job(draft: &mut Draft, objects: &Objects, check: &CheckStatus) -> Option
             return has_no_pod.then(|| Write::TryPod(name.clone()));
         }
         (CheckState::Pending, When::BeforeRelease) => {
-            earlier_migration(draft, objects).is_none() && draft.status.blackout.is_none()
+            earlier_migration(seen).is_none() && draft.status.blackout.is_none()
         }
         (CheckState::Pending, When::BeforeTraffic) => {
             let is_ready = objects.pods_of(&service).any(|pod| pod.are_containers_ready);

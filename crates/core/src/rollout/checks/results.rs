@@ -1,5 +1,6 @@
 //! Follows each check that has begun to its result. It needs no plan, so it goes on after a bad edit.
 
+use super::objects::earlier_migration;
 use super::{DEFAULT_TIMEOUT, Listing, Objects, describe, service_of, tell};
 use crate::rollout::{Draft, report};
 use haldane_api::{CheckState, CheckStatus, Reason, When};
@@ -23,37 +24,59 @@ pub fn failure(draft: &Draft) -> Option<String> {
 
 fn follow_one(draft: &mut Draft, check: &mut CheckStatus) {
     let (seen, name) = (draft.seen, check.job.clone().unwrap_or_default());
+    let withheld = why_withheld(draft, check);
     if check.state == CheckState::Pending {
-        // The controller's own downtime is not the check's.
-        check.started_at = check.started_at.max(Some(seen.running_since));
+        // A time in which its Job may not be made is not the check's. Nor is the controller's downtime, though restarts must not put a failure off for ever.
+        let start = check.started_at.unwrap_or(draft.now);
+        let is_excused =
+            check.message.is_empty() || start + check.timeout.unwrap_or(DEFAULT_TIMEOUT) <= seen.running_since;
+        check.started_at = withheld.is_none().then(|| if is_excused { start.max(seen.running_since) } else { start });
     }
     match &seen.check_objects {
         Listing::Unlisted => return,
         Listing::Failed(why) => check.message = format!("its Job cannot be followed: {why}"),
         Listing::Listed(objects) => {
             let trouble = objects.pods_of(&name).find_map(|pod| pod.trouble.clone());
+            let service = service_of(&seen.name, check);
+            if objects.pods_of(&service).any(|pod| pod.awaits_a_load_balancer) {
+                return fail(draft, check, "a cloud load balancer would send requests to the new version's pod, though it is not ready: use `when: EachPhase`".into());
+            }
             match objects.jobs.get(&name).map(|job| &job.ending) {
                 Some(Some(Ok(()))) => return pass(draft, check),
                 Some(Some(Err(why))) => return fail(draft, check, trouble.unwrap_or(why.clone())),
                 Some(None) => {
                     let has_run = check.state == CheckState::Running || objects.pods_of(&name).any(|pod| pod.has_run);
                     check.state = if has_run { CheckState::Running } else { CheckState::Starting };
+                    check.started_at.get_or_insert(draft.now);
                     let refusal = seen.check_failures.get(&name).map(|why| format!("its pod is refused: {why}"));
                     check.message = trouble.or(refusal).unwrap_or_default();
                 }
-                None if check.state == CheckState::Pending => check.message = why_pending(draft, check, objects),
+                None if check.state == CheckState::Pending => {
+                    check.message = withheld.unwrap_or_else(|| why_pending(draft, check, objects))
+                }
                 None => return fail(draft, check, format!("its Job {name} was deleted")),
             }
         }
     }
-    let is_endless = check.when == When::Throughout
-        && check.state == CheckState::Running
-        && matches!(seen.check_objects, Listing::Listed(_));
+    let is_endless = check.when == When::Throughout && check.state == CheckState::Running;
     let Some(timeout) = check.timeout.or((!is_endless).then_some(DEFAULT_TIMEOUT)) else { return };
-    if draft.reached(check.started_at.unwrap_or_default() + timeout) {
+    if check.started_at.is_some_and(|start| draft.reached(start + timeout)) {
         let verb = if check.state == CheckState::Running { "end" } else { "start" };
         let cause = if check.message.is_empty() { String::new() } else { format!(": {}", check.message) };
         fail(draft, check, format!("it did not {verb} within {timeout}{cause}"));
+    }
+}
+
+/// Why haldane itself keeps a check's Job from being made.
+fn why_withheld(draft: &Draft, check: &CheckStatus) -> Option<String> {
+    let seen = draft.seen;
+    match check.when {
+        _ if seen.plan.is_err() => Some("the Canary is invalid".into()),
+        When::BeforeRelease if seen.status.blackout.is_some() => Some("it waits as its release does".into()),
+        When::BeforeRelease => {
+            earlier_migration(seen).map(|job| format!("the Job {job} of an earlier release is still running"))
+        }
+        _ => None,
     }
 }
 
@@ -67,9 +90,7 @@ fn why_pending(draft: &Draft, check: &CheckStatus, objects: &Objects) -> String 
     let preview = objects.pods_of(&service).next();
     match check.when {
         _ if let Some(why) = refusal(&service) => format!("{service} cannot be made: {why}"),
-        When::BeforeRelease if let Some(job) = super::objects::earlier_migration(draft, objects) => {
-            format!("the Job {job} of an earlier release is still running")
-        }
+
         When::BeforeTraffic if preview.is_none_or(|pod| !pod.are_containers_ready) => match preview {
             Some(pod) => format!(
                 "the new version's pod is not ready{}",

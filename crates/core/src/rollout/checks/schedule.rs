@@ -1,7 +1,7 @@
 //! Says which checks are due, and what a release must still wait for.
 
 use super::{Listing, describe, tell};
-use crate::rollout::{Activity, Draft};
+use crate::rollout::{Activity, Draft, Status, Target};
 use haldane_api::{Check, CheckState, CheckStatus, Plan, Reason, Release, When};
 use haldane_base::{Span, names};
 
@@ -35,19 +35,28 @@ fn waiting(check: &Check, revision: u32) -> CheckStatus {
     }
 }
 
-/// Follows an edit. A check that has begun goes on as it was, and one that comes after its moment is skipped.
+fn is_late(check: &Check, release: &Release) -> bool {
+    check.when <= When::BeforeTraffic && release.awaits.is_none_or(|awaited| check.when < awaited)
+}
+
+/// A gate that was added after its moment, as by a deploy that applies the Canary last. The release starts again for it.
+pub fn missed<'a>(plan: &'a Plan, status: &Status) -> Option<&'a Check> {
+    let release = status.progress().filter(|release| !release.skip_all)?;
+    let has_run =
+        |check: &Check| status.checks.iter().any(|known| known.is_of(check) && known.state != CheckState::Skipped);
+    plan.checks.iter().find(|check| !check.advisory && is_late(check, release) && !has_run(check))
+}
+
+/// Follows an edit. A check that has begun goes on as it was.
 pub fn follow_edits(draft: &mut Draft, plan: &Plan, release: &Release) {
     let (revision, mut before) =
         (draft.status.canary_number().unwrap_or_default(), std::mem::take(&mut draft.status.checks));
     for check in &plan.checks {
-        let known = before.iter().position(|known| (&known.name, known.when) == (&check.name, check.when));
-        let is_late = check.when <= When::BeforeTraffic && release.awaits.is_none_or(|awaited| check.when < awaited);
-        draft.status.checks.push(match known.map(|index| before.swap_remove(index)) {
-            Some(known) if !known.state.is_unfinished() => known,
-            Some(known) => CheckStatus { advisory: check.advisory, ..known },
-            None if is_late => CheckStatus {
+        draft.status.checks.push(match before.iter().position(|known| known.is_of(check)) {
+            Some(index) => CheckStatus { advisory: check.advisory, ..before.swap_remove(index) },
+            None if is_late(check, release) => CheckStatus {
                 state: CheckState::Skipped,
-                message: "it was added too late for this release".into(),
+                message: "it was added after its moment".into(),
                 ..waiting(check, revision)
             },
             None => waiting(check, revision),
@@ -55,12 +64,16 @@ pub fn follow_edits(draft: &mut Draft, plan: &Plan, release: &Release) {
     }
 }
 
-/// Ends the checks that a person has skipped, and sets back those of the phase before. A migration is no gate to skip, unless the release goes back to a version that has had it.
+/// Sets back the checks that last ran in another phase, and ends those that a person has skipped. A migration is no gate
+/// to skip, unless the release goes back to a version that has had it.
 pub fn follow_skips(draft: &mut Draft, release: &mut Release) {
-    let is_new_phase = !release.phase.has_own_checks;
-    for check in draft.status.checks.iter_mut() {
-        if check.when == When::EachPhase && is_new_phase {
-            (check.state, check.message, release.phase.has_own_checks) = (CheckState::Waiting, String::new(), true);
+    let (is_new_phase, phase) = (!release.phase.has_own_checks, draft.status.phase());
+    let mut checks = std::mem::take(&mut draft.status.checks);
+    for check in &mut checks {
+        let is_in_phase = planned(draft, check).zip(phase).is_none_or(|(planned, phase)| planned.is_in_phase(phase));
+        release.phase.has_own_checks |= check.when == When::EachPhase;
+        if check.when == When::EachPhase && is_in_phase && (is_new_phase || check.phase != phase) {
+            (check.state, check.message) = (CheckState::Waiting, String::new());
         }
         let is_skipped = match check.when {
             When::BeforeRelease => release.skip_all && release.trusted && check.state == CheckState::Waiting,
@@ -69,9 +82,10 @@ pub fn follow_skips(draft: &mut Draft, release: &mut Release) {
             When::AfterPromotion | When::AfterRollback => false,
         };
         if is_skipped && check.state.is_unfinished() {
-            (check.state, check.message) = (CheckState::Skipped, "a person skipped it".into());
+            (check.state, check.phase, check.message) = (CheckState::Skipped, phase, "a person skipped it".into());
         }
     }
+    draft.status.checks = checks;
 }
 
 /// Goes on from the checks before the release to those before traffic, and from those to the first phase.
@@ -93,7 +107,7 @@ pub fn end_waits(draft: &mut Draft, release: &mut Release) {
 }
 
 /// Begins the running release's checks that are due, and calls off those that have no pods left to call.
-pub fn begin_due(draft: &mut Draft, release: &Release, moment: Moment) {
+pub fn begin_due(draft: &mut Draft, target: &Target, release: &Release, moment: Moment) {
     let (seen, phase) = (draft.seen, draft.status.phase().unwrap_or_default());
     let has_a_pod = draft.status.live_canary(seen).is_some_and(|canary| canary.pods.ready > 0);
     let mut checks = std::mem::take(&mut draft.status.checks);
@@ -110,13 +124,23 @@ pub fn begin_due(draft: &mut Draft, release: &Release, moment: Moment) {
         let is_due = match check.when {
             When::EachPhase => moment.may_advance && moment.is_at_split,
             When::Throughout => has_a_pod && check.started_at.is_none_or(|last| draft.reached(last + RESTART_DELAY)),
-            when => moment.may_advance && release.awaits == Some(when),
+            when if release.awaits != Some(when) || !moment.may_advance => false,
+            When::BeforeTraffic => is_stable_alone(draft, target),
+            _ => true,
         };
         if is_due {
             begin(draft, check, planned, Some(phase).filter(|_| release.awaits.is_none()));
         }
     }
     draft.status.checks = checks;
+}
+
+/// An earlier canary needs the surge to leave, and a preview pod would take it. A stable that is broken must not keep its fix out.
+fn is_stable_alone(draft: &mut Draft, target: &Target) -> bool {
+    let (status, batch) = (&draft.status, draft.status.batch);
+    let mut others = draft.seen.revisions.iter().filter(|live| Some(live.number) != status.stable_number());
+    (others.all(|live| live.pods.is_empty()) && target.pods.is_empty())
+        || batch.is_some_and(|batch| draft.reached(batch.since + Span(target.deadline.0 / 2)))
 }
 
 /// What a release whose canary may have no pod yet waits for, in words.
@@ -127,21 +151,38 @@ pub fn awaited(draft: &Draft, release: &Release) -> Option<String> {
     Some(check.map_or("removing the pod that was checked".into(), |check| format!("{lead}, {}", describe(check))))
 }
 
-/// The check that keeps this phase's gate shut, and why. With no metric to watch it, load is evidence only once a Job of it has completed.
-pub fn unmet<'a>(draft: &'a Draft, release: &Release) -> Option<(&'a CheckStatus, String)> {
-    let (status, phase) = (&draft.status, draft.status.phase()?);
-    let has_metric = status.metrics.iter().any(|metric| !metric.advisory);
+/// Why a check keeps a phase's gate shut.
+pub struct Unmet {
+    pub message: String,
+    /// No timeout of the check's own will end that, so the hold limit must.
+    pub is_endless: bool,
+}
+
+/// The first check that keeps this phase's gate shut. With no metric to watch it, load is evidence only once a Job of it has completed.
+pub fn unmet(draft: &Draft, release: &Release) -> Option<Unmet> {
+    let (seen, status, phase) = (draft.seen, &draft.status, draft.status.phase()?);
+    if let Some(check) = seen.plan.as_ref().ok().and_then(|plan| missed(plan, status)) {
+        let message = format!("the check {} has not run, and the release must start again for it", check.name);
+        return Some(Unmet { message, is_endless: true });
+    }
+    let (has_metric, is_followed) =
+        (status.metrics.iter().any(|metric| !metric.advisory), matches!(seen.check_objects, Listing::Listed(_)));
     let why = |check: &CheckStatus| match check.when {
         _ if !check.state.is_unfinished() || planned(draft, check).is_some_and(|it| !it.is_in_phase(phase)) => None,
         When::EachPhase => Some(describe(check)),
         When::Throughout if check.advisory || release.phase.skipped => None,
-        When::Throughout if check.state != CheckState::Running && check.completed_at.is_none() => Some(describe(check)),
+        When::Throughout if !is_followed || (check.state != CheckState::Running && check.completed_at.is_none()) => {
+            Some(describe(check))
+        }
         When::Throughout if !has_metric && check.completed_at <= release.phase.split_at => {
             Some(format!("no metric gates this phase, so it waits for a Job of the check {} to complete", check.name))
         }
         _ => None,
     };
-    status.checks.iter().find_map(|check| Some((check, why(check)?)))
+    status
+        .checks
+        .iter()
+        .find_map(|check| Some(Unmet { message: why(check)?, is_endless: check.when == When::Throughout }))
 }
 
 /// The checks that have passed for this phase, as a part of its evidence.
@@ -160,8 +201,7 @@ pub fn follow_outcome(draft: &mut Draft) {
     checks.retain_mut(|check| {
         let (seen, status) = (draft.seen, &draft.status);
         let is_promoted = status.stable_number() == Some(check.revision);
-        let is_rolled_back = status.rollback().is_some_and(|rollback| rollback.revision == check.revision);
-        let is_its_outcome = if check.when == When::AfterPromotion { is_promoted } else { is_rolled_back };
+        let is_its_outcome = is_promoted == (check.when == When::AfterPromotion);
         let is_wanted = is_its_outcome && !seen.deleting && (seen.plan.is_err() || planned(draft, check).is_some());
         match (check.state, check.when) {
             (CheckState::Waiting, When::Throughout) if check.job.is_some() => check.state = CheckState::Stopped,
@@ -200,14 +240,7 @@ pub fn add_to_message(draft: &mut Draft) {
 }
 
 fn planned<'a>(draft: &Draft<'a>, check: &CheckStatus) -> Option<&'a Check> {
-    draft
-        .seen
-        .plan
-        .as_ref()
-        .ok()?
-        .checks
-        .iter()
-        .find(|planned| (&planned.name, planned.when) == (&check.name, check.when))
+    draft.seen.plan.as_ref().ok()?.checks.iter().find(|planned| check.is_of(planned))
 }
 
 fn begin(draft: &mut Draft, check: &mut CheckStatus, planned: &Check, phase: Option<u32>) {

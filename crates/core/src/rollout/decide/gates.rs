@@ -9,7 +9,7 @@ use super::{edits, restarts};
 use crate::analysis::{self, Assessment, Reading, Stage};
 use crate::rollout::checks::{results, schedule};
 use crate::rollout::{Activity, Draft, Observed, PodList, Revision, Target, goal};
-use haldane_api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict, When};
+use haldane_api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
 use haldane_base::counted;
 
 enum Ruling {
@@ -34,9 +34,6 @@ struct RunningPhase {
 
 /// Takes the running release one step on. While `valid` is false, or in a `blackout`, it can only hold or roll back.
 pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Reason, String)>) {
-    if let Some(why) = results::failure(draft) {
-        return roll_back(draft, Reason::CheckFailed, why);
-    }
     let fits = |plan: &&Arc<Plan>| draft.status.plan().is_none_or(|old| old.routes_like(plan));
     let latest = draft.seen.plan.as_ref().ok().filter(fits);
     if let Some(plan) = latest {
@@ -45,7 +42,12 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Re
     let Some(mut running) = running_phase(draft, valid && latest.is_some() && blackout.is_none(), blackout) else {
         return roll_back(draft, Reason::StatusLost, "the status no longer holds its plan".into());
     };
+    // An edit or a new phase in the same step must not wipe a failure out.
+    let failed = results::failure(draft);
     update_checks(draft, latest, &mut running.release);
+    if let Some(why) = results::failure(draft).or(failed) {
+        return roll_back(draft, Reason::CheckFailed, why);
+    }
     let standing = pods::standing(draft, target, &running.plan, &mut running.release);
     let moment = schedule::Moment {
         may_advance: running.valid && !running.release.paused,
@@ -56,7 +58,7 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Re
     tell_of_advisory_metrics(draft);
     tell_of_thin_traffic(draft);
     let assessment = assess(draft, &running, &stage);
-    schedule::begin_due(draft, &running.release, moment);
+    schedule::begin_due(draft, target, &running.release, moment);
     let restarts = restarts::follow(draft, running.plan.max_restarts, &mut running.release.restarts);
     let ruling = rule_on_restarts(draft, target, &mut running, restarts, standing, assessment);
     name_the_quick_way_back(draft, &running.release);
@@ -337,10 +339,8 @@ fn at_limit(draft: &mut Draft, running: &mut RunningPhase, message: String, doub
 }
 
 fn after_metrics(draft: &mut Draft, running: &mut RunningPhase, evidence: String) -> Ruling {
-    if let Some((check, message)) = schedule::unmet(draft, &running.release) {
-        // Load that runs has no timeout of its own.
-        let (limit, is_endless) =
-            (running.plan.hold_limit, check.when == When::Throughout && check.completed_at.is_none());
+    if let Some(schedule::Unmet { message, is_endless }) = schedule::unmet(draft, &running.release) {
+        let limit = running.plan.hold_limit;
         let since = running.release.phase.split_at.unwrap_or(draft.now).max(draft.seen.running_since);
         if is_endless && running.valid && draft.reached(since + limit) {
             return at_limit(draft, running, format!("held for {limit}: {message}"), None);

@@ -67,9 +67,10 @@ pub fn follow(draft: &mut Draft, target: &Target, valid: bool) -> Option<Hold> {
     let lost_its_name = status.canary().is_some_and(|canary| seen.driver().is_taken(canary.revision));
     // The pods on trial get their requests by the old route, so they make way as for a third version.
     let is_rerouted = seen.plan.as_ref().is_ok_and(|plan| status.plan().is_some_and(|old| !old.routes_like(plan)));
+    let lacks_a_check = seen.plan.as_ref().is_ok_and(|plan| checks::schedule::missed(plan, status).is_some());
     let is_new = match status.activity {
         _ if is_stables || is_rejected => false,
-        Activity::Releasing(_) => !has_it(status.canary()) || lost_its_name || is_rerouted,
+        Activity::Releasing(_) => !has_it(status.canary()) || lost_its_name || is_rerouted || lacks_a_check,
         // An adoption that cannot finish must not keep the fix out.
         Activity::Adopting => {
             target.pods.is_empty() || status.batch.is_some_and(|batch| draft.now >= batch.since + target.deadline)
@@ -110,6 +111,13 @@ fn start(draft: &mut Draft, target: &Target) {
         }
         Activity::Releasing(old) if !old.plan.routes_like(&plan) => {
             let message = format!("spec.routing has changed, so the release starts again as {name}");
+            Some((Reason::Superseded, Outcome::Superseded, message))
+        }
+        Activity::Releasing(old)
+            if old.canary.hash == target.hash
+                && let Some(check) = checks::schedule::missed(whole_plan, &draft.status) =>
+        {
+            let message = format!("the check {} was added, so the release starts again as {name}", check.name);
             Some((Reason::Superseded, Outcome::Superseded, message))
         }
         Activity::Releasing(_) | Activity::Adopting => {

@@ -79,10 +79,13 @@ impl Auditor {
                 let fits = pods < ceiling.max(status.budget + 1) || is_extra || world.autoscalers.users.is_some();
                 self.check(fits, || format!("ceiling: a preview pod beside {pods}, of at most {ceiling}"));
             }
-            Write::Scale { owner, replicas: 1.. }
+            Write::Scale { owner, replicas }
                 if let Some(canary) =
                     status.canary.as_ref().filter(|canary| owner.is(canary.revision) && status.release.is_some()) =>
             {
+                if world.cluster.deployments[&canary.revision].existing() >= *replicas {
+                    return;
+                }
                 let is_hurried = self.grants.skips_all;
                 let is_trusted = status.release.as_ref().is_some_and(|release| release.trusted);
                 let is_owed = |check: &&Check| match check.when {
