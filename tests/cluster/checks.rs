@@ -76,7 +76,7 @@ fn a_failing_smoke_test_does_the_same_in_place() {
 #[ignore = "needs the lab cluster: run `make test`"]
 fn k6_takes_a_service_with_no_traffic_through_every_phase() {
     let k6 = run(Command::new("sh").args(["-c", "command -v k6"]), "").ok();
-    run(Command::new(repository("tests/lab/cluster")).args(["program", &lab(""), "k6:1", k6.trim()]), "").ok();
+    run(Command::new(repository("tests/lab/cluster")).args(["load-program", &lab(""), "k6:1", k6.trim()]), "").ok();
     let templates = json!([{"name": "http-judge", "kind": "ClusterAnalysisTemplate", "args": {"minSuccess": "95%", "maxP99": "2500ms"}}]);
     let change =
         json!({"phases": [{"percent": 50}], "analysis": {"interval": "3s", "passes": 2, "templates": templates}});
