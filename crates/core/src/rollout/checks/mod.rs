@@ -145,11 +145,12 @@ fn tell(draft: &mut Draft, check: &CheckStatus, reason: Reason, message: String)
 
 /// How a check stands, in a sentence.
 fn describe(check: &CheckStatus) -> String {
-    use haldane_api::CheckState::{Failed, Running};
+    use haldane_api::CheckState::{Failed, Running, Starting};
     let cause = if check.message.is_empty() { String::new() } else { format!(": {}", check.message) };
     let state = match check.state {
         Failed => "failed",
         Running => "is running",
+        Starting if !check.message.is_empty() => "is not running",
         _ => "has yet to run",
     };
     format!("the check {} {state}{cause}", check.name)
