@@ -177,18 +177,21 @@ fn the_monitor_and_the_rules_are_what_the_prometheus_operator_takes() {
 
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
-fn the_values_reach_the_controller_and_no_crash_logs_takes_away_its_right_to_them() {
+fn the_values_reach_the_controller_and_take_away_its_rights_to_logs_and_jobs() {
     let rendered = |flags: &str| shell(&format!("helm template haldane deploy/chart {flags}")).ok();
-    let values = "crashLogs=false,prometheus.url=https://amp,prometheus.lag=60s,prometheus.sigv4Region=eu-west-1";
+    let values =
+        "crashLogs=false,checks=false,prometheus.url=https://amp,prometheus.lag=60s,prometheus.sigv4Region=eu-west-1";
     let (usual, changed) = (rendered("--set replicas=2"), rendered(&format!("--set {values}")));
-    for flag in ["--no-crash-logs", "--prometheus-lag=60s", "--prometheus-sigv4-region=eu-west-1"] {
+    for flag in ["--no-crash-logs", "--no-checks", "--prometheus-lag=60s", "--prometheus-sigv4-region=eu-west-1"] {
         assert_eq!(
             (usual.contains(&format!("- {flag}")), changed.contains(&format!("- {flag}"))),
             (false, true),
             "{flag}"
         );
     }
-    assert_eq!((usual.contains("[pods/log]"), changed.contains("[pods/log]")), (true, false));
+    for right in ["[pods/log]", "[jobs]"] {
+        assert_eq!((usual.contains(right), changed.contains(right)), (true, false), "{right}");
+    }
 }
 
 #[test]

@@ -35,6 +35,8 @@ fn what_was_stored_reads_back_whole() {
     reads_back::<Canary>(include_str!("../../../tests/stored/canary-lockstep.json"));
     reads_back::<Canary>(include_str!("../../../tests/stored/canary-rejections.json"));
     reads_back::<Canary>(include_str!("../../../tests/stored/canary-in-place.json"));
+    reads_back::<Canary>(include_str!("../../../tests/stored/canary-checked.json"));
+    reads_back::<AnalysisRun>(include_str!("../../../tests/stored/run-checked.json"));
     reads_back::<Fleet>(include_str!("../../../tests/stored/fleet.json"));
     reads_back::<AnalysisRun>(include_str!("../../../tests/stored/run.json"));
 }
