@@ -35,13 +35,12 @@ pub fn settle(draft: &mut Draft, target: &Target) {
                 headline.message += &format!(". `haldane abort {} --now` {cure}", seen.name);
             }
         }
-
-        _ if seen.deleting => driver.hand_back(draft, target, &sets),
         Activity::Adopting if in_place && driver.has_adopted(&draft.status, target) => {
             let message = format!("{name} runs the {} of {}", counted(draft.status.budget, "pod"), seen.target_name);
             draft.note(Reason::Adopted, message).outcome = Some(Outcome::Adopted);
             rest(draft, target);
         }
+        _ if seen.deleting => driver.hand_back(draft, target, &sets),
         Activity::Adopting => say_moving(draft, target, &sets, State::Adopting, Reason::MovingPods, "adopting"),
         Activity::Promoting if alone && is_unrouted => rest(draft, target),
         Activity::Promoting => {
