@@ -86,7 +86,10 @@ fn state(status: &CanaryStatus) -> String {
 
 /// The text in lines that fit a terminal of this width.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
-    textwrap::wrap(text, width.saturating_sub(1).max(20)).into_iter().map(String::from).collect()
+    // Names and times have hyphens, and must stay whole to be copied.
+    let options =
+        textwrap::Options::new(width.saturating_sub(1).max(20)).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }
 
 fn phases(status: &CanaryStatus) -> Option<String> {
@@ -138,7 +141,8 @@ fn checks(checks: &[CheckStatus]) -> Vec<String> {
             plain(&check.message),
         ]
     };
-    table(&["CHECK", "WHEN", "STATE", "JOB", "MESSAGE"], checks.iter().map(row).collect())
+    let heading = format!("CHECK OF v{}", checks.first().map_or(0, |check| check.revision));
+    table(&[&heading, "WHEN", "STATE", "JOB", "MESSAGE"], checks.iter().map(row).collect())
 }
 
 /// A table of each metric's last reading, with its counts against its gate's limits.

@@ -166,6 +166,9 @@ impl Conversion<'_> {
         args.extend(bounds.into_iter().filter_map(|(name, bound)| Some((name.into(), bound?))));
         args.retain(|name, _| spec.args.iter().any(|arg| arg.name == *name));
         let kind = Some(template::our_kind(theirs.family().1)).filter(|kind| *kind != Default::default());
+        if !spec.checks.is_empty() && !args.is_empty() {
+            self.note(field, format!("{} runs a Job: where one of its arguments names the canary's or the preview's Service, give $(HALDANE_HOST)", theirs.name));
+        }
         let run_jobs = (kind.is_none() && !spec.checks.is_empty()).then_some(true);
         if run_jobs.is_some() {
             self.note(

@@ -53,7 +53,7 @@ fn add_check(
     checks: &mut Vec<CheckSpec>,
 ) -> &'static str {
     let command = text(webhook, "/metadata/cmd");
-    let (script, calls_the_canary) = aimed_at_the_canary(command, service);
+    let (script, calls_the_canary) = aimed_at_the_canary(command, service, super::namespace(conversion.theirs));
     let (when, words) = match (text(webhook, "/metadata/type"), is_first) {
         ("bash", true) if calls_the_canary => (When::BeforeTraffic, "it is now a check before any traffic"),
         ("bash", true) if !command.is_empty() => (
@@ -81,7 +81,11 @@ fn add_check(
         advisory: None,
         job: json!({"template": {"spec": {"containers": [container]}}}),
     });
-    conversion.note("spec.checks", "they have the load tester's image, and none of its files or its service account");
+    conversion.note("spec.checks", "they have the load tester's image, and none of its files or its service account. A webhook's timeout is no check's");
+    if script.contains(&format!("{service}-primary")) {
+        conversion
+            .note(super::TO_MEND, format!("spec.checks: a command calls {service}-primary, which only Flagger makes"));
+    }
     if conversion.tester_image.is_none() {
         conversion.note(
             super::TO_MEND,
@@ -93,13 +97,14 @@ fn add_check(
 
 /// The command with our host in place of Flagger's canary Service, and whether it had that. Kubernetes fills in
 /// `$(HALDANE_HOST)` even between single quotes, and halves each `$$`.
-fn aimed_at_the_canary(command: &str, service: &str) -> (String, bool) {
+fn aimed_at_the_canary(command: &str, service: &str, namespace: &str) -> (String, bool) {
     let (theirs, mut script, mut was_found) = (format!("{service}-canary"), String::new(), false);
     let is_of_a_host = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
     for piece in command.replace("$$", "$$$$").split_inclusive(|c| !is_of_a_host(c)) {
         let (word, end) = piece.split_at(piece.trim_end_matches(|c| !is_of_a_host(c)).len());
         let is_a_path = script.ends_with('/') && !script.ends_with("//");
-        let is_theirs = word.split('.').next() == Some(&theirs) && !is_a_path;
+        let is_elsewhere = word.split('.').nth(1).is_some_and(|named| named != namespace && !namespace.is_empty());
+        let is_theirs = word.split('.').next() == Some(&theirs) && !is_a_path && !is_elsewhere;
         script.extend([if is_theirs { "$(HALDANE_HOST)" } else { word }, end]);
         was_found |= is_theirs;
     }
@@ -118,8 +123,8 @@ mod tests {
                 "curl my-web-canary web-canary2 http://x/web-canary",
             ),
         ];
-        for (command, want) in cases {
-            assert_eq!(super::aimed_at_the_canary(command, "web"), (want.into(), want.contains("HALDANE")));
+        for (command, want) in cases.into_iter().chain([("curl web-canary.prod", "curl web-canary.prod")]) {
+            assert_eq!(super::aimed_at_the_canary(command, "web", "shop"), (want.into(), want.contains("HALDANE")));
         }
     }
 }

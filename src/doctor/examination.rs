@@ -249,6 +249,12 @@ impl Examination<'_> {
     }
 
     fn checks(&mut self, plan: &Plan) {
+        let gating = Vec::from_iter(plan.checks.iter().filter(|check| check.when.gates() && !check.advisory));
+        let has_other_gate =
+            plan.every_gate().iter().any(|gate| !gate.advisory) || plan.phases.iter().any(|phase| phase.approval);
+        if !has_other_gate && !gating.is_empty() && gating.iter().all(|check| check.when == When::BeforeRelease) {
+            self.warn("checks", "its only gate ends before the new version runs, so one that fails every request is promoted: add a metric");
+        }
         let Some(check) = plan.checks.iter().find(|check| check.when == When::BeforeTraffic) else { return };
         let pods = self.target.pod_labels.clone();
         let leaks = |service: &&Value| {

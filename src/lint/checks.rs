@@ -23,7 +23,8 @@ pub fn in_template(template: &TemplateSpec) -> Vec<Flaw> {
 
 /// The fields that a JobSpec does not have. They are only warnings, since a newer Kubernetes may.
 pub fn stray_fields(checks: &[CheckSpec]) -> Vec<Flaw> {
-    let cure = "a JobSpec has no such field, so the Job may be refused: correct or remove it";
+    let cure =
+        "a JobSpec has no such field, so unless your Kubernetes is newer it refuses the Job: correct or remove it";
     let strays = |(index, check): (usize, &CheckSpec)| {
         documents::leniently::<JobSpec>(&check.job, &format!("spec.checks[{index}].job")).1
     };

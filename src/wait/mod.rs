@@ -37,7 +37,7 @@ pub enum Error {
     Cluster(#[from] cluster::Error),
     #[error("spec.targetRef.name: there is no Deployment {0}: apply it, or correct the Canary")]
     NoTarget(String),
-    #[error("--phase: this release has {0}, counted from 1: name one of those")]
+    #[error("--phase: the phases of this release are 1 to {0}: name one of those")]
     NoSuchPhase(usize),
     #[error("{0}")]
     Invalid(String),

@@ -50,7 +50,7 @@ fn smoke_test_keeps_a_bad_version_from_every_user(name: &str, mode: &str) {
     load.assert_none_lost();
     let report = report(&lab, 2);
     assert!(report.contains("    GET /\n") && report.contains("500 Internal Server Error"), "{report}");
-    lab.haldane("status web").says(0, "smoke  BeforeTraffic  Failed");
+    lab.haldane("status web").says(0, "BeforeTraffic  Failed");
 
     lab.deploy("VERSION=3 ERROR_PERCENT-");
     lab.wait().says(0, "runs all 2 pods");

@@ -47,7 +47,7 @@ fn a_freeze_holds_a_release_against_all_but_its_own_verb() {
     }
     lab.haldane("freeze typo -l team=nobody").says(2, "nothing is frozen");
     lab.deploy("VERSION=2");
-    lab.haldane("wait web --phase 3").says(2, "this release has 2");
+    lab.haldane("wait web --phase 3").says(2, "are 1 to 2");
     lab.haldane("wait web --phase 1").ok();
     lab.assert_replicas(&[("web", 0), ("web-v1", 1), ("web-v2", 1)]);
 

@@ -114,6 +114,9 @@ pub struct CheckStatus {
     pub ended_at: Option<Time>,
     /// With Throughout: when one of its Jobs last completed.
     pub completed_at: Option<Time>,
+    /// With BeforeTraffic: the pod that it calls was gone or unready at some time while its Job existed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lost_preview: bool,
     /// What keeps it from running, or why it failed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,

@@ -88,7 +88,12 @@ impl Jobs {
             let ending = if job.passes { Ok(()) } else { Err("its Job failed".into()) };
             (
                 name.clone(),
-                Job { when: job.when, ending: (job.ends_at <= now).then_some(ending), has_stopped: job.ends_at <= now },
+                Job {
+                    when: job.when,
+                    ending: (job.ends_at <= now).then_some(ending),
+                    has_stopped: job.ends_at <= now,
+                    is_suspended: false,
+                },
             )
         };
         let pod = |owner: &String, since: Time| {

@@ -1353,6 +1353,9 @@ spec:
                       description: The name of its last Job.
                       nullable: true
                       type: string
+                    lostPreview:
+                      description: "With BeforeTraffic: the pod that it calls was gone or unready at some time while its Job existed."
+                      type: boolean
                     message:
                       description: What keeps it from running, or why it failed.
                       type: string

@@ -75,6 +75,11 @@ impl Writer<'_> {
             phase: state.phase.unwrap_or(0),
             service: &checks::service_of(&seen.name, state),
             deadline: checks::job_deadline(state),
+            services: seen
+                .services
+                .iter()
+                .filter(|service| seen.revisions.iter().any(|live| service.selects(live)))
+                .collect(),
             variables: [
                 seen.namespace.clone(),
                 seen.target_name.clone(),

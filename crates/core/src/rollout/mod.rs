@@ -141,7 +141,10 @@ fn keep_finalizer(draft: &mut Draft) {
     let (seen, status) = (draft.seen, &draft.status);
     let holds_target = status.guarded || status.route.is_some() || seen.driver().holds_target(seen, status);
     let is_working = draft.headline.as_ref().is_some_and(|said| !said.stalled);
-    if seen.deleting && seen.has_finalizer && !holds_target {
+    // Its runs would take a migration with them.
+    if seen.deleting && !holds_target && checks::objects::may_be_migrating(seen) {
+        draft.say(State::HandingBack, Reason::Checking, "waiting for any Job of a BeforeRelease check to end");
+    } else if seen.deleting && seen.has_finalizer && !holds_target {
         draft.step.writes.push(Write::RemoveFinalizer);
     } else if !seen.deleting && !seen.has_finalizer && (holds_target || is_working) {
         draft.step.writes.push(Write::AddFinalizer);

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::{list, text};
+use super::{labels, list, preview, text};
 use crate::analysis::render;
+use crate::rollout::Service;
 use crate::rollout::checks::Job;
 use haldane_api::{Check, When};
 use haldane_base::Span;
@@ -35,6 +36,8 @@ pub struct Setting<'a> {
     pub variables: [String; 5],
     /// The new version's pod template.
     pub template: &'a Value,
+    /// The user's Services that lead to its pods.
+    pub services: Vec<&'a Service>,
 }
 
 /// The names in each `{{ args.NAME }}` that it has.
@@ -62,11 +65,16 @@ pub fn manifest(check: &Check, setting: &Setting) -> Value {
         let containers = spec.pointer_mut(&format!("/template/spec/{kind}")).and_then(Value::as_array_mut);
         containers.into_iter().flatten().filter(|it| it.is_object()).for_each(|it| complete_container(it, setting));
     }
+    // People give it the application's labels for a NetworkPolicy's sake, and it must get no user's request for that.
+    let own = labels(&spec, "/template/metadata/labels");
+    if setting.services.iter().any(|service| service.selector.iter().all(|(key, value)| own.get(key) == Some(value))) {
+        preview::keep_unready(&mut spec["template"]);
+    }
     let ours = setting.deadline.map(|deadline| deadline.rounded().0 / 1000);
     let seconds = ours.into_iter().chain(spec["activeDeadlineSeconds"].as_i64()).min();
-    let labels = json!({CHECK_LABEL: setting.canary, JOB_LABEL: setting.name});
+    let marks = json!({CHECK_LABEL: setting.canary, JOB_LABEL: setting.name});
     // A Job that went by itself before its result was stored would have to fail its check.
-    let fixed = json!({"activeDeadlineSeconds": seconds, "ttlSecondsAfterFinished": null, "template": {"metadata": {"labels": labels}}});
+    let fixed = json!({"activeDeadlineSeconds": seconds, "ttlSecondsAfterFinished": null, "template": {"metadata": {"labels": marks}}});
     json_patch::merge(&mut spec, &fixed);
     let labels =
         json!({CHECK_LABEL: setting.canary, WHEN_LABEL: check.when, REVISION_LABEL: setting.revision.to_string()});
@@ -96,7 +104,7 @@ fn complete_container(container: &mut Value, setting: &Setting) {
         container["image"] = like.map(|like| like["image"].clone()).unwrap_or_default();
     }
     let ours = [
-        ("HALDANE_HOST", format!("{}.{}.svc", setting.service, setting.namespace)),
+        ("HALDANE_HOST", setting.service.into()),
         ("HALDANE_REVISION", setting.revision.to_string()),
         ("HALDANE_PHASE", setting.phase.to_string()),
         ("HALDANE_NAMESPACE", setting.namespace.into()),
@@ -126,6 +134,7 @@ pub fn read(job: &Value) -> Option<Job> {
         when: serde_json::from_value(job["metadata"]["labels"][WHEN_LABEL].clone()).ok()?,
         ending: failure.map(Err).or(condition(&["Complete"]).map(|_| Ok(()))),
         has_stopped: condition(&["Complete", "Failed"]).is_some(),
+        is_suspended: job["spec"]["suspend"] == true,
     })
 }
 
@@ -135,6 +144,7 @@ mod tests {
 
     fn made(when: When, job: Value, args: &[(&str, &str)]) -> Value {
         let args = args.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let service = Service { selector: labels(&json!({"app": "web"}), ""), ..Service::default() };
         let setting = Setting {
             name: "web-v2-smoke",
             canary: "web",
@@ -144,6 +154,7 @@ mod tests {
             service: "web-v2-check",
             deadline: Some(Span::secs(75)),
             variables: VARIABLES.map(str::to_uppercase),
+            services: vec![&service],
             template: &json!({"spec": {"containers": [{"name": "proxy", "image": "proxy:1"}, {"name": "web", "image": "web:2"}]}}),
         };
         manifest(&Check { when, job, args, ..Check::default() }, &setting)["spec"].take()
@@ -159,8 +170,16 @@ mod tests {
         let container = &spec["template"]["spec"]["containers"][0];
         assert_eq!((&container["image"], &container["args"]), (&json!("web:2"), &json!(["sleep", "5"])));
         let env = Vec::from_iter(list(container, "/env").iter().map(|variable| &variable["value"]));
-        assert_eq!(json!(env), json!(["web-v2-check.shop.svc", "2", "1", "shop", "true"]));
+        assert_eq!(json!(env), json!(["web-v2-check", "2", "1", "shop", "true"]));
         assert_eq!(made(When::Throughout, job, &[])["podFailurePolicy"]["rules"][0]["action"], "Ignore");
+    }
+
+    #[test]
+    fn a_pod_that_the_users_service_selects_is_never_ready() {
+        for (app, gates) in [("web", 1), ("tests", 0)] {
+            let job = json!({"template": {"metadata": {"labels": {"app": app}}, "spec": {"containers": [{}]}}});
+            assert_eq!(list(&made(When::EachPhase, job, &[]), "/template/spec/readinessGates").len(), gates);
+        }
     }
 
     #[test]

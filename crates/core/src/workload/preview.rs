@@ -48,12 +48,18 @@ pub fn selector(name: &str, canary: &str) -> Value {
     json!({CHECK_LABEL: canary, PREVIEW_LABEL: name})
 }
 
+/// Gives a pod template a readiness gate that nobody sets.
+pub(super) fn keep_unready(template: &mut Value) {
+    let mut gates = list(template, "/spec/readinessGates").to_vec();
+    gates.push(json!({"conditionType": PREVIEW_LABEL}));
+    json_patch::merge(template, &json!({"spec": {"readinessGates": gates}}));
+}
+
 /// The ReplicaSet of a preview pod. It needs an owner, or a Deployment that selects it would take it.
 pub fn replica_set(name: &str, canary: &str, mut template: Value) -> Value {
-    let mut gates = list(&template, "/spec/readinessGates").to_vec();
-    gates.push(json!({"conditionType": PREVIEW_LABEL}));
+    keep_unready(&mut template);
     let of_a_side = json!({CANARY_LABEL: null, REVISION_LABEL: null, POD_TEMPLATE_HASH_LABEL: null});
-    json_patch::merge(&mut template, &json!({"metadata": {"labels": of_a_side}, "spec": {"readinessGates": gates}}));
+    json_patch::merge(&mut template, &json!({"metadata": {"labels": of_a_side}}));
     let labels = selector(name, canary);
     json_patch::merge(&mut template, &json!({"metadata": {"labels": labels}}));
     json!({

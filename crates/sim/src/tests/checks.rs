@@ -246,3 +246,28 @@ fn a_breach_and_a_revert_are_each_followed_by_the_check_after_a_rollback() {
         assert_eq!(states(&stage), [(When::AfterRollback, CheckState::Passed)]);
     }
 }
+
+#[test]
+fn a_canary_that_is_deleted_waits_for_its_migration() {
+    for mode in MODES {
+        let mut stage = Stage::releasing(Good, with(mode, &["BeforeRelease"]));
+        until_running(&mut stage, When::BeforeRelease);
+        let end = stage.world.now + Span::secs(500);
+        stage.world.jobs.jobs.values_mut().for_each(|job| job.ends_at = end);
+        stage.world.deleting = true;
+        stage.pass(Span::secs(490));
+        assert!(stage.world.has_finalizer && stage.available() == 10);
+        stage.assert_says("waiting for any Job of a BeforeRelease check");
+        stage.pass(HOUR);
+        assert!(!stage.world.has_finalizer);
+    }
+}
+
+#[test]
+fn a_failure_names_a_preview_pod_that_went_away() {
+    let mut stage = Stage::releasing(Errors, with("InPlace", &["BeforeTraffic"]));
+    until_running(&mut stage, When::BeforeTraffic);
+    stage.world.jobs.services.clear();
+    stage.until_says(State::RolledBack, Reason::CheckFailed);
+    stage.assert_says("meanwhile the new version's pod was deleted");
+}

@@ -135,7 +135,9 @@ fn a_hotfix_replaces_a_canary_that_a_freeze_holds() {
     stage.world.deploy(Good);
     stage.pass(HOUR);
     assert_eq!(stage.pods(), [(1, 7), (2, 3)]);
-    stage.assert_says("the release stays where it is, and metrics still guard it. Also, the new version of web waits");
+    stage.assert_says(
+        "the release stays where it is, and a failure still rolls it back. Also, the new version of web waits",
+    );
     promote_fully(&mut stage, Verb::Override);
     stage.pass(HOUR);
     assert_eq!((stable(&stage), stage.pods()), ("2", vec![(3, 10)]));
@@ -154,4 +156,16 @@ fn going_back_by_a_revert_waits_and_names_the_rollback_that_does_not() {
         stage.pass(HOUR);
         assert_eq!((stable(&stage), stage.status().state, stage.available()), ("0", Some(State::Healthy), 10));
     }
+}
+
+#[test]
+fn a_rollback_says_that_it_holds_the_version_that_was_waiting() {
+    let mut stage = Stage::releasing(Good, json!({}));
+    stage.pass(HOUR);
+    freeze(&mut stage);
+    stage.world.deploy(Good);
+    stage.until_says(State::Paused, Reason::Frozen);
+    stage.world.command(Verb::Rollback);
+    stage.until_says(State::RolledBack, Reason::Undone);
+    stage.assert_says("the newer version that was waiting now needs `haldane retry web`");
 }

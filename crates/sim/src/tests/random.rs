@@ -30,7 +30,8 @@ pub const IN_PLACE: u64 = 1_000_000;
 pub const WITH_CHECKS_AND_HOURS: u64 = 500_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
 /// a clone beside a full second set of pods, and three in which a clone grows a canary whose pods have dropped out.
-const RARE_SEEDS: [u64; 7] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717];
+/// Then two that lose their status and their checks at once, and a Canary that is deleted while it changes mode.
+const RARE_SEEDS: [u64; 10] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717, 512_723, 1_507_303, 1_515_129];
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
@@ -207,9 +208,11 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
             && *wanted == world.status.budget =>
         {
             world.status = CanaryStatus::default();
-            // A Canary that is made anew has lost its runs too.
+            // A Canary that is made anew has lost its runs too, and what they own.
             if world.setting.seed.is_multiple_of(2) {
                 world.runs.clear();
+                world.jobs.jobs.clear();
+                world.jobs.services.clear();
             }
         }
         18 if rng.random_bool(0.5) => world.deleting = true,

@@ -46,6 +46,7 @@ pub struct Job {
     pub ending: Option<Result<(), String>>,
     /// It has ended, and its pods have stopped too.
     pub has_stopped: bool,
+    pub is_suspended: bool,
 }
 
 /// A Job's pod, or a preview pod.

@@ -41,13 +41,18 @@ pub fn converge(draft: &mut Draft) {
     }
     // A status that is made anew knows nothing of what the last one left.
     let is_new = seen.status.stable.is_none() && draft.status.stable.is_some();
-    let may_have_any =
-        draft.status.has_check_objects || (is_new && seen.plan.as_ref().is_ok_and(|plan| !plan.checks.is_empty()));
-    let is_unknown = may_have_any && !matches!(seen.check_objects, Listing::Listed(_));
+    let has_checks = seen.plan.as_ref().is_ok_and(|plan| !plan.checks.is_empty());
+    let may_have_any = draft.status.has_check_objects || (is_new && (has_checks || !seen.runs.is_empty()));
+    let is_unknown = match seen.check_objects {
+        Listing::Listed(_) => false,
+        Listing::Unlisted => may_have_any,
+        // A controller that may not list Jobs must not go on asking for a Canary that has no checks.
+        Listing::Failed(_) => may_have_any && (has_checks || !checks.is_empty()),
+    };
     draft.status.has_check_objects = !(kept.is_empty() && services.is_empty() && writes.is_empty())
         || is_unknown
         || has_preview(seen)
-        || earlier_migration(seen).is_some();
+        || migrations(seen).next().is_some();
     draft.step.writes.extend(writes.into_iter().map(rollout::Write::Check));
 }
 

@@ -23,8 +23,7 @@ pub fn failure(draft: &Draft) -> Option<String> {
 }
 
 fn follow_one(draft: &mut Draft, check: &mut CheckStatus) {
-    let (seen, name) = (draft.seen, check.job.clone().unwrap_or_default());
-    let withheld = why_withheld(draft, check);
+    let (seen, withheld) = (draft.seen, why_withheld(draft, check));
     if check.state == CheckState::Pending {
         // A time in which its Job may not be made is not the check's. Nor is the controller's downtime, though restarts must not put a failure off for ever.
         let start = check.started_at.unwrap_or(draft.now);
@@ -35,28 +34,11 @@ fn follow_one(draft: &mut Draft, check: &mut CheckStatus) {
     match &seen.check_objects {
         Listing::Unlisted => return,
         Listing::Failed(why) => check.message = format!("its Job cannot be followed: {why}"),
-        Listing::Listed(objects) => {
-            let trouble = objects.pods_of(&name).find_map(|pod| pod.trouble.clone());
-            let service = service_of(&seen.name, check);
-            if objects.pods_of(&service).any(|pod| pod.awaits_a_load_balancer) {
-                return fail(draft, check, "a cloud load balancer would send requests to the new version's pod, though it is not ready: use `when: EachPhase`".into());
-            }
-            match objects.jobs.get(&name).map(|job| &job.ending) {
-                Some(Some(Ok(()))) => return pass(draft, check),
-                Some(Some(Err(why))) => return fail(draft, check, trouble.unwrap_or(why.clone())),
-                Some(None) => {
-                    let has_run = check.state == CheckState::Running || objects.pods_of(&name).any(|pod| pod.has_run);
-                    check.state = if has_run { CheckState::Running } else { CheckState::Starting };
-                    check.started_at.get_or_insert(draft.now);
-                    let refusal = seen.check_failures.get(&name).map(|why| format!("its pod is refused: {why}"));
-                    check.message = trouble.or(refusal).unwrap_or_default();
-                }
-                None if check.state == CheckState::Pending => {
-                    check.message = withheld.unwrap_or_else(|| why_pending(draft, check, objects))
-                }
-                None => return fail(draft, check, format!("its Job {name} was deleted")),
-            }
-        }
+        Listing::Listed(objects) => match follow_job(draft, check, objects, withheld) {
+            Some(Ok(())) => return pass(draft, check),
+            Some(Err(why)) => return fail(draft, check, why),
+            None => {}
+        },
     }
     let is_endless = check.when == When::Throughout && check.state == CheckState::Running;
     let Some(timeout) = check.timeout.or((!is_endless).then_some(DEFAULT_TIMEOUT)) else { return };
@@ -65,6 +47,44 @@ fn follow_one(draft: &mut Draft, check: &mut CheckStatus) {
         let cause = if check.message.is_empty() { String::new() } else { format!(": {}", check.message) };
         fail(draft, check, format!("it did not {verb} within {timeout}{cause}"));
     }
+}
+
+/// Gives the check's result if it has one, and else notes how far it has come.
+fn follow_job(
+    draft: &Draft,
+    check: &mut CheckStatus,
+    objects: &Objects,
+    withheld: Option<String>,
+) -> Option<Result<(), String>> {
+    let (name, service) = (check.job.clone().unwrap_or_default(), service_of(&draft.seen.name, check));
+    if objects.pods_of(&service).any(|pod| pod.awaits_a_load_balancer) {
+        return Some(Err(
+            "a cloud load balancer would call the new version's pod, though it is not ready: use `when: EachPhase`"
+                .into(),
+        ));
+    }
+    let Some(job) = objects.jobs.get(&name) else {
+        if check.state != CheckState::Pending {
+            return Some(Err(format!("its Job {name} was deleted")));
+        }
+        check.message = withheld.unwrap_or_else(|| why_pending(draft, check, objects));
+        return None;
+    };
+    check.lost_preview |=
+        check.when == When::BeforeTraffic && !objects.pods_of(&service).any(|pod| pod.are_containers_ready);
+    let pods = || objects.pods_of(&name);
+    let trouble = pods().find_map(|pod| pod.trouble.clone());
+    if let Some(ending) = &job.ending {
+        let gone = if pods().next().is_none() { "its pod was deleted or evicted: " } else { "" };
+        return Some(ending.clone().map_err(|why| trouble.unwrap_or(format!("{gone}{why}"))));
+    }
+    let has_run = !job.is_suspended && (check.state == CheckState::Running || pods().any(|pod| pod.has_run));
+    check.state = if has_run { CheckState::Running } else { CheckState::Starting };
+    check.started_at.get_or_insert(draft.now);
+    let suspension = job.is_suspended.then(|| "something has suspended its Job".into());
+    let refusal = draft.seen.check_failures.get(&name).map(|why| format!("its pod is refused: {why}"));
+    check.message = suspension.or(trouble).or(refusal).unwrap_or_default();
+    None
 }
 
 /// Why haldane itself keeps a check's Job from being made.
@@ -116,6 +136,9 @@ fn pass(draft: &mut Draft, check: &mut CheckStatus) {
 /// One that rolls the release back is told of by that.
 fn fail(draft: &mut Draft, check: &mut CheckStatus, why: String) {
     (check.state, check.ended_at, check.message) = (CheckState::Failed, Some(draft.now), why);
+    if check.lost_preview {
+        check.message += ", and meanwhile the new version's pod was deleted, evicted or not ready";
+    }
     if check.advisory || !draft.status.is_releasing() {
         tell(draft, check, Reason::CheckFailed, format!("{}; that decides nothing", describe(check)));
     }

@@ -255,5 +255,6 @@ fn begin(draft: &mut Draft, check: &mut CheckStatus, planned: &Check, phase: Opt
         );
     }
     (check.state, check.job, check.phase, check.message) = (CheckState::Pending, Some(job), phase, String::new());
-    (check.started_at, check.ended_at, check.timeout) = (Some(draft.now), None, planned.timeout);
+    (check.started_at, check.ended_at, check.timeout, check.lost_preview) =
+        (Some(draft.now), None, planned.timeout, false);
 }

@@ -61,7 +61,7 @@ pub fn hold_new_version(draft: &mut Draft, target: &Target) -> Option<(Reason, S
 
 /// Notes the blackout that holds the running release, and gives its reason and message. One that a newer version waits for holds it too.
 pub fn hold_release(draft: &mut Draft) -> Option<(Reason, String)> {
-    const STAYS: &str = "the release stays where it is, and metrics still guard it";
+    const STAYS: &str = "the release stays where it is, and a failure still rolls it back";
     if let Some(blackout) = &draft.status.blackout {
         return Some((blackout.reason(), STAYS.into()));
     }

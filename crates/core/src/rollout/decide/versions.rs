@@ -160,7 +160,10 @@ pub fn roll_back(draft: &mut Draft, reason: Reason, message: String) {
 
 fn begin_rollback(draft: &mut Draft, canary: Side, reason: Reason, message: String) {
     let status = &mut draft.status;
-    let at = status.current_phase().map(|phase| format!(" at {phase}")).unwrap_or_default();
+    let at = match status.progress().and_then(|release| release.awaits) {
+        Some(_) => " before any traffic".into(),
+        None => status.current_phase().map(|phase| format!(" at {phase}")).unwrap_or_default(),
+    };
     let news = format!("rolling back {}{at}: {message}", draft.seen.workload(canary.revision));
     let (rollback, phase) =
         (Rollback::new(canary.revision, reason, message), status.phase().filter(|&phase| phase > 0));
@@ -186,6 +189,12 @@ pub fn undo(draft: &mut Draft, target: &Target, revision: u32, message: String) 
         false => message,
     };
     let rejected = (hash != target.hash).then(|| target.hash.clone());
+    let message = match status.holds_new_version() && rejected.is_some() {
+        true => {
+            format!("{message}, and the newer version that was waiting now needs `haldane retry {}`", draft.seen.name)
+        }
+        false => message,
+    };
     let Some(leaving) = status.stable.replace(Side { revision, hash, restored: true, ..Side::default() }) else {
         return;
     };

@@ -61,7 +61,8 @@ impl Auditor {
         }
         let on_trial = after.canary.as_ref().filter(|_| after.activity == Activity::Releasing);
         let is_held = on_trial.is_some_and(|canary| self.is_held(world, &canary.hash));
-        self.check(!is_held || after.blackout.is_some(), || "hours: the status hides a blackout".into());
+        let is_told = after.blackout.is_some() || world.target_is_deleted;
+        self.check(!is_held || is_told, || "hours: the status hides a blackout".into());
         if let Some(canary) = on_trial.filter(|_| is_held) {
             let pods = world.cluster.deployments.get(&canary.revision);
             let grows = step.writes.iter().any(|write| {
