@@ -2,7 +2,7 @@
 
 use super::random::{IN_PLACE, WITH_CHECKS_AND_HOURS, play};
 use crate::world::Core;
-use haldane_api::{Activity, CanaryStatus, CheckState, Verb};
+use haldane_api::{Activity, CanaryStatus, CheckState, Verb, When};
 use haldane_base::{Span, Time};
 use haldane_core::rollout::checks::Listing;
 use haldane_core::rollout::{self, Amount, Observed, PodList, Step, Strategy, Write, in_place, numbered};
@@ -171,7 +171,9 @@ fn each_broken_rule_of_checks_and_hours_is_caught() {
         seen.status.release.iter_mut().for_each(|release| release.awaits = None)
     });
     with_input("one phase's pass taken for all", "checks", |seen| {
-        seen.status.release.iter_mut().for_each(|release| release.phase.has_own_checks = true)
+        seen.status.release.iter_mut().for_each(|release| release.phase.has_own_checks = true);
+        let each_phase = seen.status.checks.iter_mut().filter(|check| check.when == When::EachPhase);
+        each_phase.for_each(|check| check.phase = seen.status.phase)
     });
     with_input("a Job that has gone made again", "checks", |seen| {
         let active = seen.status.checks.iter_mut().filter(|check| check.state.is_active());

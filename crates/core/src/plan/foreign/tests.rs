@@ -96,7 +96,6 @@ fn what_cannot_run_or_cannot_fail_is_refused_by_its_own_name() {
         (json!({"count": "{{args.n}}"}), "metrics[0].count: `n` is not an argument"),
         (json!({"failureLimt": 1}), "metrics[0].failureLimt: haldane cannot run this field"),
         (provider("newRelic", json!({})), "metrics[0].provider.newRelic: haldane cannot run this provider"),
-        (provider("job", json!({"spec": {}})), "templates[0].runJobs: t has checks"),
         (
             provider("prometheus", json!({"authentication": {"sigv4": {"region": "eu-west-1", "roleArn": "a"}}})),
             "authentication.sigv4.roleArn: haldane signs as itself",
@@ -125,6 +124,9 @@ fn what_cannot_run_or_cannot_fail_is_refused_by_its_own_name() {
         let error = argo(change).unwrap_err();
         assert!(error.starts_with("AnalysisTemplate t: spec.metrics[0]") && error.contains(want), "{error}");
     }
+    // The cure for this one is in the Canary.
+    let error = argo(provider("job", json!({"spec": {}}))).unwrap_err();
+    assert!(error.starts_with("spec.analysis.templates[0].runJobs: t has checks"), "{error}");
 }
 
 #[test]
