@@ -181,7 +181,7 @@ fn a_namespace_that_is_refused_stops_no_other_and_a_replica_with_none_is_never_r
     let mut lab = Namespace::without_controller("partly");
     lab.kubectl("create serviceaccount local").ok();
     lab.kubectl("create rolebinding local --clusterrole haldane-controller --serviceaccount partly:local").ok();
-    lab.kubectl("create clusterrole partly --verb list,watch --resource namespaces,hcat").ok();
+    lab.kubectl("create clusterrole partly --verb list,watch --resource namespaces,hcat,freezes").ok();
     lab.kubectl("create clusterrolebinding partly --clusterrole partly --serviceaccount partly:local").ok();
     lab.flags = vec!["--watch-namespace=gone".into(), format!("--kubeconfig={}", lab.kubeconfig_of("local"))];
     let refused = format!("controller -n gone --lease partly {}", lab.flags[1]);
