@@ -1,4 +1,4 @@
-//! What a user writes to have a Deployment released in phases.
+//! What a user writes to have a workload released in phases.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{CanaryStatus, Metric, Routing, Scalar, schema};
+use super::{CanaryStatus, Metric, Routing, Scalar, TargetRef, schema};
+use haldane_base::{Span, Time};
 
 /// The most phases that a Canary may list.
 pub const MAX_PHASES: usize = 32;
@@ -17,13 +18,15 @@ pub const MAX_TEMPLATES: usize = 16;
 pub const MAX_HISTORY: u32 = 100;
 /// The `historyLimit` of a Canary that sets none.
 pub const DEFAULT_HISTORY: u32 = 10;
+/// The `progressDeadline` of a Canary that sets none, which is a Deployment's default too.
+const DEFAULT_PROGRESS_DEADLINE: Span = Span::secs(600);
 
-/// Which Deployment to release, in which phases, and on what evidence.
+/// Which workload to release, in which phases, and on what evidence.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "haldane.dev", version = "v1", kind = "Canary", plural = "canaries", shortname = "hc", namespaced)]
 #[kube(category = "haldane", status = "CanaryStatus")]
-#[kube(doc = "A Canary releases each change to one Deployment in phases, and promotes or rolls it back on metrics.")]
+#[kube(doc = "A Canary releases each change to one workload in phases, and promotes or rolls it back on metrics.")]
 #[kube(validation = Rule::new("size(self.metadata.name) <= 63").message("metadata.name becomes a pod label, so use at most 63 characters"))]
 #[kube(validation = Rule::new("!self.metadata.name.startsWith('fleet.')").message("a name that starts with `fleet.` is kept for a Fleet's AnalysisRuns: use another"))]
 #[kube(scale(
@@ -45,14 +48,22 @@ pub const DEFAULT_HISTORY: u32 = 10;
     "fieldPath": ".phases",
 }]))]
 pub struct CanarySpec {
-    /// The Deployment to release, in this namespace. It cannot be changed, and has one Canary.
+    /// The workload to release, in this namespace. It cannot be changed, and has one Canary.
     #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "self == oldSelf",
+        "rule": "self.name == oldSelf.name && (has(self.kind) ? self.kind : 'Deployment') == (has(oldSelf.kind) ? oldSelf.kind : 'Deployment')",
         "message": "targetRef cannot be changed: delete this Canary, which hands the pods back, and make another",
     }]))]
     pub target_ref: TargetRef,
-    /// With `InPlace`, the Deployment's own ReplicaSets are stable and the canary. With `Numbered`, the default, each version is a Deployment of its own, such as `web-v7`.
+    /// With `InPlace`, the Deployment's own ReplicaSets are stable and the canary. With `Numbered`, the default, each version is a Deployment of its own, such as `web-v7`. The other kinds are always in place.
     pub mode: Option<Mode>,
+    /// How long a StatefulSet's pod or a Knative Revision may take to turn ready. The default is `10m`. A Deployment has its own `progressDeadlineSeconds`.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::duration")]
+    pub progress_deadline: Option<Scalar>,
+    /// In a rollback, it stands in for the Deployment's `maxSurge`: a number of pods, or a percentage of the budget. At `100%`, stable starts all its missing pods at once.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::count")]
+    pub rollback_surge: Option<Scalar>,
     /// The pod budget, in the mode `Numbered`. Without it, what the Deployment's autoscaler sets, or else the last non-zero `replicas` written to the Deployment.
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
@@ -101,14 +112,6 @@ pub enum Mode {
 pub enum ReleaseStrategy {
     Progressive,
     Standard,
-}
-
-/// The Deployment that a Canary releases.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct TargetRef {
-    /// The Deployment's name.
-    #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
-    pub name: String,
 }
 
 /// One phase of a release, as it is written.
@@ -167,6 +170,8 @@ pub struct Analysis {
     pub max_restarts: Option<Scalar>,
     /// The least part of its due requests that the canary must count, such as `50%`. The default is a third, or 80% of a router's weight, and 0 turns it off.
     pub min_share: Option<Scalar>,
+    /// Before `breachLimit` or the judge rolls back, set one odd pod aside, or give the phase a fresh start. An allowance of bad requests bounds the cost.
+    pub retrial: Option<bool>,
     /// Templates whose metrics gate the release.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_TEMPLATES))]
@@ -259,7 +264,31 @@ impl TemplateRef {
     }
 }
 
+impl Canary {
+    /// When its last release ended, or began if it still runs. With no release yet, when the Canary was created.
+    pub fn changed_at(&self) -> Option<Time> {
+        let timeline = self.status.as_ref().and_then(|status| status.timeline.as_ref());
+        timeline.map(|timeline| timeline.ended_at.unwrap_or(timeline.started_at)).or(created_at(&self.metadata))
+    }
+}
+
+/// When an object was created.
+pub fn created_at(metadata: &kube::core::ObjectMeta) -> Option<Time> {
+    metadata.creation_timestamp.as_ref().map(|made| Time(made.0.as_millisecond()))
+}
+
 impl CanarySpec {
+    /// The mode that it asks for, with the default for its target's kind.
+    pub fn wanted_mode(&self) -> Mode {
+        if self.target_ref.target_kind().is_deployment() { self.mode.unwrap_or_default() } else { Mode::InPlace }
+    }
+
+    /// The deadline for a target that has none of its own. It holds while the rest of the spec is invalid.
+    pub fn deadline(&self) -> Span {
+        let written = self.progress_deadline.as_ref().and_then(|Scalar(text)| text.parse().ok());
+        written.filter(|deadline| *deadline >= Span::secs(1)).unwrap_or(DEFAULT_PROGRESS_DEADLINE)
+    }
+
     /// Those of the analysis and of every phase.
     pub fn references(&self) -> impl Iterator<Item = &TemplateRef> {
         let of_phases = self.phases.iter().flat_map(|phase| phase.templates.iter().flatten());

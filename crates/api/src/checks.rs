@@ -153,6 +153,11 @@ impl When {
 }
 
 impl Check {
+    /// Whether its failure rejects the version.
+    pub fn can_reject(&self) -> bool {
+        self.when.gates() && !self.advisory
+    }
+
     /// Whether it has a part in the phase with this number.
     pub fn is_in_phase(&self, number: u32) -> bool {
         self.phases.as_ref().is_none_or(|phases| phases.contains(&number))

@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 
 use super::{AnalysisRun, AnalysisTemplate, Canary, ClusterAnalysisTemplate, Fleet, Freeze};
 
-const POLICIES: [&str; 3] = [
+const POLICIES: [&str; 5] = [
     include_str!("../../../deploy/policies/guard.yaml"),
     include_str!("../../../deploy/policies/commands.yaml"),
     include_str!("../../../deploy/policies/scale.yaml"),
+    include_str!("../../../deploy/policies/statefulset.yaml"),
+    include_str!("../../../deploy/policies/knative.yaml"),
 ];
 const PROPERTIES: &str = "/spec/versions/0/schema/openAPIV3Schema/properties";
 

@@ -52,8 +52,16 @@ impl InPlaceStatus {
 }
 
 impl CanaryStatus {
-    /// The name of the ReplicaSet that runs a revision in place, or else of the revision.
+    /// Whether its versions run as the target's own, and not as numbered Deployments.
+    pub fn is_in_place(&self) -> bool {
+        self.in_place.is_some() || !self.revision_names.is_empty()
+    }
+
+    /// The name of the ReplicaSet, ControllerRevision or Knative Revision that a revision is in place, or else its own.
     pub fn workload(&self, target: &str, revision: u32) -> String {
+        if let Some(name) = super::RevisionName::of(&self.revision_names, revision) {
+            return name.into();
+        }
         match self.in_place.as_ref().and_then(|in_place| in_place.hash_of(revision)) {
             Some(hash) => haldane_base::names::replica_set(target, hash),
             None => haldane_base::names::workload(target, revision),

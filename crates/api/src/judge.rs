@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::Counts;
 use haldane_base::{Span, schema};
 
 /// The evidence that a metric's judge has gathered.
@@ -34,10 +35,18 @@ pub struct JudgeStatus {
     pub ratio_low: Option<f64>,
     /// The high end.
     pub ratio_high: Option<f64>,
+    /// With `judge.by`, the routes that are under suspicion: at most 12, and the most suspected first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<RouteSuspicion>,
+    /// With `judge.by`, the most routes that the canary has had in one reading.
+    pub route_count: Option<u32>,
+    /// Verdicts in this phase at which a route was suspected enough to keep the gate shut.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub held_by_routes: u32,
 }
 
 /// What the judge makes of its evidence so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::Display, strum::VariantNames)]
 pub enum Finding {
     Trusted,
     Worse,
@@ -49,25 +58,21 @@ pub enum Finding {
     Weighing,
 }
 
-/// One side's bad requests, and all its requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// The evidence that the canary is worse than stable on one route.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Counts {
-    /// The failed or slow requests.
-    pub bad: f64,
-    /// All requests.
-    pub total: f64,
+#[schemars(description = "")]
+pub struct RouteSuspicion {
+    /// The value of the label that `judge.by` names.
+    pub name: String,
+    /// From 4 it keeps the gate shut. At 8 plus the logarithm of `routeCount`, it rolls back.
+    pub suspicion: f64,
+    /// The canary's requests on the route since its suspicion was last 0.
+    pub canary: Counts,
+    /// Stable's requests on the route in the same windows.
+    pub stable: Counts,
 }
 
-impl Counts {
-    /// The bad share of the requests, or 0 if there are none.
-    pub fn share(self) -> f64 {
-        if self.total > 0.0 { self.bad / self.total } else { 0.0 }
-    }
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, more: Self) {
-        (self.bad, self.total) = (self.bad + more.bad, self.total + more.total);
-    }
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Gate, OnHoldLimit, Routing};
+use super::{Gate, OnHoldLimit, Routing, TargetKind};
 use haldane_base::Span;
 
 /// The `holdLimit` of a Canary that sets none, and the longest that a policy's metric allows.
@@ -38,6 +38,9 @@ pub struct Plan {
     /// It is for a release in place, in which stable keeps a pod until the promotion.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_place: bool,
+    /// The kind of workload that it is for, unless that is a Deployment.
+    #[serde(skip_serializing_if = "TargetKind::is_deployment")]
+    pub kind: TargetKind,
     /// The router that splits the requests.
     pub routing: Option<Box<Routing>>,
     /// The hours in which the release may advance.
@@ -119,6 +122,11 @@ impl Plan {
             }
         }
         gates
+    }
+
+    /// Whether a weight sets the canary's share of the requests, and not its share of the pods.
+    pub fn is_weighted(&self) -> bool {
+        self.routing.is_some() || !self.kind.moves_pods()
     }
 
     /// The Service that a router splits, where there is one.

@@ -1,11 +1,13 @@
 //! The record of one revision's release, and people's commands to it.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Crash, Outcome, Reason, Verdict, schema};
+use super::{CanaryStatus, Crash, Outcome, Reason, Unit, Verdict, schema};
 use haldane_base::Time;
 
 /// Which revision this is, and what people have asked of its release.
@@ -94,6 +96,23 @@ pub struct RunStatus {
     /// The images of its containers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    /// The revision that was stable when it began.
+    pub replaces: Option<u32>,
+    /// Its phases, as `haldane status` shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<String>,
+    /// The last that it entered, counted from 1.
+    pub phase: Option<u32>,
+    /// A command had it skip every gate that was left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_gates: bool,
+    /// How it differs from the replaced revision, up to 50 changes. It is absent until both have been read.
+    pub changes: Option<Vec<Change>>,
+    /// The Deployment's annotation `kubernetes.io/change-cause`.
+    pub change_cause: Option<String>,
+    /// The digest of each ConfigMap that it uses and has no copy of, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub config_maps: BTreeMap<String, String>,
     /// What became of each of `spec.commands`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub answers: Vec<Response>,
@@ -103,7 +122,10 @@ pub struct RunStatus {
     pub queries: Vec<QueryRecord>,
     /// The last 200 readings.
     pub readings: Vec<ReadingRecord>,
-    /// The last 100 decisions.
+    /// A sample of the readings before those, without their words. It spans all that time, and keeps the worst.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_readings: Vec<ReadingRecord>,
+    /// Up to 100 decisions: the release's start, each advance, and the latest of the others.
     pub decisions: Vec<Decision>,
     /// The last 3 exits of the canary's containers, each with the end of its log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -113,20 +135,39 @@ pub struct RunStatus {
     pub failed_checks: Vec<super::FailedCheck>,
 }
 
+/// One way in which a revision differs from the one that it replaces.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(description = "")]
+pub struct Change {
+    /// A field of the pod template, or a ConfigMap or a Secret.
+    pub what: String,
+    /// The field's value before. It is absent if the field is new.
+    pub before: Option<String>,
+    /// Its value after. It is absent if the field was removed.
+    pub after: Option<String>,
+    /// What is known of a change whose values are not kept.
+    pub remark: Option<String>,
+}
+
 /// The queries that were sent for one metric.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(description = "")]
 pub struct QueryRecord {
     /// The metric's name.
     pub metric: String,
+    /// The series that its `counter` or `histogram` selects, with the variables filled in.
+    pub selector: Option<String>,
     /// Its queries, with shorthands expanded and variables filled in.
     pub sent: Vec<String>,
 }
 
 /// One reading of one metric, with its verdict.
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(description = "")]
 pub struct ReadingRecord {
     /// The metric's name.
@@ -146,6 +187,12 @@ pub struct ReadingRecord {
     pub stable: Option<f64>,
     /// The canary's requests.
     pub requests: Option<f64>,
+    /// The lowest value that would have passed.
+    pub min: Option<f64>,
+    /// The highest value that would have passed.
+    pub max: Option<f64>,
+    /// How the values are shown.
+    pub unit: Option<Unit>,
     /// The reading in words.
     pub message: String,
 }
@@ -203,5 +250,33 @@ impl Outcome {
     /// Whether a revision with this outcome became the stable one.
     pub fn was_stable(self) -> bool {
         matches!(self, Self::Adopted | Self::Promoted)
+    }
+}
+
+impl RunStatus {
+    /// The readings that are kept of the whole release, oldest first.
+    pub fn all_readings(&self) -> impl Iterator<Item = &ReadingRecord> {
+        self.earlier_readings.iter().chain(&self.readings)
+    }
+}
+
+impl ReadingRecord {
+    /// How far the value is outside its bounds, which is negative inside them. None without a value or a bound.
+    pub fn past_bound(&self) -> Option<f64> {
+        let value = self.value?;
+        self.min.map(|min| min - value).into_iter().chain(self.max.map(|max| value - max)).reduce(f64::max)
+    }
+}
+
+impl CanaryStatus {
+    /// What the running release's AnalysisRun keeps of this status: its phases, and the revision that it would replace.
+    pub fn release_record(&self) -> RunStatus {
+        RunStatus {
+            replaces: self.stable.as_ref().map(|stable| stable.revision),
+            phases: self.plan.iter().flat_map(|plan| &plan.phases).map(ToString::to_string).collect(),
+            phase: self.phase,
+            skips_gates: self.release.as_ref().is_some_and(|release| release.skip_all),
+            ..RunStatus::default()
+        }
     }
 }

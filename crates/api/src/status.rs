@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Coverage, JudgeStatus, Lockstep, Phase, Plan, Reason, Restarts, Route, State, Unit, Verdict, schema};
-use haldane_base::{Span, Time};
+use super::{Lockstep, MetricStatus, Phase, Plan, Reason, Restarts, Route, State, schema};
+use haldane_base::Time;
 
 /// Where the release stands, and why. The controller decides from this alone.
 #[skip_serializing_none]
@@ -52,10 +52,15 @@ pub struct CanaryStatus {
     pub conditions: Vec<Condition>,
     /// The columns of `kubectl get`.
     pub summary: Summary,
-    /// While true, the admission policy keeps the Deployment from starting pods of its own.
+    /// While true, the admission policy keeps the target from releasing a version by itself.
     pub guarded: bool,
     /// Which of the Deployment's ReplicaSets run the revisions, while it is released in place.
     pub in_place: Option<Box<super::InPlaceStatus>>,
+    /// What a StatefulSet or Knative calls the revisions that are in use: stable's, the canary's, and then older ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revision_names: Vec<super::RevisionName>,
+    /// The ControllerRevision that a StatefulSet's pods come back on. The admission policy lets Kubernetes make no other current.
+    pub current_revision: Option<String>,
     /// How many pods the Deployment may start during hand-back.
     pub handed_back: u32,
     /// What the controller is doing. Unlike `state`, it goes on while the Canary is Invalid.
@@ -378,87 +383,6 @@ pub struct Batch {
     pub to: u32,
 }
 
-/// One metric's last reading and counters.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[schemars(description = "")]
-pub struct MetricStatus {
-    /// The metric's name.
-    pub name: String,
-    /// The canary's last value, as a ratio or in seconds.
-    pub value: Option<f64>,
-    /// Stable's value when it was last read.
-    pub stable: Option<f64>,
-    /// When that was.
-    pub stable_read_at: Option<Time>,
-    /// The ClusterAnalysisTemplate that enforces the metric.
-    pub policy: Option<String>,
-    /// The metric decides nothing.
-    pub advisory: bool,
-    /// Why this advisory metric would have rolled the release back, if it would have.
-    pub would_roll_back: Option<String>,
-    /// The bound, in words.
-    pub bound: String,
-    /// The lowest value that passes.
-    pub min: Option<f64>,
-    /// The highest value that passes.
-    pub max: Option<f64>,
-    /// How many breaches in a row roll back.
-    pub breach_limit: Option<u32>,
-    /// How the values are shown.
-    pub unit: Unit,
-    /// Pass, Breach, Pending, Inconclusive, NoData or Error.
-    #[schemars(schema_with = "schema::open_set")]
-    pub verdict: Option<Verdict>,
-    /// The last reading, in words.
-    pub message: String,
-    /// What the judge has found, where the metric has one.
-    pub judge: Option<Box<JudgeStatus>>,
-    /// Whether its counts cover the canary's pods and requests.
-    pub coverage: Option<Box<Coverage>>,
-    /// Breaches in a row.
-    pub breaches: u32,
-    /// Breaches in this phase since the metric last had its passes.
-    pub phase_breaches: u32,
-    /// All breaches in this phase, where `allowedBreaches` bounds them.
-    pub all_breaches: Option<u32>,
-    /// Readings in this phase that met neither condition.
-    pub inconclusive: Option<u32>,
-    /// Passes in a row.
-    pub passes: u32,
-    /// Failed queries in a row.
-    pub errors: u32,
-    /// Verdicts in this phase that left the gate shut.
-    pub verdicts: u32,
-    /// The canary's requests in the open window.
-    pub requests: f64,
-    /// Readings of the open window that had too few requests. A pass counts for them too.
-    pub pending: u32,
-    /// The last value is inside the bound.
-    pub inside: bool,
-    /// The last breach was shared with stable.
-    pub excused: bool,
-    /// The last breach was past `critical`.
-    pub critical: bool,
-    /// The last reading was better than a breaching stable.
-    pub beats_stable: bool,
-    /// Stable's last value that had enough requests, for when it has no pods.
-    pub last_stable: Option<f64>,
-    /// Where the next window starts.
-    pub window_start: Time,
-    /// When the last warm-up ended.
-    pub warmed_at: Option<Time>,
-    /// When the last reading was taken.
-    pub read_at: Option<Time>,
-    /// How long its answer took, if that was longer than the interval.
-    pub took: Option<Span>,
-    /// Time with neither a verdict nor a new request, which `holdLimit` bounds.
-    pub quiet: Span,
-    /// Time in this phase in a shared outage, which `holdLimit` bounds.
-    pub outage: Span,
-}
-
 /// One of Kubernetes' usual conditions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -488,6 +412,34 @@ impl CanaryStatus {
     /// The condition of this type, if the status has it.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// The warning that a metric finds no data, or doubtful data, if there is one.
+    pub fn missing_metrics(&self) -> Option<&str> {
+        self.condition("MetricsFound")
+            .filter(|condition| condition.status == "False" || condition.reason == Reason::MetricsDoubtful.to_string())
+            .map(|condition| condition.message.as_str())
+    }
+
+    /// What a person should be warned of, beside the message.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        let uneven = self.condition("TrafficBalanced").map(|condition| condition.message.as_str());
+        self.missing_metrics().into_iter().chain(uneven)
+    }
+
+    /// What each judge has found, how a retrial stands, and which advisory metrics would have rolled back, as sentences.
+    pub fn findings(&self) -> impl Iterator<Item = String> {
+        let judged = self.metrics.iter().filter_map(|metric| Some((&metric.name, &metric.judge.as_ref()?.message)));
+        let judged = judged.filter(|(_, found)| !found.is_empty()).map(|(name, found)| format!("For {name}, {found}"));
+        let advice = self.metrics.iter().filter_map(|metric| metric.would_roll_back.as_ref());
+        let retrials = || self.metrics.iter().filter_map(|metric| Some((&metric.name, metric.retrial.as_deref()?)));
+        let aside = retrials().find_map(|(_, retrial)| retrial.pod_aside.as_ref());
+        let aside = aside.map(|pod| format!("The retrial has set aside {pod}, which {}", pod.message));
+        let left = retrials().filter_map(|(name, it)| Some(format!("For {name}, {}", it.allowance_in_words()?)));
+        judged
+            .chain(aside)
+            .chain(left)
+            .chain(advice.map(|why| format!("An advisory metric would have rolled back: {why}")))
     }
 
     /// That of the running release.

@@ -37,6 +37,11 @@ fn what_was_stored_reads_back_whole() {
     reads_back::<Canary>(include_str!("../../../tests/stored/canary-in-place.json"));
     reads_back::<Canary>(include_str!("../../../tests/stored/canary-checked.json"));
     reads_back::<AnalysisRun>(include_str!("../../../tests/stored/run-checked.json"));
+    reads_back::<Canary>(include_str!("../../../tests/stored/canary-retried.json"));
+    reads_back::<Canary>(include_str!("../../../tests/stored/canary-suspected-route.json"));
+    reads_back::<AnalysisRun>(include_str!("../../../tests/stored/run-with-changes.json"));
+    reads_back::<Canary>(include_str!("../../../tests/stored/canary-stateful-set.json"));
+    reads_back::<Canary>(include_str!("../../../tests/stored/canary-knative.json"));
     reads_back::<Fleet>(include_str!("../../../tests/stored/fleet.json"));
     reads_back::<AnalysisRun>(include_str!("../../../tests/stored/run.json"));
 }

@@ -20,6 +20,7 @@ pub struct TestSpec {
 
 /// One test: a series of readings, and how the phase must stand after them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(description = "")]
 pub struct Case {
     /// What it shows.
@@ -27,6 +28,11 @@ pub struct Case {
     /// Values for the template's arguments.
     #[serde(default, deserialize_with = "super::schema::without_nulls")]
     pub args: BTreeMap<String, Scalar>,
+    /// Play it as a Canary with `analysis.retrial` does.
+    #[serde(default)]
+    pub retrial: bool,
+    /// A whole number: the pods of both sides together, which decides whether a retrial may set one aside. The default is 20.
+    pub replicas: Option<Scalar>,
     /// What the provider answers, look by look.
     pub readings: Vec<Look>,
     /// How the phase stands after the last of them.
@@ -35,6 +41,13 @@ pub struct Case {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, String>")]
     pub verdicts: BTreeMap<String, Verdict>,
+    /// The judge's last finding for each metric that is named: Weighing, Trusted, Worse, TooThin or Skipped.
+    #[serde(default)]
+    pub findings: BTreeMap<String, String>,
+    /// The route that the judge suspects or rolls back for, or "" for none.
+    pub route: Option<Scalar>,
+    /// The pod that the retrial has set aside, or "" for none.
+    pub pod_aside: Option<Scalar>,
 }
 
 /// What the providers answer at one or more looks.
@@ -64,6 +77,22 @@ pub struct Answer {
     pub result: Option<serde_json::Value>,
     /// The query fails with these words.
     pub error: Option<String>,
+    /// In place of the numbers above, each pod's requests, by its name. They are added up.
+    #[serde(default)]
+    pub pods: BTreeMap<String, Requests>,
+    /// For a metric with `judge.by`, each route's requests. Without other numbers, they are added up.
+    #[serde(default)]
+    pub routes: BTreeMap<String, Requests>,
+}
+
+/// The requests of one pod or of one route.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Requests {
+    /// Those that failed or were slow.
+    pub bad: Scalar,
+    /// All of them.
+    pub total: Scalar,
 }
 
 /// How one phase's gate ends when it runs on its own.

@@ -116,6 +116,10 @@ pub enum Reason {
     CheckStarted,
     CheckPassed,
     CheckFailed,
+    Retrial,
+    FreshStart,
+    PodSetAside,
+    AllowanceSpent,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -14,6 +14,14 @@ pub const REVISION_LABEL: &str = "haldane.dev/revision";
 pub const POD_TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 /// On stable's stored template, while it runs in place. It outlasts a lost status.
 pub const STABLE_LABEL: &str = "haldane.dev/stable";
+/// Kubernetes' label that names the ControllerRevision of a StatefulSet's pod.
+pub const CONTROLLER_REVISION_LABEL: &str = "controller-revision-hash";
+/// Knative's label that names a pod's Revision.
+pub const KNATIVE_REVISION_LABEL: &str = "serving.knative.dev/revision";
+/// Knative's label that names the Service of a Revision or a pod.
+pub const KNATIVE_SERVICE_LABEL: &str = "serving.knative.dev/service";
+/// On an archived revision: what its StatefulSet or Knative calls it.
+pub const REVISION_NAME_ANNOTATION: &str = "haldane.dev/revision-name";
 /// On an archived revision: the hash of its version.
 pub const HASH_ANNOTATION: &str = "haldane.dev/template-hash";
 /// The label that lets haldane read a Secret as credentials.
@@ -109,6 +117,12 @@ pub fn replica_set_pods_pattern(replica_set: &str) -> String {
     format!("{head}{GENERATED}{{5}}")
 }
 
+/// A regular expression for these pods of a StatefulSet, or with `None` for all of them.
+pub fn ordinals_pattern(stateful_set: &str, ordinals: Option<&[u32]>) -> String {
+    let listed = ordinals.map(|ordinals| Vec::from_iter(ordinals.iter().map(u32::to_string)).join("|"));
+    format!("{}-({})", stateful_set.replace('.', "[.]"), listed.as_deref().unwrap_or("[0-9]+"))
+}
+
 /// The name of a revision's AnalysisRun.
 pub fn run(canary: &str, revision: u32) -> String {
     format!("{canary}-v{revision}")
@@ -200,9 +214,40 @@ pub fn pods_pattern(workload: &str) -> String {
     if may_be_cut { format!("{head}{GENERATED}*-?{GENERATED}{{5}}") } else { head + &hash_and_end() }
 }
 
+/// A pattern for a workload's pods, less one of them. RE2 cannot negate, so it lists the ways in which the five random
+/// characters that end a name can differ from this pod's. A list of ordinals loses this pod's. Any other pattern is returned as it is.
+pub fn pods_pattern_without(pattern: &str, pod: &str) -> String {
+    if let Some((head, ordinals)) = pattern.strip_suffix(')').and_then(|rest| rest.rsplit_once("-(")) {
+        let others = ordinals.split('|').filter(|ordinal| pod.rsplit('-').next() != Some(ordinal));
+        return format!("{head}-({})", Vec::from_iter(others).join("|"));
+    }
+    let end = pod.get(pod.len().saturating_sub(5)..).filter(|end| end.bytes().all(|c| c.is_ascii_alphanumeric()));
+    let Some((head, end)) = pattern.strip_suffix(&format!("{GENERATED}{{5}}")).zip(end.filter(|end| end.len() == 5))
+    else {
+        return pattern.into();
+    };
+    let differs_at = |(at, own): (usize, char)| format!("{}[^{own}-]{GENERATED}{{{}}}", &end[..at], 4 - at);
+    format!("{head}({})", Vec::from_iter(end.char_indices().map(differs_at)).join("|"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pattern_without_a_pod_selects_all_its_siblings() {
+        for (pattern, prefix) in
+            [(pods_pattern("web"), "web-5d8f7c9b64-"), (replica_set_pods_pattern("web-5d"), "web-5d-")]
+        {
+            let without = pods_pattern_without(&pattern, &format!("{prefix}x7k2p"));
+            let regex = regex::Regex::new(&format!("^(?:{without})$")).unwrap();
+            let ends = ["x7k2p", "b7k2p", "x8k2p", "x7b2p", "x7k4p", "x7k2q", "bcdfg", "x7k2", "x7k2pp", "x7-2p"];
+            let selected = Vec::from_iter(ends.into_iter().filter(|end| regex.is_match(&format!("{prefix}{end}"))));
+            assert_eq!(selected, ends[1..7], "{without}");
+        }
+        assert_eq!(pods_pattern_without("web-.*", "web-x7k2p"), "web-.*");
+        assert_eq!(pods_pattern_without(&pods_pattern("web"), "é"), pods_pattern("web"));
+    }
 
     fn selects(workload: &str, pod: &str) -> bool {
         regex::Regex::new(&format!("^(?:{})$", pods_pattern(workload))).unwrap().is_match(pod)

@@ -28,6 +28,11 @@ impl Time {
         Self(self.0.saturating_sub(self.0.rem_euclid(step.0.max(1))))
     }
 
+    /// The time without its milliseconds, in RFC 3339.
+    pub fn to_the_second(self) -> String {
+        self.floor(Span::secs(1)).to_string()
+    }
+
     /// The earliest multiple of `step` that is not before this.
     pub fn ceil(self, step: Span) -> Self {
         (self + (step - Span(1))).floor(step)
@@ -46,6 +51,14 @@ impl Span {
     /// The span rounded up to a whole second, for messages.
     pub fn rounded(self) -> Self {
         Self::secs(self.0.saturating_add(999) / 1000)
+    }
+
+    /// The span in its largest unit of which it has two, such as `90s`, `7h` or `9d`.
+    pub fn roughly(self) -> String {
+        let seconds = self.0.max(0) / 1000;
+        let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+        let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+        format!("{}{unit}", seconds / size)
     }
 
     /// The span in seconds.
