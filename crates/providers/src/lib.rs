@@ -53,6 +53,11 @@ pub trait Provider: Sync {
         None
     }
 
+    /// The series that its shorthand selects for the canary, as a person would write them.
+    fn selector(&self, _: &Request) -> Option<String> {
+        None
+    }
+
     /// Whether its queries select series, and are not paths into one reply.
     fn reads_series(&self) -> bool {
         true

@@ -48,6 +48,11 @@ pub struct Gate {
     pub versus_stable: Option<f64>,
     /// The judge, which compares its counts with stable's.
     pub judge: Option<Judge>,
+    /// The label whose values the judge also compares one by one.
+    pub route_label: Option<String>,
+    /// A breach limit or the judge leads to a retrial before it rolls back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub retrial: bool,
     /// How many requests a pass needs, where they are counted.
     pub min_count: u32,
     /// The least part of its due requests that the canary must count, where that was written.
@@ -133,6 +138,12 @@ impl Gate {
     /// The share of the requests that must succeed, or be quick enough.
     pub fn good_share(&self) -> Option<f64> {
         self.quantile().or(self.min.filter(|_| self.is_share()))
+    }
+
+    /// Where slow requests begin, for a histogram whose slow requests the judge or a retrial counts.
+    pub fn slower_than(&self) -> Option<f64> {
+        let for_retrial = || self.max.filter(|_| self.retrial && self.quantile().is_some());
+        self.judge.and_then(|judge| judge.slower_than).or_else(for_retrial)
     }
 
     /// The quantile that a `histogram` reads.

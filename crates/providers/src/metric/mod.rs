@@ -1,6 +1,7 @@
 //! A metric as it is written, and as it is planned. Both are stored in clusters: add fields, and never rename one.
 
 mod common;
+mod counts;
 mod gate;
 
 use schemars::JsonSchema;
@@ -9,6 +10,7 @@ use serde_with::skip_serializing_none;
 
 use super::{cloudwatch, datadog, prometheus, web};
 pub use common::*;
+pub use counts::*;
 pub use gate::*;
 use haldane_base::{Scalar, schema};
 
@@ -106,6 +108,9 @@ pub struct JudgeSpec {
     pub floor: Option<Scalar>,
     /// For a `histogram`: a request is bad past the highest bucket edge up to this. The default is `max`.
     pub slower_than: Option<Scalar>,
+    /// For a `counter`: a label, such as `route`. The errors of each of its 50 busiest values are judged too.
+    #[schemars(length(max = 256))]
+    pub by: Option<String>,
 }
 
 /// A bare `judge:` is an error, since it looks as if it turned the judge on.

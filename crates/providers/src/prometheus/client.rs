@@ -1,28 +1,30 @@
 //! Sends queries to Prometheus's HTTP API, and reads its replies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::future::{OptionFuture, try_join_all};
 use parking_lot::Mutex;
-use prometheus_http_query::response::{Data, InstantVector};
+use prometheus_http_query::response::{Data, InstantVector, Sample};
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::promql::{self, ByPod, LabelValues};
+use super::promql::{self, ByPod, CountQueries, CountsBy, LabelValues, counts_by};
 use super::{Prometheus, Range, probe};
 use crate::client::http::{self, Answer, refusal};
 use crate::client::{Caller, Client, Pending, Session, aws, decide};
 use crate::cloudwatch::aws_host;
 use crate::condition::Found;
-use crate::{Answers, PodCounts, ProviderError, Queries};
+use crate::{Answers, CountsByValue, PodCounts, ProviderError, Queries};
 use haldane_base::{Scalar, Span, Time};
 
 /// Thanos and VictoriaMetrics would otherwise answer with what they have, and Thanos may not say so.
 const NO_PARTIAL_REPLY: [(&str, &str); 2] = [("partial_response", "false"), ("deny_partial_response", "1")];
 const MAX_STRICT_SERVERS: usize = 64;
+/// A route's name is stored in the status.
+const MAX_ROUTE_CHARS: usize = 120;
 
 /// The servers that refuse a parameter that they do not know, as Google's does.
 #[derive(Default)]
@@ -112,6 +114,28 @@ impl Client for Prometheus {
     }
 }
 
+/// One series of a reply.
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    pub labels: BTreeMap<String, String>,
+    /// Each with its time, in seconds.
+    pub samples: Vec<(f64, f64)>,
+}
+
+/// Every series that the `query` of `source` gives, at the end of the request's window or over its `range`.
+pub async fn series(source: &Prometheus, caller: Caller<'_>) -> Result<Vec<Series>, ProviderError> {
+    let query = source.query.as_deref().unwrap_or_default();
+    let series = |labels: &HashMap<String, String>, samples: &[Sample]| Series {
+        labels: labels.clone().into_iter().collect(),
+        samples: samples.iter().map(|sample| (sample.timestamp(), sample.value())).collect(),
+    };
+    Ok(match Server::open(source, caller).await?.fetch(query, source.range.as_deref()).await? {
+        Data::Scalar(sample) => vec![series(&HashMap::new(), &[sample])],
+        Data::Vector(all) => all.iter().map(|one| series(one.metric(), &[*one.sample()])).collect(),
+        Data::Matrix(all) => all.iter().map(|one| series(one.metric(), one.samples())).collect(),
+    })
+}
+
 impl<'a> Server<'a> {
     async fn open(source: &'a Prometheus, caller: Caller<'a>) -> Result<Self, ProviderError> {
         let (url, is_default) = caller.reach.prometheus(source.address.as_deref())?;
@@ -143,15 +167,47 @@ impl<'a> Server<'a> {
             Ok(buckets.slow(&self.by_label(&buckets.query, "le").await?))
         };
         let pods = OptionFuture::from(queries.by_pod.as_ref().map(|asked| Box::pin(self.by_pod(asked))));
-        let (value, total, overflow, slow, pods, label_values) = futures::try_join!(
-            one(Some(&queries.value)),
+        let (value, total, overflow, slow, pods, counts_by_pod, routes, label_values) = futures::try_join!(
+            one(Some(&queries.value).filter(|query| !query.is_empty())),
             one(queries.total.as_ref()),
             one(queries.overflow.as_ref()),
             slow,
             async { pods.await.transpose() },
+            Box::pin(self.counts_by(queries.counts_by_pod.as_ref())),
+            Box::pin(self.counts_by(queries.counts_by_route.as_ref())),
             try_join_all(queries.label_values.iter().map(|asked| self.label_values(asked))),
         )?;
-        Ok(Answers { value, total, overflow, slow, pods, label_values, ..Answers::default() })
+        let mut counts_by_route = CountsByValue::new();
+        for (route, counts) in routes {
+            let name = self.session.quote(&route).chars().take(MAX_ROUTE_CHARS).collect();
+            *counts_by_route.entry(name).or_default() += counts;
+        }
+        Ok(Answers {
+            value,
+            total,
+            overflow,
+            slow,
+            pods,
+            counts_by_pod,
+            counts_by_route,
+            label_values,
+            ..Answers::default()
+        })
+    }
+
+    async fn counts_by(&self, asked: Option<&CountsBy>) -> Result<CountsByValue, ProviderError> {
+        let Some(CountsBy { label, queries }) = asked else { return Ok(CountsByValue::new()) };
+        match queries {
+            CountQueries::Counter { bad, total } => {
+                let (bad, total) = futures::try_join!(self.by_label(bad, label), self.by_label(total, label))?;
+                Ok(counts_by::of_counter(bad, total))
+            }
+            CountQueries::Histogram(buckets) => {
+                let data = self.fetch(&buckets.query, None).await?;
+                let read = |it: &InstantVector| (label_of(it, label), label_of(it, "le"), it.sample().value());
+                Ok(counts_by::of_histogram(buckets, data.as_vector().into_iter().flatten().map(read).collect()))
+            }
+        }
     }
 
     async fn by_pod(&self, asked: &ByPod) -> Result<BTreeMap<String, PodCounts>, ProviderError> {
@@ -176,8 +232,8 @@ impl<'a> Server<'a> {
     /// One label and the value of each series that `query` gives. The label is empty where a series lacks it.
     async fn by_label(&self, query: &str, label: &str) -> Result<Vec<(String, f64)>, ProviderError> {
         let data = self.fetch(query, None).await?;
-        let value_of = |series: &InstantVector| series.metric().get(label).cloned().unwrap_or_default();
-        Ok(data.as_vector().into_iter().flatten().map(|series| (value_of(series), series.sample().value())).collect())
+        let read = |series: &InstantVector| (label_of(series, label), series.sample().value());
+        Ok(data.as_vector().into_iter().flatten().map(read).collect())
     }
 
     async fn fetch(&self, query: &str, range: Option<&Range>) -> Result<Data, ProviderError> {
@@ -226,6 +282,10 @@ impl<'a> Server<'a> {
         url.set_path(&format!("{}/api/v1/{path}", session.url.path().trim_end_matches('/')));
         session.send(session.client.post(url).form(&form), self.signer.as_ref()).await
     }
+}
+
+fn label_of(series: &InstantVector, label: &str) -> String {
+    series.metric().get(label).cloned().unwrap_or_default()
 }
 
 fn refuses_the_query(answer: &Answer) -> bool {

@@ -2,7 +2,7 @@
 
 mod check;
 #[cfg(feature = "client")]
-mod client;
+pub mod client;
 mod facts;
 pub mod probe;
 pub mod promql;
@@ -136,10 +136,14 @@ impl Provider for Prometheus {
         let (request, fill) = (variables.request, |field, text| variables.fill(render::query, field, text));
         let scope = promql::Scope {
             window: request.window.length(),
-            since_warm_up: request.warmed_at.map(|at| request.window.end - at),
+            since_warm_up: request.warmed_at.max(variables.replaced_at()).map(|at| request.window.end - at),
+            since_replaced: variables.replaced_at().map(|at| request.window.end - at),
             pods: variables.get("pods").unwrap_or_default(),
-            by_pod: request.counts_by_pod(),
+            by_pod: request.checks_each_pod(),
             lists_values: request.is_probe,
+            only_counts_by_pod: request.is_by_pod,
+            pod_aside: variables.pod_aside().map(String::from),
+            route_label: request.gate.route_label.clone(),
         };
         if let Some(counter) = &self.counter {
             let errors = self.errors.as_deref().unwrap_or_default();
@@ -147,7 +151,7 @@ impl Provider for Prometheus {
         }
         let Some(histogram) = &self.histogram else { return variables.queries(render::query, self.common()) };
         let quantile = self.quantile.as_ref().map_or("0.99", |quantile| &quantile.0);
-        let slower_than = request.gate.judge.and_then(|judge| judge.slower_than);
+        let slower_than = request.gate.slower_than();
         promql::histogram(&fill("histogram", histogram)?, quantile, self.is_in_millis(), slower_than, &scope)
     }
 
@@ -155,6 +159,10 @@ impl Provider for Prometheus {
         let Some(name) = &self.histogram else { return self.counter.as_ref().map(|_| Shorthand::Counter) };
         let quantile = self.quantile.as_ref().and_then(|quantile| quantile.0.parse().ok());
         Some(Shorthand::Histogram { quantile, is_latency: self.unit.is_some() || name.contains("seconds") })
+    }
+
+    fn selector(&self, request: &Request) -> Option<String> {
+        request.render(self.counter.as_ref().or(self.histogram.as_ref())?).ok()
     }
 
     fn facts(&self, query: &str) -> Result<Facts, ProviderError> {

@@ -14,10 +14,18 @@ const KNOWN_CODES: [(&str, &[&str]); 4] =
 pub fn remark(source: &Prometheus, request: &Request, answers: &Answers) -> Option<Remark> {
     let gate = &request.gate;
     let (message, is_warning) = match &source.errors {
+        Some(_) if let Some(missing) = missing_route_label(gate, answers) => (missing, true),
         Some(errors) => of_errors(&request.render(errors).ok()?, answers)?,
         None => (off_edge(gate, &edges(source, answers.label_values.iter().flat_map(|(_, edges)| edges)))?, true),
     };
     Some(Remark { message: format!("for {}, {message}", gate.name), is_warning })
+}
+
+fn missing_route_label(gate: &Gate, answers: &Answers) -> Option<String> {
+    let label = gate.route_label.as_ref().filter(|_| answers.counts_by_route.keys().eq([""]))?;
+    Some(format!(
+        "no series has the label {label}, so no route is judged: correct judge.by, or the argument routeLabel"
+    ))
 }
 
 fn of_errors(errors: &str, answers: &Answers) -> Option<(String, bool)> {

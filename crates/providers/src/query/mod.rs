@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::cloudwatch::DataQuery;
 use super::prometheus::promql;
-use super::{Common, Gate};
+use super::{Common, Counts, Gate};
 use condition::Outcome;
 use haldane_base::{Fault, Span, Time, fault, names};
 use render::{Error, Renderer};
@@ -21,6 +21,12 @@ const PROBE_WINDOW: Span = Span::secs(300);
 /// The counts of a side with more pods might not fit in a reply.
 const MAX_COUNTED_PODS: usize = 5000;
 
+/// How many of a side's busiest routes are read.
+pub const MAX_ROUTES: usize = 50;
+
+/// Requests by the value of one label, which names a pod or a route.
+pub type CountsByValue = BTreeMap<String, Counts>;
+
 /// One side's workload, and how its pods are selected.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
@@ -30,21 +36,27 @@ pub struct Workload {
     pub pods: String,
     /// Its number, if it is a revision.
     pub revision: Option<u32>,
-    /// It is a ReplicaSet of the target, and no Deployment.
-    pub is_replica_set: bool,
+    /// It is a part of the target, and no workload of its own, so only its pods' names tell it from the other side.
+    pub is_in_place: bool,
+    /// Its Deployment, where that has neither its name nor the target's.
+    pub deployment: Option<String>,
+    /// Where pods' names are reused, when the newest of its pods took its name. Earlier samples are another pod's.
+    pub replaced_at: Option<Time>,
+    /// `pods` leaves out some that are too new for this reading, which so earns no pass.
+    pub is_partial: bool,
 }
 
 impl Workload {
     /// A Deployment that a person has named, outside any Canary. A name that ends in `-vN` stands for that revision.
     pub fn named(name: &str, labels: Arc<BTreeMap<String, String>>) -> Self {
         let revision = names::split_revision(name).map(|(_, number)| number);
-        Self { name: name.into(), labels, pods: names::pods_pattern(name), revision, is_replica_set: false }
+        Self { name: name.into(), labels, pods: names::pods_pattern(name), revision, ..Self::default() }
     }
 
     /// One of the target's ReplicaSets, which runs this revision in place.
     pub fn replica_set(name: &str, labels: Arc<BTreeMap<String, String>>, revision: u32) -> Self {
         let pods = names::replica_set_pods_pattern(name);
-        Self { name: name.into(), labels, pods, revision: Some(revision), is_replica_set: true }
+        Self { name: name.into(), labels, pods, revision: Some(revision), is_in_place: true, ..Self::default() }
     }
 }
 
@@ -114,6 +126,10 @@ pub struct Request {
     pub checks_coverage: bool,
     /// When the last warm-up ended. No request from before then may count.
     pub warmed_at: Option<Time>,
+    /// It asks only for each pod's bad and total requests, for a retrial, and gives no verdict.
+    pub is_by_pod: bool,
+    /// The canary pod that a retrial has set aside. Its requests are left out, and counted apart.
+    pub pod_aside: Option<String>,
 }
 
 /// The rendered queries of one side for one reading.
@@ -128,6 +144,10 @@ pub struct Queries {
     pub buckets: Option<promql::Buckets>,
     /// Give a shorthand's series and requests by pod.
     pub by_pod: Option<promql::ByPod>,
+    /// Give the bad and total requests of each pod, or of the one that is aside.
+    pub counts_by_pod: Option<promql::CountsBy>,
+    /// Give those of each of the busiest routes.
+    pub counts_by_route: Option<promql::CountsBy>,
     /// Give the values of the labels that a counter's `errors` reads, or of a histogram's `le`.
     pub label_values: Vec<promql::LabelValues>,
     /// The same for a native histogram, to be asked if these find no series.
@@ -157,6 +177,10 @@ pub struct Answers {
     pub slow: Option<Slow>,
     /// By the pod's name.
     pub pods: Option<BTreeMap<String, PodCounts>>,
+    /// Of each pod in a request by pod, and else of the pod that is aside.
+    pub counts_by_pod: CountsByValue,
+    /// Of the busiest routes. The requests that lack the label have an empty name.
+    pub counts_by_route: CountsByValue,
     /// Each label that was asked about, with its values. An empty one is that of a series without the label.
     pub label_values: Vec<(String, Vec<String>)>,
     /// They are from the queries for a native histogram.
@@ -223,6 +247,11 @@ impl Reading {
         queries.native.take().filter(|_| is_native).map_or(queries, |native| *native).into_list()
     }
 
+    /// The series that the gate's `counter` or `histogram` selected for the canary.
+    pub fn selector(&self) -> Option<String> {
+        self.request.gate.source()?.selector(&self.request)
+    }
+
     /// Why a query of either side failed.
     pub fn error(&self) -> Option<&str> {
         [&self.canary].into_iter().chain(&self.stable).find_map(|reply| reply.as_ref().err()).map(String::as_str)
@@ -247,7 +276,8 @@ impl Queries {
         let (series, requests) = self.by_pod.map(|by_pod| (by_pod.series, by_pod.requests)).unzip();
         let rest = [url, body.flatten(), value, self.total, self.overflow, buckets, series, requests];
         let listings = self.label_values.into_iter().map(|values| values.query);
-        named.chain(data).chain(rest.into_iter().flatten()).chain(listings).collect()
+        let counts = self.counts_by_pod.into_iter().chain(self.counts_by_route).flat_map(promql::CountsBy::into_list);
+        named.chain(data).chain(rest.into_iter().flatten()).chain(counts).chain(listings).collect()
     }
 }
 
@@ -261,7 +291,8 @@ impl Request {
     pub fn stable_queries(&self) -> Option<Result<Queries, Fault>> {
         let stable = self.queries(self.subject.stable.as_ref()?, "stable");
         let but_total = |queries: &Queries| Queries { total: None, ..queries.clone() };
-        let is_same = matches!((&stable, self.canary_queries()), (Ok(stable), Ok(canary)) if but_total(stable) == but_total(&canary));
+        let whole = self.pod_aside.as_ref().map(|_| Self { pod_aside: None, ..self.clone() });
+        let is_same = matches!((&stable, whole.as_ref().unwrap_or(self).canary_queries()), (Ok(stable), Ok(canary)) if but_total(stable) == but_total(&canary));
         (!is_same).then_some(stable)
     }
 
@@ -270,8 +301,8 @@ impl Request {
         !self.subject.stable_only_excuses && self.checks_coverage && self.gate.min_share != Some(0.0)
     }
 
-    /// Whether each pod's counts are to be read.
-    pub fn counts_by_pod(&self) -> bool {
+    /// Whether to read which pods have series and requests, to check the canary's coverage.
+    pub fn checks_each_pod(&self) -> bool {
         let fits = |census: &Arc<Census>| census.canary.len().max(census.stable.len()) <= MAX_COUNTED_PODS;
         self.checks_coverage && self.subject.census.as_ref().is_some_and(fits)
     }
@@ -280,6 +311,18 @@ impl Request {
     pub fn period(&self) -> Window {
         let end = self.window.end.floor(Span::secs(1));
         self.gate.lookback.map_or(self.window, |lookback| Window { start: end - lookback, end })
+    }
+
+    /// The earliest time that its queries read, with any range that they spell out, such as `[5m]`.
+    pub fn reaches_back_to(&self) -> Time {
+        let templates = self.gate.source().into_iter().flat_map(|source| source.templates());
+        let ranges =
+            templates.flat_map(|text| text.split('[').skip(1).filter_map(|rest| rest.split([']', ':']).next()));
+        let longest = ranges
+            .filter(|range| range.ends_with(char::is_alphabetic))
+            .filter_map(|range| range.parse::<Span>().ok())
+            .max();
+        self.period().start.min(self.window.end - longest.unwrap_or_default())
     }
 
     /// One of the gate's texts, rendered for the canary.
@@ -315,6 +358,16 @@ impl Variables<'_> {
         Ok(Queries { value, total: fill("total", total)?, ..Queries::default() })
     }
 
+    /// When the newest of this side's pods took a name that another had before.
+    pub fn replaced_at(&self) -> Option<Time> {
+        self.workload.replaced_at
+    }
+
+    /// The pod that this side's queries leave out.
+    pub fn pod_aside(&self) -> Option<&str> {
+        self.request.pod_aside.as_deref().filter(|_| self.side == "canary")
+    }
+
     /// The value of the variable with this name.
     pub fn get(&self, name: &str) -> Result<String, Error> {
         let Self { request: Request { subject, window, .. }, workload, side } = *self;
@@ -323,9 +376,14 @@ impl Variables<'_> {
             "target" => subject.target.clone(),
             "service" => subject.service.as_ref().unwrap_or(&subject.target).clone(),
             "workload" => workload.name.clone(),
-            "pods" => workload.pods.clone(),
-            "deployment" => if workload.is_replica_set { &subject.target } else { &workload.name }.clone(),
-            "podFilter" => if workload.is_replica_set { &workload.pods } else { ".*" }.into(),
+            // A shorthand leaves the pod out with a matcher of its own, since it also reads that pod alone.
+            "pods" => match self.pod_aside().filter(|_| !self.request.gate.is_shorthand()) {
+                Some(pod) => names::pods_pattern_without(&workload.pods, pod),
+                None => workload.pods.clone(),
+            },
+            "deployment" if let Some(name) = &workload.deployment => name.clone(),
+            "deployment" => if workload.is_in_place { &subject.target } else { &workload.name }.clone(),
+            "podFilter" => if workload.is_in_place { &workload.pods } else { ".*" }.into(),
             "canaryPattern" => if side == "canary" { ".+" } else { "" }.into(),
             "start" => window.start.to_string(),
             "end" => window.end.to_string(),

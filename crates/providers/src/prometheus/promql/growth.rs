@@ -20,8 +20,11 @@ pub enum Samples {
 /// and this one's first.
 pub fn growth(series: &Selector, whole: &Selector, samples: Samples, scope: &Scope) -> String {
     let since_warm_up = scope.since_warm_up.filter(|&since| since - scope.window < LONGEST_SCRAPE_INTERVAL);
-    let (window, lookback) =
-        (range(scope.window), since_warm_up.map_or("1h".into(), |since| range(since - scope.window)));
+    let since_replaced = scope.since_replaced.filter(|&since| since - scope.window < Span::secs(3600));
+    let (window, lookback) = (
+        range(scope.window),
+        since_warm_up.or(since_replaced).map_or("1h".into(), |since| range(since - scope.window)),
+    );
     let last = format!("last_over_time({series}[{window}])");
     let baseline = format!("last_over_time({series}[{lookback}] offset {window})");
     let increase = format!("increase({series}[{window}])");

@@ -1,17 +1,21 @@
 //! Expands the `counter` and `histogram` shorthands, so that users need not know PromQL's traps.
 
+pub mod counts_by;
 mod errors;
 mod growth;
+mod histogram;
 mod selector;
 
+pub use counts_by::{CountQueries, CountsBy};
 pub use errors::{doubtful_codes, misread_codes};
+pub use histogram::{Buckets, edges, histogram};
 
 use regex::Regex;
 
 use growth::{Samples, growth};
 use selector::{Matcher, Selector, label};
 
-use crate::{Queries, Slow, is_same_edge, range};
+use crate::{MAX_ROUTES, Queries, range};
 use haldane_base::{Fault, Span, fault};
 
 const SELECTOR_HINT: &str = "write a metric's name and its labels, such as http_requests_total{pod=~\"{{ pods }}\"}";
@@ -22,14 +26,22 @@ const MAX_LISTED_LABELS: usize = 4;
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub window: Span,
-    /// The time from the end of a warm-up to the window's end.
+    /// The time to the window's end from the end of a warm-up, or from a pod's replacement if that is later.
     pub since_warm_up: Option<Span>,
+    /// The time to the window's end from when a pod took the name of another, whose counts are no baseline for it.
+    pub since_replaced: Option<Span>,
     /// The value of `{{ pods }}`.
     pub pods: String,
     /// Each pod's counts are wanted.
     pub by_pod: bool,
     /// The values of the labels in `errors`, or a histogram's edges, are wanted.
     pub lists_values: bool,
+    /// Each pod's bad and total requests are wanted, in place of the value.
+    pub only_counts_by_pod: bool,
+    /// A pod whose requests are counted apart from the others'.
+    pub pod_aside: Option<String>,
+    /// The label whose values' errors are wanted.
+    pub route_label: Option<String>,
 }
 
 /// Two queries that each give a series for each pod.
@@ -54,6 +66,43 @@ impl Scope {
     fn pod_label<'a>(&self, selector: &'a Selector) -> &'a str {
         let picks_pods = |matcher: &&Matcher| matcher.operator == "=~" && matcher.value.contains(&self.pods);
         selector.matchers.iter().find(picks_pods).map_or("pod", |matcher| &matcher.label)
+    }
+
+    /// The selectors, each with one more matcher on its label for the pod.
+    fn narrowed(&self, selectors: &[Selector], operator: &'static str, pods: &str) -> Vec<Selector> {
+        selectors.iter().map(|one| one.and(&[Matcher::new(self.pod_label(one), operator, pods)])).collect()
+    }
+
+    /// Writes one kind of samples' queries: `usual` for the pods that are judged, and `by_pod` for those that are
+    /// counted one by one.
+    fn queries(
+        &self,
+        selectors: &[Selector],
+        samples: Samples,
+        usual: impl Fn(&Writer) -> Queries,
+        by_pod: impl Fn(&Writer, &str) -> Option<CountQueries>,
+    ) -> Queries {
+        let counts_by_pod = |operator, pods| {
+            let name = self.pod_label(selectors.first()?);
+            let writer = Writer { selectors: &self.narrowed(selectors, operator, pods), samples, scope: self };
+            Some(CountsBy { label: name.into(), queries: by_pod(&writer, &label(name))? })
+        };
+        let of = |selectors: &[Selector]| usual(&Writer { selectors, samples, scope: self });
+        match &self.pod_aside {
+            // A proxy's series have a label `pod` too, which names the proxy. The total tells whether the histogram is native.
+            _ if self.only_counts_by_pod => Queries {
+                total: of(selectors).total,
+                counts_by_pod: counts_by_pod("=~", &self.pods),
+                ..Queries::default()
+            },
+            // The pod must still have series, or the allowance would see nothing of it.
+            Some(pod) => Queries {
+                by_pod: of(selectors).by_pod,
+                counts_by_pod: counts_by_pod("=", pod),
+                ..of(&self.narrowed(selectors, "!=", pod))
+            },
+            None => of(selectors),
+        }
     }
 }
 
@@ -95,7 +144,7 @@ impl Writer<'_> {
         self.scope.by_pod.then(|| ByPod {
             label: name.into(),
             series: format!("count by ({}) ({})", label(name), series.join(" or ")),
-            requests: self.requests(format!("sum by ({}) ({})", label(name), self.growth_of_any(alternatives))),
+            requests: self.total_by(&label(name), alternatives),
         })
     }
 
@@ -105,33 +154,53 @@ impl Writer<'_> {
         LabelValues { label: name.into(), query: format!("count by ({}) ({series})", label(name)) }
     }
 
+    /// The requests of the series that meet any of these, for each value of a label.
+    fn total_by(&self, by: &str, alternatives: &[Vec<Matcher>]) -> String {
+        self.requests(format!("sum by ({by}) ({})", self.growth_of_any(alternatives)))
+    }
+
     fn counter(&self, errors: &[Vec<Matcher>]) -> Queries {
-        // Without this, an app that says `status` for `code` would have a total and never an error.
-        // `!~` needs no such help: it takes a request with no such label for an error.
-        let required = |all: &Vec<Matcher>| {
-            let matchers = all.iter().filter(|matcher| matcher.operator != "!~");
-            Vec::from_iter(matchers.map(|matcher| Matcher::new(&matcher.label, "!=", "")))
-        };
-        let failed = Vec::from_iter(errors.iter().map(|all| [all.clone(), required(all)].concat()));
-        let labelled = Vec::from_iter(errors.iter().map(required));
+        let (failed, labelled) = failed_and_labelled(errors);
         let mut labels: Vec<&str> = errors.iter().flatten().map(|matcher| matcher.label.as_str()).collect();
         labels.dedup();
         let listed = labels.into_iter().take(MAX_LISTED_LABELS).filter(|_| self.scope.lists_values);
+        let by_route = |name: &String| {
+            let by = label(name);
+            let total = format!("topk({MAX_ROUTES}, {} > 0)", self.total_by(&by, &labelled));
+            let bad = format!("{} and on ({by}) {total}", self.total_by(&by, &failed));
+            CountsBy { label: name.clone(), queries: CountQueries::Counter { bad, total } }
+        };
         Queries {
             value: self.total(&failed),
             total: Some(self.total(&labelled)),
             by_pod: self.by_pod(&labelled),
+            counts_by_route: self.scope.route_label.as_ref().map(by_route),
             label_values: listed.map(|name| self.label_values(name)).collect(),
             ..Queries::default()
         }
     }
 }
 
+/// The matchers for a counter's failed requests, and those for all of its requests that could have failed.
+fn failed_and_labelled(errors: &[Vec<Matcher>]) -> (Vec<Vec<Matcher>>, Vec<Vec<Matcher>>) {
+    // Without this, an app that says `status` for `code` would have a total and never an error.
+    // `!~` needs no such help: it takes a request with no such label for an error.
+    let required = |all: &Vec<Matcher>| {
+        let matchers = all.iter().filter(|matcher| matcher.operator != "!~");
+        Vec::from_iter(matchers.map(|matcher| Matcher::new(&matcher.label, "!=", "")))
+    };
+    errors.iter().map(|all| ([all.clone(), required(all)].concat(), required(all))).unzip()
+}
+
 /// The queries of a `counter`. A histogram's `_count` is also sought as a native histogram, which has no such series.
 pub fn counter(selector: &str, errors: &str, scope: &Scope) -> Result<Queries, Fault> {
     let selectors = Selector::parse_all(selector).ok_or_else(|| fault("counter", SELECTOR_HINT))?;
     let errors = errors::parse(errors).map_err(|error| fault("errors", error))?;
-    let queries = |selectors: &[Selector], samples| Writer { selectors, samples, scope }.counter(&errors);
+    let by_pod = |writer: &Writer, by: &str| {
+        let (failed, labelled) = failed_and_labelled(&errors);
+        Some(CountQueries::Counter { bad: writer.total_by(by, &failed), total: writer.total_by(by, &labelled) })
+    };
+    let queries = |selectors: &[Selector], samples| scope.queries(selectors, samples, |it| it.counter(&errors), by_pod);
     let natives = Vec::from_iter(selectors.iter().filter_map(|one| Some(one.named(one.name.strip_suffix("_count")?))));
     let native = (!natives.is_empty()).then(|| Box::new(queries(&natives, Samples::NativeHistograms)));
     Ok(Queries { native, ..queries(&selectors, Samples::Numbers) })
@@ -150,91 +219,6 @@ pub fn would_match(errors: &str, label: &str, value: &str) -> bool {
     errors::parse(errors).is_ok_and(|alternatives| alternatives.iter().flatten().any(matches))
 }
 
-/// The query for a histogram's buckets, and where slow requests begin.
-/// The edges are compared here, since PromQL cannot tell that `1` is `1.0`, nor find the nearest.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Buckets {
-    pub query: String,
-    slower_than: f64,
-    per_second: f64,
-}
-
-impl Buckets {
-    /// From each `le` and its count: the requests past the highest edge up to `slower_than`, or else past the lowest.
-    pub fn slow(&self, series: &[(String, f64)]) -> Option<Slow> {
-        let read = |(edge, count): &(String, f64)| Some((edge.parse::<f64>().ok()? / self.per_second, *count));
-        let buckets: Vec<(f64, f64)> = series.iter().filter_map(read).collect();
-        let edges = || buckets.iter().map(|(edge, _)| *edge).filter(|edge| edge.is_finite());
-        let within = edges().filter(|&edge| edge < self.slower_than || is_same_edge(edge, self.slower_than));
-        let edge = within.reduce(f64::max).or(edges().reduce(f64::min))?;
-        let up_to = |wanted| buckets.iter().filter(|(edge, _)| *edge == wanted).map(|(_, count)| count).sum::<f64>();
-        Some(Slow { edge, count: up_to(f64::INFINITY) - up_to(edge) })
-    }
-}
-
-/// The queries of a `histogram`. It is read from its classic buckets, and if it has none as a native one.
-pub fn histogram(
-    selector: &str,
-    quantile: &str,
-    in_millis: bool,
-    slower_than: Option<f64>,
-    scope: &Scope,
-) -> Result<Queries, Fault> {
-    let (native, classic) = histogram_selectors(selector).ok_or_else(|| fault("histogram", SELECTOR_HINT))?;
-    let (scale, per_second) = if in_millis { (" / 1000", 1000.0) } else { ("", 1.0) };
-
-    let writer = Writer { selectors: &native, samples: Samples::NativeHistograms, scope };
-    let (sum, total) = (format!("sum({})", writer.growth(&[])), writer.total(&[vec![]]));
-    let value = format!("histogram_quantile({quantile}, {sum})");
-    let up_to = |edge: &str| format!("histogram_fraction(-Inf, {edge}, {sum}) * {total}");
-    let as_bucket = |count: &str, edge: &str| format!("label_replace({count}, \"le\", \"{edge}\", \"\", \"\")");
-    let buckets = slower_than.map(|slower_than| {
-        let edge = (slower_than * per_second).to_string();
-        let query = format!("{} or {}", as_bucket(&up_to(&edge), &edge), as_bucket(&total, "+Inf"));
-        Buckets { query, slower_than, per_second }
-    });
-    let native = Queries {
-        // Only one with custom buckets has a last edge. The margin is for rounding.
-        overflow: Some(format!("{} < ({quantile} - 1e-6) * {total}", up_to(&format!("scalar({value})")))),
-        value: value + scale,
-        by_pod: writer.by_pod(&[vec![]]),
-        total: Some(total),
-        buckets,
-        ..Queries::default()
-    };
-
-    let writer = Writer { selectors: &classic, samples: Samples::Numbers, scope };
-    let by_edge = |more: &[Matcher]| format!("sum by (le) ({})", writer.growth(more));
-    let (all, finite) = ([vec![Matcher::new("le", "=", "+Inf")]], [Matcher::new("le", "!=", "+Inf")]);
-    let total = writer.total(&all);
-    Ok(Queries {
-        value: format!("histogram_quantile({quantile}, {}){scale}", by_edge(&[])),
-        // histogram_quantile never exceeds the highest finite bucket, however slow the requests are.
-        overflow: Some(format!("max({}) < {quantile} * {total}", by_edge(&finite))),
-        total: Some(total),
-        by_pod: writer.by_pod(&all),
-        label_values: Vec::from_iter(scope.lists_values.then(|| writer.label_values("le"))),
-        buckets: slower_than.map(|slower_than| Buckets { query: by_edge(&[]), slower_than, per_second }),
-        native: Some(Box::new(native)),
-        ..Queries::default()
-    })
-}
-
-/// Those of a native histogram, and those of a classic one's buckets.
-fn histogram_selectors(written: &str) -> Option<(Vec<Selector>, Vec<Selector>)> {
-    let both = |selector: &Selector| {
-        let name = selector.name.trim_end_matches("_bucket");
-        (selector.named(name), selector.named(format!("{name}_bucket")))
-    };
-    Some(Selector::parse_all(written)?.iter().map(both).unzip())
-}
-
-/// The query that gives a series for each of a classic histogram's bucket edges.
-pub fn edges(selector: &str, window: Span) -> Option<String> {
-    let (selectors, scope) = (&histogram_selectors(selector)?.1, &Scope { window, ..Scope::default() });
-    Some(Writer { selectors, samples: Samples::Numbers, scope }.label_values("le").query)
-}
-
 /// The same query as a VictoriaMetrics from before Prometheus 3 takes it, if that differs: with no quotes on dotted labels.
 pub fn with_bare_labels(query: &str) -> Option<String> {
     let quoted = Regex::new(r#"([{,(] ?)"([A-Za-z_][A-Za-z0-9_]*\.[A-Za-z0-9_.]+)"([=!)])"#).ok()?;
@@ -244,6 +228,7 @@ pub fn with_bare_labels(query: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Slow;
 
     fn over(millis: i64) -> Scope {
         Scope { window: Span(millis), ..Scope::default() }
@@ -290,6 +275,24 @@ mod tests {
         for query in all {
             assert!(promql_parser::parser::parse(&query).is_ok(), "{query}");
             assert!(!with_bare_labels(&query).unwrap().contains("\"k8s."), "{query}");
+        }
+    }
+
+    #[test]
+    fn the_queries_by_pod_and_by_route_are_promql_and_only_the_first_read_the_pod_that_is_aside() {
+        let route_label = Some("http.route".into());
+        let aside = Scope { pods: "web-.*".into(), pod_aside: Some("web-1".into()), route_label, ..over(5) };
+        let selector = r#"took_count{"k8s.pod"=~"web-.*"}"#;
+        for scope in [Scope { only_counts_by_pod: true, ..aside.clone() }, aside] {
+            let both = [counter(selector, "code='500'", &scope), histogram(selector, "0.99", true, Some(0.5), &scope)];
+            for mut queries in both.into_iter().flatten().flat_map(|it| [*it.native.clone().unwrap(), it]) {
+                let (by_pod, judged) = (queries.counts_by_pod.take().unwrap().into_list(), queries.into_list());
+                assert!(by_pod.iter().chain(&judged).all(|it| promql_parser::parser::parse(it).is_ok()), "{by_pod:?}");
+                assert!(by_pod.iter().all(|it| it.contains("\"k8s.pod\") (") && !it.contains("!=\"web-1")));
+                assert!(by_pod.iter().all(|it| !with_bare_labels(it).unwrap().contains("\"k8s.")), "{by_pod:?}");
+                assert_eq!(by_pod[0].contains(r#""k8s.pod"="web-1""#), !scope.only_counts_by_pod);
+                assert_eq!(judged.iter().all(|it| it.contains(r#""k8s.pod"!="web-1""#)), !scope.only_counts_by_pod);
+            }
         }
     }
 
