@@ -10,6 +10,7 @@ spec:
     - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: 500ms, description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: routeLabel, default: "", description: "A label, such as route, whose values' errors are also judged one by one."}
     - {name: counter, default: http_requests_total, description: The counter of requests.}
     - {name: histogram, default: http_request_duration_seconds, description: "The histogram of latency, without _bucket."}
     - {name: histogramUnit, default: s, description: "The unit of its buckets, s or ms."}
@@ -36,7 +37,7 @@ spec:
         errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
-      judge: {floor: "{{ args.floor }}"}
+      judge: {floor: "{{ args.floor }}", by: "{{ args.routeLabel }}"}
     - name: p99
       prometheus:
         histogram: >-

@@ -10,6 +10,7 @@ spec:
     - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: routeLabel, default: "", description: "A label, such as request_operation, whose values' errors are also judged one by one."}
     - name: reporter
       default: destination|waypoint
       description: Whose view counts, a sidecar's or in ambient mode a waypoint's. source also sees requests that never reach the pod, but only from meshed callers.
@@ -27,7 +28,7 @@ spec:
         errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
-      judge: {floor: "{{ args.floor }}"}
+      judge: {floor: "{{ args.floor }}", by: "{{ args.routeLabel }}"}
     - name: p99
       prometheus:
         histogram: >-

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::runner::Runner;
-use haldane_api::{Ending, Gate, Plan, Verdict};
+use haldane_api::{Decision, Ending, Gate, Plan, Verdict};
 use haldane_base::{Span, Time};
 use haldane_core::analysis::{self, Reading, Request, Subject, Trial, Window};
 
@@ -19,6 +19,9 @@ const HEADROOM: f64 = 1.5;
 pub struct Report {
     pub phases: Vec<ReplayedPhase>,
     pub metrics: Vec<Series>,
+    /// Each time that a retrial kept a phase from rolling back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retrials: Vec<Decision>,
 }
 
 /// How and when one replayed phase ended.
@@ -74,8 +77,9 @@ pub fn count_readings(plan: &Plan, period: Window) -> Result<i64, Error> {
 /// that has data.
 async fn read(runner: &Runner, requests: Vec<Request>, baseline: Span) -> Vec<Reading> {
     let mut readings = runner.read_all(requests).await;
-    let alone =
-        |reading: &&mut Reading| reading.request.gate.judge.is_some() && reading.request.subject.stable.is_none();
+    let alone = |Reading { request, .. }: &&mut Reading| {
+        request.gate.judge.is_some() && request.subject.stable.is_none() && !request.is_by_pod
+    };
     let judged: Vec<&mut Reading> = readings.iter_mut().filter(alone).collect();
     let earlier = |request: &Request| {
         let window = Window { start: request.window.start - baseline, end: request.window.end - baseline };
@@ -98,7 +102,8 @@ pub async fn replay(
     baseline: Span,
 ) -> Result<Report, Error> {
     let series = |gate: &Gate| Series { name: gate.name.clone(), ..Series::default() };
-    let mut report = Report { phases: Vec::new(), metrics: plan.gates.iter().map(series).collect() };
+    let mut report =
+        Report { phases: Vec::new(), metrics: plan.gates.iter().map(series).collect(), retrials: Vec::new() };
     let mut trial = Trial::new(plan, period.start);
     while let Some(now) = Some(trial.wake_at()).filter(|&now| now <= period.end) {
         let readings = read(runner, trial.take_due(subject, now), baseline).await;
@@ -112,6 +117,7 @@ pub async fn replay(
             series.breaches += usize::from(record.verdict == Verdict::Breach);
             series.last_message = record.message;
         }
+        report.retrials.extend(trial.news.take().map(|(reason, message)| Decision { at: now, reason, message }));
         if let Some(state) = trial.metrics.iter().find(|state| state.errors >= MAX_ERRORS_IN_A_ROW) {
             return Err(Error::Query(state.message.clone()));
         }

@@ -30,3 +30,26 @@ spec:
         - canary: {success-rate: {bad: 1000, total: 1000}, p99: {value: 5ms, bad: 0, total: 1000}}
           stable: *usual
       expect: Failed
+    - name: fails a rare route, and names it
+      args: {routeLabel: route}
+      readings:
+        - times: 5
+          canary:
+            success-rate: {routes: {/: {bad: 20, total: 10000}, /pay: {bad: 10, total: 100}}}
+            p99: {value: 80ms, bad: 10, total: 10000}
+          stable:
+            success-rate: {routes: {/: {bad: 180, total: 90000}, /pay: {bad: 2, total: 900}}}
+            p99: {value: 80ms, bad: 90, total: 90000}
+      expect: Failed
+      findings: {success-rate: Worse, p99: Trusted}
+      route: /pay
+    - name: passes with one slow pod set aside
+      retrial: true
+      readings:
+        - times: 7
+          canary:
+            success-rate: {pods: {web-a: {bad: 10, total: 5000}, web-b: {bad: 10, total: 5000}}}
+            p99: {pods: {web-a: {bad: 5, total: 5000}, web-b: {bad: 300, total: 5000}}}
+          stable: *usual
+      expect: Passed
+      podAside: web-b

@@ -10,9 +10,11 @@ use futures::future::{OptionFuture, join_all};
 use crate::clock;
 use crate::telemetry::Telemetry;
 use haldane_base::Time;
-use haldane_core::analysis::{self, Reading, Request};
+use haldane_core::analysis::{self, Reading, Request, Window};
 pub use haldane_providers::client::{Access, FolderSecrets, Secrets};
 use haldane_providers::client::{Caller, SecretResult, Shared};
+use haldane_providers::prometheus::client::Series;
+use haldane_providers::prometheus::{self, Prometheus, Range};
 use haldane_providers::{Credentials, ProviderError, Reach};
 
 /// Takes readings from the providers, each with its own credentials.
@@ -92,6 +94,18 @@ impl Runner {
     pub async fn bucket_edges(&self, request: &Request) -> Result<Vec<f64>, QueryError> {
         let caller = self.caller(request);
         Ok(caller.client()?.bucket_edges(caller).await?)
+    }
+
+    /// Every series that a query gives on the default Prometheus, at the time `at` or over a range that ends then.
+    pub async fn series(&self, query: String, range: Option<Range>, at: Time) -> Result<Vec<Series>, QueryError> {
+        let source = Prometheus {
+            query: Some(query),
+            range: range.map(Box::new),
+            timeout: Some("1m".into()),
+            ..Prometheus::default()
+        };
+        let request = Request { window: Window { start: at, end: at }, ..Request::default() };
+        Ok(prometheus::client::series(&source, self.caller(&request)).await?)
     }
 
     /// The keys of a Secret that is labelled for haldane's use. There are none outside a cluster.

@@ -7,6 +7,7 @@ use super::{Runner, looks};
 use crate::clock;
 use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord};
 use haldane_base::Time;
+use haldane_core::analysis::retrial::News;
 use haldane_core::analysis::{self, Subject, Trial};
 use haldane_providers::ProviderError;
 
@@ -16,6 +17,8 @@ pub struct Progress<'a> {
     pub message: &'a str,
     pub metrics: &'a [MetricStatus],
     pub readings: Vec<ReadingRecord>,
+    /// What a retrial did about them, if anything.
+    pub news: Option<&'a News>,
 }
 
 /// Why a plan cannot be run on these workloads. A metric's name comes first.
@@ -35,7 +38,7 @@ pub enum Error {
 
 /// Refuses now what would fail at every reading, or could never fail.
 pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<(), Error> {
-    if let Some(check) = plan.checks.iter().find(|check| check.when.gates() && !check.advisory) {
+    if let Some(check) = plan.checks.iter().find(|check| check.can_reject()) {
         return Err(Error::HasCheck(check.name.clone()));
     }
     if plan.gates.iter().all(|gate| gate.advisory) {
@@ -60,10 +63,11 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
 /// A warning for each comparison that is skipped for lack of a stable, and each label that only another tool sets.
 /// `stable` is what the caller calls the option that gives one.
 pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
+    let is_argos = subject.canary.labels.contains_key("rollouts-pod-template-hash");
     plan.gates.iter().flat_map(move |gate| {
         let skipped = gate.comparison().filter(|_| subject.stable.is_none());
         let skipped = skipped.map(|what| format!("{what} is skipped without {stable}"));
-        let all = skipped.into_iter().chain(gate.source().and_then(analysis::foreign_label));
+        let all = skipped.into_iter().chain(gate.source().and_then(analysis::foreign_label).filter(|_| !is_argos));
         all.map(|words| format!("{}: {words}", gate.name))
     })
 }
@@ -86,7 +90,7 @@ pub async fn run(
         let now = clock::now();
         let readings = trial.record(&readings, now);
         let (ending, message) = trial.ending(now);
-        on_look(Progress { ending, message: &message, metrics: &trial.metrics, readings });
+        on_look(Progress { ending, message: &message, metrics: &trial.metrics, readings, news: trial.news.as_ref() });
         if let Some(ending) = ending {
             return ending;
         }

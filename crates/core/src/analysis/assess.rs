@@ -1,8 +1,8 @@
 //! The decision table: what all the metrics together say of a phase.
 
 use super::quantity::show_exact;
-use super::{Stage, coverage, judge, passes_needed};
-use haldane_api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, Source, Verdict};
+use super::{Stage, coverage, judge, passes_needed, retrial};
+use haldane_api::{DEFAULT_HOLD_LIMIT, Finding, Gap, Gate, MetricStatus, Plan, Reason, RetrialStatus, Source, Verdict};
 use haldane_base::{Span, Time};
 
 /// A gate that is still shut after this many verdicts is not going to open.
@@ -32,8 +32,14 @@ pub enum Assessment {
 /// Decides whether a phase passes, fails or goes on. `states` are in the order of the plan's gates.
 pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) -> Assessment {
     let metrics = || plan.gates.iter().zip(states).filter(|(gate, _)| !gate.advisory);
-    if let Some((reason, message)) = metrics().find_map(|(gate, state)| failure(gate, state)) {
-        return Assessment::Failed(reason, message);
+    let failures = Vec::from_iter(metrics().filter_map(|(gate, state)| Some((gate, state, failure(gate, state)?))));
+    let final_failure = failures.iter().find(|(gate, state, (reason, _))| retrial::is_final(gate, state, *reason));
+    let asking = failures.iter().find(|(_, state, _)| retrial::asks_by_pod(state));
+    if let Some((.., (_, message))) = asking.filter(|_| final_failure.is_none()) {
+        return Assessment::Held(Reason::Retrial, format!("{message}; asking whether one pod is the cause"));
+    }
+    if let Some((.., (reason, message))) = final_failure.or(failures.first()) {
+        return Assessment::Failed(*reason, message.clone());
     }
     if let Some((gate, state)) = metrics().find(|(gate, state)| is_inconclusive(gate, state)) {
         let readings = state.inconclusive.unwrap_or(0);
@@ -58,8 +64,8 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         return Assessment::AtLimit { message, enforced, doubt };
     }
     let held = |reason, spent, hint: &str| {
-        let left = (hold_limit(plan, gate) - spent).rounded();
-        let clock = if stage.runs_clock(gate) { format!("; hold limit in {left}") } else { String::new() };
+        let left = hold_limit(plan, gate) - spent;
+        let clock = if stage.runs_clock(gate) { super::countdowns::hold_limit(left) } else { String::new() };
         Assessment::Held(reason, format!("{}{clock}{hint}", state.message))
     };
     match (state.verdict, stage.warm_at(gate)) {
@@ -73,6 +79,16 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
         (Some(Verdict::NoData), _) => held(Reason::NoData, state.quiet, &hint(gate, state)),
         _ if let Some((reason, _, spent)) = gap(state) => held(reason, spent, ""),
         _ if is_suspected(state) => Assessment::Held(Reason::Suspicious, state.message.clone()),
+        (Some(_), _) if is_starting_afresh(state) => Assessment::Held(Reason::Retrial, state.message.clone()),
+        (None, _) if retrial::has_begun(state) => {
+            let left = state.retrial.as_deref().and_then(RetrialStatus::allowance_in_words);
+            let without = retrial::left_out(gate, state).map(|pod| format!(" without {pod}")).unwrap_or_default();
+            let left = left.map(|left| format!("; {left}")).unwrap_or_default();
+            Assessment::Held(
+                Reason::Retrial,
+                format!("the retrial counts anew, and waits for a reading of {}{without}{left}", gate.name),
+            )
+        }
         (Some(_), _) if state.read_at > Some(state.window_start + gate.lag) || state.passes > 0 => {
             Assessment::Gathering(Reason::Analysing, state.message.clone())
         }
@@ -80,12 +96,18 @@ pub fn assess(plan: &Plan, states: &[MetricStatus], stage: &Stage, now: Time) ->
     }
 }
 
-/// Each metric's last value, and then what each judge found.
+/// Each metric's last value, and then what each judge found and which pod was left out.
 fn evidence<'a>(states: impl Iterator<Item = &'a MetricStatus> + Clone) -> String {
-    let values: Vec<&str> = states.clone().filter_map(|state| state.message.split(';').next()).collect();
+    let values: Vec<&str> = states.clone().map(value_in_words).collect();
+    let aside = states.clone().find_map(|state| state.retrial.as_ref()?.pod_aside.as_ref());
+    let aside = aside.map(|pod| format!("; {pod} is set aside, since it {}", pod.message)).unwrap_or_default();
     let judged = states.filter_map(|state| Some((&state.name, state.judge.as_ref()?)));
     let judged = judged.filter(|(_, status)| status.finding != Finding::Skipped);
-    judged.fold(values.join(", "), |all, (name, status)| format!("{all}; for {name}, {}", status.message))
+    judged.fold(values.join(", "), |all, (name, status)| format!("{all}; for {name}, {}", status.message)) + &aside
+}
+
+fn is_starting_afresh(state: &MetricStatus) -> bool {
+    state.retrial.as_ref().is_some_and(|retrial| retrial.owes_passes)
 }
 
 fn is_inconclusive(gate: &Gate, state: &MetricStatus) -> bool {
@@ -120,7 +142,17 @@ pub(super) fn has_its_passes(gate: &Gate, state: &MetricStatus, now: Time) -> bo
 
 /// Why a metric rolls the release back, if it does.
 pub(super) fn failure(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
-    breach(gate, state).map(|(reason, message)| (reason, message + &enforcer(gate)))
+    let retrial = state.retrial.as_deref();
+    let Some((reason, message)) = breach(gate, state) else {
+        let spent = retrial.filter(|retrial| retrial.hides_a_fault()).and_then(retrial::allowance::spent)?;
+        return Some((Reason::AllowanceSpent, format!("{}, and {spent}", value_in_words(state))));
+    };
+    let refusal = retrial.and_then(|retrial| retrial.refusal.as_ref()).map(|why| format!("; no retrial, since {why}"));
+    Some((reason, message + &refusal.unwrap_or_default() + &enforcer(gate)))
+}
+
+fn value_in_words(state: &MetricStatus) -> &str {
+    state.message.split(';').next().unwrap_or_default()
 }
 
 fn enforcer(gate: &Gate) -> String {
@@ -143,8 +175,7 @@ fn breach(gate: &Gate, state: &MetricStatus) -> Option<(Reason, String)> {
         Some((Reason::BreachLimit, format!("{reading}, and {breaches} in this phase without {passes} passes in a row")))
     } else {
         let worse = state.judge.as_ref().filter(|status| status.finding == Finding::Worse)?;
-        let value = reading.split(';').next().unwrap_or_default();
-        Some((Reason::WorseThanStable, format!("{value}, and {}", worse.message)))
+        Some((Reason::WorseThanStable, format!("{}, and {}", value_in_words(state), worse.message)))
     }
 }
 

@@ -1,11 +1,12 @@
 //! Each metric's window and counters, and what a reading does to them.
 
 use super::assess::{failure, has_its_passes};
-use super::judge::{self, Hearing};
+use super::countdowns::still_needed;
+use super::judge::{self, Hearing, routes::Routes};
 use super::quantity::show_bound;
 use super::verdict::{Appraisal, appraise, sample};
-use super::{Reading, coverage};
-use haldane_api::{Coverage, Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, Verdict};
+use super::{Reading, coverage, retrial};
+use haldane_api::{Coverage, Gate, JudgeStatus, MetricStatus, Plan, ReadingRecord, RetrialStatus, Verdict};
 use haldane_base::{Span, Time};
 
 const ERRORS_THAT_CLEAR_PASSES: u32 = 3;
@@ -59,6 +60,7 @@ pub fn start(gate: &Gate, now: Time) -> MetricStatus {
         policy: gate.policy.clone(),
         advisory: gate.advisory,
         judge: gate.judge.map(|_| Box::default()),
+        retrial: gate.retrial.then(|| RetrialStatus { calm_at: now, ..RetrialStatus::default() }.into()),
         window_start: now,
         ..MetricStatus::default()
     }
@@ -66,7 +68,7 @@ pub fn start(gate: &Gate, now: Time) -> MetricStatus {
 
 /// A gate's state under a new plan. A change costs it its passes, but never what counts against it.
 pub fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time) -> MetricStatus {
-    let fresh = start(gate, now);
+    let fresh = MetricStatus { retrial: retrial::after_edit(gate, states, now), ..start(gate, now) };
     match states.iter().find(|state| state.name == gate.name) {
         Some(state) if old.gates.contains(gate) => state.clone(),
         Some(state) => MetricStatus {
@@ -83,21 +85,30 @@ pub fn carried_over(gate: &Gate, old: &Plan, states: &[MetricStatus], now: Time)
 }
 
 fn judge_anew(gate: &Gate, state: &MetricStatus) -> Option<Box<JudgeStatus>> {
-    gate.judge.map(|_| state.judge.as_deref().map(judge::for_new_phase).unwrap_or_default().into())
+    let mut status = gate.judge.map(|_| state.judge.as_deref().map(judge::for_new_phase).unwrap_or_default())?;
+    if gate.route_label.is_none() {
+        (status.routes, status.route_count) = (Vec::new(), None);
+    }
+    Some(status.into())
 }
 
 fn coverage_anew(state: &MetricStatus) -> Option<Box<Coverage>> {
     state.coverage.as_deref().map(coverage::for_new_phase).map(Box::new)
 }
 
-/// With a judge, a metric that has breached must stay good for longer, or a fault that comes and goes would pass.
+/// With a judge or after a retrial's fresh start, a metric that has breached must stay good for longer, or a fault that
+/// comes and goes would pass.
 pub fn passes_needed(gate: &Gate, state: &MetricStatus) -> u32 {
-    let extra = if gate.judge.is_some() && state.phase_breaches > 0 { gate.passes / 2 } else { 0 };
+    let owes_passes = state.retrial.as_ref().is_some_and(|retrial| retrial.owes_passes);
+    let extra = if owes_passes || (gate.judge.is_some() && state.phase_breaches > 0) { gate.passes / 2 } else { 0 };
     gate.passes.saturating_add(extra)
 }
 
 /// When the next reading is to be taken.
 pub fn due(gate: &Gate, state: &MetricStatus) -> Time {
+    if retrial::asks_by_pod(state) {
+        return state.read_at.unwrap_or(state.window_start);
+    }
     (last_look(gate, state) - gate.lag + gate.interval).ceil(gate.bucket) + gate.lag
 }
 
@@ -137,6 +148,7 @@ pub fn clear_counters(gate: &Gate, state: &mut MetricStatus) {
         would_roll_back: state.would_roll_back.take(),
         judge: judge_anew(gate, state),
         coverage: coverage_anew(state),
+        retrial: state.retrial.as_deref().map(|it| retrial::for_new_phase(it, state.window_start).into()),
         ..start(gate, state.window_start)
     };
 }
@@ -152,12 +164,14 @@ pub fn record(
     let window = reading.request.window;
     let taken = window.end + gate.lag;
     let since_last = taken - last_look(gate, state);
-    if window.start != state.window_start.ceil(gate.bucket) || since_last == Span::ZERO || reading.request.gate != *gate
-    {
+    let is_stale = window.start != state.window_start.ceil(gate.bucket) || since_last == Span::ZERO;
+    if is_stale || reading.request.gate != *gate || reading.request.is_by_pod {
         return None;
     }
     let held = if stage.runs_clock(gate) { since_last.min(gate.interval * 2 + SLOW_QUERY) } else { Span::ZERO };
     let warming = stage.is_warming(gate, state);
+    let is_waiting = state.retrial.as_ref().is_some_and(|retrial| retrial.readings_to_wait > 0);
+    let appraise = if gate.retrial { retrial::verdicts::appraise_with_retrial } else { appraise };
     let appraisal = appraise(gate, reading, state.last_stable);
     remember(state, &appraisal, taken);
     state.took = Some(now - taken).filter(|&took| took > gate.interval && took <= LONGEST_READING);
@@ -172,14 +186,9 @@ pub fn record(
         Verdict::Pass | Verdict::Breach | Verdict::Inconclusive => {
             if warming && !state.critical {
                 state.message += "; warming up, so it does not count";
-            } else {
+            } else if !is_waiting || state.critical {
                 count_verdict(gate, state, stage, held);
-                if let Some((status, sample)) =
-                    state.judge.as_mut().and_then(|status| Some((status, sample(gate, reading)?)))
-                {
-                    let (is_breach, at_split) = (appraisal.verdict == Verdict::Breach, stage.at_split);
-                    judge::hear(gate, status, &Hearing { sample, window: window.length(), is_breach, at_split });
-                }
+                tell_the_judge(gate, state, reading, stage);
                 let is_stuck = state.judge.as_ref().is_some_and(|status| judge::is_stuck(gate, status));
                 state.verdicts += u32::from(stage.runs_clock(gate) && (is_stuck || !has_its_passes(gate, state, now)));
             }
@@ -198,7 +207,8 @@ pub fn record(
     if warming {
         state.quiet = Span::ZERO;
     }
-    check_coverage(gate, state, reading, stage.at_split && !warming, held);
+    check_coverage(gate, state, reading, stage.at_split && !warming && !is_waiting, held);
+    retrial::progress::follow(gate, state, reading, warming);
     if let Some(status) = state.judge.as_ref().filter(|status| !status.message.is_empty()) {
         state.message += &format!("; {}", status.message);
     }
@@ -220,8 +230,24 @@ pub fn record(
         value: appraisal.value,
         stable: appraisal.stable,
         requests: appraisal.total,
+        min: gate.min,
+        max: gate.max,
+        unit: Some(gate.unit),
         message: state.message.clone(),
     })
+}
+
+fn tell_the_judge(gate: &Gate, state: &mut MetricStatus, reading: &Reading, stage: &Stage) {
+    let Some(status) = &mut state.judge else { return };
+    let Some(sample) = sample(gate, reading) else { return };
+    let routes = match (&gate.route_label, &reading.canary, &reading.stable) {
+        (Some(_), Ok(canary), Some(Ok(stable))) => {
+            Some(Routes { canary: &canary.counts_by_route, stable: &stable.counts_by_route })
+        }
+        _ => None,
+    };
+    let (window, is_breach) = (reading.request.window.length(), state.verdict == Some(Verdict::Breach));
+    judge::hear(gate, status, &Hearing { sample, routes, window, is_breach, at_split: stage.at_split });
 }
 
 /// `counts`: the window is one of the phase's own. `held` is the time since the last reading that the hold limit counts.
@@ -256,6 +282,9 @@ fn remember(state: &mut MetricStatus, appraisal: &Appraisal, taken: Time) {
     state.inside = appraisal.inside;
     state.excused = appraisal.excused;
     state.critical = appraisal.critical && !appraisal.excused;
+    if let Some(retrial) = &mut state.retrial {
+        (retrial.critical_waived, retrial.no_odd_pod) = (appraisal.critical_waived, None);
+    }
     state.errors = if appraisal.verdict == Verdict::Error { state.errors.saturating_add(1) } else { 0 };
     if state.errors >= ERRORS_THAT_CLEAR_PASSES {
         clear_passes(state);
@@ -267,11 +296,16 @@ fn count_verdict(gate: &Gate, state: &mut MetricStatus, stage: &Stage, held: Spa
         let needed = passes_needed(gate, state);
         state.breaches = 0;
         if stage.at_split {
-            state.passes = state.passes.saturating_add(1).saturating_add(state.pending).min(needed);
+            // One lucky window must not be all that a canary shows after it has failed once.
+            let stretch = if retrial::has_begun(state) { state.pending.min(1) } else { state.pending };
+            state.passes = state.passes.saturating_add(1).saturating_add(stretch).min(needed);
             state.message += &format!("; pass {} of {needed}", state.passes);
         }
         if state.passes >= needed {
             (state.passes, state.phase_breaches) = (gate.passes, 0);
+            if let Some(retrial) = &mut state.retrial {
+                retrial.owes_passes = false;
+            }
         }
         return;
     }
@@ -291,13 +325,4 @@ fn count_verdict(gate: &Gate, state: &mut MetricStatus, stage: &Stage, held: Spa
             state.message += &format!("; breach {} of {}", state.breaches, gate.breach_limit);
         }
     }
-}
-
-fn still_needed(gate: &Gate, requests: f64, window: Span) -> String {
-    let wanted = f64::from(gate.min_count);
-    if requests >= wanted {
-        return format!("; {requests:.0} requests are too few to rule out chance");
-    }
-    let left = Span((window.0 as f64 * (wanted - requests) / requests) as i64).rounded();
-    format!("; {:.0} of {wanted} requests, about {left} to go", requests.floor())
 }

@@ -18,3 +18,9 @@ pub fn show_bound(gate: &Gate) -> String {
     let margin = gate.versus_stable.map(|margin| format!(", within {} of stable", show_exact(Unit::Percent, margin)));
     format!("{bound}{}{}", margin.unwrap_or_default(), if gate.judge.is_some() { ", judged" } else { "" })
 }
+
+/// A quantile as `histogram_quantile` gives it, where the bad requests are between `edge` and twice that.
+pub fn quantile(quantile: f64, edge: f64, haldane_api::Counts { bad: slow, total }: haldane_api::Counts) -> f64 {
+    let (rank, quick) = (quantile * total, total - slow);
+    if rank <= quick { edge * rank / quick } else { edge + edge * (rank - quick) / slow }
+}

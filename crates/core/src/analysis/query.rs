@@ -2,23 +2,41 @@
 
 use std::collections::BTreeSet;
 
-use super::{Request, Subject, Window, render};
+use super::{Request, Subject, Window, render, retrial};
 use haldane_api::{Gate, MetricStatus, Source};
 use haldane_base::Time;
 
 /// When no decision needs stable's value, the one that is shown is this many intervals old at most.
 const STABLE_REFRESH: u32 = 5;
+/// A query by pod goes back at most this many intervals.
+const LONGEST_QUERY_BY_POD: u32 = 120;
 
 /// The request for a gate's next reading, from the start of its open window until `now` less its lag.
 pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) -> Request {
     let window = Window { start: state.window_start.ceil(gate.bucket), end: (now - gate.lag).floor(gate.bucket) };
+    if let Some(retrial) = state.retrial.as_ref().filter(|retrial| retrial.asks_by_pod) {
+        let start = retrial.calm_at.max(state.warmed_at.unwrap_or(retrial.calm_at));
+        let window = Window { start: start.max(window.end - gate.interval * LONGEST_QUERY_BY_POD), ..window };
+        // Where the pods are not known, stable's are counted from their series.
+        let (gate, wants_stable, subject) = (gate.clone(), subject.census.is_none(), subject.clone());
+        return Request {
+            gate,
+            window,
+            subject,
+            is_by_pod: true,
+            wants_stable,
+            warmed_at: state.warmed_at,
+            ..Request::default()
+        };
+    }
     let is_stale = state.stable_read_at.is_none_or(|at| now - at >= gate.interval * STABLE_REFRESH);
     // The event of an advance gives both sides' numbers.
     let may_open = state.passes + 1 == gate.passes;
     // The last two passes are checked, so that one lucky window opens no gate.
     let is_nearly_open = state.passes.saturating_add(state.pending) >= gate.passes.saturating_sub(2);
     let checks_coverage = subject.census.is_some() && gate.counts_requests() && is_nearly_open;
-    let wants_stable = gate.comparison().is_some() || is_stale || may_open || checks_coverage;
+    let pod_aside = retrial::left_out(gate, state).map(|pod| pod.name.clone());
+    let wants_stable = gate.comparison().is_some() || is_stale || may_open || checks_coverage || pod_aside.is_some();
     Request {
         gate: gate.clone(),
         window,
@@ -27,6 +45,8 @@ pub fn request(gate: &Gate, state: &MetricStatus, subject: &Subject, now: Time) 
         wants_stable,
         checks_coverage,
         warmed_at: state.warmed_at,
+        is_by_pod: false,
+        pod_aside,
     }
 }
 

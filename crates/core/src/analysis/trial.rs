@@ -2,7 +2,7 @@
 
 use super::{
     Assessment, Reading, Request, Stage, Subject, assess, carried_over, clear_counters, due, end_warm_up, new_window,
-    record, request, start,
+    record, request, retrial, start,
 };
 use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord};
 use haldane_base::Time;
@@ -16,6 +16,10 @@ pub struct Trial<'a> {
     /// Whether each metric's reading has been asked for and not yet recorded.
     asked: Vec<bool>,
     pub metrics: Vec<MetricStatus>,
+    /// The pods of both sides, where the caller knows them.
+    pub budget: Option<u32>,
+    /// What a retrial did at the last [`Self::record`], if anything.
+    pub news: Option<retrial::News>,
 }
 
 impl<'a> Trial<'a> {
@@ -35,6 +39,8 @@ impl<'a> Trial<'a> {
             stays_until: now,
             asked: vec![false; plan.gates.len()],
             metrics: plan.gates.iter().map(|gate| start(gate, now)).collect(),
+            budget: None,
+            news: None,
         }
     }
 
@@ -50,12 +56,21 @@ impl<'a> Trial<'a> {
         Self::change_phase(self.plan, plan, &mut metrics, now);
         metrics.iter_mut().for_each(|state| new_window(state, now));
         let stage = Stage { phase, warm_from: Some(now), ..self.stage };
-        *self = Self { plan, stage, stays_until, asked: vec![false; metrics.len()], metrics };
+        *self = Self {
+            plan,
+            stage,
+            stays_until,
+            asked: vec![false; metrics.len()],
+            metrics,
+            budget: self.budget,
+            news: None,
+        };
     }
 
     /// The readings that have come due. Each is given once, and must then be recorded.
     pub fn take_due(&mut self, subject: &Subject, now: Time) -> Vec<Request> {
         let mut requests = Vec::new();
+        self.stage.needs_coverage = subject.census.is_some();
         for ((gate, state), asked) in self.plan.gates.iter().zip(&mut self.metrics).zip(&mut self.asked) {
             end_warm_up(gate, state, &self.stage, now);
             if !*asked && due(gate, state) <= now {
@@ -85,6 +100,8 @@ impl<'a> Trial<'a> {
                 records.extend(record(gate, state, reading, &self.stage, now));
             }
         }
+        let pods = retrial::KnownPods { budget: self.budget, ..Default::default() };
+        self.news = retrial::retry(self.plan, &mut self.metrics, readings, &pods, now);
         records
     }
 

@@ -6,10 +6,10 @@ use super::condition::Outcome;
 use super::judge::{Sample, Skip};
 use super::quantity::{show, show_apart, show_exact};
 use super::{Answers, Reading, Reply, Slow, is_same_edge};
-use haldane_api::{Conditions, Counts, Gate, Source, Unit, Verdict};
+use haldane_api::{Conditions, Counts, Gate, MOST_REQUESTS, Source, Unit, Verdict};
 
 /// A share breaches once a service exactly on the bound would look this bad less often than this.
-const CHANCE: f64 = 0.05;
+pub const CHANCE: f64 = 0.05;
 /// With this many times `minCount`, a share outside the bound breaches whatever the chance.
 const PLENTY: f64 = 10.0;
 /// The judge keeps a phase open for longer, which gives chance more tries.
@@ -18,8 +18,6 @@ const PLENTY_WITH_JUDGE: f64 = 20.0;
 const MOST_BAD_OF_TOTAL: f64 = 1.25;
 /// Beside load, a stable with this many times fewer requests than `minCount` is idle.
 const IDLE_BELOW: f64 = 10.0;
-/// More requests than any service has, and few enough to add up.
-const MOST_REQUESTS: f64 = 1e15;
 
 #[derive(Clone, Copy)]
 struct Measure {
@@ -53,6 +51,8 @@ pub struct Appraisal {
     pub wants_requests: bool,
     pub excused: bool,
     pub critical: bool,
+    /// It is past `critical`, which a retrial keeps from applying.
+    pub critical_waived: bool,
     pub beats_stable: bool,
 }
 
@@ -139,12 +139,18 @@ fn is_idle_beside_load(gate: &Gate, reading: &Reading) -> bool {
     reading.request.subject.has_own_load && reading.stable.iter().flatten().any(is_idle)
 }
 
-/// The bad and all requests of a share, or of a histogram that has a judge, with its edge.
+/// The bad and all requests of a share, or of a histogram whose slow requests are counted, with its edge.
 pub fn counts(gate: &Gate, reply: &Reply) -> Option<(Counts, Option<f64>)> {
     let measure = measure(gate, reply).ok()?;
     let (bad, total) = (measure.slow.map(|slow| slow.count).or(measure.bad)?, measure.total?);
     let counts = Counts { bad: bad.min(MOST_REQUESTS), total: total.clamp(1.0, MOST_REQUESTS) };
     Some((counts, measure.slow.map(|slow| slow.edge)))
+}
+
+/// The counts of a reply, if its bad requests are those that count against the bound.
+pub fn counts_at_bound(gate: &Gate, reply: &Reply) -> Option<Counts> {
+    let measure = measure(gate, reply).ok()?;
+    Counts::checked(measure.bad?, measure.total?)
 }
 
 /// What the judge can compare in a reading that has a verdict, or why it is skipped. None if stable went unread.
@@ -236,6 +242,11 @@ pub fn appraise(gate: &Gate, reading: &Reading, last_stable: Option<f64>) -> App
     appraisal
 }
 
+/// The binomial tail: the chance of at least `count` in `tries`, at this `share`. The counts may be fractional.
+pub fn chance_of_at_least(count: f64, tries: f64, share: f64) -> f64 {
+    checked_beta_reg(count, tries - count + 1.0, share).unwrap_or(1.0)
+}
+
 fn measure(gate: &Gate, reply: &Reply) -> Result<Measure, NoValue> {
     let answers = reply.as_ref().map_err(|error| NoValue::QueryFailed(error.clone()))?;
     check_counts(gate, answers)?;
@@ -303,8 +314,7 @@ fn against_bound(gate: &Gate, measure: Measure) -> Verdict {
             let min_count = f64::from(gate.min_count);
             let plenty = min_count * if gate.judge.is_some() { PLENTY_WITH_JUDGE } else { PLENTY };
             let too_many = (min_count - bad) / min_count < good;
-            // The binomial tail P(X >= bad), in the form that takes fractional counts.
-            let unlikely = || checked_beta_reg(bad, total - bad + 1.0, 1.0 - good).is_ok_and(|chance| chance < CHANCE);
+            let unlikely = || chance_of_at_least(bad, total, 1.0 - good) < CHANCE;
             if too_many && (total >= plenty || unlikely()) { Verdict::Breach } else { Verdict::Pending }
         }
         _ if !has_enough(gate, measure) => Verdict::Pending,

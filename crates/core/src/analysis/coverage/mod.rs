@@ -55,7 +55,8 @@ pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed:
 
     // A stable that is away for a moment leaves the share as it was last found.
     if let Some(stable) = stable {
-        let requests = [canary.total, stable.total].map(|total| total.filter(|total| total.is_finite()).unwrap_or(0.0));
+        let mut requests = [canary.total, stable.total].map(|it| it.filter(|total| total.is_finite()).unwrap_or(0.0));
+        requests[0] += requests_aside(gate, reading, census, requests[0]);
         if requests[1] >= f64::from(gate.min_count) {
             let bar = gate.min_share.unwrap_or(DEFAULT_MIN_SHARE);
             coverage.stable_uneven = stable_pods.and_then(|pods| is_uneven(&pods, census.canary.len(), bar));
@@ -64,6 +65,15 @@ pub fn check(gate: &Gate, coverage: &mut Coverage, reading: &Reading, is_closed:
     }
     coverage.checked = true;
     canary_pods.iter().flatten().filter(|(_, counts)| !counts.has_series && coverage.silent_pods.is_none()).count()
+}
+
+/// The requests of a pod that is set aside, which are part of what the canary is due. Only a shorthand counts them.
+fn requests_aside(gate: &Gate, reading: &Reading, census: &Census, of_the_others: f64) -> f64 {
+    match &reading.canary {
+        Ok(answers) if gate.is_shorthand() => answers.counts_by_pod.values().map(|counts| counts.total).sum(),
+        _ if reading.request.pod_aside.is_some() => of_the_others / (census.canary.len().max(2) - 1) as f64,
+        _ => 0.0,
+    }
 }
 
 /// Those that were ready when the window began. None if the metric's series do not name these pods.

@@ -4,6 +4,7 @@
 //! same". Suspicion sums its logarithm, and trust that of its inverse. Every limit on a step keeps the
 //! ratio's mean at most 1 where it bets wrongly, which is what gives the error rates.
 
+pub mod routes;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -61,9 +62,11 @@ pub enum Skip {
 }
 
 /// What a verdict's window is worth to the judge.
-pub struct Hearing {
+pub struct Hearing<'a> {
     /// Or why the sides cannot be compared.
     pub sample: Result<Sample, Skip>,
+    /// Present with `judge.by`.
+    pub routes: Option<routes::Routes<'a>>,
     pub window: Span,
     pub is_breach: bool,
     pub at_split: bool,
@@ -95,7 +98,7 @@ pub fn shortfall(gate: &Gate, canary_total: f64, stable: Counts, watched: Span) 
 /// Adds one window's evidence to the judge's status, and updates its finding.
 pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
     let Some(judge) = gate.judge else { return };
-    let Sample { canary, stable, edge } = match hearing.sample {
+    let sample @ Sample { canary, stable, edge } = match hearing.sample {
         Ok(sample) => sample,
         Err(why) => return skip(gate, status, why),
     };
@@ -114,8 +117,12 @@ pub fn hear(gate: &Gate, status: &mut JudgeStatus, hearing: &Hearing) {
     let earned = if hearing.at_split { TRUST.step(-evidence).min(most) } else { 0.0 };
     status.trust = (status.trust + earned).min(TRUST.limit + SPARE_TRUST);
     let shortfall = shortfall(gate, status.canary.total, status.stable, status.watched).filter(|_| hearing.at_split);
+    if let Some(routes) = &hearing.routes {
+        routes::hear(judge, status, &sample, routes);
+    }
     status.finding = match shortfall {
-        _ if status.suspicion >= SUSPICION.limit => Finding::Worse,
+        _ if status.suspicion >= SUSPICION.limit || routes::worse(status).is_some() => Finding::Worse,
+        _ if routes::holds(status) => Finding::Weighing,
         _ if status.trust >= TRUST.limit => Finding::Trusted,
         Some(_) => Finding::TooThin,
         None => Finding::Weighing,
@@ -135,7 +142,17 @@ fn skip(gate: &Gate, status: &mut JudgeStatus, why: Skip) {
 
 /// The status that a new phase starts with. Only the suspicion stays, since it is the whole release's.
 pub fn for_new_phase(status: &JudgeStatus) -> JudgeStatus {
-    JudgeStatus { suspicion: status.suspicion, ..JudgeStatus::default() }
+    JudgeStatus { suspicion: status.suspicion, routes: status.routes.clone(), ..without_evidence(status) }
+}
+
+/// The status that a retrial starts with.
+pub fn without_evidence(status: &JudgeStatus) -> JudgeStatus {
+    JudgeStatus { route_count: status.route_count, ..JudgeStatus::default() }
+}
+
+/// Whether the judge has any evidence against the canary, or against one of its routes.
+pub fn has_suspicion(status: &JudgeStatus) -> bool {
+    status.suspicion > 0.0 || routes::suspected(status).is_some()
 }
 
 /// Clears the trust when the passes start again. Negative trust stays, as breaches do.
@@ -152,16 +169,18 @@ pub fn allows(status: &JudgeStatus) -> bool {
 
 /// Whether the judge holds the canary, and has evidence that it is worse than stable.
 pub fn is_suspicious(status: &JudgeStatus) -> bool {
-    !allows(status) && status.suspicion >= SUSPICION.longest_step
+    !allows(status) && (status.suspicion >= SUSPICION.longest_step || routes::holds(status))
 }
 
-/// Whether the judge has had the requests to decide, and still does not let the canary pass.
+/// Whether the judge has had the requests to decide, and still does not let the canary pass. A route's hold has
+/// a limit of its own.
 pub fn is_stuck(gate: &Gate, status: &JudgeStatus) -> bool {
     let had_enough = |judge| expected_trust(judge, status.canary.total, status.stable) >= AMPLE * TRUST.limit;
-    !allows(status) && gate.judge.is_some_and(had_enough)
+    !allows(status) && !routes::holds(status) && gate.judge.is_some_and(had_enough)
 }
 
 /// How far the judge is on the way to a rollback, and to a pass, each from 0 to 1.
 pub fn progress(status: &JudgeStatus) -> [f64; 2] {
-    [status.suspicion / SUSPICION.limit, status.trust / TRUST.limit].map(|part| part.clamp(0.0, 1.0))
+    let of_route = status.routes.first().map_or(0.0, |route| route.suspicion / routes::limit(status));
+    [(status.suspicion / SUSPICION.limit).max(of_route), status.trust / TRUST.limit].map(|part| part.clamp(0.0, 1.0))
 }

@@ -2,9 +2,9 @@
 
 use statrs::distribution::{ContinuousCDF, LogNormal};
 
-use super::{PATIENCE, progress};
+use super::{PATIENCE, progress, routes};
 use crate::analysis::quantity::{show, show_exact};
-use haldane_api::{Counts, Finding, Gate, JudgeStatus, Unit};
+use haldane_api::{Counts, Finding, Gate, JudgeStatus, RouteSuspicion, Unit};
 
 /// Fills in the status's ratio, its interval and its message.
 pub fn describe(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortfall: Option<f64>) {
@@ -25,6 +25,16 @@ pub fn describe(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortf
     let [to_rollback, to_pass] = progress(status).map(|part| (part * 100.0).floor());
     let suspicion = if to_rollback > 0.0 { format!(" and {to_rollback}% to a rollback") } else { String::new() };
     status.message = match (status.finding, shortfall) {
+        _ if let Some(route) = routes::worse(status) => {
+            format!("the judge finds it worse on the route {}: {}", route.name, on_route(route))
+        }
+        (Finding::Weighing, _) if let Some(route) = routes::suspected(status).filter(|_| routes::holds(status)) => {
+            format!(
+                "the judge suspects the route {}, and is {to_rollback}% of the way to a rollback: {}",
+                route.name,
+                on_route(route)
+            )
+        }
         (Finding::Worse, _) => format!("the judge finds it worse: {found}"),
         (Finding::Trusted, _) => format!("the judge passes it: {found}"),
         (Finding::TooThin, Some(shortfall)) => format!(
@@ -38,6 +48,29 @@ pub fn describe(gate: &Gate, status: &mut JudgeStatus, edge: Option<f64>, shortf
         ),
         _ => format!("the judge is {to_pass}% of the way to a pass{suspicion}: {found}"),
     };
+    if let Some(label) = gate.route_label.as_ref().filter(|_| status.route_count == Some(0)) {
+        status.message += &format!(". No series has the label {label}, so no route is judged");
+    }
+    match routes::suspected(status).filter(|_| routes::worse(status).is_none()) {
+        Some(route) if status.finding == Finding::Worse => {
+            status.message += &format!(". It suspects the route {}: {}", route.name, on_route(route));
+        }
+        Some(route) if !routes::holds(status) => {
+            let (name, verdicts, found) = (&route.name, routes::PATIENCE, on_route(route));
+            status.message += &format!(
+                ". The route {name} is undecided after {verdicts} verdicts, and no longer holds the gate: {found}"
+            );
+        }
+        _ => {}
+    }
+}
+
+fn on_route(RouteSuspicion { canary, stable, .. }: &RouteSuspicion) -> String {
+    let against = match stable.total > 0.0 {
+        true => format!(" against stable's {}", show(Unit::Percent, stable.share())),
+        false => ", and stable has had none there".into(),
+    };
+    format!("{} of {:.0} requests bad{against}", show(Unit::Percent, canary.share()), canary.total)
 }
 
 /// The Katz interval, with half a request added to each count so that none is 0.
