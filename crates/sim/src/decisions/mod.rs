@@ -1,150 +1,153 @@
 //! The benchmark of decisions: simulated releases through the real engine, beside models of other rules.
 //! `DECISION_RUNS` and `DECISION_SEED` set its size and its draws.
 
+mod chart;
 mod models;
+mod pods;
+mod prometheus;
 mod scenarios;
 mod tables;
+mod weather;
 
 use std::sync::Arc;
 
-use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::course::Course;
-use haldane_api::{Counts, Ending};
-use haldane_base::{Span, Time};
-use haldane_core::analysis::{Answers, Slow};
+use haldane_api::Ending;
+use haldane_base::Span;
 use haldane_core::plan::documents::Documents;
 use haldane_core::plan::{self, Reach};
 use models::Model;
-use scenarios::{COMPARED_PHASES, Draws, LOOK, Look, MAIN, SHARES, Scenario};
+use pods::{BUDGET, Pods};
+use prometheus::Prometheus;
+use scenarios::{MAIN, Scenario};
 
-const RATES: [f64; 4] = [2.0, 10.0, 50.0, 1000.0];
-/// The most wrong outcomes that the targets allow.
-const TARGET: f64 = 0.01;
-const EDGE: f64 = 0.5;
+/// The canary's share of the requests in each phase. Only haldane gates the last.
+const SHARES: [f64; 4] = [0.1, 0.25, 0.5, 0.9];
+const RATES: [u32; 4] = [2, 10, 50, 500];
+const COMPARED_PHASES: usize = 3;
 
 enum Rule {
     Engine(Course),
     Model(Model),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Stop {
-    RolledBack,
-    AtLimit,
-}
-
 #[derive(Clone, Copy, Default)]
 struct Outcome {
-    stop: Option<Stop>,
-    reached_all_traffic: bool,
-    /// Those of the compared phases, and the canary's errors in them.
-    looks: usize,
-    errors: f64,
+    /// It was rolled back, or reached a hold limit.
+    is_stopped: bool,
+    reached_last_phase: bool,
+    took: Span,
+    /// The canary's errors and slow requests beyond the usual ones.
+    harm: f64,
+    asked_by_pod: bool,
 }
 
 impl Outcome {
-    /// haldane gates the 100% phase too. A good release that it stops there counts against it, and a bad one does not count for it.
+    /// haldane gates the last phase too. A good release that it stops there counts against it, and a bad one does not count for it.
     fn is_wrong(self, scenario: Scenario) -> bool {
-        if scenario.is_good { self.stop.is_some() } else { self.reached_all_traffic }
+        if scenario.is_good { self.is_stopped } else { self.reached_last_phase }
     }
 }
 
 impl Rule {
     /// A default Canary with this shipped template as it comes.
-    fn engine(template: &str) -> Self {
+    fn template(name: &str) -> Self {
+        Self::engine(json!({"templates": [{"name": name, "kind": "ClusterAnalysisTemplate"}]}))
+    }
+
+    /// `http-judge` with `retrial` and `judge.by`.
+    fn with_retrial_and_routes() -> Self {
+        let template =
+            json!({"name": "http-judge", "kind": "ClusterAnalysisTemplate", "args": {"routeLabel": "route"}});
+        Self::engine(json!({"retrial": true, "templates": [template]}))
+    }
+
+    fn engine(analysis: serde_json::Value) -> Self {
         let mut documents = Documents::default();
         documents.read_shipped().unwrap();
-        let analysis = json!({"interval": LOOK, "templates": [{"name": template, "kind": "ClusterAnalysisTemplate"}]});
         let spec = serde_json::from_value(json!({"targetRef": {"name": "web"}, "analysis": analysis})).unwrap();
-        // Every rule that is compared gets its counts at once.
-        let reach =
-            Reach::Trusted { prometheus: plan::parse_address("http://unsent.invalid").ok(), lag: Some(Span::ZERO) };
+        let reach = Reach::Trusted { prometheus: plan::parse_address("http://unsent.invalid").ok(), lag: None };
         let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], &reach).unwrap();
-        Self::Engine(Course::new(&Arc::new(plan), 100))
+        Self::Engine(Course::new(&Arc::new(plan), BUDGET as u32))
     }
 
-    fn play(&self, draws: &mut Draws) -> Outcome {
-        match self {
-            Self::Engine(course) => through_the_engine(course, draws),
-            Self::Model(model) => model.play(draws),
+    fn play_one(&self, scenario: Scenario, rate: f64, seed: u64) -> Outcome {
+        let course = match self {
+            Self::Engine(course) => course,
+            Self::Model(model) => return model.play(Pods::new(scenario, rate, seed)),
+        };
+        let mut prometheus = Prometheus::new(scenario, rate, seed);
+        let run = course.play(u64::MAX, &mut prometheus);
+        Outcome {
+            is_stopped: run.ending != Some(Ending::Passed),
+            reached_last_phase: prometheus.phases > COMPARED_PHASES,
+            took: run.took,
+            harm: prometheus.pods.harm,
+            asked_by_pod: prometheus.queries_by_pod > 0,
         }
     }
-}
 
-fn looks_in(span: Span) -> usize {
-    (span.0 / LOOK.0) as usize
-}
-
-fn through_the_engine(course: &Course, draws: &mut Draws) -> Outcome {
-    let (mut outcome, mut phase, mut since) = (Outcome::default(), 0, Time(0));
-    let run = course.play(u64::MAX, |share, request, is_canary| {
-        if share != SHARES[phase] {
-            (phase, since) = (phase + 1, request.window.start);
-        }
-        let (window, metric) = (request.window, usize::from(!request.gate.is_share()));
-        let (mut sum, last) = (Look::default(), looks_in(window.end - since) - 1);
-        (looks_in(window.start - since)..=last).for_each(|index| sum += draws.look(phase, index));
-        if is_canary && metric == 0 && phase < COMPARED_PHASES {
-            outcome.looks += 1;
-            outcome.errors += draws.look(phase, last).canary[0].bad;
-        }
-        let counts = if is_canary { sum.canary[metric] } else { sum.stable[metric] };
-        let value = if metric == 0 { counts.bad } else { p99(counts) };
-        let slow = request.gate.judge.and_then(|judge| judge.slower_than).map(|edge| Slow { edge, count: counts.bad });
-        Ok(Answers { value: Some(value), total: Some(counts.total), slow, ..Answers::default() })
-    });
-    let stop = match run.ending.unwrap() {
-        Ending::Passed => None,
-        Ending::Failed => Some(Stop::RolledBack),
-        Ending::Undecided => Some(Stop::AtLimit),
-    };
-    Outcome { stop, reached_all_traffic: phase >= COMPARED_PHASES, ..outcome }
-}
-
-/// As `histogram_quantile` gives it, with edges at 500ms and 1s.
-fn p99(Counts { bad: slow, total }: Counts) -> f64 {
-    let (rank, quick) = (0.99 * total, total - slow);
-    if rank <= quick { EDGE * rank / quick } else { EDGE + EDGE * (rank - quick) / slow }
-}
-
-/// Each rule's outcomes, of the same releases.
-fn play(rules: &[&Rule], scenario: Scenario, rate: f64, runs: usize, seed: u64) -> Vec<Vec<Outcome>> {
-    let (mut rng, mut outcomes) = (Rng::seed_from_u64(seed), vec![Vec::new(); rules.len()]);
-    for _ in 0..runs {
-        let mut draws = Draws::new(scenario, rate, &mut rng);
-        rules.iter().zip(&mut outcomes).for_each(|(rule, outcomes)| outcomes.push(rule.play(&mut draws)));
+    /// The outcomes of this many releases. With one seed, every rule meets faults of the same sizes.
+    fn play(&self, scenario: Scenario, rate: f64, runs: usize, seed: u64) -> Vec<Outcome> {
+        let mut seeds = Rng::seed_from_u64(seed);
+        (0..runs).map(|_| self.play_one(scenario, rate, seeds.random())).collect()
     }
-    outcomes
 }
 
 fn wrong_share(outcomes: &[Outcome], scenario: Scenario) -> f64 {
     outcomes.iter().filter(|outcome| outcome.is_wrong(scenario)).count() as f64 / outcomes.len() as f64
 }
 
-fn has_target(scenario: Scenario, rate: f64) -> bool {
-    let in_thin_traffic = ["clean", "moderate", "flapping", "p99"].contains(&scenario.name);
-    in_thin_traffic || (rate >= 50.0 && MAIN.iter().any(|main| main.name == scenario.name))
-}
-
-/// Too few runs to hold each cell to 1%, as the benchmark does: it holds all of them together to that, and each to 3%.
-#[test]
-fn the_judge_template_keeps_its_rates() {
-    let (rule, mut shares) = (Rule::engine("http-judge"), Vec::new());
-    for (scenario, rate) in MAIN.into_iter().flat_map(|scenario| RATES.map(|rate| (scenario, rate))) {
-        if has_target(scenario, rate) {
-            let wrong = wrong_share(&play(&[&rule], scenario, rate, 100, 7)[0], scenario);
-            assert!(wrong <= 3.0 * TARGET, "{} at {rate} a second: {wrong}", scenario.name);
-            shares.push(wrong);
+/// Too few runs to hold each cell to its target, as the benchmark does. It holds each to three times that, and all of
+/// them together to a quarter. Gives how many cells have a target.
+fn assert_keeps_its_rates(rule: &Rule, scenarios: &[Scenario]) -> usize {
+    let mut parts_of_target = Vec::new();
+    for (&scenario, rate) in scenarios.iter().flat_map(|scenario| RATES.map(|rate| (scenario, f64::from(rate)))) {
+        if let Some(target) = scenario.target(rate) {
+            let wrong = wrong_share(&rule.play(scenario, rate, 100, 7), scenario);
+            assert!(wrong <= 3.0 * target, "{} at {rate} a second: {wrong}", scenario.name);
+            parts_of_target.push(wrong / target);
         }
     }
-    assert!(shares.len() == 34 && shares.iter().sum::<f64>() / 34.0 <= TARGET / 4.0, "{shares:?}");
+    assert!(parts_of_target.iter().sum::<f64>() <= parts_of_target.len() as f64 / 4.0, "{parts_of_target:?}");
+    parts_of_target.len()
 }
 
 #[test]
-fn the_bounds_alone_miss_what_the_judge_is_for() {
-    let mild = MAIN.into_iter().find(|scenario| scenario.name == "mild").unwrap();
-    assert!(wrong_share(&play(&[&Rule::engine("http")], mild, 1000.0, 50, 7)[0], mild) > 0.9);
+fn the_retrial_and_the_routes_keep_their_rates() {
+    assert_eq!(assert_keeps_its_rates(&Rule::with_retrial_and_routes(), &MAIN), 60);
+}
+
+/// Blips that begin at any moment, and pods or routes that differ, are what the retrial is for.
+#[test]
+fn the_judge_template_keeps_its_rates_where_pods_are_alike() {
+    let good = ["clean", "spotless", "outage", "near-slo", "hotfix"];
+    let bad = ["mild", "moderate", "catastrophic", "flapping", "p99", "load-only", "masked"];
+    let scenarios = Vec::from_iter(good.into_iter().chain(bad).map(scenarios::named));
+    assert_eq!(assert_keeps_its_rates(&Rule::template("http-judge"), &scenarios), 32);
+}
+
+#[test]
+fn each_rule_gets_wrong_what_the_next_is_for() {
+    for (template, scenario, least) in
+        [("http", "mild", 0.9), ("http-judge", "slow node", 0.9), ("http-judge", "one route", 0.5)]
+    {
+        let scenario = scenarios::named(scenario);
+        let wrong = wrong_share(&Rule::template(template).play(scenario, 500.0, 50, 7), scenario);
+        assert!(wrong > least, "{template}, {}: {wrong}", scenario.name);
+    }
+}
+
+#[test]
+fn a_healthy_release_makes_no_query_by_pod_and_half_of_all_requests_failing_stops_at_the_first_reading() {
+    let play = |name, rate| Rule::with_retrial_and_routes().play(scenarios::named(name), rate, 30, 7);
+    for rate in [10.0, 50.0, 500.0] {
+        assert!(play("clean", rate).iter().all(|outcome| !outcome.asked_by_pod));
+        assert!(play("slow node", rate).iter().any(|outcome| outcome.asked_by_pod));
+        assert!(play("catastrophic", rate * 2.0).iter().all(|outcome| outcome.took == Span::secs(75)));
+    }
 }

@@ -1,177 +1,219 @@
-//! The benchmark's releases, and the requests that each one gets.
-
-use rand::rngs::Xoshiro256PlusPlus as Rng;
-use rand::{RngExt, SeedableRng};
-use rand_distr::{Binomial, Distribution, LogNormal, Poisson};
-
-use haldane_api::Counts;
-use haldane_base::Span;
-
-pub const LOOK: Span = Span::secs(30);
-/// The canary's share of the requests in each phase. Only haldane gates the last.
-pub const SHARES: [f64; 4] = [0.1, 0.25, 0.5, 0.9];
-pub const COMPARED_PHASES: usize = 3;
+//! The benchmark's releases: what is good or bad about each, and what else happens to it.
 
 /// The shares of errors and of slow requests.
-type Rates = [f64; 2];
-const USUAL: Rates = [0.002, 0.004];
+pub type Rates = [f64; 2];
+/// The ends of a range, from which each release or each event draws its own value.
+pub type Between = (f64, f64);
+
+pub const USUAL: Rates = [0.002, 0.004];
 
 #[derive(Clone, Copy)]
 pub struct Scenario {
     pub name: &'static str,
     pub is_good: bool,
-    canary: Rates,
-    stable: Rates,
-    twist: Twist,
+    pub canary: Rates,
+    pub stable: Rates,
+    pub twist: Twist,
+    /// The most wrong outcomes that are allowed from 2 requests a second, from 10 and from 50.
+    pub targets: [Option<f64>; 3],
 }
 
 #[derive(Clone, Copy)]
-enum Twist {
+pub enum Twist {
     None,
-    /// Each side has this chance of one in each look, of a size between the two.
-    Blips(f64, f64, f64),
-    /// It adds this much to both sides, for between so many looks.
-    Outage(f64, usize, usize),
-    /// The canary has these errors on every so many looks.
-    Every(usize, f64),
+    /// Each side has its own, which add to both rates. Their size is log-uniform.
+    Blips {
+        chance_a_minute: f64,
+        size: Between,
+        seconds: f64,
+    },
+    /// It adds to both rates of both sides, and starts in the first three minutes of any one phase.
+    Outage {
+        size: Between,
+        minutes: Between,
+    },
+    /// The canary has these errors in one minute of every so many. Each is one whole reading, which hides it best.
+    Every(u32, f64),
     /// The same, but by chance.
     OneIn(u32, f64),
     /// The canary has these errors from the 50% phase on.
     UnderLoad(f64),
-    /// Each side's rates are multiplied, in each look, by a log-normal factor with this sigma.
+    /// Each side's rates are multiplied, in each minute, by a log-normal factor with this sigma.
     Restless(f64),
+    /// Each new pod starts with more slow requests, which fade with a time constant.
+    ColdStart {
+        size: Between,
+        seconds: Between,
+    },
+    /// One of the first two new pods has more slow requests.
+    SlowNode(Between),
+    /// One client with rates of its own sends a part of the requests to one pod, and moves on after about ten minutes.
+    PinnedClient {
+        part: f64,
+        rates: Rates,
+    },
+    /// Pods are scraped a minute apart, and in 5% of the minutes all fail this share for up to a minute.
+    SlowScrapes(Between),
+    /// A new pod starts on a part of its load, and fills over some minutes.
+    KeepAlive {
+        start: f64,
+        minutes: Between,
+    },
+    /// A route with a part of the requests has these errors on the canary.
+    OneRoute {
+        part: f64,
+        errors: f64,
+    },
+    /// The same route has these errors on both sides.
+    FlakyRoute {
+        part: f64,
+        errors: f64,
+    },
+    /// Each side has a 5% chance a minute that this route fails 20 to 60% of its requests for a minute.
+    RouteBlips {
+        part: f64,
+    },
+    /// One new pod in so many has these errors.
+    SickPods {
+        one_in: u32,
+        errors: f64,
+    },
+    /// The canary hangs on a part of its requests, and never counts them.
+    Drops {
+        part: f64,
+        has_router: bool,
+    },
+    /// From an age of some minutes, a new pod's slow share grows by this much each minute.
+    Leak {
+        from_minutes: Between,
+        growth: f64,
+    },
 }
 
-const fn good(name: &'static str, canary: Rates, stable: Rates, twist: Twist) -> Scenario {
-    Scenario { name, is_good: true, canary, stable, twist }
+impl Twist {
+    /// The part of the requests that a route with errors of its own has, if there is one.
+    pub fn route_part(self) -> Option<f64> {
+        match self {
+            Self::OneRoute { part, .. } | Self::FlakyRoute { part, .. } | Self::RouteBlips { part } => Some(part),
+            _ => None,
+        }
+    }
 }
 
-const fn bad(name: &'static str, canary: Rates, stable: Rates, twist: Twist) -> Scenario {
-    Scenario { name, is_good: false, canary, stable, twist }
+const fn good(name: &'static str, twist: Twist) -> Scenario {
+    Scenario { name, is_good: true, canary: USUAL, stable: USUAL, twist, targets: [None, None, Some(0.01)] }
+}
+
+const fn bad(name: &'static str, twist: Twist) -> Scenario {
+    Scenario { is_good: false, ..good(name, twist) }
+}
+
+impl Scenario {
+    const fn with(self, canary: Rates, stable: Rates) -> Self {
+        Self { canary, stable, ..self }
+    }
+
+    const fn at_ten_a_second(self, target: f64) -> Self {
+        Self { targets: [None, Some(target), self.targets[2]], ..self }
+    }
+
+    const fn at_every_rate(self) -> Self {
+        Self { targets: [self.targets[2]; 3], ..self }
+    }
+
+    const fn at_fifty_and_up(self, target: Option<f64>) -> Self {
+        Self { targets: [self.targets[0], self.targets[1], target], ..self }
+    }
+
+    /// The most wrong outcomes that are allowed at this rate, if there is a target.
+    pub fn target(self, rate: f64) -> Option<f64> {
+        self.targets[usize::from(rate >= 10.0) + usize::from(rate >= 50.0)]
+    }
 }
 
 const fn errors(share: f64) -> Rates {
     [share, USUAL[1]]
 }
 
-const BLIPS: Twist = Twist::Blips(0.05, 0.02, 0.2);
+const fn slow(share: f64) -> Rates {
+    [USUAL[0], share]
+}
 
-/// Those that the targets are set for.
-pub const MAIN: [Scenario; 13] = [
-    good("clean", USUAL, USUAL, Twist::None),
-    good("spotless", [0.0; 2], [0.0; 2], Twist::None),
-    good("blips", USUAL, USUAL, BLIPS),
-    good("outage", USUAL, USUAL, Twist::Outage(0.2, 3, 4)),
-    good("near-slo", errors(0.008), errors(0.008), Twist::None),
-    good("hotfix", USUAL, errors(0.1), Twist::None),
-    bad("mild", errors(0.008), USUAL, Twist::None),
-    bad("moderate", errors(0.03), USUAL, Twist::None),
-    bad("catastrophic", errors(0.5), USUAL, Twist::None),
-    bad("flapping", USUAL, USUAL, Twist::Every(2, 0.05)),
-    bad("p99", [USUAL[0], 0.025], USUAL, Twist::None),
-    bad("load-only", USUAL, USUAL, Twist::UnderLoad(0.03)),
-    bad("masked", errors(0.2), errors(0.02), Twist::None),
+const fn blips(chance_a_minute: f64, size: Between, seconds: f64) -> Twist {
+    Twist::Blips { chance_a_minute, size, seconds }
+}
+
+const BLIPS: Twist = blips(0.05, (0.02, 0.2), 60.0);
+
+/// Those that the rules were tuned on, and that the targets are set for.
+pub const MAIN: [Scenario; 26] = [
+    good("clean", Twist::None).at_every_rate(),
+    good("spotless", Twist::None).with([0.0; 2], [0.0; 2]),
+    good("near-slo", Twist::None).with(errors(0.008), errors(0.008)),
+    good("hotfix", Twist::None).with(USUAL, errors(0.1)),
+    good("blips", BLIPS),
+    good("long blips", blips(0.05, (0.02, 0.2), 120.0)).at_fifty_and_up(Some(0.03)),
+    good("outage", Twist::Outage { size: (0.2, 0.2), minutes: (3.0, 4.0) }),
+    good("outage at any time", Twist::Outage { size: (0.05, 0.3), minutes: (3.0, 10.0) }),
+    good("cold start", Twist::ColdStart { size: (0.05, 0.3), seconds: (20.0, 90.0) }).at_ten_a_second(0.03),
+    good("slow node", Twist::SlowNode((0.02, 0.1))).at_ten_a_second(0.03),
+    good("pinned client", Twist::PinnedClient { part: 0.1, rates: [0.02, 0.04] }).at_ten_a_second(0.03),
+    good("slow scrapes", Twist::SlowScrapes((0.1, 0.6))),
+    good("keep-alive", Twist::KeepAlive { start: 0.2, minutes: (2.0, 10.0) }),
+    bad("mild", Twist::None).with(errors(0.008), USUAL),
+    bad("moderate", Twist::None).with(errors(0.03), USUAL).at_every_rate(),
+    bad("catastrophic", Twist::None).with(errors(0.5), USUAL),
+    bad("flapping", Twist::Every(2, 0.05)).at_every_rate(),
+    bad("p99", Twist::None).with(slow(0.025), USUAL).at_every_rate(),
+    bad("load-only", Twist::UnderLoad(0.03)),
+    bad("masked", Twist::None).with(errors(0.2), errors(0.02)),
+    bad("one route", Twist::OneRoute { part: 0.03, errors: 0.1 }).at_ten_a_second(0.03),
+    bad("every third pod", Twist::SickPods { one_in: 3, errors: 0.06 }),
+    bad("creep", Twist::None).with(errors(0.013), errors(0.008)),
+    bad("drops, with a router", Twist::Drops { part: 0.3, has_router: true }),
+    bad("drops, with no router", Twist::Drops { part: 0.3, has_router: false }).at_fifty_and_up(None),
+    bad("leak", Twist::Leak { from_minutes: (5.0, 30.0), growth: 0.005 }).at_fifty_and_up(None),
 ];
 
-pub const HARDER: [Scenario; 13] = [
-    good("many blips", USUAL, USUAL, Twist::Blips(0.1, 0.02, 0.2)),
-    good("large blips", USUAL, USUAL, Twist::Blips(0.05, 0.3, 0.6)),
-    good("long outage", USUAL, USUAL, Twist::Outage(0.04, 8, 12)),
-    good("restless", USUAL, USUAL, Twist::Restless(0.5)),
-    good("unlucky pods", [0.003, 0.006], USUAL, Twist::None),
-    bad("small", errors(0.004), errors(0.0005), Twist::None),
-    bad("1 in 3", USUAL, USUAL, Twist::Every(3, 0.1)),
-    bad("1 in 5", USUAL, USUAL, Twist::Every(5, 0.1)),
-    bad("1 in 5, by chance", USUAL, USUAL, Twist::OneIn(5, 0.1)),
-    bad("mild, with blips", errors(0.008), USUAL, BLIPS),
-    bad("mildly slow", [USUAL[0], 0.008], [USUAL[0], 0.002], Twist::None),
-    bad("masked p99", [USUAL[0], 0.2], [USUAL[0], 0.02], Twist::None),
-    bad("double", errors(0.004), USUAL, Twist::None),
+/// Other sizes of the same faults, which no constant was chosen for.
+pub const HELD_OUT: [Scenario; 14] = [
+    good("blips of 45 s, 3 to 25 points", blips(0.04, (0.03, 0.25), 45.0)),
+    good("outage of 3 to 50 points, 2 to 15 minutes", Twist::Outage { size: (0.03, 0.5), minutes: (2.0, 15.0) }),
+    good("cold start of 10 to 50 %, 10 to 100 s", Twist::ColdStart { size: (0.1, 0.5), seconds: (10.0, 100.0) }),
+    good("slow node, 1 to 15 points", Twist::SlowNode((0.01, 0.15))),
+    good("pinned client, 15 % of requests, 3 % failing", Twist::PinnedClient { part: 0.15, rates: [0.03, 0.02] }),
+    good("slow scrapes, 5 to 80 % failing", Twist::SlowScrapes((0.05, 0.8))),
+    good("keep-alive, from a tenth over 5 to 15 minutes", Twist::KeepAlive { start: 0.1, minutes: (5.0, 15.0) }),
+    bad("1 % errors against 0.25 %", Twist::None).with(errors(0.01), errors(0.0025)),
+    bad("1.8 % slow requests", Twist::None).with(slow(0.018), USUAL),
+    bad("4 % errors every other minute", Twist::Every(2, 0.04)),
+    bad("a route with 2 % of requests fails 15 %", Twist::OneRoute { part: 0.02, errors: 0.15 }),
+    bad("a route with 5 % of requests fails 6 %", Twist::OneRoute { part: 0.05, errors: 0.06 }),
+    bad("every fourth pod has 10 % errors", Twist::SickPods { one_in: 4, errors: 0.1 }),
+    bad("1.5 % errors against 0.7 %", Twist::None).with(errors(0.015), errors(0.007)),
 ];
 
-/// One look's counts, of errors and of slow requests.
-#[derive(Clone, Copy, Default)]
-pub struct Look {
-    pub canary: [Counts; 2],
-    pub stable: [Counts; 2],
-}
+/// Those that show where the rules lose.
+pub const HARDER: [Scenario; 16] = [
+    good("many blips", blips(0.1, (0.02, 0.2), 60.0)),
+    good("large blips", blips(0.05, (0.3, 0.6), 60.0)),
+    good("long outage", Twist::Outage { size: (0.04, 0.04), minutes: (8.0, 12.0) }),
+    good("flaky route", Twist::FlakyRoute { part: 0.03, errors: 0.1 }),
+    good("blips on one route", Twist::RouteBlips { part: 0.03 }),
+    good("restless", Twist::Restless(0.5)),
+    good("unlucky pods", Twist::None).with([0.003, 0.006], USUAL),
+    bad("small", Twist::None).with(errors(0.004), errors(0.0005)),
+    bad("1 in 3", Twist::Every(3, 0.1)),
+    bad("1 in 5", Twist::Every(5, 0.1)),
+    bad("1 in 5, by chance", Twist::OneIn(5, 0.1)),
+    bad("every tenth pod", Twist::SickPods { one_in: 10, errors: 0.06 }),
+    bad("mild, with blips", BLIPS).with(errors(0.008), USUAL),
+    bad("mildly slow", Twist::None).with(slow(0.008), slow(0.002)),
+    bad("masked p99", Twist::None).with(slow(0.2), slow(0.02)),
+    bad("double", Twist::None).with(errors(0.004), USUAL),
+];
 
-impl std::ops::AddAssign for Look {
-    fn add_assign(&mut self, more: Self) {
-        let ours = self.canary.iter_mut().chain(&mut self.stable);
-        ours.zip(more.canary.into_iter().chain(more.stable)).for_each(|(sum, counts)| *sum += counts);
-    }
-}
-
-/// One release. A look is drawn when it is first asked for, so that every rule sees the same.
-pub struct Draws {
-    scenario: Scenario,
-    rate: f64,
-    outage: (usize, std::ops::Range<usize>),
-    /// Each has a generator of its own, so its looks do not depend on how long the one before it lasted.
-    phases: [Drawn; 4],
-}
-
-struct Drawn {
-    rng: Rng,
-    offset: usize,
-    looks: Vec<Look>,
-}
-
-impl Draws {
-    pub fn new(scenario: Scenario, rate: f64, rng: &mut Rng) -> Self {
-        let (shortest, longest) = if let Twist::Outage(_, from, to) = scenario.twist { (from, to) } else { (0, 0) };
-        let start = rng.random_range(0..3);
-        let outage = (rng.random_range(0..COMPARED_PHASES), start..start + rng.random_range(shortest..=longest));
-        let drawn =
-            |_| Drawn { rng: Rng::seed_from_u64(rng.random()), offset: rng.random_range(0..30), looks: Vec::new() };
-        Self { scenario, rate, outage, phases: SHARES.map(drawn) }
-    }
-
-    pub fn look(&mut self, phase: usize, index: usize) -> Look {
-        while self.phases[phase].looks.len() <= index {
-            let (canary, stable) = self.rates(phase);
-            let Drawn { rng, looks, .. } = &mut self.phases[phase];
-            let requests = self.rate * LOOK.as_secs_f64();
-            let canary = count(requests * SHARES[phase], canary, rng);
-            looks.push(Look { canary, stable: count(requests * (1.0 - SHARES[phase]), stable, rng) });
-        }
-        self.phases[phase].looks[index]
-    }
-
-    /// Those of the phase's next look.
-    fn rates(&mut self, phase: usize) -> (Rates, Rates) {
-        let Scenario { mut canary, mut stable, twist, .. } = self.scenario;
-        let Drawn { rng, offset, looks } = &mut self.phases[phase];
-        let mut on_each_side =
-            |change: &mut dyn FnMut(Rates) -> Rates| (canary, stable) = (change(canary), change(stable));
-        match twist {
-            Twist::Blips(chance, least, most) => on_each_side(&mut |rates| {
-                let size = if rng.random_bool(chance) { least * (most / least).powf(rng.random()) } else { 0.0 };
-                rates.map(|rate| rate + size)
-            }),
-            Twist::Outage(size, ..) if self.outage.0 == phase && self.outage.1.contains(&looks.len()) => {
-                on_each_side(&mut |rates| rates.map(|rate| rate + size));
-            }
-            Twist::Restless(sigma) => {
-                let factor = LogNormal::new(-sigma * sigma / 2.0, sigma).unwrap();
-                on_each_side(&mut |rates| rates.map(|rate| rate * factor.sample(rng)));
-            }
-            Twist::Every(period, share) if (looks.len() + *offset).is_multiple_of(period) => canary[0] = share,
-            Twist::OneIn(looks, share) if rng.random_ratio(1, looks) => canary[0] = share,
-            Twist::UnderLoad(share) if phase + 1 >= COMPARED_PHASES => canary[0] = share,
-            _ => {}
-        }
-        (canary, stable)
-    }
-}
-
-/// Each count is off by up to 5%, as those of `increase()` are.
-fn count(mean: f64, rates: Rates, rng: &mut Rng) -> [Counts; 2] {
-    let requests = Poisson::new(mean).map_or(0.0, |poisson| poisson.sample(rng));
-    rates.map(|rate| {
-        let bad = Binomial::new(requests as u64, rate).unwrap().sample(rng) as f64;
-        let [bad, total] = [bad, requests].map(|count| count * rng.random_range(0.95..1.05));
-        Counts { bad: bad.min(total), total }
-    })
+/// The scenario of this name in the first table.
+pub fn named(name: &str) -> Scenario {
+    MAIN.into_iter().find(|scenario| scenario.name == name).unwrap()
 }
