@@ -6,7 +6,9 @@
 mod gateway;
 mod istio;
 mod nginx;
+mod openshift;
 mod services;
+mod several;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -20,6 +22,7 @@ use crate::rollout::Labels;
 use haldane_api::{InPlaceStatus, Reason, Routing, Sides, Split};
 use haldane_base::names::{CANARY_LABEL, MANAGER};
 pub use services::made_for;
+use several::Several;
 
 /// A kind of object that a routing reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
@@ -32,6 +35,7 @@ pub enum Kind {
     VirtualService,
     DestinationRule,
     Ingress,
+    Route,
 }
 
 impl Kind {
@@ -44,6 +48,7 @@ impl Kind {
             Self::VirtualService => ("networking.istio.io", "virtualservices"),
             Self::DestinationRule => ("networking.istio.io", "destinationrules"),
             Self::Ingress => ("networking.k8s.io", "ingresses"),
+            Self::Route => ("route.openshift.io", "routes"),
         }
     }
 
@@ -108,6 +113,10 @@ enum Unsplittable {
     WeightOver(u64),
     #[error("would need {needed} rules or backends, and may have {most}: move some to another route")]
     TooManyRules { needed: usize, most: usize },
+    #[error(
+        "gives {service} a weight under {least} beside other backends, which is too coarse to split: raise all in proportion"
+    )]
+    WeightUnder { service: String, least: u64 },
 }
 
 /// One object as it should be, or none if it should not be there.
@@ -139,9 +148,10 @@ trait Router {
 /// The router that the routing names. A new router adds its line here.
 fn router(routing: &Routing) -> Box<dyn Router + '_> {
     match routing {
-        Routing { gateway: Some(gateway), .. } => Box::new(gateway::Gateway::new(gateway)),
-        Routing { nginx: Some(nginx), service, .. } => Box::new(nginx::Nginx::new(nginx, service)),
-        Routing { istio: Some(istio), service, .. } => Box::new(istio::Istio::new(istio, service)),
+        Routing { gateway: Some(gateway), .. } => Box::new(Several(gateway::Gateway::all(gateway))),
+        Routing { nginx: Some(nginx), service, .. } => Box::new(Several(nginx::Nginx::all(nginx, service))),
+        Routing { istio: Some(istio), service, .. } => Box::new(Several(istio::Istio::all(istio, service))),
+        Routing { openshift: Some(openshift), service, .. } => Box::new(openshift::OpenShift::new(openshift, service)),
         _ => Box::new(NoRouter),
     }
 }
@@ -155,7 +165,7 @@ impl Router for NoRouter {
     }
 
     fn check(&self, _: &RouteObjects) -> Result<(), Problem> {
-        Err(Problem::new(Reason::InvalidSpec, "spec.routing: set exactly one of gateway, istio and nginx"))
+        Err(Problem::new(Reason::InvalidSpec, "spec.routing: set exactly one of gateway, istio, nginx and openshift"))
     }
 
     fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
@@ -172,7 +182,14 @@ impl Router for NoRouter {
 
 /// Every object that a routing reads or writes: the Services, and then its router's.
 pub fn objects(routing: &Routing) -> Vec<Id> {
-    [services::objects(routing), router(routing).objects(routing)].concat()
+    let mut all = services::objects(routing);
+    for id in router(routing).objects(routing) {
+        // Several VirtualServices share one DestinationRule.
+        if !all.contains(&id) {
+            all.push(id);
+        }
+    }
+    all
 }
 
 /// A Canary's routing, with the live objects.
@@ -258,6 +275,9 @@ impl RouteObjects<'_> {
     fn changes(&self, wanted: Vec<Wanted>) -> Result<Vec<(Id, Change)>, Problem> {
         let mut changes = Vec::new();
         for (id, wanted) in wanted {
+            if changes.iter().any(|(changed, _)| *changed == id) {
+                continue;
+            }
             let change = match (self.get(&id), wanted) {
                 (None, Some(_)) if self.objects.contains_key(&id) => return Err(id.unusable("is someone else's")),
                 (None, Some(object)) => Some(Change::Create(object)),

@@ -336,3 +336,171 @@ proptest! {
         prop_assert_eq!(mesh.objects, before);
     }
 }
+
+fn openshift(spec: &str) -> Mesh {
+    Mesh::new("openshift: {route: web}", &[&format!("{{kind: Route, metadata: {{name: web}}, spec: {spec}}}")])
+}
+
+fn openshift_route(mesh: &mut Mesh) -> &mut Value {
+    mesh.objects.iter_mut().find(|(id, _)| id.kind == Kind::Route).unwrap().1
+}
+
+/// Each backend as `NAME=WEIGHT`.
+fn openshift_backends(mesh: &mut Mesh) -> String {
+    let spec = &openshift_route(mesh)["spec"];
+    let backends = [&spec["to"]].into_iter().chain(items(&spec["alternateBackends"]));
+    Vec::from_iter(backends.map(|backend| format!("{}={}", text(&backend["name"]), backend["weight"]))).join(" ")
+}
+
+#[test]
+fn an_openshift_route_gets_every_weight_spelt_out_and_is_put_back() {
+    for (spec, at_a_quarter) in [
+        ("{to: {name: web, weight: 100}}", "web-stable=75 web-canary=25"),
+        ("{to: {name: web, weight: 1}}", "web-stable=75 web-canary=25"),
+        (
+            "{to: {name: web, weight: 256}, alternateBackends: [{name: old, weight: 9}]}",
+            "web-stable=192 web-canary=64 old=9",
+        ),
+        ("{to: {name: old}, alternateBackends: [{name: web, weight: 100}]}", "old=null web-stable=75 web-canary=25"),
+    ] {
+        let mut mesh = openshift(spec);
+        let before = mesh.objects.clone();
+        assert_eq!(mesh.route_objects().problem(false), None);
+        mesh.set(SIDES, at(25, false));
+        assert_eq!(openshift_backends(&mut mesh), at_a_quarter);
+        mesh.set(SIDES, at(100, false));
+        // Sticky clients would go on reaching a backend of weight 0.
+        mesh.set(SIDES, at(0, false));
+        assert!(!openshift_backends(&mut mesh).contains("canary"), "{spec}");
+        mesh.set(None, None);
+        assert_eq!(mesh.objects, before);
+    }
+}
+
+#[test]
+fn an_apply_to_a_split_openshift_route_does_not_make_its_weight_drift() {
+    for (applied, put_back) in [
+        ("{name: web, weight: 75}", "web=100"),
+        ("{name: web, weight: 100}", "web=100"),
+        ("{name: web, weight: 60}", "web=60"),
+    ] {
+        let mut mesh = openshift("{to: {name: web, weight: 100}}");
+        mesh.set(SIDES, at(25, false));
+        openshift_route(&mut mesh)["spec"]["to"] = yaml(applied);
+        assert_eq!(mesh.set(SIDES, at(25, false)), ["web"]);
+        assert_eq!(openshift_backends(&mut mesh), "web-stable=75 web-canary=25");
+        mesh.set(None, None);
+        assert_eq!(openshift_backends(&mut mesh), put_back);
+    }
+}
+
+#[test]
+fn an_openshift_route_that_cannot_be_split_says_why() {
+    for (spec, words) in [
+        ("{to: {name: other}}", "has no backend with a weight that leads to the Service web"),
+        ("{to: {name: web, weight: 0}}", "has no backend with a weight"),
+        ("{to: {name: web, weight: 3}, alternateBackends: [{name: a, weight: 1}]}", "too coarse"),
+        ("{to: {name: web}, alternateBackends: [{name: a}, {name: b}, {name: c}]}", "would need 5"),
+        ("{to: {name: web}, alternateBackends: [{name: web-canary}]}", "which only haldane may add"),
+        ("{to: {name: web}, tls: {termination: reencrypt}}", "no destinationCACertificate"),
+    ] {
+        let problem = openshift(spec).route_objects().problem(false).unwrap();
+        assert!(problem.message.contains(words), "{}", problem.message);
+    }
+    let with_header = crate::plan::routing::check(&openshift("{}").routing).unwrap_err();
+    assert_eq!(with_header.field, "spec.routing.header");
+}
+
+#[test]
+fn an_openshift_route_is_sticky_unless_its_cookie_is_off_and_needs_one_router() {
+    let mut mesh = openshift("{to: {name: web}}");
+    assert!(mesh.route_objects().is_sticky());
+    assert_eq!(mesh.route_objects().refusal().unwrap(), "no router has admitted the Route web");
+    let route = openshift_route(&mut mesh);
+    route["metadata"]["annotations"] = yaml("{haproxy.router.openshift.io/disable_cookies: 'true'}");
+    route["status"] = yaml(
+        "{ingress: [{conditions: [{type: Admitted, status: 'True'}]}, {conditions: [{type: Admitted, status: 'False'}]}]}",
+    );
+    assert_eq!((mesh.route_objects().is_sticky(), mesh.route_objects().refusal()), (false, None));
+}
+
+fn ingress(name: &str) -> String {
+    let paths = "[{path: /, backend: {service: {name: web, port: {number: 80}}}}, {path: /a, backend: {service: {name: web, port: {number: 80}}}}]";
+    let annotations = "{nginx.ingress.kubernetes.io/load-balance: ewma, nginx.ingress.kubernetes.io/auth-url: a}";
+    format!(
+        "{{kind: Ingress, metadata: {{name: {name}, uid: u1, annotations: {annotations}}}, spec: {{rules: [{{host: {name}, http: {{paths: {paths}}}}}]}}}}"
+    )
+}
+
+#[test]
+fn nginx_knows_both_upstreams_from_before_the_main_backend_is_renamed_until_after_it_is_put_back() {
+    let mut mesh = Mesh::new("nginx: {ingress: web}", &[&ingress("web")]);
+    assert_eq!(mesh.set(SIDES, None), ["web-stable", "web-canary", "web-haldane"]);
+    let upstreams = mesh.get(Kind::Ingress, "web-haldane").clone();
+    let paths = items(&upstreams["spec"]["rules"][0]["http"]["paths"]).iter();
+    assert_eq!(
+        Vec::from_iter(paths.map(|path| (text(&path["path"]), text(&path["backend"]["service"]["name"])))),
+        [("//haldane/u1/web/80", "web"), ("//haldane/u1/web-stable/80", "web-stable")]
+    );
+    assert_eq!(upstreams["metadata"]["annotations"], yaml("{nginx.ingress.kubernetes.io/load-balance: ewma}"));
+    mesh.set(SIDES, at(10, false));
+    assert_eq!(
+        mesh.get(Kind::Ingress, "web-canary")["metadata"]["annotations"]["nginx.ingress.kubernetes.io/load-balance"],
+        "ewma"
+    );
+    for split in [at(100, false), None] {
+        assert!(!mesh.set(SIDES, split).contains(&"web-haldane".into()));
+    }
+    mesh.set(None, None);
+    assert_eq!(mesh.objects.len(), 2);
+}
+
+#[test]
+fn several_routes_move_together_and_one_that_is_deleted_holds_none_back() {
+    let inner = |text: String| text.replace("metadata: {name: web}", "metadata: {name: inner}");
+    let (rules, hosts) = (
+        route("[{backendRefs: [{name: web, weight: 1}]}]"),
+        virtual_service("[{route: [{destination: {host: web}}]}]"),
+    );
+    let subsets = "{kind: DestinationRule, metadata: {name: web}, spec: {host: web, subsets: [{name: main}]}}";
+    let by_subset = inner(virtual_service("[{route: [{destination: {host: web, subset: main}}]}]"));
+    for (routing, given) in [
+        ("gateway: {httpRoutes: [web, inner, web]}", vec![rules.clone(), inner(rules.clone())]),
+        ("gateway: {httpRoute: web, grpcRoutes: [inner]}", vec![rules.clone(), inner(rules.replace("HTTP", "GRPC"))]),
+        ("istio: {virtualService: web, virtualServices: [inner]}", vec![hosts.clone(), inner(hosts.clone())]),
+        ("istio: {virtualServices: [web, inner], destinationRule: web}", vec![hosts, by_subset, subsets.into()]),
+        ("nginx: {ingresses: [web, inner]}", vec![ingress("web"), ingress("inner")]),
+    ] {
+        let mut mesh = Mesh::new(routing, &Vec::from_iter(given.iter().map(String::as_str)));
+        let before = mesh.objects.clone();
+        assert_eq!(mesh.route_objects().problem(false), None);
+        mesh.set(SIDES, None);
+        let written = mesh.set(SIDES, at(30, true));
+        assert!(written.contains(&"web".into()) && written.contains(&"inner".into()), "{routing}: {written:?}");
+        if routing.contains("destinationRule") {
+            assert_eq!(items(&mesh.get(Kind::DestinationRule, "web")["spec"]["subsets"]).len(), 5);
+        }
+        mesh.set(SIDES, None);
+        mesh.set(None, None);
+        assert_eq!(mesh.objects, before, "{routing}");
+
+        mesh.set(SIDES, at(30, true));
+        mesh.objects.retain(|id, _| id.name != "inner");
+        assert!(mesh.route_objects().problem(true).unwrap().message.contains("inner in the namespace shop"));
+        assert!(mesh.set(SIDES, at(0, false)).iter().any(|name| name.starts_with("web")));
+    }
+}
+
+#[test]
+fn a_rule_that_replaces_its_prefix_gets_a_copy_for_the_header_and_another_for_the_cookie() {
+    let filters = "[{type: URLRewrite, urlRewrite: {path: {type: ReplacePrefixMatch, replacePrefixMatch: /}}}]";
+    let written = route(&format!(
+        "[{{matches: [{{path: {{value: /a}}}}], filters: {filters}, backendRefs: [{{name: web, weight: 1}}]}}]"
+    ));
+    let mut mesh = Mesh::new(&format!("{GATEWAY}, cookie: beta"), &[&written]);
+    mesh.set(SIDES, at(10, true));
+    let rules = mesh.get(Kind::HttpRoute, "web")["spec"]["rules"].clone();
+    assert_eq!(Vec::from_iter(items(&rules).iter().map(|rule| items(&rule["matches"]).len())), [1, 1, 1]);
+    mesh.set(SIDES, None);
+    assert_eq!(*mesh.get(Kind::HttpRoute, "web"), yaml(&written));
+}

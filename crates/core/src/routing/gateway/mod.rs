@@ -14,12 +14,11 @@ const MAX_ITEMS: usize = 16;
 pub struct Gateway(Id);
 
 impl Gateway {
-    /// The router for the route that `spec.routing.gateway` names.
-    pub fn new(GatewayRouting { http_route, grpc_route }: &GatewayRouting) -> Self {
-        Self(match http_route {
-            Some(name) => Id::users(Kind::HttpRoute, name, "gateway.httpRoute"),
-            None => Id::users(Kind::GrpcRoute, grpc_route.as_deref().unwrap_or_default(), "gateway.grpcRoute"),
-        })
+    /// A router for each route that `spec.routing.gateway` names.
+    pub fn all(routing: &GatewayRouting) -> Vec<Self> {
+        let of = |kind| move |(field, name)| Self(Id::users(kind, name, field));
+        let grpc = routing.all_grpc_routes().into_iter().map(of(Kind::GrpcRoute));
+        routing.all_http_routes().into_iter().map(of(Kind::HttpRoute)).chain(grpc).collect()
     }
 }
 
@@ -47,8 +46,9 @@ impl Router for Gateway {
     }
 
     fn split(&self, route_objects: &RouteObjects, split: Option<Split>) -> Result<Vec<Wanted>, Problem> {
-        let edit =
-            |route: &mut Value| rewrite(route_objects, list_at(route, "/spec/rules").unwrap_or(&mut Vec::new()), split);
+        let edit = |route: &mut Value| {
+            rewrite(route_objects, self.0.kind, list_at(route, "/spec/rules").unwrap_or(&mut Vec::new()), split)
+        };
         Ok(vec![route_objects.edited(&self.0, split.is_some(), edit)?])
     }
 
@@ -94,7 +94,12 @@ fn backend_lists(rules: &mut [Value]) -> impl Iterator<Item = &mut Vec<Value>> {
     rules.iter_mut().filter_map(|rule| list_at(rule, "/backendRefs"))
 }
 
-fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<Split>) -> Result<(), Unsplittable> {
+fn rewrite(
+    route_objects: &RouteObjects,
+    kind: Kind,
+    rules: &mut Vec<Value>,
+    split: Option<Split>,
+) -> Result<(), Unsplittable> {
     let (names, service) = (BackendRefs(route_objects), &route_objects.routing.service);
     let before = rules.clone();
     let wants_a_header = |rule: &Value| items(&rule["matches"]).iter().any(|one| !items(&one["headers"]).is_empty());
@@ -105,8 +110,8 @@ fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<S
         let (missing, cure) = ("rule that leads to the Service", "add it to a rule's backendRefs");
         return Err(Unsplittable::NoBackend { missing, service: service.clone(), cure });
     }
-    let matching: Vec<Value> =
-        rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(route_objects, rule)).collect();
+    let matching = rules.iter().filter(|_| split.matching).filter_map(|rule| for_matches(route_objects, kind, rule));
+    let matching = Vec::from_iter(matching.flat_map(with_one_match_if_needed));
     for (backends, joined) in backend_lists(rules).zip(joined) {
         names.split(backends, split.weight, joined)?;
     }
@@ -120,14 +125,31 @@ fn rewrite(route_objects: &RouteObjects, rules: &mut Vec<Value>, split: Option<S
     Ok(())
 }
 
+/// A rule that replaces the matched prefix may have only one match, so it becomes a rule for each.
+fn with_one_match_if_needed(rule: Value) -> Vec<Value> {
+    let lists = items(&rule["backendRefs"]).iter().chain([&rule]).map(|owner| items(&owner["filters"]));
+    let replaces = |filter: &Value| {
+        ["urlRewrite", "requestRedirect"].iter().any(|it| filter[it]["path"]["type"] == "ReplacePrefixMatch")
+    };
+    if !lists.flatten().any(replaces) {
+        return vec![rule];
+    }
+    let with_only = |one: &Value| {
+        let mut copy = rule.clone();
+        set(&mut copy, "matches", vec![one.clone()]);
+        copy
+    };
+    items(&rule["matches"]).iter().map(with_only).collect()
+}
+
 /// The rule again, for the requests that also have the header or the cookie.
-fn for_matches(route_objects: &RouteObjects, rule: &Value) -> Option<Value> {
+fn for_matches(route_objects: &RouteObjects, kind: Kind, rule: &Value) -> Option<Value> {
     let (names, routing) = (BackendRefs(route_objects), route_objects.routing);
     let test = |kind: &str, name: &str, value: &str| json!({"type": kind, "name": name, "value": value});
     let header = routing.header.iter().map(|header| test("Exact", &header.name, &header.value.0));
     let cookie = routing.cookie.iter().map(|name| test("RegularExpression", "cookie", &cookie_pattern(name)));
     // With the default that the API server would fill in.
-    let is_http = routing.gateway.as_ref().is_some_and(|gateway| gateway.http_route.is_some());
+    let is_http = kind == Kind::HttpRoute;
     let any = [if is_http { json!({"path": {"type": "PathPrefix", "value": "/"}}) } else { json!({}) }];
     let own = Some(items(&rule["matches"])).filter(|own| !own.is_empty()).unwrap_or(&any);
     let mut matches = Vec::new();

@@ -17,19 +17,25 @@ const SUBSET: &str = "haldane";
 /// The router for a VirtualService, which is the user's or ours, and perhaps the user's DestinationRule.
 pub struct Istio {
     service: Id,
+    /// Every VirtualService of the Canary's, since the rule needs the subsets of them all.
+    all_services: Vec<Id>,
     rule: Option<Id>,
 }
 
 impl Istio {
-    /// The router for what `spec.routing.istio` names. Without a VirtualService, ours is named after `service`.
-    pub fn new(IstioRouting { virtual_service, destination_rule }: &IstioRouting, service: &str) -> Self {
-        let service = match virtual_service {
-            Some(name) => Id::users(Kind::VirtualService, name, "istio.virtualService"),
-            None => Id::ours(Kind::VirtualService, format!("{service}-haldane")),
-        };
-        let rule =
-            destination_rule.as_ref().map(|name| Id::users(Kind::DestinationRule, name, "istio.destinationRule"));
-        Self { service, rule }
+    /// A router for each VirtualService that `spec.routing.istio` names. With none, ours is named after `service`.
+    pub fn all(routing: &IstioRouting, service: &str) -> Vec<Self> {
+        let users = |(field, name)| Id::users(Kind::VirtualService, name, field);
+        let mut all_services = Vec::from_iter(routing.all_virtual_services().into_iter().map(users));
+        if all_services.is_empty() {
+            all_services.push(Id::ours(Kind::VirtualService, format!("{service}-haldane")));
+        }
+        let rule = routing
+            .destination_rule
+            .as_ref()
+            .map(|name| Id::users(Kind::DestinationRule, name, "istio.destinationRule"));
+        let one = |id: &Id| Self { service: id.clone(), all_services: all_services.clone(), rule: rule.clone() };
+        all_services.iter().map(one).collect()
     }
 
     fn is_for_the_service(&self, route_objects: &RouteObjects, rule: &Value) -> bool {
@@ -41,18 +47,23 @@ impl Istio {
         Destinations { route_objects, by_subsets: self.rule.is_some() }
     }
 
-    fn routes<'a>(&self, route_objects: &'a RouteObjects) -> impl Iterator<Item = &'a [Value]> {
-        let spec = route_objects.get(&self.service).map(|service| &service["spec"]).unwrap_or_default();
-        PROTOCOLS.into_iter().flat_map(|protocol| items(&spec[protocol])).map(|rule| items(&rule["route"]))
-    }
-
-    /// The user's subsets that the route leads to. An empty name is the whole Service.
-    fn subsets(&self, route_objects: &RouteObjects) -> BTreeSet<String> {
+    /// The user's subsets that these VirtualServices lead to. An empty name is the whole Service.
+    fn subsets(&self, route_objects: &RouteObjects, services: &[Id]) -> BTreeSet<String> {
         let names = self.names(route_objects);
-        let ours = self.routes(route_objects).flatten().filter(|backend| names.read(backend).is_some());
+        let ours = services
+            .iter()
+            .flat_map(|id| routes(route_objects.get(id)))
+            .flatten()
+            .filter(|backend| names.read(backend).is_some());
         let named = ours.map(|backend| split_subset(text(&backend["destination"]["subset"])).0.into());
         named.chain([String::new()]).collect()
     }
+}
+
+/// The destinations of each rule of a VirtualService.
+fn routes(service: Option<&Value>) -> impl Iterator<Item = &[Value]> {
+    let spec = service.map(|service| &service["spec"]).unwrap_or_default();
+    PROTOCOLS.into_iter().flat_map(|protocol| items(&spec[protocol])).map(|rule| items(&rule["route"]))
 }
 
 struct Destinations<'a> {
@@ -107,7 +118,8 @@ impl Router for Istio {
     }
 
     fn check(&self, route_objects: &RouteObjects) -> Result<(), Problem> {
-        let (subsets, service) = (self.subsets(route_objects), &route_objects.routing.service);
+        let (subsets, service) =
+            (self.subsets(route_objects, std::slice::from_ref(&self.service)), &route_objects.routing.service);
         let mut named = subsets.iter().filter(|name| !name.is_empty());
         if let Some(id) = &self.rule {
             let rule = route_objects.require(id)?;
@@ -141,7 +153,7 @@ impl Router for Istio {
             let before = subsets.len();
             subsets.retain(|subset| split_subset(text(&subset["name"])).1.is_none());
             if let Some(sides) = sides {
-                for name in self.subsets(route_objects) {
+                for name in self.subsets(route_objects, &self.all_services) {
                     let users = subsets.iter().find(|subset| subset["name"] == name).cloned().unwrap_or_default();
                     for leg in Leg::BOTH {
                         let subset = subsets.push_mut(users.clone());
@@ -171,7 +183,7 @@ impl Router for Istio {
     }
 
     fn weight(&self, route_objects: &RouteObjects) -> Option<u32> {
-        self.routes(route_objects).find_map(|route| self.names(route_objects).percent(route))
+        routes(route_objects.get(&self.service)).find_map(|route| self.names(route_objects).percent(route))
     }
 }
 

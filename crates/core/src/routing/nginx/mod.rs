@@ -5,26 +5,45 @@ use serde_json::{Value, json};
 use super::weights::{leg_of, with_leg};
 use super::{Id, Kind, RouteObjects, Router, Unsplittable, Wanted, items, list_at, set, text};
 use crate::plan::Problem;
-use haldane_api::{Leg, NginxRouting, Routing, Split};
+use haldane_api::{Leg, NginxRouting, Routing, Sides, Split};
 
 const CANARY: &str = "nginx.ingress.kubernetes.io/canary";
 const AFFINITY: &str = "nginx.ingress.kubernetes.io/affinity";
-const CLASS: &str = "kubernetes.io/ingress.class";
+/// The annotations that another Ingress for the same paths does not inherit from the main one.
+const COPIED: [&str; 7] = [
+    "kubernetes.io/ingress.class",
+    "nginx.ingress.kubernetes.io/affinity-canary-behavior",
+    "nginx.ingress.kubernetes.io/load-balance",
+    "nginx.ingress.kubernetes.io/service-upstream",
+    "nginx.ingress.kubernetes.io/upstream-hash-by",
+    "nginx.ingress.kubernetes.io/upstream-hash-by-subset",
+    "nginx.ingress.kubernetes.io/upstream-hash-by-subset-size",
+];
 
-/// The router for the user's Ingress, and the canary Ingress that haldane makes beside it.
+/// The router for the user's Ingress, and the two that haldane makes beside it.
 pub struct Nginx<'a> {
     main: Id,
     canary: Id,
+    /// It only names the Service and stable's, so that ingress-nginx knows both.
+    upstreams: Id,
     service: &'a str,
 }
 
 impl<'a> Nginx<'a> {
-    /// The router for the Ingress that `spec.routing.nginx` names, which leads to `service`.
-    pub fn new(NginxRouting { ingress }: &NginxRouting, service: &'a str) -> Self {
-        // One Ingress may lead to the Services of several Canaries.
-        let stem = if ingress == service { ingress.clone() } else { format!("{ingress}-{service}") };
-        let canary = Id::ours(Kind::Ingress, format!("{stem}-canary"));
-        Self { main: Id::users(Kind::Ingress, ingress, "nginx.ingress"), canary, service }
+    /// A router for each Ingress that `spec.routing.nginx` names, all of which lead to `service`.
+    pub fn all(routing: &NginxRouting, service: &'a str) -> Vec<Self> {
+        let one = |(field, ingress): (&'static str, &str)| {
+            // One Ingress may lead to the Services of several Canaries.
+            let stem = if ingress == service { ingress.into() } else { format!("{ingress}-{service}") };
+            let ours = |suffix| Id::ours(Kind::Ingress, format!("{stem}-{suffix}"));
+            Self {
+                main: Id::users(Kind::Ingress, ingress, field),
+                canary: ours("canary"),
+                upstreams: ours("haldane"),
+                service,
+            }
+        };
+        routing.all_ingresses().into_iter().map(one).collect()
     }
 
     fn leg(&self, backend: &Value) -> Option<Option<Leg>> {
@@ -32,9 +51,33 @@ impl<'a> Nginx<'a> {
     }
 
     fn legs(&self, ingress: &Value) -> Vec<Option<Leg>> {
-        let paths = items(&ingress["spec"]["rules"]).iter().flat_map(|rule| items(&rule["http"]["paths"]));
-        let backends = paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
-        backends.filter_map(|backend| self.leg(backend)).collect()
+        backends(ingress).filter_map(|backend| self.leg(backend)).collect()
+    }
+
+    /// ingress-nginx reloads for a backend's new name before its workers have that upstream, and they answer 503
+    /// meanwhile, unless another rule has named it all along. No request reaches these rules: a proxy merges the two
+    /// slashes before it matches, and no client knows the UID.
+    fn upstreams_ingress(&self, route_objects: &RouteObjects, main: &Value) -> Option<Value> {
+        let mut paths = Vec::new();
+        for port in
+            backends(main).filter(|backend| self.leg(backend).is_some()).map(|backend| &backend["service"]["port"])
+        {
+            for name in [None, Some(Leg::Stable)].map(|leg| with_leg(self.service, leg)) {
+                let port_name = port["name"].as_str().map_or(port["number"].to_string(), String::from);
+                let path = format!("//haldane/{}/{name}/{port_name}", text(&main["metadata"]["uid"]));
+                let backend = json!({"service": {"name": name, "port": port}});
+                let entry = json!({"path": path, "pathType": "ImplementationSpecific", "backend": backend});
+                if !paths.contains(&entry) {
+                    paths.push(entry);
+                }
+            }
+        }
+        let mut rule = (!paths.is_empty()).then(|| json!({"http": {"paths": paths}}))?;
+        set(&mut rule, "host", main["spec"]["rules"][0]["host"].clone());
+        let spec = json!({"ingressClassName": main["spec"]["ingressClassName"], "rules": [rule]});
+        let mut ingress = route_objects.made(&self.upstreams, spec)?;
+        copy_annotations(main, &mut ingress);
+        Some(ingress)
     }
 
     /// Leads all that leads to the Service, or to a side of it, to this side.
@@ -66,8 +109,8 @@ impl<'a> Nginx<'a> {
         self.point(&mut ingress, Some(Leg::Canary));
         let Routing { header, cookie, .. } = route_objects.routing;
         let (header, cookie) = (header.as_ref().filter(|_| split.matching), cookie.clone().filter(|_| split.matching));
+        copy_annotations(main, &mut ingress);
         let annotations = &mut ingress["metadata"]["annotations"];
-        set(annotations, CLASS, main["metadata"]["annotations"][CLASS].clone());
         for (suffix, value) in [
             ("", Some("true".into())),
             ("-weight", Some(split.weight.to_string())),
@@ -81,9 +124,20 @@ impl<'a> Nginx<'a> {
     }
 }
 
+fn backends(ingress: &Value) -> impl Iterator<Item = &Value> {
+    let paths = items(&ingress["spec"]["rules"]).iter().flat_map(|rule| items(&rule["http"]["paths"]));
+    paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]])
+}
+
+fn copy_annotations(main: &Value, ours: &mut Value) {
+    let mut annotations = ours["metadata"]["annotations"].clone();
+    COPIED.iter().for_each(|name| set(&mut annotations, name, main["metadata"]["annotations"][name].clone()));
+    set(&mut ours["metadata"], "annotations", Some(annotations).filter(|all| *all != json!({})));
+}
+
 impl Router for Nginx<'_> {
     fn objects(&self, _: &Routing) -> Vec<Id> {
-        vec![self.main.clone(), self.canary.clone()]
+        vec![self.main.clone(), self.canary.clone(), self.upstreams.clone()]
     }
 
     fn check(&self, route_objects: &RouteObjects) -> Result<(), Problem> {
@@ -91,6 +145,15 @@ impl Router for Nginx<'_> {
             return Err(self.main.unusable("is a canary itself: name the main one"));
         }
         self.split(route_objects, Some(Split::default())).map(drop)
+    }
+
+    /// The sides come a settle time before the first split, and go a settle time after the last.
+    fn sides(&self, route_objects: &RouteObjects, sides: Option<Sides>) -> Result<Vec<Wanted>, Problem> {
+        let wanted = match route_objects.get(&self.main) {
+            Some(main) => self.upstreams_ingress(route_objects, main),
+            None => route_objects.get(&self.upstreams).cloned(),
+        };
+        Ok(vec![(self.upstreams.clone(), wanted.filter(|_| sides.is_some()))])
     }
 
     /// The main one comes first: it has endpoints at every step, and the canary's does nothing without it.
