@@ -33,20 +33,44 @@ fn round_trips(namespace: &str, count: usize) -> Vec<f64> {
     })
 }
 
+/// A provider whose readings pass until it is armed.
+struct Tripwire {
+    address: String,
+    /// Whether it is armed, and when it first breached since.
+    state: Arc<Mutex<(bool, Option<Timestamp>)>>,
+}
+
+impl Tripwire {
+    fn start() -> Self {
+        let state = Arc::new(Mutex::new((false, None)));
+        let shared = state.clone();
+        let address = serve(move |_| {
+            let (is_armed, breached_at) = &mut *shared.lock().unwrap();
+            if *is_armed {
+                breached_at.get_or_insert_with(Timestamp::now);
+            }
+            Reply::vector(&[if *is_armed { "0" } else { "1" }])
+        });
+        Self { address, state }
+    }
+
+    fn metric(&self) -> serde_json::Value {
+        merged(passing(), json!({"breachLimit": 1, "prometheus": {"address": self.address}}))
+    }
+
+    /// Has the running release rolled back, and gives the time of the reply that did it.
+    fn trip(&self, lab: &mut Namespace) -> Timestamp {
+        self.state.lock().unwrap().0 = true;
+        lab.until("RolledBack", "BreachLimit");
+        std::mem::take(&mut *self.state.lock().unwrap()).1.unwrap()
+    }
+}
+
 /// From the reply that breaches to the end of the first write that scales.
 fn reaction(mode: &str) -> bool {
-    let (armed, breached_at) = (Arc::new(Mutex::new(false)), Arc::new(Mutex::new(None)));
-    let (is_armed, stamp) = (armed.clone(), breached_at.clone());
-    let provider = serve(move |_| {
-        let breach = *is_armed.lock().unwrap();
-        if breach {
-            stamp.lock().unwrap().get_or_insert_with(Timestamp::now);
-        }
-        Reply::vector(&[if breach { "0" } else { "1" }])
-    });
-    let mut lab = Namespace::new(&namespace("reaction", mode), &["--allow-address", &provider]);
-    let metric = merged(passing(), json!({"breachLimit": 1, "prometheus": {"address": provider}}));
-    lab.adopt(web(2, json!({})), canary(metric, merged(held_at_half(), json!({"mode": mode}))));
+    let provider = Tripwire::start();
+    let mut lab = Namespace::new(&namespace("reaction", mode), &["--allow-address", &provider.address]);
+    lab.adopt(web(2, json!({})), canary(provider.metric(), merged(held_at_half(), json!({"mode": mode}))));
     lab.apply(&[web(0, json!({"metadata": {"name": "yardstick"}}))[0].clone()]).ok();
 
     let (mut reactions, mut trips) = (Vec::new(), Vec::new());
@@ -57,10 +81,7 @@ fn reaction(mode: &str) -> bool {
         std::thread::sleep(Duration::from_secs(3));
         trips.extend(round_trips(&lab.name, 5));
         let audit = Audit::from_now();
-        *armed.lock().unwrap() = true;
-        lab.until("RolledBack", "BreachLimit");
-        *armed.lock().unwrap() = false;
-        let at = breached_at.lock().unwrap().take().unwrap();
+        let at = provider.trip(&mut lab);
         let scaled = audit.calls().into_iter().find(Call::is_scale).unwrap();
         reactions.push(scaled.at.duration_since(at).as_secs_f64() * 1000.0);
     }
@@ -68,6 +89,32 @@ fn reaction(mode: &str) -> bool {
     show("One API write's round trip, ms (median)", trip);
     show("Deciding reading to first scale write done, ms (median)", reaction);
     report("The same, in round trips", reaction / trip, "at most 3", reaction <= 3.0 * trip)
+}
+
+/// From the reply that breaches to the write that takes the canary's last pod, at half of 20 pods that take 5 s to turn ready.
+fn undo(mode: &str) -> bool {
+    let provider = Tripwire::start();
+    let mut lab = Namespace::new(&namespace("undo", mode), &["--allow-address", &provider.address]);
+    let mut objects = web(19, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}}));
+    objects[0]["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["initialDelaySeconds"] = 5.into();
+    lab.run_plain(objects);
+    let scaled_at = Timestamp::now();
+    lab.kubectl("scale deployment/web --replicas 20").ok();
+    lab.pods.censuses_until(20);
+    let one_start = Timestamp::now().duration_since(scaled_at).as_secs_f64();
+    lab.apply(&[canary(provider.metric(), merged(held_at_half(), json!({"mode": mode, "rollbackSurge": "100%"})))])
+        .ok();
+    lab.wait().ok();
+    lab.deploy_until_approval();
+    std::thread::sleep(Duration::from_secs(5));
+
+    let audit = Audit::from_now();
+    let breached_at = provider.trip(&mut lab);
+    let last = audit.calls().into_iter().rfind(Call::is_scale).unwrap();
+    let undo = last.at.duration_since(breached_at).as_secs_f64();
+    show("One pod's start, s", one_start);
+    show("Deciding reading to the canary's last pod being stopped, s", undo);
+    report("The same, in pod starts", undo / one_start, "at most 1.5", undo <= 1.5 * one_start)
 }
 
 fn writes(mode: &str) -> bool {
@@ -162,7 +209,7 @@ fn refusals() -> bool {
 fn main() -> std::process::ExitCode {
     let in_mode = |mode: &str| {
         println!("With mode: {mode}");
-        reaction(mode) & writes(mode) & idle(mode)
+        reaction(mode) & undo(mode) & writes(mode) & idle(mode)
     };
     u8::from(!(in_mode("Numbered") & in_mode("InPlace") & refusals())).into()
 }

@@ -32,6 +32,15 @@ fn planned(status: &Status) -> Option<&Routing> {
     status.plan()?.routing.as_deref()
 }
 
+/// The routing for a `haldane rollback` of a finished release, while the version that it replaces has pods.
+fn of_undo<'a>(draft: &'a Draft, sets: &[Set]) -> Option<&'a Routing> {
+    let status = &draft.status;
+    let is_undoing = status.is_rolling_back() && status.rollback()?.reason == Reason::Undone;
+    let has_pods = sets.iter().any(|set| set.owner.is(status.canary_number()) && set.pods.replicas > 0);
+    let routing = draft.seen.plan.as_ref().ok()?.routing.as_deref();
+    routing.filter(|_| is_undoing && has_pods && !status.is_forced() && !draft.seen.deleting)
+}
+
 /// Whether the canary may have pods. Until the route keeps requests from them, they would get the pod ratio.
 pub fn admits(status: &Status) -> bool {
     match &status.route {
@@ -106,7 +115,7 @@ fn set_split(route: &mut Route, split: Option<Split>) {
 pub(super) fn converge(draft: &mut Draft, target: &Target, goal: &Goal, next: Option<Move>) -> Option<Move> {
     balance::warn(draft);
     let sets = &goal.sets;
-    let Some(mut route) = draft.status.route.take().or_else(|| recovered(draft)).or_else(|| opened(draft)) else {
+    let Some(mut route) = draft.status.route.take().or_else(|| recovered(draft)).or_else(|| opened(draft, sets)) else {
         return next;
     };
     let status = &draft.status;
@@ -153,13 +162,13 @@ fn recovered(draft: &Draft) -> Option<Box<Route>> {
 }
 
 /// Only one that has been read whole and found sound, since no other could be put back.
-fn opened(draft: &Draft) -> Option<Box<Route>> {
+fn opened(draft: &Draft, sets: &[Set]) -> Option<Box<Route>> {
     let (status, router) = (&draft.status, &draft.seen.router);
     let is_sound = router.problem.is_none() && router.has_sides.and(router.has_split).is_some();
     let was_read = |routing: &&Routing| router.routing.as_ref().is_some_and(|read| read.has_objects_of(routing));
     let (stable, canary) = (status.stable.as_ref()?.revision, status.canary()?.revision);
     Some(Box::new(Route {
-        routing: planned(status).filter(was_read).filter(|_| is_sound)?.clone(),
+        routing: planned(status).or(of_undo(draft, sets)).filter(was_read).filter(|_| is_sound)?.clone(),
         opened_for: stable,
         sides: Some(Sides { stable: Some(stable), canary: Some(canary) }),
         // It is as the user wrote it, and has long been.
@@ -188,9 +197,12 @@ fn steer(
 
     let is_urgent = |now: Split| {
         let is_unwritten = draft.seen.router.has_split == Some(false);
-        (now.matching && !wanted.matching) || (wanted.weight < now.weight && (wanted.weight == 0 || is_unwritten))
+        // In a rollback, a lower weight does not wait for the last one to settle.
+        let may_fall = wanted.weight == 0 || is_unwritten || (draft.status.is_rolling_back() && has_endpoints);
+        (now.matching && !wanted.matching) || (wanted.weight < now.weight && may_fall)
     };
-    let may_start = is_wanted && has_sides && has_endpoints && (is_wide || !has_leavers);
+    let is_undo_ready = of_undo(draft, sets).is_some() && weight::has_canary_endpoints(draft, route, sets);
+    let may_start = has_sides && has_endpoints && (is_undo_ready || (is_wanted && (is_wide || !has_leavers)));
     if route.split.map_or(may_start, |now| is_ready || is_urgent(now)) {
         set_split(route, Some(wanted));
     }

@@ -45,6 +45,15 @@ pub fn endpoints_lag(draft: &Draft, route: &Route, sets: &[Set]) -> Option<Leg> 
     Leg::BOTH.into_iter().zip(sides).find(|(leg, set)| set.is_some_and(|set| lags(*leg, set))).map(|(leg, _)| leg)
 }
 
+/// Whether the canary's Service selects the version that is leaving, and has all its pods.
+pub fn has_canary_endpoints(draft: &Draft, route: &Route, sets: &[Set]) -> bool {
+    let leaving =
+        find(sets, draft.status.canary_number()).filter(|set| set.owner.is(route.sides.and_then(|it| it.canary)));
+    leaving.is_some_and(|set| {
+        draft.seen.router.endpoints(Leg::Canary, set.owner) >= set.pods.available.min(set.pods.replicas)
+    })
+}
+
 /// With no surge, a batch may take a side's last pod before the other has its first. The weight would have nowhere to go.
 pub fn spare_last_pod(draft: &Draft, target: &Target, route: &Route, sets: &[Set], next: Option<Move>) -> Option<Move> {
     let (status, next) = (&draft.status, next?);
@@ -72,6 +81,8 @@ pub fn wanted(draft: &Draft, target: &Target, route: &Route, goal: &Goal, next: 
         let leaving = others.map(|set| serving(Leg::Canary, set)).fold(0, u32::saturating_add);
         let staying = stable.map_or(0, |stable| serving(Leg::Stable, stable));
         let ratio = if status.is_forced() { 0 } else { falling(status.budget, staying, leaving) };
+        // In an undo, the version that is leaving starts with all the requests.
+        let now = if route.split.is_none() && status.is_rolling_back() { 100 } else { now };
         // A rise that was stored and never written must not be written now.
         return Split { weight: ratio.min(now).min(router.weight.unwrap_or(now)), matching: false };
     };

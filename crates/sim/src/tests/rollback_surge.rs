@@ -1,0 +1,45 @@
+//! Stories of rollbacks that have a surge of their own.
+
+use serde_json::json;
+
+use super::stage::{HOUR, Stage};
+use crate::Behaviour;
+use haldane_api::{Reason, State, Verb};
+use haldane_core::rollout::{Amount, Write};
+
+/// Twenty pods with a surge of 2, whose release is aborted at half of them.
+fn aborted(mode: &str, routing: serde_json::Value, surge: Option<Amount>) -> Stage {
+    let spec = json!({"mode": mode, "routing": routing, "phases": [{"percent": 50, "approval": true}]});
+    let mut stage = Stage::new(20, 2, Behaviour::Good, spec);
+    stage.world.target.rollback_surge = surge;
+    stage.world.deploy(Behaviour::Good);
+    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+    (stage.log.scales, stage.log.writes) = Default::default();
+    stage.world.command(Verb::Abort);
+    stage.pass(HOUR);
+    assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
+    stage
+}
+
+#[test]
+fn stable_grows_by_the_rollbacks_surge_and_the_canary_leaves_as_its_pods_turn_ready() {
+    for mode in ["Numbered", "InPlace"] {
+        let sizes = |surge, revision| {
+            let scales = aborted(mode, json!(null), surge).log.scales.into_iter();
+            Vec::from_iter(scales.filter(|(of, _)| *of == revision).map(|(_, pods)| pods))
+        };
+        assert_eq!(sizes(None, 1), [12, 14, 16, 18, 20]);
+        assert_eq!(sizes(Some(Amount::Pods(5)), 1)[0], 15);
+        // A simulated batch turns ready in two halves.
+        assert_eq!([1, 2].map(|revision| sizes(Some(Amount::Percent(100)), revision)), [vec![20], vec![5, 0]]);
+    }
+}
+
+#[test]
+fn the_weight_is_the_share_of_the_budget_that_stable_lacks_and_waits_for_no_settle_time() {
+    let stage =
+        aborted("InPlace", json!({"service": "web", "istio": {}, "settleTime": "1m"}), Some(Amount::Percent(100)));
+    let weights =
+        stage.log.writes.iter().filter_map(|write| if let Write::Split(split) = write { *split } else { None });
+    assert_eq!(Vec::from_iter(weights.map(|split| split.weight)), [50, 25, 0]);
+}

@@ -1,0 +1,39 @@
+//! Rollbacks that have a surge of their own.
+
+use serde_json::json;
+
+use crate::support::namespace::*;
+
+/// Six pods with a surge of 1, of which four are the canary's.
+fn at_two_thirds(name: &str, mode: &str) -> Namespace {
+    let spec = json!({"mode": mode, "rollbackSurge": "100%", "phases": [{"percent": 66, "approval": true}]});
+    let mut lab = Namespace::adopted(name, 6, canary(passing(), spec));
+    lab.haldane("doctor web").says(0, "takes 1 round of pod starts, or about");
+    lab.deploy_until_approval();
+    lab.assert_bounds(6, 6, 7);
+    lab
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn stable_starts_all_its_missing_pods_at_once() {
+    let mut lab = at_two_thirds("one-round", "Numbered");
+    let mut deployments = crate::support::watch::Watch::start(&lab.name, "deployments");
+    deployments.until(|it| it["metadata"]["name"] == "web-v1");
+    lab.haldane("abort web").ok();
+    let grown = deployments.until(|it| it["metadata"]["name"] == "web-v1" && it["spec"]["replicas"] != 2);
+    assert_eq!(grown["spec"]["replicas"], 6);
+    lab.wait().says(1, "web-v2 was rolled back");
+    lab.assert_bounds(6, 6, 10);
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn under_a_quota_it_goes_on_in_batches_and_loses_no_capacity() {
+    let mut lab = at_two_thirds("one-round-quota", "InPlace");
+    lab.kubectl("create quota pods --hard pods=8").ok();
+    lab.kubectl("wait quota/pods --for jsonpath={.status.used.pods}=6 --timeout 2m").ok();
+    lab.haldane("abort web").ok();
+    lab.wait().says(1, "web-v2 was rolled back");
+    lab.assert_bounds(6, 6, 8);
+}
