@@ -77,7 +77,7 @@ pub fn add(all: &mut Vec<Check>, more: Vec<Check>, phases: Option<&[u32]>) -> Re
 
 /// Whether a check could stop a bad release in the phase with this number, or before it.
 pub fn gate(checks: &[Check], phase: u32) -> bool {
-    checks.iter().any(|check| check.when.gates() && !check.advisory && check.is_in_phase(phase))
+    checks.iter().any(|check| check.can_reject() && check.is_in_phase(phase))
 }
 
 #[cfg(test)]

@@ -23,7 +23,8 @@ const TOP_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status
 
 /// The built-in ClusterAnalysisTemplate `http`, as YAML.
 pub const HTTP_TEMPLATE: &str = include_str!("../../../../analysis-templates/http.yaml");
-const HTTP_JUDGE_TEMPLATE: &str = include_str!("../../../../analysis-templates/http-judge.yaml");
+/// The templates that are built in, as the chart installs them.
+const SHIPPED: &str = include_str!("../../../../deploy/chart/files/analysis-templates.yaml");
 
 /// A template from a file, of ours or translated, with what tells it from others.
 #[derive(Clone, Debug)]
@@ -49,12 +50,13 @@ impl NamedTemplate {
 
 /// An object from a file, of a kind that haldane reads.
 pub enum Object {
-    Canary(CanarySpec),
+    Canary(Box<CanarySpec>),
     Template(NamedTemplate),
     Test(TestSpec),
     Fleet(FleetSpec),
     Freeze(FreezeSpec),
-    Deployment(Value),
+    /// A Deployment or a StatefulSet.
+    Workload(Value),
 }
 
 /// The objects of one or more files, by kind.
@@ -63,7 +65,7 @@ pub struct Documents {
     canaries: Vec<CanarySpec>,
     pub templates: Vec<NamedTemplate>,
     pub tests: Vec<TestSpec>,
-    pub deployments: Vec<Value>,
+    pub workloads: Vec<Value>,
 }
 
 /// Why a file cannot be parsed, and at which line and column.
@@ -121,7 +123,15 @@ impl Documents {
 
     /// Adds the templates that are built in.
     pub fn read_shipped(&mut self) -> Result<(), Error> {
-        [HTTP_TEMPLATE, HTTP_JUDGE_TEMPLATE].iter().try_for_each(|text| self.read(text.as_bytes()))
+        self.read(SHIPPED.as_bytes())
+    }
+
+    /// Adds the built-in templates that a Canary refers to. One of the same name that was read before stays in force.
+    pub fn add_shipped_for(&mut self, spec: &CanarySpec) -> Result<(), Error> {
+        let mut shipped = Self::default();
+        shipped.read_shipped()?;
+        self.templates.extend(shipped.templates.into_iter().filter(|it| spec.references().any(|wanted| it.is(wanted))));
+        Ok(())
     }
 
     /// The template that the reference is to, if the files have it.
@@ -141,14 +151,14 @@ impl Documents {
 
     fn add(&mut self, object: Object) -> Result<(), Fault> {
         match object {
-            Object::Canary(spec) => self.canaries.push(spec),
+            Object::Canary(spec) => self.canaries.push(*spec),
             Object::Template(template) if self.template(&template.reference()).is_some() => {
                 return Err(fault("metadata.name", "it is used twice: keep one"));
             }
             Object::Template(template) => self.templates.push(template),
             Object::Test(spec) => self.tests.push(spec),
             Object::Fleet(_) | Object::Freeze(_) => {}
-            Object::Deployment(deployment) => self.deployments.push(deployment),
+            Object::Workload(workload) => self.workloads.push(workload),
         }
         Ok(())
     }
@@ -179,8 +189,8 @@ impl Object {
     pub fn read(object: &Value) -> Result<Option<Self>, Fault> {
         let (version, kind, name) =
             (text(object, "/apiVersion"), text(object, "/kind"), text(object, "/metadata/name"));
-        if (version, kind) == ("apps/v1", "Deployment") {
-            return Ok(Some(Self::Deployment(object.clone())));
+        if matches!((version, kind), ("apps/v1", "Deployment" | "StatefulSet")) {
+            return Ok(Some(Self::Workload(object.clone())));
         }
         let named =
             || Some(name.to_owned()).filter(|name| !name.is_empty()).ok_or(fault("metadata.name", "give it a name"));

@@ -16,6 +16,7 @@ const DEFAULT_FLOOR: f64 = 0.001;
 const HIGHEST_FLOOR: f64 = 0.25;
 /// A bare floor this high was almost surely meant as a percentage.
 const IMPLAUSIBLE_FLOOR: f64 = 0.05;
+const MAX_LABEL_BYTES: usize = 256;
 const FALLBACK_MIN_COUNT: u32 = 200;
 /// A bare latency bound of this many seconds was almost surely meant as milliseconds.
 const IMPLAUSIBLE_SECONDS: f64 = 30.0;
@@ -40,6 +41,7 @@ pub fn paced(usual: &Gate, fields: &Fields, written: [&Option<Scalar>; 5]) -> Re
             }
             None => usual.min_share,
         },
+        retrial: usual.retrial,
         ..Gate::default()
     })
 }
@@ -65,6 +67,7 @@ pub fn build(metric: &Metric, fields: &Fields, pace: &Gate, reach: &Reach) -> Re
     set_allowances(&mut gate, metric, fields)?;
     gate.versus_stable = margin(metric, fields)?;
     gate.judge = metric.judge.as_ref().map(|written| judge(written, &gate, fields)).transpose()?;
+    gate.route_label = route_label(metric, &gate, &fields.within("judge"))?;
     let min_count = fields.count("minCount", &metric.min_count)?;
     if !gate.counts_requests()
         && let Some(field) = min_count.map(|_| "minCount").or(min_share.as_ref().map(|_| "minShare"))
@@ -159,6 +162,22 @@ fn judge(written: &JudgeSpec, gate: &Gate, metric: &Fields) -> Result<Judge, Fau
         Some((edge, _)) => Some(edge),
     };
     Ok(Judge { floor, slower_than })
+}
+
+fn route_label(metric: &Metric, gate: &Gate, fields: &Fields) -> Result<Option<String>, Fault> {
+    let written = metric.judge.as_ref().and_then(|judge| judge.by.as_ref());
+    let Some(label) = written.map(|written| fields.text("by", written)).transpose()?.filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    let is_label = label.len() <= MAX_LABEL_BYTES
+        && label.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && label.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+    let is_counter = matches!(gate.shorthand(), Some(Shorthand::Counter));
+    fields.refuse_first([
+        ("by", !is_counter, "it belongs with a Prometheus `counter`, whose errors it splits: remove it"),
+        ("by", !is_label, "write the name of one label, such as route"),
+    ])?;
+    Ok(Some(label))
 }
 
 fn bare_seconds(value: f64) -> String {

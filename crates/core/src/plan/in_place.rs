@@ -2,7 +2,7 @@
 
 use super::Problem;
 use crate::analysis::render;
-use haldane_api::{CanarySpec, Gate, Mode, Plan};
+use haldane_api::{CanarySpec, Gate, Mode, Plan, TargetKind};
 use haldane_base::{Fault, fault, names};
 
 const OR_NUMBERED: &str = "or use `mode: Numbered`";
@@ -13,6 +13,17 @@ const OF_A_DEPLOYMENT: [&str; 6] =
 
 /// Refuses the first such setting or metric.
 pub fn check(spec: &CanarySpec, plan: &Plan) -> Result<(), Fault> {
+    let blind = || plan.every_gate().into_iter().find_map(|gate| Some((&gate.name, why_blind(gate)?)));
+    match plan.kind {
+        TargetKind::Deployment => {}
+        TargetKind::StatefulSet => {
+            let refusal =
+                |(name, why)| Err(fault("spec.analysis", format!("for a StatefulSet, the metric {name} {why}")));
+            return blind().map_or(Ok(()), refusal);
+        }
+        // Each Revision has a Deployment of its own.
+        TargetKind::KnativeService => return Ok(()),
+    }
     if spec.revision_label.is_some() {
         let cure = format!("pods that are released in place gain no label: remove it, {OR_NUMBERED}");
         return Err(fault("spec.revisionLabel", cure));
@@ -28,8 +39,7 @@ pub fn check(spec: &CanarySpec, plan: &Plan) -> Result<(), Fault> {
             format!("past {most} characters, the pods of its two versions are named alike: shorten it, {OR_NUMBERED}");
         return Err(fault("spec.targetRef.name", cure));
     }
-    let blind = plan.every_gate().into_iter().find_map(|gate| Some((&gate.name, why_blind(gate)?)));
-    blind.map_or(Ok(()), |(name, why)| {
+    blind().map_or(Ok(()), |(name, why)| {
         Err(fault("spec.mode", format!("in place, the metric {name} {why}, {OR_NUMBERED}")))
     })
 }
@@ -43,7 +53,7 @@ pub fn for_mode_in_force(
     build: impl Fn(&CanarySpec) -> Result<Plan, Problem>,
 ) -> Result<Plan, Problem> {
     let wanted = build(spec)?;
-    if spec.mode.unwrap_or_default() == in_force {
+    if spec.wanted_mode() == in_force {
         return Ok(wanted);
     }
     match build(&CanarySpec { mode: Some(in_force), replicas: None, revision_label: None, ..spec.clone() }) {
@@ -116,13 +126,6 @@ mod tests {
         ];
         let mut known = Documents::default();
         known.read_shipped().unwrap();
-        for template in [
-            include_str!("../../../../analysis-templates/istio.yaml"),
-            include_str!("../../../../analysis-templates/istio-judge.yaml"),
-            include_str!("../../../../analysis-templates/linkerd.yaml"),
-        ] {
-            known.read(template.as_bytes()).unwrap();
-        }
         for (change, want) in cases {
             let plan = |mode: &str| {
                 let mut spec = json!({"targetRef": {"name": "web"}, "mode": mode});

@@ -1,12 +1,15 @@
 //! Turns a Canary and its templates into one validated [`Plan`], or says which field is wrong.
 
+pub mod arguments;
 pub mod checks;
 pub mod documents;
 pub mod foreign;
 mod gate;
 mod in_place;
 mod phases;
+pub mod rollback_surge;
 pub mod routing;
+mod target;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -120,11 +123,13 @@ pub struct Policy<'a> {
 
 /// Turns a Canary, its templates and the policies that select it into a plan, or says which field is wrong.
 pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reach: &Reach) -> Result<Plan, Problem> {
-    let none = Analysis::default();
+    let (kind, none) = (target::check(spec)?, Analysis::default());
     let analysis = spec.analysis.as_ref().unwrap_or(&none);
     let fields = Fields::plain("spec.analysis".into());
     let Analysis { interval, breach_limit, passes, warm_up, min_share, .. } = analysis;
-    let pace = &gate::paced(&gate::default_pace(), &fields, [interval, breach_limit, passes, warm_up, min_share])?;
+    let usual = Gate { retrial: analysis.retrial.unwrap_or_default(), ..gate::default_pace() };
+    let pace = &gate::paced(&usual, &fields, [interval, breach_limit, passes, warm_up, min_share])?;
+    rollback_surge::read(spec)?;
     spec.routing.as_deref().map(routing::check).transpose()?;
     let phases = phases::build(&spec.phases, spec.strategy == Some(ReleaseStrategy::Standard), spec.routing.is_some())?;
     at_most(MAX_HISTORY as usize, spec.history_limit.unwrap_or(0) as usize, "spec.historyLimit")?;
@@ -157,7 +162,12 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     }
     let mut phases_queries = String::new();
     for (&number, own) in &phase_gates {
-        let needs_no_metric = phases[number as usize - 1].approval || checks::gate(&all_checks, number);
+        let (phase, last) = (phases[number as usize - 1], phases.len() as u32);
+        // A phase that only waits needs no gate, so long as the last phase has one.
+        let is_last_gated = phase_gates.get(&last).unwrap_or(&gates).iter().any(|gate| !gate.advisory);
+        let only_waits =
+            phase.min_duration > Span::ZERO && listed_by(number).is_some_and(Vec::is_empty) && is_last_gated;
+        let needs_no_metric = phase.approval || only_waits || checks::gate(&all_checks, number);
         phases_queries += &check_gates(&field_of(number), own, needs_no_metric)?;
     }
     let needs_no_metric = usual_phases.iter().all(|number| checks::gate(&all_checks, *number))
@@ -167,6 +177,7 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
     let plan = Plan {
         phases,
         in_place: false,
+        kind,
         digest: names::digest(queries.as_bytes()),
         gates,
         hold_limit: fields.duration("holdLimit", &analysis.hold_limit, Span::secs(1))?.unwrap_or(DEFAULT_HOLD_LIMIT),
@@ -179,7 +190,8 @@ pub fn build(spec: &CanarySpec, templates: &Templates, policies: &[Policy], reac
         phase_gates,
         revision_label: spec.revision_label.as_deref().map(revision_label).transpose()?,
     };
-    if spec.mode != Some(Mode::InPlace) {
+    target::check_checks(&plan)?;
+    if spec.wanted_mode() != Mode::InPlace {
         return Ok(plan);
     }
     in_place::check(spec, &plan)?;
@@ -305,8 +317,11 @@ fn check_gates(field: &str, gates: &[Gate], needs_no_metric: bool) -> Result<Str
             return Err(fault(field, cure));
         }
     }
-    let queries =
-        json!(Vec::from_iter(gates.iter().map(|gate| (&gate.name, json!(gate)[gate.provider()].take())))).to_string();
+    let queries = |gate: &Gate| {
+        let by_route = gate.route_label.as_ref().map(|label| json!(label));
+        Vec::from_iter([json!(gate.name), json!(gate)[gate.provider()].take()].into_iter().chain(by_route))
+    };
+    let queries = json!(Vec::from_iter(gates.iter().map(queries))).to_string();
     if queries.len() > MAX_PLAN_BYTES {
         return Err(fault(field, "the queries add up to over 128 KiB: use recording rules"));
     }

@@ -1,6 +1,6 @@
 //! A Canary's routing. Its words end up in routers' rules and annotations, so they are kept plain.
 
-use haldane_api::{GatewayRouting, Routing};
+use haldane_api::{IstioRouting, MAX_ROUTES, NginxRouting, Routing};
 use haldane_base::{Fault, Span, fault, names};
 use haldane_providers::Fields;
 
@@ -13,28 +13,41 @@ const MAX_SETTLE_TIME: Span = Span::secs(600);
 
 /// Checks that a Canary names one router, and that its names and words are safe to put in that router's objects.
 pub fn check(routing: &Routing) -> Result<(), Fault> {
-    let Routing { service, header, cookie, settle_time, gateway, istio, nginx } = routing;
+    let Routing { service, header, cookie, settle_time, gateway, istio, nginx, openshift } = routing;
     let fields = Fields::plain("spec.routing".into());
-    if [gateway.is_some(), istio.is_some(), nginx.is_some()].into_iter().filter(|given| *given).count() != 1 {
-        return Err(fault("spec.routing", "set exactly one of gateway, istio and nginx"));
+    let routers = [gateway.is_some(), istio.is_some(), nginx.is_some(), openshift.is_some()];
+    if routers.into_iter().filter(|given| *given).count() != 1 {
+        return Err(fault("spec.routing", "set exactly one of gateway, istio, nginx and openshift"));
     }
-    if gateway.as_ref().is_some_and(|gateway| gateway.http_route.is_some() == gateway.grpc_route.is_some()) {
-        return Err(fields.fault("gateway", "set exactly one of httpRoute and grpcRoute"));
+    for (field, is_given) in [("header", header.is_some()), ("cookie", cookie.is_some())] {
+        if is_given && openshift.is_some() {
+            let cure = format!(
+                "an OpenShift Route cannot match a {field}: remove it, and reach the canary by a Route of its own to {service}-canary"
+            );
+            return Err(fields.fault(field, cure));
+        }
     }
     if !names::is_name(service) || service.contains('.') || service.len() > MAX_SERVICE {
         let cure = format!("write the name of a Service in this namespace, of up to {MAX_SERVICE} characters");
         return Err(fields.fault("service", cure));
     }
-    let GatewayRouting { http_route, grpc_route } = gateway.clone().unwrap_or_default();
-    let istio = istio.clone().unwrap_or_default();
-    for (field, name) in [
-        ("gateway.httpRoute", http_route),
-        ("gateway.grpcRoute", grpc_route),
-        ("istio.virtualService", istio.virtual_service),
-        ("istio.destinationRule", istio.destination_rule),
-        ("nginx.ingress", nginx.as_ref().map(|nginx| nginx.ingress.clone())),
-    ] {
-        if name.is_some_and(|name| !names::is_name(&name) || name.len() > MAX_OBJECT) {
+    let mut objects =
+        Vec::from_iter(gateway.iter().flat_map(|it| [it.all_http_routes(), it.all_grpc_routes()].concat()));
+    objects.extend(nginx.iter().flat_map(NginxRouting::all_ingresses));
+    if objects.is_empty() && (gateway.is_some() || nginx.is_some()) {
+        return Err(match gateway {
+            Some(_) => fields.fault("gateway", "name a route, in httpRoute, grpcRoute, httpRoutes or grpcRoutes"),
+            None => fields.fault("nginx", "name an Ingress, in ingress or ingresses"),
+        });
+    }
+    objects.extend(istio.iter().flat_map(IstioRouting::all_virtual_services));
+    objects.extend(istio.iter().flat_map(|it| &it.destination_rule).map(|name| ("istio.destinationRule", &**name)));
+    objects.extend(openshift.iter().map(|it| ("openshift.route", &*it.route)));
+    for &(field, name) in &objects {
+        if objects.iter().filter(|(other, _)| *other == field).count() > MAX_ROUTES {
+            return Err(fields.fault(field, format!("list at most {MAX_ROUTES}")));
+        }
+        if !names::is_name(name) || name.len() > MAX_OBJECT {
             let cure = format!("write the name of one in this namespace, of up to {MAX_OBJECT} characters");
             return Err(fields.fault(field, cure));
         }
@@ -70,6 +83,10 @@ mod tests {
             ("service: web, istio: {}, nginx: {ingress: web}", "spec.routing"),
             ("service: web, gateway: {}", "spec.routing.gateway"),
             ("service: web, gateway: {httpRoute: other/web}", "spec.routing.gateway.httpRoute"),
+            ("service: web, gateway: {httpRoute: a, httpRoutes: [a, b], grpcRoutes: [a]}", ""),
+            ("service: web, nginx: {ingresses: []}", "spec.routing.nginx"),
+            ("service: web, nginx: {ingresses: [a, b, c, d, e, f, g, h, i]}", "spec.routing.nginx.ingresses"),
+            ("service: web, istio: {virtualServices: [a, B]}", "spec.routing.istio.virtualServices"),
             ("service: web.shop, istio: {}", "spec.routing.service"),
             (&long, "spec.routing.service"),
             ("service: web, istio: {}, header: {name: 'x: y', value: a}", "spec.routing.header.name"),

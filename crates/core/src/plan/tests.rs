@@ -519,3 +519,15 @@ const PIECES: &[&str] = &[
     ".rollup(",
     "https://thanos.example",
 ];
+
+#[test]
+fn an_edit_of_the_label_for_routes_has_the_queries_tried_again() {
+    let digest = |judge: serde_json::Value| {
+        let source = serde_json::json!({"counter": "hits{pod=~'{{ pods }}'}", "errors": "code='500'"});
+        let metrics = serde_json::json!([{"name": "m", "prometheus": source, "min": "99%", "judge": judge}]);
+        let spec = serde_json::json!({"targetRef": {"name": "web"}, "analysis": {"metrics": metrics}});
+        super::build(&serde_json::from_value(spec).unwrap(), &|_| None, &[], &super::Reach::offline()).unwrap().digest
+    };
+    let [none, empty, path] = [None, Some(""), Some("path")].map(|by| digest(serde_json::json!({"by": by})));
+    assert!(none == empty && none != path);
+}

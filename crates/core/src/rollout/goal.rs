@@ -4,6 +4,9 @@ use super::batch::Set;
 use super::{Activity, Amount, Observed, Owner, Pod, Status, Strategy, Target, last_gate, traffic};
 use haldane_api::{Phase, Plan};
 
+/// Where only traffic moves, each percent of it stands for one pod of a budget.
+const PERCENTS: u32 = 100;
+
 /// The bounds that every move of pods stays within.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -18,6 +21,14 @@ impl Limits {
     pub fn new(budget: u32, strategy: Strategy) -> Self {
         let Self { ceiling, floor } = Self::of_kubernetes(budget, strategy);
         Self { ceiling, floor: floor.max(u32::from(ceiling > budget && budget > 0)) }
+    }
+
+    /// The bounds of a rollback. Its own surge changes only the ceiling.
+    pub fn of_rollback(budget: u32, strategy: Strategy, surge: Option<Amount>) -> Self {
+        let usual = Self::new(budget, strategy);
+        let with =
+            |surge| Self::of_kubernetes(budget, Strategy::Rolling { surge, unavailable: Amount::Pods(0) }).ceiling;
+        Self { ceiling: surge.map_or(usual.ceiling, with), ..usual }
     }
 
     /// Rounds as Kubernetes does: surge up, unavailable down, and never both to zero.
@@ -74,14 +85,15 @@ pub fn phase_traffic(budget: u32, phase: Phase) -> u32 {
 
 /// The canary's share of the requests at this phase's gate, from 0 to 1, with a router or without.
 pub fn canary_share(plan: &Plan, budget: u32, phase: Phase) -> f64 {
-    let ceiling = budget.saturating_add(1);
+    let (budget, ceiling) =
+        if plan.kind.moves_pods() { (budget, budget.saturating_add(1)) } else { (PERCENTS, PERCENTS) };
     let ((stable, canary), traffic) = match phase.keeps_stable {
         true => (last_gate::pods(plan, budget, ceiling), last_gate::traffic(plan, budget, ceiling)),
         false => (phase_pods(budget, phase), phase_traffic(budget, phase)),
     };
-    match plan.routing {
-        Some(_) => f64::from(traffic) / 100.0,
-        None => f64::from(canary) / (f64::from(stable) + f64::from(canary)).max(1.0),
+    match plan.is_weighted() {
+        true => f64::from(traffic) / 100.0,
+        false => f64::from(canary) / (f64::from(stable) + f64::from(canary)).max(1.0),
     }
 }
 
@@ -101,6 +113,7 @@ pub fn planned_pods(status: &Status, target: &Target) -> Option<(u32, u32)> {
 /// The canary's percentage of the requests in the running phase, where a router splits them.
 pub fn planned_traffic(status: &Status, target: &Target) -> Option<u32> {
     Some(match keeps_stable(status) {
+        true if !status.plan()?.kind.moves_pods() => last_gate::traffic(status.plan()?, PERCENTS, PERCENTS),
         true => last_gate::traffic(status.plan()?, status.budget, limits(status, target).ceiling),
         false => phase_traffic(status.budget, status.current_phase()?),
     })
@@ -115,7 +128,8 @@ pub fn is_frozen(status: &Status) -> bool {
 
 /// A standard release's extra pods take the place of the surge.
 pub fn limits(status: &Status, target: &Target) -> Limits {
-    let limits = Limits::new(status.budget, target.strategy);
+    let surge = target.rollback_surge.filter(|_| status.is_rolling_back());
+    let limits = Limits::of_rollback(status.budget, target.strategy, surge);
     let extra =
         status.current_phase().filter(|phase| phase.extra).map_or(0, |phase| phase_pods(status.budget, phase).1);
     Limits { ceiling: limits.ceiling.max(status.budget.saturating_add(extra)), ..limits }

@@ -7,6 +7,8 @@ use super::Draft;
 /// A change to what is kept of a revision. A bare number is a revision's.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
+    /// Stores the target's template as this revision's, with the name that its StatefulSet or Knative has given it.
+    Store { revision: u32, hash: String, name: String },
     /// Deletes an old revision's stored template, config and run.
     Forget(u32),
     /// Gives a stored template a Deployment as its owner again.
@@ -53,7 +55,7 @@ pub(super) fn follow_target(draft: &mut Draft) {
 pub(super) fn mark_stable(draft: &mut Draft) {
     let (seen, status) = (draft.seen, &draft.status);
     let Some(stable) = status.stable_number().filter(|_| !seen.deleting && seen.target.is_some()) else { return };
-    let wanted = status.in_place.as_ref().map(|_| stable);
+    let wanted = status.is_in_place().then_some(stable);
     match wanted.filter(|stable| !seen.marked_stable.contains(stable)) {
         Some(revision) if seen.archive.contains_key(&revision) => {
             add(draft, [Write::MarkStable { revision, is_stable: true }])

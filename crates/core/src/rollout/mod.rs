@@ -15,6 +15,7 @@ mod last_gate;
 mod moves;
 mod observed;
 mod report;
+pub mod rollback_time;
 mod services;
 mod status;
 mod stuck_pods;
@@ -22,7 +23,7 @@ pub mod timeline;
 mod traffic;
 
 pub use decide::{destination, refusal, unsupported};
-pub use driver::{DriverState, in_place, mode, numbered};
+pub use driver::{DriverState, in_place, knative, mode, named, numbered, stateful_set};
 pub use goal::{Limits, canary_share, phase_pods};
 pub use observed::*;
 pub use traffic::{overloads, too_slow};
@@ -79,14 +80,20 @@ pub enum Write {
     Numbered(numbered::Write),
     /// One that only the in-place driver makes.
     InPlace(in_place::Write),
+    /// One that only the StatefulSet's driver makes.
+    StatefulSet(stateful_set::Write),
+    /// One that only Knative's driver makes.
+    Knative(knative::Write),
 }
 
 impl Write {
-    /// The workload whose pods it moves, if it moves any.
+    /// The workload whose pods or traffic it moves, if it moves any.
     pub fn scaled(&self) -> Option<Owner> {
         match self {
             Self::Scale { owner, .. } => Some(*owner),
-            Self::InPlace(in_place::Write::Resize { .. }) => Some(Owner::Target),
+            Self::InPlace(in_place::Write::Resize { .. })
+            | Self::StatefulSet(_)
+            | Self::Knative(knative::Write::Route(_)) => Some(Owner::Target),
             _ => None,
         }
     }

@@ -27,6 +27,8 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
     let covers = strict && draft.seen.driver().autoscaled_pods(draft.seen, &draft.status, target).is_none();
     let lead_is_failing = goal::failing_canary(draft.seen, &draft.status, target).is_some();
+    // With a surge of its own, a rollback counts each pod as it turns ready, and not the batch together.
+    let batch = batch.filter(|_| !(draft.status.is_rolling_back() && target.rollback_surge.is_some()));
     batch::next_move(sets, limits, MoveRules { strict, covers, lead_is_failing, batch, patient })
         .or_else(|| stuck_pods::replace(draft, target, sets, patient))
 }
@@ -59,6 +61,12 @@ fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route:
         |next: &Move| next.to > next.from && (batch.revision, batch.to) != (Some(next.owner.stored()), next.to);
     if let Some(next) = next.filter(|next| is_new(next) && !canary_is_late) {
         batch = Batch { since: now, revision: Some(next.owner.stored()), from: next.from, to: next.to };
+    }
+    // Where a quota lets a rollback's one batch start only in parts, each part has the whole deadline.
+    let has_own_surge = draft.seen.target.as_ref().is_some_and(|target| target.rollback_surge.is_some());
+    let has_grown = |lead: &&Set| batch.revision == Some(lead.owner.stored()) && lead.pods.available > batch.from;
+    if let Some(lead) = sets.first().filter(has_grown).filter(|_| has_own_surge && status.is_rolling_back()) {
+        batch = Batch { since: now, from: lead.pods.available, ..batch };
     }
     // A clone's range moves first, so its autoscaler may start the next batch before we do.
     let is_ahead = |set: &&Set| {

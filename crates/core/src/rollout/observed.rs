@@ -62,6 +62,8 @@ pub struct Observed {
     /// Another Canary, an autoscaler or another tool has the target.
     pub rival: Option<Problem>,
     pub target: Option<Target>,
+    /// Why it is not known whether the target exists.
+    pub unread_target: Option<String>,
     pub driver_state: super::DriverState,
     /// The revisions that exist, by rising number.
     pub revisions: Vec<Revision>,
@@ -224,9 +226,13 @@ pub struct Pods {
 pub struct Pod {
     pub name: String,
     pub revision: u32,
+    /// Absent until it is scheduled.
+    pub node: Option<String>,
     pub created_at: Time,
     /// When it last turned ready, if it is ready.
     pub ready_since: Option<Time>,
+    /// When it last stopped being ready, or started, if it is not ready.
+    pub unready_since: Option<Time>,
     /// It is ready, or has been.
     pub was_ready: bool,
     /// How many times its containers and sidecars have exited.
@@ -269,6 +275,8 @@ pub struct Target {
     pub replicas_writer: Option<String>,
     pub paused: bool,
     pub strategy: Strategy,
+    /// The Canary's, which stands in for the strategy's surge in a rollback.
+    pub rollback_surge: Option<Amount>,
     pub deadline: Span,
     /// Counted from its ReplicaSets, since its own status is stale while the guard denies. In place, only from those that are no revision's.
     pub pods: Pods,

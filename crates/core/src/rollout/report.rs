@@ -1,7 +1,7 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
-use super::{Draft, Headline, services, traffic};
-use haldane_api::{Condition, Milestone, Reason, Release, Side, State, Summary, Verdict};
+use super::{Draft, Headline, services};
+use haldane_api::{Condition, Milestone, Mode, Reason, Release, Side, State, Summary, Verdict};
 use haldane_base::names;
 
 /// Events refuse longer messages, and a provider's error can be any length.
@@ -33,7 +33,7 @@ pub fn clip(message: &mut String) {
 }
 
 fn count_pods(draft: &mut Draft) {
-    let (shares, seen) = (traffic::shares(draft), draft.seen);
+    let (shares, seen) = (draft.seen.driver().shares(draft), draft.seen);
     let reached = Vec::from_iter(seen.revisions.iter().filter(|live| services::reaches(seen, &draft.status, live)));
     let all = || seen.revisions.iter().map(|revision| &revision.pods);
     let own_ready = seen.target.as_ref().map_or(0, |target| target.pods.ready);
@@ -51,7 +51,8 @@ fn count_pods(draft: &mut Draft) {
         side.traffic = shares.iter().map(part).sum::<f64>().round() as u32;
     }
     status.replicas = all().map(|pods| pods.existing).fold(0, u32::saturating_add);
-    status.selector = status.in_place.is_none().then(|| format!("{}={}", names::CANARY_LABEL, seen.name));
+    status.selector =
+        (seen.mode_in_force() == Mode::Numbered).then(|| format!("{}={}", names::CANARY_LABEL, seen.name));
     let side = |side: Option<&Side>| {
         side.map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
     };

@@ -12,7 +12,12 @@ const MAX_REMEMBERED: usize = 20;
 impl Service {
     /// Whether it selects this revision's pods.
     pub fn selects(&self, revision: &Revision) -> bool {
-        self.selector.iter().all(|(key, value)| revision.labels.get(key) == Some(value))
+        self.selects_labels(&revision.labels)
+    }
+
+    /// Whether it selects pods with these labels.
+    pub fn selects_labels(&self, labels: &super::Labels) -> bool {
+        self.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 }
 

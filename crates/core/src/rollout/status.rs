@@ -78,6 +78,7 @@ status_with! {
     rejected_hash: Option<String>, rejections: Vec<api::Rejection>, metrics: Vec<api::MetricStatus>, probed: Option<String>,
     route: Option<Box<api::Route>>, timeline: Option<api::Timeline>, lockstep: Option<Box<api::Lockstep>>,
     in_place: Option<Box<api::InPlaceStatus>>, blackout: Option<Box<api::Blackout>>,
+    revision_names: Vec<api::RevisionName>, current_revision: Option<String>,
     checks: Vec<api::CheckStatus>, has_check_objects: bool,
 }
 
@@ -139,6 +140,11 @@ impl Status {
     /// The running release, to change.
     pub fn release_mut(&mut self) -> Option<&mut Releasing> {
         if let Activity::Releasing(release) = &mut self.activity { Some(release) } else { None }
+    }
+
+    /// Whether its versions run as the target's own, and not as numbered Deployments.
+    pub fn is_in_place(&self) -> bool {
+        self.in_place.is_some() || !self.revision_names.is_empty()
     }
 
     /// Whether a release is running.

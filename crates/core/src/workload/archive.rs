@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::config::Copy;
 use super::revision::{marks, owned_by};
+use crate::rollout::named::StoredName;
 use haldane_base::names::{self, CANARY_LABEL, COPIES_ANNOTATION, HASH_ANNOTATION, REVISION_LABEL};
 
 /// The characters that Go's JSON encoder escapes, and ours does not.
@@ -17,12 +18,14 @@ pub struct Archived {
     pub canary: String,
     pub number: u32,
     pub hash: String,
-    /// A Deployment is among its owners.
+    /// A workload is among its owners.
     pub is_owned: bool,
     /// An older haldane made it, and the Canary can be added to its owners.
     pub lacks_canary: bool,
     /// It is labelled as stable's.
     pub is_marked_stable: bool,
+    /// What a StatefulSet or Knative calls it.
+    pub named: Option<Box<StoredName>>,
 }
 
 impl Archived {
@@ -34,7 +37,11 @@ impl Archived {
         // An older haldane stored these characters in a form that no patch keeps, so the API server refuses all.
         let is_frozen = !has_owner("Canary") && object["data"].to_string().contains(ESCAPED_BY_GO);
         Some(Self {
-            is_owned: has_owner("Deployment") || is_frozen,
+            is_owned: ["Deployment", "StatefulSet", "Service"].into_iter().any(has_owner) || is_frozen,
+            named: metadata["annotations"][names::REVISION_NAME_ANNOTATION].as_str().map(|name| {
+                StoredName { name: name.into(), labels: super::labels(object, "/data/spec/template/metadata/labels") }
+                    .into()
+            }),
             lacks_canary: !has_owner("Canary") && !is_frozen,
             is_marked_stable: metadata["labels"][names::STABLE_LABEL] == "true",
             canary: metadata["labels"][CANARY_LABEL].as_str()?.into(),
@@ -44,9 +51,12 @@ impl Archived {
     }
 }
 
-/// `deployment` is the target, or in its absence the revision's own.
-pub fn owners(deployment: &Value, canary: &str, canary_uid: &str) -> Value {
-    json!([owned_by(deployment), {"apiVersion": "haldane.dev/v1", "kind": "Canary", "name": canary, "uid": canary_uid}])
+/// `workload` is the target, or in its absence the revision's own Deployment.
+pub fn owners(workload: &Value, canary: &str, canary_uid: &str) -> Value {
+    let mut owner = owned_by(workload);
+    // A StatefulSet keeps ControllerRevisions of its own, and must not take ours for one.
+    owner["controller"] = (workload["kind"] == "Deployment").into();
+    json!([owner, {"apiVersion": "haldane.dev/v1", "kind": "Canary", "name": canary, "uid": canary_uid}])
 }
 
 /// The ControllerRevision for one revision's template and the names of its copies.

@@ -149,7 +149,8 @@ pub fn why_live(kind: ConfigKind, object: &Value) -> Option<&'static str> {
     }
 }
 
-fn data(object: &Value) -> Value {
+/// The keys and values of a ConfigMap or a Secret, under `data` and `binaryData`.
+pub fn data(object: &Value) -> Value {
     let mut data = json!({"data": object["data"], "binaryData": object["binaryData"]});
     if let Some(fields) = data.as_object_mut() {
         fields.retain(|_, keys| !keys.is_null() && *keys != json!({}));
@@ -158,12 +159,17 @@ fn data(object: &Value) -> Value {
     data
 }
 
+/// The digest of a ConfigMap's or a Secret's keys and values.
+pub fn data_digest(object: &Value) -> String {
+    names::digest(data(object).to_string().as_bytes())
+}
+
 /// The content of an object, which may be missing.
 pub fn content(kind: ConfigKind, object: Option<&Value>) -> Content {
     match object {
         None => Content::Missing,
         Some(object) if why_live(kind, object).is_some() => Content::Live,
-        Some(object) => Content::Versioned(names::digest(data(object).to_string().as_bytes())),
+        Some(object) => Content::Versioned(data_digest(object)),
     }
 }
 

@@ -139,6 +139,7 @@ impl Deployment {
     /// The Deployment as a step sees a target. `sets` are its ReplicaSets that have pods.
     pub fn as_target(&self, sets: &[&ReplicaSet]) -> Target {
         Target {
+            rollback_surge: None,
             uid: self.uid.clone(),
             generation: self.generation,
             hash: self.hash.clone(),

@@ -67,7 +67,7 @@ pub fn manifest(check: &Check, setting: &Setting) -> Value {
     }
     // People give it the application's labels for a NetworkPolicy's sake, and it must get no user's request for that.
     let own = labels(&spec, "/template/metadata/labels");
-    if setting.services.iter().any(|service| service.selector.iter().all(|(key, value)| own.get(key) == Some(value))) {
+    if setting.services.iter().any(|service| service.selects_labels(&own)) {
         preview::keep_unready(&mut spec["template"]);
     }
     let ours = setting.deadline.map(|deadline| deadline.rounded().0 / 1000);

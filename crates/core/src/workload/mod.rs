@@ -2,11 +2,13 @@
 
 pub mod archive;
 pub mod autoscaler;
+pub mod changes;
 pub mod config;
 pub mod deployment;
 pub mod disruption;
 pub mod endpoints;
 pub mod job;
+pub mod knative;
 pub mod metadata;
 pub mod pod;
 pub mod preview;
@@ -14,9 +16,21 @@ pub mod replica_set;
 pub mod revision;
 pub mod rival;
 pub mod rollout_status;
+pub mod stateful_set;
 pub mod template;
 
 use serde_json::Value;
+
+use haldane_api::TargetKind;
+
+/// The admission policy that keeps a workload of this kind from releasing a version by itself.
+pub fn guard_policy(kind: TargetKind) -> &'static str {
+    match kind {
+        TargetKind::Deployment => replica_set::GUARD_POLICY,
+        TargetKind::StatefulSet => "haldane-statefulset",
+        TargetKind::KnativeService => "haldane-knative",
+    }
+}
 
 fn text(object: &Value, pointer: &str) -> Option<String> {
     object.pointer(pointer)?.as_str().map(String::from)
@@ -34,6 +48,11 @@ fn count(object: &Value, pointer: &str) -> u32 {
 /// The array at a JSON pointer, or an empty one.
 pub fn list<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
     object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The condition of this type, or null.
+fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    list(object, "/status/conditions").iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
 /// Where haldane stands in the object's `managedFields`, but for its status, which no deploy tool writes.

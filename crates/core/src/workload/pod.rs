@@ -5,13 +5,33 @@ use serde_json::{Value, json};
 use super::{count, list, text};
 use crate::rollout::Pod;
 use crate::rollout::checks::CheckPod;
+use crate::rollout::named::NamedPod;
 use haldane_api::{Exit, InPlaceStatus};
 use haldane_base::Time;
 use haldane_base::names::{JOB_LABEL, POD_TEMPLATE_HASH_LABEL, PREVIEW_LABEL, REVISION_LABEL};
 
-/// None for one that is being deleted, or that its node has given up: those exits are not the version's doing.
-/// In place, `bindings` say which revision it is of.
+/// A Deployment's pod. In place, `bindings` say which revision it is of.
 pub fn read(pod: &Value, bindings: Option<&InPlaceStatus>) -> Option<Pod> {
+    let labels = &pod["metadata"]["labels"];
+    let revision = match bindings {
+        Some(bindings) => bindings.revision_of(labels[POD_TEMPLATE_HASH_LABEL].as_str()?)?,
+        None => labels[REVISION_LABEL].as_str()?.parse().ok()?,
+    };
+    of_revision(pod, revision)
+}
+
+/// A pod of a StatefulSet or a Knative Revision, whose `label` names its revision.
+pub fn read_named(pod: &Value, label: &str) -> Option<NamedPod> {
+    Some(NamedPod {
+        name: text(pod, "/metadata/name")?,
+        uid: text(pod, "/metadata/uid")?,
+        revision_name: pod["metadata"]["labels"][label].as_str()?.into(),
+        live: of_revision(pod, 0),
+    })
+}
+
+/// None for one that is being deleted, or that its node has given up: those exits are not the version's doing.
+fn of_revision(pod: &Value, revision: u32) -> Option<Pod> {
     let condition = |kind: &str| list(pod, "/status/conditions").iter().find(|condition| condition["type"] == kind);
     let is_disrupted = condition("DisruptionTarget").is_some_and(|condition| condition["status"] == "True");
     if is_disrupted || !pod["metadata"]["deletionTimestamp"].is_null() {
@@ -28,12 +48,11 @@ pub fn read(pod: &Value, bindings: Option<&InPlaceStatus>) -> Option<Pod> {
     let failing = || inits.iter().copied().filter(|status| status["state"]["terminated"]["exitCode"] != 0);
     let last = lasting().chain(failing()).filter_map(|status| last_exit(&name, status)).max_by_key(|(exit, _)| exit.at);
     Some(Pod {
-        revision: match bindings {
-            Some(bindings) => bindings.revision_of(pod["metadata"]["labels"][POD_TEMPLATE_HASH_LABEL].as_str()?)?,
-            None => pod["metadata"]["labels"][REVISION_LABEL].as_str()?.parse().ok()?,
-        },
+        revision,
+        node: text(pod, "/spec/nodeName"),
         created_at: time(pod, "/metadata/creationTimestamp").unwrap_or_default(),
         ready_since: is_ready.then(|| changed_at.unwrap_or_default()),
+        unready_since: changed_at.filter(|_| !is_ready),
         // The kubelet writes `Ready: False` with the start time, and dates it anew only after it has been true.
         was_ready: is_ready || time(pod, "/status/startTime").is_some_and(|start| changed_at > Some(start)),
         exits: lasting().map(exits).fold(0, u32::saturating_add),
@@ -65,7 +84,7 @@ pub fn failed_container(pod: &Value) -> Option<(Exit, bool)> {
     exits.filter(|(exit, _)| exit.exit_code != 0).max_by_key(|(exit, _)| exit.at)
 }
 
-fn time(object: &Value, pointer: &str) -> Option<Time> {
+pub(super) fn time(object: &Value, pointer: &str) -> Option<Time> {
     text(object, pointer)?.parse().ok()
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::config::{self, Copy};
 use crate::rollout::{Amount, Strategy};
+use haldane_api::TargetKind;
 use haldane_base::names::{
     self, BUDGET_ANNOTATION, CANARY_LABEL, CONFIG_ANNOTATION, COPIES_ANNOTATION, RELABEL_ANNOTATION, REVISION_LABEL,
 };
@@ -15,7 +16,12 @@ pub fn marks(canary: &str, revision: u32) -> Value {
 
 /// As much of a Deployment as it takes to be owned by it.
 pub fn stub(name: &str, uid: &str) -> Value {
-    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "uid": uid}})
+    stub_of(TargetKind::Deployment, name, uid)
+}
+
+/// As much of a workload of any kind as an owner reference needs.
+pub fn stub_of(kind: TargetKind, name: &str, uid: &str) -> Value {
+    json!({"apiVersion": kind.api_version(), "kind": kind.resource().1, "metadata": {"name": name, "uid": uid}})
 }
 
 /// A controlling owner reference to this object.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::text;
 use crate::plan::Problem;
-use haldane_api::{Mode, Reason};
+use haldane_api::{Mode, Reason, TargetKind};
 
 /// What to do about a KEDA ScaledObject that scales the target.
 pub const KEDA_CURE: &str =
@@ -55,9 +55,10 @@ impl Rival {
     }
 
     /// The problem, if this object of its kind drives `target`.
-    pub fn problem(&self, object: &Value, target: &str) -> Option<Problem> {
+    pub fn problem(&self, object: &Value, kind: TargetKind, target: &str) -> Option<Problem> {
         let reference = &object["spec"][self.reference];
-        let drives = reference["name"] == target && reference["kind"].as_str().is_none_or(|kind| kind == "Deployment");
+        let drives =
+            reference["name"] == target && reference["kind"].as_str().unwrap_or("Deployment") == kind.resource().1;
         let name = text(object, "/metadata/name").filter(|_| drives)?;
         let message = format!("spec.targetRef: {target} is driven by the {} {name}: {}", self.title, self.cure);
         Some(Problem::new(Reason::TargetTaken, message))

@@ -119,9 +119,7 @@ pub fn service_of(canary: &str, check: &CheckStatus) -> String {
 
 /// A Service that would send users' requests to a preview pod.
 fn leak<'a>(seen: &'a Observed, target: &Target) -> Option<&'a Service> {
-    let selects =
-        |service: &&Service| service.selector.iter().all(|(key, value)| target.labels.get(key) == Some(value));
-    seen.services.iter().filter(|service| service.publishes_unready).find(selects)
+    seen.services.iter().find(|service| service.publishes_unready && service.selects_labels(&target.labels))
 }
 
 /// Why these checks could not keep their promise here.

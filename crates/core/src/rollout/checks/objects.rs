@@ -95,6 +95,7 @@ fn wanted_services(draft: &Draft) -> Vec<(String, CheckStatus)> {
     let (seen, status) = (draft.seen, &draft.status);
     let Some(target) = &seen.target else { return Vec::new() };
     let needs_one = |check: &&CheckStatus| match check.when {
+        _ if seen.own_host(check.revision).is_some() => false,
         When::BeforeTraffic => check.state.is_active() && leak(seen, target).is_none(),
         when => when.calls_the_canary() && (status.is_releasing() || check.state.is_unfinished()),
     };
@@ -154,11 +155,12 @@ fn make_job(draft: &mut Draft, objects: &Objects, check: &CheckStatus) -> Option
         (CheckState::Pending, When::BeforeRelease) => {
             earlier_migration(seen).is_none() && draft.status.blackout.is_none()
         }
+        (CheckState::Pending, When::AfterRollback) => true,
+        (CheckState::Pending, _) if let Some(host) = seen.own_host(check.revision) => host.is_ok(),
         (CheckState::Pending, When::BeforeTraffic) => {
             let is_ready = objects.pods_of(&service).any(|pod| pod.are_containers_ready);
             is_ready && objects.services.contains(&service) && draft.reached(started_at + SETTLING)
         }
-        (CheckState::Pending, When::AfterRollback) => true,
         (CheckState::Pending, _) => {
             let is_a_restart = check.completed_at.is_some();
             objects.services.contains(&service) && (is_a_restart || draft.reached(started_at + SETTLING))

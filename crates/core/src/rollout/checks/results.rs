@@ -70,8 +70,8 @@ fn follow_job(
         check.message = withheld.unwrap_or_else(|| why_pending(draft, check, objects));
         return None;
     };
-    check.lost_preview |=
-        check.when == When::BeforeTraffic && !objects.pods_of(&service).any(|pod| pod.are_containers_ready);
+    let has_preview = check.when == When::BeforeTraffic && draft.seen.own_host(check.revision).is_none();
+    check.lost_preview |= has_preview && !objects.pods_of(&service).any(|pod| pod.are_containers_ready);
     let pods = || objects.pods_of(&name);
     let trouble = pods().find_map(|pod| pod.trouble.clone());
     if let Some(ending) = &job.ending {
@@ -109,6 +109,7 @@ fn why_pending(draft: &Draft, check: &CheckStatus, objects: &Objects) -> String 
     }
     let preview = objects.pods_of(&service).next();
     match check.when {
+        _ if let Some(host) = seen.own_host(check.revision) => host.err().unwrap_or_default(),
         _ if let Some(why) = refusal(&service) => format!("{service} cannot be made: {why}"),
 
         When::BeforeTraffic if preview.is_none_or(|pod| !pod.are_containers_ready) => match preview {

@@ -109,7 +109,7 @@ pub fn end_waits(draft: &mut Draft, release: &mut Release) {
 /// Begins the running release's checks that are due, and calls off those that have no pods left to call.
 pub fn begin_due(draft: &mut Draft, target: &Target, release: &Release, moment: Moment) {
     let (seen, phase) = (draft.seen, draft.status.phase().unwrap_or_default());
-    let has_a_pod = draft.status.live_canary(seen).is_some_and(|canary| canary.pods.ready > 0);
+    let serves = draft.status.live_canary(seen).and_then(|canary| seen.driver().serves(seen, canary)) == Some(true);
     let mut checks = std::mem::take(&mut draft.status.checks);
     for check in checks.iter_mut().filter(|check| check.when.gates() && check.state.is_unfinished()) {
         let planned = planned(draft, check);
@@ -123,9 +123,9 @@ pub fn begin_due(draft: &mut Draft, target: &Target, release: &Release, moment: 
         };
         let is_due = match check.when {
             When::EachPhase => moment.may_advance && moment.is_at_split,
-            When::Throughout => has_a_pod && check.started_at.is_none_or(|last| draft.reached(last + RESTART_DELAY)),
+            When::Throughout => serves && check.started_at.is_none_or(|last| draft.reached(last + RESTART_DELAY)),
             when if release.awaits != Some(when) || !moment.may_advance => false,
-            When::BeforeTraffic => is_stable_alone(draft, target),
+            When::BeforeTraffic if seen.kind().moves_pods() => is_stable_alone(draft, target),
             _ => true,
         };
         if is_due {

@@ -83,7 +83,7 @@ fn passage(status: &Status, command: &Command) -> String {
 /// Nothing, if the running release is on its way to that revision's version already.
 fn what_to_restore(draft: &Draft, revision: u32) -> Result<Option<u32>, CommandError> {
     let (status, hash) = (&draft.status, draft.seen.archive.get(&revision));
-    if status.in_place.is_some() && status.stable.as_ref().is_some_and(|stable| Some(&stable.hash) == hash) {
+    if status.is_in_place() && status.stable.as_ref().is_some_and(|stable| Some(&stable.hash) == hash) {
         return Err(CommandError::SameTemplate(revision));
     }
     match status.on_trial() {

@@ -6,7 +6,7 @@ use super::pods::{self, Standing};
 use super::readings::{self, subject};
 use super::versions::{promote, roll_back};
 use super::{edits, restarts};
-use crate::analysis::{self, Assessment, Reading, Stage};
+use crate::analysis::{self, Assessment, Reading, Stage, retrial};
 use crate::rollout::checks::{results, schedule};
 use crate::rollout::{Activity, Draft, Observed, PodList, Revision, Target, goal};
 use haldane_api::{Finding, MetricStatus, OnHoldLimit, Phase, Plan, Reason, Release, State, Verdict};
@@ -48,13 +48,14 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Re
     if let Some(why) = results::failure(draft).or(failed) {
         return roll_back(draft, Reason::CheckFailed, why);
     }
-    let standing = pods::standing(draft, target, &running.plan, &mut running.release);
+    let standing = draft.seen.driver().standing(draft, target, &running.plan, &mut running.release);
     let moment = schedule::Moment {
         may_advance: running.valid && !running.release.paused,
         has_room: !matches!(standing, Standing::NoRoom),
         is_at_split: matches!(standing, Standing::InPlace),
     };
     let stage = count_readings(draft, &mut running, &standing);
+    retry(draft, &running);
     tell_of_advisory_metrics(draft);
     tell_of_thin_traffic(draft);
     let assessment = assess(draft, &running, &stage);
@@ -169,19 +170,24 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
     let Some(revision) = draft.status.canary_number() else { return stage };
 
     // Until a pod has been ready there is nothing to read, and a query with `or vector(0)` would breach.
-    let pods = seen.revision(revision).map(|live| &live.pods).filter(|pods| pods.replicas > 0);
+    let serves = seen.revision(revision).and_then(|live| seen.driver().serves(seen, live));
     let had_served = release.has_served;
-    release.has_served = pods.is_some_and(|pods| had_served || pods.ready > 0);
+    release.has_served = serves.is_some_and(|serves| had_served || serves);
     let idle = matches!(standing, Standing::NoRoom) || !(had_served && release.has_served);
     let starts_window = just_split || (release.has_served && !had_served);
     let is_canarys =
         |reading: &&Reading| !reading.request.is_probe && reading.request.subject.canary.revision == Some(revision);
     for (gate, state) in plan.gates.iter().zip(&mut draft.status.metrics) {
         for reading in seen.readings.iter().filter(|reading| is_canarys(reading) && !idle) {
-            // A reading that was taken before the split earns no pass.
+            // A reading that was taken before the split, or that leaves out a new pod, earns no pass.
+            let is_early = just_split || reading.request.subject.canary.is_partial;
             let stage =
-                if just_split { Stage { at_split: false, blocking: false, policed: false, ..stage } } else { stage };
+                if is_early { Stage { at_split: false, blocking: false, policed: false, ..stage } } else { stage };
             let record = analysis::record(gate, state, reading, &stage, now);
+            // A window that stretches would leave that pod out for ever.
+            if reading.request.subject.canary.is_partial && record.is_some() {
+                analysis::new_window(state, reading.request.window.end);
+            }
             draft.step.readings.extend(record.map(|record| (revision, record)));
         }
         if starts_window {
@@ -198,10 +204,29 @@ fn count_readings(draft: &mut Draft, running: &mut RunningPhase, standing: &Stan
     stage
 }
 
+fn retry(draft: &mut Draft, running: &RunningPhase) {
+    let (seen, status) = (draft.seen, &mut draft.status);
+    let has_retrial = running.plan.gates.iter().any(|gate| gate.retrial);
+    let Some(canary) = status.live_canary(seen).filter(|_| has_retrial) else { return };
+    let own_pods = seen.pods.listed().map(|pods| pods.iter().filter(|pod| pod.revision == canary.number));
+    let all_pods = seen.revisions.iter().map(|live| live.pods.replicas).fold(0, u32::saturating_add);
+    let pods = retrial::KnownPods {
+        budget: Some(if seen.kind().moves_pods() { status.budget } else { all_pods }),
+        canary_replicas: Some(canary.pods.replicas),
+        nodes: own_pods.map(|pods| pods.map(|pod| (pod.name.as_str(), pod.node.as_deref())).collect()),
+    };
+    let is_canarys = |reading: &&Reading| reading.request.subject.canary.revision == Some(canary.number);
+    let by_pod = Vec::from_iter(seen.readings.iter().filter(|it| it.request.is_by_pod).filter(is_canarys).cloned());
+    if let Some((reason, message)) = retrial::retry(&running.plan, &mut status.metrics, &by_pod, &pods, draft.now) {
+        draft.warn(reason, message);
+    }
+}
+
 fn assess(draft: &Draft, running: &RunningPhase, stage: &Stage) -> Assessment {
     let metrics = &draft.status.metrics;
     let mut gating = metrics.iter().filter(|state| !state.advisory);
-    let breaching = gating.any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach));
+    let breaching =
+        gating.any(|state| state.breaches > 0 || state.verdict == Some(Verdict::Breach) || retrial::has_begun(state));
     match analysis::assess(&running.plan, metrics, stage, draft.now) {
         failed @ Assessment::Failed(..) if !(running.release.skip_all && running.valid) => failed,
         _ if running.release.skip_all && running.release.trusted => {
@@ -393,11 +418,9 @@ fn advance(draft: &mut Draft, target: &Target, plan: &Arc<Plan>, evidence: &str)
     release.progress.enter(*next);
     analysis::Trial::change_phase(&left, &release.plan, &mut status.metrics, draft.now);
     let (stable, canary) = goal::planned_pods(status, target).unwrap_or_default();
-    let message = format!(
-        "phase {passed} of {} passed: {evidence}; going to {next} ({}, {stable} old)",
-        plan.phases.len(),
-        counted(canary, "new pod"),
-    );
+    let pods =
+        if plan.kind.moves_pods() { format!(" ({}, {stable} old)", counted(canary, "new pod")) } else { String::new() };
+    let message = format!("phase {passed} of {} passed: {evidence}; going to {next}{pods}", plan.phases.len());
     draft.say(State::Progressing, Reason::MovingPods, message.clone());
     draft.note(Reason::Advanced, message);
 }

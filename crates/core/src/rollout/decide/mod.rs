@@ -92,6 +92,10 @@ fn tell_the_hub(draft: &mut Draft) {
 
 /// Revisions go with their owner. Any that were orphaned are left as they are, in case it comes back.
 pub fn without_target(draft: &mut Draft) {
+    if let Some(why) = &draft.seen.unread_target {
+        // Forgetting it would lift the guard.
+        return draft.say_stalled(State::Invalid, Reason::TargetNotFound, format!("spec.targetRef: {why}"));
+    }
     let (seen, now, status) = (draft.seen, draft.now, &mut draft.status);
     (status.lockstep, status.blackout) = (None, None);
     let gone_at = status.stable.is_some().then(|| *status.target.gone_at.get_or_insert(now));
@@ -100,8 +104,10 @@ pub fn without_target(draft: &mut Draft) {
         forget_target(&mut draft.status);
     }
     let message = format!(
-        "spec.targetRef.name: there is no Deployment {} in the namespace {}: apply it, or make the Canary anew with the right name",
-        seen.target_name, seen.namespace
+        "spec.targetRef.name: there is no {} {} in the namespace {}: apply it, or make the Canary anew with the right name",
+        seen.kind(),
+        seen.target_name,
+        seen.namespace
     );
     draft.say_stalled(State::Invalid, Reason::TargetNotFound, message);
 }
@@ -123,7 +129,8 @@ fn problem(draft: &Draft, target: &Target) -> Option<Problem> {
         (None, Ok(plan)) => plan,
     };
     let budget = if status.stable.is_some() { status.budget } else { seen.replicas.unwrap_or(target.replicas) };
-    unsupported(&seen.target_name, target.strategy, budget, plan)
+    seen.driver()
+        .problem(seen, target, budget, plan)
         .or_else(|| traffic::problem(seen, target, plan))
         .or_else(|| checks::problem(seen, target, plan))
 }

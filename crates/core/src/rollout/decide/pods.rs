@@ -99,10 +99,13 @@ pub fn standing(draft: &mut Draft, target: &Target, plan: &Plan, release: &mut R
             delay.map_or(in_place, Standing::Routing)
         }
         true => {
-            let pods: Vec<String> = [describe(draft, sets)].into_iter().chain(delay).collect();
+            // A Deployment's own status says why its pods do not come.
+            let refusal = draft.seen.failure.clone().filter(|_| !draft.seen.kind().is_deployment());
+            let pods =
+                Vec::from_iter([draft.seen.driver().describe(draft, sets)].into_iter().chain(delay).chain(refusal));
             Standing::Late(format!("a batch was not ready within {deadline}: {}", pods.join("; ")))
         }
-        false => Standing::Moving(describe(draft, sets)),
+        false => Standing::Moving(draft.seen.driver().describe(draft, sets)),
     }
 }
 

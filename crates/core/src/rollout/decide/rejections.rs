@@ -55,6 +55,7 @@ pub fn bars_adoption(draft: &mut Draft, target: &Target) -> bool {
     let Some(known) = find(draft, target) else { return false };
     let (seen, name) = (draft.seen, &draft.seen.target_name);
     let so = match target.replicas {
+        _ if !seen.kind().moves_pods() => "Knative serves that version by itself".into(),
         0 => "No pod serves".into(),
         pods => format!("It runs {} of that version by itself", haldane_base::counted(pods, "pod")),
     };

@@ -138,7 +138,8 @@ fn start(draft: &mut Draft, target: &Target) {
     let has_stables_template = |stable: &Side| version::template(&stable.hash) == version::template(&target.hash);
     let cause =
         if status.stable.as_ref().is_some_and(has_stables_template) { " for a change of config alone" } else { "" };
-    let message = format!("releasing {name}{cause}, with a budget of {} and the phases {phases}{aside}", status.budget);
+    let budget = if plan.kind.moves_pods() { format!("a budget of {} and ", status.budget) } else { String::new() };
+    let message = format!("releasing {name}{cause}, with {budget}the phases {phases}{aside}");
     let hotfix = status.target.hotfix.take();
     let overrides_freezes = hotfix.as_ref().is_some_and(|hotfix| hotfix.overrides_freezes);
     let mut progress = Release { trusted, skip_all: hotfix.is_some(), overrides_freezes, ..Release::default() };

@@ -24,6 +24,7 @@ pub fn wait_for_guard(draft: &mut Draft) {
     if draft.seen.preflight != Preflight::GuardWorks {
         draft.step.writes.push(Write::Preflight);
     }
-    let message = "waiting for the admission policy haldane-guard to take effect; `haldane crds` installs it";
+    let policy = crate::workload::guard_policy(draft.seen.kind());
+    let message = format!("waiting for the admission policy {policy} to take effect; `haldane crds` installs it");
     draft.say(State::Adopting, Reason::WaitingForGuard, message);
 }

@@ -4,7 +4,7 @@ use super::{InPlace, Write, write};
 use crate::rollout::batch::Set;
 use crate::rollout::decide::forget_target;
 use crate::rollout::decide::pods::is_overdue;
-use crate::rollout::decide::settle::say_moving;
+use crate::rollout::decide::settle::{say_moving, say_template_restored};
 use crate::rollout::{Draft, Target, history};
 use haldane_api::{Reason, State};
 
@@ -14,15 +14,7 @@ pub fn follow(state: &InPlace, draft: &mut Draft, target: &Target, sets: &[Set])
     let Some(stable) = draft.status.stable.clone() else { return };
     let set = state.of_revision(draft.status.in_place.as_deref(), stable.revision);
     if stable.hash != target.hash {
-        let message = format!(
-            "{name} is put back on the template of {}, since the one last applied to it was not promoted. \
-            With no Canary, a tool that applies that one again releases it with no gate: revert it there first",
-            seen.workload(stable.revision)
-        );
-        if seen.status.reason != Some(Reason::TemplateRestored) {
-            draft.warn(Reason::TemplateRestored, message.clone());
-        }
-        draft.say(State::HandingBack, Reason::TemplateRestored, message);
+        say_template_restored(draft, stable.revision);
         let stamp = set.map_or(&target.stamp, |set| &set.stamp).clone();
         return write::add(draft, [Write::RestoreTemplate { revision: stable.revision, hash: stable.hash, stamp }]);
     }

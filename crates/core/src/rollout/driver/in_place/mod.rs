@@ -18,7 +18,7 @@ use super::{Driver, Proof};
 use crate::analysis::Workload;
 use crate::rollout::batch::Set;
 use crate::rollout::goal::Goal;
-use crate::rollout::{Activity, Draft, Observed, Owner, Pods, Revision, Status, Target, moves, traffic};
+use crate::rollout::{Activity, Draft, Observed, Revision, Target, moves, traffic};
 use crate::workload::rollout_status::RolloutStatus;
 use haldane_api::{Reason, Side, State};
 
@@ -38,18 +38,6 @@ impl Driver for InPlace {
         match self.of_revision(seen.status.in_place.as_deref(), revision.number) {
             Some(set) => Workload::replica_set(&set.name, revision.labels.clone(), revision.number),
             None => Workload::named(&self.name(seen, revision.number), revision.labels.clone()),
-        }
-    }
-
-    fn scaled_object(&self, seen: &Observed) -> String {
-        format!("deployment/{}", seen.target_name)
-    }
-
-    fn pods_of(&self, owner: Owner, seen: &Observed, _: &Status, target: &Target) -> Pods {
-        match owner {
-            Owner::Target => target.pods.clone(),
-            // Nothing makes way for a ReplicaSet that does not exist yet.
-            Owner::Revision(number) => seen.revision(number).map(|live| live.pods.clone()).unwrap_or_default(),
         }
     }
 
@@ -98,9 +86,5 @@ impl Driver for InPlace {
 
     fn is_restarting(&self, stable: &Side, live: &Revision, target: &Target) -> bool {
         live.restarting_from.is_some() || (stable.hash == target.hash && !target.paused && live.stamp != target.stamp)
-    }
-
-    fn clean_up(&self, draft: &mut Draft) {
-        recovery::await_target(draft);
     }
 }

@@ -2,8 +2,8 @@
 
 use super::InPlace;
 use crate::rollout::decide::forget_target;
-use crate::rollout::driver::rebuild::{self, Remains};
-use crate::rollout::{Activity, Draft, Observed, Target};
+use crate::rollout::driver::rebuild::{self, Remains, marked};
+use crate::rollout::{Activity, Draft, Target};
 use haldane_api::{BoundReplicaSet, Reason, Side};
 
 /// Forgets a stable that cannot be made again, and rebuilds a status that has none.
@@ -22,9 +22,7 @@ pub fn recover(state: &InPlace, draft: &mut Draft, target: &Target) {
         }
         return;
     }
-    // A status that has forgotten its stable did so on purpose.
-    if (is_provisional || status.last_revision == 0) && (seen.has_finalizer || !seen.deleting) {
-        status.stable = None;
+    if rebuild::is_due(draft) {
         rebuild(state, draft, target);
     }
 }
@@ -45,12 +43,6 @@ fn lose_stable(state: &InPlace, draft: &mut Draft, stable: &Side, has_other_sele
     forget_target(&mut draft.status);
 }
 
-/// Each stored template that is labelled as stable's. There are two for a moment after a promotion.
-fn marked(seen: &Observed) -> impl Iterator<Item = Side> {
-    let side = |&revision: &u32| Some(Side { revision, hash: seen.archive.get(&revision)?.clone(), ..Side::default() });
-    seen.marked_stable.iter().filter_map(side)
-}
-
 fn rebuild(state: &InPlace, draft: &mut Draft, target: &Target) {
     let seen = draft.seen;
     let pods = |side: &Side| state.running(&side.hash).map_or(0, |set| set.pods.replicas);
@@ -68,23 +60,4 @@ fn rebuild(state: &InPlace, draft: &mut Draft, target: &Target) {
     draft.status.in_place.get_or_insert_default().replica_sets = Vec::from_iter(bound);
     let unfinished = unfinished.map(|(revision, set)| Side { revision, hash: set.hash.clone(), ..Side::default() });
     rebuild::resume(draft, target, Remains { stable, unfinished, budget: target.replicas });
-}
-
-/// A restore may bring the Canary back before its Deployment. The guard must be on when that comes.
-pub fn await_target(draft: &mut Draft) {
-    let (seen, status) = (draft.seen, &mut draft.status);
-    if status.stable.is_some() || status.last_revision > 0 || seen.deleting {
-        return;
-    }
-    if let Some(stable) = marked(seen).last().filter(|_| seen.target.is_none()) {
-        (status.last_revision, status.commands_seen) = (stable.revision, u32::MAX);
-        (status.stable, status.guarded, status.in_place) = (Some(stable), true, Some(Box::default()));
-    } else if seen.has_finalizer && seen.status.state.is_none() {
-        let message = format!(
-            "the Canary's status was lost, and no stored template says which version was stable, \
-            so whatever {} has is adopted with no gate. Restore the ControllerRevisions first, without their ownerReferences",
-            seen.target_name
-        );
-        draft.warn(Reason::StableLost, message);
-    }
 }
