@@ -5,15 +5,18 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use serde::Serialize;
 
 use super::Setting;
-use super::course::{Course, Run};
-use super::traffic::{Health, Traffic, allowed_share};
+use super::course::{Course, Run, Service};
+use super::traffic::{Health, Side, Traffic, allowed_share};
 use haldane_api::{Ending, Gate};
-use haldane_base::Span;
+use haldane_base::{Span, Time};
+use haldane_core::analysis::{Census, Reply, Request};
 
 /// For the good releases together. Those with a regression take a few times as many.
 const MAX_READINGS: u64 = 5_000_000;
 /// A regression counts as caught if no more of its releases than this are promoted.
 pub const MISSED: f64 = 0.01;
+/// More than a retrial sets a pod aside among, and few enough to draw each one's requests.
+const MOST_PODS: f64 = 250.0;
 const STEPS_OF_A_DECADE: [f64; 9] = [1.0, 1.2, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 8.0];
 
 /// The shares of stable's requests that fail and that are slow, where the user knows them.
@@ -102,20 +105,42 @@ pub fn forecast(setting: &Setting, usual: Usual, runs: u32) -> Result<Forecast, 
     })
 }
 
+/// One release's requests, which fail independently of each other and of their pod.
+struct AlikePods<'a> {
+    releases: &'a Releases<'a>,
+    fault: Option<(&'a str, f64)>,
+    /// The canary's share of the requests in the present phase.
+    share: f64,
+    traffic: Traffic,
+    rng: &'a mut Rng,
+}
+
+impl Service for AlikePods<'_> {
+    fn split(&mut self, share: f64, _: Time) -> Option<Census> {
+        self.share = share;
+        None
+    }
+
+    fn read(&mut self, request: &Request, is_canary: bool) -> Reply {
+        let (Releases { setting, usual, .. }, gate) = (self.releases, &request.gate);
+        let faulty = self.fault.filter(|(name, _)| is_canary && *name == gate.name).map(|(_, bad)| bad);
+        let health = Health { bad_share: faulty.or(usual.of(gate)).unwrap_or_default(), spot: None, is_inside: true };
+        let (share, workload) = if is_canary { (self.share, "canary") } else { (1.0 - self.share, "stable") };
+        let pods = (share * f64::from(setting.replicas)).round().clamp(1.0, MOST_PODS) as u32;
+        let name_of = &|number| format!("{workload}-{number}");
+        let side = Side { is_canary, health: Some(health), rate: setting.rate * share, name_of, pods };
+        self.traffic.read(request, &side, self.rng)
+    }
+}
+
 impl Releases<'_> {
     /// `fault` is a metric's name, and the canary's bad share of it.
     fn play(&self, fault: Option<(&str, f64)>) -> impl Iterator<Item = Run> {
         let mut rng = Rng::seed_from_u64(self.setting.seed);
         (0..self.runs).map(move |_| {
-            let mut traffic = Traffic::default();
             let most_readings = (10 * MAX_READINGS / u64::from(self.runs)).min(MAX_READINGS);
-            self.course.play(most_readings, |share, request, is_canary| {
-                let gate = &request.gate;
-                let faulty = fault.filter(|(name, _)| is_canary && *name == gate.name).map(|(_, bad)| bad);
-                let health = Health { bad_share: faulty.or(self.usual.of(gate)).unwrap_or_default(), is_inside: true };
-                let rate = self.setting.rate * if is_canary { share } else { 1.0 - share };
-                traffic.read(gate, request.window, is_canary, Some(health), rate, &mut rng)
-            })
+            let mut pods = AlikePods { releases: self, fault, share: 0.0, traffic: Traffic::default(), rng: &mut rng };
+            self.course.play(most_readings, &mut pods)
         })
     }
 

@@ -9,6 +9,7 @@ pub mod forecast;
 mod jobs;
 mod pods;
 mod router;
+mod routes;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -18,8 +19,9 @@ use std::sync::Arc;
 
 use haldane_api::{CanaryStatus, Plan, ReadingRecord, State};
 use haldane_base::{Span, Time};
-use haldane_core::rollout::{Note, Strategy};
+use haldane_core::rollout::{Amount, Note, Strategy};
 pub use traffic::Behaviour;
+pub use world::LONGEST_START;
 use world::{Watcher, World};
 
 /// A release that has not ended by then is reported as it stands.
@@ -32,6 +34,7 @@ pub struct Setting {
     pub plan: Arc<Plan>,
     pub replicas: u32,
     pub strategy: Strategy,
+    pub rollback_surge: Option<Amount>,
     pub deadline: Span,
     /// Requests a second, both sides together.
     pub rate: f64,
@@ -80,7 +83,8 @@ impl Simulation {
             let (pods, available) = world.cluster.totals(world.now);
             (story.most_pods, story.fewest_available) =
                 (story.most_pods.max(pods), story.fewest_available.min(available));
-            if world.status.state == Some(State::Holding) && (world.status.is_stalled() || world.status.budget == 0) {
+            let has_no_pods = world.status.budget == 0 && world.kind().moves_pods();
+            if world.status.state == Some(State::Holding) && (world.status.is_stalled() || has_no_pods) {
                 break;
             }
             world.approve_if_asked();

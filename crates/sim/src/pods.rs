@@ -10,7 +10,7 @@ use haldane_core::analysis::coverage::PodCounts;
 use haldane_core::rollout::Pod;
 
 /// A few of a Deployment's pods are as telling as all, and far quicker.
-const SAMPLE: u32 = 4;
+pub const SAMPLE: u32 = 4;
 const TIME_BETWEEN_CRASHES: Span = Span::secs(120);
 
 /// How many times a version that crashes has done so. It is back before its Deployment notices.
@@ -31,15 +31,30 @@ pub fn sample(target: &str, revision: u32, live: &Deployment, behaviour: Behavio
             exit_code: 137,
             reason: "OOMKilled".into(),
         });
-        Pod { name, revision, ready_since: live.first_ready_at, was_ready: true, exits, last_exit, ..Pod::default() }
+        let node = Some(format!("node-{index}"));
+        Pod {
+            name,
+            revision,
+            node,
+            ready_since: live.first_ready_at,
+            was_ready: true,
+            exits,
+            last_exit,
+            ..Pod::default()
+        }
     };
     let dropped_out = (SAMPLE..SAMPLE + live.dropped_out).map(|index| Pod { ready_since: None, ..pod(index) });
     (0..live.cached.ready.min(SAMPLE)).map(pod).chain(dropped_out).collect()
 }
 
-/// What a query by pod gives for that sample. Only the very first is ever not scraped.
-pub fn counts(workload: &str, behaviour: Behaviour, ready: u32, total: f64) -> BTreeMap<String, PodCounts> {
+/// What a query by pod gives for the pods that are listed. Only the very first is ever not scraped.
+pub fn counts(
+    listed: impl Iterator<Item = String>,
+    behaviour: Behaviour,
+    ready: u32,
+    total: f64,
+) -> BTreeMap<String, PodCounts> {
     let first = u32::from(behaviour == Behaviour::Unscraped);
     let counts = PodCounts { has_series: true, requests: Some(total / f64::from(ready.saturating_sub(first).max(1))) };
-    (first..ready.min(SAMPLE)).map(|index| (format!("{workload}-{index}"), counts)).collect()
+    listed.skip(first as usize).map(|name| (name, counts)).collect()
 }

@@ -6,9 +6,13 @@ mod hours;
 mod in_place;
 mod judged;
 mod mutants;
+mod other_kinds;
 mod random;
+mod random_other_kinds;
 mod record;
 mod restores;
+mod retrial;
+mod rollback_surge;
 mod routed;
 mod stage;
 mod stories;
@@ -25,7 +29,7 @@ use haldane_core::plan::{self, Reach};
 
 fn judged_metrics() -> Value {
     json!([
-        {"name": "success", "prometheus": {"counter": "hits{w='{{ workload }}'}", "errors": "code='500'"}, "min": "99%", "critical": "80%", "judge": {}},
+        {"name": "success", "prometheus": {"counter": "hits{w='{{ workload }}'}", "errors": "code='500'"}, "min": "99%", "critical": "80%", "judge": {"by": "route"}},
         {"name": "p99", "prometheus": {"histogram": "took_seconds{w='{{ workload }}'}"}, "max": "500ms", "judge": {}},
     ])
 }

@@ -198,3 +198,44 @@ fn each_broken_rule_of_checks_and_hours_is_caught() {
         Step { wake_at: step.wake_at.filter(|_| step.status.blackout.is_none()), ..step }
     });
 }
+
+#[test]
+fn each_broken_rule_of_the_other_kinds_is_caught() {
+    use rollout::{DriverState, knative, stateful_set};
+    let is_caught = |mutant: &str, rule: &str, core: Core| {
+        let has_fault = |seed: u64| super::random_other_kinds::play(seed, core).0.iter().any(|it| it.starts_with(rule));
+        assert!((0..100).any(has_fault), "{mutant} was not caught");
+    };
+    let with_input = |mutant, rule, tamper: fn(&mut Observed)| {
+        is_caught(mutant, rule, Box::leak(Box::new(move |seen: &Observed, now| tampered(seen, now, tamper))));
+    };
+    fn pods(seen: &mut Observed) -> impl Iterator<Item = &mut rollout::Pod> {
+        let listed = if let DriverState::StatefulSet(set) = &mut seen.driver_state { set.pods.as_mut() } else { None };
+        listed.into_iter().flatten().filter_map(|pod| pod.live.as_mut())
+    }
+    with_input("a pod read from before it was made", "evidence", |seen| {
+        pods(seen).for_each(|pod| pod.created_at = Time(0))
+    });
+    with_input("unready pods taken for ready", "floor", |seen| {
+        pods(seen).for_each(|pod| pod.ready_since = Some(Time(0)))
+    });
+    is_caught("a partition that stays at 0 through a release", "evidence", &|seen, now| {
+        let mut step = rollout::step(seen, now);
+        for write in step.writes.iter_mut().filter(|_| step.status.release.is_some()) {
+            if let Write::StatefulSet(stateful_set::Write::Partition { partition, .. }) = write {
+                *partition = 0;
+            }
+        }
+        step
+    });
+    is_caught("traffic for a Revision that is not on trial", "evidence", &|seen, now| {
+        let mut step = rollout::step(seen, now);
+        if let (DriverState::Knative(knative), Activity::Resting) = (&seen.driver_state, step.status.activity) {
+            let latest = knative::Share { revision: knative.rollout.latest.clone(), percent: 100 };
+            let is_due = latest.revision.is_some() && knative.rollout.asked != [latest.clone()];
+            step.writes.retain(|write| !matches!(write, Write::Knative(knative::Write::Route(_))));
+            step.writes.extend(is_due.then(|| Write::Knative(knative::Write::Route(vec![latest]))));
+        }
+        step
+    });
+}

@@ -23,7 +23,7 @@ use crate::world::{Core, Weather, World, labels};
 use crate::{Behaviour, Setting};
 use haldane_core::rollout::{self, Amount, DisruptionBudget, Range, Service, Strategy};
 
-const MAX_TICKS: u32 = 60_000;
+pub const MAX_TICKS: u32 = 60_000;
 /// Worlds from this seed on begin in place, or change to it.
 pub const IN_PLACE: u64 = 1_000_000;
 /// Worlds from this seed on, in each mode, have checks, windows and Freezes.
@@ -33,7 +33,7 @@ pub const WITH_CHECKS_AND_HOURS: u64 = 500_000;
 /// Then two that lose their status and their checks at once, and a Canary that is deleted while it changes mode.
 const RARE_SEEDS: [u64; 10] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717, 512_723, 1_507_303, 1_515_129];
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
 }
 
@@ -59,16 +59,22 @@ fn plan(rng: &mut Rng, settle_time: Option<Span>, mode: Mode) -> std::sync::Arc<
     }
     let cookie = pick(rng, &[None, Some("beta")]);
     let routing = settle_time.map(|time| json!({"service": "web", "istio": {}, "settleTime": time, "cookie": cookie}));
-    let mut spec = json!({"mode": mode, "routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
+    let spec = json!({"mode": mode, "routing": routing, "phases": phases, "strategy": pick(rng, &["Progressive", "Progressive", "Progressive", "Standard"]), "analysis": {
         "passes": rng.random_range(1..=3),
         "breachLimit": rng.random_range(1..=3),
         "warmUp": pick(rng, &["0s", "0s", "90s"]),
         "holdLimit": "5m",
         "onHoldLimit": pick(rng, &["RollBack", "RollBack", "Wait"]),
     }});
+    plan_with_some_judging(rng, spec)
+}
+
+/// The spec's plan, with the judge in one world of four, and with retrial where it takes three passes.
+pub fn plan_with_some_judging(rng: &mut Rng, mut spec: serde_json::Value) -> std::sync::Arc<Plan> {
     if rng.random_bool(0.25) {
         spec["analysis"]["metrics"] = judged_metrics();
     }
+    spec["analysis"]["retrial"] = (spec["analysis"]["passes"] == 3).into();
     plan_with(spec)
 }
 
@@ -85,7 +91,10 @@ fn world(seed: u64, core: Core) -> World {
     let mode = if seed >= IN_PLACE && seed % 10 != 9 { Mode::InPlace } else { Mode::Numbered };
     let plan = plan(rng, settle_time, mode);
     let rate = pick(rng, &[30.0, 3000.0]);
-    let setting = Setting { name: "web".into(), plan, replicas, strategy, deadline: Span::secs(300), rate, seed };
+    let rollback_surge =
+        [(6, Amount::Percent(100)), (9, step)].into_iter().find(|(rest, _)| seed % 11 == *rest).map(|(_, it)| it);
+    let setting =
+        Setting { name: "web".into(), plan, replicas, strategy, rollback_surge, deadline: Span::secs(300), rate, seed };
     let first = if rng.random_bool(0.1) { pick(rng, &[Behaviour::Unready, Behaviour::Down]) } else { Behaviour::Good };
     let mut world = World::new(setting, first);
     world.services = vec![Service { name: "web".into(), selector: Default::default(), publishes_unready: false }];
@@ -168,7 +177,8 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
         }
         0..=6 | 33..=38 if !world.deleting => {
             let unreported = [Silent, Crashes, Hangs, Unscraped][(world.setting.seed / 3 % 4) as usize];
-            world.deploy(pick(rng, &[Good, Good, Good, Mild, Errors, Down, Slow, unreported, Unready]))
+            let subtle = [Mild, SlowPod, BadRoute][(world.setting.seed / 12 % 3) as usize];
+            world.deploy(pick(rng, &[Good, Good, Good, subtle, Errors, Down, Slow, unreported, Unready]))
         }
         7 if !world.deleting => {
             let earlier = world.version(rng.random_range(0..world.versions.len()));
@@ -250,7 +260,7 @@ fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &mut 
 }
 
 /// Gives the plan some checks, in place of those that it has.
-fn choose_checks(world: &mut World, rng: &mut Rng) {
+pub fn choose_checks(world: &mut World, rng: &mut Rng) {
     use When::*;
     let mut checks = Vec::new();
     for when in [BeforeRelease, BeforeTraffic, EachPhase, Throughout, AfterPromotion, AfterRollback] {
@@ -365,7 +375,7 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
 }
 
 /// What a person does when a release waits for one.
-fn answer(world: &mut World) {
+pub fn answer(world: &mut World) {
     let status = &world.status;
     let is_heard = world.has_heard_all();
     match status.state {
@@ -489,13 +499,23 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
+/// How many worlds of each sort to play.
+pub fn runs() -> u64 {
+    setting("SIM_RUNS").unwrap_or(3000)
+}
+
 #[test]
 fn every_promise_holds_in_random_worlds() {
-    let runs = setting("SIM_RUNS").unwrap_or(3000);
+    let runs = runs();
     let in_each_mode =
         (0..runs).flat_map(|seed| once(seed).chain(seed.is_multiple_of(3).then_some(WITH_CHECKS_AND_HOURS + seed / 3)));
     let usual = in_each_mode.flat_map(|seed| [seed, IN_PLACE + seed]).chain(RARE_SEEDS);
-    let seeds: Vec<u64> = setting("SIM_SEED").map_or(usual.collect(), |seed| vec![seed]);
+    assert_no_faults(usual.collect(), play);
+}
+
+/// Plays these worlds, or the one that `SIM_SEED` names.
+pub fn assert_no_faults(usual: Vec<u64>, play: fn(u64, Core) -> (Vec<String>, u32)) {
+    let seeds = setting("SIM_SEED").map_or(usual, |seed| vec![seed]);
     let play_all = |seeds: &[u64]| seeds.iter().map(|&seed| (seed, play(seed, &rollout::step))).collect::<Vec<_>>();
     let (low, high) = seeds.split_at(seeds.len() / 2);
     let results = std::thread::scope(|scope| {

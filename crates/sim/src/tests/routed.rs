@@ -38,7 +38,7 @@ fn weight_follows_ready_pods_up_and_leaves_before_they_do() {
     assert_eq!(moves(&mut stage), "0% v2=2 20%+ v1=8 v2=4 40%+ v1=6 v2=5 50%+ v1=5");
     stage.world.command(Verb::Abort);
     stage.until_says(State::RolledBack, Reason::Aborted);
-    assert_eq!(moves(&mut stage), "50% v1=7 30% v2=3 v1=9 20% 10% v2=1 v1=10 0% v2=0 back");
+    assert_eq!(moves(&mut stage), "50% v1=7 40% 30% v2=3 v1=9 20% 10% v2=1 v1=10 0% v2=0 back");
     assert_eq!(stage.world.router.in_force.1, None);
 }
 

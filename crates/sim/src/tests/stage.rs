@@ -40,6 +40,18 @@ impl Watcher for Log {
         self.auditor.autoscaled(world, revision, to);
     }
 
+    fn started(&mut self, world: &World, ordinal: u32) {
+        self.auditor.started(world, ordinal);
+    }
+
+    fn stops(&mut self, world: &World, ordinal: u32) {
+        self.auditor.stops(world, ordinal);
+    }
+
+    fn rerouted(&mut self, world: &World) {
+        self.auditor.rerouted(world);
+    }
+
     fn synced(&mut self, world: &World, revision: u32, before: Before) {
         self.auditor.synced(world, revision, before);
     }
@@ -54,8 +66,16 @@ impl Stage {
     pub fn new(replicas: u32, surge: u32, first: Behaviour, spec: Value) -> Self {
         let strategy = Strategy::Rolling { surge: Amount::Pods(surge), unavailable: Amount::Pods(0) };
         let plan = plan_with(spec);
-        let setting =
-            Setting { name: "web".into(), plan, replicas, strategy, deadline: DEADLINE, rate: 1000.0, seed: 7 };
+        let setting = Setting {
+            name: "web".into(),
+            plan,
+            replicas,
+            strategy,
+            rollback_surge: None,
+            deadline: DEADLINE,
+            rate: 1000.0,
+            seed: 7,
+        };
         let mut stage = Self { world: World::new(setting, first), log: Log::default() };
         stage.pass(HOUR);
         stage.log = Log { auditor: std::mem::take(&mut stage.log.auditor), ..Log::default() };

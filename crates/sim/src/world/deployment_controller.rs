@@ -22,7 +22,7 @@ pub struct Kubernetes {
     pub(super) status: RolloutStatus,
     pub(super) observed_generation: i64,
     pub(super) sync_at: Option<Time>,
-    refused_at: Option<Time>,
+    pub(super) refused_at: Option<Time>,
 }
 
 /// The admission policy has refused a write.
@@ -30,7 +30,7 @@ struct Refused;
 
 impl World {
     /// Has Kubernetes look at the target soon.
-    pub(super) fn wake_kubernetes(&mut self) {
+    pub fn wake_kubernetes(&mut self) {
         if self.mode_in_force() == Mode::InPlace {
             let at = self.now + self.lag();
             self.kubernetes.sync_at = Some(self.kubernetes.sync_at.map_or(at, |due| due.min(at)));

@@ -1,8 +1,11 @@
 //! The simulated world, which does for the core what the controller and the API server do.
 
 mod deployment_controller;
+mod knative;
 mod observe;
+mod other_kinds;
 mod replica_sets;
+mod stateful_set;
 mod writes;
 
 #[cfg(test)]
@@ -20,7 +23,7 @@ use super::router::{self, SimulatedRouter};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
 use haldane_api::{
-    Activity, CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Mode, Outcome, Plan, Routing, State, Verb,
+    Activity, CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Mode, Outcome, Plan, Routing, State, TargetKind, Verb,
 };
 use haldane_base::{Span, Time, version};
 use haldane_core::analysis::Reading;
@@ -28,6 +31,8 @@ use haldane_core::plan::Problem;
 use haldane_core::rollout::{self, DisruptionBudget, Labels, Observed, Pods, Preflight, Service, Step, Target, Write};
 
 const START: Time = Time(1_767_225_600_000);
+/// In a calm world, a pod takes up to this long to turn ready.
+pub const LONGEST_START: Span = Span::secs(8);
 const WRITE_TIME: Span = Span(5);
 const RETRY: Span = Span::secs(1);
 
@@ -60,6 +65,12 @@ pub trait Watcher {
     fn rebound(&mut self, _moves: &[(u32, Option<u32>)]) {}
     /// Kubernetes has acted on a write.
     fn synced(&mut self, _world: &World, _revision: u32, _before: Before) {}
+    /// A StatefulSet's pod has been made.
+    fn started(&mut self, _world: &World, _ordinal: u32) {}
+    /// One is about to be stopped, so that another revision's can take its place.
+    fn stops(&mut self, _world: &World, _ordinal: u32) {}
+    /// Knative's route has changed.
+    fn rerouted(&mut self, _world: &World) {}
 }
 
 /// All pods and the available ones, and whether the revision had a ready one.
@@ -84,6 +95,11 @@ pub struct World {
     /// The one that is asked for.
     pub mode: Mode,
     pub kubernetes: deployment_controller::Kubernetes,
+    /// Each is empty unless the target is of its kind.
+    pub stateful_set: stateful_set::StatefulSet,
+    pub knative: knative::Knative,
+    /// What the stored templates call their revisions, for those kinds.
+    revision_names: BTreeMap<u32, String>,
     /// The Canary's.
     pub generation: i64,
     pub deleting: bool,
@@ -147,11 +163,12 @@ impl World {
             replicas_writer: None,
             paused: false,
             strategy: setting.strategy,
+            rollback_surge: setting.rollback_surge,
             deadline: setting.deadline,
             pods: Pods::default(),
             active: Vec::new(),
         };
-        let calm = Weather { start_up: Span::secs(8), lag: Span(20), ..Weather::default() };
+        let calm = Weather { start_up: LONGEST_START, lag: Span(20), ..Weather::default() };
         let mut world = Self {
             is_in_lockstep: false,
             weather: calm,
@@ -171,6 +188,9 @@ impl World {
             marked_stable: BTreeSet::new(),
             mode: if setting.plan.in_place { Mode::InPlace } else { Mode::Numbered },
             kubernetes: Default::default(),
+            stateful_set: Default::default(),
+            knative: Default::default(),
+            revision_names: BTreeMap::new(),
             commands: BTreeMap::new(),
             wake_at: Some(START),
             autoscalers: Autoscalers::default(),
@@ -195,7 +215,14 @@ impl World {
             running_since: START,
             setting,
         };
-        world.follow_bindings(&mut crate::Story::default());
+        match world.kind() {
+            TargetKind::Deployment => world.follow_bindings(&mut crate::Story::default()),
+            TargetKind::StatefulSet => {
+                world.target.strategy = haldane_core::workload::stateful_set::STRATEGY;
+                world.fill_stateful_set();
+            }
+            TargetKind::KnativeService => world.fill_knative(),
+        }
         world
     }
 
@@ -322,6 +349,8 @@ impl World {
             of_target,
             self.jobs.next_event(self.now),
             self.kubernetes.sync_at,
+            self.next_stateful_set_event(),
+            self.next_knative_event(),
             self.router.next_event(self.now),
         ];
         events.into_iter().flatten().chain(self.wake_at.filter(|_| exists)).min()
@@ -355,6 +384,9 @@ impl World {
         let (now, weather) = (self.now, self.weather);
         if let Some(replicas) = self.autoscaled_target().filter(|_| self.autoscalers.due_at(now) == now) {
             self.edit_target(|target| target.replicas = replicas);
+        }
+        if !self.kind().is_deployment() {
+            return self.run_other_kind(watcher);
         }
         self.run_deployment_controller(watcher);
         for (number, replicas) in self.autoscalers.sync(&self.cluster, now) {
@@ -434,9 +466,14 @@ impl World {
             self.wake(self.now + WRITE_TIME);
         }
         let guard_lifts = self.status.guarded && !status.guarded;
-        let permits_change = self.status.in_place != status.in_place;
+        let permits_change =
+            self.status.in_place != status.in_place || self.status.current_revision != status.current_revision;
         (self.status, self.readings) = (status, Vec::new());
-        self.follow_bindings(watcher);
+        if self.kind().is_deployment() {
+            self.follow_bindings(watcher)
+        } else {
+            self.mirror()
+        }
         if self.mode_in_force() == Mode::Numbered && guard_lifts {
             self.follow_target();
         } else if permits_change {
@@ -450,7 +487,7 @@ impl World {
         }
         self.failure = None;
         for write in &writes {
-            let made = !self.rng.random_bool(self.weather.write_fails) && self.apply(write);
+            let made = !self.rng.random_bool(self.weather.write_fails) && self.apply(write, watcher);
             let is_lost = made && self.weather.loses_replies > 0.0 && self.rng.random_bool(self.weather.loses_replies);
             if is_lost {
                 self.failure = Some("the API server did not answer in time".into());

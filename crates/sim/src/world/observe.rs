@@ -6,14 +6,14 @@ use rand::RngExt;
 
 use super::{World, labels};
 use crate::cluster::{Deployment, TARGET};
-use crate::traffic::SMOKE_TESTS;
+use crate::traffic::{SMOKE_TESTS, Side};
 use crate::{Behaviour, pods};
-use haldane_api::{Activity, ConfigKind, ConfigRecord, Mode, Outcome, Plan};
+use haldane_api::{Activity, ConfigKind, ConfigRecord, Mode, Outcome, Plan, TargetKind};
 use haldane_base::{names, version};
 use haldane_core::analysis::{self, Reading, Request, Workload};
 use haldane_core::rollout::checks::Listing;
 use haldane_core::rollout::numbered::Numbered;
-use haldane_core::rollout::{Config, DriverState, Observed, PodList, Revision, Target};
+use haldane_core::rollout::{Config, DriverState, Observed, Pod, PodList, Revision, Target, named};
 
 impl World {
     /// All that a step may know.
@@ -45,7 +45,21 @@ impl World {
         let (hash, labels) = (self.seen_version(), labels(&self.target.hash));
         let mut target = Target { hash, pods: own.cached, active, labels, ..self.target.clone() };
         let is_in_place = self.mode_in_force() == Mode::InPlace;
-        let driver_state = if is_in_place {
+        let (mut pods, mut proven) = (self.pod_list(), self.proven());
+        let driver_state = if self.kind() == TargetKind::StatefulSet {
+            let state = self.observe_stateful_set();
+            revisions = state.revisions(&self.status, &mut target, self.now);
+            pods = match (&state.pods, &self.listing_fault) {
+                (Some(listed), _) => PodList::Listed(self.with_exits(named::pods(&self.status, listed))),
+                (None, fault) => fault.clone().map_or(PodList::Unlisted, PodList::Failed),
+            };
+            DriverState::StatefulSet(state)
+        } else if self.kind() == TargetKind::KnativeService {
+            let state = self.observe_knative();
+            revisions = state.revisions(&self.status, &mut target);
+            proven.retain(|number| state.can_restore(*number));
+            DriverState::Knative(state)
+        } else if is_in_place {
             let state = self.observe_in_place(revisions.iter().map(|live| live.number).collect());
             revisions = state.revisions(&self.status, &mut target, revisions);
             DriverState::InPlace(state)
@@ -69,7 +83,6 @@ impl World {
             (true, false) => Arc::new(Plan { in_place: false, ..Plan::clone(&plan) }),
             _ => plan,
         };
-        let proven = self.runs.iter().filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable));
         Observed {
             name: self.setting.name.clone(),
             namespace: "default".into(),
@@ -83,6 +96,7 @@ impl World {
             rival: None,
             lockstep: self.is_in_lockstep.then(|| version::template(&self.target.hash).into()),
             target: Some(target).filter(|_| !self.target_is_deleted),
+            unread_target: None,
             revisions,
             archive: self.archive.iter().map(stored).collect(),
             unowned_templates: Vec::new(),
@@ -94,7 +108,7 @@ impl World {
                 .collect(),
             mode: self.mode,
             runs: self.runs.keys().copied().collect(),
-            proven: proven.map(|(&number, _)| number).collect(),
+            proven,
             history_limit: self.history_limit,
             config: if is_in_place { Config::default() } else { config },
             autoscaler: self.autoscalers.users.clone(),
@@ -106,7 +120,7 @@ impl World {
             services: self.services.clone(),
             freezes: self.freezes.clone(),
             router: self.router.observed(self.status.route.as_deref(), self.routing(), self.now),
-            pods: self.pod_list(),
+            pods,
             check_objects: match self.status.has_check_objects && self.now > self.running_since {
                 true => self
                     .jobs
@@ -121,6 +135,22 @@ impl World {
             failure: self.failure.clone(),
             running_since: self.running_since,
         }
+    }
+
+    fn proven(&self) -> Vec<u32> {
+        let proven = self.runs.iter().filter(|(_, outcome)| outcome.is_some_and(Outcome::was_stable));
+        proven.map(|(&number, _)| number).collect()
+    }
+
+    /// Gives the last of each revision's pods the exits of its version.
+    fn with_exits(&self, mut listed: Vec<Pod>) -> Vec<Pod> {
+        for (&number, live) in &self.cluster.deployments {
+            let crashing = pods::sample(&self.setting.name, number, live, self.behaviour(&live.hash), self.now);
+            if let Some((pod, crashing)) = listed.iter_mut().rfind(|pod| pod.revision == number).zip(crashing.first()) {
+                (pod.exits, pod.last_exit) = (crashing.exits, crashing.last_exit.clone());
+            }
+        }
+        listed
     }
 
     /// A controller that has just started has yet to list them.
@@ -141,8 +171,11 @@ impl World {
         let fails = self.rng.random_bool(self.weather.query_fails);
         let mut side = |workload: &Workload, is_canary| {
             let number = workload.revision.unwrap_or(TARGET);
+            let (ordinals, prefix) = (self.ready_ordinals(number), names::workload(&self.setting.name, number));
+            let pod =
+                &|index: u32| ordinals.get(index as usize).cloned().unwrap_or_else(|| format!("{prefix}-{index}"));
             let is_matched = is_canary && self.router.in_force.1.is_some_and(|split| split.matching);
-            let share = self.router.share(&self.cluster, number, self.now);
+            let share = self.share(number);
             let rate = self.setting.rate * if is_matched && share == 0.0 { SMOKE_TESTS } else { share };
             let rate = rate + if is_canary { self.jobs.load() } else { 0.0 };
             let live = self.cluster.deployments.get(&number);
@@ -150,13 +183,13 @@ impl World {
             let health = behaviour.health(&request.gate);
             let ready = self.cluster.ready(number, self.now);
             let rate = rate * behaviour.counted_part(ready);
-            let mut reply = self.traffic.read(&request.gate, request.window, is_canary, health, rate, &mut self.rng);
+            let side = Side { is_canary, health, rate, name_of: pod, pods: ready };
+            let mut reply = self.traffic.read(&request, &side, &mut self.rng);
             if let Some(answers) =
                 reply.as_mut().ok().filter(|_| request.checks_coverage && request.gate.is_shorthand())
             {
-                answers.pods = answers
-                    .total
-                    .map(|total| pods::counts(&names::workload(&self.setting.name, number), behaviour, ready, total));
+                let listed = ready.min(pods::SAMPLE).max(ordinals.len() as u32);
+                answers.pods = answers.total.map(|total| pods::counts((0..listed).map(pod), behaviour, ready, total));
             }
             if fails { Err("the server answered 503".into()) } else { reply }
         };

@@ -11,6 +11,9 @@ use haldane_core::workload::rollout_status::RolloutStatus;
 impl World {
     /// The mode that the controller runs the Canary in.
     pub fn mode_in_force(&self) -> Mode {
+        if !self.kind().is_deployment() {
+            return Mode::InPlace;
+        }
         let has_numbered = self.cluster.deployments.range(1..).any(|(_, live)| live.replica_set.is_none());
         let has_marked_stable = self.marked_stable.iter().any(|number| self.archive.contains_key(number));
         mode::in_force(self.mode, &self.status, Traces { has_numbered, has_marked_stable })

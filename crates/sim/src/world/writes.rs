@@ -1,6 +1,6 @@
 //! What the controller's writes do to the simulated cluster.
 
-use super::World;
+use super::{Watcher, World};
 use crate::Behaviour;
 use crate::cluster::{Deployment, NEVER};
 use crate::jobs::{RUN_TIME, SimulatedJob};
@@ -9,7 +9,7 @@ use haldane_core::rollout::{Owner, Preflight, Write, checks, history, numbered};
 
 impl World {
     /// False for a conflict.
-    pub(super) fn apply(&mut self, write: &Write) -> bool {
+    pub(super) fn apply(&mut self, write: &Write, watcher: &mut dyn Watcher) -> bool {
         let is_current = |number| self.cluster.deployments.get(number).is_some_and(|live| live.cached == live.status);
         match write {
             Write::AddFinalizer | Write::RemoveFinalizer => self.has_finalizer = *write == Write::AddFinalizer,
@@ -49,7 +49,14 @@ impl World {
                 _ = self.marked_stable.insert(*revision)
             }
             Write::History(history::Write::MarkStable { revision, .. }) => _ = self.marked_stable.remove(revision),
+            Write::History(history::Write::Store { revision, hash, name }) => {
+                self.archive.insert(*revision, hash.clone());
+                self.revision_names.insert(*revision, name.clone());
+                self.marked_stable.remove(revision);
+            }
             Write::History(history::Write::ReownTemplate(_)) => {}
+            Write::StatefulSet(write) => return self.apply_stateful_set(write, watcher),
+            Write::Knative(write) => return self.apply_knative(write),
             Write::Check(write) => return self.apply_check(write),
             Write::InPlace(write) => return self.apply_in_place(write),
         }

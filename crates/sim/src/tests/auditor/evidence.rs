@@ -94,7 +94,7 @@ impl Auditor {
     fn check_evidence(&mut self, world: &World, plan: &Plan, phase: Phase, revision: u32, hash: &str) {
         self.advances += 1;
         let pods = world.cluster.deployments.get(&revision).map_or(0, |canary| canary.replicas);
-        self.check(pods > 0, || format!("evidence: v{revision} advanced with no pods"));
+        self.check(pods > 0 || world.has_unwatched_pods(), || format!("evidence: v{revision} advanced with no pods"));
         self.check(world.plan.is_ok(), || format!("evidence: v{revision} advanced on an invalid plan"));
         if self.grants.skips_a_gate() {
             return;
@@ -141,7 +141,7 @@ impl Auditor {
     /// Beside a sound stable with most of the requests, a canary that leaves requests or a pod uncounted must not pass.
     fn check_coverage(&mut self, world: &World, plan: &Plan, phase: Phase, revision: u32, behaviour: Behaviour) {
         let Some(stable) = &world.status.stable else { return };
-        let share = |revision| world.router.share(&world.cluster, revision, world.now);
+        let share = |revision| world.share(revision);
         let pods = |revision| world.cluster.ready(revision, world.now);
         let due = f64::from(pods(revision)) / f64::from(pods(revision) + pods(stable.revision));
         let is_comparable = share(stable.revision) >= 0.5 && share(revision) <= due + 0.01;

@@ -4,6 +4,7 @@ mod checks;
 mod evidence;
 mod hours;
 mod in_place;
+mod other_kinds;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,6 +30,9 @@ pub struct Auditor {
     grants: Grants,
     exemptions: Vec<hours::Exemption>,
     checks: checks::CheckRecord,
+    other_kind: other_kinds::OtherKindRecord,
+    /// A StatefulSet lost pods, or was scaled, after the write that stops one.
+    pub pods_dropped_out: bool,
     /// The phases that it has passed.
     passed: Vec<Phase>,
     judged_until: BTreeMap<(u32, String), Time>,
@@ -42,7 +46,7 @@ pub struct Auditor {
     made: BTreeSet<u32>,
     replicas: BTreeMap<u32, u32>,
     /// Versions that have been stable, which `haldane rollback` may bring back.
-    proven: BTreeSet<String>,
+    pub proven: BTreeSet<String>,
     /// The one that the last promotion replaced, which needs no passes.
     stable_before: Option<String>,
     pub advances: u32,
@@ -62,6 +66,12 @@ fn bounds(budget: u32, strategy: Strategy) -> (u32, u32) {
         (0, 0) => (budget.saturating_sub(1), budget),
         (surge, unavailable) => (budget.saturating_sub(unavailable), budget + surge),
     }
+}
+
+/// The most pods in a rollback that has a surge of its own.
+fn rollback_ceiling(world: &World, budget: u32) -> Option<u32> {
+    let surge = world.target.rollback_surge.filter(|_| world.status.activity == Activity::RollingBack)?;
+    Some(bounds(budget, Strategy::Rolling { surge, unavailable: Amount::Pods(0) }).1)
 }
 
 /// A standard release's canary pods.
@@ -181,7 +191,11 @@ impl Watcher for Auditor {
         self.target_was_free |=
             !before.guarded && world.cluster.deployments.get(&TARGET).is_some_and(|own| own.sync_at.is_some());
         self.check_story(world, step);
-        self.check_cover(world, step);
+        if world.kind().is_deployment() {
+            self.check_cover(world, step)
+        } else {
+            self.follow_other_kind(world, step)
+        }
         self.faults.extend(self.traffic.stored(world, step));
         let number = |side: &Option<haldane_api::Side>| side.as_ref().map(|side| side.revision);
         for (revision, reading) in &step.readings {
@@ -240,9 +254,11 @@ impl Watcher for Auditor {
         self.faults.extend(self.traffic.wrote(world, write));
         self.check_jobs_of_write(world, write);
         self.check_report(world);
+        self.pods_dropped_out &= !matches!(write, Write::StatefulSet(_));
         match (write, self.scaled(world, write)) {
             (_, Some((revision, replicas))) => {
                 let (floor, ceiling) = bounds(world.status.budget, world.target.strategy);
+                let ceiling = rollback_ceiling(world, world.status.budget).unwrap_or(ceiling);
                 let (floor, ceiling) =
                     allowing_for_autoscalers(world, revision, floor, ceiling.max(world.status.budget + extra(world)));
                 // A pod of this side that Kubernetes had yet to report as available was never capacity to keep.
@@ -284,6 +300,7 @@ impl Watcher for Auditor {
         let Some(seen) = world.status.autoscaling.as_ref().filter(|_| is_calm) else { return };
         let all = world.cluster.deployments.range(1..).map(|(_, live)| live.replicas).sum::<u32>() + to - from;
         let ceiling = bounds(seen.max, world.target.strategy).1.max(seen.max + extra(world));
+        let ceiling = ceiling.max(rollback_ceiling(world, seen.max).unwrap_or(0));
         self.check(to < from || all <= ceiling, || {
             format!("autoscaler: v{revision} went to {to} in {range:?}, which makes {all} pods")
         });
@@ -291,6 +308,18 @@ impl Watcher for Auditor {
 
     fn resized(&mut self, world: &World, key: u32, to: u32) {
         self.check_kubernetes(world, key, to);
+    }
+
+    fn started(&mut self, world: &World, ordinal: u32) {
+        self.check_new_pod(world, ordinal);
+    }
+
+    fn stops(&mut self, world: &World, ordinal: u32) {
+        self.check_stop(world, ordinal);
+    }
+
+    fn rerouted(&mut self, world: &World) {
+        self.check_route(world);
     }
 
     fn reported(&mut self, world: &World) {
