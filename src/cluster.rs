@@ -77,3 +77,11 @@ pub async fn first_state<K>(
 ) -> Result<Option<K>, Elapsed> {
     tokio::time::timeout(limit, states.filter_map(|state| ready(state.filter(&is_wanted))).next()).await
 }
+
+/// The workloads of one kind, in the client's namespace.
+pub fn targets(client: &kube::Client, kind: haldane_api::TargetKind) -> kube::Api<kube::api::DynamicObject> {
+    let (group, name, plural) = kind.resource();
+    let resource =
+        kube::api::ApiResource::from_gvk_with_plural(&kube::core::GroupVersionKind::gvk(group, "v1", name), plural);
+    kube::Api::default_namespaced_with(client.clone(), &resource)
+}

@@ -53,7 +53,7 @@ type Emit<'a> = dyn FnMut(&[(&str, &str)], f64) + 'a;
 type Pair = fn(&MetricStatus) -> [(&str, Option<f64>); 2];
 type Samples = fn(&Shown, &mut Emit);
 
-const FAMILIES: [(&str, &str, Samples); 20] = [
+const FAMILIES: [(&str, &str, Samples); 22] = [
     ("canary_state", "1 for the present state and reason", |shown, emit| {
         if let Some((state, reason)) = &shown.state {
             emit(&[("state", state), ("reason", reason)], 1.0);
@@ -119,6 +119,18 @@ const FAMILIES: [(&str, &str, Samples); 20] = [
     }),
     ("metric_share_of_due", "The canary's requests as a part of what it is due beside stable", |shown, emit| {
         each_metric(shown, emit, |state| state.coverage.as_ref()?.share_of_due);
+    }),
+    ("metric_retrial_allowance_left", "How many more bad requests a running retrial allows", |shown, emit| {
+        each_metric(shown, emit, |state| state.retrial.as_ref().filter(|it| it.is_running())?.allowance_left());
+    }),
+    ("run_pod_aside", "1 for the canary pod that a retrial has set aside", |shown, emit| {
+        let Some(run) = &shown.run else { return };
+        if let Some(pod) = run.metrics.iter().find_map(|state| state.retrial.as_ref()?.pod_aside.as_ref()) {
+            emit(
+                &[("run", &run.name), ("aside", &pod.name), ("on_node", pod.node.as_deref().unwrap_or_default())],
+                1.0,
+            );
+        }
     }),
     ("metric_breaches", "Breaches in a row", |shown, emit| each_metric(shown, emit, |state| Some(state.breaches))),
     ("metric_breach_limit", "How many roll back", |shown, emit| each_metric(shown, emit, |state| state.breach_limit)),

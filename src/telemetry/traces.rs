@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, Key, KeyValue, SpanId, TraceId};
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData, SpanProcessor};
 
@@ -65,6 +66,13 @@ fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool, TracesEr
     }
 }
 
+/// The standard's default is protobuf, where the exporter's own is JSON.
+fn protocol(variable: impl Fn(&str) -> Option<String>) -> Protocol {
+    let names = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"];
+    let asked = names.into_iter().filter_map(variable).find(|value| !value.is_empty());
+    if asked.as_deref() == Some("http/json") { Protocol::HttpJson } else { Protocol::HttpBinary }
+}
+
 fn resource() -> Resource {
     let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
     let given = Resource::builder().build().get(&Key::new("service.name")).map(|name| name.to_string());
@@ -78,7 +86,8 @@ impl Traces {
         if !is_wanted(|name| std::env::var(name).ok())? {
             return Ok(None);
         }
-        let exporter = opentelemetry_otlp::SpanExporter::builder().build()?;
+        let protocol = protocol(|name| std::env::var(name).ok());
+        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(protocol).build()?;
         let mut processor = BatchSpanProcessor::builder(exporter).build();
         processor.set_resource(&resource());
         Ok(Some(Self { processor: Arc::new(processor), sampler: Config::default().sampler }))
@@ -120,6 +129,13 @@ impl Traces {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn traces_go_as_protobuf_unless_json_is_asked_for() {
+        for (asked, want) in [(None, Protocol::HttpBinary), (Some("http/json"), Protocol::HttpJson)] {
+            assert_eq!(protocol(|name| asked.filter(|_| !name.contains("TRACES")).map(String::from)), want);
+        }
+    }
 
     #[test]
     fn traces_are_sent_only_when_asked_for_and_what_cannot_work_is_named() {

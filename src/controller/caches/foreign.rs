@@ -1,8 +1,8 @@
-//! Argo Rollouts' and Flagger's templates, as they are cached, and whether each kind has been listed.
+//! Argo Rollouts' and Flagger's templates, as they are cached.
 
 use serde_json::Value;
-use tokio::task::JoinHandle;
 
+use super::on_demand::{Demanded, ListingError, Watches};
 use super::store::Store;
 use super::{Cached, Caches, StoreOf};
 use crate::controller::client::{Key, Kind, kind};
@@ -23,34 +23,10 @@ const FLAGGER: Kind = Kind { version: "v1beta1", ..kind("flagger.app", "MetricTe
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template<const KIND: usize>(TemplateSpec);
 
-/// The other tools' templates, translated, and the watches that keep them.
+/// The other tools' templates, translated.
 #[derive(Default)]
 pub struct Templates {
     stores: (Store<Template<0>>, Store<Template<1>>, Store<Template<2>>),
-    pub watches: std::collections::BTreeMap<Watched, Watch>,
-}
-
-/// One of the `KINDS`, in one namespace or in all.
-pub type Watched = (usize, Option<String>);
-
-/// Why another tool's templates cannot be listed.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum ListingError {
-    #[error("the cluster has no {}.{}: install that CRD, or use the template that `haldane convert` prints", .0.plural, .0.group)]
-    NoCrd(Kind),
-    #[error("the controller may not list {}.{} there: give its role list and watch on them", .0.plural, .0.group)]
-    Forbidden(Kind),
-    #[error("the API server is slow to list {}: wait", .0.plural)]
-    Slow(Kind),
-    #[error("{}.{} cannot be listed now, and are asked for again", .0.plural, .0.group)]
-    Failed(Kind),
-}
-
-/// One running watch on a kind of template.
-pub struct Watch {
-    pub task: JoinHandle<()>,
-    /// How the first listing ended, once it has.
-    pub listed: Option<Result<(), ListingError>>,
 }
 
 macro_rules! cached {
@@ -90,16 +66,12 @@ pub fn needs<'a>(reference: &'a TemplateRef, canary: &'a Key) -> impl Iterator<I
 }
 
 impl Templates {
-    fn listing(&self, kind: usize, namespace: &str) -> Option<&Result<(), ListingError>> {
-        self.watches.get(&(kind, None)).or(self.watches.get(&(kind, Some(namespace.into()))))?.listed.as_ref()
-    }
-
     /// The template that a Canary's reference names, once its kind has been listed.
-    pub fn get(&self, reference: &TemplateRef, canary: &Key) -> Option<&TemplateSpec> {
+    pub fn get(&self, watches: &Watches, reference: &TemplateRef, canary: &Key) -> Option<&TemplateSpec> {
         let (kind, namespace) = needs(reference, canary).find(|(kind, _)| KINDS[*kind].0 == reference.family())?;
         let key = Key::new(namespace, &reference.name);
         // Without a watch that has listed, what is stored is left from an earlier one.
-        self.listing(kind, namespace)?.as_ref().ok()?;
+        watches.listing(Demanded::Template(kind), namespace)?.ok()?;
         match kind {
             0 => self.stores.0.get(&key).map(|cached| &cached.0),
             1 => self.stores.1.get(&key).map(|cached| &cached.0),
@@ -109,23 +81,22 @@ impl Templates {
 
     /// Says so if a template that was not found could not have been.
     pub fn explain<'a>(
-        &self,
+        watches: &Watches,
         problem: Problem,
         references: impl Iterator<Item = &'a TemplateRef>,
         canary: &Key,
     ) -> Problem {
         let refusal = |(kind, namespace): (usize, &str)| {
             let is_meant = problem.missing_template.as_ref().is_some_and(|missing| missing.family() == KINDS[kind].0);
-            self.listing(kind, namespace)?.err().filter(|_| is_meant)
+            watches.listing(Demanded::Template(kind), namespace)?.err().filter(|_| is_meant)
         };
         match references.flat_map(|reference| needs(reference, canary)).find_map(refusal) {
+            Some(why @ ListingError::NoCrd(_)) => Problem {
+                message: format!("{}: {why}, or use the template that `haldane convert` prints", problem.field),
+                ..problem
+            },
             Some(why) => Problem { message: format!("{}: {why}", problem.field), ..problem },
             None => problem,
         }
-    }
-
-    /// Ends every watch.
-    pub fn stop(&mut self) {
-        std::mem::take(&mut self.watches).values().for_each(|watch| watch.task.abort());
     }
 }

@@ -3,8 +3,10 @@
 mod copies;
 pub mod foreign;
 pub mod freezes;
+pub mod on_demand;
 mod store;
 pub mod summary;
+mod targets;
 
 use std::fmt::Debug;
 
@@ -21,7 +23,9 @@ use haldane_core::workload::autoscaler::Autoscaler;
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::disruption::Disruption;
 use haldane_core::workload::endpoints::Slice;
+use haldane_core::workload::knative;
 use haldane_core::workload::replica_set::ReplicaSet;
+use haldane_core::workload::stateful_set::StatefulSet;
 use store::Store;
 use summary::Summary;
 
@@ -32,11 +36,15 @@ pub struct Caches {
     pub templates: Store<Template>,
     pub cluster_templates: Store<ClusterTemplate>,
     pub foreign: foreign::Templates,
+    pub on_demand: on_demand::Watches,
     pub fleets: Store<Fleet>,
     pub freezes: Store<freezes::Freeze>,
     pub runs: Store<Run>,
     pub deployments: Store<Deployment>,
     pub replica_sets: Store<ReplicaSet>,
+    pub stateful_sets: Store<StatefulSet>,
+    pub knative_services: Store<knative::Service>,
+    pub knative_revisions: Store<knative::Revision>,
     pub archive: Store<Archived>,
     pub autoscalers: Store<Autoscaler>,
     pub disruption_budgets: Store<Disruption>,

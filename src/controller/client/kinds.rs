@@ -76,6 +76,12 @@ pub const SECRET: Kind = kind("", "Secret", "secrets");
 /// Kubernetes' Event, of the core group.
 pub const EVENT: Kind = kind("", "Event", "events");
 
+/// The kind of a Canary's target.
+pub const fn of_target(target: haldane_api::TargetKind) -> Kind {
+    let (group, name, plural) = target.resource();
+    kind(group, name, plural)
+}
+
 impl Kind {
     /// The kind as the `kube` crate takes it.
     pub fn resource(self) -> ApiResource {

@@ -167,6 +167,31 @@ impl Cluster {
         self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
     }
 
+    /// Asks whether a merge patch would be taken from another field manager than haldane, and stores nothing.
+    pub async fn dry_run_as_another(&self, kind: Kind, key: &Key, patch: Value) -> Result<Value, Failure> {
+        let params = PatchParams::apply("haldane-guard-test").dry_run();
+        self.send(kind, kind.request(&key.namespace).patch(&key.name, &params, &Patch::Merge(patch))).await
+    }
+
+    /// Evicts the pod that has this name and UID, unless its disruption budget forbids that.
+    pub async fn evict(&self, pod: &Key, uid: &str, is_dry_run: bool) -> Result<(), Failure> {
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        let body = eviction.to_string().into();
+        let request = POD.request(&pod.namespace).create_subresource("eviction", &pod.name, &post(is_dry_run), body);
+        if is_dry_run { self.send(POD, request).await } else { self.write(POD, request).await }.map(drop)
+    }
+
+    /// Deletes the object that has this name and UID.
+    pub async fn delete_by_uid(&self, kind: Kind, key: &Key, uid: &str) -> Result<(), Failure> {
+        let with_uid = Preconditions { resource_version: None, uid: Some(uid.into()) };
+        self.delete_with(kind, key, &DeleteParams::background().preconditions(with_uid)).await
+    }
+
     /// Patches an object's status.
     pub async fn patch_status(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
         let request =

@@ -46,8 +46,8 @@ impl JournalWriter {
         let seen = &snapshot.seen;
         for (revision, record) in step.readings.drain(..) {
             let is_its = |reading: &&Reading| reading.request.gate.name == record.metric && !reading.request.is_probe;
-            let sent = seen.readings.iter().find(is_its).map(Reading::sent);
-            self.journal.reading(revision, record, sent.unwrap_or_default());
+            let source = seen.readings.iter().find(is_its);
+            self.journal.reading(revision, record, source);
         }
         for note in step.notes.drain(..) {
             // The controller that decided on a rollback may have died before it wrote why.
@@ -55,6 +55,9 @@ impl JournalWriter {
             if let Some(rollback) = rollback.filter(|_| note.outcome == Some(Outcome::RolledBack)) {
                 self.journal
                     .add(rollback.revision, RunStatus { reason: Some(rollback.reason), ..RunStatus::default() });
+            }
+            if let Some(canary) = step.status.canary.as_ref().filter(|canary| Some(canary.revision) == note.revision) {
+                self.journal.add(canary.revision, step.status.release_record());
             }
             self.journal.note(note, now);
         }

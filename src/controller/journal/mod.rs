@@ -4,6 +4,8 @@ mod check_logs;
 mod crash_logs;
 pub mod journal_writer;
 pub mod publish;
+mod run_log;
+mod version;
 
 use std::collections::BTreeMap;
 
@@ -11,17 +13,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::caches::Run;
-use super::client::{CANARY, CONTROLLER_REVISION, EVENT, Failure, Key, RUN};
+use super::client::{CANARY, EVENT, Failure, Key, RUN};
 use super::context::Context;
 use haldane_api::{Crash, Decision, Milestone, Outcome, QueryRecord, ReadingRecord, Reason, Response, RunStatus};
 use haldane_base::{Time, names};
+use haldane_core::analysis::Reading;
 use haldane_core::rollout::Note;
-use haldane_core::workload::{archive, revision, template};
+use haldane_core::workload::revision;
+use run_log::{append, keep_last};
 
-const MAX_READINGS: usize = 200;
-const MAX_DECISIONS: usize = 100;
+const MAX_EVENTS: usize = 100;
 const MAX_EVENT_BYTES: usize = 1024;
-const MAX_CRASHES: usize = 3;
 const MAX_QUERY_BYTES: usize = 16 * 1024;
 
 /// What is still to be written.
@@ -67,13 +69,17 @@ impl Journal {
             self.add(revision, news);
         }
         self.events.push((jiff::Timestamp::now().as_nanosecond(), at, note));
-        keep_last(&mut self.events, MAX_DECISIONS);
+        keep_last(&mut self.events, MAX_EVENTS);
     }
 
     /// Adds a reading to a run, with the queries that were sent for it.
-    pub fn reading(&mut self, revision: u32, reading: ReadingRecord, mut sent: Vec<String>) {
-        sent.iter_mut().for_each(|query| query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES)));
-        let queries = vec![QueryRecord { metric: reading.metric.clone(), sent }];
+    pub fn reading(&mut self, revision: u32, reading: ReadingRecord, source: Option<&Reading>) {
+        let (mut sent, mut selector) =
+            (source.map(Reading::sent).unwrap_or_default(), source.and_then(Reading::selector));
+        for query in sent.iter_mut().chain(&mut selector) {
+            query.truncate(query.floor_char_boundary(MAX_QUERY_BYTES));
+        }
+        let queries = vec![QueryRecord { metric: reading.metric.clone(), selector, sent }];
         self.add(revision, RunStatus { readings: vec![reading], queries, ..RunStatus::default() });
     }
 
@@ -85,7 +91,7 @@ impl Journal {
     /// Takes back what could not be written, ahead of what came since.
     pub fn put_back(&mut self, earlier: Self) {
         self.events.splice(..0, earlier.events);
-        keep_last(&mut self.events, MAX_DECISIONS);
+        keep_last(&mut self.events, MAX_EVENTS);
         for (revision, news) in std::mem::replace(&mut self.runs, earlier.runs) {
             self.add(revision, news);
         }
@@ -102,13 +108,11 @@ impl Journal {
             let caches = context.caches.lock();
             let found = caches.canaries.get(canary).filter(|found| found.uid == uid);
             let target = found
-                .map(|found| &found.spec.target_ref.name)
-                .and_then(|name| Some(revision::stub(name, &caches.deployments.get(&canary.sibling(name))?.uid)));
-            (
-                found.is_some_and(|found| !found.deleting),
-                target,
-                found.is_some_and(|found| found.status.in_place.is_some()),
-            )
+                .map(|found| (found.spec.target_ref.target_kind(), &found.spec.target_ref.name))
+                .and_then(|(kind, name)| {
+                    Some(revision::stub_of(kind, name, &caches.target(kind, &canary.sibling(name))?.0.uid))
+                });
+            (found.is_some_and(|found| !found.deleting), target, found.is_some_and(|found| found.status.is_in_place()))
         };
         let owner = json!({"apiVersion": CANARY.resource().api_version, "kind": CANARY.name, "metadata": {"name": canary.name, "uid": uid}});
         let mut left = Self::default();
@@ -139,47 +143,6 @@ impl Journal {
     }
 }
 
-fn keep_last<T>(items: &mut Vec<T>, most: usize) {
-    items.drain(..items.len().saturating_sub(most));
-}
-
-fn append(log: &mut RunStatus, news: RunStatus) {
-    // What is said of stable after its release has ended is no part of that release, unless it undoes it.
-    let undoes = news.outcome == Some(Outcome::RolledBack) && news.ended_at.is_some();
-    let log_was_stable = log.outcome.is_some_and(Outcome::was_stable);
-    if log.outcome.is_none() || undoes {
-        (log.outcome, log.ended_at) = (news.outcome, news.ended_at);
-        log.reason = if log_was_stable && undoes { Some(Reason::Undone) } else { news.reason.or(log.reason) };
-        if !news.message.is_empty() {
-            log.message = news.message;
-        }
-    }
-    log.answers.retain(|old| news.answers.iter().all(|new| new.command != old.command));
-    log.answers.extend(news.answers);
-    log.queries.retain(|old| news.queries.iter().all(|new| new.metric != old.metric));
-    log.queries.extend(news.queries);
-    log.readings.extend(news.readings);
-    log.decisions.extend(news.decisions);
-    for crash in news.crashes {
-        match log.crashes.iter_mut().find(|old| old.exit == crash.exit) {
-            // A second try at a log that fails must not lose the first.
-            Some(_) if crash.log.is_none() => {}
-            Some(old) => *old = crash,
-            None => log.crashes.push(crash),
-        }
-    }
-    for failed in news.failed_checks {
-        if log.failed_checks.iter().all(|old| old.job != failed.job) {
-            log.failed_checks.push(failed);
-        }
-    }
-    keep_last(&mut log.failed_checks, haldane_api::MAX_CHECKS);
-    keep_last(&mut log.crashes, MAX_CRASHES);
-    keep_last(&mut log.queries, haldane_api::MAX_METRICS);
-    keep_last(&mut log.readings, MAX_READINGS);
-    keep_last(&mut log.decisions, MAX_DECISIONS);
-}
-
 async fn write_run(
     context: &Context,
     canary: &Key,
@@ -203,27 +166,14 @@ async fn write_run(
     };
     if news != RunStatus::default() {
         let mut log = RunStatus::deserialize(&run["status"]).unwrap_or_default();
+        let is_deciding = news.reason.is_some();
         append(&mut log, news);
-        if log.images.is_empty() {
-            log.images = images(context, canary, number).await?;
-        }
+        version::describe(context, canary, number, is_deciding, &mut log).await?;
         let version = run["metadata"]["resourceVersion"].as_str().unwrap_or_default();
         run = cluster.replace_status(RUN, &key, version, json!(log)).await?;
     }
     context.remember::<Run>(&run);
     Ok(())
-}
-
-/// Empty until the revision's template is stored.
-async fn images(context: &Context, canary: &Key, number: u32) -> Result<Vec<String>, Failure> {
-    let name = {
-        let caches = context.caches.lock();
-        let archive = caches.archive.children(canary);
-        archive.into_iter().find(|(_, stored)| stored.number == number).map(|(name, _)| canary.sibling(name))
-    };
-    let Some(name) = name else { return Ok(Vec::new()) };
-    let stored = context.cluster.get(CONTROLLER_REVISION, &name).await?;
-    Ok(stored.map(|stored| template::images(&archive::template(&stored))).unwrap_or_default())
 }
 
 /// One on the Canary and one on its target, which is where people look first. A second try skips what exists.

@@ -51,7 +51,7 @@ impl Drop for Term {
         context.is_ending.store(true, Relaxed);
         std::mem::take(&mut *context.tasks.lock()).values().for_each(|(_, task)| task.abort());
         std::mem::take(&mut *context.route_watches.lock()).values().for_each(JoinHandle::abort);
-        context.caches.lock().foreign.stop();
+        context.caches.lock().on_demand.stop();
         context.controller.telemetry.show(None);
         context.leader.set(0);
     }

@@ -2,6 +2,7 @@
 
 pub mod config;
 mod in_place;
+mod named;
 mod numbered;
 pub mod routes;
 
@@ -11,12 +12,14 @@ use std::sync::Arc;
 use super::caches::{self, Caches, Canary};
 use super::client::Key;
 use super::context::{Context, Controller};
+use super::watches::labelled::Listed;
 use haldane_api::{
-    Activity, CanarySpec, DEFAULT_HISTORY, Group, Mode, Outcome, Plan, Reason, TemplateKind, TemplateRef,
+    Activity, CanarySpec, DEFAULT_HISTORY, Group, Mode, Outcome, Plan, Reason, TargetKind, TemplateKind, TemplateRef,
 };
 use haldane_base::{names, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::{self, Policy, Problem, Reach};
+use haldane_core::rollout::named::NamedPod;
 use haldane_core::rollout::{DriverState, DryRun, Labels, Observed, Owner, PodList, Preflight, Service, checks};
 use haldane_core::workload::config::Reference;
 use haldane_core::workload::deployment::Deployment;
@@ -54,7 +57,9 @@ pub fn references(caches: &Caches, key: &Key, controller: &Controller) -> Vec<Re
 pub struct TaskFacts<'a> {
     pub config: &'a config::ConfigDigests,
     pub routes: Option<&'a routes::RouteCache>,
+    /// A Deployment's pods, and those of a target of another kind.
     pub pods: PodList,
+    pub named_pods: Listed<NamedPod>,
     pub check_objects: checks::Listing,
     pub check_failures: BTreeMap<String, String>,
     pub readings: &'a [Reading],
@@ -73,17 +78,20 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
     let (canary, target_key) = (&entry.value, key.sibling(&entry.value.spec.target_ref.name));
     let workloads = Workloads::new(caches, key, canary, &target_key, facts.unconfirmed);
     let (target, mode, runs) = (workloads.target, workloads.mode(), caches.runs.children(key));
-    let is_in_place = mode == Mode::InPlace;
+    let (kind, is_in_place) = (workloads.kind, mode == Mode::InPlace);
     let (digest, config) = facts.config.observed(&target_key.name, &references(caches, key, controller));
     let (mut seen_target, numbered) = (workloads.target(digest, &config), workloads.revisions());
     let versions = workloads.versions(&numbered);
     let (replica_sets, replica_set_versions) =
-        if is_in_place { in_place::replica_sets(&workloads) } else { Default::default() };
-    let (driver_state, revisions) = if is_in_place {
-        let (state, revisions) = in_place::observe(&workloads, replica_sets, seen_target.as_mut(), numbered);
-        (DriverState::InPlace(state), revisions)
-    } else {
-        (workloads.driver_state(&numbered), numbered)
+        if is_in_place && kind.is_deployment() { in_place::replica_sets(&workloads) } else { Default::default() };
+    let (driver_state, revisions) = match kind {
+        TargetKind::StatefulSet => named::stateful_set(&workloads, seen_target.as_mut(), &facts.named_pods),
+        TargetKind::KnativeService => named::knative(&workloads, seen_target.as_mut()),
+        TargetKind::Deployment if is_in_place => {
+            let (state, revisions) = in_place::observe(&workloads, replica_sets, seen_target.as_mut(), numbered);
+            (DriverState::InPlace(state), revisions)
+        }
+        TargetKind::Deployment => (workloads.driver_state(&numbered), numbered),
     };
     let stable =
         canary.status.stable.as_ref().and_then(|stable| revisions.iter().find(|live| live.number == stable.revision));
@@ -119,7 +127,12 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
     let endpoints = routed.endpoints(caches, |pod| match &driver_state {
         DriverState::InPlace(state) => in_place::revision_of_pod(state, &canary.status, pod),
         DriverState::Numbered(_) => workloads.revision_of_pod(&revisions, pod),
+        DriverState::StatefulSet(_) | DriverState::Knative(_) => None,
     });
+    let mut proven = numbers(|outcome| outcome.is_some_and(Outcome::was_stable));
+    if let DriverState::Knative(knative) = &driver_state {
+        proven.retain(|number| knative.can_restore(*number));
+    }
     let seen = Observed {
         name: key.name.clone(),
         namespace: key.namespace.clone(),
@@ -127,7 +140,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         generation: canary.generation,
         deleting: canary.deleting,
         has_finalizer: canary.finalizers.iter().any(|finalizer| finalizer == names::FINALIZER),
-        mode: canary.spec.mode.unwrap_or_default(),
+        mode: canary.spec.wanted_mode(),
         replicas: canary.spec.replicas.filter(|_| !is_in_place),
         history_limit: canary.spec.history_limit.unwrap_or(DEFAULT_HISTORY),
         lockstep: lockstep.map(|version| version.chars().take(MAX_VERSION_CHARS).collect()),
@@ -135,6 +148,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         plan: plan.map(Arc::new),
         rival: cached_rival.or(found_rival.cloned()),
         target: seen_target,
+        unread_target: named::why_unread(&workloads),
         config,
         autoscaler: workloads.autoscaler(),
         archive: workloads.archive().map(|stored| (stored.number, version_of(&stored.hash))).collect(),
@@ -147,12 +161,12 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         driver_state,
         revisions,
         runs: numbers(|_| true),
-        proven: numbers(|outcome| outcome.is_some_and(Outcome::was_stable)),
+        proven,
         commands: last_run.map(|run| run.commands.clone()).unwrap_or_default(),
         services: services(caches, key),
         freezes: caches.freezes_of(&key.namespace),
         router: routes::state(facts.routes, &routed, endpoints),
-        pods: facts.pods,
+        pods: if kind.is_deployment() { facts.pods } else { named::pod_list(&workloads, facts.named_pods) },
         check_objects: facts.check_objects,
         check_failures: facts.check_failures,
         readings: facts.readings.to_vec(),
@@ -205,10 +219,10 @@ fn build_plan(
             caches.cluster_templates.get(&everywhere.sibling(&wanted.name)).map(|cached| &cached.0.template)
         }
         (Group::Haldane, _) => caches.templates.get(&key.sibling(&wanted.name)).map(|cached| &cached.0),
-        _ => caches.foreign.get(wanted, key),
+        _ => caches.foreign.get(&caches.on_demand, wanted, key),
     };
     plan::build(spec, &templates, &policies, reach)
-        .map_err(|problem| caches.foreign.explain(problem, spec.references(), key))
+        .map_err(|problem| caches::foreign::Templates::explain(&caches.on_demand, problem, spec.references(), key))
 }
 
 /// Leaving a check out would release a version without its gate.
@@ -233,10 +247,16 @@ fn rival(caches: &Caches, canary: &Canary, target: &Key) -> Option<Problem> {
         |cure: String| Some(Problem::new(Reason::TargetTaken, format!("spec.targetRef: {} {cure}", target.name)));
     let claims = caches.canaries.children(target);
     let first = claims.iter().min_by_key(|(name, other)| (!other.status.guarded, &other.created, *name));
-    if let Some((name, _)) = first.filter(|(_, first)| first.uid != canary.uid) {
+    let kind = canary.spec.target_ref.target_kind();
+    if let Some((name, first)) = first.filter(|(_, first)| first.uid != canary.uid) {
+        if first.spec.target_ref.target_kind() != kind {
+            return taken(format!(
+                "has the name of the target of the Canary {name}, so their revisions would be named alike: rename one of the two workloads"
+            ));
+        }
         return taken(format!("already has the Canary {name}: delete one of the two"));
     }
-    if let Some(mark) = caches.deployments.get(target).and_then(|deployment| deployment.mark.as_ref()) {
+    if let Some(mark) = caches.target(kind, target).and_then(|(deployment, _)| deployment.mark.as_ref()) {
         return taken(format!("is a revision of the Canary {}: name a Deployment of your own", mark.canary));
     }
     None

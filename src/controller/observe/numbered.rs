@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::controller::caches::on_demand::Demanded;
 use crate::controller::caches::{Caches, Canary};
 use crate::controller::client::Key;
-use haldane_api::{Activity, Mode, Reason};
+use haldane_api::{Activity, Mode, Reason, TargetKind};
 use haldane_base::{names, version};
 use haldane_core::plan::Problem;
+use haldane_core::plan::rollback_surge;
 use haldane_core::rollout::mode::{self, Traces};
 use haldane_core::rollout::numbered::Numbered;
 use haldane_core::rollout::{self, Config, DisruptionBudget, DriverState, Labels, Metadata, Owner, Revision, Target};
@@ -23,6 +25,8 @@ pub struct Workloads<'a> {
     pub key: &'a Key,
     pub canary: &'a Canary,
     pub target_key: &'a Key,
+    pub kind: TargetKind,
+    /// Of a target of another kind, the fields that it spells as a Deployment does.
     pub target: Option<&'a Deployment>,
     /// The workloads whose last write had no answer.
     pub unconfirmed: &'a [Owner],
@@ -37,8 +41,14 @@ impl<'a> Workloads<'a> {
         target_key: &'a Key,
         unconfirmed: &'a [Owner],
     ) -> Self {
-        let target = caches.deployments.get(target_key).filter(|target| !target.terminating);
-        Self { caches, key, canary, target_key, target, unconfirmed }
+        let kind = canary.spec.target_ref.target_kind();
+        // Without a watch that has listed, what is stored is left from an earlier one.
+        let is_listed = Demanded::of_target(kind)
+            .iter()
+            .all(|kind| caches.on_demand.listing(*kind, &key.namespace) == Some(Ok(())));
+        let target =
+            caches.target(kind, target_key).map(|(target, _)| target).filter(|target| is_listed && !target.terminating);
+        Self { caches, key, canary, target_key, kind, target, unconfirmed }
     }
 
     fn key_of(&self, revision: u32) -> Key {
@@ -59,7 +69,12 @@ impl<'a> Workloads<'a> {
                 .filter(|&number| number > 0 && *key == self.key_of(number))?;
             Some((number, self.caches.deployments.get(key)?))
         };
-        self.caches.deployments.starting_with(&prefix).filter_map(numbered).collect()
+        self.caches
+            .deployments
+            .starting_with(&prefix)
+            .filter(|_| self.kind.is_deployment())
+            .filter_map(numbered)
+            .collect()
     }
 
     fn replica_sets(&self, key: &Key, owner: &Deployment) -> Vec<&'a ReplicaSet> {
@@ -80,6 +95,10 @@ impl<'a> Workloads<'a> {
         };
         let mut target = Target { hash, ..live.as_target(&self.replica_sets(self.target_key, live)) };
         target.pods.current &= !self.unconfirmed.contains(&Owner::Target);
+        target.rollback_surge = rollback_surge::read(&self.canary.spec).ok().flatten();
+        if !self.kind.is_deployment() {
+            target.deadline = self.canary.spec.deadline();
+        }
         Some(target)
     }
 
@@ -117,17 +136,21 @@ impl<'a> Workloads<'a> {
     /// The `resourceVersion` of the target and of each of these.
     pub fn versions(&self, revisions: &[Revision]) -> BTreeMap<Owner, String> {
         let keys = revisions.iter().map(|live| (Owner::Revision(live.number), self.key_of(live.number)));
-        let version = |(owner, key)| Some((owner, self.caches.deployments.entry(&key)?.version.clone()));
+        let version = |(owner, key)| Some((owner, self.caches.target(self.kind, &key)?.1.to_owned()));
         keys.chain([(Owner::Target, self.target_key.clone())]).filter_map(version).collect()
     }
 
     /// The labels of stable's pods, as the user wrote them, if it is a Deployment.
     pub fn stable_labels(&self) -> Option<&'a Labels> {
-        Some(&self.caches.deployments.get(&self.key_of(self.canary.status.stable.as_ref()?.revision))?.pod_labels)
+        let stable = self.canary.status.stable.as_ref().filter(|_| self.kind.is_deployment())?;
+        Some(&self.caches.deployments.get(&self.key_of(stable.revision))?.pod_labels)
     }
 
     /// The mode that the Canary runs in.
     pub fn mode(&self) -> Mode {
+        if !self.kind.is_deployment() {
+            return Mode::InPlace;
+        }
         let is_ours = |live: &Deployment| {
             live.mark.as_ref().is_some_and(|mark| mark.canary == self.key.name) && !live.terminating
         };
@@ -187,7 +210,7 @@ impl<'a> Workloads<'a> {
             namesakes.iter().filter_map(|(number, live)| live.mark.as_ref().filter(|mark| mark.number == *number));
         let Some(mark) = marks.find(|mark| mark.canary != self.key.name && self.canary.status.stable.is_none()) else {
             // In place, autoscalers go on scaling the target.
-            let are_cloned = self.canary.spec.mode != Some(Mode::InPlace);
+            let are_cloned = self.canary.spec.wanted_mode() == Mode::Numbered;
             return autoscaler::problem(target, &self.autoscalers()).filter(|_| are_cloned);
         };
         let (name, other) = (self.key_of(mark.number).name, &mark.canary);

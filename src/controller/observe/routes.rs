@@ -62,7 +62,12 @@ type Endpoints = BTreeMap<(Leg, u32), u32>;
 /// plan is invalid, since it may have to be put back.
 pub fn routing_in_use<'a>(caches: &'a Caches, key: &Key, canary: &'a Canary) -> Option<&'a Routing> {
     let is_sound = |routing: &&Routing| plan::routing::check(routing).is_ok();
-    let written = canary.spec.routing.as_deref().filter(is_sound);
+    let written = canary
+        .spec
+        .routing
+        .as_deref()
+        .filter(is_sound)
+        .filter(|_| canary.spec.target_ref.target_kind().is_deployment());
     let made_for = |(_, service): (_, &'a Service)| {
         if let Service::Side { made_for, .. } = service { Some(&**made_for) } else { None }
     };
@@ -229,6 +234,8 @@ impl RouteCache {
                 Write::Split(split) if knows_split => route_objects.split(split),
                 _ => return Err(Failure::Stale),
             };
+            // A rollback matches no header. A route that refuses its weight must not keep that from the others.
+            let (is_leaving, mut refusal) = (matches!(write, Write::Split(Some(split)) if !split.matching), None);
             for (id, change) in changes.map_err(|problem| Failure::refused(problem.message))? {
                 let (cluster, kind, key) = (&context.cluster, id.kind.into(), Key::new(namespace, &id.name));
                 let stored = match change {
@@ -241,10 +248,14 @@ impl RouteCache {
                     Ok(None) => drop(self.objects.remove(&id)),
                     Err(failure) => {
                         self.unread.insert(id);
-                        return Err(failure);
+                        if !is_leaving {
+                            return Err(failure);
+                        }
+                        refusal.get_or_insert(failure);
                     }
                 }
             }
+            refusal.map_or(Ok(()), Err)?;
         }
         Ok(())
     }

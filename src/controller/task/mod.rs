@@ -18,15 +18,15 @@ use super::journal::publish;
 use super::observe::routes::{RouteCache, Routed};
 use super::observe::{Snapshot, TaskFacts, config, observe, references};
 use super::watches::check_watch::CheckWatch;
+use super::watches::on_demand;
 use super::watches::pod_watch::PodWatch;
-use super::watches::template_watch;
 use super::writes::lookups::Lookups;
 use super::writes::{Writer, preflight};
 use crate::clock;
 use haldane_api::{Activity, CanaryStatus};
 use haldane_base::{Span, Time};
 use haldane_core::plan::Problem;
-use haldane_core::rollout::{self, Owner, PodList, Preflight, Step, Write};
+use haldane_core::rollout::{self, Owner, Preflight, Step, Write};
 
 use queries::Queries;
 
@@ -162,13 +162,11 @@ impl CanaryTask {
 
     async fn reconcile(&mut self, context: &Arc<Context>, key: &Key, has_permit: bool) -> Next {
         self.wake_at = None;
-        if !template_watch::are_listed(context, key) {
+        if !on_demand::are_listed(context, key) {
             return Next::Sleep;
         }
         let Some(mut snapshot) = self.observe(context, key, &[]) else { return Next::CanaryIsGone };
-        if PodWatch::follow(&mut self.pod_watch, context, key, &snapshot.seen.status) {
-            snapshot.seen.pods = PodList::Unlisted;
-        }
+
         if snapshot.seen.status.has_check_objects {
             self.check_watch.get_or_insert_with(|| CheckWatch::start(context, key).into());
         } else {
@@ -251,7 +249,7 @@ impl CanaryTask {
     }
 
     /// The counts of the `unconfirmed` workloads are taken as out of date.
-    fn observe(&mut self, context: &Context, key: &Key, unconfirmed: &[Owner]) -> Option<Snapshot> {
+    fn observe(&mut self, context: &Arc<Context>, key: &Key, unconfirmed: &[Owner]) -> Option<Snapshot> {
         let caches = context.caches.lock();
         if let Some(canary) = caches.canaries.get(key) {
             if self.uid != canary.uid {
@@ -264,11 +262,13 @@ impl CanaryTask {
                 self.config.is_stale = true;
             }
         }
+        PodWatch::follow(&mut self.pod_watch, context, &caches, key);
         let lookups = self.lookups.as_deref();
         let facts = TaskFacts {
             config: &self.config,
             routes: self.routes.as_deref(),
             pods: self.pod_watch.as_ref().map(PodWatch::pods).unwrap_or_default(),
+            named_pods: self.pod_watch.as_ref().and_then(PodWatch::named_pods),
             check_objects: self.check_watch.as_deref().map(CheckWatch::listing).unwrap_or_default(),
             check_failures: self.failed.iter().filter_map(Failed::of_check).collect(),
             readings: &self.queries.readings,
@@ -420,11 +420,12 @@ impl CanaryTask {
             // The caches show a rival, and will show it leave.
             return Ok(false);
         }
-        let (before, mode) = ((self.preflight, self.rival.clone()), writer.snapshot.seen.mode_in_force());
+        let (before, seen) = ((self.preflight, self.rival.clone()), &writer.snapshot.seen);
+        let (kind, mode) = (seen.kind(), seen.mode_in_force());
         if self.preflight == Preflight::NotRun {
-            self.rival = preflight::find_rival(cluster, &target, mode).await?;
+            self.rival = preflight::find_rival(cluster, kind, &target, mode).await?;
             self.preflight = if self.rival.is_none() { Preflight::NoRival } else { Preflight::NotRun };
-        } else if status.guarded && preflight::guard_works(cluster, &target, mode).await? {
+        } else if status.guarded && preflight::guard_works(cluster, kind, &target, mode).await? {
             self.preflight = Preflight::GuardWorks;
         }
         Ok(before != (self.preflight, self.rival.clone()))

@@ -1,10 +1,10 @@
 //! Keeps the caches filled, and wakes the Canaries that a change concerns.
 
 pub mod check_watch;
-mod labelled;
+pub mod labelled;
+pub mod on_demand;
 pub mod pod_watch;
 pub mod route_watch;
-pub mod template_watch;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;

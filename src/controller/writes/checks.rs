@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::Writer;
 use crate::controller::client::{DEPLOYMENT, Failure, JOB, POD, REPLICA_SET, RUN, SERVICE};
-use haldane_api::{CanaryStatus, Mode};
-use haldane_base::names::{self, CHECK_LABEL, POD_TEMPLATE_HASH_LABEL};
+use haldane_api::{CanaryStatus, Mode, RevisionName, TargetKind};
+use haldane_base::names::{self, CHECK_LABEL, CONTROLLER_REVISION_LABEL, POD_TEMPLATE_HASH_LABEL};
 use haldane_core::rollout::checks::{self, Write};
-use haldane_core::workload::{archive, job, pod, preview, revision, template};
+use haldane_core::workload::{archive, job, pod, preview, revision, stateful_set, template};
 
 /// An object that exists already was made by an earlier try, whose watch event is on its way.
 fn unless_it_exists(made: Result<Value, Failure>) -> Result<Option<Value>, Failure> {
@@ -45,6 +45,9 @@ impl Writer<'_> {
                     Some(in_place) => {
                         json!({POD_TEMPLATE_HASH_LABEL: in_place.hash_of(*revision).ok_or(Failure::Stale)?})
                     }
+                    None if let Some(name) = RevisionName::of(&status.revision_names, *revision) => {
+                        json!({CONTROLLER_REVISION_LABEL: name})
+                    }
                     None => revision::marks(&self.key.name, *revision),
                 };
                 self.make_service(name, *revision, like, selector).await.map(drop)
@@ -73,7 +76,10 @@ impl Writer<'_> {
             namespace: &seen.namespace,
             revision: state.revision,
             phase: state.phase.unwrap_or(0),
-            service: &checks::service_of(&seen.name, state),
+            service: &seen
+                .own_host(state.revision)
+                .and_then(Result::ok)
+                .unwrap_or(checks::service_of(&seen.name, state)),
             deadline: checks::job_deadline(state),
             services: seen
                 .services
@@ -119,6 +125,10 @@ impl Writer<'_> {
         let (cluster, seen) = (&self.context.cluster, &self.snapshot.seen);
         if seen.mode_in_force() == Mode::Numbered {
             return Ok(cluster.require(DEPLOYMENT, &self.workload(revision)).await?["spec"]["template"].take());
+        }
+        if seen.kind() == TargetKind::StatefulSet {
+            let stored = self.stored(revision).await?.ok_or(Failure::Stale)?;
+            return Ok(stateful_set::with_empty_volumes(&self.live_target().await?, archive::template(&stored)));
         }
         let name = self.replica_set_of(revision.into()).ok_or(Failure::Stale)?;
         Ok(template::of(&cluster.require(REPLICA_SET, &self.key.sibling(name)).await?))

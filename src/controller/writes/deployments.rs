@@ -4,7 +4,7 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::Writer;
-use crate::controller::client::{DEPLOYMENT, Failure};
+use crate::controller::client::Failure;
 use haldane_base::{names, version};
 use haldane_core::rollout::Owner;
 use haldane_core::workload::deployment::Deployment;
@@ -47,10 +47,5 @@ impl Writer<'_> {
             }
         }
         reply
-    }
-
-    /// The whole target, as the API server has it.
-    pub(super) async fn live_target(&self) -> Result<Value, Failure> {
-        self.context.cluster.require(DEPLOYMENT, &self.workload(Owner::Target)).await
     }
 }

@@ -17,6 +17,7 @@ impl Writer<'_> {
     /// Makes one write.
     pub(super) async fn apply_history(&self, write: &Write) -> Result<(), Failure> {
         match *write {
+            Write::Store { revision, ref hash, ref name } => self.store_named(revision, hash, name).await,
             Write::Forget(revision) => {
                 self.forget::<Archived>(&self.workload(revision)).await?;
                 // A deleted Canary takes its runs with it.
@@ -30,6 +31,17 @@ impl Writer<'_> {
             Write::ReownTemplate(revision) => self.reown_template(revision).await,
             Write::DeleteTemplate(revision) => self.forget::<Archived>(&self.workload(revision)).await,
         }
+    }
+
+    /// A restart gives a revision another name, and a stored template cannot change, so that one is made anew.
+    async fn store_named(&self, revision: u32, hash: &str, name: &str) -> Result<(), Failure> {
+        let (target, canary) = (self.unchanged_target().await?, (&*self.key.name, &*self.snapshot.uid));
+        let mut manifest = archive::manifest(&target, &template::of(&target), canary, revision, hash, &[]);
+        manifest["metadata"]["annotations"][names::REVISION_NAME_ANNOTATION] = name.into();
+        if self.snapshot.seen.archive.contains_key(&revision) {
+            self.forget::<Archived>(&self.workload(revision)).await?;
+        }
+        self.make::<Archived>(&manifest).await.map(drop)
     }
 
     /// A revision's ControllerRevision, if the Canary has one.

@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::Writer;
 use crate::clock;
 use crate::controller::client::{Failure, Kind, POD};
-use haldane_base::names::{CANARY_LABEL, POD_TEMPLATE_HASH_LABEL, REVISION_LABEL};
+use haldane_api::RevisionName;
+use haldane_base::names::{CANARY_LABEL, CONTROLLER_REVISION_LABEL, POD_TEMPLATE_HASH_LABEL, REVISION_LABEL};
 use haldane_base::{Span, Time};
 use haldane_core::rollout::{DriverState, DryRun, Step};
-use haldane_core::workload::{list, pod};
+use haldane_core::workload::{list, pod, stateful_set, template};
 
 /// A policy or a node may change, and no watch would say so.
 const ASK_AGAIN: Span = Span::secs(20);
@@ -32,6 +33,13 @@ impl Writer<'_> {
         match self.snapshot.seen.driver_state {
             DriverState::Numbered(_) => self.dry_run_numbered(version).await,
             DriverState::InPlace(_) => self.dry_run_in_place(version).await,
+            DriverState::StatefulSet(_) => {
+                let mut target = self.unchanged_target().await?;
+                target["spec"]["template"] = stateful_set::with_empty_volumes(&target, template::of(&target));
+                self.first_refusal(vec![(POD, pod::of(&target))]).await
+            }
+            // Knative has made the Revision already, and says itself what is wrong with it.
+            DriverState::Knative(_) => Ok(None),
         }
     }
 
@@ -74,6 +82,9 @@ impl Lookups {
             self.inspect_at = now + ASK_AGAIN;
             let labels = match step.status.in_place.as_ref().and_then(|in_place| in_place.hash_of(revision)) {
                 Some(hash) => format!("{POD_TEMPLATE_HASH_LABEL}={hash}"),
+                None if let Some(name) = RevisionName::of(&step.status.revision_names, revision) => {
+                    format!("{CONTROLLER_REVISION_LABEL}={name}")
+                }
                 None => format!("{CANARY_LABEL}={},{REVISION_LABEL}={revision}", writer.key.name),
             };
             let pending = kube::api::ListParams::default().labels(&labels).fields("status.phase=Pending").limit(5);

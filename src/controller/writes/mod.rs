@@ -4,9 +4,12 @@ mod checks;
 mod deployments;
 mod history;
 mod in_place;
+mod knative;
 pub mod lookups;
 mod numbered;
 pub mod preflight;
+mod stateful_set;
+mod target;
 
 use kube::api::Patch;
 use serde_json::{Value, json};
@@ -56,6 +59,8 @@ impl Writer<'_> {
             }
             Write::Scale { owner, replicas } => self.update(*owner, json!({"replicas": replicas}), status.budget).await,
             Write::InPlace(write) => self.apply_in_place(write).await,
+            Write::StatefulSet(write) => Box::pin(self.apply_stateful_set(write)).await,
+            Write::Knative(write) => self.apply_knative(write).await,
             Write::Check(write) => Box::pin(self.apply_check(write, status)).await,
             Write::History(write) => self.apply_history(write).await,
             Write::Numbered(write) => self.apply_numbered(write, status).await,
@@ -64,6 +69,11 @@ impl Writer<'_> {
 
     /// Reads a workload into the cache, after a write to it that got no answer.
     pub async fn read_back(&self, owner: Owner) -> Result<(), Failure> {
+        if !self.snapshot.seen.kind().is_deployment() {
+            let live = self.context.cluster.get(self.target_kind(), &self.workload(Owner::Target)).await?;
+            live.inspect(|live| self.remember_target(live));
+            return Ok(());
+        }
         let is_in_place = self.snapshot.seen.mode_in_force() == Mode::InPlace;
         let owner = if is_in_place && !self.snapshot.versions.contains_key(&owner) { Owner::Target } else { owner };
         let Some(live) = self.context.cluster.get(Deployment::KIND, &self.workload(owner)).await? else {
@@ -76,13 +86,18 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Helm reports a conflict on any field of the user's Deployment that haldane owns.
+    /// Helm reports a conflict on any field of the user's workload that haldane owns.
     pub async fn disown_target(&self) -> Result<(), Failure> {
         let key = self.workload(Owner::Target);
-        let index = self.context.caches.lock().deployments.get(&key).and_then(|target| target.our_fields);
+        let index = self
+            .context
+            .caches
+            .lock()
+            .target(self.snapshot.seen.kind(), &key)
+            .and_then(|(target, _)| target.our_fields);
         let Some(entry) = index.map(|index| format!("/metadata/managedFields/{index}")) else { return Ok(()) };
         let edits = json!([{"op": "test", "path": format!("{entry}/manager"), "value": names::MANAGER}, {"op": "remove", "path": entry}]);
-        match self.edit::<Deployment>(&key, edits).await {
+        match self.patch_target(&json_patch_of(edits)?).await {
             Err(failure) if failure.has_code(422) => Err(Failure::Stale),
             result => result,
         }
@@ -98,12 +113,12 @@ impl Writer<'_> {
         self.snapshot.versions.get(&owner.into()).map(String::as_str).ok_or(Failure::Stale)
     }
 
-    /// As much of a cached Deployment as an owner reference needs.
+    /// As much of a cached workload as an owner reference needs.
     fn stub(&self, owner: impl Into<Owner> + Copy) -> Result<Value, Failure> {
-        let key = self.workload(owner);
+        let (kind, key) = (self.snapshot.seen.kind(), self.workload(owner));
         let uid =
-            self.context.caches.lock().deployments.get(&key).map(|live| live.uid.clone()).ok_or(Failure::Stale)?;
-        Ok(revision::stub(&key.name, &uid))
+            self.context.caches.lock().target(kind, &key).map(|(live, _)| live.uid.clone()).ok_or(Failure::Stale)?;
+        Ok(revision::stub_of(kind, &key.name, &uid))
     }
 
     async fn set_finalizer(&self, wanted: bool, version: &str) -> Result<(), Failure> {
