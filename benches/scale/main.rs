@@ -17,7 +17,9 @@ use measure::*;
 use parking_lot::Mutex;
 use provider::Provider;
 use serde_json::json;
+use support::browser::Browser;
 use support::namespace::web;
+use support::ui::Ui;
 use tokio::time::sleep;
 
 const YARDSTICKS: usize = 20;
@@ -56,6 +58,28 @@ async fn at_size(estate: &mut Estate, size: usize, most_mib: f64) -> (bool, f64)
     met &= none("Writes after that restart", audit.calls().iter().filter(|call| call.is_write()).count());
     show("Anonymous memory after that restart, MiB", anonymous_mib(estate.pid()));
     (met, mib)
+}
+
+/// Chromium opens the overview as soon as `haldane ui` has printed its link, and then five times more.
+async fn overview(estate: &Estate) -> bool {
+    println!("\nThe web page's overview of {} canaries", estate.size);
+    let (browser, before, audit) = (Browser::start().await, anonymous_mib(estate.pid()), Audit::from_now());
+    browser.open("about:blank").await;
+    let ui = Ui::start(std::process::Command::new(support::HALDANE).arg("ui"));
+    let mut seconds = Vec::new();
+    for _ in 0..6 {
+        let began = std::time::Instant::now();
+        browser.open(&ui.link).await;
+        let rows =
+            browser.run("return document.body.offsetHeight && document.querySelectorAll('tbody tr').length").await;
+        seconds.push(began.elapsed().as_secs_f64());
+        assert_eq!(rows, estate.size);
+    }
+    show("The first time, with the list of the Canaries, s", seconds.remove(0));
+    show("Anonymous memory of haldane ui, MiB", anonymous_mib(ui.process.0.id()));
+    under("Loaded and laid out, s (the worst of five)", seconds.into_iter().fold(0.0, f64::max), 1.0)
+        & under("Anonymous memory that the controller gains, MiB", anonymous_mib(estate.pid()) - before, 0.1)
+        & none("API requests of the controller", audit.calls().len())
 }
 
 /// The first 1,000 fill each Canary's history of ten revisions.
@@ -154,7 +178,7 @@ async fn measure() -> bool {
         met &= many_releases(estate).await;
     }
     let (at_1000, mib) = at_size(estate, 1000, 20.0).await;
-    met &= at_1000 & releasing_at_once(estate, &provider).await;
+    met &= at_1000 & overview(estate).await & releasing_at_once(estate, &provider).await;
     if runs("unrelated") {
         met &= unrelated(estate).await;
     }
