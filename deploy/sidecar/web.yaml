@@ -29,9 +29,9 @@ spec:
       labels: {app: web}
     spec:
       automountServiceAccountToken: false
+      # It names no user, so that OpenShift can assign one. Elsewhere, each image must have a numeric USER.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile: {type: RuntimeDefault}
       # An init container that keeps running: it is up before the application, and stops after it.
       initContainers:

@@ -20,7 +20,7 @@ pub struct Args {
     /// Where to serve. Anything but loopback needs a token
     #[arg(long, value_name = "ADDR", value_parser = values::address, default_value = "127.0.0.1:8780")]
     listen: SocketAddr,
-    /// A file with the bearer token that /runs requires, in place of $HALDANE_TOKEN
+    /// A file with the bearer token that callers must send, in place of $HALDANE_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// How many runs may be running at once

@@ -1,11 +1,15 @@
 //! The analysis engine as a small HTTP service. It needs no Kubernetes API, and stores nothing.
 
+mod flagger;
+mod order;
 mod routes;
 mod runs;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
@@ -61,12 +65,19 @@ impl Sidecar {
     }
 
     /// Answers requests on `listener` until the future is dropped.
-    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+    pub async fn serve(self, mut listener: TcpListener) -> std::io::Result<()> {
         self.telemetry.ready.store(true, Ordering::Relaxed);
         tracing::info!("listening on http://{}", listener.local_addr()?);
         let this = Arc::new(self);
         this.telemetry.show(Some(this.clone()));
-        axum::serve(listener, routes::router(this)).await
+        let service = TowerToHyperService::new(routes::router(this));
+        // `axum::serve` has no time limit for a request's headers.
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(routes::READ_TIME);
+        loop {
+            let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
+            tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+        }
     }
 
     /// The files as they are now. If they cannot be used, the last that could, and why.

@@ -1,41 +1,31 @@
 //! Starting a run, and keeping a bounded number of them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::sync::watch;
 
 use super::Sidecar;
+use super::order::Order;
 use crate::clock;
 use crate::runner::standalone::{self, Progress};
 use crate::telemetry::gauges::{self, Shown, ShownRun, Source};
-use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord, Scalar};
-use haldane_base::{Time, names};
-use haldane_core::analysis::{Subject, Workload};
+use haldane_api::{Ending, MetricStatus, Plan, ReadingRecord};
+use haldane_base::{Fault, Span, Time};
+use haldane_core::analysis::Subject;
 use haldane_core::plan::{self, Problem};
 
 const MAX_FINISHED: usize = 256;
 const MAX_READINGS: usize = 200;
+/// A finished run answers for its key until nobody has asked for this long.
+const KEY_LIFETIME: Span = Span::secs(600);
+/// Once its caller has had the verdict, it answers only this long, in case the reply was lost. A later request is for
+/// another attempt at that version, with other pods.
+const VERDICT_LIFETIME: Span = Span::secs(30);
 const MAX_RUN_TIME: Duration = Duration::from_secs(24 * 3600);
-
-/// The body of `POST /runs`. Callers see this name, in `openapi.json` and in errors.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Order {
-    template: String,
-    canary: String,
-    stable: Option<String>,
-    namespace: Option<String>,
-    #[serde(default)]
-    args: BTreeMap<String, Scalar>,
-    #[serde(default)]
-    canary_labels: BTreeMap<String, Scalar>,
-    #[serde(default)]
-    stable_labels: BTreeMap<String, Scalar>,
-}
 
 /// Whether a run has ended, and how. An ending is written as its own name, such as `Passed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
@@ -52,9 +42,20 @@ pub enum RunState {
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub id: String,
+    /// Its id is the key that its caller chose.
+    #[serde(skip)]
+    has_key: bool,
     pub state: RunState,
-    message: String,
+    pub message: String,
     template: String,
+    #[serde(skip)]
+    order: Order,
+    /// When it was last asked for by its key.
+    #[serde(skip)]
+    asked_at: Time,
+    /// When a request with its key was first given its verdict.
+    #[serde(skip)]
+    pub delivered_at: Option<Time>,
     #[serde(skip)]
     namespace: String,
     canary: String,
@@ -77,10 +78,10 @@ pub struct Runs(Vec<Handle>);
 /// Why a run is not started.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("{0}: a name has only lower-case letters, digits, dashes and dots")]
-    BadName(&'static str),
-    #[error("stable: it is the canary itself: name another workload, or leave it out")]
-    StableIsCanary,
+    #[error(transparent)]
+    Order(#[from] Fault),
+    #[error("the run with this key has another body, so its verdict is not for this one: use a key for each version")]
+    KeyInUse,
     #[error("template: there is none of that name: use one of {0}")]
     UnknownTemplate(String),
     #[error("{}", worded(.0))]
@@ -106,6 +107,23 @@ fn is_running(handle: &Handle) -> bool {
     handle.borrow().state == RunState::Running
 }
 
+impl Runs {
+    /// The run that this key has, unless that is long over.
+    fn of_key(&mut self, key: &str, order: &Order, now: Time) -> Result<Option<Handle>, Refusal> {
+        let is_lapsed = |run: &Run| {
+            run.ended_at.is_some_and(|at| now - at.max(run.asked_at) > KEY_LIFETIME)
+                || run.delivered_at.is_some_and(|at| now - at > VERDICT_LIFETIME)
+        };
+        self.0.retain(|handle| handle.borrow().id != key || !is_lapsed(&handle.borrow()));
+        let Some(handle) = self.0.iter().find(|handle| handle.borrow().id == key) else { return Ok(None) };
+        if handle.borrow().order != *order {
+            return Err(Refusal::KeyInUse);
+        }
+        handle.send_modify(|run| run.asked_at = now);
+        Ok(Some(handle.clone()))
+    }
+}
+
 impl Source for Sidecar {
     fn each(&self, now: Time, visit: &mut dyn FnMut(&Shown)) {
         let mut workloads = BTreeSet::new();
@@ -113,7 +131,8 @@ impl Source for Sidecar {
             let run = handle.borrow();
             if gauges::is_recent(run.ended_at, now) {
                 let is_latest = workloads.insert((run.namespace.clone(), run.canary.clone()));
-                let name = format!("{}-{:.8}", run.canary, run.id);
+                let id = if run.has_key { haldane_base::names::digest(run.id.as_bytes()) } else { run.id.clone() };
+                let name = format!("{}-{id:.8}", run.canary);
                 visit(&Shown {
                     namespace: &run.namespace,
                     canary: &run.canary,
@@ -132,10 +151,33 @@ impl Sidecar {
         self.runs.lock().0.iter().find(|handle| handle.borrow().id == id).cloned()
     }
 
-    /// Checks the request, and starts its run in a task of its own.
-    pub(super) async fn start(self: &Arc<Self>, order: Order) -> Result<Run, Refusal> {
+    /// Has the next request with this run's key start another.
+    pub(super) fn free_key(&self, handle: &Handle) {
+        if handle.borrow().has_key {
+            self.runs.lock().0.retain(|kept| !kept.same_channel(handle));
+        }
+    }
+
+    /// Cancels and forgets the runs whose ids `is_meant`.
+    pub(super) fn discard(&self, why: &str, is_meant: impl Fn(&str) -> bool) {
+        let discarded = Vec::from_iter(self.runs.lock().0.extract_if(.., |handle| is_meant(&handle.borrow().id)));
+        discarded.iter().for_each(|handle| self.update(handle, RunState::Ended(Ending::Undecided), why, |_| {}));
+    }
+
+    /// Finds the run with the caller's key. Or else checks the request, and starts its run in a task of its own. Gives
+    /// whether it is new too.
+    pub(super) async fn start(self: &Arc<Self>, key: Option<&str>, order: Order) -> Result<(Handle, bool), Refusal> {
+        let find = |runs: &mut Runs| key.map_or(Ok(None), |key| runs.of_key(key, &order, clock::now()));
+        if let Some(found) = find(&mut self.runs.lock())? {
+            return Ok((found, false));
+        }
         let (plan, subject, warnings) = self.prepare(&order).await?;
-        let Runs(runs) = &mut *self.runs.lock();
+        let runs = &mut *self.runs.lock();
+        // Another request may have started it meanwhile.
+        if let Some(found) = find(runs)? {
+            return Ok((found, false));
+        }
+        let Runs(runs) = runs;
         let running = runs.iter().filter(|handle| is_running(handle)).count();
         if running >= self.settings.max_runs {
             return Err(Refusal::Full(running));
@@ -144,43 +186,39 @@ impl Sidecar {
         runs.extract_if(.., |handle| !is_running(handle)).take(surplus).for_each(drop);
 
         // Random, so that after a restart an old id cannot name a new run.
-        let id = [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat();
-        let Order { template, canary, stable, .. } = order;
+        let random = || [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat();
+        let (id, has_key) = (key.map_or_else(random, String::from), key.is_some());
+        let (template, canary) = (order.template.clone(), subject.canary.name.clone());
+        let stable = subject.stable.as_ref().map(|stable| stable.name.clone());
         let message = "waiting for the first reading".into();
         let (namespace, started_at) = (subject.namespace.clone(), clock::now());
-        let run = Run { id, message, template, canary, stable, namespace, started_at, warnings, ..Run::default() };
+        let run = Run {
+            id,
+            has_key,
+            order,
+            message,
+            template,
+            canary,
+            stable,
+            namespace,
+            started_at,
+            warnings,
+            ..Run::default()
+        };
         let handle = runs.push_mut(watch::Sender::new(run.clone()));
         self.count(&run);
         tokio::spawn(self.clone().drive(handle.clone(), plan, subject));
-        Ok(run)
+        Ok((handle.clone(), true))
     }
 
     async fn prepare(&self, order: &Order) -> Result<(Plan, Subject, Vec<String>), Refusal> {
-        let namespace = order.namespace.as_ref().unwrap_or(&self.settings.namespace);
-        let named =
-            [("canary", Some(&order.canary)), ("stable", order.stable.as_ref()), ("namespace", Some(namespace))];
-        if let Some((field, _)) = named.iter().find(|(_, name)| name.is_some_and(|name| !names::is_name(name))) {
-            return Err(Refusal::BadName(field));
-        }
-        if order.stable.as_ref() == Some(&order.canary) {
-            return Err(Refusal::StableIsCanary);
-        }
+        let subject = order.subject(&self.settings.namespace)?;
         let (templates, stale) = self.templates();
         let known = || templates.iter().map(|template| template.name.as_str()).collect::<Vec<_>>().join(", ");
         let template = templates.iter().find(|template| template.name == order.template);
         let template = template.ok_or_else(|| Refusal::UnknownTemplate(known()))?;
         let (pace, reach) = (&self.settings.analysis, &self.runner.reach);
         let plan = plan::of_template(template, &templates, order.args.clone(), pace, reach)?;
-        let workload = |name: &String, labels: &BTreeMap<String, Scalar>| {
-            Workload::named(name, Arc::new(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()))
-        };
-        let subject = Subject {
-            namespace: namespace.clone(),
-            target: names::target_of(&order.canary).into(),
-            canary: workload(&order.canary, &order.canary_labels),
-            stable: order.stable.as_ref().map(|name| workload(name, &order.stable_labels)),
-            ..Subject::default()
-        };
         standalone::check(&self.runner, &plan, &subject).await.map_err(|why| Refusal::Unusable(why.to_string()))?;
         let warnings = stale.into_iter().chain(standalone::warnings(&plan, &subject, "stable")).collect();
         Ok((plan, subject, warnings))
@@ -222,5 +260,23 @@ impl Sidecar {
     fn count(&self, run: &Run) {
         self.telemetry.runs.get_or_create(&[("state", run.state.to_string())]).inc();
         tracing::info!(id = run.id, template = run.template, canary = run.canary, state = %run.state, "{}", run.message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_lapses_once_its_run_is_over_and_nobody_asks_or_its_verdict_has_been_delivered() {
+        let minutes = |count: u32| Time(0) + Span::secs(60) * count;
+        let with = |ended_at| Runs(vec![watch::Sender::new(Run { id: "key".into(), ended_at, ..Run::default() })]);
+        let is_found = |runs: &mut Runs, at| runs.of_key("key", &Order::default(), minutes(at)).unwrap().is_some();
+        assert!(is_found(&mut with(None), 600));
+        let mut ended = with(Some(minutes(10)));
+        assert_eq!([19, 28, 39].map(|at| is_found(&mut ended, at)), [true, true, false]);
+        let mut delivered = with(Some(minutes(10)));
+        delivered.0[0].send_modify(|run| run.delivered_at = Some(minutes(11)));
+        assert_eq!([11, 12].map(|at| is_found(&mut delivered, at)), [true, false]);
     }
 }

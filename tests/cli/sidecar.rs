@@ -10,10 +10,10 @@ use crate::support::server::{Reply, serve};
 use crate::support::{Process, folder, run, template};
 use crate::{GAUGE, command, haldane};
 
-const TOKEN: &str = "0123456789abcdef";
+pub const TOKEN: &str = "0123456789abcdef";
 
-struct Sidecar {
-    url: String,
+pub struct Sidecar {
+    pub url: String,
     files: TempDir,
     _process: Process,
 }
@@ -25,7 +25,11 @@ impl Sidecar {
             [("good", "1"), ("bad", "50")].into_iter().find(|(name, _)| query.contains(name)).map(|(_, value)| value)
         };
         let prometheus = serve(move |request| Reply::vector(&Vec::from_iter(value(request.form("query")))));
-        let files = folder(&[("gauge.yaml", GAUGE), ("token", &format!("{TOKEN}\n"))]);
+        Self::with(&prometheus, GAUGE, flags)
+    }
+
+    pub fn with(prometheus: &str, templates: &str, flags: &str) -> Self {
+        let files = folder(&[("gauge.yaml", templates), ("token", &format!("{TOKEN}\n"))]);
         let mut command = command(&format!(
             "sidecar -f gauge.yaml --listen 127.0.0.1:0 --interval 100ms --prometheus-url {prometheus} {flags}"
         ));
@@ -36,12 +40,15 @@ impl Sidecar {
         Self { url, files, _process: process }
     }
 
-    fn call(&self, method: &str, path: &str, headers: &[&str], body: &str) -> (u16, Value) {
+    pub fn call(&self, method: &str, path: &str, headers: &[&str], body: &str) -> (u16, Value) {
         let mut curl = Command::new("curl");
         curl.args(["-sS", "--noproxy", "*", "-X", method, "-w", "%{http_code}", &format!("{}{path}", self.url)])
             .args(headers.iter().flat_map(|header| ["-H", header]));
-        let out =
-            run(curl.args((method == "POST").then_some(["--data-binary", "@-"]).into_iter().flatten()), body).ok();
+        let out = run(
+            curl.args((method == "POST" || method == "PUT").then_some(["--data-binary", "@-"]).into_iter().flatten()),
+            body,
+        )
+        .ok();
         let (body, status) = out.split_at(out.len() - 3);
         (status.parse().unwrap(), serde_json::from_str(body).unwrap_or(body.into()))
     }
@@ -82,7 +89,9 @@ fn a_run_reaches_each_state_and_the_description_covers_what_it_shows() {
     let (_, openapi) = sidecar.call("GET", "/openapi.json", &[], "");
     let keys = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!(keys(&openapi["components"]["schemas"]["Run"]["properties"]), keys(&runs[0]));
-    for path in keys(&openapi["paths"]).iter().filter(|path| !path.starts_with("/runs")) {
+    for path in
+        keys(&openapi["paths"]).iter().filter(|path| !path.starts_with("/runs") && !path.starts_with("/flagger"))
+    {
         assert_eq!(sidecar.call("GET", path, &[], "").0, 200, "{path}");
     }
 }
@@ -104,6 +113,40 @@ fn runs_are_bounded_and_a_cancelled_or_unknown_one_is_no_pass() {
 }
 
 #[test]
+fn a_key_finds_its_own_run_and_no_other_versions_until_it_is_deleted() {
+    let sidecar = Sidecar::start("--passes 1");
+    let put = |path: &str, canary: &str| {
+        let (status, run) = sidecar.call("PUT", path, &[], &json!({"template": "gauge", "canary": canary}).to_string());
+        (status, run["state"].as_str().unwrap_or("none").to_owned())
+    };
+    assert_eq!(put("/runs/shop.web-1?wait=5m", "good"), (201, "Passed".into()));
+    assert_eq!(put("/runs/shop.web-1", "good"), (200, "Passed".into()));
+    assert_eq!(put("/runs/shop.web-1", "bad"), (409, "none".into()));
+    assert_eq!(put("/runs/a%20b", "good"), (400, "none".into()));
+    assert_eq!(sidecar.call("DELETE", "/runs/shop.web-1", &[], "").1["state"], "Passed");
+    assert_eq!(put("/runs/shop.web-1?wait=5m", "bad"), (201, "Failed".into()));
+}
+
+#[test]
+fn a_request_that_is_half_sent_is_ended() {
+    use std::io::{Read, Write};
+    let sidecar = Sidecar::start("--passes 1");
+    let halves = ["POST /runs HTTP/1.1\r\nHost:", "POST /runs HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{"];
+    let streams = halves.map(|half| {
+        let mut stream = std::net::TcpStream::connect(sidecar.url.trim_start_matches("http://")).unwrap();
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(300))).unwrap();
+        stream.write_all(half.as_bytes()).unwrap();
+        stream
+    });
+    let [headers, body] = streams.map(|mut stream| {
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
+    });
+    assert!(!headers.contains(" 20") && body.starts_with("HTTP/1.1 408"), "{headers}{body}");
+}
+
+#[test]
 fn a_wrong_request_names_the_field_and_the_cure() {
     let sidecar = Sidecar::start("--passes 1");
     let cases = [
@@ -120,6 +163,12 @@ fn a_wrong_request_names_the_field_and_the_cure() {
         ),
         (json!({"template": "gauge", "canary": "good", "metrics": []}).to_string(), 400, "unknown field `metrics`"),
         ("template=gauge".into(), 400, "send JSON such as"),
+        (r#"{"template": "gauge", "canary": "good"} and more"#.into(), 400, "trailing characters"),
+        (
+            json!({"template": "gauge", "canary": "good", "canaryLabels": {"a": "b".repeat(64)}}).to_string(),
+            400,
+            "each value to 63",
+        ),
         (" ".repeat(100_000), 413, "64 KiB"),
     ];
     for (body, want, words) in cases {

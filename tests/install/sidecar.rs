@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::dashboards::{Dashboard, scraped};
+use crate::dashboards::Dashboard;
 use crate::support::namespace::PROMETHEUS;
-use crate::support::repository;
+use crate::support::{repository, scraped};
 use crate::{NODE_PROMETHEUS, Undo, load_image, restrict, shell, shell_with};
 
 const TOKEN: &str = "0123456789abcdef";
@@ -48,4 +48,26 @@ fn the_sidecar_reaches_both_verdicts_in_a_pod_and_shows_on_the_dashboards() {
         overview.empty(),
         ["Healthy", "Waiting for a person", "Holding", "Invalid", "Traffic on the canary", "Fleets", "Members"]
     );
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn the_chart_installs_the_sidecar_alone_as_a_service_that_flagger_can_call() {
+    let _undo = Undo(&["helm uninstall haldane -n gate --wait", "kubectl delete namespace gate --wait=false"]);
+    load_image();
+    shell("kubectl create namespace gate").ok();
+    restrict("gate");
+    shell(&format!("kubectl create secret generic haldane-token -n gate --from-literal token={TOKEN}")).ok();
+    let metric = json!({"prometheus": {"query": r#"vector(1) unless absent_metric{pod=~"{{ pods }}"}"#}, "min": 1});
+    let sidecar = json!({"enabled": true, "tokenSecretName": "haldane-token", "args": ["--interval=1s"], "templates": crate::support::template(metric)});
+    let shared = json!({"policies": false, "analysisTemplates": false, "roles": false, "upgradeCRDs": false});
+    let values = json!({"replicas": 0, "prometheus": {"url": NODE_PROMETHEUS}, "sidecar": sidecar, "shared": shared});
+    shell_with("helm install haldane deploy/chart -n gate --skip-crds --wait -f -", &values.to_string()).ok();
+
+    let address = shell("kubectl get service haldane-sidecar -n gate -o jsonpath={.spec.clusterIP}").ok();
+    let body = json!({"name": "web", "namespace": "shop", "checksum": "5d8f", "metadata": {"token": TOKEN}});
+    let retries = "--retry 120 --retry-delay 1 --retry-all-errors --max-time 5";
+    shell(&format!("curl -fs {retries} http://{address}:8780/flagger/t/confirm -d {body}"))
+        .says(0, r#""state":"Passed""#);
+    shell("helm template haldane deploy/chart --set sidecar.enabled=true").says(1, "sidecar.tokenSecretName");
 }
