@@ -13,7 +13,7 @@ spec:
       provider:
         prometheus:
           query: |
-            sum(rate(http_requests_total{service="{{args.service}}",code=~"5.."}[1m]))
+            (sum(rate(http_requests_total{service="{{args.service}}",code=~"5.."}[1m])) or vector(0))
             / sum(rate(http_requests_total{service="{{args.service}}"}[1m]))
 ---
 apiVersion: argoproj.io/v1alpha1
@@ -36,7 +36,7 @@ spec:
       trafficRouting: {nginx: {stableIngress: web}}
       analysis:
         templates: [{templateName: errors}]
-        args: [{name: service, value: web-canary}]
+        args: [{name: service, value: web-next}]
       steps:
         - setWeight: 25
         - pause: {duration: 5m}

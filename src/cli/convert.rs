@@ -17,7 +17,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 }
 
-/// Prints the converted objects, with an error for each that was left out.
+/// Prints the converted objects, with an error for each that was left out, and a warning for each thing to mend.
 pub fn run(args: &Args) -> Result<Exit, Error> {
     let mut objects = Vec::new();
     for (path, bytes) in files::gather(&args.paths)? {
@@ -31,5 +31,9 @@ pub fn run(args: &Args) -> Result<Exit, Error> {
     print(printed.join("---\n").trim_end());
     refusals.iter().for_each(|refusal| screen::error(refusal));
     to_mend.iter().for_each(|fault| screen::warn(fault));
-    Ok(if refusals.is_empty() { Exit::Passed } else { Exit::WrongInput })
+    Ok(match (refusals.is_empty(), to_mend.is_empty()) {
+        (false, _) => Exit::WrongInput,
+        (true, false) => Exit::Failed,
+        (true, true) => Exit::Passed,
+    })
 }

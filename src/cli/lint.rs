@@ -35,7 +35,13 @@ enum LintOutput {
 
 /// Checks the files, and prints the findings.
 pub fn run(args: &Args) -> Result<Exit, Error> {
-    let (mut findings, objects) = lint::lint(&files::gather(&args.paths)?);
+    let files = files::gather(&args.paths)?;
+    let (mut findings, objects) = lint::lint(&files);
+    for path in lint::unconverted(&files).map(|path| path.display()) {
+        screen::note(&format!(
+            "{path} has a Rollout or a Flagger Canary, which is not checked: run `haldane convert {path}`"
+        ));
+    }
     if objects == 0 && findings.is_empty() {
         return Err(Error::input(
             "found no object with apiVersion haldane.dev/v1, and no template of Argo Rollouts or Flagger: check the paths",

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use super::{Conversion, has_router, phase, webhooks};
 use haldane_api::{
     self as api, CanarySpec, GatewayRouting, Group, HeaderMatch, MAX_PHASES, Metric, NginxRouting, PhaseSpec,
-    ReleaseStrategy, Routing, Scalar, TargetRef, TemplateKind, TemplateRef,
+    ReleaseStrategy, Routing, Scalar, TargetKind, TargetRef, TemplateKind, TemplateRef,
 };
 use haldane_core::plan::documents::{Fault, fault};
 use haldane_core::plan::{DEFAULT_PERCENTS, foreign};
+use haldane_core::workload::{config, template};
 
 const ADVICE: [(&str, &str); 8] = [
-    ("progressDeadlineSeconds", "set it on the Deployment"),
+    ("progressDeadlineSeconds", "set it on the Deployment, or for Knative set spec.progressDeadline"),
     ("autoscalerRef", "haldane finds the autoscaler by itself"),
     ("skipAnalysis", "use `haldane promote --full` for one release"),
     ("revertOnDeletion", "deleting a Canary always hands the pods back"),
@@ -39,7 +40,7 @@ struct Canary {
 #[derive(Deserialize)]
 struct Reference {
     #[serde(rename = "apiVersion")]
-    _api_version: Option<String>,
+    api_version: Option<String>,
     kind: Option<String>,
     name: String,
     namespace: Option<String>,
@@ -81,12 +82,13 @@ struct Range {
 /// Converts a Flagger Canary to one of ours.
 pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
     let theirs: Canary = conversion.read(&ADVICE)?;
-    if theirs.target_ref.kind.as_ref().is_some_and(|kind| kind != "Deployment") {
-        return Err(fault("spec.targetRef.kind", "haldane releases only Deployments"));
+    let kind = theirs.target_kind()?;
+    let mut spec = CanarySpec { target_ref: TargetRef::to(kind, &theirs.target_ref.name), ..CanarySpec::default() };
+    if kind.moves_pods() {
+        spec.routing = routing(conversion, &theirs).map(Box::new);
+    } else {
+        note_knative(conversion, &theirs);
     }
-    let mut spec =
-        CanarySpec { target_ref: TargetRef { name: theirs.target_ref.name.clone() }, ..CanarySpec::default() };
-    spec.routing = routing(conversion, &theirs).map(Box::new);
     let mut analysis = api::Analysis { interval: theirs.analysis.interval.clone(), ..Default::default() };
     analysis.breach_limit = theirs.analysis.threshold.clone().filter(|limit| limit.0 != "0").or(Some("1".into()));
     conversion.note(
@@ -94,6 +96,13 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
         "Flagger counts failed checks over a release. breachLimit counts them in a row, and twice as many in a phase",
     );
     match &theirs.analysis.iterations {
+        Some(iterations) if iterations.0 != "0" && !kind.moves_pods() => {
+            conversion.note(
+                "spec.analysis.iterations",
+                "on Knative every phase takes users' requests, so the phases are haldane's usual ones: to test first, add a check BeforeTraffic",
+            );
+            analysis.passes = Some(iterations.clone());
+        }
         Some(iterations) if iterations.0 != "0" => {
             if theirs.analysis.step_weight.is_some() || !theirs.analysis.step_weights.is_empty() {
                 conversion.note("spec.analysis", "its weights did not carry over, since iterations win over them");
@@ -120,7 +129,25 @@ pub fn convert(conversion: &mut Conversion) -> Result<(), Fault> {
         add_metric(conversion, &theirs, &format!("spec.analysis.metrics[{index}]"), metric, &mut analysis)?;
     }
     webhooks::convert(conversion, &theirs.analysis.webhooks, theirs.service_name(), &mut spec);
-    conversion.print_canary(CanarySpec { analysis: Some(analysis), ..spec })
+    let has_load = json!(spec.checks.iter().filter(|it| it.when == api::When::Throughout).collect::<Vec<_>>())
+        .to_string()
+        .contains("HALDANE_HOST");
+    let has_a_way_in = spec.routing.as_ref().is_some_and(|it| it.header.is_some() || it.cookie.is_some());
+    if spec.phases.first().is_some_and(|first| first.traffic == Some(0)) && !has_load && !has_a_way_in {
+        let cure = "set routing.header or routing.cookie, or add a check Throughout that calls $(HALDANE_HOST)";
+        conversion
+            .note(super::TO_MEND, format!("spec.phases[0]: no request can reach the canary at traffic: 0: {cure}"));
+    }
+    let may_be_in_place = theirs.analysis.metrics.iter().all(|it| it.template_ref.is_none() && it.query.is_none())
+        && uses_no_config(conversion, &theirs);
+    conversion.print_canary(CanarySpec { analysis: Some(analysis), ..spec }, may_be_in_place)
+}
+
+/// Flagger gates a change of config, which only the numbered mode does too. So the Deployment must be among the files.
+fn uses_no_config(conversion: &Conversion, theirs: &Canary) -> bool {
+    let is_it =
+        |object: &&Value| object["kind"] == "Deployment" && object["metadata"]["name"] == theirs.target_ref.name;
+    conversion.objects.iter().find(is_it).is_some_and(|it| config::references(&mut template::of(it)).is_empty())
 }
 
 fn weights(conversion: &mut Conversion, theirs: &Analysis) -> Result<Vec<u32>, Fault> {
@@ -151,7 +178,36 @@ fn weights(conversion: &mut Conversion, theirs: &Analysis) -> Result<Vec<u32>, F
     Ok(weights)
 }
 
+/// Says what differs for a Knative Service, whose traffic needs no router.
+fn note_knative(conversion: &mut Conversion, theirs: &Canary) {
+    conversion.note(
+        "spec.targetRef",
+        "delete Flagger's Canary between releases, while one Revision has all the traffic. That one is adopted as stable",
+    );
+    if !theirs.service.is_null() {
+        conversion.note("spec.service", "did not carry over: Knative makes its own Services");
+    }
+    if !theirs.analysis.matches.is_empty() {
+        conversion
+            .note("spec.analysis.match", "did not carry over: give the latest Revision a tag, and call that host");
+    }
+}
+
 impl Canary {
+    /// Flagger also takes a plain Service as a target, which has no template to release.
+    fn target_kind(&self) -> Result<TargetKind, Fault> {
+        let Reference { api_version, kind, name, .. } = &self.target_ref;
+        let is_knatives = api_version.as_ref().map_or(self.provider() == "knative", |it| it.contains("knative.dev/"));
+        match kind.as_deref() {
+            None | Some("Deployment") => Ok(TargetKind::Deployment),
+            Some("Service") if is_knatives => Ok(TargetKind::KnativeService),
+            Some("Service") => {
+                Err(fault("spec.targetRef.kind", "a plain Service has no pods to release: name its Deployment"))
+            }
+            _ => TargetRef { api_version: api_version.clone(), kind: kind.clone(), name: name.clone() }.checked_kind(),
+        }
+    }
+
     fn service_name(&self) -> &str {
         self.service["name"].as_str().unwrap_or(&self.target_ref.name)
     }
@@ -181,9 +237,11 @@ fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
     let mut ours = Routing { service: service.into(), ..Routing::default() };
     let name = Some(service.into());
     match (theirs.provider(), &theirs.ingress_ref) {
-        ("istio", _) => ours.istio = Some(api::IstioRouting { virtual_service: name, destination_rule: None }),
-        ("gatewayapi", _) => ours.gateway = Some(GatewayRouting { http_route: name, grpc_route: None }),
-        ("nginx", Some(ingress)) => ours.nginx = Some(NginxRouting { ingress: ingress.name.clone() }),
+        ("istio", _) => ours.istio = Some(api::IstioRouting { virtual_service: name, ..Default::default() }),
+        ("gatewayapi", _) => ours.gateway = Some(GatewayRouting { http_route: name, ..Default::default() }),
+        ("nginx", Some(ingress)) => {
+            ours.nginx = Some(NginxRouting { ingress: Some(ingress.name.clone()), ingresses: Vec::new() })
+        }
         ("kubernetes", _) => {}
         (other, _) => conversion.note(
             "spec.provider",
@@ -286,10 +344,20 @@ fn built_in(
 ) {
     let ingress = canary.ingress_ref.as_ref().filter(|_| canary.provider() == "nginx");
     let name = match canary.provider() {
+        _ if canary.target_kind() == Ok(TargetKind::KnativeService) => "knative",
         mesh @ ("istio" | "linkerd") => mesh,
         _ => ingress.map_or("http", |_| "ingress-nginx"),
     };
     conversion.note("Flagger's built-in metrics", format!("the shipped template {name} stands for both, with its own defaults for the rest. Check it with `haldane doctor`"));
+    if name == "ingress-nginx" && argument == "maxP99" {
+        conversion.note(
+            field,
+            "with NGINX, Flagger bounds the mean duration. This bounds the 99th percentile, so it may need raising",
+        );
+    }
+    if name == "knative" {
+        conversion.note("Flagger's built-in metrics", "they came from the gateway, and these come from Knative's queue-proxy, which Prometheus must scrape. Before Knative 1.19, use knative-legacy");
+    }
     let mut shipped = TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), name);
     shipped.args.extend(ingress.map(|ingress| ("ingress".into(), Scalar(ingress.name.clone()))));
     let listed = ours.templates.iter().position(|listed| listed.family() == shipped.family() && listed.name == name);

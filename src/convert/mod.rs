@@ -1,7 +1,10 @@
 //! Our templates and Canaries from those of Argo Rollouts and Flagger, with a comment for all that did not carry over.
 
+mod blue_green;
+mod doubts;
 mod flagger;
 mod rollout;
+mod services;
 mod template;
 mod webhooks;
 
@@ -11,11 +14,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use haldane_api::{CanarySpec, Group, PhaseSpec, Routing, TemplateRef};
-use haldane_core::plan::documents::{Documents, Fault, NamedTemplate, Object, leniently, text};
+use haldane_api::{CanarySpec, Group, Mode, PhaseSpec, Routing, TemplateRef};
+use haldane_base::names;
+use haldane_core::plan::documents::{Documents, Fault, NamedTemplate, Object, fault, leniently, text};
 use haldane_core::plan::{self, Reach};
 
-/// Starts the comment on an object that would be Invalid.
+/// Starts the comment on an object that cannot work as it is.
 const TO_MEND: &str = "To mend before you apply it";
 /// The annotations that are not kept. Tools put them on an object to say that it is theirs, or what it was.
 const MARKS: [&str; 4] =
@@ -34,12 +38,14 @@ struct Written<'a, T> {
 #[derive(Default)]
 struct Conversion<'a> {
     theirs: &'a Value,
+    /// All that is in the files.
+    objects: &'a [Value],
     /// Their templates that are among the files, with their namespaces.
     templates: &'a [(NamedTemplate, &'a str)],
     /// That of Flagger's load tester, if it is among the files.
     tester_image: Option<&'a str>,
     notes: Vec<String>,
-    /// Those of the notes that say why the result would be `Invalid`.
+    /// Those of the notes that say why the result cannot work.
     to_mend: Vec<String>,
     documents: Vec<String>,
     /// The MetricTemplates of other namespaces that it uses, and so needs a copy of.
@@ -69,7 +75,7 @@ pub fn convert(objects: &[Value]) -> Converted {
     let tester_image = webhooks::tester_image(objects);
     while let Some(theirs) = queue.pop() {
         let mut conversion =
-            Conversion { theirs: &theirs, templates: &templates, tester_image, ..Conversion::default() };
+            Conversion { theirs: &theirs, objects, templates: &templates, tester_image, ..Conversion::default() };
         let (group, kind) = (text(&theirs, "/apiVersion").split('/').next(), text(&theirs, "/kind"));
         let converted = match (Object::read(&theirs), group, kind) {
             (Ok(Some(Object::Template(template))), ..) if template.group != Group::Haldane => {
@@ -78,7 +84,10 @@ pub fn convert(objects: &[Value]) -> Converted {
             (Err(fault), Some("argoproj.io" | "flagger.app"), _) => Err(fault),
             (_, Some("argoproj.io"), "Rollout") => rollout::convert(&mut conversion),
             (_, Some("flagger.app"), "Canary") => flagger::convert(&mut conversion),
-            _ => continue,
+            (_, group, _) => match misspelt(&theirs, group.unwrap_or_default()) {
+                Some(fault) => Err(fault),
+                None => continue,
+            },
         };
         let title = format!("{kind} {}", text(&theirs, "/metadata/name"));
         if let Err(Fault { field, cure, .. }) = converted {
@@ -95,6 +104,30 @@ pub fn convert(objects: &[Value]) -> Converted {
         }
     }
     all
+}
+
+/// The fault of an object that has the spec of a kind that is converted, and not its `kind` or `apiVersion`.
+fn misspelt(object: &Value, group: &str) -> Option<Fault> {
+    let (spec, kind) = (&object["spec"], text(object, "/kind"));
+    let is_argos = group.contains("argo") || ["", "apps"].contains(&group);
+    let meant = match () {
+        () if is_argos && ["canary", "blueGreen"].iter().any(|it| spec["strategy"][it].is_object()) => {
+            "Rollout of argoproj.io/v1alpha1"
+        }
+        () if is_argos && spec["metrics"][0]["provider"].is_object() && kind != "AnalysisRun" => {
+            "AnalysisTemplate of argoproj.io/v1alpha1"
+        }
+        () if group.contains("flagger") && spec["targetRef"].is_object() => "Canary of flagger.app/v1beta1",
+        () if group.contains("flagger") && spec["query"].is_string() => "MetricTemplate of flagger.app/v1beta1",
+        () => return None,
+    };
+    Some(fault("kind", format!("it has the spec of the kind {meant}: correct its kind or its apiVersion")))
+}
+
+/// Whether this is a Rollout or a Flagger Canary, which haldane runs only once it is converted.
+pub fn is_a_release(object: &Value) -> bool {
+    let group = text(object, "/apiVersion").split('/').next();
+    matches!((group, text(object, "/kind")), (Some("argoproj.io"), "Rollout") | (Some("flagger.app"), "Canary"))
 }
 
 /// A phase with this percentage of the pods, and nothing else set.
@@ -145,7 +178,7 @@ impl Conversion<'_> {
             annotations.retain(|key, _| !MARKS.iter().any(|mark| key.starts_with(mark)));
         }
         let yaml = serde_saphyr::to_string(&Written { api_version, kind, metadata, spec });
-        self.documents.push(yaml.map_err(|error| plan::documents::fault("spec", error))?);
+        self.documents.push(yaml.map_err(|error| fault("spec", error))?);
         Ok(())
     }
 
@@ -166,9 +199,6 @@ impl Conversion<'_> {
         args.extend(bounds.into_iter().filter_map(|(name, bound)| Some((name.into(), bound?))));
         args.retain(|name, _| spec.args.iter().any(|arg| arg.name == *name));
         let kind = Some(template::our_kind(theirs.family().1)).filter(|kind| *kind != Default::default());
-        if !spec.checks.is_empty() && !args.is_empty() {
-            self.note(field, format!("{} runs a Job: where one of its arguments names the canary's or the preview's Service, give $(HALDANE_HOST)", theirs.name));
-        }
         let run_jobs = (kind.is_none() && !spec.checks.is_empty()).then_some(true);
         if run_jobs.is_some() {
             self.note(
@@ -189,15 +219,32 @@ impl Conversion<'_> {
         }
     }
 
-    /// Prints a Canary, and says what would make it Invalid as far as the files tell.
-    fn print_canary(&mut self, spec: CanarySpec) -> Result<(), Fault> {
+    /// Prints a Canary, and says what would keep it from working as far as the files tell. It is released in place if
+    /// `may_be_in_place`, unless a query or its name rules that out.
+    fn print_canary(&mut self, mut spec: CanarySpec, may_be_in_place: bool) -> Result<(), Fault> {
         let mut known = Documents::default();
         for (theirs, _) in self.templates {
             known.templates.extend(template::ours(self, theirs).ok().map(|spec| template::as_ours(theirs, spec)));
         }
-        let problem = plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline()).err();
-        if let Some(problem) = problem.filter(|problem| problem.reason != haldane_api::Reason::TemplateNotFound) {
-            self.note(TO_MEND, problem.message);
+        known.add_shipped_for(&spec).map_err(|error| fault("spec", error))?;
+        let build = |spec: &CanarySpec| plan::build(spec, &|wanted| known.template(wanted), &[], &Reach::offline());
+        let (in_place, mut built) = (CanarySpec { mode: Some(Mode::InPlace), ..spec.clone() }, build(&spec));
+        let is_as_sound =
+            build(&in_place).err().map(|it| it.message) == built.as_ref().err().map(|it| it.message.clone());
+        let has_a_mode = spec.target_ref.target_kind().is_deployment();
+        if may_be_in_place && has_a_mode && is_as_sound && spec.target_ref.name.len() <= names::LONGEST_IN_PLACE {
+            (built, spec) = (build(&in_place), in_place);
+        } else if json!(spec).to_string().contains(rollout::POD_TEMPLATE_HASH) {
+            self.note(TO_MEND, "it cannot be released in place, so its pods have no hash of their own: use {{ pods }}");
+        }
+        match built {
+            Err(problem) if problem.reason == haldane_api::Reason::TemplateNotFound => {}
+            Err(problem) => self.note(TO_MEND, problem.message),
+            Ok(plan) => {
+                for gate in plan.every_gate().into_iter().filter(|gate| crate::lint::reads_whole_service(gate)) {
+                    self.note(TO_MEND, format!("{}: {}", gate.name, crate::lint::SAME_QUERY));
+                }
+            }
         }
         self.print("haldane.dev/v1", "Canary", spec)
     }

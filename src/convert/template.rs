@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Conversion;
+use super::{Conversion, doubts, services};
 use crate::lint::{self, Rule};
 use haldane_api::{Argument, Gate, Group, Metric, TemplateKind, TemplateSpec};
 use haldane_core::analysis::{foreign_label, render};
@@ -59,6 +59,7 @@ pub fn ours(conversion: &Conversion, theirs: &NamedTemplate) -> Result<TemplateS
     if theirs.kind == TemplateKind::ClusterAnalysisTemplate {
         ours.metrics = ours.metrics.iter().map(|metric| with_defaults_in_destinations(metric, &ours.args)).collect();
     }
+    services::pick_pods_instead(conversion.objects, &theirs.name, &mut ours);
     let used = foreign::used_variables(&ours.metrics, &ours.checks);
     ours.args.retain(|arg| used.contains(&format!("args.{}", arg.name)));
     Ok(ours)
@@ -100,6 +101,9 @@ fn with_defaults_in_destinations(metric: &Metric, args: &[Argument]) -> Metric {
 pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<(), Fault> {
     let (spec, kind) = (ours(conversion, theirs)?, our_kind(theirs.kind));
     let written = &conversion.theirs["spec"];
+    if services::pick_pods_instead(conversion.objects, &theirs.name, &mut theirs.spec.clone()) {
+        conversion.note("spec.metrics", "a query that picked pods by the canary's or the preview's Service now picks them by name, so its series need the label `pod`");
+    }
     if written["templates"][0].is_object() {
         conversion.note("spec.templates", "their metrics are written out here");
     }
@@ -131,8 +135,9 @@ pub fn convert(conversion: &mut Conversion, theirs: &NamedTemplate) -> Result<()
     for metric in &spec.metrics {
         let gate = Gate::of_source(metric);
         if let Some(why) = gate.source().and_then(foreign_label) {
-            conversion.note(&metric.name, why);
+            conversion.note(super::TO_MEND, format!("{}: {why}", metric.name));
         }
+        doubts::note(conversion, metric);
         if gate.source().is_some_and(|source| source.common().secret_ref.is_some())
             || json!((metric, &spec.args)).to_string().contains("{{ secrets.")
         {

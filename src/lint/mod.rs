@@ -19,6 +19,7 @@ use haldane_base::{Cause, names};
 use haldane_core::plan::documents::{self, Fault, NamedTemplate, Object, Unreadable};
 use haldane_core::plan::{self, Policy, Problem, Reach, foreign};
 use positions::FieldPositions;
+pub use queries::{SAME_QUERY, reads_whole_service};
 
 /// A class of finding. `--ignore` takes all but the first three.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display, clap::ValueEnum)]
@@ -107,6 +108,15 @@ pub fn lint(files: &[(PathBuf, Vec<u8>)]) -> (Vec<Finding>, usize) {
     (findings, objects)
 }
 
+/// The files that have a Rollout or a Flagger Canary, which are not checked.
+pub fn unconverted(files: &[(PathBuf, Vec<u8>)]) -> impl Iterator<Item = &PathBuf> {
+    let has_one = |bytes: &[u8]| {
+        let parsed = documents::parse::<Value>(bytes).unwrap_or_default();
+        parsed.iter().flat_map(documents::objects).any(|(_, object)| crate::convert::is_a_release(object))
+    };
+    files.iter().filter(move |(_, bytes)| has_one(bytes)).map(|(path, _)| path)
+}
+
 /// The object as a template, if it is a well-formed one of ours, Argo Rollouts' or Flagger's.
 pub fn read_template(object: &Value) -> Option<NamedTemplate> {
     if let Ok(Some(Object::Template(template))) = Object::read(object) { Some(template) } else { None }
@@ -116,12 +126,12 @@ pub fn read_template(object: &Value) -> Option<NamedTemplate> {
 fn check(written: &Value, templates: &[NamedTemplate]) -> Option<Vec<Flaw>> {
     let mut flaws = match Object::read(written) {
         Err(Fault { field, cure, .. }) => return Some(vec![(Rule::Schema, field, cure)]),
-        Ok(None | Some(Object::Deployment(_))) => return None,
+        Ok(None | Some(Object::Workload(_))) => return None,
         Ok(Some(Object::Test(_))) => return Some(Vec::new()),
         Ok(Some(Object::Fleet(spec))) => check_fleet(&spec),
         Ok(Some(Object::Freeze(spec))) => check_freeze(&spec),
         Ok(Some(Object::Template(template))) => check_template(&template),
-        Ok(Some(Object::Canary(spec))) => check_canary(spec, templates),
+        Ok(Some(Object::Canary(spec))) => check_canary(*spec, templates),
     };
     if foreign::family(written).is_none() {
         let cure = "no such field is read here, and kubectl may refuse it: correct or remove it";
@@ -187,7 +197,14 @@ fn check_metrics(template: &NamedTemplate, path: &str) -> Vec<Flaw> {
         let first = plan_with(args.clone());
         match if first.as_ref().is_ok_and(is_sound) { first } else { args.keys().find_map(as_number).map_or(first, Ok) }
         {
-            Ok(plan) => flaws.extend(plan.gates.iter().flat_map(|gate| query_flaws(gate, &at))),
+            Ok(plan) => {
+                // In the manner of Argo Rollouts, a metric with conditions may be told its side by an argument.
+                let has_conditions = metric.pass_if.is_some() || metric.fail_if.is_some();
+                let sources = json!([metric.prometheus, metric.datadog, metric.cloudwatch]).to_string();
+                let may_differ = has_conditions && sources.contains("args.");
+                let all = plan.gates.iter().flat_map(|gate| query_flaws(gate, &at));
+                flaws.extend(all.filter(|(rule, ..)| *rule != Rule::SameQuery || !may_differ));
+            }
             Err(problem) => {
                 let field = problem.field.split_once("spec.metrics[0]").map(|(_, field)| field);
                 let is_our_guess = match field {
@@ -310,7 +327,7 @@ fn check_canary(mut spec: CanarySpec, templates: &[NamedTemplate]) -> Vec<Flaw> 
     let mut flaws = check_metrics(&own, "spec.analysis.metrics");
     flaws.extend(checks::stray_fields(&spec.checks));
     if !names::is_name(&spec.target_ref.name) {
-        flaws.push((Rule::Schema, "spec.targetRef.name".into(), "write a Deployment's name".into()));
+        flaws.push((Rule::Schema, "spec.targetRef.name".into(), "write the workload's name".into()));
     }
 
     let mut references = Vec::new();

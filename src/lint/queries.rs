@@ -3,9 +3,24 @@
 use super::Rule;
 use haldane_api::{Gate, MetricStatus, Shorthand};
 use haldane_base::Time;
-use haldane_core::analysis::{self, Queries};
+use haldane_core::analysis::{self, Queries, Subject};
 use haldane_core::plan::example_subject;
 use haldane_providers::Facts;
+
+/// The cure for a query that does not tell the sides apart.
+pub const SAME_QUERY: &str = "it asks the same of canary and stable, so stable's traffic hides a bad canary: use {{ pods }}, {{ workload }} or {{ labels.KEY }}";
+
+/// Whether a metric that counts asks the same whichever side is on trial, and does not name the canary in its own words.
+/// A condition is never compared with stable, so its query is rendered for each side in turn.
+pub fn reads_whole_service(gate: &Gate) -> bool {
+    let subject = example_subject(gate);
+    let swapped = Subject { canary: subject.stable.clone().unwrap_or_default(), ..subject.clone() };
+    let ask =
+        |subject| analysis::request(gate, &MetricStatus::default(), subject, Time::default()).canary_queries().ok();
+    let (Some(asked), true) = (ask(&subject), gate.web.is_none() && !gate.advisory) else { return false };
+    let mut texts = [&asked.value].into_iter().chain(asked.named.iter().map(|(_, query)| query));
+    !texts.any(|text| text.contains("canary") || text.contains("preview")) && ask(&swapped).as_ref() == Some(&asked)
+}
 
 /// Each rule that the gate's queries break, with the provider's field at fault and its cure.
 pub fn faults(gate: &Gate) -> Vec<(Rule, &'static str, String)> {
@@ -26,11 +41,11 @@ pub fn faults(gate: &Gate) -> Vec<(Rule, &'static str, String)> {
         |queries: &Queries| queries.call.is_none() && queries.named.is_empty() && queries.data.is_empty();
     let same_field = match request.stable_queries() {
         None if gate.conditions.is_none() => Some(field),
+        None if reads_whole_service(gate) => Some(field),
         Some(Ok(stable)) if total.is_some() && stable.total == total && stands_alone(&stable) => Some("total"),
         _ => None,
     };
-    let cure = "it asks the same of canary and stable, so stable's traffic hides a bad canary: use {{ pods }}, {{ workload }} or {{ labels.KEY }}";
-    faults.extend(same_field.map(|field| (Rule::SameQuery, field, cure.into())));
+    faults.extend(same_field.map(|field| (Rule::SameQuery, field, SAME_QUERY.into())));
     // A shorthand's total is ours, and has no fault that its selector lacks.
     let total = total.filter(|_| source.common().total.is_some());
     let mut facts = |field: &'static str, query: &str| {

@@ -40,9 +40,10 @@ fn a_rollout_becomes_a_deployment_and_a_canary() {
         json!([{"percent": 25, "minDuration": "5m30s"}, {"percent": 50, "approval": true}])
     );
     assert_eq!(
-        canary["spec"]["analysis"],
-        json!({"templates": [{"name": "errors", "args": {"service": "web-canary"}}]})
+        (&canary["spec"]["analysis"], &canary["spec"]["mode"]),
+        (&json!({"templates": [{"name": "errors"}]}), &json!("InPlace"))
     );
+    assert!(printed.contains(r#"http_requests_total{pod=~"{{ pods }}"}"#), "{printed}");
     assert_eq!(canary["spec"]["routing"], json!({"service": "web", "nginx": {"ingress": "web"}}));
     for words in ["# spec.strategy.canary.canaryService: did not carry over", "scaleDownDelaySeconds"] {
         assert!(printed.contains(words), "{words}: {printed}");
@@ -52,8 +53,10 @@ fn a_rollout_becomes_a_deployment_and_a_canary() {
     haldane("convert -", &mounted).says(0, "defaultMode: 256\n");
     let by_hash = example("rollout")
         .replace("{service=", "{rollouts_pod_template_hash=")
-        .replace("value: web-canary", "valueFrom: {podTemplateHashValue: Latest}");
-    haldane("convert -", &by_hash).says(0, "picks pods by rollouts_pod_template_hash").says(0, "{{ revision }}");
+        .replace("value: web-next", "valueFrom: {podTemplateHashValue: Latest}");
+    haldane("convert -", &by_hash)
+        .says(1, "picks pods by rollouts_pod_template_hash")
+        .says(1, "{{ labels.pod-template-hash }}");
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn steps_become_phases() {
         ),
         (
             json!({"canary": {"steps": [{"pause": {}}, {"setWeight": "20"}]}}),
-            json!([{"percent": 20, "approval": true}]),
+            json!([{"count": 1, "approval": true}, {"percent": 20}]),
         ),
         (
             json!({"canary": {"analysis": analysis("usual"), "steps": [{"setWeight": 20}, {"analysis": analysis("smoke")}, {"setWeight": 100}]}}),
@@ -82,8 +85,8 @@ fn steps_become_phases() {
             json!([{"count": 1, "traffic": 0, "approval": true}, {"percent": 30}]),
         ),
         (
-            json!({"blueGreen": {"activeService": "web", "autoPromotionEnabled": false}}),
-            json!([{"percent": 100, "approval": true}, {"percent": 100}]),
+            json!({"blueGreen": {"activeService": "web", "postPromotionAnalysis": analysis("usual")}}),
+            json!([{"percent": 100}, {"percent": 100}]),
         ),
     ];
     for (strategy, phases) in cases {
@@ -98,7 +101,7 @@ fn steps_become_phases() {
         );
     }
     haldane("convert -", &rollout(json!({"canary": {"steps": [{"setWeight": 20}]}})))
-        .says(0, "# To mend before you apply it: spec.analysis: nothing could stop");
+        .says(1, "# To mend before you apply it: spec.analysis: nothing could stop");
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn flaggers_canary_brings_its_bounds_and_a_copy_of_its_template() {
         ])
     );
 
-    haldane("convert -", example("flagger").rsplit_once("---").unwrap().0).says(0, "write your load tester's image");
+    haldane("convert -", example("flagger").rsplit_once("---").unwrap().0).says(1, "write your load tester's image");
 
     let stepless = convert(&example("flagger").replace("    stepWeight: 20\n", "")).1;
     assert_eq!(stepless[1]["spec"]["phases"][2], json!({"percent": 50, "approval": true}));
@@ -167,4 +170,35 @@ fn what_cannot_be_converted_is_left_out_whole_and_text_stays_in_its_comment() {
     haldane("convert -", crate::GAUGE).says(2, "found no template");
     let (_, documents) = convert(&rollout(json!({"canary": {"steps": [{"pause": {}, "x\n---\nkind: Secret": 1}]}})));
     assert_eq!(documents.len(), 1);
+}
+
+#[test]
+fn a_knative_canary_keeps_its_target_and_a_daemon_set_is_refused() {
+    let flaggers = |target: Value| {
+        let metrics = json!([{"name": "request-success-rate", "thresholdRange": {"min": 98}}]);
+        let spec = json!({"provider": "knative", "targetRef": target, "analysis": {"stepWeights": [5, 30], "metrics": metrics}});
+        json!({"apiVersion": "flagger.app/v1beta1", "kind": "Canary", "metadata": {"name": "web"}, "spec": spec})
+            .to_string()
+    };
+    let target = json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": "web"});
+    let spec = convert(&flaggers(target.clone())).1[0]["spec"].take();
+    assert_eq!((&spec["targetRef"], &spec["routing"]), (&target, &Value::Null));
+    assert_eq!(spec["phases"], json!([{"percent": 5}, {"percent": 30}]));
+    let template = &spec["analysis"]["templates"][0];
+    assert_eq!([&template["name"], &template["args"]["minSuccess"]], ["knative", "98%"]);
+    haldane("convert -", &flaggers(json!({"kind": "DaemonSet", "name": "web"}))).says(2, "would keep spreading");
+    haldane("convert -", &flaggers(json!({"apiVersion": "v1", "kind": "Service", "name": "web"})))
+        .says(2, "a plain Service");
+}
+
+#[test]
+fn a_phase_that_ends_before_the_starting_step_only_waits() {
+    let steps =
+        json!([{"setWeight": 5}, {"pause": {"duration": 60}}, {"setWeight": 30}, {"pause": {"duration": "1h"}}]);
+    for (step, first) in [(1, Value::Null), (2, json!([]))] {
+        let analysis = json!({"templateName": "usual", "startingStep": step});
+        let ours = convert(&rollout(json!({"canary": {"analysis": analysis, "steps": steps}}))).1[0]["spec"].take();
+        assert_eq!([&ours["phases"][0]["templates"], &ours["phases"][1]["templates"]], [&first, &Value::Null]);
+        assert_eq!(ours["analysis"]["templates"][0]["name"], "usual");
+    }
 }

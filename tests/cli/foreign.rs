@@ -109,7 +109,10 @@ fn every_upstream_template_gives_the_right_verdict_and_so_does_its_conversion() 
             let theirs = read(name).replace("https://api.datadoghq.com", &url) + &included;
             let flags = format!("--passes 1 {}", flags.replace("URL", &url));
             analyze(&url, &flags, &theirs).says(code, "");
-            let printed: Vec<Value> = serde_saphyr::from_multiple(&haldane("convert -", &theirs).ok()).unwrap();
+            let has_their_label =
+                ["rollouts_pod_template_hash", "{{ target }}-canary"].iter().any(|it| theirs.contains(it));
+            let converted = haldane("convert -", &theirs).says(has_their_label.into(), "");
+            let printed: Vec<Value> = serde_saphyr::from_multiple(&converted.out).unwrap();
             let quick = json!({"interval": null, "warmUp": null, "passes": null});
             let mut ours = printed[0].clone();
             ours["spec"]["metrics"]
