@@ -1,20 +1,26 @@
-//! haldane releases Kubernetes Deployments as progressive canaries.
+//! haldane releases Kubernetes workloads as progressive canaries.
 
 mod analysis_test;
 mod backtest;
 mod cli;
 mod clock;
 mod cluster;
+mod commands;
 mod controller;
 mod convert;
 mod doctor;
 mod exit;
 mod helm;
+mod init;
 mod lint;
 mod notify;
+mod overdue;
+mod report;
 mod runner;
+mod runs;
 mod sidecar;
 mod telemetry;
+mod ui;
 mod wait;
 
 fn main() -> std::process::ExitCode {

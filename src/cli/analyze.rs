@@ -52,6 +52,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
             Output::Json => readings.extend(progress.readings),
             Output::Text => progress.readings.iter().for_each(print_reading),
         }
+        if let Some((reason, news)) = progress.news {
+            screen::warn(&format!("{reason}: {news}"));
+        }
     });
     let ending =
         tokio::select! { ending = gate => ending, never = warn_of_empty_queries(&runner, &plan, &subject) => never };
@@ -71,7 +74,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
 }
 
 fn print_reading(ReadingRecord { to, verdict, message, .. }: &ReadingRecord) {
-    print(&format!("{} {} {}", screen::clock(*to), view::padded(&view::verdict(*verdict), 7), plain(message)));
+    print(&format!("{} {} {}", to.to_the_second(), view::padded(&view::verdict(*verdict), 7), plain(message)));
 }
 
 fn introduce(plan: &Plan, subject: &Subject, output: Output) {

@@ -5,13 +5,13 @@ use textplots::{Chart, LabelBuilder, LabelFormat, Plot, Shape};
 
 use super::gate::GateArgs;
 
-use super::screen::{self, clock, plain, print};
+use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, Output, values};
 use crate::backtest::{self, Report, Series};
 use crate::clock;
 use crate::runner::standalone;
 use haldane_api::{self as api, Ending};
-use haldane_base::{Span, Time, names};
+use haldane_base::{Span, Time, counted, names};
 use haldane_core::analysis::quantity::{show, show_bound, show_exact};
 use haldane_core::analysis::{Window, Workload};
 
@@ -85,7 +85,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
         screen::print_json(&report);
     } else {
         let (name, namespace) = (&subject.canary.name, &subject.namespace);
-        print(&format!("{name} in the namespace {namespace}, from {} to {}", clock(period.start), clock(end)));
+        print(&format!(
+            "{name} in the namespace {namespace}, from {} to {}",
+            period.start.to_the_second(),
+            end.to_the_second()
+        ));
         plan.gates.iter().zip(&report.metrics).for_each(|(gate, series)| print_metric(gate, series, period));
         print_phases(&report);
     }
@@ -155,6 +159,12 @@ fn print_phases(report: &Report) {
         "\nOf {all} phases played back to back, {failed} would have rolled back ({share:.1}%), {passed} passed, and {undecided} reached the hold limit."
     ));
     for phase in report.phases.iter().filter(|phase| phase.ending == Ending::Failed).take(SHOWN_ROLLBACKS) {
-        print(&format!("  {} {}", clock(phase.at), plain(&phase.message)));
+        print(&format!("  {} {}", phase.at.to_the_second(), plain(&phase.message)));
+    }
+    if !report.retrials.is_empty() {
+        print(&format!("The retrial put off {}.", counted(report.retrials.len() as u32, "rollback")));
+    }
+    for retrial in report.retrials.iter().take(SHOWN_ROLLBACKS) {
+        print(&format!("  {} {}", retrial.at.to_the_second(), plain(&retrial.message)));
     }
 }

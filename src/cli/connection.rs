@@ -31,6 +31,12 @@ impl Connection {
         self.namespace.clone().unwrap_or("default".into())
     }
 
+    /// The name of the kubeconfig's context that is used, if there is a kubeconfig.
+    pub fn context_name(&self) -> Option<String> {
+        let file = || self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        self.context.clone().or_else(|| file().ok()?.current_context)
+    }
+
     /// A client that tries again when the API server is busy or throttles it, as kubectl does.
     pub async fn client(&self) -> Result<Client, Error> {
         self.connect(true).await

@@ -18,7 +18,7 @@ pub fn is_stream(path: &Path) -> bool {
     path.as_os_str() == "-" || path.exists() && !path.is_file()
 }
 
-/// The Canaries, templates, tests and Deployments in these files.
+/// The Canaries, templates, tests and workloads in these files.
 pub fn read(paths: &[PathBuf]) -> Result<Documents, Error> {
     let mut documents = Documents::default();
     for path in paths {

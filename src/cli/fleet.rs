@@ -6,14 +6,13 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::command::{self, ANSWER_TIME, CommandArgs};
+use super::command::CommandArgs;
 use super::screen::{self, Screen, plain, print};
 use super::{Connection, Error, Exit, Output, values, view};
 use crate::cluster::{self, call};
-use crate::wait;
-use haldane_api::{Command, Fleet, FleetStatus, MemberState, MemberStatus, Reason, Verb};
-use haldane_base::{Span, names};
-use haldane_core::rollout;
+use crate::{commands, wait};
+use haldane_api::{Command, Fleet, MemberState, MemberStatus, Verb};
+use haldane_base::Span;
 
 const HISTORY_SHOWN: usize = 5;
 
@@ -113,7 +112,7 @@ fn page(fleet: &Fleet) -> Vec<String> {
     let members =
         view::table(&["MEMBER", "STATE", "PHASE", "VERSION", "WHY"], status.members.iter().map(row).collect());
     let recent = &status.history[status.history.len().saturating_sub(HISTORY_SHOWN)..];
-    let history = recent.iter().map(|note| format!("{} {}", screen::clock(note.at), plain(&note.message))).collect();
+    let history = recent.iter().map(|note| format!("{} {}", note.at.to_the_second(), plain(&note.message))).collect();
     let head = vec![format!("{}  {}", style(fleet.name_any()).bold(), state_of(fleet))];
     [[head, view::wrap(&message_of(fleet), screen::width())].concat(), members, history].join(&String::new())
 }
@@ -150,26 +149,11 @@ async fn status(fleets: Api<Fleet>, name: &str, watch: bool, output: Output) -> 
 
 async fn give(fleets: Api<Fleet>, args: CommandArgs<true>, verb: Verb, member: Option<String>) -> Result<Exit, Error> {
     let CommandArgs { name, note } = args;
-    command::check_note(note.as_deref())?;
-    let (client, before) = (fleets.clone().into_client(), call(fleets.get(&name)).await?.status.unwrap_or_default());
-    let command =
-        Command { phase: Some(before.phase), note, member, ..Command::new(verb, command::user_name(&client).await?) };
-    if let Some(why) = rollout::fleet::refusal(&before, &command) {
-        return Err(command::refused(verb, &name, why));
-    }
-    let run = names::run(&format!("{}{name}", names::FLEET_PREFIX), before.release);
-    let place = command::append(&client, &run, &command).await?;
-    let states = cluster::follow(fleets, &name, screen::warn);
-    let has_answered = |now: &FleetStatus| now.release != before.release || now.commands_seen as usize >= place;
-    let answer = cluster::first_state(states, ANSWER_TIME, |fleet| fleet.status.as_ref().is_some_and(has_answered));
-    let fleet = answer.await.ok().flatten().ok_or_else(|| command::unanswered(verb, "hub"))?;
-    print(&line(&fleet));
-    let after = fleet.status.unwrap_or_default();
-    let is_answer = |note: &&haldane_api::Decision| {
-        [Reason::CommandAccepted, Reason::CommandIgnored].contains(&note.reason) && !before.history.contains(note)
-    };
-    match after.history.iter().rfind(is_answer) {
-        Some(answer) if answer.reason == Reason::CommandAccepted => Ok(Exit::Passed),
-        answer => Err(Error::undecided(answer.map_or("a newer release began first", |answer| &answer.message))),
-    }
+    let command = Command { note, member, ..Command::new(verb, String::new()) };
+    commands::check_note(&command)?;
+    let fleet = call(fleets.get(&name)).await?;
+    let after = commands::fleet::give(&fleets.into_client(), &fleet, command, screen::warn).await?;
+    print(&format!("fleet {verb} was accepted for {name}."));
+    print(&line(&after));
+    Ok(Exit::Passed)
 }

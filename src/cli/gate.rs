@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::providers::LocalProviders;
 use super::{Error, files, values};
 use crate::runner::Runner;
-use haldane_api::{Analysis, Plan, Scalar, TemplateRef, TemplateSpec};
+use haldane_api::{Analysis, Plan, Scalar};
 use haldane_base::{Span, names};
 use haldane_core::analysis::{Subject, Workload};
-use haldane_core::plan::documents::{Documents, NamedTemplate};
+use haldane_core::plan::documents::NamedTemplate;
 use haldane_core::plan::{self, Problem};
 
 /// The flags that set how often a gate reads, and how many readings decide.
@@ -29,6 +29,9 @@ pub struct PaceArgs {
     /// End undecided after this long without evidence, at least 1s [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = values::duration_from(Span::secs(1)))]
     hold_limit: Option<Span>,
+    /// Before failing, set one odd pod aside or count afresh, as analysis.retrial does
+    #[arg(long)]
+    retrial: bool,
 }
 
 /// The flags of a command that runs one gate from files.
@@ -68,6 +71,7 @@ impl PaceArgs {
         set(&mut analysis.breach_limit, self.breach_limit.map(|count| count.to_string()));
         set(&mut analysis.passes, self.passes.map(|count| count.to_string()));
         set(&mut analysis.warm_up, self.warm_up.map(|span| span.to_string()));
+        analysis.retrial = self.retrial.then_some(true).or(analysis.retrial);
     }
 
     /// Clears from other tools' templates what these flags set. Such a template has its pace in each metric, where a
@@ -84,7 +88,7 @@ impl PaceArgs {
 }
 
 /// Words a template's argument or bound as its flag, where the problem is about one or its hint names one.
-fn as_flag(mut problem: Problem) -> Error {
+pub fn as_flag(mut problem: Problem) -> Error {
     if problem.cause == haldane_base::Cause::NoBounds {
         problem.cure = problem.cure.replace("min or max", "--min or --max");
     }
@@ -123,44 +127,16 @@ impl PlanArgs {
         let mut spec = documents.canary().map_err(Error::input)?;
         // There are no phases here, and whether any metric could fail is for the caller to say.
         spec.phases = plan::one_phase();
-        let analysis = spec.analysis.get_or_insert_default();
-        for (key, value) in &self.arg {
-            if !set_argument(&documents, &mut analysis.templates, key, value) {
-                let args = documents.templates.iter().flat_map(|template| &template.spec.args);
-                let known = Vec::from_iter(args.map(|arg| arg.name.as_str()));
-                let cure =
-                    if known.is_empty() { "remove it".into() } else { format!("use one of {}", known.join(", ")) };
-                return Err(Error::input(format!("--arg {key}: no template has such an argument: {cure}")));
-            }
-        }
+        documents.add_shipped_for(&spec).map_err(Error::could_not_run)?;
+        documents.set_arguments(&mut spec, &self.arg).map_err(Error::input)?;
         for (key, value) in [("min", &self.min), ("max", &self.max)] {
-            if value.as_ref().is_some_and(|value| !set_argument(&documents, &mut analysis.templates, key, value)) {
+            if value.as_ref().is_some_and(|value| !documents.set_argument(&mut spec, key, value)) {
                 return Err(Error::input(format!("--{key}: only a MetricTemplate takes it: remove it")));
             }
         }
-        self.pace.apply_to(analysis);
+        self.pace.apply_to(spec.analysis.get_or_insert_default());
         self.pace.override_foreign(&mut documents.templates);
         let plan = plan::build(&spec, &|wanted| documents.template(wanted), &[], &runner.reach).map_err(as_flag)?;
         Ok((plan, runner, spec.target_ref.name))
     }
-}
-
-/// Sets an argument of each template that has it, itself or in one that it includes. Says whether any took it.
-fn set_argument(documents: &Documents, references: &mut [TemplateRef], key: &str, value: &str) -> bool {
-    let has_it = |template: &TemplateSpec| {
-        template.args.iter().any(|arg| arg.name == key)
-            || template.foreign.as_ref().is_some_and(|foreign| foreign.fault.is_some())
-    };
-    let takes_it = |reference: &&mut TemplateRef| {
-        let found = plan::with_includes("", reference, &|wanted| documents.template(wanted)).ok();
-        found.is_none_or(|found| found.iter().any(|(_, template)| has_it(template)))
-    };
-    let mut is_taken = false;
-    for reference in references.iter_mut().filter(takes_it) {
-        reference.min.take_if(|_| key == "min");
-        reference.max.take_if(|_| key == "max");
-        reference.args.insert(key.into(), value.into());
-        is_taken = true;
-    }
-    is_taken
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::gate::PlanArgs;
 
 use super::screen::{self, Screen, plain, print};
-use super::{Connection, Error, Exit, Output, command, files, values, view};
+use super::{Connection, Error, Exit, Output, files, values, view};
 use crate::clock;
 use crate::helm::{self, ChartChange, Checks, Event, Helm, HelmRelease, Instances, Report, Stop};
 use haldane_base::Span;
@@ -192,7 +192,7 @@ impl ChartArgs {
 }
 
 fn show(event: Event, output: Output, checks: &Checks, screen: &mut Screen) {
-    let line = |words: &str| format!("{} {}", screen::clock(clock::now()), plain(words));
+    let line = |words: &str| format!("{} {}", clock::now().to_the_second(), plain(words));
     match (event, output) {
         (Event::Warning(warning), _) => screen::warn(&warning),
         (Event::Announcement(words), Output::Json) => screen::note(&words),
@@ -212,7 +212,7 @@ fn show(event: Event, output: Output, checks: &Checks, screen: &mut Screen) {
 
 async fn approve(release: &str, connection: &Connection) -> Result<Exit, Error> {
     let client = connection.client().await?;
-    helm::approve(client.clone(), release, &command::user_name(&client).await?).await?;
+    helm::approve(client.clone(), release, &crate::commands::user_name(&client).await?).await?;
     print(&format!("The canary of {release} is approved."));
     Ok(Exit::Passed)
 }

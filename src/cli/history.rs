@@ -1,14 +1,16 @@
 //! `haldane history`
 
-use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::Api;
 use serde_json::json;
 
-use super::screen::{self, clock, plain, print};
-use super::{Connection, Error, Exit, Output, report, values, view};
+use super::screen::{self, plain, print};
+use super::{Connection, Error, Exit, values, view};
 use crate::cluster::call;
+use crate::report::markdown::{self, Folds};
+use crate::report::{Report, html};
+use crate::runs::{self, started_at};
 use haldane_api::{AnalysisRun, Canary};
-use haldane_base::{Time, names};
+use haldane_base::Time;
 
 /// The arguments of `haldane history`.
 #[derive(clap::Args)]
@@ -16,40 +18,42 @@ pub struct Args {
     /// The Canary
     #[arg(value_parser = values::name)]
     name: String,
-    /// Print this revision's release as Markdown, for a post-mortem
-    #[arg(long, value_name = "N", value_parser = values::revision, conflicts_with = "output")]
+    /// Print the report of this revision's release: why it ended, what changed, and its readings
+    #[arg(long, value_name = "N", value_parser = values::revision)]
     report: Option<u32>,
-    /// With json, a list of the releases
+    /// With json, a list of the releases. With html, the report as one file with graphs
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
 }
 
-/// A Canary's AnalysisRuns, oldest first.
-pub async fn runs(client: &Client, canary: &str) -> Result<Vec<AnalysisRun>, Error> {
-    let its = ListParams::default().labels(&format!("{}={canary}", names::CANARY_LABEL));
-    let mut runs = call(Api::<AnalysisRun>::default_namespaced(client.clone()).list(&its)).await?.items;
-    // Only its name and its status cannot be rewritten by whoever may give commands.
-    runs.retain(|run| run.metadata.name == Some(names::run(canary, run.spec.revision)));
-    runs.sort_by_key(|run| run.spec.revision);
-    Ok(runs)
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+    Html,
 }
 
-/// When a release began, which is when its AnalysisRun was created.
-pub fn started_at(run: &AnalysisRun) -> Option<Time> {
-    run.metadata.creation_timestamp.as_ref().map(|made| Time(made.0.as_millisecond()))
-}
-
-/// Lists a Canary's releases, or prints one as Markdown.
+/// Lists a Canary's releases, or prints the report of one.
 pub async fn run(Args { name, report, output }: Args, connection: &Connection) -> Result<Exit, Error> {
+    match (report, output) {
+        (Some(_), Output::Json) => {
+            return Err(Error::input("--report is Markdown or html: for JSON, run `kubectl get har NAME -o json`"));
+        }
+        (None, Output::Html) => return Err(Error::input("-o html prints one release: give its number with --report")),
+        _ => {}
+    }
     let client = connection.client().await?;
     let status = call(Api::<Canary>::default_namespaced(client.clone()).get(&name)).await?.status.unwrap_or_default();
-    let runs = runs(&client, &name).await?;
+    let runs = runs::list(&client, client.default_namespace(), &name).await?;
     let is_stable =
         |run: &AnalysisRun| status.stable.as_ref().is_some_and(|stable| stable.revision == run.spec.revision);
     if let Some(number) = report {
         let kept = runs.iter().map(|run| run.spec.revision.to_string()).collect::<Vec<_>>().join(", ");
         let missing = || Error::input(format!("--report: there is no record of v{number}: use one of {kept}"));
-        print(&report::markdown(runs.iter().find(|run| run.spec.revision == number).ok_or_else(missing)?));
+        let report = Report::of(runs.iter().find(|run| run.spec.revision == number).ok_or_else(missing)?, &runs);
+        let folds = if console::Term::stdout().is_term() { Folds::LeftOut } else { Folds::Kept };
+        print(&if output == Output::Html { html::file(&report) } else { markdown::render(&report, folds) });
     } else if output == Output::Json {
         let release = |run: &AnalysisRun| {
             let log = run.status.clone().unwrap_or_default();
@@ -66,7 +70,7 @@ pub async fn run(Args { name, report, output }: Args, connection: &Connection) -
             let log = run.status.clone().unwrap_or_default();
             vec![
                 format!("{}{}", run.spec.revision, if is_stable(run) { " (stable)" } else { "" }),
-                started_at(run).map(clock).unwrap_or_default(),
+                started_at(run).map(Time::to_the_second).unwrap_or_default(),
                 plain(&log.images.join(", ")),
                 log.outcome.map_or("Running".into(), |outcome| outcome.to_string()),
                 log.reason.map_or("-".into(), |reason| reason.to_string()),

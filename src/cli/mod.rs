@@ -13,15 +13,16 @@ mod freeze;
 mod gate;
 mod helm;
 mod history;
+mod init;
 mod install;
 mod lint;
 mod providers;
-mod report;
 mod screen;
 mod sidecar;
 mod simulate;
 mod status;
 mod test;
+mod ui;
 mod values;
 mod view;
 mod wait;
@@ -40,7 +41,7 @@ use haldane_api::{self as api, Verb};
 
 const EXIT_HELP: &str = "Exit status: 0 passed, 1 breached, rolled back or found faults, 2 wrong input, 3 undecided or timed out, 4 could not run.";
 
-/// Releases Kubernetes Deployments as progressive canaries, gated on metrics
+/// Releases Kubernetes workloads as progressive canaries, gated on metrics
 #[derive(Parser)]
 #[command(version, after_help = EXIT_HELP, max_term_width = 110)]
 struct Cli {
@@ -52,6 +53,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Action {
+    /// Print a Canary that fits the metrics that a Deployment's pods really export
+    Init(init::Args),
     /// Print the CRDs and admission policies, for `kubectl apply --server-side -f -`
     Crds,
     /// Bring the cluster's CRDs up to this release, as the chart does before each upgrade
@@ -114,12 +117,14 @@ enum Action {
         #[arg(value_parser = values::name)]
         name: String,
     },
-    /// List a Canary's releases, or print one as Markdown
+    /// List a Canary's releases, or print one's report as Markdown or HTML
     History(history::Args),
+    /// Serve a web page of the Canaries and Fleets on loopback, with your own kubeconfig and rights
+    Ui(ui::Args),
     /// Follow and steer a release to several clusters, on their hub
     #[command(subcommand)]
     Fleet(fleet::FleetCommand),
-    /// Say what would be refused, or would surprise, if a Canary adopted this Deployment
+    /// Say what would be refused, or would surprise, if a Canary adopted this workload
     Doctor(doctor::Args),
     /// Run one phase's gate against your own metrics, with no cluster
     Analyze(analyze::Args),
@@ -180,10 +185,6 @@ impl Error {
         Self(Exit::WrongInput, message.to_string())
     }
 
-    fn undecided(message: impl ToString) -> Self {
-        Self(Exit::Undecided, message.to_string())
-    }
-
     fn could_not_run(message: impl ToString) -> Self {
         Self(Exit::CouldNotRun, message.to_string())
     }
@@ -211,6 +212,7 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
             screen::print(api::crds::manifest().map_err(Error::could_not_run)?.trim_end());
             Ok(Exit::Passed)
         }
+        Action::Init(args) => init::run(args, &connection).await,
         Action::UpgradeCrds => install::upgrade_crds(&connection).await,
         Action::Controller(args) => controller::run(args, &connection).await,
         Action::Status(args) => status::run(args, &connection).await,
@@ -228,6 +230,7 @@ async fn run(Cli { action, connection }: Cli) -> Result<Exit, Error> {
         Action::Freeze(args) => freeze::freeze(args, &connection).await,
         Action::Unfreeze { name } => freeze::unfreeze(&name, &connection).await,
         Action::History(args) => history::run(args, &connection).await,
+        Action::Ui(args) => ui::run(args, &connection).await,
         Action::Fleet(action) => fleet::run(action, &connection).await,
         Action::Doctor(args) => doctor::run(args, &connection).await,
         Action::Analyze(args) => analyze::run(args, &connection).await,

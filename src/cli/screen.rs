@@ -7,7 +7,7 @@ use console::{Color, Term, style};
 use super::view;
 use crate::clock;
 use haldane_api::Canary;
-use haldane_base::Time;
+use haldane_core::analysis::without_countdowns;
 
 /// Writes a line to standard output. A closed pipe means that the reader has all it wants. The exit status still tells
 /// the outcome.
@@ -44,11 +44,6 @@ pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// A time to the second, in RFC 3339.
-pub fn clock(time: Time) -> String {
-    Time(time.0 / 1000 * 1000).to_string()
-}
-
 /// The terminal's columns, or 100 in a pipe.
 pub fn width() -> usize {
     Term::stdout().size_checked().map_or(100, |(_, columns)| columns.into())
@@ -66,10 +61,11 @@ impl Screen {
         self.draw(view::canary(canary, width()), view::line(canary));
     }
 
-    /// Redraws the `live` lines in a terminal, or appends `line` in a pipe. It does nothing if they have not changed.
+    /// Redraws the `live` lines in a terminal, or appends `line` in a pipe. It does nothing if they have not changed,
+    /// or in a pipe if only a countdown has.
     pub fn draw(&mut self, live: Vec<String>, line: String) {
         let term = Term::stdout();
-        let mut lines = if term.is_term() { live } else { vec![line] };
+        let mut lines = if term.is_term() { live } else { vec![without_countdowns(&line)] };
         // What scrolls off the top could not be cleared.
         let rows = term.size_checked().map_or(usize::MAX, |(rows, _)| usize::from(rows).max(2) - 1);
         if lines.len() > rows {
@@ -86,7 +82,7 @@ impl Screen {
             let _ = term.clear_last_lines(self.shown.len());
             print(&fitted.join("\n"));
         } else {
-            print(&format!("{} {}", clock(clock::now()), lines.concat()));
+            print(&format!("{} {line}", clock::now().to_the_second()));
         }
         self.shown = lines;
     }

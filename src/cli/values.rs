@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::helm;
-use haldane_api::Unit;
+use haldane_api::{TargetKind, TargetRef, Unit};
 use haldane_base::{Span, names};
 use haldane_core::analysis::quantity;
 use haldane_core::plan;
@@ -24,6 +24,9 @@ pub enum Invalid {
     /// It is not written in the form that this describes.
     #[error("write {0}")]
     Form(&'static str),
+    /// Why a workload of this kind cannot be released.
+    #[error("{0}")]
+    Kind(String),
     #[error("name a chart's folder, archive or reference")]
     Chart,
 }
@@ -31,6 +34,42 @@ pub enum Invalid {
 /// The name of a Kubernetes object. Names go into URLs and queries, so nothing else may get that far.
 pub fn name(text: &str) -> Result<String, Invalid> {
     names::is_name(text).then(|| text.into()).ok_or(Invalid::Name)
+}
+
+/// A workload's name, alone or after its kind as kubectl takes it, such as `deploy/web` or `sts/db`.
+pub fn workload(text: &str) -> Result<(Option<TargetKind>, String), Invalid> {
+    let Some((kind, rest)) = text.split_once('/') else { return Ok((None, name(text)?)) };
+    let kind = kind.to_lowercase();
+    let (resource, group) = kind.split_once('.').unwrap_or((&kind, ""));
+    let kind = match (resource, group.trim_start_matches("v1.")) {
+        ("deploy" | "deployment" | "deployments", "" | "apps") => "Deployment",
+        ("sts" | "statefulset" | "statefulsets", "" | "apps") => "StatefulSet",
+        ("ksvc" | "kservice", "") | ("ksvc" | "service" | "services", "serving.knative.dev") => {
+            return Ok((Some(TargetKind::KnativeService), name(rest)?));
+        }
+        ("ds" | "daemonset" | "daemonsets", _) => "DaemonSet",
+        ("dc" | "deploymentconfig" | "deploymentconfigs", _) => "DeploymentConfig",
+        _ => return Err(Invalid::Form("deploy/NAME, sts/NAME or ksvc/NAME: haldane releases no other kind")),
+    };
+    let kind = TargetRef { kind: Some(kind.into()), ..TargetRef::default() }.checked_kind();
+    Ok((Some(kind.map_err(|fault| Invalid::Kind(fault.cure))?), name(rest)?))
+}
+
+/// The same, where only a Deployment will do.
+pub fn deployment(text: &str) -> Result<String, Invalid> {
+    match workload(text)? {
+        (None | Some(TargetKind::Deployment), name) => Ok(name),
+        _ => Err(Invalid::Form(
+            "a Deployment, such as web or deploy/web. For another kind, copy the Canary in its page of the docs, and check it with `haldane doctor`",
+        )),
+    }
+}
+
+/// The name of a Prometheus metric or label, which goes into queries as it is.
+pub fn metric(text: &str) -> Result<String, Invalid> {
+    crate::init::is_plain_name(text)
+        .then(|| text.into())
+        .ok_or(Invalid::Form("a name alone, of letters, digits and underscores"))
 }
 
 /// The name of a Helm release that can have a canary beside it.
@@ -91,5 +130,34 @@ pub fn share(text: &str) -> Result<f64, Invalid> {
     match quantity::parse(text) {
         Ok((share, Unit::Percent | Unit::Number)) if (0.0..1.0).contains(&share) => Ok(share),
         _ => Err(Invalid::Form("a share under 100%, such as 0.2%")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_deployment_is_named_as_for_kubectl() {
+        for text in ["web", "deploy/web", "Deployment/web", "deployments.apps/web", "deployment.v1.apps/web"] {
+            assert_eq!(super::deployment(text).unwrap(), "web");
+        }
+        for text in ["sts/web", "deploy/", "deploy/a/b", "deployments.example.com/web", "/web"] {
+            assert!(super::deployment(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn another_kind_is_taken_or_refused_with_its_reason() {
+        for (text, words) in [
+            ("sts/web", "StatefulSet"),
+            ("statefulsets.v1.apps/web", "StatefulSet"),
+            ("ksvc/web", "Knative Service"),
+            ("service.serving.knative.dev/web", "Knative Service"),
+            ("service/web", "no other kind"),
+            ("ds/web", "would keep spreading"),
+            ("dc/web", "deprecated"),
+        ] {
+            let found = super::workload(text).map_or_else(|why| why.to_string(), |(kind, _)| kind.unwrap().to_string());
+            assert!(found.contains(words), "{text}: {found}");
+        }
     }
 }

@@ -4,9 +4,10 @@ use console::{Alignment, Color, measure_text_width, pad_str, style};
 use kube::ResourceExt;
 
 use super::screen::plain;
-use crate::wait::missing_metrics;
-use haldane_api::{Canary, CanaryStatus, CheckState, CheckStatus, Gate, MetricStatus, Side, State, Verdict};
-use haldane_base::{counted, names};
+use haldane_api::{
+    Canary, CanaryStatus, CheckState, CheckStatus, Gate, MetricStatus, Side, State, TargetKind, TargetRef, Verdict,
+};
+use haldane_base::{Time, counted, names};
 use haldane_core::analysis::passes_needed;
 use haldane_core::analysis::quantity::show;
 
@@ -19,12 +20,10 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     let paragraph = |text: String| wrap(&plain(&text), width);
     let mut lines = vec![format!("{}  {}", style(canary.name_any()).bold(), state(&status))];
     lines.extend(wrap(&message(&status), width));
-    let uneven = status.condition("TrafficBalanced").map(|condition| condition.message.as_str());
-    let warnings = missing_metrics(&status).into_iter().chain(uneven);
-    lines.extend(warnings.flat_map(|warning| paragraph(format!("Warning: {warning}"))));
+    lines.extend(status.warnings().flat_map(|warning| paragraph(format!("Warning: {warning}"))));
     lines.push(String::new());
     lines.extend(phases(&status));
-    lines.extend(pods(&status, &canary.spec.target_ref.name));
+    lines.extend(pods(&status, &canary.spec.target_ref));
     if let Some(hpa) = &status.autoscaling {
         let (budget, name) = (counted(status.budget, "pod"), plain(&hpa.name));
         lines.push(format!("Budget  {budget}, set by the autoscaler {name} within {} to {}", hpa.min, hpa.max));
@@ -39,11 +38,7 @@ pub fn canary(canary: &Canary, width: usize) -> Vec<String> {
     if !status.metrics.is_empty() {
         lines.push(String::new());
         lines.extend(metrics(status.plan.as_ref().map_or(&[], |plan| &plan.gates), &status.metrics));
-        let judged = status.metrics.iter().filter_map(|metric| Some((&metric.name, &metric.judge.as_ref()?.message)));
-        let findings = judged.filter(|(_, found)| !found.is_empty());
-        lines.extend(findings.flat_map(|(name, found)| paragraph(format!("For {name}, {found}"))));
-        let advice = status.metrics.iter().filter_map(|metric| metric.would_roll_back.as_ref());
-        lines.extend(advice.flat_map(|why| paragraph(format!("An advisory metric would have rolled back: {why}"))));
+        lines.extend(status.findings().flat_map(paragraph));
     }
     lines
 }
@@ -59,14 +54,19 @@ pub fn line(canary: &Canary) -> String {
     format!("{} {}{}: {}", canary.name_any(), state(&status), plain(&place), message(&status))
 }
 
-/// A table with a row for each Canary.
-pub fn list(canaries: &[Canary]) -> Vec<String> {
-    let row = |canary: &Canary| {
+/// A table with a row for each Canary and its images.
+pub fn list<'a>(canaries: impl Iterator<Item = (&'a Canary, String)>, names_namespace: bool, now: Time) -> Vec<String> {
+    let skipped = usize::from(!names_namespace);
+    let row = |(canary, images): (&Canary, String)| {
         let status = canary.status.clone().unwrap_or_default();
-        let columns = [&status.summary.phase, &status.summary.stable, &status.summary.canary].map(|cell| plain(cell));
-        [&[canary.name_any(), state(&status)][..], &columns, &[message(&status)]].concat()
+        let columns =
+            [&status.summary.phase, &status.summary.stable, &status.summary.canary, &images].map(|cell| plain(cell));
+        let age = canary.changed_at().map_or("-".into(), |at| (now - at).roughly());
+        let name = [canary.namespace().unwrap_or_default(), canary.name_any(), state(&status)];
+        [&name[skipped..], &columns, &[age, message(&status)]].concat()
     };
-    table(&["NAME", "STATE", "PHASE", "STABLE", "CANARY", "MESSAGE"], canaries.iter().map(row).collect())
+    let headings = ["NAMESPACE", "NAME", "STATE", "PHASE", "STABLE", "CANARY", "IMAGE", "AGE", "MESSAGE"];
+    table(&headings[skipped..], canaries.map(row).collect())
 }
 
 fn message(status: &CanaryStatus) -> String {
@@ -103,7 +103,13 @@ fn phases(status: &CanaryStatus) -> Option<String> {
     Some(format!("Phases  {}", all.join("   ")))
 }
 
-fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
+fn pods(status: &CanaryStatus, target: &TargetRef) -> Vec<String> {
+    let part = match target.target_kind() {
+        TargetKind::Deployment => "ReplicaSet",
+        TargetKind::StatefulSet => "ControllerRevision",
+        TargetKind::KnativeService => "Revision",
+    };
+    let target = &target.name;
     let Some(stable) = &status.stable else { return Vec::new() };
     let none = Side::default();
     let canary = status.canary.as_ref().unwrap_or(&none);
@@ -116,7 +122,7 @@ fn pods(status: &CanaryStatus, target: &str) -> Vec<String> {
     let legend = |side: &Side, mark: console::StyledObject<&str>, role: &str| {
         let (mut name, workload) = (names::workload(target, side.revision), status.workload(target, side.revision));
         if workload != name {
-            name += &format!(" (ReplicaSet {workload})");
+            name += &format!(" ({part} {workload})");
         }
         format!("        {mark} {role} {name}: {} of {} ready, {}% of traffic", side.ready, side.replicas, side.traffic)
     };
@@ -195,6 +201,33 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_list_has_the_image_and_the_time_since_the_last_release_began_or_ended() {
+        console::set_colors_enabled(false);
+        let canary = |name: &str, status| -> Canary {
+            let metadata = json!({"namespace": "shop", "name": name, "creationTimestamp": "2026-01-01T00:00:00Z"});
+            serde_json::from_value(
+                json!({"metadata": metadata, "spec": {"targetRef": {"name": name}}, "status": status}),
+            )
+            .unwrap()
+        };
+        let summary = json!({"phase": "-", "stable": "v1 2/2", "canary": "-"});
+        let timeline = json!({"startedAt": "2026-01-09T00:00:00Z", "endedAt": "2026-01-09T16:30:00Z"});
+        let canaries = [
+            canary("web", json!({"state": "RolledBack", "message": "no", "summary": summary, "timeline": timeline})),
+            canary("api", json!({"state": "Healthy", "message": "yes", "summary": summary})),
+        ];
+        let lines =
+            |all| list(canaries.iter().map(|it| (it, "app:1".into())), all, "2026-01-10T00:00:00Z".parse().unwrap());
+        let want = [
+            "NAMESPACE  NAME  STATE       PHASE  STABLE  CANARY  IMAGE  AGE  MESSAGE",
+            "shop       web   RolledBack  -      v1 2/2  -       app:1  7h   no",
+            "shop       api   Healthy     -      v1 2/2  -       app:1  9d   yes",
+        ];
+        assert_eq!(lines(true), want);
+        assert_eq!(lines(false), want.map(|line| &line[11..]));
+    }
 
     #[test]
     fn a_held_release_shows_its_phases_pods_and_metrics() {

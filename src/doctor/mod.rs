@@ -1,9 +1,11 @@
-//! What adopting a Deployment would run into, from the objects around it. It changes nothing.
+//! What adopting a workload would run into, from the objects around it. It changes nothing.
 
+mod dry_run;
 mod examination;
 mod queries;
 mod reader;
 mod requests;
+mod rollback;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +16,8 @@ use serde_json::Value;
 use crate::cluster;
 use crate::exit::{Exit, HasExit};
 use crate::runner::Runner;
-use haldane_api::{CanarySpec, Group, Mode, TemplateKind, TemplateRef};
+use haldane_api::{CanarySpec, Group, Mode, TargetKind, TargetRef, TemplateKind, TemplateRef};
+use haldane_core::plan::arguments::UnknownArgument;
 use haldane_core::plan::documents::{self, Documents};
 use haldane_core::plan::{self, Problem, Reach};
 use haldane_core::routing::Id;
@@ -23,13 +26,17 @@ use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::rival::Rival;
 use reader::Reader;
 
-/// Why a Deployment could not be examined at all.
+/// Why a workload could not be examined at all.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no Deployment {name} in the namespace {namespace}: check the name and -n")]
-    NoDeployment { name: String, namespace: String },
+    #[error(
+        "there is no {kind} {name} in the namespace {namespace}: check the name and -n, and the kind, which is written as in deploy/{name}, sts/{name} or ksvc/{name}"
+    )]
+    NoWorkload { kind: TargetKind, name: String, namespace: String },
     #[error(transparent)]
     Plan(#[from] Problem),
+    #[error(transparent)]
+    Argument(#[from] UnknownArgument),
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     #[error(transparent)]
@@ -43,7 +50,7 @@ pub enum Error {
 impl HasExit for Error {
     fn exit(&self) -> Exit {
         match self {
-            Self::NoDeployment { .. } | Self::Plan(_) => Exit::WrongInput,
+            Self::NoWorkload { .. } | Self::Plan(_) | Self::Argument(_) => Exit::WrongInput,
             Self::Cluster(error) => error.exit(),
             Self::Path(_) | Self::StoredCanary(_) | Self::ShippedTemplate(_) => Exit::CouldNotRun,
         }
@@ -73,10 +80,11 @@ pub struct Finding {
     pub message: String,
 }
 
-/// The objects of the Deployment's namespace, as the API server gives them.
+/// The objects of the workload's namespace, as the API server gives them.
 #[derive(Default)]
 pub struct Surroundings {
-    pub deployment: Value,
+    pub kind: TargetKind,
+    pub workload: Value,
     pub has_guard: bool,
     pub canaries: Vec<Value>,
     pub replica_sets: Vec<Value>,
@@ -85,6 +93,8 @@ pub struct Surroundings {
     pub disruption_budgets: Vec<Value>,
     pub quotas: Vec<Value>,
     pub claims: Vec<Value>,
+    /// Some of the workload's own.
+    pub pods: Vec<Value>,
     /// The objects that the routing names or would make, unless one could not be read.
     pub route: Option<BTreeMap<Id, Value>>,
     pub rivals: Vec<(&'static Rival, Value)>,
@@ -93,15 +103,16 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    /// The Canary that targets the Deployment already, if one does.
+    /// The Canary that targets the workload already, if one does.
     fn canary(&self) -> Option<&Value> {
-        self.canaries.iter().find(|canary| canary["spec"]["targetRef"]["name"] == name_of(&self.deployment))
+        let is_it = |target: TargetRef| target.name == name_of(&self.workload) && target.target_kind() == self.kind;
+        self.canaries.iter().find(|canary| TargetRef::deserialize(&canary["spec"]["targetRef"]).is_ok_and(is_it))
     }
 
-    /// The pod budget: the Canary's once it has adopted the Deployment, and else the Deployment's replicas.
+    /// The pod budget: the Canary's once it has adopted the workload, and else the workload's replicas.
     fn budget(&self) -> u32 {
         let adopted = self.canary().and_then(|canary| canary["status"]["budget"].as_u64()?.try_into().ok());
-        adopted.filter(|&budget| budget > 0).unwrap_or(Deployment::read(&self.deployment).pods.replicas)
+        adopted.filter(|&budget| budget > 0).unwrap_or(Deployment::read(&self.workload).pods.replicas)
     }
 }
 
@@ -109,41 +120,49 @@ fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// A Deployment that has been read from the cluster, and is ready to be checked against a Canary.
+/// A workload that has been read from the cluster, and is ready to be checked against a Canary.
 pub struct Doctor {
     reader: Reader,
     around: Surroundings,
 }
 
 impl Doctor {
-    /// Reads the Deployment and the objects around it.
-    pub async fn read(client: kube::Client, deployment: &str) -> Result<Self, Error> {
+    /// Reads the workload and the objects around it.
+    pub async fn read(client: kube::Client, kind: TargetKind, name: &str) -> Result<Self, Error> {
         let mut reader = Reader { client, unread: Vec::new() };
-        Ok(Self { around: reader.surroundings(deployment).await?, reader })
+        Ok(Self { around: reader.surroundings(kind, name).await?, reader })
     }
 
-    /// Runs every check, and gives the findings, gravest first. Without a `spec` it takes the Deployment's own Canary,
-    /// or else the `http` template. A template is looked for in `known`, then in the cluster, then among the shipped ones.
+    /// Runs every check, and gives the findings, gravest first. Without a `spec` it takes the workload's own Canary,
+    /// or else the usual template. A template is looked for in `known`, then in the cluster, then among the shipped ones.
     pub async fn diagnose(
         self,
         spec: Option<CanarySpec>,
         mode: Option<Mode>,
+        arguments: &[(String, String)],
         mut known: Documents,
         runner: &Runner,
     ) -> Result<Vec<Finding>, Error> {
-        let (Self { mut reader, mut around }, mut shipped) = (self, Documents::default());
-        shipped.read_shipped().map_err(|error| Error::ShippedTemplate(error.to_string()))?;
+        let Self { mut reader, mut around } = self;
+        let usual = if around.kind.moves_pods() { "http" } else { "knative" };
         let spec = match (spec, around.canary()) {
             (Some(spec), _) => spec,
             (_, Some(canary)) => CanarySpec::deserialize(&canary["spec"])?,
-            _ => documents::using([TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), "http")]),
+            _ => documents::using([TemplateRef::to((Group::Haldane, TemplateKind::ClusterAnalysisTemplate), usual)]),
         };
-        let spec = CanarySpec { mode: mode.or(spec.mode), ..spec };
-        known.templates.extend(reader.templates(&spec).await.into_iter().chain(shipped.templates));
+        let mut spec = CanarySpec { mode: mode.or(spec.mode), ..spec };
+        if spec.target_ref.target_kind() != around.kind {
+            spec.target_ref = TargetRef::to(around.kind, name_of(&around.workload));
+        }
+        known.templates.extend(reader.templates(&spec).await);
+        known.add_shipped_for(&spec).map_err(|error| Error::ShippedTemplate(error.to_string()))?;
+        known.set_arguments(&mut spec, arguments)?;
         let plan = Arc::new(plan::build(&spec, &|wanted| known.template(wanted), &[], &Reach::offline())?);
         around.route = reader.route(&plan).await;
         let mut findings = examination::examine(&around, &plan);
+        findings.extend(rollback::time(&around, &plan, plan::rollback_surge::read(&spec).map_err(Problem::from)?));
         findings.extend(queries::try_all(runner, &plan, &around, reader.client.default_namespace()).await);
+        findings.extend(dry_run::try_split(&reader.client, &plan, &around).await);
         findings.extend(reader.unread);
         findings.sort_by_key(|finding| finding.level);
         Ok(findings)

@@ -9,21 +9,22 @@ use super::Level::{Note, Warning};
 use super::{Finding, Surroundings, name_of, requests};
 use crate::clock;
 use crate::runner::Runner;
-use haldane_api::{CanaryStatus, Gate, Plan};
-
+use haldane_api::{CanaryStatus, Gate, Plan, TargetKind};
+use haldane_base::names;
 use haldane_core::analysis::{self, Subject, Workload};
+use haldane_core::rollout::knative;
 use haldane_core::workload::{labels, list};
 
 /// Says which gates find data, and whether each phase would get enough requests.
 pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, namespace: &str) -> Vec<Finding> {
-    let (namespace, target) = (namespace.into(), name_of(&around.deployment).to_owned());
+    let (namespace, target) = (namespace.into(), name_of(&around.workload).to_owned());
     let status =
         around.canary().and_then(|canary| CanaryStatus::deserialize(&canary["status"]).ok()).unwrap_or_default();
     let stable = status.stable.as_ref().map(|stable| stable.revision);
     let name = stable.map_or(target.clone(), |revision| status.workload(&target, revision));
     let labels = |workload| labels(workload, "/spec/template/metadata/labels");
     let is_its = |set: &&Value| {
-        list(set, "/metadata/ownerReferences").iter().any(|owner| owner["uid"] == around.deployment["metadata"]["uid"])
+        list(set, "/metadata/ownerReferences").iter().any(|owner| owner["uid"] == around.workload["metadata"]["uid"])
     };
     let running = around
         .replica_sets
@@ -33,9 +34,18 @@ pub async fn try_all(runner: &Runner, plan: &Arc<Plan>, around: &Surroundings, n
     let runs_in_place = if stable.is_some() { status.in_place.is_some() } else { plan.in_place };
     // Once it is adopted it has a revision.
     let revision = stable.unwrap_or(1);
-    let canary = match running.filter(|_| runs_in_place) {
-        Some(set) => Workload::replica_set(name_of(set), labels(set), revision),
-        None => Workload { revision: Some(revision), ..Workload::named(&name, labels(&around.deployment)) },
+    let whole = Workload { revision: Some(revision), ..Workload::named(&name, labels(&around.workload)) };
+    let serving = || list(&around.workload, "/status/traffic").iter().max_by_key(|share| share["percent"].as_u64());
+    let canary = match (around.kind, running.filter(|_| runs_in_place)) {
+        (TargetKind::Deployment, Some(set)) => Workload::replica_set(name_of(set), labels(set), revision),
+        (TargetKind::Deployment, None) => whole,
+        (TargetKind::StatefulSet, _) => {
+            Workload { pods: names::ordinals_pattern(&target, None), is_in_place: true, ..whole }
+        }
+        (TargetKind::KnativeService, _) => {
+            let name = serving().and_then(|share| share["revisionName"].as_str()).unwrap_or(&name);
+            knative::workload(name, whole.labels, revision)
+        }
     };
     let subject = Subject { namespace, target, service: plan.routed_service(), canary, ..Subject::default() };
     let is_reachable = |gate: &&Gate| {

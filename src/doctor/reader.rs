@@ -1,4 +1,4 @@
-//! Reads the objects around a Deployment, and notes each that it may not read.
+//! Reads the objects around a workload, and notes each that it may not read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,12 +8,14 @@ use serde_json::Value;
 use super::{Error, Finding, Level, Surroundings};
 use crate::cluster::call;
 use crate::lint;
-use haldane_api::{CanarySpec, ConfigKind, Group, Plan};
+use haldane_api::{CanarySpec, ConfigKind, Group, Plan, TargetKind};
 use haldane_base::names;
 use haldane_core::plan::documents::NamedTemplate;
 use haldane_core::routing::{self, Id};
 use haldane_core::workload::rival::RIVALS;
-use haldane_core::workload::{config, list, template};
+use haldane_core::workload::{config, guard_policy, labels, list, template};
+
+const SAMPLED_PODS: u32 = 20;
 
 /// Reads raw objects from the client's namespace.
 pub struct Reader {
@@ -49,12 +51,13 @@ impl Reader {
         self.items(&self.inside(group, plural)).await
     }
 
-    /// The Deployment and all around it but its route, which depends on the plan.
-    pub async fn surroundings(&mut self, name: &str) -> Result<Surroundings, Error> {
-        let deployment = self.get(&self.inside("apps/v1", &format!("deployments/{name}"))).await?;
+    /// The workload and all around it but its route, which depends on the plan.
+    pub async fn surroundings(&mut self, kind: TargetKind, name: &str) -> Result<Surroundings, Error> {
+        let workload = self.get(&self.inside(&kind.api_version(), &format!("{}/{name}", kind.resource().2))).await?;
         let namespace = self.client.default_namespace().into();
-        let deployment = deployment.ok_or(Error::NoDeployment { name: name.into(), namespace })?;
-        let guard = self.get("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/haldane-guard").await;
+        let workload = workload.ok_or(Error::NoWorkload { kind, name: name.into(), namespace })?;
+        let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+        let guard = self.get(&format!("{policies}/{}", guard_policy(kind))).await;
         let mut around = Surroundings {
             has_guard: !matches!(guard, Ok(None)),
             canaries: self.list("haldane.dev/v1", "canaries").await,
@@ -64,14 +67,20 @@ impl Reader {
             disruption_budgets: self.list("policy/v1", "poddisruptionbudgets").await,
             quotas: self.list("v1", "resourcequotas").await,
             claims: self.list("v1", "persistentvolumeclaims").await,
-            deployment,
+            kind,
+            workload,
             ..Surroundings::default()
         };
+        let selected = labels(&around.workload, "/spec/selector/matchLabels");
+        let selector = Vec::from_iter(selected.iter().map(|(key, value)| format!("{key}={value}"))).join(",");
+        if !selector.is_empty() {
+            around.pods = self.list("v1", &format!("pods?limit={SAMPLED_PODS}&labelSelector={selector}")).await;
+        }
         for rival in &RIVALS {
             let theirs = self.list(&format!("{}/{}", rival.group, rival.version), rival.plural).await;
             around.rivals.extend(theirs.into_iter().map(|object| (rival, object)));
         }
-        for used in config::references(&mut template::of(&around.deployment)) {
+        for used in config::references(&mut template::of(&around.workload)) {
             let plural = if used.kind == ConfigKind::Secret { "secrets" } else { "configmaps" };
             let object = self.get(&self.inside("v1", &format!("{plural}/{}", used.name))).await;
             around.config.extend(object.ok().map(|object| (used, object)));

@@ -40,7 +40,7 @@ pub fn enough_requests(plan: &std::sync::Arc<Plan>, budget: u32, probes: &[Readi
                 if later.is_empty() { String::new() } else { format!(". Also short: phase {}", later.join(", ")) };
             let rate = show(Unit::Number, rate);
             warn(format!(
-                "phase {number} ({phase}) would give the canary {rate} requests a second, and {trouble}{later}"
+                "phase {number} ({phase}) would give the canary {rate} requests a second, by the last {window}, and {trouble}{later}"
             ));
         }
     }
@@ -88,7 +88,7 @@ mod tests {
         };
         assert_eq!(at(12.0), "");
         assert!(at(6.0).starts_with(
-            "phase 1 (10%) would give the canary 0.6 requests a second, and the judge of m needs 2 times"
+            "phase 1 (10%) would give the canary 0.6 requests a second, by the last 5m, and the judge of m needs 2 times"
         ));
         assert!(at(1.0).contains("m would take 41m40s to get the 250") && at(1.0).ends_with("Also short: phase 2, 3"));
         assert!(at(0.0).starts_with("m saw no request in 5m"));

@@ -1,12 +1,11 @@
 //! Tells whether a Canary's status is about the change that is waited for, and what its outcome is.
 
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 
 use super::{Error, Options};
-use crate::cluster::call;
+use crate::cluster::{self, call};
 use crate::exit::Exit;
 use haldane_api::{AnalysisRun, Canary, CanaryStatus, ConfigKind, ConfigRecord, Reason, State};
 use haldane_base::names;
@@ -26,8 +25,9 @@ impl Awaited {
     /// Reads what the Canary's status must have caught up with before its outcome counts.
     pub async fn now(client: &Client, canary: &Canary) -> Result<Self, Error> {
         let name = &canary.spec.target_ref.name;
-        let target = call(Api::<Deployment>::default_namespaced(client.clone()).get_metadata_opt(name)).await?;
-        let target = target.ok_or_else(|| Error::NoTarget(name.clone()))?;
+        let kind = canary.spec.target_ref.target_kind();
+        let target = call(cluster::targets(client, kind).get_metadata_opt(name)).await?;
+        let target = target.ok_or_else(|| Error::NoTarget(kind, name.clone()))?;
         let revision = canary.status.as_ref().map_or(0, |status| status.last_revision);
         let runs = Api::<AnalysisRun>::default_namespaced(client.clone());
         // Whoever may not read runs has given no command either.

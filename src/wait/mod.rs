@@ -35,8 +35,8 @@ pub struct Options {
 pub enum Error {
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
-    #[error("spec.targetRef.name: there is no Deployment {0}: apply it, or correct the Canary")]
-    NoTarget(String),
+    #[error("spec.targetRef.name: there is no {0} {1}: apply it, or correct the Canary")]
+    NoTarget(haldane_api::TargetKind, String),
     #[error("--phase: the phases of this release are 1 to {0}: name one of those")]
     NoSuchPhase(usize),
     #[error("{0}")]
@@ -61,7 +61,7 @@ impl HasExit for Error {
     fn exit(&self) -> Exit {
         match self {
             Self::Cluster(error) => error.exit(),
-            Self::NoTarget(_) | Self::NoSuchPhase(_) | Self::Invalid(_) => Exit::WrongInput,
+            Self::NoTarget(..) | Self::NoSuchPhase(_) | Self::Invalid(_) => Exit::WrongInput,
             Self::FleetFailed(_) => Exit::Failed,
             _ => Exit::Undecided,
         }
@@ -78,14 +78,6 @@ pub async fn within<F: Future>(
     let Some(limit) = limit.filter(|&limit| limit > Span::ZERO) else { return Ok(wait.await) };
     let timed_out = |_| Error::TimedOut { name: name.into(), version: version.map(String::from), limit };
     tokio::time::timeout(limit.into(), wait).await.map_err(timed_out)
-}
-
-/// The Canary's warning that a metric finds no data, or doubtful data, if it has one.
-pub fn missing_metrics(status: &CanaryStatus) -> Option<&str> {
-    status
-        .condition("MetricsFound")
-        .filter(|condition| condition.status == "False" || condition.reason == Reason::MetricsDoubtful.to_string())
-        .map(|condition| condition.message.as_str())
 }
 
 /// Waits for the outcome of the version that is now in the cluster. `show` gets each state that describes it.
@@ -115,7 +107,7 @@ pub async fn canary(
             show(&canary);
         }
         if let Some(outcome) = awaited.outcome(&canary, options) {
-            if let Some(missing) = canary.status.as_ref().and_then(missing_metrics) {
+            if let Some(missing) = canary.status.as_ref().and_then(CanaryStatus::missing_metrics) {
                 warn(missing);
             }
             return outcome;

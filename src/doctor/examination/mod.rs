@@ -1,10 +1,12 @@
-//! The checks of a Deployment and the objects around it. They make no request.
+//! The checks of a workload and the objects around it. They make no request.
+
+mod other_kinds;
 
 use serde_json::Value;
 
 use super::Level::{self, Note, Refused, Warning};
 use super::{Finding, Surroundings, name_of};
-use haldane_api::{Mode, Plan, When};
+use haldane_api::{Mode, Plan, TargetKind, When};
 use haldane_base::counted;
 use haldane_base::names::{self, VERSIONED_ANNOTATION};
 use haldane_core::rollout::{self, Labels, Limits, Strategy};
@@ -13,7 +15,7 @@ use haldane_core::workload::autoscaler::{self, Autoscaler};
 use haldane_core::workload::config::{self, Reference};
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::disruption::Disruption;
-use haldane_core::workload::{labels, list, preview};
+use haldane_core::workload::{guard_policy, labels, list, preview};
 
 /// Labels whose value changes with each version, in most charts and conventions.
 const CHANGING_LABELS: [&str; 5] =
@@ -30,23 +32,38 @@ struct Examination<'a> {
 
 /// Runs each check that needs no query.
 pub fn examine(around: &Surroundings, plan: &Plan) -> Vec<Finding> {
-    let (target, budget) = (Deployment::read(&around.deployment), around.budget());
+    let (target, budget) = (Deployment::read(&around.workload), around.budget());
     let mode = if plan.in_place { Mode::InPlace } else { Mode::Numbered };
     let mut examination =
-        Examination { around, name: name_of(&around.deployment), target, budget, mode, findings: Vec::new() };
+        Examination { around, name: name_of(&around.workload), target, budget, mode, findings: Vec::new() };
     examination.adoption();
-    examination.batches(plan);
-    examination.pods();
-    examination.services();
-    examination.route(plan);
-    examination.checks(plan);
-    examination.autoscalers();
-    examination.disruption_budgets();
+    match around.kind {
+        TargetKind::Deployment => examination.batches(plan),
+        TargetKind::StatefulSet => examination.stateful_set(plan),
+        TargetKind::KnativeService => examination.knative(),
+    }
+    if around.kind.moves_pods() {
+        examination.pods();
+        examination.services();
+        examination.route(plan);
+        examination.checks(plan);
+        examination.autoscalers();
+        examination.disruption_budgets();
+    }
     examination.config();
     examination.findings
 }
 
-impl Examination<'_> {
+impl<'a> Examination<'a> {
+    /// The Services that select the workload's pods, each with its selector.
+    fn services_of_the_pods(&self) -> Vec<(&'a Value, Labels)> {
+        let selects = |selector: &Labels| {
+            !selector.is_empty() && selector.iter().all(|(key, value)| self.target.pod_labels.get(key) == Some(value))
+        };
+        let services = self.around.services.iter().map(|service| (service, labels(service, "/spec/selector")));
+        services.filter(|(_, selector)| selects(selector)).collect()
+    }
+
     fn say(&mut self, level: Level, topic: &'static str, message: impl Into<String>) {
         self.findings.push(level.finding(topic, message));
     }
@@ -61,7 +78,10 @@ impl Examination<'_> {
             self.say(
                 Refused,
                 "install",
-                "the admission policy haldane-guard is not there: install haldane, on Kubernetes 1.30 or later",
+                format!(
+                    "the admission policy {} is not there: install haldane, on Kubernetes 1.30 or later",
+                    guard_policy(around.kind)
+                ),
             );
         }
         if let Some(mark) = self.target.mark.clone() {
@@ -76,7 +96,7 @@ impl Examination<'_> {
             .rivals
             .iter()
             .filter(|(rival, _)| rival.fights(mode))
-            .filter_map(|(rival, object)| rival.problem(object, name))
+            .filter_map(|(rival, object)| rival.problem(object, around.kind, name))
         {
             self.say(Refused, "target", problem.message);
         }
@@ -87,7 +107,10 @@ impl Examination<'_> {
                 format!("the Canary {0} has it already: see `haldane status {0}`", name_of(canary)),
             );
         }
-        let status = &around.deployment["status"];
+        if !around.kind.is_deployment() {
+            return;
+        }
+        let status = &around.workload["status"];
         if self.target.paused && mode == Mode::InPlace {
             self.warn(
                 "target",
@@ -107,7 +130,7 @@ impl Examination<'_> {
         }
         let first = names::workload(name, 1);
         self.say(Note, "target", format!("its pods are replaced once, to run as {first}, and it rests at 0: use `haldane wait` in place of `kubectl rollout status`. With `mode: InPlace`, which --in-place checks, none of that is needed"));
-        let metadata = &around.deployment["metadata"];
+        let metadata = &around.workload["metadata"];
         let marks =
             ["labels", "annotations"].iter().flat_map(|map| metadata[map].as_object()).flat_map(|map| map.keys());
         if marks.into_iter().any(|key| key.contains("argoproj.io") || key.contains("fluxcd.io")) {
@@ -129,14 +152,23 @@ impl Examination<'_> {
         let (pods, floor) = (counted(budget, "pod"), limits.floor);
         self.say(Note, "budget", format!("{pods}, never under {floor} available, and at most {ceiling} in a release"));
         self.quotas(ceiling - budget);
+        self.first_phase(plan);
+    }
+
+    fn first_phase(&mut self, plan: &Plan) {
+        let budget = self.budget;
         let Some(first) = plan.phases.first().filter(|phase| phase.count.is_none() && plan.routing.is_none()) else {
             return;
         };
         let (stable, canary) = rollout::phase_pods(budget, *first);
         let share = 100 * u64::from(canary) / (u64::from(stable) + u64::from(canary));
         if share >= 2 * u64::from(first.percent) {
-            self.warn("budget",
-                format!("the first phase is {first}, but with so few pods the canary takes {share}% of the traffic: spec.routing can give it less"),
+            let cure = if self.around.kind.is_deployment() { ": spec.routing can give it less" } else { "" };
+            self.warn(
+                "budget",
+                format!(
+                    "the first phase is {first}, but with so few pods the canary takes {share}% of the traffic{cure}"
+                ),
             );
         }
     }
@@ -164,7 +196,7 @@ impl Examination<'_> {
     }
 
     fn pods(&mut self) {
-        let spec = &self.around.deployment["spec"]["template"]["spec"];
+        let spec = &self.around.workload["spec"]["template"]["spec"];
         let containers = list(spec, "/containers");
         let has = |pointer: &str| containers.iter().any(|container| container.pointer(pointer).is_some());
         if !has("/readinessProbe") {
@@ -180,7 +212,8 @@ impl Examination<'_> {
             containers.iter().flat_map(|container| list(container, "/ports")).any(|port| port["hostPort"].is_number());
         let keeps_apart =
             !list(spec, "/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution").is_empty();
-        if (has_host_port || keeps_apart) && self.target.strategy != Strategy::Recreate {
+        let has_surge = self.around.kind.is_deployment() && self.target.strategy != Strategy::Recreate;
+        if (has_host_port || keeps_apart) && has_surge {
             self.warn(
                 "pods",
                 "a hostPort or a required anti-affinity keeps its pods apart, so each extra pod needs a free node",
@@ -200,12 +233,7 @@ impl Examination<'_> {
     }
 
     fn services(&mut self) {
-        let pods = self.target.pod_labels.clone();
-        let selects = |selector: &Labels| {
-            !selector.is_empty() && selector.iter().all(|(key, value)| pods.get(key) == Some(value))
-        };
-        let services = self.around.services.iter().map(|service| (service, labels(service, "/spec/selector")));
-        let services: Vec<_> = services.filter(|(_, selector)| selects(selector)).collect();
+        let services = self.services_of_the_pods();
         if services.is_empty() {
             self.warn("traffic", "no Service selects its pods, so see that the canary gets work in some other way");
         }
@@ -230,7 +258,7 @@ impl Examination<'_> {
         let Some((routing, objects)) = plan.routing.as_deref().zip(around.route.as_ref()) else { return };
         let route_objects = RouteObjects {
             routing,
-            namespace: around.deployment["metadata"]["namespace"].as_str().unwrap_or_default(),
+            namespace: around.workload["metadata"]["namespace"].as_str().unwrap_or_default(),
             canary: canary.map_or(self.name, name_of),
             target: Some((Value::Null, &self.target.pod_labels)),
             bindings: None,
@@ -249,20 +277,16 @@ impl Examination<'_> {
     }
 
     fn checks(&mut self, plan: &Plan) {
-        let gating = Vec::from_iter(plan.checks.iter().filter(|check| check.when.gates() && !check.advisory));
+        let gating = Vec::from_iter(plan.checks.iter().filter(|check| check.can_reject()));
         let has_other_gate =
             plan.every_gate().iter().any(|gate| !gate.advisory) || plan.phases.iter().any(|phase| phase.approval);
         if !has_other_gate && !gating.is_empty() && gating.iter().all(|check| check.when == When::BeforeRelease) {
             self.warn("checks", "its only gate ends before the new version runs, so one that fails every request is promoted: add a metric");
         }
         let Some(check) = plan.checks.iter().find(|check| check.when == When::BeforeTraffic) else { return };
-        let pods = self.target.pod_labels.clone();
-        let leaks = |service: &&Value| {
-            let selector = labels(service, "/spec/selector");
-            let selects = !selector.is_empty() && selector.iter().all(|(key, value)| pods.get(key) == Some(value));
-            selects && preview::calls_unready_pods(service)
-        };
-        if let Some(service) = self.around.services.iter().find(leaks) {
+        if let Some((service, _)) =
+            self.services_of_the_pods().into_iter().find(|(service, _)| preview::calls_unready_pods(service))
+        {
             return self.say(Refused, "checks", rollout::checks::leaky_service(&check.name, name_of(service)).message);
         }
         let message = format!(
@@ -273,15 +297,16 @@ impl Examination<'_> {
     }
 
     fn autoscalers(&mut self) {
-        let read =
-            |object| Some((object, Autoscaler::read(object).filter(|autoscaler| autoscaler.target == self.name)?));
-        let found: Vec<(&Value, Autoscaler)> = self.around.autoscalers.iter().filter_map(read).collect();
+        let (around, name) = (self.around, self.name);
         if self.mode == Mode::InPlace {
-            for (object, _) in found {
+            let is_it = |target: &Value| target["kind"] == around.kind.resource().1 && target["name"] == name;
+            for object in around.autoscalers.iter().filter(|object| is_it(&object["spec"]["scaleTargetRef"])) {
                 self.say(Note, "autoscaler", format!("{} goes on scaling it, and sets the budget", name_of(object)));
             }
             return;
         }
+        let read = |object| Some((object, Autoscaler::read(object).filter(|autoscaler| autoscaler.target == name)?));
+        let found: Vec<(&Value, Autoscaler)> = around.autoscalers.iter().filter_map(read).collect();
         let named: Vec<_> = found.iter().map(|(object, autoscaler)| (name_of(object), autoscaler)).collect();
         if let Some(problem) = autoscaler::problem(self.name, &named) {
             return self.say(Refused, "autoscaler", problem.message);
@@ -296,9 +321,13 @@ impl Examination<'_> {
         }
     }
 
-    fn disruption_budgets(&mut self) {
+    fn covering_disruption_budgets(&self) -> Vec<&'a Value> {
         let covers = |object: &&Value| matches!(Disruption::read(object), Some(Disruption::Users { selector, .. }) if selector.matches(&self.target.pod_labels));
-        match self.around.disruption_budgets.iter().filter(covers).map(name_of).collect::<Vec<_>>()[..] {
+        self.around.disruption_budgets.iter().filter(covers).collect()
+    }
+
+    fn disruption_budgets(&mut self) {
+        match self.covering_disruption_budgets().into_iter().map(name_of).collect::<Vec<_>>()[..] {
             [] => {}
             [one] => self.say(Note, "disruption", format!("the PodDisruptionBudget {one} protects both versions")),
             [one, other, ..] => self.warn(
@@ -311,7 +340,7 @@ impl Examination<'_> {
     }
 
     fn config(&mut self) {
-        let annotations = labels(&self.around.deployment, "/spec/template/metadata/annotations");
+        let annotations = labels(&self.around.workload, "/spec/template/metadata/annotations");
         let (has_checksum, is_in_place) =
             (annotations.keys().any(|key| key.contains("checksum")), self.mode == Mode::InPlace);
         let ungated = "is not versioned in place, so a change to it reaches both versions with no gate: \
@@ -349,11 +378,11 @@ mod tests {
     }
 
     fn troubles_in(in_place: bool, change: Value, surround: impl FnOnce(&mut Surroundings)) -> Vec<String> {
-        let demo = serde_saphyr::from_multiple::<Value>(include_str!("../../examples/demo/web.yaml")).unwrap();
+        let demo = serde_saphyr::from_multiple::<Value>(include_str!("../../../examples/demo/web.yaml")).unwrap();
         let [mut deployment, service] = demo.try_into().unwrap();
         json_patch::merge(&mut deployment["spec"], &change);
         let mut around =
-            Surroundings { deployment, has_guard: true, services: vec![service], ..Surroundings::default() };
+            Surroundings { workload: deployment, has_guard: true, services: vec![service], ..Surroundings::default() };
         surround(&mut around);
         let phases = [25, 100].map(|percent| Phase { percent, ..Phase::default() }).into();
         let findings = examine(&around, &Plan { phases, in_place, ..Plan::default() }).into_iter();
