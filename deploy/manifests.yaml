@@ -79,6 +79,14 @@ rules:
   - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, list, watch, update]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [route.openshift.io], resources: [routes], verbs: [get, list, watch, update]}
+  # The status names the revision that a replaced pod comes back on. Only an unready pod is deleted, or one of `abort --now`.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [statefulsets/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get, list, watch, patch]}
+  - {apiGroups: [serving.knative.dev], resources: [revisions], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For each revision's copies. The watch asks for metadata alone.
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create]}
@@ -100,7 +108,8 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries, fleets, freezes, analysisruns, analysistemplates, clusteranalysistemplates]
     verbs: [get, list, watch]
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 # Says yes or no to a release, and cannot skip a gate or change one.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -110,7 +119,8 @@ rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort, note]}
   - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 # Every command to a release, for people and pipelines. A Freeze holds against it.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -122,7 +132,8 @@ rules:
     verbs: [get, list, watch, abort, retry, approve, promote, pause, resume, rollback, note]
   - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, retry, ignore, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 # Makes and lifts Freezes, and sends a hotfix through one.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -132,7 +143,8 @@ rules:
   - {apiGroups: [haldane.dev], resources: [freezes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, override]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list]}
 ---
 # Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
@@ -147,7 +159,8 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume, rollback, note]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -353,7 +366,8 @@ spec:
   matchConditions:
     - name: targeted
       expression: >-
-        (object == null ? oldObject : object).metadata.?ownerReferences.orValue([])
+        params.spec.targetRef.?kind.orValue('Deployment') == 'Deployment'
+        && (object == null ? oldObject : object).metadata.?ownerReferences.orValue([])
         .exists(o, o.kind == 'Deployment' && o.name == params.spec.targetRef.name)
     # A Canary that a restore has brought back has its finalizer, and no status yet.
     - name: guarded
@@ -394,6 +408,56 @@ spec:
         ['system:serviceaccount:kube-system:deployment-controller', 'system:kube-controller-manager'])
       message: a Canary may need this ReplicaSet until its pods are at rest
 ---
+# Keeps the traffic of a Knative Service that a Canary has adopted from following its latest Revision.
+# It outlasts an uninstall, as haldane-guard does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: haldane-knative
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [serving.knative.dev], apiVersions: [v1], operations: [UPDATE], resources: [services], scope: "*"}
+  matchConditions:
+    - name: targeted
+      expression: request.name == params.spec.targetRef.name && params.spec.targetRef.?kind.orValue('') == 'Service'
+    - name: guarded
+      expression: >-
+        params.?status.?guarded.orValue('haldane.dev/hand-back' in params.metadata.?finalizers.orValue([])) == true
+    - name: not-by-haldane
+      expression: request.options.?fieldManager.orValue('') != 'haldane'
+  variables:
+    - name: stable
+      expression: >-
+        params.?status.?revisionNames.orValue([]).filter(named, named.revision == params.status.stable.revision).map(named, named.name)
+    - {name: weighted, expression: "object.spec.?traffic.orValue([]).filter(entry, entry.?percent.orValue(0) > 0)"}
+    - {name: names, expression: "variables.weighted.map(entry, entry.?revisionName.orValue(''))"}
+    - {name: before, expression: "oldObject.spec.?traffic.orValue([]).filter(entry, entry.?percent.orValue(0) > 0)"}
+    - name: hasSameWeights
+      expression: >-
+        variables.names == variables.before.map(entry, entry.?revisionName.orValue(''))
+        && variables.weighted.map(entry, entry.percent) == variables.before.map(entry, entry.percent)
+    - {name: isPinned, expression: "size(variables.names) > 0 && !('' in variables.names)"}
+    - name: latestIsStable
+      expression: >-
+        oldObject.?status.?latestCreatedRevisionName.orValue('') in variables.stable
+        && oldObject.status.observedGeneration == oldObject.metadata.generation
+  validations:
+    # The last case lets a manifest drop its `traffic`, which haldane then pins again.
+    - expression: >-
+        variables.isPinned && (variables.hasSameWeights || variables.names.all(name, name in variables.stable))
+        || object.spec.template == oldObject.spec.template
+        && (variables.hasSameWeights || variables.latestIsStable && variables.names.all(name, name == ''))
+      message: >-
+        a Canary sets this Service's traffic, and this would send requests to a Revision with no gate: take spec.traffic
+        out of the manifest, in an apply that has stable's template, or for a replace keep it as it is. Tags with no percent are yours to patch
+---
 # A Deployment that runs as numbered ones rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
 # This policy refuses nothing. It has kubectl print a warning.
 apiVersion: admissionregistration.k8s.io/v1
@@ -409,10 +473,57 @@ spec:
     - name: guarded
       expression: >-
         request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false) && !has(params.status.inPlace)
+        && params.spec.targetRef.?kind.orValue('Deployment') == 'Deployment'
   validations:
     - expression: object.spec.?replicas.orValue(0) > 0 || oldObject.spec.?replicas.orValue(0) > 0
       messageExpression: >-
         'this stops no pod, since a Canary runs them: use `kubectl scale hc/' + params.metadata.name + ' --replicas 0`'
+---
+# Keeps a StatefulSet that a Canary has adopted from giving a pod a template that haldane has not let through.
+# It outlasts an uninstall, as haldane-guard does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: haldane-statefulset
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [statefulsets, statefulsets/status], scope: "*"}
+  matchConditions:
+    - name: targeted
+      expression: request.name == params.spec.targetRef.name && params.spec.targetRef.?kind.orValue('') == 'StatefulSet'
+    - name: guarded
+      expression: >-
+        params.?status.?guarded.orValue('haldane.dev/hand-back' in params.metadata.?finalizers.orValue([])) == true
+    - name: not-by-haldane
+      expression: request.options.?fieldManager.orValue('') != 'haldane'
+  variables:
+    - {name: partition, expression: "object.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)"}
+    - {name: before, expression: "oldObject.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)"}
+    - {name: current, expression: "object.?status.?currentRevision.orValue('')"}
+  validations:
+    - expression: >-
+        object.spec.updateStrategy == oldObject.spec.updateStrategy
+        || object.spec.updateStrategy.type == 'RollingUpdate' && (variables.partition >= variables.before || variables.partition >= 1000000)
+      message: >-
+        a Canary releases this StatefulSet by its partition, which only haldane may lower: leave
+        updateStrategy.rollingUpdate out of an apply, or set its partition to 1000000, which a replace needs
+    # The partition is low only from when one pod is told to stop until its successor exists.
+    - expression: object.spec.template == oldObject.spec.template || variables.partition >= 1000000
+      message: >-
+        a Canary is replacing one of this StatefulSet's pods, so a new template would reach it with no gate:
+        try again once its successor exists, or in a hurry first patch the partition to 1000000
+    # Kubernetes makes the template's revision current once no pod has another, as with 0 replicas.
+    - expression: >-
+        variables.current == oldObject.?status.?currentRevision.orValue('')
+        || variables.current == params.?status.?currentRevision.orValue(variables.current)
+      message: a Canary has not promoted this revision; see `haldane status`
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -433,8 +544,28 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haldane-knative
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  policyName: haldane-knative
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
 metadata: {name: haldane-scale}
 spec:
   policyName: haldane-scale
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Warn]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haldane-statefulset
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  policyName: haldane-statefulset
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]

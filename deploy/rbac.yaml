@@ -36,6 +36,14 @@ rules:
   - {apiGroups: [networking.istio.io], resources: [virtualservices], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [get, list, watch, update]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [route.openshift.io], resources: [routes], verbs: [get, list, watch, update]}
+  # The status names the revision that a replaced pod comes back on. Only an unready pod is deleted, or one of `abort --now`.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [statefulsets/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get, list, watch, patch]}
+  - {apiGroups: [serving.knative.dev], resources: [revisions], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For each revision's copies. The watch asks for metadata alone.
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create]}
@@ -57,7 +65,8 @@ rules:
   - apiGroups: [haldane.dev]
     resources: [canaries, fleets, freezes, analysisruns, analysistemplates, clusteranalysistemplates]
     verbs: [get, list, watch]
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 # Says yes or no to a release, and cannot skip a gate or change one.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -67,7 +76,8 @@ rules:
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, approve, abort, note]}
   - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 # Every command to a release, for people and pipelines. A Freeze holds against it.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -79,7 +89,8 @@ rules:
     verbs: [get, list, watch, abort, retry, approve, promote, pause, resume, rollback, note]
   - {apiGroups: [haldane.dev], resources: [fleets], verbs: [get, list, watch, approve, retry, ignore, cancel]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
 ---
 # Makes and lifts Freezes, and sends a hotfix through one.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -89,7 +100,8 @@ rules:
   - {apiGroups: [haldane.dev], resources: [freezes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [get, list, watch, override]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list]}
 ---
 # Writes Canaries and templates. Kubernetes' own `edit` and `admin` include it, as they may edit the Deployment.
@@ -104,4 +116,5 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [haldane.dev], resources: [canaries], verbs: [abort, retry, pause, resume, rollback, note]}
   - {apiGroups: [haldane.dev], resources: [analysisruns], verbs: [get, list, watch, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get]}

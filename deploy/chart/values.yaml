@@ -45,7 +45,10 @@ crashLogs: true
 checks: true
 
 # The routers that a Canary may name. The controller gets the right to change their objects, and with any, Services.
-routers: [gateway, istio, nginx]
+routers: [gateway, istio, nginx, openshift]
+
+# The kinds that a Canary may release, besides a Deployment. With statefulset, the controller may evict and delete pods.
+workloads: [statefulset, knative]
 
 notifications:
   # A Secret in this namespace with the receivers, under the key notifications.yaml.
@@ -79,6 +82,16 @@ monitoring:
   # This namespace, unless it is set.
   dashboardNamespace: ""
 
+# The analysis as a Service of its own, to gate Argo Rollouts, Flagger or Kargo. For it alone, set replicas to 0.
+sidecar:
+  enabled: false
+  # A Secret in this namespace, whose key `token` callers must send.
+  tokenSecretName: ""
+  # Templates of your own, as the text of a YAML file. The shipped ones are always there.
+  templates: ""
+  # More flags, such as --interval=30s or --retrial.
+  args: []
+
 # What a cluster has only once. A second install, for other namespaces, turns all of it off.
 shared:
   policies: true
@@ -87,6 +100,8 @@ shared:
   # Helm never upgrades a CRD, so a Job does, before each upgrade.
   upgradeCRDs: true
 
+# The pods' user id. Empty is the image's, 65532, or on OpenShift the one that the namespace is given.
+runAsUser: null
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 256Mi}

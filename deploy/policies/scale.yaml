@@ -13,6 +13,7 @@ spec:
     - name: guarded
       expression: >-
         request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false) && !has(params.status.inPlace)
+        && params.spec.targetRef.?kind.orValue('Deployment') == 'Deployment'
   validations:
     - expression: object.spec.?replicas.orValue(0) > 0 || oldObject.spec.?replicas.orValue(0) > 0
       messageExpression: >-

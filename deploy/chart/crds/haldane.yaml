@@ -42,11 +42,11 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A Canary releases each change to one Deployment in phases, and promotes or
-          rolls it back on metrics.
+          A Canary releases each change to one workload in phases, and promotes or rolls
+          it back on metrics.
         properties:
           spec:
-            description: Which Deployment to release, in which phases, and on what evidence.
+            description: Which workload to release, in which phases, and on what evidence.
             properties:
               analysis:
                 description: The metrics that gate every phase, and how they are judged.
@@ -388,6 +388,10 @@ spec:
                         judge:
                           description: "`{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass."
                           properties:
+                            by:
+                              description: "For a `counter`: a label, such as `route`. The errors of each of its 50 busiest values are judged too."
+                              maxLength: 256
+                              type: string
                             floor:
                               description: >-
                                 A share that is added to stable's bad share, so that a few bad requests more do
@@ -730,6 +734,11 @@ spec:
                     maxLength: 80
                     minimum: 1.0
                     x-kubernetes-preserve-unknown-fields: true
+                  retrial:
+                    description: >-
+                      Before `breachLimit` or the judge rolls back, set one odd pod aside, or give
+                      the phase a fresh start. An allowance of bad requests bounds the cost.
+                    type: boolean
                   templates:
                     description: Templates whose metrics gate the release.
                     items:
@@ -869,7 +878,7 @@ spec:
                 description: >-
                   With `InPlace`, the Deployment's own ReplicaSets are stable and the canary.
                   With `Numbered`, the default, each version is a Deployment of its own, such as
-                  `web-v7`.
+                  `web-v7`. The other kinds are always in place.
                 enum:
                 - Numbered
                 - InPlace
@@ -980,6 +989,17 @@ spec:
                     rule: has(self.percent) != has(self.count)
                 maxItems: 32
                 type: array
+              progressDeadline:
+                description: >-
+                  How long a StatefulSet's pod or a Knative Revision may take to turn ready. The
+                  default is `10m`. A Deployment has its own `progressDeadlineSeconds`.
+                maxLength: 80
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration with a unit, such as 30s, 5m or 1m30s
+                  rule: >-
+                    self.matches('^ *(0|([0-9.]+ *(ms|s|m|h|d|sec|min|hr|second|minute|hour|day)s?
+                    *)+)$') || self.contains('{{')
               releaseId:
                 description: >-
                   Any text that changes with each deploy, such as a chart's revision. Helm and
@@ -1001,6 +1021,11 @@ spec:
                 maxLength: 317
                 minLength: 1
                 type: string
+              rollbackSurge:
+                description: "In a rollback, it stands in for the Deployment's `maxSurge`: a number of pods, or a percentage of the budget. At `100%`, stable starts all its missing pods at once."
+                maxLength: 80
+                minimum: 1.0
+                x-kubernetes-preserve-unknown-fields: true
               routing:
                 description: >-
                   The router that splits the requests. Without one, each side gets its share of
@@ -1021,15 +1046,33 @@ spec:
                         maxLength: 253
                         minLength: 1
                         type: string
+                      grpcRoutes:
+                        description: More of your GRPCRoutes, which move together.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 8
+                        type: array
                       httpRoute:
                         description: Your HTTPRoute, in this namespace.
                         maxLength: 253
                         minLength: 1
                         type: string
+                      httpRoutes:
+                        description: More of your HTTPRoutes, which move together.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 8
+                        type: array
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of httpRoute and grpcRoute
-                      rule: has(self.httpRoute) != has(self.grpcRoute)
+                    - message: name a route, in httpRoute, grpcRoute, httpRoutes or grpcRoutes
+                      rule: >-
+                        has(self.httpRoute) || has(self.grpcRoute) || has(self.httpRoutes) ||
+                        has(self.grpcRoutes)
                   header:
                     description: Requests with this header go to the canary, at any weight.
                     properties:
@@ -1058,11 +1101,19 @@ spec:
                         type: string
                       virtualService:
                         description: >-
-                          Your VirtualService, in this namespace. Without it, haldane makes one for each
-                          release.
+                          Your VirtualService, in this namespace. If you name none, haldane makes one for
+                          each release.
                         maxLength: 253
                         minLength: 1
                         type: string
+                      virtualServices:
+                        description: More of your VirtualServices, which move together.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 8
+                        type: array
                     type: object
                   nginx:
                     description: A canary Ingress beside yours, with ingress-nginx's annotations.
@@ -1072,8 +1123,28 @@ spec:
                         maxLength: 253
                         minLength: 1
                         type: string
+                      ingresses:
+                        description: More of your Ingresses, which move together.
+                        items:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        maxItems: 8
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: name an Ingress, in ingress or ingresses
+                      rule: has(self.ingress) || has(self.ingresses)
+                  openshift:
+                    description: Weights on an OpenShift Route, which can match no header and no cookie.
+                    properties:
+                      route:
+                        description: Your Route, in this namespace.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
                     required:
-                    - ingress
+                    - route
                     type: object
                   service:
                     description: >-
@@ -1085,7 +1156,7 @@ spec:
                   settleTime:
                     description: >-
                       How long a change takes to reach every proxy, once it is written or accepted.
-                      The default is `5s`.
+                      The default is `5s`, or `10s` on OpenShift.
                     maxLength: 80
                     type: string
                     x-kubernetes-validations:
@@ -1097,8 +1168,8 @@ spec:
                 - service
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of gateway, istio and nginx
-                  rule: "[has(self.gateway), has(self.istio), has(self.nginx)].exists_one(given, given)"
+                - message: set exactly one of gateway, istio, nginx and openshift
+                  rule: "[has(self.gateway), has(self.istio), has(self.nginx), has(self.openshift)].exists_one(given, given)"
               skipDryRun:
                 description: Start a release without first trying its objects in a server-side dry run.
                 type: boolean
@@ -1112,11 +1183,30 @@ spec:
                 type: string
               targetRef:
                 description: >-
-                  The Deployment to release, in this namespace. It cannot be changed, and has one
+                  The workload to release, in this namespace. It cannot be changed, and has one
                   Canary.
                 properties:
+                  apiVersion:
+                    description: "`apps/v1`, the default, or `serving.knative.dev/v1`."
+                    maxLength: 253
+                    type: string
+                  kind:
+                    description: "`Deployment`, the default, `StatefulSet`, or Knative's `Service`."
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "a DaemonSet cannot be released: every pod that it starts, on any new node too, gets the new template, so a rejected version would keep spreading"
+                      rule: self != 'DaemonSet'
+                    - message: "a DeploymentConfig cannot be released: it runs its own rollouts, and is deprecated since OpenShift 4.14. Replace it with a Deployment"
+                      rule: self != 'DeploymentConfig'
+                    - message: >-
+                        use Deployment, StatefulSet, or Service with the apiVersion
+                        serving.knative.dev/v1
+                      rule: >-
+                        self in ['Deployment', 'StatefulSet', 'Service', 'DaemonSet',
+                        'DeploymentConfig']
                   name:
-                    description: The Deployment's name.
+                    description: The workload's name.
                     maxLength: 253
                     minLength: 1
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1126,7 +1216,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: "targetRef cannot be changed: delete this Canary, which hands the pods back, and make another"
-                  rule: self == oldSelf
+                  rule: "self.name == oldSelf.name && (has(self.kind) ? self.kind : 'Deployment') == (has(oldSelf.kind) ? oldSelf.kind : 'Deployment')"
               windows:
                 description: >-
                   The hours in which a release may start and advance. Any one is enough, and none
@@ -1421,10 +1511,16 @@ spec:
                       type: string
                   type: object
                 type: array
+              currentRevision:
+                description: >-
+                  The ControllerRevision that a StatefulSet's pods come back on. The admission
+                  policy lets Kubernetes make no other current.
+                nullable: true
+                type: string
               guarded:
                 description: >-
-                  While true, the admission policy keeps the Deployment from starting pods of its
-                  own.
+                  While true, the admission policy keeps the target from releasing a version by
+                  itself.
                 type: boolean
               handedBack:
                 description: How many pods the Deployment may start during hand-back.
@@ -1679,6 +1775,13 @@ spec:
                         finding:
                           description: Weighing, Trusted, Worse, TooThin or Skipped. The set may grow.
                           type: string
+                        heldByRoutes:
+                          description: >-
+                            Verdicts in this phase at which a route was suspected enough to keep the gate
+                            shut.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
                         message:
                           description: What it has found, in words.
                           type: string
@@ -1697,6 +1800,51 @@ spec:
                           format: double
                           nullable: true
                           type: number
+                        routeCount:
+                          description: With `judge.by`, the most routes that the canary has had in one reading.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        routes:
+                          description: "With `judge.by`, the routes that are under suspicion: at most 12, and the most suspected first."
+                          items:
+                            properties:
+                              canary:
+                                description: The canary's requests on the route since its suspicion was last 0.
+                                properties:
+                                  bad:
+                                    description: The failed or slow requests.
+                                    format: double
+                                    type: number
+                                  total:
+                                    description: All requests.
+                                    format: double
+                                    type: number
+                                type: object
+                              name:
+                                description: The value of the label that `judge.by` names.
+                                type: string
+                              stable:
+                                description: Stable's requests on the route in the same windows.
+                                properties:
+                                  bad:
+                                    description: The failed or slow requests.
+                                    format: double
+                                    type: number
+                                  total:
+                                    description: All requests.
+                                    format: double
+                                    type: number
+                                type: object
+                              suspicion:
+                                description: >-
+                                  From 4 it keeps the gate shut. At 8 plus the logarithm of `routeCount`, it
+                                  rolls back.
+                                format: double
+                                type: number
+                            type: object
+                          type: array
                         skipped:
                           description: Verdicts in a row in which the sides could not be compared.
                           format: uint32
@@ -1783,6 +1931,109 @@ spec:
                       description: The canary's requests in the open window.
                       format: double
                       type: number
+                    retrial:
+                      description: What the retrial has done and has left, with `analysis.retrial`.
+                      nullable: true
+                      properties:
+                        allowance:
+                          description: >-
+                            The most debt that a retrial allows. It is absent where the metric counts no
+                            bad requests.
+                          format: double
+                          nullable: true
+                          type: number
+                        asksByPod:
+                          description: The metric would roll back, and waits for each pod's counts.
+                          type: boolean
+                        calmAt:
+                          description: >-
+                            When the metric last had no breach and no suspicion. A query by pod goes back
+                            to then.
+                          format: date-time
+                          type: string
+                        criticalWaived:
+                          description: >-
+                            The last breach was past `critical`, which did not apply because stable was
+                            outside its bound too.
+                          type: boolean
+                        debt:
+                          description: >-
+                            The canary's bad requests in this phase, less those that the bound or stable's
+                            own share accounts for.
+                          format: double
+                          type: number
+                        fading:
+                          description: >-
+                            That was nothing, or under three quarters of what the reading before it added.
+                            A spent allowance waits for such a fault to end.
+                          type: boolean
+                        freshStarts:
+                          description: How many fresh starts this phase has had.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        lastCharge:
+                          description: What the last verdict added to the debt, or took from it.
+                          format: double
+                          type: number
+                        noOddPod:
+                          description: Why the metric has no pod to set aside, once that is known.
+                          nullable: true
+                          type: string
+                        openCharge:
+                          description: >-
+                            What the open window would add to the debt, while a pod is aside and the others
+                            have no verdict yet.
+                          format: double
+                          type: number
+                        owesPasses:
+                          description: The metric has yet to earn the extra passes that a fresh start asks for.
+                          type: boolean
+                        podAside:
+                          description: The canary pod whose requests the metric leaves out.
+                          nullable: true
+                          properties:
+                            gone:
+                              description: It has been deleted.
+                              type: boolean
+                            message:
+                              description: How it differed from the others when it was set aside.
+                              type: string
+                            name:
+                              description: The pod's name.
+                              type: string
+                            node:
+                              description: Its node, where the pods are known.
+                              nullable: true
+                              type: string
+                          type: object
+                        podsSetAside:
+                          description: How many times a pod has been set aside in this release.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        readingsToWait:
+                          description: >-
+                            How many more readings that fresh start waits for, in which only `critical` and
+                            the allowance count.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        recovered:
+                          description: >-
+                            The metric has passed with no suspicion since the last one, if only while it
+                            waited, so a burst of breaches now is a new one.
+                          type: boolean
+                        refusal:
+                          description: Why the metric gets no retrial, once it rolls back.
+                          nullable: true
+                          type: string
+                        retried:
+                          description: >-
+                            The counters have been cleared in this phase, where the release would have
+                            rolled back.
+                          type: boolean
+                      type: object
                     stable:
                       description: Stable's value when it was last read.
                       format: double
@@ -2327,6 +2578,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        retrial:
+                          description: A breach limit or the judge leads to a retrial before it rolls back.
+                          type: boolean
+                        routeLabel:
+                          description: The label whose values the judge also compares one by one.
+                          nullable: true
+                          type: string
                         unit:
                           description: How its values are shown.
                           enum:
@@ -2432,6 +2690,13 @@ spec:
                   inPlace:
                     description: It is for a release in place, in which stable keeps a pod until the promotion.
                     type: boolean
+                  kind:
+                    description: The kind of workload that it is for, unless that is a Deployment.
+                    enum:
+                    - Deployment
+                    - StatefulSet
+                    - KnativeService
+                    type: string
                   maxRestarts:
                     description: >-
                       How many restarts a canary of up to 20 pods may have. It is absent where they
@@ -2507,11 +2772,25 @@ spec:
                             minLength: 1
                             nullable: true
                             type: string
+                          grpcRoutes:
+                            description: More of your GRPCRoutes, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
                           httpRoute:
                             description: Your HTTPRoute, in this namespace.
                             minLength: 1
                             nullable: true
                             type: string
+                          httpRoutes:
+                            description: More of your HTTPRoutes, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
                         type: object
                       header:
                         description: Requests with this header go to the canary, at any weight.
@@ -2541,11 +2820,18 @@ spec:
                             type: string
                           virtualService:
                             description: >-
-                              Your VirtualService, in this namespace. Without it, haldane makes one for each
-                              release.
+                              Your VirtualService, in this namespace. If you name none, haldane makes one for
+                              each release.
                             minLength: 1
                             nullable: true
                             type: string
+                          virtualServices:
+                            description: More of your VirtualServices, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
                         type: object
                       nginx:
                         description: A canary Ingress beside yours, with ingress-nginx's annotations.
@@ -2554,9 +2840,26 @@ spec:
                           ingress:
                             description: Your Ingress, in this namespace.
                             minLength: 1
+                            nullable: true
+                            type: string
+                          ingresses:
+                            description: More of your Ingresses, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
+                        type: object
+                      openshift:
+                        description: Weights on an OpenShift Route, which can match no header and no cookie.
+                        nullable: true
+                        properties:
+                          route:
+                            description: Your Route, in this namespace.
+                            minLength: 1
                             type: string
                         required:
-                        - ingress
+                        - route
                         type: object
                       service:
                         description: >-
@@ -2567,7 +2870,7 @@ spec:
                       settleTime:
                         description: >-
                           How long a change takes to reach every proxy, once it is written or accepted.
-                          The default is `5s`.
+                          The default is `5s`, or `10s` on OpenShift.
                         type: string
                     required:
                     - service
@@ -2809,6 +3112,20 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              revisionNames:
+                description: "What a StatefulSet or Knative calls the revisions that are in use: stable's, the canary's, and then older ones."
+                items:
+                  properties:
+                    name:
+                      description: A StatefulSet's ControllerRevision, or a Knative Revision.
+                      type: string
+                    revision:
+                      description: The revision's number.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
               rollback:
                 description: The running or last rollback.
                 nullable: true
@@ -2885,11 +3202,25 @@ spec:
                             minLength: 1
                             nullable: true
                             type: string
+                          grpcRoutes:
+                            description: More of your GRPCRoutes, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
                           httpRoute:
                             description: Your HTTPRoute, in this namespace.
                             minLength: 1
                             nullable: true
                             type: string
+                          httpRoutes:
+                            description: More of your HTTPRoutes, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
                         type: object
                       header:
                         description: Requests with this header go to the canary, at any weight.
@@ -2919,11 +3250,18 @@ spec:
                             type: string
                           virtualService:
                             description: >-
-                              Your VirtualService, in this namespace. Without it, haldane makes one for each
-                              release.
+                              Your VirtualService, in this namespace. If you name none, haldane makes one for
+                              each release.
                             minLength: 1
                             nullable: true
                             type: string
+                          virtualServices:
+                            description: More of your VirtualServices, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
                         type: object
                       nginx:
                         description: A canary Ingress beside yours, with ingress-nginx's annotations.
@@ -2932,9 +3270,26 @@ spec:
                           ingress:
                             description: Your Ingress, in this namespace.
                             minLength: 1
+                            nullable: true
+                            type: string
+                          ingresses:
+                            description: More of your Ingresses, which move together.
+                            items:
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
+                        type: object
+                      openshift:
+                        description: Weights on an OpenShift Route, which can match no header and no cookie.
+                        nullable: true
+                        properties:
+                          route:
+                            description: Your Route, in this namespace.
+                            minLength: 1
                             type: string
                         required:
-                        - ingress
+                        - route
                         type: object
                       service:
                         description: >-
@@ -2945,7 +3300,7 @@ spec:
                       settleTime:
                         description: >-
                           How long a change takes to reach every proxy, once it is written or accepted.
-                          The default is `5s`.
+                          The default is `5s`, or `10s` on OpenShift.
                         type: string
                     required:
                     - service
@@ -3620,6 +3975,10 @@ spec:
                     judge:
                       description: "`{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass."
                       properties:
+                        by:
+                          description: "For a `counter`: a label, such as `route`. The errors of each of its 50 busiest values are judged too."
+                          maxLength: 256
+                          type: string
                         floor:
                           description: >-
                             A share that is added to stable's bad share, so that a few bad requests more do
@@ -4461,6 +4820,10 @@ spec:
                     judge:
                       description: "`{}` also compares the canary's bad or slow requests with stable's. The judge and the bound can each roll back, and both must pass."
                       properties:
+                        by:
+                          description: "For a `counter`: a label, such as `route`. The errors of each of its 50 busiest values are judged too."
+                          maxLength: 256
+                          type: string
                         floor:
                           description: >-
                             A share that is added to stable's bad share, so that a few bad requests more do
@@ -5315,6 +5678,39 @@ spec:
                   - command
                   type: object
                 type: array
+              changeCause:
+                description: The Deployment's annotation `kubernetes.io/change-cause`.
+                nullable: true
+                type: string
+              changes:
+                description: >-
+                  How it differs from the replaced revision, up to 50 changes. It is absent until
+                  both have been read.
+                items:
+                  properties:
+                    after:
+                      description: Its value after. It is absent if the field was removed.
+                      nullable: true
+                      type: string
+                    before:
+                      description: The field's value before. It is absent if the field is new.
+                      nullable: true
+                      type: string
+                    remark:
+                      description: What is known of a change whose values are not kept.
+                      nullable: true
+                      type: string
+                    what:
+                      description: A field of the pod template, or a ConfigMap or a Secret.
+                      type: string
+                  type: object
+                nullable: true
+                type: array
+              configMaps:
+                additionalProperties:
+                  type: string
+                description: The digest of each ConfigMap that it uses and has no copy of, by name.
+                type: object
               crashes:
                 description: The last 3 exits of the canary's containers, each with the end of its log.
                 items:
@@ -5348,7 +5744,7 @@ spec:
                   type: object
                 type: array
               decisions:
-                description: The last 100 decisions.
+                description: "Up to 100 decisions: the release's start, each advance, and the latest of the others."
                 items:
                   properties:
                     at:
@@ -5365,6 +5761,78 @@ spec:
                   - at
                   - message
                   - reason
+                  type: object
+                type: array
+              earlierReadings:
+                description: >-
+                  A sample of the readings before those, without their words. It spans all that
+                  time, and keeps the worst.
+                items:
+                  properties:
+                    from:
+                      description: The start of the window.
+                      format: date-time
+                      type: string
+                    max:
+                      description: The highest value that would have passed.
+                      format: double
+                      nullable: true
+                      type: number
+                    message:
+                      description: The reading in words.
+                      type: string
+                    metric:
+                      description: The metric's name.
+                      type: string
+                    min:
+                      description: The lowest value that would have passed.
+                      format: double
+                      nullable: true
+                      type: number
+                    phase:
+                      description: The phase, counted from 1.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    requests:
+                      description: The canary's requests.
+                      format: double
+                      nullable: true
+                      type: number
+                    stable:
+                      description: Stable's value.
+                      format: double
+                      nullable: true
+                      type: number
+                    to:
+                      description: The end of the window.
+                      format: date-time
+                      type: string
+                    unit:
+                      description: How the values are shown.
+                      enum:
+                      - Number
+                      - Percent
+                      - Seconds
+                      - Bytes
+                      - null
+                      nullable: true
+                      type: string
+                    value:
+                      description: The canary's value.
+                      format: double
+                      nullable: true
+                      type: number
+                    verdict:
+                      description: Pass, Breach, Pending, Inconclusive, NoData or Error.
+                      type: string
+                  required:
+                  - from
+                  - message
+                  - metric
+                  - phase
+                  - to
+                  - verdict
                   type: object
                 type: array
               endedAt:
@@ -5408,12 +5876,29 @@ spec:
                   Adopted, Promoted, RolledBack or Superseded. It is absent while the release
                   runs.
                 type: string
+              phase:
+                description: The last that it entered, counted from 1.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              phases:
+                description: Its phases, as `haldane status` shows them.
+                items:
+                  type: string
+                type: array
               queries:
                 description: The queries of each metric's last reading of the canary, as they were sent.
                 items:
                   properties:
                     metric:
                       description: The metric's name.
+                      type: string
+                    selector:
+                      description: >-
+                        The series that its `counter` or `histogram` selects, with the variables filled
+                        in.
+                      nullable: true
                       type: string
                     sent:
                       description: Its queries, with shorthands expanded and variables filled in.
@@ -5430,12 +5915,22 @@ spec:
                       description: The start of the window.
                       format: date-time
                       type: string
+                    max:
+                      description: The highest value that would have passed.
+                      format: double
+                      nullable: true
+                      type: number
                     message:
                       description: The reading in words.
                       type: string
                     metric:
                       description: The metric's name.
                       type: string
+                    min:
+                      description: The lowest value that would have passed.
+                      format: double
+                      nullable: true
+                      type: number
                     phase:
                       description: The phase, counted from 1.
                       format: uint32
@@ -5454,6 +5949,16 @@ spec:
                     to:
                       description: The end of the window.
                       format: date-time
+                      type: string
+                    unit:
+                      description: How the values are shown.
+                      enum:
+                      - Number
+                      - Percent
+                      - Seconds
+                      - Bytes
+                      - null
+                      nullable: true
                       type: string
                     value:
                       description: The canary's value.
@@ -5475,6 +5980,15 @@ spec:
               reason:
                 description: Why it had that outcome, in one word.
                 type: string
+              replaces:
+                description: The revision that was stable when it began.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              skipsGates:
+                description: A command had it skip every gate that was left.
+                type: boolean
             type: object
         required:
         - spec

@@ -105,6 +105,7 @@ spec:
     - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: 500ms, description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: routeLabel, default: "", description: "A label, such as route, whose values' errors are also judged one by one."}
     - {name: counter, default: http_requests_total, description: The counter of requests.}
     - {name: histogram, default: http_request_duration_seconds, description: "The histogram of latency, without _bucket."}
     - {name: histogramUnit, default: s, description: "The unit of its buckets, s or ms."}
@@ -131,7 +132,7 @@ spec:
         errors: '{{ args.codeLabel }}=~"{{ args.errorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
-      judge: {floor: "{{ args.floor }}"}
+      judge: {floor: "{{ args.floor }}", by: "{{ args.routeLabel }}"}
     - name: p99
       prometheus:
         histogram: >-
@@ -260,6 +261,7 @@ spec:
     - {name: criticalSuccess, default: "70%", description: One breach below this share rolls back at once.}
     - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
     - {name: floor, default: "0.1%", description: "What the judge adds to stable's bad share. More decides sooner, and sees less."}
+    - {name: routeLabel, default: "", description: "A label, such as request_operation, whose values' errors are also judged one by one."}
     - name: reporter
       default: destination|waypoint
       description: Whose view counts, a sidecar's or in ambient mode a waypoint's. source also sees requests that never reach the pod, but only from meshed callers.
@@ -277,7 +279,7 @@ spec:
         errors: 'response_code=~"{{ args.errorCodes }}" or grpc_response_status=~"{{ args.grpcErrorCodes }}"'
       min: "{{ args.minSuccess }}"
       critical: "{{ args.criticalSuccess }}"
-      judge: {floor: "{{ args.floor }}"}
+      judge: {floor: "{{ args.floor }}", by: "{{ args.routeLabel }}"}
     - name: p99
       prometheus:
         histogram: >-
@@ -326,6 +328,69 @@ spec:
           destination_workload="{{ deployment }}",
           pod=~"{{ podFilter }}"}
         unit: ms
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 from Knative's queue-proxy, up to Knative 1.18. Scrape each pod's port 9091.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: knative-legacy
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          revision_request_count{
+          namespace_name="{{ namespace }}",
+          revision_name="{{ workload }}"}
+        errors: 'response_code=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          revision_request_latencies{
+          namespace_name="{{ namespace }}",
+          revision_name="{{ workload }}"}
+        unit: ms
+      max: "{{ args.maxP99 }}"
+---
+# Success rate and P99 from Knative's queue-proxy, from Knative 1.19. Set request-metrics-protocol: prometheus
+# in config-observability, and scrape each pod's port 9091. For an older Knative, use knative-legacy.
+apiVersion: haldane.dev/v1
+kind: ClusterAnalysisTemplate
+metadata:
+  name: knative
+spec:
+  args:
+    - {name: minSuccess, default: "99%", description: The lowest share of requests that must succeed.}
+    - {name: criticalSuccess, default: "80%", description: One breach below this share rolls back at once.}
+    - {name: maxP99, default: "500ms", description: The highest 99th percentile of latency. Make it a bucket's edge.}
+    - name: histogram
+      default: kn_serving_invocation_duration_seconds
+      description: In Knative 1.19.0 to 1.19.7 and in 1.20.0, it is kn_queueproxy_app_duration_seconds.
+    - {name: namespaceLabel, default: namespace, description: The label for the pod's namespace.}
+    - {name: podLabel, default: pod, description: The label for the pod's name.}
+  metrics:
+    - name: success-rate
+      prometheus:
+        counter: >-
+          {{ args.histogram }}_count{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}"}
+        errors: 'http_response_status_code=~"5.."'
+      min: "{{ args.minSuccess }}"
+      critical: "{{ args.criticalSuccess }}"
+    - name: p99
+      prometheus:
+        histogram: >-
+          {{ args.histogram }}{
+          {{ args.namespaceLabel }}="{{ namespace }}",
+          {{ args.podLabel }}=~"{{ pods }}"}
       max: "{{ args.maxP99 }}"
 ---
 # Success rate and P99, to the first byte, from Linkerd's inbound proxy. Probes and the proxy's

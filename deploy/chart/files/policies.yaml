@@ -72,7 +72,8 @@ spec:
   matchConditions:
     - name: targeted
       expression: >-
-        (object == null ? oldObject : object).metadata.?ownerReferences.orValue([])
+        params.spec.targetRef.?kind.orValue('Deployment') == 'Deployment'
+        && (object == null ? oldObject : object).metadata.?ownerReferences.orValue([])
         .exists(o, o.kind == 'Deployment' && o.name == params.spec.targetRef.name)
     # A Canary that a restore has brought back has its finalizer, and no status yet.
     - name: guarded
@@ -123,6 +124,66 @@ spec:
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
 ---
+# Keeps the traffic of a Knative Service that a Canary has adopted from following its latest Revision.
+# It outlasts an uninstall, as haldane-guard does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: haldane-knative
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [serving.knative.dev], apiVersions: [v1], operations: [UPDATE], resources: [services], scope: "*"}
+  matchConditions:
+    - name: targeted
+      expression: request.name == params.spec.targetRef.name && params.spec.targetRef.?kind.orValue('') == 'Service'
+    - name: guarded
+      expression: >-
+        params.?status.?guarded.orValue('haldane.dev/hand-back' in params.metadata.?finalizers.orValue([])) == true
+    - name: not-by-haldane
+      expression: request.options.?fieldManager.orValue('') != 'haldane'
+  variables:
+    - name: stable
+      expression: >-
+        params.?status.?revisionNames.orValue([]).filter(named, named.revision == params.status.stable.revision).map(named, named.name)
+    - {name: weighted, expression: "object.spec.?traffic.orValue([]).filter(entry, entry.?percent.orValue(0) > 0)"}
+    - {name: names, expression: "variables.weighted.map(entry, entry.?revisionName.orValue(''))"}
+    - {name: before, expression: "oldObject.spec.?traffic.orValue([]).filter(entry, entry.?percent.orValue(0) > 0)"}
+    - name: hasSameWeights
+      expression: >-
+        variables.names == variables.before.map(entry, entry.?revisionName.orValue(''))
+        && variables.weighted.map(entry, entry.percent) == variables.before.map(entry, entry.percent)
+    - {name: isPinned, expression: "size(variables.names) > 0 && !('' in variables.names)"}
+    - name: latestIsStable
+      expression: >-
+        oldObject.?status.?latestCreatedRevisionName.orValue('') in variables.stable
+        && oldObject.status.observedGeneration == oldObject.metadata.generation
+  validations:
+    # The last case lets a manifest drop its `traffic`, which haldane then pins again.
+    - expression: >-
+        variables.isPinned && (variables.hasSameWeights || variables.names.all(name, name in variables.stable))
+        || object.spec.template == oldObject.spec.template
+        && (variables.hasSameWeights || variables.latestIsStable && variables.names.all(name, name == ''))
+      message: >-
+        a Canary sets this Service's traffic, and this would send requests to a Revision with no gate: take spec.traffic
+        out of the manifest, in an apply that has stable's template, or for a replace keep it as it is. Tags with no percent are yours to patch
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haldane-knative
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  policyName: haldane-knative
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+---
 # A Deployment that runs as numbered ones rests at 0, so scaling it to 0 changes nothing, and no controller hears of it.
 # This policy refuses nothing. It has kubectl print a warning.
 apiVersion: admissionregistration.k8s.io/v1
@@ -138,6 +199,7 @@ spec:
     - name: guarded
       expression: >-
         request.name == params.spec.targetRef.name && params.?status.?guarded.orValue(false) && !has(params.status.inPlace)
+        && params.spec.targetRef.?kind.orValue('Deployment') == 'Deployment'
   validations:
     - expression: object.spec.?replicas.orValue(0) > 0 || oldObject.spec.?replicas.orValue(0) > 0
       messageExpression: >-
@@ -150,3 +212,59 @@ spec:
   policyName: haldane-scale
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Warn]
+---
+# Keeps a StatefulSet that a Canary has adopted from giving a pod a template that haldane has not let through.
+# It outlasts an uninstall, as haldane-guard does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: haldane-statefulset
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: haldane.dev/v1, kind: Canary}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [statefulsets, statefulsets/status], scope: "*"}
+  matchConditions:
+    - name: targeted
+      expression: request.name == params.spec.targetRef.name && params.spec.targetRef.?kind.orValue('') == 'StatefulSet'
+    - name: guarded
+      expression: >-
+        params.?status.?guarded.orValue('haldane.dev/hand-back' in params.metadata.?finalizers.orValue([])) == true
+    - name: not-by-haldane
+      expression: request.options.?fieldManager.orValue('') != 'haldane'
+  variables:
+    - {name: partition, expression: "object.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)"}
+    - {name: before, expression: "oldObject.spec.updateStrategy.?rollingUpdate.?partition.orValue(0)"}
+    - {name: current, expression: "object.?status.?currentRevision.orValue('')"}
+  validations:
+    - expression: >-
+        object.spec.updateStrategy == oldObject.spec.updateStrategy
+        || object.spec.updateStrategy.type == 'RollingUpdate' && (variables.partition >= variables.before || variables.partition >= 1000000)
+      message: >-
+        a Canary releases this StatefulSet by its partition, which only haldane may lower: leave
+        updateStrategy.rollingUpdate out of an apply, or set its partition to 1000000, which a replace needs
+    # The partition is low only from when one pod is told to stop until its successor exists.
+    - expression: object.spec.template == oldObject.spec.template || variables.partition >= 1000000
+      message: >-
+        a Canary is replacing one of this StatefulSet's pods, so a new template would reach it with no gate:
+        try again once its successor exists, or in a hurry first patch the partition to 1000000
+    # Kubernetes makes the template's revision current once no pod has another, as with 0 replicas.
+    - expression: >-
+        variables.current == oldObject.?status.?currentRevision.orValue('')
+        || variables.current == params.?status.?currentRevision.orValue(variables.current)
+      message: a Canary has not promoted this revision; see `haldane status`
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haldane-statefulset
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
+spec:
+  policyName: haldane-statefulset
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]

@@ -36,6 +36,9 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- with .Values.runAsUser }}
+  runAsUser: {{ int64 . }}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
@@ -91,4 +94,30 @@ subjects:
 
 {{- define "haldane.runsChecks" -}}
 {{- if ne (toString .Values.checks) "false" }}true{{ end }}
+{{- end }}
+
+{{/* The flags that the controller and the sidecar have in common. */}}
+{{- define "haldane.providerArgs" -}}
+{{- $prometheus := .Values.prometheus -}}
+- --log-format={{ .Values.logFormat }}
+{{- with $prometheus.url }}
+- {{ print "--prometheus-url=" . | replace "$" "$$" | quote }}
+{{- end }}
+{{- with $prometheus.sigv4Region }}
+- --prometheus-sigv4-region={{ . }}
+{{- end }}
+{{- with $prometheus.lag }}
+- --prometheus-lag={{ . }}
+{{- end }}
+{{- if $prometheus.secretName }}
+- --prometheus-credentials=/etc/haldane/prometheus
+{{- end }}
+{{- range $header, $value := $prometheus.headers }}
+{{- if not (kindIs "invalid" $value) }}
+- {{ print "--prometheus-header=" $header "=" (include "haldane.text" $value) | replace "$" "$$" | quote }}
+{{- end }}
+{{- end }}
+{{- range .Values.allowAddresses }}
+- {{ print "--allow-address=" . | quote }}
+{{- end }}
 {{- end }}

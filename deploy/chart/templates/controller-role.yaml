@@ -43,6 +43,20 @@ rules:
   {{- if has "nginx" .Values.routers }}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, update, delete]}
   {{- end }}
+  {{- if has "openshift" .Values.routers }}
+  - {apiGroups: [route.openshift.io], resources: [routes], verbs: [get, list, watch, update]}
+  {{- end }}
+  {{- if has "statefulset" (.Values.workloads | default list) }}
+  # The status names the revision that a replaced pod comes back on. Only an unready pod is deleted, or one of `abort --now`.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [statefulsets/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
+  {{- if has "knative" (.Values.workloads | default list) }}
+  - {apiGroups: [serving.knative.dev], resources: [services], verbs: [get, list, watch, patch]}
+  - {apiGroups: [serving.knative.dev], resources: [revisions], verbs: [list, watch, patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For each revision's copies. The watch asks for metadata alone.
   - {apiGroups: [""], resources: [configmaps{{ if .Values.versionSecrets }}, secrets{{ end }}], verbs: [get, list, watch, create]}

@@ -43,27 +43,7 @@ spec:
             - --listen={{ ternary "[::]" "0.0.0.0" .Values.ipv6 }}:8080
             - --lease={{ $name }}
             - --lease-duration={{ .Values.leaseDuration }}
-            - --log-format={{ .Values.logFormat }}
-            {{- with $prometheus.url }}
-            - {{ print "--prometheus-url=" . | replace "$" "$$" | quote }}
-            {{- end }}
-            {{- with $prometheus.sigv4Region }}
-            - --prometheus-sigv4-region={{ . }}
-            {{- end }}
-            {{- with $prometheus.lag }}
-            - --prometheus-lag={{ . }}
-            {{- end }}
-            {{- if $prometheus.secretName }}
-            - --prometheus-credentials=/etc/haldane/prometheus
-            {{- end }}
-            {{- range $header, $value := $prometheus.headers }}
-            {{- if not (kindIs "invalid" $value) }}
-            - {{ print "--prometheus-header=" $header "=" (include "haldane.text" $value) | replace "$" "$$" | quote }}
-            {{- end }}
-            {{- end }}
-            {{- range .Values.allowAddresses }}
-            - {{ print "--allow-address=" . | quote }}
-            {{- end }}
+            {{- include "haldane.providerArgs" . | nindent 12 }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}
