@@ -16,6 +16,7 @@ test:
 	cargo test --locked
 	tests/lab/with-moto cargo test --locked --test cli -- --ignored
 	tests/lab/test cluster $(or $(FILTER),$(addprefix --skip ,$(SLOW)))
+	tests/lab/test onboarding $(FILTER)
 	tests/lab/test install $(FILTER)
 
 # As a build, which shares the dependencies of every other. `cargo clippy` would check them all a second time.
@@ -25,11 +26,14 @@ clippy:
 lint: clippy
 	cargo fmt --all --check
 	tree=$$(cargo tree --locked --package haldane-core --edges normal --prefix none) && ! echo "$$tree" | grep -E '^(tokio|reqwest|hyper|kube-client) '
-	shellcheck -x .ci/run .ci/with-tools deploy/build-root deploy/generate examples/demo/run examples/demo/on-context tests/lab/*
+	shellcheck -x .ci/run .ci/with-tools deploy/build-root deploy/generate examples/ci/helm-upgrade examples/demo/run examples/demo/on-context tests/lab/*
 	.ci/with-tools actionlint
-	.ci/with-tools ruff format --no-cache --check dashboards/source
-	.ci/with-tools ruff check --no-cache dashboards/source
+	.ci/with-tools ruff format --no-cache --check dashboards/source tests/clients
+	.ci/with-tools ruff check --no-cache dashboards/source tests/clients
 	.ci/with-tools mypy --config-file dashboards/source/pyproject.toml --cache-dir /dev/null dashboards/source
+	.ci/with-tools biome lint --error-on-warnings src/ui src/report
+	.ci/with-tools tsc --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 --moduleDetection force src/ui/page.js
+	cd tests/clients/go && test -z "$$(gofmt -l .)" && go vet .
 	.ci/with-tools helm lint --quiet --strict deploy/chart
 	.ci/with-tools promtool test rules tests/rules/rules.yaml
 	.ci/with-tools deploy/generate --check

@@ -18,6 +18,10 @@ const ARGUMENTS: &str = "/etc/demo/arguments";
 const LOAD_SECONDS: u64 = 900;
 /// Longer than the preStop hook, so that a pod must finish it while it stops.
 const SLOW: Duration = Duration::from_secs(4);
+/// What every other request takes in a pod that has been turned slow.
+const SLUGGISH: Duration = Duration::from_millis(1200);
+/// Load sends one request in this many to `/checkout`, in a version that has it.
+const CHECKOUT_EVERY: usize = 25;
 const BUCKETS: [f64; 9] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
 
 #[derive(Parser)]
@@ -64,6 +68,15 @@ struct Version {
     /// Requests a second to send itself over loopback, for its first 15 minutes
     #[arg(long, env = "SELF_LOAD", value_parser = clap::value_parser!(u32).range(1..=1000))]
     self_load: Option<u32>,
+    /// Serve /checkout, and send it one in 25 of the requests to itself
+    #[arg(long, env = "CHECKOUT", value_enum)]
+    checkout: Option<Checkout>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Checkout {
+    Works,
+    Broken,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -85,6 +98,8 @@ struct App {
     hides_metrics: AtomicBool,
     /// A request for `/turn-unready` makes every later probe fail.
     is_unready: AtomicBool,
+    /// A request for `/turn-slow` makes every other later request slow, as a bad node would.
+    is_sluggish: AtomicBool,
     requests: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     registry: Registry,
@@ -109,7 +124,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     match Cli::parse_from(std::env::args().chain(mounted.split_whitespace().map(String::from))) {
         Cli::Serve(version) => serve(version, terminated).await?,
         Cli::Load { address, rate, seconds, slow_every } => {
-            load(address, rate, slow_every, tokio::time::timeout(Duration::from_secs(seconds), terminated)).await?
+            load(
+                address,
+                rate,
+                slow_every.zip(Some("slow")),
+                tokio::time::timeout(Duration::from_secs(seconds), terminated),
+            )
+            .await?
         }
     }
     Ok(())
@@ -129,6 +150,7 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
         is_stopping: false.into(),
         hides_metrics: false.into(),
         is_unready: false.into(),
+        is_sluggish: false.into(),
         requests,
         durations,
         registry,
@@ -138,7 +160,7 @@ async fn serve(version: Version, terminated: impl Future<Output = ()> + Send + '
         tokio::spawn(load(
             ([127, 0, 0, 1], 8080).into(),
             rate,
-            None,
+            app.version.checkout.map(|_| (CHECKOUT_EVERY, "checkout")),
             tokio::time::sleep(Duration::from_secs(LOAD_SECONDS)),
         ));
     }
@@ -162,6 +184,8 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
         }
         "/hide-metrics" => ("/metrics", !app.hides_metrics.swap(true, Relaxed)),
         "/turn-unready" => ("/healthz", !app.is_unready.swap(true, Relaxed)),
+        "/turn-slow" => ("/healthz", !app.is_sluggish.swap(true, Relaxed)),
+        "/checkout" if let Some(checkout) = app.version.checkout => ("/checkout", checkout == Checkout::Works),
         "/healthz" if app.is_unready.load(Relaxed) => ("/healthz", false),
         "/healthz" => match app.version.ready {
             Ready::Always => ("/healthz", !app.is_stopping.load(Relaxed)),
@@ -181,6 +205,9 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
             if !number.is_multiple_of(app.version.answer_every) {
                 std::future::pending::<()>().await;
             }
+            if number.is_multiple_of(2) && app.is_sluggish.load(Relaxed) {
+                tokio::time::sleep(SLUGGISH).await;
+            }
             body = format!("{}\n", app.version.name);
             tokio::time::sleep(Duration::from_millis(app.version.delay_ms)).await;
             // Spread evenly, so that every window sees the same share.
@@ -194,7 +221,8 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> (StatusCode, S
     (status, body)
 }
 
-async fn load(address: SocketAddr, rate: u32, slow_every: Option<usize>, stop: impl Future) -> reqwest::Result<()> {
+/// With `rare`, one request in so many goes to that path.
+async fn load(address: SocketAddr, rate: u32, rare: Option<(usize, &str)>, stop: impl Future) -> reqwest::Result<()> {
     // A new connection for each request: one that is kept alive never reaches a new pod.
     let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(10));
     // Its image has no CA bundle, and it speaks plain HTTP.
@@ -206,7 +234,7 @@ async fn load(address: SocketAddr, rate: u32, slow_every: Option<usize>, stop: i
             _ = &mut stop => break,
             _ = ticks.tick() => {}
         }
-        let path = if slow_every.is_some_and(|every| requests.len().is_multiple_of(every)) { "slow" } else { "" };
+        let path = rare.filter(|(every, _)| requests.len().is_multiple_of(*every)).map_or("", |(_, path)| path);
         let reply = client.get(format!("http://{address}/{path}")).header("host", "localhost").send();
         requests.spawn(async {
             let reply = reply.await.and_then(reqwest::Response::error_for_status);

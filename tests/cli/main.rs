@@ -4,12 +4,16 @@ mod analyze;
 mod checks;
 mod cloudwatch;
 mod convert;
+mod convert_faults;
 mod foreign;
+mod gates_for_others;
 mod judge;
 mod providers;
+mod retrial;
 mod sidecar;
 #[path = "../support/mod.rs"]
 mod support;
+mod ui;
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,6 +37,17 @@ fn command(arguments: &str) -> Command {
 
 fn haldane(arguments: &str, input: &str) -> Ran {
     run(&mut command(arguments), input)
+}
+
+/// A folder with the file `kubeconfig`, whose one cluster is this server.
+fn kubeconfig_for(server: &str) -> tempfile::TempDir {
+    let config = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "users": [{"name": "u", "user": {}}],
+    });
+    folder(&[("kubeconfig", &config.to_string())])
 }
 
 #[test]
@@ -86,7 +101,7 @@ fn crds_come_before_the_policies_that_read_them() {
     let documents: Vec<Value> = serde_saphyr::from_multiple(&haldane("crds", "").ok()).unwrap();
     let kinds: Vec<&str> = documents.iter().map(|document| document["kind"].as_str().unwrap()).collect();
     assert_eq!(kinds[..6], ["CustomResourceDefinition"; 6]);
-    assert_eq!(kinds[6..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(3));
+    assert_eq!(kinds[6..], ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"].repeat(5));
 }
 
 #[test]
@@ -122,12 +137,6 @@ fn a_command_tries_again_when_the_api_server_throttles_it() {
         }
         true => Reply::new(200, json!({"metadata": {"name": "web"}, "spec": {"targetRef": {"name": "web"}}})),
     });
-    let config = json!({
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": {"server": server}}],
-        "users": [{"name": "u", "user": {}}],
-    });
-    let files = folder(&[("kubeconfig", &config.to_string())]);
+    let files = kubeconfig_for(&server);
     haldane(&format!("status web -o json --kubeconfig {}/kubeconfig", files.path().display()), "").says(0, "targetRef");
 }

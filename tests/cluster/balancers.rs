@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::namespace::*;
 use crate::support::server::free_address;
-use crate::support::{Process, data, repository, run};
+use crate::support::{Process, repository, run};
 
 const SAMPLE: usize = 1000;
 
@@ -41,21 +41,18 @@ impl Edge {
 
     #[track_caller]
     fn assert_split(&self, version: &str, percent: u32) {
-        let answers = self.curl("", SAMPLE);
+        self.assert_split_with("", version, percent);
+    }
+
+    #[track_caller]
+    fn assert_split_with(&self, flags: &str, version: &str, percent: u32) {
+        let answers = self.curl(flags, SAMPLE);
         let found = answers.iter().filter(|answer| *answer == version).count();
         let (share, all) = (f64::from(percent) / 100.0, SAMPLE as f64);
         let is_close = (found as f64 - share * all).abs() <= 3.0 * (all * share * (1.0 - share)).sqrt();
         println!("{found} of {SAMPLE} requests at {percent}%");
         assert!(answers.len() == SAMPLE && is_close, "{found} of {} requests at {percent}%", answers.len());
     }
-}
-
-fn install_crds(lab: &Namespace, group: &str) -> Option<()> {
-    let files = std::fs::read_dir(data("crds")?).unwrap().map(|entry| entry.unwrap().path().display().to_string());
-    let files: Vec<String> = files.filter(|file| file.contains(group)).map(|file| format!("-f {file}")).collect();
-    lab.kubectl(&format!("apply --server-side {}", files.join(" "))).ok();
-    await_crds(&files.join(" "));
-    Some(())
 }
 
 #[track_caller]
@@ -132,9 +129,72 @@ fn no_request_is_lost(mut lab: Namespace, mode: &str, router: &str, kind: &str, 
 #[ignore = "needs the lab cluster: run `make test`"]
 fn the_gateway_api_splits_exactly_and_loses_no_request() {
     let lab = Namespace::new("gateway", &[]);
-    if install_crds(&lab, "gateway.networking").is_some() {
+    if install_crds(&lab, "crds", "gateway.networking").is_some() {
         no_request_is_lost(lab, "Numbered", "gateway", "HTTPRoute", json!({"httpRoute": "web"}));
     }
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn two_routes_hold_their_weights_through_a_release_and_its_undoing_and_lose_no_request() {
+    let mut lab = Namespace::new("two-routes", &[]);
+    let Some(()) = install_crds(&lab, "crds", "gateway.networking") else { return };
+    lab.run_plain(web(3, json!({})));
+    let edge = Edge::start(&lab, "gateway");
+    // A rule that replaces its prefix may have only one match.
+    let filter = json!({"type": "URLRewrite", "urlRewrite": {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/"}}});
+    let rule = json!({"matches": [{"path": {"value": "/"}}], "filters": [filter], "backendRefs": [{"name": "web", "port": 80}]});
+    let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": ["inner"], "rules": [rule]});
+    lab.apply(&[json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": {"name": "inner"}, "spec": spec})]).ok();
+    let routing = json!({"service": "web", "gateway": {"httpRoutes": ["web", "inner"]}, "header": {"name": "x-canary", "value": "yes"}, "cookie": "beta", "settleTime": "3s"});
+    let phases = [0, 20].map(|traffic| json!({"percent": 33, "traffic": traffic, "approval": true}));
+    lab.apply(&[canary(passing(), json!({"mode": "InPlace", "routing": routing, "phases": phases}))]).ok();
+    lab.wait().says(0, "Healthy");
+    lab.haldane("doctor web").says(0, "can be split");
+    let rules = |lab: &Namespace| lab.kubectl("get httproutes -o jsonpath={..spec}").ok();
+    let (before, load) = (rules(&lab), Load::start(&format!("127.0.0.1:{}", edge.port), "--rate 20"));
+
+    lab.deploy("VERSION=2");
+    for traffic in [0, 20] {
+        until_asked(&mut lab, 2, traffic);
+        for host in ["-H host:inner", "-H host:outer"] {
+            edge.assert_split_with(host, "2", traffic);
+            assert_eq!(edge.curl(&format!("{host} -H x-canary:yes"), 10), ["2"; 10]);
+            assert_eq!(edge.curl(&format!("{host} -b beta=always"), 10), ["2"; 10]);
+        }
+        lab.haldane("approve web").ok();
+    }
+    lab.wait().says(0, "web-v2 runs all 3 pods");
+
+    // The old version's pods are slow to count as available, so that the router has time to take part.
+    lab.kubectl(r#"patch deployment web -p {"spec":{"minReadySeconds":6}}"#).ok();
+    lab.haldane("rollback web").ok();
+    lab.canaries.until(|canary| {
+        canary["status"]["reason"] == "Undone"
+            && canary["status"]["route"]["splitAt"].is_string()
+            && canary["status"]["route"]["split"].is_object()
+    });
+    lab.wait().says(1, "web-v2 was rolled back");
+    assert_eq!((rules(&lab), edge.curl("-H host:inner", 10)), (before, vec!["1".into(); 10]));
+    load.assert_none_lost();
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn doctor_finds_a_route_whose_split_the_api_server_would_refuse() {
+    let mut lab = Namespace::without_controller("refused-split");
+    let Some(()) = install_crds(&lab, "crds", "gateway.networking") else { return };
+    lab.run_plain(web(1, json!({})));
+    // With a header, each match is there twice, and a route may have 128 in all.
+    let matches =
+        |rule: u32| Vec::from_iter((0..40).map(|index| json!({"path": {"value": format!("/{rule}/{index}")}})));
+    let rules = [0, 1].map(|rule| json!({"matches": matches(rule), "backendRefs": [{"name": "web", "port": 80}]}));
+    lab.apply(&[json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": {"name": "web"}, "spec": {"rules": rules}})]).ok();
+    let routing =
+        json!({"service": "web", "gateway": {"httpRoute": "web"}, "header": {"name": "x-canary", "value": "yes"}});
+    lab.apply(&[canary(passing(), json!({"routing": routing}))]).ok();
+    lab.haldane("doctor web").says(1, "would refuse the HTTPRoute web as haldane writes it");
+    assert_eq!(lab.kubectl("get services -o name").ok(), "service/web\n");
 }
 
 #[test]
@@ -177,7 +237,8 @@ fn a_route_is_put_back_though_the_status_is_lost_and_the_spec_no_longer_names_it
     for (revision, edited) in [(2, routed(json!({"nginx": {"ingress": "other"}}))), (3, canary(passing(), json!({})))] {
         lab.deploy(&format!("VERSION={revision}"));
         until_asked(&mut lab, revision, 10);
-        assert_eq!(names(&lab).lines().count(), 6);
+        // Both Ingresses and the Service, and a Service for each side and two Ingresses of the controller's.
+        assert_eq!(names(&lab).lines().count(), 7, "{}", names(&lab));
         lab.controller = None;
         lab.kubectl(r#"patch hc web --subresource status --type merge -p {"status":null}"#).ok();
         lab.apply(&[edited]).ok();
@@ -239,7 +300,7 @@ fn istios_crds_take_each_kind_of_split_and_all_is_put_back() {
     lab.run_plain(web(1, json!({})));
     lab.apply(&[routed(json!({"istio": {"virtualService": "web"}}))]).ok();
     lab.wait().says(2, "the cluster has no VirtualService of networking.istio.io/v1");
-    let Some(()) = install_crds(&lab, "istio.io") else { return };
+    let Some(()) = install_crds(&lab, "crds", "istio.io") else { return };
     let object = |kind: &str, spec: Value| json!({"apiVersion": "networking.istio.io/v1", "kind": kind, "metadata": {"name": "web"}, "spec": spec});
     let leading_to = |host: &str| {
         object(
@@ -287,7 +348,7 @@ fn istios_crds_take_each_kind_of_split_and_all_is_put_back() {
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_route_that_is_never_accepted_starts_no_pod_and_says_why() {
     let mut lab = Namespace::new("grpc", &[]);
-    let Some(()) = install_crds(&lab, "gateway.networking") else { return };
+    let Some(()) = install_crds(&lab, "crds", "gateway.networking") else { return };
     let spec = json!({"parentRefs": [{"name": "absent"}], "rules": [{"backendRefs": [{"name": "web", "port": 80}]}]});
     lab.apply(&[json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "GRPCRoute", "metadata": {"name": "web"}, "spec": spec})]).ok();
     let before = lab.get("grpcroute web")["spec"].take();
@@ -298,4 +359,53 @@ fn a_route_that_is_never_accepted_starts_no_pod_and_says_why() {
     lab.assert_replicas(&[("web", 0), ("web-v1", 1), ("web-v2", 0)]);
     lab.wait().says(1, "the traffic did not follow within 20s: waiting for the router to accept a weight of 0%");
     assert_eq!(lab.get("grpcroute web")["spec"], before);
+}
+
+/// Only the CRD is OpenShift's. The test writes the router's `Admitted`, and no request goes through it.
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn an_openshift_route_is_split_and_a_rollback_removes_the_canarys_backend() {
+    let mut lab = Namespace::new("openshift", &[]);
+    let Some(()) = install_crds(&lab, "platforms", "route.openshift.io") else { return };
+    let spec = json!({"host": "web.example", "to": {"kind": "Service", "name": "web"}});
+    let route =
+        json!({"apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": {"name": "web"}, "spec": spec});
+    lab.apply(std::slice::from_ref(&route)).ok();
+    let routed = |more: Value| {
+        let routing = merged(json!({"service": "web", "openshift": {"route": "web"}, "settleTime": "1s"}), more);
+        let phases = json!([{"percent": 50, "traffic": 5, "approval": true}]);
+        canary(passing(), json!({"mode": "InPlace", "routing": routing, "phases": phases}))
+    };
+    lab.adopt(web(2, json!({})), routed(json!({})));
+    let backends = |lab: &Namespace| {
+        let spec = lab.get("routes.route.openshift.io web")["spec"].take();
+        let all = [&spec["to"]].into_iter().chain(spec["alternateBackends"].as_array().into_iter().flatten());
+        Vec::from_iter(all.map(|backend| format!("{}={}", backend["name"].as_str().unwrap(), backend["weight"])))
+            .join(" ")
+    };
+
+    lab.deploy("VERSION=2");
+    lab.canaries.until(|it| it["status"]["message"].to_string().contains("no router has admitted the Route web"));
+    let admitted = json!({"status": {"ingress": [{"conditions": [{"type": "Admitted", "status": "True"}]}]}});
+    lab.kubectl(&format!("patch routes.route.openshift.io web --subresource status --type merge -p {admitted}")).ok();
+    until_asked(&mut lab, 2, 5);
+    assert_eq!(backends(&lab), "web-stable=95 web-canary=5");
+
+    // A forced apply puts the name back, and keeps the weights.
+    run(
+        Command::new("kubectl").args("-n openshift apply --server-side --force-conflicts -f -".split(' ')),
+        &route.to_string(),
+    )
+    .ok();
+    lab.kubectl("wait routes.route.openshift.io/web --for jsonpath={.spec.to.name}=web-stable --timeout 2m").ok();
+    assert_eq!(backends(&lab), "web-stable=95 web-canary=5");
+
+    let routes = crate::support::watch::Watch::at("/apis/route.openshift.io/v1/namespaces/openshift/routes".into());
+    lab.haldane("abort web").ok();
+    lab.wait().says(1, "web-v2 was rolled back");
+    assert_eq!(backends(&lab), "web=100");
+    assert!(routes.objects().iter().all(|route| route["spec"]["alternateBackends"][0]["weight"] != 0));
+    lab.haldane(&format!("doctor web --prometheus-url {PROMETHEUS}")).says(0, "can be split");
+    lab.apply(&[routed(json!({"cookie": "beta"}))]).ok();
+    lab.until_says("Invalid", "InvalidSpec", "spec.routing.cookie");
 }

@@ -62,6 +62,11 @@ fn config_is_released_like_an_image_and_stable_keeps_its_own() {
     lab.apply(&[settings(0)]).ok();
     lab.wait().says(0, "web-v3 runs all 2 pods");
     assert_eq!(lab.get("secret web-key-v1")["data"]["password"], "azE=");
+    lab.kubectl("wait har/web-v3 --for jsonpath={.status.outcome}=Promoted").ok();
+    let changes = |run: &str| lab.get(&format!("har web-{run}"))["status"]["changes"].take();
+    assert_eq!(changes("v2"), json!([{"what": "ConfigMap settings", "remark": "changed in ERROR_PERCENT"}]));
+    let version = json!({"what": "containers[web].env[VERSION]", "before": "1", "after": "2"});
+    assert_eq!(changes("v3"), json!([{"what": "Secret key", "remark": "changed in password"}, version]));
 
     // Hand-back must not be the way that rejected config gets out.
     load.assert_none_lost();
@@ -90,7 +95,7 @@ fn a_finished_release_is_rolled_back_with_its_config_told_of_and_pruned() {
     let git = [configured(2)[0].clone(), settings(100)];
     lab.apply(&git).ok();
     lab.wait().says(0, "web-v2 runs all 2 pods");
-    lab.haldane("note web it|broke").ok();
+    lab.haldane("note web it|broke").says(0, "note was accepted for web");
     lab.haldane("rollback web --to 9").says(2, "give --to one of 1");
     lab.haldane("rollback web --note errors").ok();
     lab.wait().says(1, "web-v2 was rolled back: admin ran rollback --to 1 (errors)");

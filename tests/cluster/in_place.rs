@@ -11,11 +11,6 @@ use crate::support::namespace::*;
 use crate::support::watch::Watch;
 use crate::support::{folder, run};
 
-/// Passes the versions whose pods have the label `good=1`.
-fn by_label() -> Value {
-    constant(r#"vector({{ labels.good }}) unless no_such_metric{pod=~"{{ pods }}"}"#)
-}
-
 fn in_place(metric: Value, change: Value) -> Value {
     canary(metric, merged(json!({"mode": "InPlace"}), change))
 }

@@ -14,11 +14,15 @@ mod habits;
 mod helm;
 mod hours;
 mod in_place;
+mod knative;
 mod lifecycle;
 mod prometheus;
 mod releases;
+mod retrial;
+mod rollback_surge;
 mod signals;
 mod standard;
+mod stateful_sets;
 #[path = "../support/mod.rs"]
 mod support;
 mod templates;

@@ -14,7 +14,25 @@ const CANARIES: [&str; 3] = ["healthy", "failing", "slow"];
 /// A source's counter, its labels for a success and for a failure, its histogram, and its unit in seconds.
 /// Then the labels of a user's request, and those of a probe, which must not count.
 /// NS, POD, WORKLOAD, SIDE and CANARY stand for the side.
-const SOURCES: [(&str, &str, &str, &str, f64, &str, &str); 8] = [
+const SOURCES: [(&str, &str, &str, &str, f64, &str, &str); 10] = [
+    (
+        "kn_serving_invocation_duration_seconds_count",
+        r#"http_response_status_code="200""#,
+        r#"http_response_status_code="502""#,
+        "kn_serving_invocation_duration_seconds",
+        1.0,
+        r#"namespace="NS",pod="POD""#,
+        r#"namespace="NS",pod="other-POD""#,
+    ),
+    (
+        "revision_request_count",
+        r#"response_code="200",response_code_class="2xx""#,
+        r#"response_code="502",response_code_class="5xx""#,
+        "revision_request_latencies",
+        0.001,
+        r#"namespace_name="NS",revision_name="WORKLOAD",pod_name="POD""#,
+        r#"namespace_name="NS",revision_name="other-WORKLOAD",pod_name="other-POD""#,
+    ),
     (
         "http_requests_total",
         r#"code="200""#,

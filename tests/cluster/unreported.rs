@@ -2,19 +2,11 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::prometheus::Prometheus;
 use crate::support::namespace::*;
 use crate::support::run;
-
-/// Each pod sends itself this many requests a second, so that the sides' shares are exact.
-fn self_loaded(replicas: usize, rate: u32) -> [Value; 2] {
-    let [mut deployment, service] = web(replicas, json!({}));
-    deployment["spec"]["template"]["spec"]["containers"][0]["env"] =
-        json!([{"name": "SELF_LOAD", "value": rate.to_string()}]);
-    [deployment, service]
-}
 
 fn assert_never_advanced(lab: &Namespace) {
     assert!(lab.canaries.objects().iter().all(|canary| canary["status"]["phase"] != 2));

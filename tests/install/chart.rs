@@ -68,7 +68,7 @@ fn an_upgrade_a_restart_of_the_api_server_and_an_uninstall_change_no_release() {
     let _undo = Undo(&[
         "helm uninstall haldane -n haldane --wait",
         "kubectl delete namespace haldane",
-        "kubectl delete -f deploy/policies/guard.yaml --ignore-not-found",
+        "kubectl delete -f deploy/policies --ignore-not-found",
     ]);
     load_image();
     shell("kubectl create namespace haldane").ok();
@@ -192,6 +192,16 @@ fn the_values_reach_the_controller_and_take_away_its_rights_to_logs_and_jobs() {
     for right in ["[pods/log]", "[jobs]"] {
         assert_eq!((usual.contains(right), changed.contains(right)), (true, false), "{right}");
     }
+}
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn no_user_id_is_fixed_unless_one_is_given_and_other_kinds_can_be_left_out() {
+    let rendered = |values: &str| shell(&format!("helm template haldane deploy/chart --set-json {values}")).ok();
+    let (usual, changed) = (rendered("replicas=2"), rendered("runAsUser=1000650000,workloads=[]"));
+    assert!(!usual.contains("runAsUser:") && changed.contains("runAsUser: 1000650000\n"));
+    assert!(usual.contains("[pods/eviction]") && !changed.contains("[pods/eviction]"));
+    assert!(!std::fs::read_to_string(repository("deploy/sidecar/web.yaml")).unwrap().contains("runAsUser:"));
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::support::{HALDANE, repository, run, template};
+use crate::support::{repository, run};
 
 pub fn query(prometheus: &str, route: &str, fields: &[String]) -> Value {
     let mut curl = Command::new("curl");
@@ -75,12 +75,4 @@ impl<'a> Dashboard<'a> {
         let titles = panels.iter().filter(|panel| panel["type"] != "row").filter(is_empty).map(|panel| &panel["title"]);
         titles.chain(unmarked.map(|annotation| &annotation["name"])).map(|title| title.as_str().unwrap()).collect()
     }
-}
-
-/// Waits for the scrape that brings this series, as a gate waits for data.
-pub fn scraped(prometheus: &str, selector: &str) {
-    let gate = template(json!({"prometheus": {"query": format!("count({selector})")}, "min": 1}));
-    let flags =
-        format!("analyze -f - --prometheus-url {prometheus} --canary any --interval 1s --passes 2 --hold-limit 2m");
-    run(Command::new(HALDANE).args(flags.split(' ')), &gate).ok();
 }

@@ -69,6 +69,8 @@ fn the_demo_runs_in_pods_fills_every_panel_and_leaves_nothing() {
     );
     assert_eq!(ceilings, ["8", "10", "10", "10"], "{summary}");
     let namespace = summary.split_once("/d/haldane-run?var-namespace=").unwrap().1.split('&').next().unwrap();
+    let link = summary.split_once("their graphs are at ").unwrap().1.lines().next().unwrap();
+    shell(&format!("curl -fsS {link}")).says(0, "web-v4 was rolled back");
     run(&mut demo("lab").0, "").says(2, "haldane is installed in lab already");
     let controller = format!("system:serviceaccount:{namespace}:haldane");
     shell(&format!("kubectl auth can-i --as {controller} patch deployments -n default")).says(1, "no");
@@ -81,7 +83,7 @@ fn the_demo_runs_in_pods_fills_every_panel_and_leaves_nothing() {
     add_what_the_story_lacks(namespace);
     let address = shell(&format!("kubectl get service prometheus -n {namespace} -o jsonpath={{.spec.clusterIP}}")).ok();
     let prometheus = format!("http://{address}:9090");
-    crate::dashboards::scraped(&prometheus, r#"haldane_canary_state{state="AwaitingApproval"}"#);
+    crate::support::scraped(&prometheus, r#"haldane_canary_state{state="AwaitingApproval"}"#);
     assert_eq!(Dashboard::open("overview", &prometheus, &[]).empty(), ["Fleets", "Members"]);
     assert_eq!(Dashboard::open("controller", &prometheus, &[]).empty(), [""; 0]);
     let failed = [("namespace", namespace), ("canary", "web"), ("run", "web-v3"), ("metric", "success-rate")];

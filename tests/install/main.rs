@@ -7,6 +7,7 @@ mod demo;
 mod sidecar;
 #[path = "../support/mod.rs"]
 mod support;
+mod tutorial;
 
 use std::process::Command;
 

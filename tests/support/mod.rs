@@ -1,12 +1,15 @@
 //! What the tests and the benchmark share. They all drive the built program, as a user does.
 #![allow(dead_code, reason = "each suite uses its own part")]
 
+pub mod browser;
 pub mod datadog;
 pub mod fleet;
+pub mod knative;
 pub mod metrics_api;
 pub mod namespace;
 pub mod proxy;
 pub mod server;
+pub mod ui;
 pub mod watch;
 
 use std::io::Write;
@@ -34,6 +37,14 @@ pub fn data(name: &str) -> Option<std::path::PathBuf> {
 pub fn template(mut metric: serde_json::Value) -> String {
     metric["name"] = "m".into();
     serde_json::json!({"apiVersion": "haldane.dev/v1", "kind": "AnalysisTemplate", "metadata": {"name": "t"}, "spec": {"metrics": [metric]}}).to_string()
+}
+
+/// Waits for the scrape that brings a result of this query, as a gate waits for data.
+pub fn scraped(prometheus: &str, query: &str) {
+    let gate = template(serde_json::json!({"prometheus": {"query": format!("count({query})")}, "min": 1}));
+    let flags =
+        format!("analyze -f - --prometheus-url {prometheus} --canary any --interval 1s --passes 2 --hold-limit 2m");
+    run(Command::new(HALDANE).args(flags.split(' ')), &gate).ok();
 }
 
 /// A temporary folder with these files.

@@ -26,6 +26,16 @@ pub fn await_crds(selection: &str) {
     run(Command::new(repository("tests/lab/await-crds")).args(selection.split(' ')), "").ok();
 }
 
+/// Installs other people's CRDs: the files in this folder of data whose names have `group`. None if there is no such folder.
+pub fn install_crds(lab: &Namespace, folder: &str, group: &str) -> Option<()> {
+    let files =
+        std::fs::read_dir(super::data(folder)?).unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    let files: Vec<String> = files.filter(|file| file.contains(group)).map(|file| format!("-f {file}")).collect();
+    lab.kubectl(&format!("apply --server-side {}", files.join(" "))).ok();
+    await_crds(&files.join(" "));
+    Some(())
+}
+
 pub fn merged(mut base: Value, change: Value) -> Value {
     json_patch::merge(&mut base, &change);
     base
@@ -41,6 +51,14 @@ pub fn web(replicas: usize, change: Value) -> [Value; 2] {
 }
 
 /// A quick Canary, with one phase before 100% and this metric.
+/// Each pod sends itself this many requests a second, so that the sides' shares are exact.
+pub fn self_loaded(replicas: usize, rate: u32) -> [Value; 2] {
+    let [mut deployment, service] = web(replicas, json!({}));
+    deployment["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "SELF_LOAD", "value": rate.to_string()}]);
+    [deployment, service]
+}
+
 pub fn canary(metric: Value, change: Value) -> Value {
     let analysis = json!({"interval": "1s", "passes": 2, "metrics": [metric]});
     let spec = json!({"targetRef": {"name": "web"}, "phases": [{"percent": 50}], "analysis": analysis});
@@ -59,6 +77,11 @@ pub fn constant(query: &str) -> Value {
 
 pub fn passing() -> Value {
     constant("vector(1)")
+}
+
+/// Passes the versions whose pods have the label `good=1`.
+pub fn by_label() -> Value {
+    constant(r#"vector({{ labels.good }}) unless no_such_metric{pod=~"{{ pods }}"}"#)
 }
 
 pub fn held_at_half() -> Value {
@@ -252,7 +275,7 @@ impl Drop for Namespace {
             eprintln!("{log}{}", self.kubectl("get canaries.haldane.dev,deployments,replicasets,pods").out);
         }
         self.controller = None;
-        self.kubectl("delete deployments --all --wait=false");
+        self.kubectl("delete deployments,statefulsets --all --wait=false");
     }
 }
 

@@ -34,7 +34,10 @@ impl Watch {
             "deployments" | "replicasets" => "apis/apps",
             _ => "api",
         };
-        let url = format!("/{group}/v1/namespaces/{namespace}/{plural}");
+        Self::at(format!("/{group}/v1/namespaces/{namespace}/{plural}"))
+    }
+
+    pub fn at(url: String) -> Self {
         let (events, kubectl) = (Arc::new((Mutex::new(Vec::new()), Condvar::new())), Arc::new(Mutex::new(None)));
         let (shared, owner) = (events.clone(), Arc::downgrade(&kubectl));
         // The API server drops a watcher that falls behind, so it goes on from the last version.
