@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use kube::Api;
-use kube::runtime::{WatchStreamExt, watcher};
 use tokio::time::error::Elapsed;
 
 use crate::exit::{Exit, HasExit};
@@ -63,10 +62,10 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
 /// Each state of one object, and `None` when it is gone. A watch that fails is reported to `warn`, and starts again.
 pub fn follow<K>(api: Api<K>, name: &str, warn: fn(&str)) -> impl Stream<Item = Option<K>> + Unpin + use<K>
 where
-    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+    K: kube::Resource<DynamicType = ()> + serde::de::DeserializeOwned,
 {
-    let states = watcher::watch_object(api, name).default_backoff();
-    Box::pin(states.filter_map(move |state| ready(state.inspect_err(|error| warn(&error.to_string())).ok())))
+    crate::watch::one(api, name)
+        .filter_map(move |state| ready(state.inspect_err(|error| warn(&error.to_string())).ok()))
 }
 
 /// The first wanted state from [`follow`] within `limit`, or `None` if the stream ends first.

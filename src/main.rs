@@ -22,6 +22,7 @@ mod sidecar;
 mod telemetry;
 mod ui;
 mod wait;
+mod watch;
 
 fn main() -> std::process::ExitCode {
     cli::main()

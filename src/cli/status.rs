@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
-use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
@@ -106,7 +105,7 @@ async fn watch_one(canaries: Api<Canary>, name: &str, output: Output) {
 }
 
 async fn watch_all(canaries: Api<Canary>, names_namespace: bool, output: Output) {
-    let mut changes = watcher(canaries, watcher::Config::default()).default_backoff().applied_objects().boxed();
+    let mut changes = crate::watch::all(canaries);
     let mut shown = BTreeMap::new();
     while let Some(change) = changes.next().await {
         match (change, output) {

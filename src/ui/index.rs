@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::cluster::{self, call};
 use crate::overdue::Overdue;
+use crate::watch::{self, RawObject};
 use haldane_api::{Canary, CanaryStatus, Fleet, created_at};
 use haldane_base::Time;
 use haldane_core::workload::list;
@@ -101,30 +102,32 @@ impl Index {
     }
 
     /// The namespace that was asked for, or else all, or else the context's if the user may not list all.
-    async fn scope(&self, kind: &ApiResource) -> Result<(Api<DynamicObject>, Option<String>), cluster::Error> {
-        let (all, one) = (Api::all_with(self.client.clone(), kind), ListParams::default().limit(1));
+    async fn scope(&self, kind: &ApiResource) -> Result<Option<String>, cluster::Error> {
+        let (all, one) = (Api::<DynamicObject>::all_with(self.client.clone(), kind), ListParams::default().limit(1));
         let is_forbidden =
             async || matches!(all.list_metadata(&one).await, Err(kube::Error::Api(status)) if status.code == 403);
         let is_one = self.namespace.is_some() || tokio::time::timeout(cluster::TIMEOUT, is_forbidden()).await?;
         let namespace = is_one.then(|| self.client.default_namespace().to_owned());
         let api = if is_one { Api::default_namespaced_with(self.client.clone(), kind) } else { all };
         call(api.list_metadata(&one)).await?;
-        Ok((api, namespace))
+        Ok(namespace)
     }
 
     /// Lists and watches one kind until that fails. Only a new list shows that the trouble is over.
     async fn watch(&self, kind: &ApiResource, listing: &Mutex<Listing>) -> Result<(), cluster::Error> {
-        let (api, namespace) = self.scope(kind).await?;
+        let namespace = self.scope(kind).await?;
+        let api = watch::api(self.client.clone(), kind, namespace.as_deref());
         let (mut events, mut listed) =
-            (watcher(api, watcher::Config::default().timeout(WATCH_SECONDS)).boxed(), BTreeMap::new());
-        let entry = |object: &DynamicObject| {
-            let row = Row::of(object, kind.kind == "Fleet");
-            ((row.namespace.clone(), row.name.clone()), row)
+            (watch::objects(api, watcher::Config::default().timeout(WATCH_SECONDS)), BTreeMap::new());
+        let entry = |object: RawObject| {
+            let object = object.parse().map_err(|error| cluster::Error::Refused(error.to_string()))?;
+            let row = Row::of(&object, kind.kind == "Fleet");
+            Ok::<_, cluster::Error>(((row.namespace.clone(), row.name.clone()), row))
         };
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => listed.extend([entry(&object)]),
+                Ok(Event::InitApply(object)) => listed.extend([entry(object)?]),
                 Ok(Event::InitDone) => {
                     *listing.lock() = Listing {
                         rows: Some(std::mem::take(&mut listed)),
@@ -133,9 +136,9 @@ impl Index {
                     };
                     self.changed.send_replace(());
                 }
-                Ok(Event::Apply(object)) => listing.lock().rows.get_or_insert_default().extend([entry(&object)]),
+                Ok(Event::Apply(object)) => listing.lock().rows.get_or_insert_default().extend([entry(object)?]),
                 Ok(Event::Delete(object)) => {
-                    drop(listing.lock().rows.get_or_insert_default().remove(&entry(&object).0))
+                    drop(listing.lock().rows.get_or_insert_default().remove(&entry(object)?.0))
                 }
                 // The watch was too old to resume, and the watcher lists again by itself.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}

@@ -127,7 +127,7 @@ pub trait Cached: Clone + Debug + PartialEq + Send + 'static {
 impl Caches {
     /// Takes an object unless a later version has been taken since `epoch`. Gives the Canaries to wake.
     pub fn put<T: Cached>(&mut self, object: Summary<T>, epoch: u64) -> Vec<Key> {
-        let (version, Summary { key, value, .. }) = (object.version().to_owned(), object);
+        let Summary { key, version, value } = object;
         if T::STORE(self).is_ahead_of(&key, &version, epoch) {
             return Vec::new();
         }

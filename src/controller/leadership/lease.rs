@@ -7,7 +7,6 @@ use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, ObjectMeta, PostParams};
-use kube::runtime::{WatchStreamExt, watcher};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::controller::client::Failure;
@@ -75,7 +74,7 @@ impl Election {
 
     /// Waits until this replica leads, and calls `stand_by` while another does.
     pub(super) async fn win(&mut self, stand_by: impl Fn()) -> Result<Fence, Error> {
-        let mut changes = watcher::watch_object(self.leases.clone(), &self.name).default_backoff().boxed();
+        let mut changes = crate::watch::one(self.leases.clone(), &self.name);
         let mut seen = self.look(None).await?;
         loop {
             if seen.free_at > Instant::now() {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use kube::api::{Api, DynamicObject};
 use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -14,6 +13,7 @@ use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key, Kind, TIMEOUT};
 use crate::controller::context::Context;
+use crate::watch;
 use haldane_base::Span;
 
 const PAGE_SIZE: u32 = 50;
@@ -85,12 +85,11 @@ impl<T: Clone + PartialEq> Follower<T> {
     /// Lists the objects and follows them, until the first failure.
     async fn follow(&self, has_listed: &mut bool) -> Failure {
         let client = self.context.cluster.client.clone();
-        let api = Api::<DynamicObject>::namespaced_with(client, &self.canary.namespace, &self.kind.resource());
+        let api = watch::api(client, &self.kind.resource(), Some(&self.canary.namespace));
         let config = watcher::Config::default().labels(&self.labels).page_size(PAGE_SIZE);
-        let (mut events, mut listing) = (watcher::watcher(api, config).boxed(), BTreeMap::new());
-        let read = |object: DynamicObject| {
-            (object.metadata.name.clone().unwrap_or_default(), (self.read)(&serde_json::json!(object)))
-        };
+        let (mut events, mut listing) = (watch::objects(api, config).map(super::parsed), BTreeMap::new());
+        let read =
+            |object: Value| (object["metadata"]["name"].as_str().unwrap_or_default().to_owned(), (self.read)(&object));
         loop {
             let event = match has_listed {
                 true => events.next().await,

@@ -7,25 +7,25 @@ pub mod pod_watch;
 pub mod route_watch;
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::sync::Arc;
 
-use futures::future::{BoxFuture, join_all};
-use futures::{FutureExt, Stream, StreamExt};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::BoxStream;
 use kube::ResourceExt;
-use kube::api::{Api, ListParams};
-use kube::core::{NamespaceResourceScope, PartialObjectMeta};
+use kube::api::{Api, DynamicObject, ListParams};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
-use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::caches::summary::Summary;
-use super::caches::{self, Cached};
-use super::client::Key;
+use super::caches::{self, Cached, Caches};
+use super::client::shallow::Shallow;
+use super::client::{Key, Kind};
 use super::context::{Context, Controller, Scope};
 use super::error::Error;
+use crate::watch::{self, Metadata, RawObject};
 use haldane_api::ConfigKind;
 use haldane_base::names::CANARY_LABEL;
 use haldane_core::workload::config::CopyId;
@@ -34,44 +34,39 @@ use haldane_core::workload::{archive, autoscaler, deployment, disruption, endpoi
 /// Small pages bound the memory that a listing takes.
 const PAGE_SIZE: u32 = 50;
 
-/// One kind of object.
-struct Watched {
-    follow: fn(Arc<Context>, Scope) -> BoxFuture<'static, ()>,
-    refusal: fn(kube::Client, Scope) -> BoxFuture<'static, Option<Error>>,
+/// How one kind's objects get into their cache.
+#[derive(Clone, Copy)]
+pub struct Filler {
+    pub kind: Kind,
+    label: Option<&'static str>,
+    /// Takes one event in a scope, with the epoch of its listing, and gives the Canaries to wake.
+    take: fn(&mut Caches, &Scope, &mut u64, Event<Value>) -> Vec<Key>,
 }
 
-fn watched<T: Cached>() -> Watched {
-    Watched {
-        follow: |context, scope| follow::<T>(context, scope).boxed(),
-        refusal: |client, scope| refusal(scope.api::<T>(client), T::KIND.plural).boxed(),
+/// One kind of object.
+enum Watched {
+    Cached(Filler),
+    /// A kind that is only ever read by name.
+    Config(ConfigKind),
+}
+
+impl Filler {
+    /// The one for the cache of `T`.
+    pub fn of<T: Cached>() -> Self {
+        Self { kind: T::KIND, label: T::LABEL, take: take::<T> }
     }
 }
 
-/// A kind that is only ever read by name.
-trait Config:
-    kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + k8s_openapi::Resource
-    + Clone
-    + Debug
-    + Send
-    + Sync
-    + 'static
-{
-    const IS: ConfigKind;
+fn watched<T: Cached>() -> Watched {
+    Watched::Cached(Filler::of::<T>())
 }
 
-impl Config for ConfigMap {
-    const IS: ConfigKind = ConfigKind::ConfigMap;
-}
-
-impl Config for Secret {
-    const IS: ConfigKind = ConfigKind::Secret;
-}
-
-fn config<K: Config>() -> Watched {
-    Watched {
-        follow: |context, scope| follow_config::<K>(context, scope).boxed(),
-        refusal: |client, scope| refusal(scope.metadata::<K>(client), K::URL_PATH_SEGMENT).boxed(),
+impl Watched {
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Cached(filler) => filler.kind,
+            Self::Config(kind) => (*kind).into(),
+        }
     }
 }
 
@@ -83,7 +78,7 @@ impl Scope {
     }
 
     fn kinds(&self, controller: &Controller) -> Vec<Watched> {
-        let secrets = (!controller.live_secrets).then(config::<Secret>);
+        let secrets = (!controller.live_secrets).then_some(Watched::Config(ConfigKind::Secret));
         match self {
             Self::Cluster => vec![
                 watched::<caches::ClusterTemplate>(),
@@ -102,25 +97,11 @@ impl Scope {
                 watched::<autoscaler::Autoscaler>(),
                 watched::<disruption::Disruption>(),
                 watched::<endpoints::Slice>(),
-                config::<ConfigMap>(),
+                Watched::Config(ConfigKind::ConfigMap),
             ]
             .into_iter()
             .chain(secrets)
             .collect(),
-        }
-    }
-
-    fn metadata<K: Config>(&self, client: kube::Client) -> Api<PartialObjectMeta<K>> {
-        match self.namespace() {
-            Some(namespace) => Api::namespaced(client, namespace),
-            None => Api::all(client),
-        }
-    }
-
-    fn api<T: Cached>(&self, client: kube::Client) -> Api<Summary<T>> {
-        match self.namespace() {
-            Some(namespace) => Api::namespaced_with(client, namespace, &()),
-            None => Api::all(client),
         }
     }
 }
@@ -130,7 +111,7 @@ pub async fn check(controller: &Controller) -> Result<(), Error> {
     let mut refused = Vec::new();
     let scopes = Scope::all(controller);
     for scope in &scopes {
-        let ask = |kind: Watched| (kind.refusal)(controller.client.clone(), scope.clone());
+        let ask = |watched: Watched| refusal(controller.client.clone(), watched.kind(), scope);
         let refusals = join_all(scope.kinds(controller).into_iter().map(ask));
         match refusals.await.into_iter().flatten().next() {
             Some(why) if *scope == Scope::Cluster || refused.len() + 2 == scopes.len() => return Err(why),
@@ -143,10 +124,8 @@ pub async fn check(controller: &Controller) -> Result<(), Error> {
 }
 
 /// Why a listing will not work however often it is tried.
-async fn refusal<K: kube::Resource + Clone + DeserializeOwned + Debug>(
-    api: Api<K>,
-    plural: &'static str,
-) -> Option<Error> {
+async fn refusal(client: kube::Client, kind: Kind, scope: &Scope) -> Option<Error> {
+    let (api, plural): (Api<DynamicObject>, _) = (watch::api(client, &kind.resource(), scope.namespace()), kind.plural);
     let one = ListParams::default().limit(1);
     let listed = tokio::time::timeout(super::client::TIMEOUT, api.list_metadata(&one)).await;
     let Ok(Err(kube::Error::Api(status))) = listed else { return None };
@@ -163,65 +142,81 @@ pub fn start(context: &Arc<Context>) -> JoinSet<()> {
     for scope in Scope::all(&context.controller) {
         let kinds = scope.kinds(&context.controller);
         context.expect(scope.clone(), kinds.len());
-        kinds.iter().for_each(|kind| drop(watches.spawn((kind.follow)(context.clone(), scope.clone()))));
+        for watched in kinds {
+            match watched {
+                Watched::Cached(filler) => watches.spawn(follow(context.clone(), filler, scope.clone())),
+                Watched::Config(kind) => watches.spawn(follow_config(context.clone(), kind, scope.clone())),
+            };
+        }
     }
     watches
 }
 
-async fn follow<T: Cached>(context: Arc<Context>, scope: Scope) {
-    let (mut listings, mut is_listed) = (listings::<T>(&context, &scope).boxed(), false);
+async fn follow(context: Arc<Context>, filler: Filler, scope: Scope) {
+    let (mut listings, mut is_listed) = (listings(&context, filler, &scope), false);
     while let Some(listed) = listings.next().await {
         match listed {
             Ok(()) if !std::mem::replace(&mut is_listed, true) => context.count_listing(&scope),
             Ok(()) => {}
             Err(error) => {
                 let namespace = scope.namespace();
-                tracing::warn!(kind = T::KIND.name, namespace, %error, "the watch failed, and is tried again");
+                tracing::warn!(kind = filler.kind.name, namespace, %error, "the watch failed, and is tried again");
             }
         }
     }
 }
 
 /// Keeps a kind's cache filled while it is polled, and gives the end of each listing, and each failure.
-pub fn listings<'a, T: Cached>(
+pub fn listings<'a>(
     context: &'a Arc<Context>,
+    filler: Filler,
     scope: &'a Scope,
-) -> impl Stream<Item = Result<(), watcher::Error>> + Send + 'a {
-    let config = watcher::Config { label_selector: T::LABEL.map(String::from), ..watcher::Config::default() };
-    let (api, mut epoch) = (scope.api::<T>(context.cluster.client.clone()), 0);
+) -> BoxStream<'a, Result<(), watcher::Error>> {
+    let config = watcher::Config { label_selector: filler.label.map(String::from), ..watcher::Config::default() };
+    let (api, mut epoch) = (watch::api(context.cluster.client.clone(), &filler.kind.resource(), scope.namespace()), 0);
     let mut take = move |event| {
-        let (mut caches, ends_listing) = (context.caches.lock(), matches!(event, Event::InitDone));
-        let concerned = match event {
-            Event::Init => {
-                epoch = T::STORE(&mut caches).begin_listing();
-                Vec::new()
-            }
-            Event::InitApply(object) | Event::Apply(object) => caches.put::<T>(object, epoch),
-            Event::Delete(mut object) => {
-                object.value = None;
-                caches.put(object, epoch)
-            }
-            Event::InitDone => {
-                let gone = T::STORE(&mut caches).unlisted(epoch, scope.namespace());
-                gone.iter().flat_map(|key| caches.remove::<T>(key)).collect()
-            }
-        };
-        drop(caches);
+        let ends_listing = matches!(event, Event::InitDone);
+        let concerned = (filler.take)(&mut context.caches.lock(), scope, &mut epoch, event);
         concerned.into_iter().for_each(|key| context.wake_or_start(key));
         ends_listing.then_some(())
     };
-    let events = watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff();
-    events.filter_map(move |event| std::future::ready(event.map(&mut take).transpose()))
+    let events = watch::objects(api, config.page_size(PAGE_SIZE)).default_backoff();
+    events.filter_map(move |event| std::future::ready(parsed(event).map(&mut take).transpose())).boxed()
+}
+
+fn parsed(event: Result<Event<RawObject>, watcher::Error>) -> Result<Event<Value>, watcher::Error> {
+    let parse = |object: RawObject| object.parse().map(|Shallow(value)| value);
+    Ok(match event? {
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(parse(object)?),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(object) => Event::Apply(parse(object)?),
+        Event::Delete(object) => Event::Delete(parse(object)?),
+    })
+}
+
+fn take<T: Cached>(caches: &mut Caches, scope: &Scope, epoch: &mut u64, event: Event<Value>) -> Vec<Key> {
+    match event {
+        Event::Init => {
+            *epoch = T::STORE(caches).begin_listing();
+            Vec::new()
+        }
+        Event::InitApply(object) | Event::Apply(object) => caches.put(Summary::<T>::of(&object), *epoch),
+        Event::Delete(object) => caches.put(Summary::<T> { value: None, ..Summary::of(&object) }, *epoch),
+        Event::InitDone => {
+            let gone = T::STORE(caches).unlisted(*epoch, scope.namespace());
+            gone.iter().flat_map(|key| caches.remove::<T>(key)).collect()
+        }
+    }
 }
 
 /// Asks for metadata alone, and keeps only which of the revisions' copies exist.
-async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
-    let api = scope.metadata::<K>(context.cluster.client.clone());
-    let mut events =
-        watcher::watcher(api, watcher::Config::default().page_size(4 * PAGE_SIZE)).default_backoff().boxed();
+async fn follow_config(context: Arc<Context>, kind: ConfigKind, scope: Scope) {
+    let api = watch::api(context.cluster.client.clone(), &Kind::from(kind).resource(), scope.namespace());
+    let mut events = watch::metadata(api, 4 * PAGE_SIZE);
     let (mut is_listed, mut listing) = (false, BTreeSet::new());
-    let key_of = |object: &PartialObjectMeta<K>| Key::new(&object.namespace().unwrap_or_default(), &object.name_any());
-    let id_of = |key: &Key| CopyId::new(K::IS, &key.namespace, &key.name);
+    let key_of = |object: &Metadata| Key::new(&object.namespace().unwrap_or_default(), &object.name_any());
+    let id_of = |key: &Key| CopyId::new(kind, &key.namespace, &key.name);
     while let Some(event) = events.next().await {
         let exists = matches!(event, Ok(Event::Apply(_)));
         let concerned = match event {
@@ -236,14 +231,14 @@ async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
             Ok(Event::Apply(object) | Event::Delete(object)) => {
                 let (key, mut caches) = (key_of(&object), context.caches.lock());
                 if let Some(canary) = object.labels().get(CANARY_LABEL) {
-                    let copies = caches.copies.of_watch(scope.namespace(), K::IS);
+                    let copies = caches.copies.of_watch(scope.namespace(), kind);
                     _ = if exists { copies.insert(id_of(&key)) } else { copies.remove(&id_of(&key)) };
                     context.wake(&key.sibling(canary));
                 }
-                caches.using(K::IS, &key)
+                caches.using(kind, &key)
             }
             Ok(Event::InitDone) => {
-                *context.caches.lock().copies.of_watch(scope.namespace(), K::IS) = std::mem::take(&mut listing);
+                *context.caches.lock().copies.of_watch(scope.namespace(), kind) = std::mem::take(&mut listing);
                 if !std::mem::replace(&mut is_listed, true) {
                     context.count_listing(&scope);
                     continue;
@@ -253,7 +248,7 @@ async fn follow_config<K: Config>(context: Arc<Context>, scope: Scope) {
             }
             Err(error) => {
                 let namespace = scope.namespace();
-                tracing::warn!(kind = K::KIND, namespace, %error, "the watch failed, and is tried again");
+                tracing::warn!(kind = Kind::from(kind).name, namespace, %error, "the watch failed, and is tried again");
                 continue;
             }
         };

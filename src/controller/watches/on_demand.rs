@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::runtime::watcher::Error;
 
-use super::listings;
+use super::{Filler, listings};
+use crate::controller::caches::Canary;
 use crate::controller::caches::foreign::Template;
 use crate::controller::caches::on_demand::{Demanded, ListingError, Watch, Watched, needs};
-use crate::controller::caches::{Cached, Canary};
 use crate::controller::client::Key;
 use crate::controller::context::{Context, Scope};
 use haldane_core::workload::knative;
@@ -26,24 +26,24 @@ pub fn are_listed(context: &Arc<Context>, key: &Key) -> bool {
         let is_everywhere = namespace.is_empty() || context.controller.namespaces.is_empty();
         let watched = (kind, (!is_everywhere).then(|| namespace.to_owned()));
         let watch = caches.on_demand.0.entry(watched.clone()).or_insert_with(|| {
-            let task = match kind {
-                Demanded::Template(0) => tokio::spawn(follow::<Template<0>>(context.clone(), watched)),
-                Demanded::Template(1) => tokio::spawn(follow::<Template<1>>(context.clone(), watched)),
-                Demanded::Template(_) => tokio::spawn(follow::<Template<2>>(context.clone(), watched)),
-                Demanded::StatefulSet => tokio::spawn(follow::<StatefulSet>(context.clone(), watched)),
-                Demanded::KnativeService => tokio::spawn(follow::<knative::Service>(context.clone(), watched)),
-                Demanded::KnativeRevision => tokio::spawn(follow::<knative::Revision>(context.clone(), watched)),
+            let filler = match kind {
+                Demanded::Template(0) => Filler::of::<Template<0>>(),
+                Demanded::Template(1) => Filler::of::<Template<1>>(),
+                Demanded::Template(_) => Filler::of::<Template<2>>(),
+                Demanded::StatefulSet => Filler::of::<StatefulSet>(),
+                Demanded::KnativeService => Filler::of::<knative::Service>(),
+                Demanded::KnativeRevision => Filler::of::<knative::Revision>(),
             };
-            Watch { task, listed: None }
+            Watch { task: tokio::spawn(follow(context.clone(), filler, watched)), listed: None }
         });
         are_listed &= watch.listed.is_some();
     }
     are_listed
 }
 
-async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
+async fn follow(context: Arc<Context>, filler: Filler, watched: Watched) {
     let scope = Scope::Served(watched.1.clone());
-    let mut listings = listings::<T>(&context, &scope).boxed();
+    let mut listings = listings(&context, filler, &scope);
     loop {
         let next = tokio::time::timeout(PATIENCE, listings.next()).await;
         let mut caches = context.caches.lock();
@@ -58,11 +58,11 @@ async fn follow<T: Cached>(context: Arc<Context>, watched: Watched) {
         let listed = match next {
             Ok(Some(Ok(()))) => Ok(()),
             Ok(Some(Err(Error::InitialListFailed(error)))) if watch.listed != Some(Ok(())) => Err(match error {
-                kube::Error::Api(status) if status.code == 404 => ListingError::NoCrd(T::KIND),
-                kube::Error::Api(status) if status.code == 403 => ListingError::Forbidden(T::KIND),
-                _ => ListingError::Failed(T::KIND),
+                kube::Error::Api(status) if status.code == 404 => ListingError::NoCrd(filler.kind),
+                kube::Error::Api(status) if status.code == 403 => ListingError::Forbidden(filler.kind),
+                _ => ListingError::Failed(filler.kind),
             }),
-            Err(_) if watch.listed.is_none() => Err(ListingError::Slow(T::KIND)),
+            Err(_) if watch.listed.is_none() => Err(ListingError::Slow(filler.kind)),
             // What was listed stays in use while the watch is tried again.
             Ok(Some(Err(_))) | Err(_) => continue,
             Ok(None) => return drop(caches.on_demand.0.remove(&watched)),

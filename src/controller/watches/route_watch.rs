@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::ResourceExt;
-use kube::api::{Api, DynamicObject};
-use kube::core::PartialObjectMeta;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher::Event;
 
 use crate::controller::caches::Canary;
 use crate::controller::client::Key;
 use crate::controller::context::{Context, RouteWatch};
+use crate::watch;
 use haldane_core::routing::{self, Kind};
 
 const PAGE_SIZE: u32 = 200;
@@ -44,11 +42,7 @@ fn users(context: &Context, kind: Kind, namespace: Option<&str>, name: Option<&s
 async fn follow(context: Arc<Context>, (kind, namespace): RouteWatch) {
     let (client, resource, namespace) =
         (context.cluster.client.clone(), crate::controller::client::Kind::from(kind).resource(), namespace.as_deref());
-    let api: Api<PartialObjectMeta<DynamicObject>> = match namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    };
-    let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
+    let mut events = watch::metadata(watch::api(client, &resource, namespace), PAGE_SIZE);
     let mut is_failing = false;
     while let Some(event) = events.next().await {
         let concerned = match event {
