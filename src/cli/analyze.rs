@@ -1,7 +1,5 @@
 //! `haldane analyze`
 
-use std::sync::Arc;
-
 use serde_json::json;
 
 use super::gate::GateArgs;
@@ -38,7 +36,7 @@ pub struct Args {
 
 /// Runs one phase's gate on running workloads, and prints each reading and the ending.
 pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
-    let workload = |name: String, labels: Vec<_>| Workload::named(&name, Arc::new(labels.into_iter().collect()));
+    let workload = |name: String, labels: Vec<_>| Workload::named(&name, labels.into_iter().collect());
     let canary = workload(args.canary, args.canary_label);
     let stable = args.stable.map(|name| workload(name, args.stable_label));
     let (plan, runner, subject) = args.gate.prepare(connection.namespace_or_default(), canary, stable)?;

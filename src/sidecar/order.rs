@@ -1,7 +1,6 @@
 //! What a caller asks to have judged.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +53,7 @@ fn workload(
         return Err(fault(&format!("{side}Labels"), cure));
     }
     let mut labels = BTreeMap::from_iter(labels.iter().map(|(key, value)| (key.clone(), value.0.clone())));
-    let Some(Scalar(hash)) = hash else { return Ok(Workload::named(name, Arc::new(labels))) };
+    let Some(Scalar(hash)) = hash else { return Ok(Workload::named(name, labels.into_iter().collect())) };
     let is_plain = hash.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
     if !is_plain || !(1..=LONGEST_HASH).contains(&hash.len()) {
         let cure = format!("write the hash in its pods' names, of up to {LONGEST_HASH} lower-case letters and digits");
@@ -66,7 +65,10 @@ fn workload(
         return Err(fault(side, cure));
     }
     labels.entry(HASH_LABEL.into()).or_insert(hash.clone());
-    Ok(Workload { revision: None, ..Workload::replica_set(&names::replica_set(name, hash), Arc::new(labels), 0) })
+    Ok(Workload {
+        revision: None,
+        ..Workload::replica_set(&names::replica_set(name, hash), labels.into_iter().collect(), 0)
+    })
 }
 
 impl Order {

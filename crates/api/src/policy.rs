@@ -58,7 +58,7 @@ pub enum Operator {
 
 impl Selector {
     /// Whether an object with these labels is selected.
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    pub fn matches(&self, labels: &haldane_base::Labels) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| {
             let is_in = labels.get(key).is_some_and(|value| values.contains(value));
             match operator {

@@ -2,6 +2,7 @@
 
 mod count;
 mod fault;
+mod labels;
 pub mod names;
 pub mod quantity;
 pub mod schema;
@@ -11,6 +12,7 @@ pub mod version;
 pub use count::counted;
 
 pub use fault::{Cause, Fault, at_most, fault};
+pub use labels::Labels;
 pub use quantity::Unit;
 pub use schema::Scalar;
 pub use time::{Span, Time};

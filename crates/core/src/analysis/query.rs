@@ -55,7 +55,8 @@ pub fn sides_look_alike(gate: &Gate, subject: &Subject) -> Option<String> {
     let variables =
         gate.source()?.templates().filter(|template| template.contains("labels.")).flat_map(render::variables);
     let label = |name: String| {
-        subject.canary.labels.get_key_value(name.strip_prefix("labels.")?).map(|(key, value)| format!("{key}={value}"))
+        let key = name.strip_prefix("labels.")?;
+        subject.canary.labels.get(key).map(|value| format!("{key}={value}"))
     };
     let labels: BTreeSet<String> = variables.filter_map(label).collect();
     if labels.is_empty() || subject.stable.is_none() {

@@ -1,7 +1,5 @@
 //! Reads our kinds of object from the YAML or JSON of a file, as strictly as the API server would.
 
-use std::sync::LazyLock;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::{Schema, schema_for};
 use serde::de::DeserializeOwned;
@@ -235,10 +233,10 @@ impl Object {
 
 /// The paths of the fields beside `spec`, and in `metadata`, that no Kubernetes object has.
 pub fn strays(object: &Value) -> Vec<String> {
-    static METADATA: LazyLock<Schema> = LazyLock::new(|| schema_for!(ObjectMeta));
     let top = names(object).filter(|name| !TOP_FIELDS.contains(&name.as_str())).cloned();
-    let in_metadata = names(&object["metadata"]).filter(|name| !has_field(&METADATA, name));
-    top.chain(in_metadata.map(|name| format!("metadata.{name}"))).collect()
+    // With no values, so that one of a wrong type cannot hide the fields after it.
+    let metadata = Value::from_iter(names(&object["metadata"]).map(|name| (name, Value::Null)));
+    top.chain(leniently::<ObjectMeta>(&metadata, "metadata").1).collect()
 }
 
 fn names(object: &Value) -> impl Iterator<Item = &String> {

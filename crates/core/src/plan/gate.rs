@@ -1,7 +1,5 @@
 //! Turns one metric into a gate that can fail.
 
-use std::sync::Arc;
-
 use crate::analysis::{self, Subject, Workload, condition, render};
 use haldane_api::{
     Conditions, Gate, Judge, JudgeSpec, Metric, MetricStatus, ONE_PROVIDER, Scalar, Shorthand, Source, Unit,
@@ -263,7 +261,7 @@ pub fn example_subject(gate: &Gate) -> Subject {
         let labels = variables
             .iter()
             .filter_map(|variable| Some((variable.strip_prefix("labels.")?.to_owned(), name.to_owned())));
-        Workload::named(name, Arc::new(labels.collect()))
+        Workload::named(name, labels.collect())
     };
     Subject {
         namespace: "default".into(),

@@ -40,8 +40,7 @@ impl Owner {
     }
 }
 
-/// Labels or a selector, which observations share.
-pub type Labels = Arc<BTreeMap<String, String>>;
+pub use haldane_base::Labels;
 
 /// One Canary and the objects around it, as a step finds them.
 #[derive(Clone, Debug)]
@@ -102,7 +101,7 @@ pub struct Observed {
     pub preflight: Preflight,
     /// Why the last write failed, if it did.
     pub failure: Option<String>,
-    /// When this controller started.
+    /// Since when this controller has been looking after the Canary.
     pub running_since: Time,
 }
 

@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use proptest::prelude::*;
 
 use super::*;
@@ -40,7 +38,7 @@ impl Mesh {
             (objects(&routing).into_iter().find(is_it).unwrap(), object)
         };
         let objects = [WEB].iter().chain(given).map(place).collect();
-        Self { routing, labels: Arc::new([("app".into(), "web".into())].into()), objects }
+        Self { routing, labels: Labels::from_iter([("app", "web")]), objects }
     }
 
     fn route_objects(&self) -> RouteObjects<'_> {

@@ -64,7 +64,7 @@ fn our_fields(object: &Value) -> Option<usize> {
 /// A map of strings, such as labels or a selector.
 pub fn labels(object: &Value, pointer: &str) -> crate::rollout::Labels {
     let pairs = object.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
-    std::sync::Arc::new(pairs.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect())
+    pairs.filter_map(|(key, value)| Some((key, value.as_str()?))).collect()
 }
 
 /// The pod counts of a Deployment or a ReplicaSet, which spell them alike.

@@ -1,11 +1,9 @@
 //! ReplicaSets: the true count of a guarded Deployment's pods, the sides of a release in place, and the guard's own test.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
 use super::{labels, list, number, pods, template, text};
-use crate::rollout::{Pods, in_place};
+use crate::rollout::{Labels, Pods, in_place};
 use haldane_base::names::{self, POD_TEMPLATE_HASH_LABEL};
 
 /// The API server names the policy when it refuses a request.
@@ -54,10 +52,7 @@ impl ReplicaSet {
 
     /// The ReplicaSet as the in-place driver sees it. `hash` is its version.
     pub fn in_place(&self, name: &str, hash: String) -> in_place::ReplicaSet {
-        let pairs = self.labels.split(',').filter_map(|pair| pair.split_once('='));
-        let labels = Arc::new(std::collections::BTreeMap::from_iter(
-            pairs.map(|(key, value)| (key.to_owned(), value.to_owned())),
-        ));
+        let labels = Labels::from_iter(self.labels.split(',').filter_map(|pair| pair.split_once('=')));
         let pod_template_hash = labels.get(POD_TEMPLATE_HASH_LABEL).cloned().unwrap_or_default();
         let (name, stamp, pods) = (name.into(), self.stamp.clone(), self.pods.clone());
         in_place::ReplicaSet { name, pod_template_hash, hash, stamp, labels, desired: self.desired, pods }

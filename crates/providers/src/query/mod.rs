@@ -10,7 +10,7 @@ use super::cloudwatch::DataQuery;
 use super::prometheus::promql;
 use super::{Common, Counts, Gate};
 use condition::Outcome;
-use haldane_base::{Fault, Span, Time, fault, names};
+use haldane_base::{Fault, Labels, Span, Time, fault, names};
 use render::{Error, Renderer};
 
 const VARIABLES: &str = "namespace, target, service, workload, pods, deployment, podFilter, revision, side, canaryPattern, window, start, end, labels.KEY or args.NAME";
@@ -31,7 +31,7 @@ pub type CountsByValue = BTreeMap<String, Counts>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub name: String,
-    pub labels: Arc<BTreeMap<String, String>>,
+    pub labels: Labels,
     /// A regular expression for the names of its pods.
     pub pods: String,
     /// Its number, if it is a revision.
@@ -48,13 +48,13 @@ pub struct Workload {
 
 impl Workload {
     /// A Deployment that a person has named, outside any Canary. A name that ends in `-vN` stands for that revision.
-    pub fn named(name: &str, labels: Arc<BTreeMap<String, String>>) -> Self {
+    pub fn named(name: &str, labels: Labels) -> Self {
         let revision = names::split_revision(name).map(|(_, number)| number);
         Self { name: name.into(), labels, pods: names::pods_pattern(name), revision, ..Self::default() }
     }
 
     /// One of the target's ReplicaSets, which runs this revision in place.
-    pub fn replica_set(name: &str, labels: Arc<BTreeMap<String, String>>, revision: u32) -> Self {
+    pub fn replica_set(name: &str, labels: Labels, revision: u32) -> Self {
         let pods = names::replica_set_pods_pattern(name);
         Self { name: name.into(), labels, pods, revision: Some(revision), is_in_place: true, ..Self::default() }
     }

@@ -109,7 +109,8 @@ fn world(seed: u64, core: Core) -> World {
     if rng.random_bool(0.3) {
         autoscale(&mut world, rng);
     }
-    let selector = Selector { match_labels: (*labels(pick(rng, &["0", "1"]))).clone(), ..Selector::default() };
+    let selector =
+        Selector { match_labels: [("version".into(), pick(rng, &["0", "1"]).into())].into(), ..Selector::default() };
     world.disruption_budget =
         rng.random_bool(0.3).then_some(DisruptionBudget { name: "web".into(), selector, digest: "d".into() });
     world.weather = Weather {

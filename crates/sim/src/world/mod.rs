@@ -213,6 +213,7 @@ impl World {
             readings: Vec::new(),
             preflight: Preflight::NotRun,
             running_since: START,
+            unstored: None,
             setting,
         };
         match world.kind() {

@@ -48,8 +48,7 @@ pub(super) fn revisions(status: &CanaryStatus, stored: &StoredNames, target: &Ta
     let mut revisions = BTreeMap::new();
     for RevisionName { revision: number, name } in status.revision_names.iter().rev() {
         let side = status.stable.iter().chain(&status.canary).find(|side| side.revision == *number);
-        let mut labels = stored.get(number).map_or(&target.labels, |stored| &stored.labels).clone();
-        std::sync::Arc::make_mut(&mut labels).insert(label.into(), name.clone());
+        let labels = stored.get(number).map_or(&target.labels, |stored| &stored.labels).with(label, name);
         let hash = side.map(|side| side.hash.clone()).unwrap_or_default();
         revisions.insert(*number, Revision { number: *number, hash, labels, ..Revision::default() });
     }
