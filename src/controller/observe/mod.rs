@@ -16,7 +16,7 @@ use super::watches::labelled::Listed;
 use haldane_api::{
     Activity, CanarySpec, DEFAULT_HISTORY, Group, Mode, Outcome, Plan, Reason, TargetKind, TemplateKind, TemplateRef,
 };
-use haldane_base::{names, version};
+use haldane_base::{Time, names, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::{self, Policy, Problem, Reach};
 use haldane_core::rollout::named::NamedPod;
@@ -70,6 +70,8 @@ pub struct TaskFacts<'a> {
     pub failure: Option<String>,
     /// The workloads whose last write had no answer, so that their cached counts prove nothing.
     pub unconfirmed: &'a [Owner],
+    /// When the task began, with nothing but the stored status.
+    pub running_since: Time,
 }
 
 /// All that a step of this Canary may know. None if it is gone.
@@ -174,7 +176,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         dry_run: facts.dry_run,
         hindrance: facts.hindrance,
         failure: facts.failure.or_else(|| facts.routes?.failure.clone()),
-        running_since: context.running_since,
+        running_since: facts.running_since,
     };
     Some(Snapshot {
         versions,

@@ -1,7 +1,8 @@
 //! One Canary's task: observe, step, store the status, write, and sleep until there is news.
-//! What it remembers only paces its work. A new one decides the same from the status alone.
+//! What it remembers only paces its work. A new one carries on from the stored status alone.
 
 mod queries;
+mod unstored;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -29,9 +30,10 @@ use haldane_core::plan::Problem;
 use haldane_core::rollout::{self, Owner, Preflight, Step, Write};
 
 use queries::Queries;
+use unstored::Unstored;
 
-/// A change that no decision reads, such as one more ready pod, is batched with others for this long.
-const DISPLAY_DELAY: Span = Span::secs(1);
+/// After a conflict or a failed read, in case no watch event brings the next step sooner.
+const STALE_RETRY: Span = Span::secs(1);
 const MAX_UNANNOUNCED: usize = 4;
 const FIRST_RETRY: Span = Span(100);
 const LONGEST_RETRY: Span = Span::secs(30);
@@ -58,6 +60,7 @@ impl Failed {
 #[derive(Default)]
 struct CanaryTask {
     uid: String,
+    running_since: Time,
     wake_at: Option<Time>,
     queries: Queries,
     preflight: Preflight,
@@ -69,7 +72,7 @@ struct CanaryTask {
     unconfirmed: Vec<Owner>,
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
     unannounced: Vec<(Snapshot, Step, Time)>,
-    display_due: Option<Time>,
+    unstored: Unstored,
     journal_writer: JournalWriter,
     config: config::ConfigDigests,
     routes: Option<Box<RouteCache>>,
@@ -214,7 +217,9 @@ impl CanaryTask {
         }
         let now = clock::now();
         let mut step = rollout::step(&snapshot.seen, now);
-        let is_quiet = step.status == snapshot.seen.status && step.writes.is_empty() && !Lookups::are_wanted(&step);
+        let is_quiet = step.status == *self.unstored.stored(&snapshot.seen)
+            && step.writes.is_empty()
+            && !Lookups::are_wanted(&step);
         if !has_permit && !is_quiet && step.status.activity != Activity::RollingBack {
             // They only read, and must not be late for want of a permit.
             if step.status.decides_like(&snapshot.seen.status) {
@@ -253,7 +258,7 @@ impl CanaryTask {
         let caches = context.caches.lock();
         if let Some(canary) = caches.canaries.get(key) {
             if self.uid != canary.uid {
-                *self = Self { uid: canary.uid.clone(), ..Self::default() };
+                *self = Self { uid: canary.uid.clone(), running_since: clock::now(), ..Self::default() };
             }
             // A deploy tool takes the next status for the outcome of all that it applied, which other watches may not show yet.
             let is_news = canary.spec.release_id.is_some() && canary.generation != canary.status.observed_generation;
@@ -282,11 +287,13 @@ impl CanaryTask {
                 .find_map(|failed| failed.cause.clone())
                 .or_else(|| lookups?.failure.clone()),
             unconfirmed,
+            running_since: self.running_since,
         };
-        let Some(snapshot) = observe(context, &caches, key, facts) else {
+        let Some(mut snapshot) = observe(context, &caches, key, facts) else {
             context.tasks.lock().remove(key);
             return None;
         };
+        self.unstored.lay_over(&mut snapshot.seen.status);
         // A check before adoption is void once a cache shows a rival.
         if snapshot.seen.status.activity != Activity::Unadopted || snapshot.seen.rival != self.rival {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
@@ -301,34 +308,35 @@ impl CanaryTask {
         for &owner in &owners {
             if (Writer { context, key, snapshot }).read_back(owner).await.is_err() {
                 self.unconfirmed.push(owner);
-                self.wake(clock::now() + DISPLAY_DELAY);
+                self.wake(clock::now() + STALE_RETRY);
             }
         }
         self.unconfirmed.len() < owners.len()
     }
 
-    /// The Canary's version once all that decides is stored.
+    /// The Canary's version once all that cannot wait is stored.
     async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Result<String, Failure> {
         let Snapshot { seen, version, .. } = writer.snapshot;
-        if *status == seen.status {
-            self.display_due = None;
+        if status == self.unstored.stored(seen) {
+            self.unstored = Unstored::default();
             return Ok(version.clone());
         }
-        if status.decides_like(&seen.status) {
-            let due = *self.display_due.get_or_insert(now + DISPLAY_DELAY);
-            if !self.reached(due) {
-                return Ok(version.clone());
-            }
+        // After a status that had no answer, the cache may not show what is stored.
+        if self.unannounced.is_empty()
+            && let Some(due) = self.unstored.keep(seen, status, now)
+        {
+            self.wake(if status.decides_like(&seen.status) { due } else { now });
+            return Ok(version.clone());
         }
         match writer.status(status).await {
             Ok(version) => {
-                (self.display_due, self.status_backoff) = (None, Backoff::default());
+                (self.unstored, self.status_backoff) = Default::default();
                 self.unannounced = Vec::new();
                 self.wake(now);
                 Ok(version)
             }
             Err(Failure::Stale) => {
-                self.wake(now + DISPLAY_DELAY);
+                self.wake(now + STALE_RETRY);
                 Err(Failure::Stale)
             }
             Err(failure) => {
@@ -384,7 +392,7 @@ impl CanaryTask {
                 }
                 Ok(false) => None,
                 Err(Failure::Stale) => {
-                    self.wake(clock::now() + DISPLAY_DELAY);
+                    self.wake(clock::now() + STALE_RETRY);
                     continue;
                 }
                 Err(failure) => {

@@ -188,3 +188,18 @@ async fn a_scale_that_kubernetes_made_in_place_is_not_undone_while_the_deploymen
     rig.until_status(|status| status["message"] == "web-v1 runs all 8 pods").await;
     assert!(!rig.server.calls.lock().contains(&format!("PATCH {path}")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_follow_each_other_at_once_share_their_status_writes() {
+    let rig = Rig::at_rest().await;
+    let strategy = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+    rig.server.apply("deployments/web", &json!({"spec": {"strategy": strategy}}));
+    rig.server.apply("canaries/web", &json!({"spec": {"replicas": 40}}));
+    rig.until_status(|status| status["message"] == "web-v1 runs all 40 pods").await;
+    rig.server.calls.lock().clear();
+    rig.server.apply("deployments/web", &json!({"spec": {"template": template("web:2")}}));
+    rig.until_status(|status| status["canary"]["ready"] == 20 && status["stable"]["ready"] == 20).await;
+    let count = |wanted: &str| rig.server.calls.lock().iter().filter(|call| call.starts_with(wanted)).count();
+    assert_eq!(count("PATCH deployments/web-v2"), 20);
+    assert!(count("PUT canaries/web") <= 14, "{:?}", rig.server.calls.lock());
+}

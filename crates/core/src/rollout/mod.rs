@@ -18,6 +18,7 @@ mod report;
 pub mod rollback_time;
 mod services;
 mod status;
+pub mod storing;
 mod stuck_pods;
 pub mod timeline;
 mod traffic;
@@ -33,7 +34,7 @@ use haldane_api::{CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides
 use haldane_base::Time;
 use status::{Activity, Releasing, RollingBack, Status};
 
-/// Store `status` first, and make the `writes` only once it is stored.
+/// Store `status` first, and make the `writes` only once it is stored, unless [`storing::delay`] lets it wait.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub status: CanaryStatus,

@@ -19,6 +19,7 @@ mod stories;
 mod traffic_auditor;
 mod ungated;
 mod unreported;
+mod unstored;
 
 use std::sync::Arc;
 

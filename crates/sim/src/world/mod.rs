@@ -6,6 +6,7 @@ mod observe;
 mod other_kinds;
 mod replica_sets;
 mod stateful_set;
+mod unstored;
 mod writes;
 
 #[cfg(test)]
@@ -137,11 +138,12 @@ pub struct World {
     readings: Vec<Reading>,
     preflight: Preflight,
     running_since: Time,
+    unstored: Option<unstored::Unstored>,
 }
 
 /// Each version's pods have a label of their own.
 pub fn labels(version: &str) -> Labels {
-    std::sync::Arc::new([("version".into(), version::template(version).into())].into())
+    Labels::from_iter([("version", version::template(version))])
 }
 
 impl World {
@@ -325,6 +327,7 @@ impl World {
         self.running_since = self.now + downtime;
         (self.readings, self.preflight, self.wake_at) = (Vec::new(), Preflight::NotRun, Some(self.running_since));
         (self.dry_run, self.failure) = (None, None);
+        self.lose_what_is_unstored();
         for live in self.cluster.deployments.values_mut() {
             live.cached = live.status.clone();
             if let Some(set) = &mut live.replica_set {
@@ -445,7 +448,8 @@ impl World {
     }
 
     fn run_controller(&mut self, watcher: &mut dyn Watcher) {
-        let step = (self.core)(&self.observe(), self.now);
+        let seen = self.observe();
+        let step = (self.core)(&seen, self.now);
         if self.now == self.running_since {
             self.wake(self.now + WRITE_TIME);
         }
@@ -456,6 +460,7 @@ impl World {
             self.wake(self.now + WRITE_TIME);
         }
         watcher.stored(self, &step);
+        self.note_what_is_unstored(&seen, &step.status);
         if step.status.last_revision > 0 {
             self.runs.entry(step.status.last_revision).or_default();
         }

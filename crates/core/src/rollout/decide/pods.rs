@@ -3,7 +3,7 @@
 use crate::rollout::batch::{self, Set};
 use crate::rollout::goal::Goal;
 use crate::rollout::{Draft, Target, checks, goal, traffic};
-use haldane_api::{Plan, Release};
+use haldane_api::{Batch, Plan, Release};
 use haldane_base::{Span, Time};
 
 /// How a release's pods and weight stand against its phase.
@@ -30,7 +30,13 @@ pub fn discount_downtime(draft: &mut Draft, target: &Target) {
     if draft.status.batch.is_some_and(|batch| batch.since < seen.running_since) {
         let sets = Goal::of(seen, &draft.status, target).sets;
         let starting = sets.first().is_some_and(|lead| lead.pods.available < lead.pods.replicas);
-        if let Some(batch) = draft.status.batch.as_mut().filter(|_| !starting) {
+        let may_be_behind = draft.status.is_releasing() && seen.kind().is_deployment();
+        let Some(batch) = &mut draft.status.batch else { return };
+        let is_ahead = |lead: &&Set| batch.revision == Some(lead.owner.stored()) && lead.pods.replicas > batch.to;
+        if let Some(lead) = sets.first().filter(is_ahead).filter(|_| may_be_behind) {
+            // The controller that started this batch stopped before it stored that.
+            *batch = Batch { since: now.max(seen.running_since), from: batch.to, to: lead.pods.replicas, ..*batch };
+        } else if !starting {
             batch.since = now.max(seen.running_since);
         }
     }

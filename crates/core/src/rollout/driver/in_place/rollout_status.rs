@@ -11,6 +11,8 @@ use haldane_base::Span;
 
 /// New counts alone are written no more often than this.
 const COUNTS_DELAY: Span = Span::secs(2);
+/// The same while a release moves its pods, when they change all the time.
+const MOVING_COUNTS_DELAY: Span = Span::secs(10);
 /// Kubernetes' way to have no `progressDeadlineSeconds`. It then removes the condition `Progressing`.
 const NO_DEADLINE: Span = Span::secs(i32::MAX as i64);
 
@@ -54,10 +56,11 @@ pub fn report(state: &InPlace, draft: &mut Draft, target: &Target) {
         progress,
         progress_at: reported.progress_at,
     };
+    let is_moving = draft.status.is_releasing() && draft.status.batch.is_some();
     let mut has_aged = |age: Span| reported.progress_at > draft.now || draft.reached(reported.progress_at + age);
     let is_due = !reported.is_current
         || reported.progress != progress
-        || (status != *reported && has_aged(COUNTS_DELAY))
+        || (status != *reported && has_aged(if is_moving { MOVING_COUNTS_DELAY } else { COUNTS_DELAY }))
         || (progress == Progress::Moving && !is_stalled && has_aged(Span(target.deadline.0 / 2).max(COUNTS_DELAY)));
     if is_due {
         let name = &draft.seen.name;
