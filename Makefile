@@ -53,15 +53,19 @@ soak:
 
 ## Reaction time, API requests, memory and scale, against their targets. SKIP="releases unrelated 5000" leaves out slow parts.
 RELEASE = "$${CARGO_TARGET_DIR:-target}/release"
+# Each part has a cluster of its own, and runs even if one before it has missed a target.
+bench_on = tests/lab/with-cluster $1 $(RELEASE) cargo bench --locked --offline --bench $2
 bench:
 	tests/lab/cluster check
 	tests/lab/cluster install
 	cargo build --locked --release --bins --examples
 	cargo bench --locked --bench controller --bench fleet --bench scale --no-run
-	tests/lab/with-cluster $(RELEASE) cargo bench --locked --offline --bench controller
-	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench fleet
-	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- $(SKIP)
-	tests/lab/with-cluster --no-node $(RELEASE) cargo bench --locked --offline --bench scale -- in-place
+	missed=0; \
+	$(call bench_on,,controller) || missed=1; \
+	$(call bench_on,--no-node,fleet) || missed=1; \
+	for canaries in numbered in-place routed; do $(call bench_on,--no-node,scale -- unadopted $$canaries) || missed=1; done; \
+	$(call bench_on,--no-node,scale -- $(SKIP)) || missed=1; \
+	exit $$missed
 
 ## How often each rule decides wrongly, on simulated traffic. It needs no cluster.
 bench-decisions:

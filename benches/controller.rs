@@ -167,7 +167,7 @@ fn idle(mode: &str) -> bool {
     std::thread::sleep(IDLE);
     let memory = anonymous_mib(lab.controller.as_ref().unwrap().0.id());
     none("API requests in an idle minute, with ten canaries", audit.calls().len())
-        & under("Anonymous memory with ten canaries, MiB", memory, 6.0)
+        & under("Anonymous memory with ten canaries, MiB", memory, 4.0)
 }
 
 /// Kubernetes wants to go on at every gate and after a rollback, with room to surge or without. It must back off.

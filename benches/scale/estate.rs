@@ -22,12 +22,22 @@ pub const INTERVAL: Duration = Duration::from_secs(10);
 const PER_NAMESPACE: usize = 20;
 const IN_FLIGHT: usize = 8;
 
+/// What kind of Canary each service has.
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Canaries {
+    Numbered,
+    InPlace,
+    /// Numbered, behind an Ingress of its own.
+    Routed,
+}
+
 pub struct Estate {
     pub client: kube::Client,
     provider: String,
     address: String,
     controller: Option<Process>,
-    is_in_place: bool,
+    canaries: Canaries,
     pub size: usize,
     /// Those of them that will stay so.
     pub rolled_back: usize,
@@ -59,11 +69,11 @@ async fn play_kubelet(client: kube::Client) {
 }
 
 impl Estate {
-    pub async fn new(provider: String, is_in_place: bool) -> Self {
+    pub async fn new(provider: String, canaries: Canaries) -> Self {
         lab("");
         let client = kube::Client::try_default().await.unwrap();
         tokio::task::spawn_local(play_kubelet(client.clone()));
-        Self { client, provider, address: free_address(), controller: None, is_in_place, size: 0, rolled_back: 0 }
+        Self { client, provider, address: free_address(), controller: None, canaries, size: 0, rolled_back: 0 }
     }
 
     pub fn pid(&self) -> u32 {
@@ -135,47 +145,64 @@ impl Estate {
         futures::stream::iter(requests).map(Ok).try_for_each_concurrent(IN_FLIGHT, send).await.unwrap();
     }
 
-    /// Adds services until there are `size`, and has each adopted: a ConfigMap, a Deployment, a Service and a Canary.
+    /// Adds services until there are `size`, and has each adopted.
     pub async fn grow_to(&mut self, size: usize) {
-        let [deployment, service] = web(self.is_in_place.into(), json!({}));
-        let budget = if self.is_in_place { json!({"mode": "InPlace"}) } else { json!({"replicas": 1}) };
-        for wave in (self.size..size).step_by(500).map(|start| start..size.min(start + 500)) {
-            let home = |index| ("POST", "/api/v1/namespaces".into(), json!({"metadata": {"name": namespace(index)}}));
-            self.send(wave.clone().filter(|index| index % PER_NAMESPACE == 0).map(home)).await;
-            let objects = |index| {
-                let (labels, metadata) = (json!({"app": name(index)}), json!({"name": name(index)}));
-                let pods = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
-                let spec = json!({"targetRef": metadata, "analysis": {
-                    "interval": format!("{}s", INTERVAL.as_secs()),
-                    "templates": [{"name": "http", "kind": "ClusterAnalysisTemplate"}],
-                }});
-                let mut deployment = merged(deployment.clone(), json!({"spec": pods}));
-                deployment["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
-                    json!([{"configMapRef": metadata}]);
-                [
-                    ("api", "configmaps", json!({"data": {"GREETING": "hello"}})),
-                    ("apis/apps", "deployments", deployment),
-                    (
-                        "api",
-                        "services",
-                        merged(service.clone(), json!({"spec": {"selector": labels, "clusterIP": "None"}})),
-                    ),
-                    (
-                        "apis/haldane.dev",
-                        "canaries",
-                        json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "spec": merged(spec, budget.clone())}),
-                    ),
-                ]
-                .map(|(group, plural, object)| {
-                    let path = format!("/{group}/v1/namespaces/{}/{plural}", namespace(index));
-                    ("POST", path, merged(object, json!({"metadata": metadata})))
-                })
-            };
-            self.send(wave.clone().flat_map(objects)).await;
-            self.size = wave.end;
-            self.until(self.size - self.rolled_back, &["state=\"Healthy\",reason=\"Ready\""]).await;
+        for start in (self.size..size).step_by(500) {
+            self.add(start..size.min(start + 500)).await;
+            self.until_adopted().await;
         }
         self.settle().await;
+    }
+
+    pub async fn until_adopted(&self) {
+        self.until(self.size - self.rolled_back, &["state=\"Healthy\",reason=\"Ready\""]).await;
+    }
+
+    /// Adds the next services.
+    pub async fn add(&mut self, which: Range<usize>) {
+        let home = |index| ("POST", "/api/v1/namespaces".into(), json!({"metadata": {"name": namespace(index)}}));
+        self.send(which.clone().filter(|index| index % PER_NAMESPACE == 0).map(home)).await;
+        self.send(which.clone().flat_map(|index| self.objects(index))).await;
+        self.size = which.end;
+    }
+
+    /// The requests that make one service: a ConfigMap, a Deployment, a Service, any Ingress, and a Canary.
+    fn objects(&self, index: usize) -> impl Iterator<Item = (&'static str, String, Value)> {
+        let [deployment, service] = web((self.canaries == Canaries::InPlace).into(), json!({}));
+        let (labels, metadata) = (json!({"app": name(index)}), json!({"name": name(index)}));
+        let pods = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        let mut deployment = merged(deployment, json!({"spec": pods}));
+        deployment["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": metadata}]);
+        let backend =
+            json!({"service": {"name": name(index), "port": {"number": service["spec"]["ports"][0]["port"]}}});
+        let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
+        let rules = json!([{"host": format!("{}.example", name(index)), "http": {"paths": paths}}]);
+        let analysis = json!({
+            "interval": format!("{}s", INTERVAL.as_secs()),
+            "templates": [{"name": "http", "kind": "ClusterAnalysisTemplate"}],
+        });
+        let of_its_kind = match self.canaries {
+            Canaries::Numbered => json!({"replicas": 1}),
+            Canaries::InPlace => json!({"mode": "InPlace"}),
+            Canaries::Routed => {
+                json!({"replicas": 1, "routing": {"service": name(index), "nginx": {"ingress": name(index)}}})
+            }
+        };
+        let spec = merged(json!({"targetRef": metadata, "analysis": analysis}), of_its_kind);
+        let objects = [
+            ("api", "configmaps", json!({"data": {"GREETING": "hello"}})),
+            ("apis/apps", "deployments", deployment),
+            ("api", "services", merged(service, json!({"spec": {"selector": labels, "clusterIP": "None"}}))),
+            ("apis/networking.k8s.io", "ingresses", json!({"spec": {"ingressClassName": "nginx", "rules": rules}})),
+            ("apis/haldane.dev", "canaries", json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "spec": spec})),
+        ];
+        let is_routed = self.canaries == Canaries::Routed;
+        objects.into_iter().filter(move |(_, plural, _)| is_routed || *plural != "ingresses").map(
+            move |(group, plural, object)| {
+                let path = format!("/{group}/v1/namespaces/{}/{plural}", namespace(index));
+                ("POST", path, merged(object, json!({"metadata": metadata})))
+            },
+        )
     }
 
     async fn patch(&self, which: Range<usize>, group: &str, plural: &str, patch: Value) {

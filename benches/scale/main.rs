@@ -1,5 +1,6 @@
 //! Measures the release build with thousands of Canaries, on a real API server and the real
-//! Deployment controller with no node, and fails if it misses a target. It takes the names of parts to skip.
+//! Deployment controller with no node, and fails if it misses a target. It takes the names of parts to skip,
+//! or else `unadopted` and a kind of Canary, for only a start on 1,000 of those.
 
 mod estate;
 #[path = "../measure/mod.rs"]
@@ -10,7 +11,7 @@ mod support;
 
 use std::time::Duration;
 
-use estate::{Estate, INTERVAL, name};
+use estate::{Canaries, Estate, INTERVAL, name};
 use futures::StreamExt;
 use kube::api::{Api, PostParams};
 use measure::*;
@@ -25,6 +26,7 @@ use tokio::time::sleep;
 const YARDSTICKS: usize = 20;
 /// The seconds from a window's start to its reading: the interval, and a default lag that is as long.
 const DUE_AT: f64 = 2.0 * INTERVAL.as_secs_f64();
+const MOST_MIB: f64 = 16.0;
 const SCRAPE: Duration = Duration::from_secs(30);
 
 struct Idle {
@@ -48,6 +50,24 @@ async fn idle(estate: &Estate) -> Idle {
 async fn at_size(estate: &mut Estate, size: usize, most_mib: f64) -> (bool, f64) {
     estate.grow_to(size).await;
     println!("\n{size} idle canaries");
+    at_rest(estate, most_mib).await
+}
+
+/// The controller finds all of them at once.
+async fn unadopted(provider: String, canaries: Canaries) -> bool {
+    println!("\n1000 idle canaries that were there before the controller: {canaries}");
+    let estate = &mut Estate::new(provider, canaries).await;
+    estate.add(0..1000).await;
+    let audit = Audit::from_now();
+    estate.restart().await;
+    estate.until_adopted().await;
+    estate.settle().await;
+    show("API requests to adopt each", audit.calls().len() as f64 / 1000.0);
+    at_rest(estate, MOST_MIB).await.0
+}
+
+async fn at_rest(estate: &mut Estate, most_mib: f64) -> (bool, f64) {
+    let size = estate.size;
     let (Idle { mib, cpu_percent, requests }, scale) = (idle(estate).await, (size as f64 / 1000.0).max(1.0));
     let mut met = under("Anonymous memory, MiB", mib, most_mib)
         & under("CPU, % of a core", cpu_percent, 0.2 * scale)
@@ -163,21 +183,19 @@ async fn unrelated(estate: &mut Estate) -> bool {
 
 async fn measure() -> bool {
     let runs = |part: &str| std::env::args().all(|skipped| skipped != part);
-    let size = std::fs::metadata(support::HALDANE).unwrap().len() as f64 / 1024.0 / 1024.0;
-    let mut met = under("The stripped binary, MiB", size, 25.0);
     let (url, provider) = provider::start().await;
-    let is_in_place = std::env::args().any(|argument| argument == "in-place");
-    let estate = &mut Estate::new(url, is_in_place).await;
-    estate.restart().await;
-    if is_in_place {
-        println!("With mode: InPlace");
-        return met & at_size(estate, 1000, 20.0).await.0;
+    if let Some(canaries) = std::env::args().skip_while(|argument| argument != "unadopted").nth(1) {
+        return unadopted(url, canaries.parse().expect("name numbered, in-place or routed")).await;
     }
-    met &= at_size(estate, 100, 20.0).await.0;
+    let size = std::fs::metadata(support::HALDANE).unwrap().len() as f64 / 1024.0 / 1024.0;
+    let mut met = under("The stripped binary, MiB", size, 20.0);
+    let estate = &mut Estate::new(url, Canaries::Numbered).await;
+    estate.restart().await;
+    met &= at_size(estate, 100, MOST_MIB).await.0;
     if runs("releases") {
         met &= many_releases(estate).await;
     }
-    let (at_1000, mib) = at_size(estate, 1000, 20.0).await;
+    let (at_1000, mib) = at_size(estate, 1000, MOST_MIB).await;
     met &= at_1000 & overview(estate).await & releasing_at_once(estate, &provider).await;
     if runs("unrelated") {
         met &= unrelated(estate).await;
