@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use kube::Api;
+use kube::api::ListParams;
 use tokio::time::error::Elapsed;
 
 use crate::exit::{Exit, HasExit};
+use crate::raw::{self, RawObject};
 
 /// How long one call may take.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,6 +33,20 @@ pub enum Error {
     TimedOut(#[from] Elapsed),
 }
 
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.code != 404 => Self::Refused(status.message),
+            // A 404 that names no object is about the kind itself.
+            kube::Error::Api(status) if status.details.as_ref().is_none_or(|it| it.name.is_empty()) => {
+                Self::NotInstalled
+            }
+            kube::Error::Api(status) => Self::NotFound(status.message),
+            other => Self::Unreachable(other),
+        }
+    }
+}
+
 impl HasExit for Error {
     fn exit(&self) -> Exit {
         if matches!(self, Self::NotFound(_)) { Exit::WrongInput } else { Exit::CouldNotRun }
@@ -50,20 +66,32 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// Makes one call to the API server, within [`TIMEOUT`].
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    tokio::time::timeout(TIMEOUT, request).await?.map_err(|error| match error {
-        kube::Error::Api(status) if status.code != 404 => Error::Refused(status.message),
-        // A 404 that names no object is about the kind itself.
-        kube::Error::Api(status) if status.details.as_ref().is_none_or(|it| it.name.is_empty()) => Error::NotInstalled,
-        kube::Error::Api(status) => Error::NotFound(status.message),
-        other => Error::Unreachable(other),
-    })
+    Ok(tokio::time::timeout(TIMEOUT, request).await??)
+}
+
+/// A resource that has a Rust type of its own.
+pub trait Typed: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned {}
+
+impl<K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned> Typed for K {}
+
+/// Reads one object.
+pub async fn get<K: Typed>(api: &Api<K>, name: &str) -> Result<K, Error> {
+    Ok(call(raw::api_of(api).get(name)).await?.read()?)
+}
+
+/// Reads one object, which may not exist.
+pub async fn get_opt<K: Typed>(api: &Api<K>, name: &str) -> Result<Option<K>, Error> {
+    Ok(call(raw::api_of(api).get_opt(name)).await?.map(|object| object.read()).transpose()?)
+}
+
+/// Lists objects.
+pub async fn list<K: Typed>(api: &Api<K>, which: &ListParams) -> Result<Vec<K>, Error> {
+    let listed = call(raw::api_of(api).list(which)).await?;
+    Ok(listed.iter().map(RawObject::read).collect::<Result<_, _>>()?)
 }
 
 /// Each state of one object, and `None` when it is gone. A watch that fails is reported to `warn`, and starts again.
-pub fn follow<K>(api: Api<K>, name: &str, warn: fn(&str)) -> impl Stream<Item = Option<K>> + Unpin + use<K>
-where
-    K: kube::Resource<DynamicType = ()> + serde::de::DeserializeOwned,
-{
+pub fn follow<K: Typed>(api: Api<K>, name: &str, warn: fn(&str)) -> impl Stream<Item = Option<K>> + Unpin + use<K> {
     crate::watch::one(api, name)
         .filter_map(move |state| ready(state.inspect_err(|error| warn(&error.to_string())).ok()))
 }

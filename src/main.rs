@@ -15,6 +15,7 @@ mod init;
 mod lint;
 mod notify;
 mod overdue;
+mod raw;
 mod report;
 mod runner;
 mod runs;

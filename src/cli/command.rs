@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::{Api, Client, ResourceExt};
 
 use super::{Connection, Error, Exit, screen, values, view};
-use crate::cluster::{self, call};
+use crate::cluster;
 use crate::commands;
 use crate::wait::Awaited;
 use haldane_api::{Canary, CanaryStatus, Command, Reason, Verb};
@@ -38,7 +38,7 @@ pub async fn run(args: CommandArgs, verb: Verb, flags: Flags, connection: &Conne
     let command = Command { note, to: flags.to, now, full, ..Command::new(verb, String::new()) };
     commands::check_note(&command)?;
     let client = connection.client().await?;
-    let canary = call(Api::<Canary>::default_namespaced(client.clone()).get(&name)).await?;
+    let canary = cluster::get(&Api::<Canary>::default_namespaced(client.clone()), &name).await?;
     let canary = once_started(&client, canary, verb).await;
     let (command, after) = commands::canary::give(&client, &canary, command, screen::warn).await?;
     if let Some(warning) = canary.status.as_ref().and_then(|before| promotes_a_breach(&name, &command, before)) {

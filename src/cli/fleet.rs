@@ -9,7 +9,7 @@ use serde_json::json;
 use super::command::CommandArgs;
 use super::screen::{self, Screen, plain, print};
 use super::{Connection, Error, Exit, Output, values, view};
-use crate::cluster::{self, call};
+use crate::cluster;
 use crate::{commands, wait};
 use haldane_api::{Command, Fleet, MemberState, MemberStatus, Verb};
 use haldane_base::Span;
@@ -118,7 +118,7 @@ fn page(fleet: &Fleet) -> Vec<String> {
 }
 
 async fn list(fleets: &Api<Fleet>, output: Output) -> Result<Exit, Error> {
-    let all = call(fleets.list(&ListParams::default())).await?.items;
+    let all = cluster::list(fleets, &ListParams::default()).await?;
     let rows = all.iter().map(|fleet| vec![fleet.name_any(), state_of(fleet), message_of(fleet)]).collect();
     match output {
         Output::Json => screen::print_json(&all),
@@ -129,7 +129,7 @@ async fn list(fleets: &Api<Fleet>, output: Output) -> Result<Exit, Error> {
 }
 
 async fn status(fleets: Api<Fleet>, name: &str, watch: bool, output: Output) -> Result<Exit, Error> {
-    let fleet = call(fleets.get(name)).await?;
+    let fleet = cluster::get(&fleets, name).await?;
     if !watch {
         match output {
             Output::Json => screen::print_json(&fleet),
@@ -151,7 +151,7 @@ async fn give(fleets: Api<Fleet>, args: CommandArgs<true>, verb: Verb, member: O
     let CommandArgs { name, note } = args;
     let command = Command { note, member, ..Command::new(verb, String::new()) };
     commands::check_note(&command)?;
-    let fleet = call(fleets.get(&name)).await?;
+    let fleet = cluster::get(&fleets, &name).await?;
     let after = commands::fleet::give(&fleets.into_client(), &fleet, command, screen::warn).await?;
     print(&format!("fleet {verb} was accepted for {name}."));
     print(&line(&after));

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::screen::{self, plain, print};
 use super::{Connection, Error, Exit, values, view};
-use crate::cluster::call;
+use crate::cluster;
 use crate::report::markdown::{self, Folds};
 use crate::report::{Report, html};
 use crate::runs::{self, started_at};
@@ -44,7 +44,8 @@ pub async fn run(Args { name, report, output }: Args, connection: &Connection) -
         _ => {}
     }
     let client = connection.client().await?;
-    let status = call(Api::<Canary>::default_namespaced(client.clone()).get(&name)).await?.status.unwrap_or_default();
+    let status =
+        cluster::get(&Api::<Canary>::default_namespaced(client.clone()), &name).await?.status.unwrap_or_default();
     let runs = runs::list(&client, client.default_namespace(), &name).await?;
     let is_stable =
         |run: &AnalysisRun| status.stable.as_ref().is_some_and(|stable| stable.revision == run.spec.revision);

@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{Api, Patch, PatchParams};
 
 use super::{Cli, Connection, Error, Exit, screen};
-use crate::cluster;
+use crate::{cluster, raw};
 
 /// The field manager for the CRDs. Helm installed them, and would see any other manager's fields as a conflict on the
 /// next install.
@@ -14,7 +14,7 @@ const MANAGER: &str = "helm";
 /// Applies this build's CRDs to the cluster.
 pub async fn upgrade_crds(connection: &Connection) -> Result<Exit, Error> {
     let (crds, params) =
-        (Api::<CustomResourceDefinition>::all(connection.client().await?), PatchParams::apply(MANAGER));
+        (raw::api_of(&Api::<CustomResourceDefinition>::all(connection.client().await?)), PatchParams::apply(MANAGER));
     for crd in haldane_api::crds::definitions() {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
         cluster::call(crds.patch(name, &params.clone().force(), &Patch::Apply(&crd))).await?;

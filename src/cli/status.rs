@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::screen::{self, Screen, print};
 use super::{Connection, Error, Exit, Output, values, view};
-use crate::cluster::{self, call};
+use crate::cluster;
 use crate::wait::{Awaited, NOT_SEEN_YET};
 use crate::{clock, overdue};
 use haldane_api::{AnalysisRun, Canary};
@@ -40,8 +40,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let canaries: Api<Canary> =
         if args.all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
     let mut found = match &args.name {
-        Some(name) => vec![call(canaries.get(name)).await?],
-        None => call(canaries.list(&Default::default())).await?.items,
+        Some(name) => vec![cluster::get(&canaries, name).await?],
+        None => cluster::list(&canaries, &Default::default()).await?,
     };
     found.iter_mut().for_each(|canary| canary.metadata.managed_fields = None);
     if let (Some(_), [canary]) = (&args.name, &found[..])
@@ -79,7 +79,7 @@ async fn images(client: &Client, canary: &Canary) -> String {
     let runs = Api::<AnalysisRun>::namespaced(client.clone(), &canary.namespace().unwrap_or_default());
     let mut images = Vec::new();
     for side in canary.status.iter().flat_map(|status| status.stable.iter().chain(&status.canary)) {
-        let run = call(runs.get(&names::run(&canary.name_any(), side.revision))).await;
+        let run = cluster::get(&runs, &names::run(&canary.name_any(), side.revision)).await;
         images.push(run.ok().and_then(|run| run.status?.images.into_iter().next()).unwrap_or("-".into()));
     }
     images.dedup();

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::runtime::wait::await_condition;
 use kube::{Api, Client};
 use serde_json::json;
 
 use crate::cluster::{self, call};
 use crate::exit::{Exit, HasExit};
+use crate::raw;
 use haldane_api::{AnalysisRun, Command, Verb};
 
 /// How long a running controller may take to make a run, or to answer a command.
@@ -79,11 +79,11 @@ pub async fn user_name(client: &Client) -> Result<String, Error> {
 
 /// Adds a command to an AnalysisRun, once that exists. Gives the command's place in the list, counted from 1.
 async fn append(runs: &Api<AnalysisRun>, run: &str, command: &Command) -> Result<usize, Error> {
-    if call(runs.get_opt(run)).await?.is_none() {
-        let made = await_condition(runs.clone(), run, |found: Option<&AnalysisRun>| found.is_some());
-        let missing = || Error::NoRun(run.into());
-        tokio::time::timeout(ANSWER_TIME, made).await.map_err(|_| missing())?.map_err(|_| missing())?;
+    if cluster::get_opt(runs, run).await?.is_none() {
+        let made = cluster::first_state(cluster::follow(runs.clone(), run, |_| {}), ANSWER_TIME, |_| true).await;
+        made.ok().flatten().ok_or_else(|| Error::NoRun(run.into()))?;
     }
     let edit = serde_json::from_value(json!([{"op": "add", "path": "/spec/commands/-", "value": command}]))?;
-    Ok(call(runs.patch(run, &PatchParams::default(), &Patch::<()>::Json(edit))).await?.spec.commands.len())
+    let stored = call(raw::api_of(runs).patch(run, &PatchParams::default(), &Patch::<()>::Json(edit))).await?;
+    Ok(stored.read::<AnalysisRun>().map_err(cluster::Error::from)?.spec.commands.len())
 }

@@ -17,7 +17,8 @@ pub fn parse(manifest: &str) -> Result<Vec<Value>, Refusal> {
     }
     // Plain words such as `yes` and `0400` mean what they do to Kubernetes.
     let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
-    let parsed: Vec<Value> = serde_saphyr::from_multiple_with_options(manifest, options)
+    let parsed: Vec<Value> = serde_saphyr::read_with_options(&mut manifest.as_bytes(), options)
+        .collect::<Result<_, _>>()
         .map_err(|error| Refusal::Unreadable(error.to_string()))?;
     Ok(parsed.iter().flat_map(documents::objects).map(|(_, object)| object.clone()).filter(Value::is_object).collect())
 }

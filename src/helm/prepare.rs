@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Service;
-use kube::api::{Api, ListParams};
+use kube::api::{Api, ApiResource, DynamicObject, ListParams};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::canary::{self, CanaryObjects, MARK, Renderings, Selector};
@@ -178,7 +178,7 @@ impl HelmRelease<'_> {
         let running = manifest::choose(&live, Some(name)).or_else(|_| manifest::choose(&live, None));
         let lacking =
             || Stop::Refused(format!("stable has no Deployment {name} to compare with: use plain `helm upgrade`"));
-        let deployments = Api::<Deployment>::default_namespaced(self.client.clone());
+        let deployments = crate::cluster::targets(&self.client, haldane_api::TargetKind::Deployment);
         let running = manifest::name(&live[running.map_err(|_| lacking())?]);
         let stable = json!(call("read stable's Deployment", deployments.get_opt(running)).await?.ok_or_else(lacking)?);
         let stable_pods = stable["spec"]["replicas"].as_u64().unwrap_or(1) as u32;
@@ -206,9 +206,11 @@ impl HelmRelease<'_> {
 
     /// The selector of every Service that sends to pods with these labels, whether or not it is the chart's.
     async fn selectors(&self, pod_labels: &Value) -> Result<Vec<Selector>, Stop> {
-        let services = Api::<Service>::default_namespaced(self.client.clone());
+        let services =
+            Api::<DynamicObject>::default_namespaced_with(self.client.clone(), &ApiResource::erase::<Service>(&()));
         let all = call("list the Services", services.list(&ListParams::default())).await?;
-        let selectors = all.into_iter().filter_map(|service| service.spec?.selector);
+        let selectors =
+            all.into_iter().filter_map(|service| Selector::deserialize(&service.data["spec"]["selector"]).ok());
         let is_stables = |it: &Selector| !it.contains_key(MARK) && canary::selects(&json!(it), pod_labels);
         Ok(selectors.filter(is_stables).collect())
     }

@@ -1,13 +1,12 @@
 //! What `init` needs to know of the Deployment.
 
-use k8s_openapi::api::apps::v1::Deployment as Object;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Error;
-use crate::cluster::call;
-use haldane_api::{Canary, Mode};
+use crate::cluster::{self, call};
+use haldane_api::{Canary, Mode, TargetKind};
 use haldane_base::names;
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::list;
@@ -30,8 +29,8 @@ pub struct Target {
 impl Target {
     /// Reads it from the cluster, which need not have haldane yet.
     pub async fn read(client: &Client, name: &str) -> Result<Self, Error> {
-        let object = call(Api::<Object>::default_namespaced(client.clone()).get(name)).await?;
-        let canaries = call(Api::<Canary>::default_namespaced(client.clone()).list(&ListParams::default())).await;
+        let object = call(cluster::targets(client, TargetKind::Deployment).get(name)).await?;
+        let canaries = cluster::list(&Api::<Canary>::default_namespaced(client.clone()), &ListParams::default()).await;
         let canary = canaries
             .into_iter()
             .flatten()

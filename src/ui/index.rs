@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use crate::cluster::{self, call};
 use crate::overdue::Overdue;
-use crate::watch::{self, RawObject};
+use crate::raw::{self, RawObject};
+use crate::watch;
 use haldane_api::{Canary, CanaryStatus, Fleet, created_at};
 use haldane_base::Time;
 use haldane_core::workload::list;
@@ -116,7 +117,7 @@ impl Index {
     /// Lists and watches one kind until that fails. Only a new list shows that the trouble is over.
     async fn watch(&self, kind: &ApiResource, listing: &Mutex<Listing>) -> Result<(), cluster::Error> {
         let namespace = self.scope(kind).await?;
-        let api = watch::api(self.client.clone(), kind, namespace.as_deref());
+        let api = raw::api(self.client.clone(), kind, namespace.as_deref());
         let (mut events, mut listed) =
             (watch::objects(api, watcher::Config::default().timeout(WATCH_SECONDS)), BTreeMap::new());
         let entry = |object: RawObject| {

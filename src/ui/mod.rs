@@ -18,7 +18,7 @@ use axum::{Router, middleware};
 use kube::{Api, Client};
 use tokio::net::TcpListener;
 
-use crate::cluster::{self, call};
+use crate::cluster;
 use crate::report::html;
 use haldane_base::names;
 use index::Index;
@@ -77,7 +77,7 @@ impl Ui {
         if !names::is_name(namespace) || !names::is_name(name) {
             return Err(missing());
         }
-        call(Api::<K>::namespaced(self.client.clone(), namespace).get_opt(name)).await?.ok_or_else(missing)
+        cluster::get_opt(&Api::<K>::namespaced(self.client.clone(), namespace), name).await?.ok_or_else(missing)
     }
 }
 

@@ -31,7 +31,7 @@ impl Awaited {
         let revision = canary.status.as_ref().map_or(0, |status| status.last_revision);
         let runs = Api::<AnalysisRun>::default_namespaced(client.clone());
         // Whoever may not read runs has given no command either.
-        let run = call(runs.get_opt(&names::run(&canary.name_any(), revision))).await;
+        let run = cluster::get_opt(&runs, &names::run(&canary.name_any(), revision)).await;
         let commands = run.ok().flatten().map_or(0, |run| run.spec.commands.len());
         let mut config = Vec::new();
         for record in canary.status.iter().flat_map(|status| &status.target.config) {

@@ -9,7 +9,7 @@ use kube::{Api, Client};
 
 pub use awaited::Awaited;
 
-use crate::cluster::{self, call};
+use crate::cluster;
 use crate::exit::{Exit, HasExit};
 use haldane_api::{Canary, CanaryStatus, Fleet, FleetEnding, FleetState, Reason};
 use haldane_base::Span;
@@ -89,7 +89,7 @@ pub async fn canary(
     warn: fn(&str),
 ) -> Result<Exit, Error> {
     let canaries = Api::<Canary>::default_namespaced(client.clone());
-    let mut awaited = Awaited::now(&client, &call(canaries.get(name)).await?).await?;
+    let mut awaited = Awaited::now(&client, &cluster::get(&canaries, name).await?).await?;
     let (mut states, mut may_warn) = (cluster::follow(canaries, name, warn), true);
     loop {
         let state = tokio::select! {
@@ -124,7 +124,7 @@ pub async fn fleet(
     mut show: impl FnMut(&Fleet),
     warn: fn(&str),
 ) -> Result<Exit, Error> {
-    let mut fleet = call(fleets.get(name)).await?;
+    let mut fleet = cluster::get(&fleets, name).await?;
     let (first, mut states) = (fleet.status.clone().unwrap_or_default(), cluster::follow(fleets, name, warn));
     let (mut has_started, mut start) = (version.is_some(), std::pin::pin!(tokio::time::sleep(FLEET_START_TIME)));
     loop {

@@ -28,7 +28,8 @@ impl std::ops::Deref for Labels {
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let sorted = BTreeMap::from_iter(pairs.into_iter().map(|(key, value)| (key.into(), value.into())));
+        let mut sorted = BTreeMap::new();
+        sorted.extend(pairs.into_iter().map(|(key, value)| (key.into(), value.into())));
         let mut pairs = Vec::from_iter(sorted);
         pairs.shrink_to_fit();
         Self(Arc::new(LiteMap::from_sorted_store_unchecked(pairs)))

@@ -219,7 +219,10 @@ impl Cached for ClusterTemplate {
     const KIND: Kind = client::CLUSTER_TEMPLATE;
 
     fn read(object: &Value) -> Result<Option<Self>, serde_json::Error> {
-        api::ClusterTemplateSpec::deserialize(&object["spec"]).map(|spec| Some(Self(spec)))
+        // In two parts, since serde's `flatten` would compile a second parser of templates.
+        let (template, enforce) =
+            (Deserialize::deserialize(&object["spec"])?, Option::deserialize(&object["spec"]["enforce"])?);
+        Ok(Some(Self(api::ClusterTemplateSpec { template, enforce })))
     }
 
     const STORE: StoreOf<Self> = |caches| &mut caches.cluster_templates;

@@ -15,10 +15,12 @@ use tokio::task::JoinHandle;
 use super::caches::summary::Summary;
 use super::caches::{Cached, Caches, task_key};
 use super::client::{Cluster, Key};
+use crate::clock;
 use crate::notify::Notifier;
 use crate::runner::Runner;
 use crate::telemetry::{Telemetry, Traces};
 use haldane_api::ConfigKind;
+use haldane_base::Time;
 use haldane_core::workload::config::Reference;
 use serde_json::Value;
 pub use waker::Waker;
@@ -84,6 +86,7 @@ pub struct Context {
     /// Each Canary's and Fleet's task. Lock `caches` first.
     pub tasks: Mutex<BTreeMap<Key, Task>>,
     pub route_watches: Mutex<BTreeMap<RouteWatch, JoinHandle<()>>>,
+    pub running_since: Time,
     /// A permit to call the API server in a step, and one to probe.
     pub steps: Semaphore,
     pub probes: Semaphore,
@@ -104,6 +107,7 @@ impl Context {
             caches: Mutex::default(),
             tasks: Mutex::default(),
             route_watches: Mutex::default(),
+            running_since: clock::now(),
             steps: Semaphore::new(MAX_STEPS),
             probes: Semaphore::new(MAX_PROBES),
             leader,

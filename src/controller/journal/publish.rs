@@ -1,4 +1,4 @@
-//! Tells the world outside the cluster of a stored step: logs, metrics, traces and notifications.
+//! Tells the world outside the cluster of a step that is acted on: logs, metrics, traces and notifications.
 
 use opentelemetry::KeyValue;
 
@@ -12,7 +12,7 @@ use haldane_core::analysis::Reading;
 use haldane_core::rollout::timeline::{self, EndedPart, Part};
 use haldane_core::rollout::{Observed, Step};
 
-/// Counts, logs, traces and notifies what a stored step has decided.
+/// Counts, logs, traces and notifies what a step has decided.
 pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
     let telemetry = &controller.telemetry;
     for (_, record) in &step.readings {

@@ -71,7 +71,7 @@ pub struct TaskFacts<'a> {
     /// The workloads whose last write had no answer, so that their cached counts prove nothing.
     pub unconfirmed: &'a [Owner],
     /// When the task began, with nothing but the stored status.
-    pub running_since: Time,
+    pub remembers_since: Time,
 }
 
 /// All that a step of this Canary may know. None if it is gone.
@@ -176,7 +176,8 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         dry_run: facts.dry_run,
         hindrance: facts.hindrance,
         failure: facts.failure.or_else(|| facts.routes?.failure.clone()),
-        running_since: facts.running_since,
+        running_since: context.running_since,
+        remembers_since: facts.remembers_since,
     };
     Some(Snapshot {
         versions,

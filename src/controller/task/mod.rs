@@ -2,7 +2,6 @@
 //! What it remembers only paces its work. A new one carries on from the stored status alone.
 
 mod queries;
-mod unstored;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -22,15 +21,15 @@ use super::watches::check_watch::CheckWatch;
 use super::watches::on_demand;
 use super::watches::pod_watch::PodWatch;
 use super::writes::lookups::Lookups;
-use super::writes::{Writer, preflight};
+use super::writes::{self, Writer, preflight};
 use crate::clock;
 use haldane_api::{Activity, CanaryStatus};
 use haldane_base::{Span, Time};
 use haldane_core::plan::Problem;
+use haldane_core::rollout::storing::Unstored;
 use haldane_core::rollout::{self, Owner, Preflight, Step, Write};
 
 use queries::Queries;
-use unstored::Unstored;
 
 /// After a conflict or a failed read, in case no watch event brings the next step sooner.
 const STALE_RETRY: Span = Span::secs(1);
@@ -60,7 +59,7 @@ impl Failed {
 #[derive(Default)]
 struct CanaryTask {
     uid: String,
-    running_since: Time,
+    remembers_since: Time,
     wake_at: Option<Time>,
     queries: Queries,
     preflight: Preflight,
@@ -72,7 +71,7 @@ struct CanaryTask {
     unconfirmed: Vec<Owner>,
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
     unannounced: Vec<(Snapshot, Step, Time)>,
-    unstored: Unstored,
+    unstored: Option<Box<Unstored>>,
     journal_writer: JournalWriter,
     config: config::ConfigDigests,
     routes: Option<Box<RouteCache>>,
@@ -129,6 +128,9 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     }
     drop((permit, place));
     (task.queries, task.pod_watch, task.check_watch) = (Queries::default(), None, None);
+    if let Some(unstored) = task.unstored.take() {
+        Box::pin(writes::last_status(&context, &key, &unstored)).await;
+    }
     Box::pin(std::mem::take(&mut task.journal_writer).finish(&context, &key, &task.uid)).await;
 }
 
@@ -217,9 +219,8 @@ impl CanaryTask {
         }
         let now = clock::now();
         let mut step = rollout::step(&snapshot.seen, now);
-        let is_quiet = step.status == *self.unstored.stored(&snapshot.seen)
-            && step.writes.is_empty()
-            && !Lookups::are_wanted(&step);
+        let is_quiet =
+            step.status == *self.stored_status(&snapshot) && step.writes.is_empty() && !Lookups::are_wanted(&step);
         if !has_permit && !is_quiet && step.status.activity != Activity::RollingBack {
             // They only read, and must not be late for want of a permit.
             if step.status.decides_like(&snapshot.seen.status) {
@@ -258,7 +259,7 @@ impl CanaryTask {
         let caches = context.caches.lock();
         if let Some(canary) = caches.canaries.get(key) {
             if self.uid != canary.uid {
-                *self = Self { uid: canary.uid.clone(), running_since: clock::now(), ..Self::default() };
+                *self = Self { uid: canary.uid.clone(), remembers_since: clock::now(), ..Self::default() };
             }
             // A deploy tool takes the next status for the outcome of all that it applied, which other watches may not show yet.
             let is_news = canary.spec.release_id.is_some() && canary.generation != canary.status.observed_generation;
@@ -287,13 +288,16 @@ impl CanaryTask {
                 .find_map(|failed| failed.cause.clone())
                 .or_else(|| lookups?.failure.clone()),
             unconfirmed,
-            running_since: self.running_since,
+            remembers_since: self.remembers_since,
         };
         let Some(mut snapshot) = observe(context, &caches, key, facts) else {
             context.tasks.lock().remove(key);
             return None;
         };
-        self.unstored.lay_over(&mut snapshot.seen.status);
+        self.unstored.take_if(|unstored| unstored.stored != snapshot.seen.status);
+        if let Some(unstored) = &self.unstored {
+            snapshot.seen.status.clone_from(&unstored.status);
+        }
         // A check before adoption is void once a cache shows a rival.
         if snapshot.seen.status.activity != Activity::Unadopted || snapshot.seen.rival != self.rival {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
@@ -314,18 +318,24 @@ impl CanaryTask {
         self.unconfirmed.len() < owners.len()
     }
 
+    /// The status that the API server has.
+    fn stored_status<'a>(&'a self, snapshot: &'a Snapshot) -> &'a CanaryStatus {
+        self.unstored.as_ref().map_or(&snapshot.seen.status, |unstored| &unstored.stored)
+    }
+
     /// The Canary's version once all that cannot wait is stored.
     async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Result<String, Failure> {
         let Snapshot { seen, version, .. } = writer.snapshot;
-        if status == self.unstored.stored(seen) {
-            self.unstored = Unstored::default();
+        if status == self.stored_status(writer.snapshot) {
+            self.unstored = None;
             return Ok(version.clone());
         }
         // After a status that had no answer, the cache may not show what is stored.
         if self.unannounced.is_empty()
-            && let Some(due) = self.unstored.keep(seen, status, now)
+            && let Some(unstored) = Unstored::after_step(self.unstored.as_deref(), seen, status, now)
         {
-            self.wake(if status.decides_like(&seen.status) { due } else { now });
+            self.wake(if status.decides_like(&seen.status) { unstored.due } else { now });
+            self.unstored = Some(unstored.into());
             return Ok(version.clone());
         }
         match writer.status(status).await {

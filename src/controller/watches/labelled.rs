@@ -13,7 +13,7 @@ use crate::clock;
 use crate::controller::client::backoff::Backoff;
 use crate::controller::client::{Failure, Key, Kind, TIMEOUT};
 use crate::controller::context::Context;
-use crate::watch;
+use crate::{raw, watch};
 use haldane_base::Span;
 
 const PAGE_SIZE: u32 = 50;
@@ -85,7 +85,7 @@ impl<T: Clone + PartialEq> Follower<T> {
     /// Lists the objects and follows them, until the first failure.
     async fn follow(&self, has_listed: &mut bool) -> Failure {
         let client = self.context.cluster.client.clone();
-        let api = watch::api(client, &self.kind.resource(), Some(&self.canary.namespace));
+        let api = raw::api(client, &self.kind.resource(), Some(&self.canary.namespace));
         let config = watcher::Config::default().labels(&self.labels).page_size(PAGE_SIZE);
         let (mut events, mut listing) = (watch::objects(api, config).map(super::parsed), BTreeMap::new());
         let read =

@@ -25,7 +25,8 @@ use super::client::shallow::Shallow;
 use super::client::{Key, Kind};
 use super::context::{Context, Controller, Scope};
 use super::error::Error;
-use crate::watch::{self, Metadata, RawObject};
+use crate::raw::{self, RawObject};
+use crate::watch::{self, Metadata};
 use haldane_api::ConfigKind;
 use haldane_base::names::CANARY_LABEL;
 use haldane_core::workload::config::CopyId;
@@ -40,7 +41,7 @@ pub struct Filler {
     pub kind: Kind,
     label: Option<&'static str>,
     /// Takes one event in a scope, with the epoch of its listing, and gives the Canaries to wake.
-    take: fn(&mut Caches, &Scope, &mut u64, Event<Value>) -> Vec<Key>,
+    apply_event: fn(&mut Caches, &Scope, &mut u64, Event<Value>) -> Vec<Key>,
 }
 
 /// One kind of object.
@@ -53,7 +54,7 @@ enum Watched {
 impl Filler {
     /// The one for the cache of `T`.
     pub fn of<T: Cached>() -> Self {
-        Self { kind: T::KIND, label: T::LABEL, take: take::<T> }
+        Self { kind: T::KIND, label: T::LABEL, apply_event: apply_event::<T> }
     }
 }
 
@@ -125,7 +126,7 @@ pub async fn check(controller: &Controller) -> Result<(), Error> {
 
 /// Why a listing will not work however often it is tried.
 async fn refusal(client: kube::Client, kind: Kind, scope: &Scope) -> Option<Error> {
-    let (api, plural): (Api<DynamicObject>, _) = (watch::api(client, &kind.resource(), scope.namespace()), kind.plural);
+    let (api, plural): (Api<DynamicObject>, _) = (raw::api(client, &kind.resource(), scope.namespace()), kind.plural);
     let one = ListParams::default().limit(1);
     let listed = tokio::time::timeout(super::client::TIMEOUT, api.list_metadata(&one)).await;
     let Ok(Err(kube::Error::Api(status))) = listed else { return None };
@@ -173,10 +174,10 @@ pub fn listings<'a>(
     scope: &'a Scope,
 ) -> BoxStream<'a, Result<(), watcher::Error>> {
     let config = watcher::Config { label_selector: filler.label.map(String::from), ..watcher::Config::default() };
-    let (api, mut epoch) = (watch::api(context.cluster.client.clone(), &filler.kind.resource(), scope.namespace()), 0);
+    let (api, mut epoch) = (raw::api(context.cluster.client.clone(), &filler.kind.resource(), scope.namespace()), 0);
     let mut take = move |event| {
         let ends_listing = matches!(event, Event::InitDone);
-        let concerned = (filler.take)(&mut context.caches.lock(), scope, &mut epoch, event);
+        let concerned = (filler.apply_event)(&mut context.caches.lock(), scope, &mut epoch, event);
         concerned.into_iter().for_each(|key| context.wake_or_start(key));
         ends_listing.then_some(())
     };
@@ -185,7 +186,7 @@ pub fn listings<'a>(
 }
 
 fn parsed(event: Result<Event<RawObject>, watcher::Error>) -> Result<Event<Value>, watcher::Error> {
-    let parse = |object: RawObject| object.parse().map(|Shallow(value)| value);
+    let parse = |object: RawObject| object.parse().map(|Shallow(value)| value).map_err(watcher::Error::WatchFailed);
     Ok(match event? {
         Event::Init => Event::Init,
         Event::InitApply(object) => Event::InitApply(parse(object)?),
@@ -195,7 +196,7 @@ fn parsed(event: Result<Event<RawObject>, watcher::Error>) -> Result<Event<Value
     })
 }
 
-fn take<T: Cached>(caches: &mut Caches, scope: &Scope, epoch: &mut u64, event: Event<Value>) -> Vec<Key> {
+fn apply_event<T: Cached>(caches: &mut Caches, scope: &Scope, epoch: &mut u64, event: Event<Value>) -> Vec<Key> {
     match event {
         Event::Init => {
             *epoch = T::STORE(caches).begin_listing();
@@ -212,7 +213,7 @@ fn take<T: Cached>(caches: &mut Caches, scope: &Scope, epoch: &mut u64, event: E
 
 /// Asks for metadata alone, and keeps only which of the revisions' copies exist.
 async fn follow_config(context: Arc<Context>, kind: ConfigKind, scope: Scope) {
-    let api = watch::api(context.cluster.client.clone(), &Kind::from(kind).resource(), scope.namespace());
+    let api = raw::api(context.cluster.client.clone(), &Kind::from(kind).resource(), scope.namespace());
     let mut events = watch::metadata(api, 4 * PAGE_SIZE);
     let (mut is_listed, mut listing) = (false, BTreeSet::new());
     let key_of = |object: &Metadata| Key::new(&object.namespace().unwrap_or_default(), &object.name_any());

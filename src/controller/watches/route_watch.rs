@@ -10,7 +10,7 @@ use kube::runtime::watcher::Event;
 use crate::controller::caches::Canary;
 use crate::controller::client::Key;
 use crate::controller::context::{Context, RouteWatch};
-use crate::watch;
+use crate::{raw, watch};
 use haldane_core::routing::{self, Kind};
 
 const PAGE_SIZE: u32 = 200;
@@ -42,7 +42,7 @@ fn users(context: &Context, kind: Kind, namespace: Option<&str>, name: Option<&s
 async fn follow(context: Arc<Context>, (kind, namespace): RouteWatch) {
     let (client, resource, namespace) =
         (context.cluster.client.clone(), crate::controller::client::Kind::from(kind).resource(), namespace.as_deref());
-    let mut events = watch::metadata(watch::api(client, &resource, namespace), PAGE_SIZE);
+    let mut events = watch::metadata(raw::api(client, &resource, namespace), PAGE_SIZE);
     let mut is_failing = false;
     while let Some(event) = events.next().await {
         let concerned = match event {

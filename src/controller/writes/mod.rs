@@ -20,6 +20,7 @@ use super::context::Context;
 use super::observe::Snapshot;
 use haldane_api::{CanaryStatus, Mode};
 use haldane_base::names;
+use haldane_core::rollout::storing::Unstored;
 use haldane_core::rollout::{Owner, Write};
 
 use haldane_core::workload::deployment::Deployment;
@@ -35,6 +36,20 @@ pub struct Writer<'a> {
 /// A list of operations as a JSON patch.
 pub(super) fn json_patch_of(edits: Value) -> Result<Patch<Value>, Failure> {
     serde_json::from_value(edits).map(Patch::Json).map_err(|error| Failure::Unknown(error.to_string()))
+}
+
+/// Tries once to store the status that was waiting as the term ends. If that fails, the next leader finds it again.
+pub async fn last_status(context: &Context, key: &Key, unstored: &Unstored) {
+    let version = context
+        .caches
+        .lock()
+        .canaries
+        .entry(key)
+        .filter(|entry| entry.value.status == unstored.stored)
+        .map(|entry| entry.version.clone());
+    if let Some(version) = version {
+        _ = context.cluster.replace_status(Canary::KIND, key, &version, json!(unstored.status)).await;
+    }
 }
 
 impl Writer<'_> {

@@ -34,7 +34,7 @@ use haldane_api::{CanaryStatus, Milestone, Outcome, ReadingRecord, Reason, Sides
 use haldane_base::Time;
 use status::{Activity, Releasing, RollingBack, Status};
 
-/// Store `status` first, and make the `writes` only once it is stored, unless [`storing::delay`] lets it wait.
+/// Store `status` first, and make the `writes` only once it is stored, unless [`storing`] lets it wait.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub status: CanaryStatus,

@@ -101,8 +101,10 @@ pub struct Observed {
     pub preflight: Preflight,
     /// Why the last write failed, if it did.
     pub failure: Option<String>,
-    /// Since when this controller has been looking after the Canary.
+    /// When this controller started.
     pub running_since: Time,
+    /// When it last began on this Canary from the stored status alone. That is later if the Canary's task has panicked.
+    pub remembers_since: Time,
 }
 
 /// The pods of a Canary's revisions.

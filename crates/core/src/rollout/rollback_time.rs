@@ -6,7 +6,8 @@ use haldane_base::{Span, counted};
 
 /// How many times pods must start, one after another, to roll back from the phase in which stable has the fewest.
 fn rounds(plan: &Plan, budget: u32, strategy: Strategy, surge: Option<Amount>) -> u32 {
-    let stables_pods = |phase: &haldane_api::Phase| match phase.keeps_stable {
+    let stables_pods = |phase: &haldane_api::Phase| match phase.keeps_stable && plan.in_place {
+        // Only in place is a version promoted as its last gate opens, with stable's last pods still there.
         true => last_gate::pods(plan, budget, Limits::new(budget, strategy).ceiling).0,
         false => phase_pods(budget, *phase).0,
     };
@@ -36,8 +37,10 @@ mod tests {
     #[test]
     fn each_round_starts_as_many_pods_as_there_are_between_the_floor_and_the_ceiling() {
         use Amount::{Percent, Pods};
-        let plan =
-            Plan { phases: [50, 100].map(|percent| Phase { percent, ..Phase::default() }).into(), ..Plan::default() };
+        let plan = Plan {
+            phases: [50, 100].map(|percent| Phase { percent, keeps_stable: percent == 100, ..Phase::default() }).into(),
+            ..Plan::default()
+        };
         for (surge, unavailable, own, want) in [
             (2, 0, None, 10),
             (2, 2, None, 5),

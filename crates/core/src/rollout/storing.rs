@@ -4,23 +4,42 @@
 //! the successor finds again by itself.
 
 use super::Observed;
-use haldane_api::{Activity, Batch, CanaryStatus, MetricStatus, Verdict};
-use haldane_base::Span;
+use haldane_api::{Activity, Batch, CanaryStatus, MetricStatus, Restarts, Verdict};
+use haldane_base::{Span, Time};
 
 /// For what no decision reads, such as one more ready pod.
 const DISPLAY_DELAY: Span = Span::secs(1);
-/// While a release moves its pods, when every moment brings some progress.
+/// While a release moves its pods. It spans the start of quick pods, and is short enough for a person who watches.
 const PROGRESS_DELAY: Span = Span::secs(5);
 
+/// A status that steps go on from, though the API server has an earlier one.
+pub struct Unstored {
+    pub status: CanaryStatus,
+    /// The one that the API server has.
+    pub stored: CanaryStatus,
+    /// When it must be stored.
+    pub due: Time,
+}
+
+impl Unstored {
+    /// A step's status, if it may wait beyond `now`. `before` is the one that was waiting, and that the step went on from.
+    pub fn after_step(before: Option<&Self>, seen: &Observed, status: &CanaryStatus, now: Time) -> Option<Self> {
+        let stored = before.map_or(&seen.status, |before| &before.stored);
+        let latest = now + delay(seen, stored, status).filter(|_| status != stored)?;
+        let due = before.map_or(latest, |before| before.due.min(latest));
+        (due > now).then(|| Self { status: status.clone(), stored: stored.clone(), due })
+    }
+}
+
 /// How long `status` may wait, or None if it must be stored before anything is done on it.
-pub fn delay(seen: &Observed, stored: &CanaryStatus, status: &CanaryStatus) -> Option<Span> {
+fn delay(seen: &Observed, stored: &CanaryStatus, status: &CanaryStatus) -> Option<Span> {
     let is_before_the_split = stored.release.as_ref().is_some_and(|release| release.phase.split_at.is_none());
     let moves_pods = stored.activity == Activity::Releasing && stored.batch.is_some() && seen.kind().is_deployment();
     if !moves_pods {
         return status.decides_like(stored).then_some(DISPLAY_DELAY);
     }
     let mut without_progress = status.clone();
-    if stored.batch.zip(status.batch).is_some_and(|(stored, batch)| is_next_batch(seen, stored, batch)) {
+    if status.batch.is_some_and(|batch| is_next_batch(seen, stored, batch)) {
         without_progress.batch = stored.batch;
     }
     for (state, before) in without_progress.metrics.iter_mut().zip(&stored.metrics) {
@@ -28,16 +47,30 @@ pub fn delay(seen: &Observed, stored: &CanaryStatus, status: &CanaryStatus) -> O
             state.clone_from(before);
         }
     }
+    if let Some((release, before)) = without_progress.release.as_mut().zip(stored.release.as_ref())
+        && has_only_aged(before.restarts.as_deref(), release.restarts.as_deref())
+    {
+        release.restarts.clone_from(&before.restarts);
+    }
     without_progress.decides_like(stored).then_some(PROGRESS_DELAY)
 }
 
 /// A successor finds it from the pods that are asked for, and starts its clock anew. That clock is then stored at once,
 /// or a controller that keeps stopping would never reach the deadline.
-fn is_next_batch(seen: &Observed, stored: Batch, batch: Batch) -> bool {
-    batch.revision == stored.revision
-        && batch.from == stored.to
-        && batch.to > stored.to
-        && stored.since >= seen.running_since
+fn is_next_batch(seen: &Observed, stored: &CanaryStatus, batch: Batch) -> bool {
+    let (Some(last), Some(canary)) = (stored.batch, &stored.canary) else { return false };
+    let are_the_canarys = [last.revision, batch.revision] == [Some(canary.revision); 2];
+    are_the_canarys && batch.from == last.to && batch.to > last.to && last.since >= seen.remembers_since
+}
+
+/// Each reading adds the time since the last one to the count of restarts. A successor adds that time again.
+fn has_only_aged(before: Option<&Restarts>, restarts: Option<&Restarts>) -> bool {
+    let timeless = |restarts: Option<&Restarts>| Restarts {
+        stable_pod_seconds: 0.0,
+        counted_until: None,
+        ..restarts.cloned().unwrap_or_default()
+    };
+    timeless(before) == timeless(restarts)
 }
 
 /// A pass that has changed no counter. A successor reads its window again.

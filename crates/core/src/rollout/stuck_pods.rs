@@ -2,7 +2,7 @@
 //! needed for the floor, and cannot leave.
 
 use super::batch::{Move, Set};
-use super::{Activity, Draft, RollingBack, Target};
+use super::{Activity, Draft, Pod, RollingBack, Target};
 use haldane_api::Reason;
 use haldane_base::counted;
 
@@ -21,7 +21,10 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     }
     let listed = draft.seen.pods.listed().into_iter().flatten();
     let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
-    let stuck = unready.filter(|pod| pod.was_ready || pod.created_at + target.deadline <= draft.now).count();
+    // With a surge of its own, pods may queue for room while others keep turning ready.
+    let waits_since =
+        |pod: &Pod| if target.rollback_surge.is_some() { pod.created_at.max(since) } else { pod.created_at };
+    let stuck = unready.filter(|pod| pod.was_ready || waits_since(pod) + target.deadline <= draft.now).count();
     if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
     }

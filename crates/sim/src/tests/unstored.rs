@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::stage::{DEADLINE, Stage};
 use crate::Behaviour;
-use haldane_api::{Batch, CanaryStatus, Mode, Reason, State};
+use haldane_api::{Batch, CanaryStatus, Mode, Reason, State, Verdict};
 use haldane_base::Span;
 
 /// A release of ten pods in which the second batch has just been asked for, and the controller has stopped.
@@ -48,5 +48,22 @@ fn a_controller_that_keeps_stopping_still_reaches_that_batchs_deadline() {
             stage.world.restart(Span::secs(1));
         }
         assert_eq!(stage.status().rollback.as_ref().map(|it| it.reason), Some(Reason::DeadlineExceeded), "{mode}");
+    }
+}
+
+#[test]
+fn a_pass_during_a_batch_is_read_again_and_a_breach_is_kept() {
+    for (behaviour, verdict, after_restart) in
+        [(Behaviour::Good, Verdict::Pass, None), (Behaviour::Slow, Verdict::Breach, Some(Verdict::Breach))]
+    {
+        let mut stage = Stage::new(10, 2, Behaviour::Good, json!({"phases": [{"percent": 80}]}));
+        stage.world.weather.start_up = Span::secs(200);
+        stage.world.deploy(behaviour);
+        let its_metric = |status: &CanaryStatus| status.metrics.iter().position(|state| state.verdict == Some(verdict));
+        stage.until(|status| its_metric(status).is_some());
+        let index = its_metric(stage.status()).unwrap();
+        stage.world.restart(Span::secs(2));
+        assert_eq!(stage.status().metrics[index].verdict, after_restart);
+        stage.until(|status| its_metric(status).is_some() && status.phase == Some(1));
     }
 }

@@ -138,7 +138,7 @@ pub struct World {
     readings: Vec<Reading>,
     preflight: Preflight,
     running_since: Time,
-    unstored: Option<unstored::Unstored>,
+    unstored: Option<rollout::storing::Unstored>,
 }
 
 /// Each version's pods have a label of their own.

@@ -134,6 +134,7 @@ impl World {
             preflight: self.preflight,
             failure: self.failure.clone(),
             running_since: self.running_since,
+            remembers_since: self.running_since,
         }
     }
 

@@ -2,27 +2,13 @@
 
 use super::World;
 use haldane_api::CanaryStatus;
-use haldane_base::Time;
-use haldane_core::rollout::{Observed, storing};
-
-/// A status that steps go on from, over the one that the API server has.
-pub struct Unstored {
-    status: CanaryStatus,
-    stored: CanaryStatus,
-    due: Time,
-}
+use haldane_core::rollout::Observed;
+use haldane_core::rollout::storing::Unstored;
 
 impl World {
-    /// Notes whether a step's status has to be stored at once.
+    /// Notes whether a step's status may wait.
     pub(super) fn note_what_is_unstored(&mut self, seen: &Observed, status: &CanaryStatus) {
-        let (stored, due) = match self.take_unstored() {
-            Some(Unstored { stored, due, .. }) => (stored, Some(due)),
-            None => (self.status.clone(), None),
-        };
-        if let Some(delay) = storing::delay(seen, &stored, status).filter(|_| *status != stored) {
-            let due = due.map_or(self.now + delay, |due| due.min(self.now + delay));
-            self.unstored = Some(Unstored { status: status.clone(), stored, due });
-        }
+        self.unstored = Unstored::after_step(self.take_unstored().as_ref(), seen, status, self.now);
     }
 
     /// Goes back to the status that the API server has.

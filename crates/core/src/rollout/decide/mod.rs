@@ -50,6 +50,7 @@ pub fn decide(draft: &mut Draft, target: &Target) -> Goal {
         versions::check_undo(draft);
         hold = versions::follow(draft, target, valid).or(hold);
         let blackout = draft.status.is_releasing().then(|| blackouts::hold_release(draft)).flatten();
+        pods::find_unstored_batch(draft);
         pods::discount_downtime(draft, target);
         if draft.status.is_releasing() {
             gates::run(draft, target, valid && hold.is_none(), blackout);

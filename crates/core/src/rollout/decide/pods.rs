@@ -24,19 +24,24 @@ pub enum Standing {
     Late(String),
 }
 
+/// Finds the canary's batch that an earlier controller started and did not live to store. All pods of the stored one
+/// had been available by then.
+pub fn find_unstored_batch(draft: &mut Draft) {
+    let (seen, status) = (draft.seen, &mut draft.status);
+    let canary = status.live_canary(seen).filter(|_| status.is_releasing() && seen.kind().is_deployment());
+    let (Some(canary), Some(last)) = (canary, status.batch) else { return };
+    if last.since < seen.remembers_since && last.revision == Some(canary.number) && canary.pods.replicas > last.to {
+        status.batch = Some(Batch { since: draft.now, from: last.to, to: canary.pods.replicas, ..last });
+    }
+}
+
 /// A batch that was waiting on us, and not on its pods, did not spend its deadline while we were down.
 pub fn discount_downtime(draft: &mut Draft, target: &Target) {
     let (seen, now) = (draft.seen, draft.now);
     if draft.status.batch.is_some_and(|batch| batch.since < seen.running_since) {
         let sets = Goal::of(seen, &draft.status, target).sets;
         let starting = sets.first().is_some_and(|lead| lead.pods.available < lead.pods.replicas);
-        let may_be_behind = draft.status.is_releasing() && seen.kind().is_deployment();
-        let Some(batch) = &mut draft.status.batch else { return };
-        let is_ahead = |lead: &&Set| batch.revision == Some(lead.owner.stored()) && lead.pods.replicas > batch.to;
-        if let Some(lead) = sets.first().filter(is_ahead).filter(|_| may_be_behind) {
-            // The controller that started this batch stopped before it stored that.
-            *batch = Batch { since: now.max(seen.running_since), from: batch.to, to: lead.pods.replicas, ..*batch };
-        } else if !starting {
+        if let Some(batch) = draft.status.batch.as_mut().filter(|_| !starting) {
             batch.since = now.max(seen.running_since);
         }
     }

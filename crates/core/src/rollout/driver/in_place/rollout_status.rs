@@ -11,7 +11,7 @@ use haldane_base::Span;
 
 /// New counts alone are written no more often than this.
 const COUNTS_DELAY: Span = Span::secs(2);
-/// The same while a release moves its pods, when they change all the time.
+/// The same while a release moves its pods, when the counts change all the time and the Canary shows them too.
 const MOVING_COUNTS_DELAY: Span = Span::secs(10);
 /// Kubernetes' way to have no `progressDeadlineSeconds`. It then removes the condition `Progressing`.
 const NO_DEADLINE: Span = Span::secs(i32::MAX as i64);
