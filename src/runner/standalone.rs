@@ -63,7 +63,7 @@ pub async fn check(runner: &Runner, plan: &Plan, subject: &Subject) -> Result<()
 /// A warning for each comparison that is skipped for lack of a stable, and each label that only another tool sets.
 /// `stable` is what the caller calls the option that gives one.
 pub fn warnings(plan: &Plan, subject: &Subject, stable: &str) -> impl Iterator<Item = String> {
-    let is_argos = subject.canary.labels.contains_key("rollouts-pod-template-hash");
+    let is_argos = subject.canary.labels.get("rollouts-pod-template-hash").is_some();
     plan.gates.iter().flat_map(move |gate| {
         let skipped = gate.comparison().filter(|_| subject.stable.is_none());
         let skipped = skipped.map(|what| format!("{what} is skipped without {stable}"));

@@ -60,12 +60,12 @@ impl Selector {
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &haldane_base::Labels) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| {
-            let is_in = labels.get(key).is_some_and(|value| values.contains(value));
+            let is_in = labels.get(key).is_some_and(|value| values.iter().any(|listed| listed == value));
             match operator {
                 Operator::In => is_in,
                 Operator::NotIn => !is_in,
-                Operator::Exists => labels.contains_key(key),
-                Operator::DoesNotExist => !labels.contains_key(key),
+                Operator::Exists => labels.get(key).is_some(),
+                Operator::DoesNotExist => labels.get(key).is_none(),
             }
         };
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))

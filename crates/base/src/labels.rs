@@ -3,36 +3,40 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use litemap::LiteMap;
+use compact_str::CompactString;
 
-/// Labels in the order of their keys. Its clones share them. Several are cached for every Canary, and a `BTreeMap`
-/// would take half a kilobyte for even one label.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Arc<LiteMap<String, String>>);
+/// Labels in the order of their keys, in one allocation that its clones share. Several are cached for every Canary,
+/// and a `BTreeMap` would take half a kilobyte for even one label.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Arc<[(CompactString, CompactString)]>);
 
 impl Labels {
+    /// Each key with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// A label's value.
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.iter().find_map(|(key, value)| (key == wanted).then_some(value))
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// These labels and one more, which replaces any of the same key.
     pub fn with(&self, key: &str, value: &str) -> Self {
-        let own = self.iter().map(|(key, value)| (key.clone(), value.clone()));
-        own.chain([(key.into(), value.into())]).collect()
+        self.iter().chain([(key, value)]).collect()
     }
 }
 
-impl std::ops::Deref for Labels {
-    type Target = LiteMap<String, String>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Labels {
+impl<K: Into<CompactString>, V: Into<CompactString>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut sorted = BTreeMap::new();
         sorted.extend(pairs.into_iter().map(|(key, value)| (key.into(), value.into())));
-        let mut pairs = Vec::from_iter(sorted);
-        pairs.shrink_to_fit();
-        Self(Arc::new(LiteMap::from_sorted_store_unchecked(pairs)))
+        Self(sorted.into_iter().collect())
     }
 }
 

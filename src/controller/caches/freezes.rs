@@ -45,7 +45,7 @@ impl Caches {
             let is_selected =
                 namespace_selector.as_ref().is_none_or(|selector| self.selects_namespace(selector, namespace));
             is_selected.then(|| hours::Freeze {
-                name: key.name.clone(),
+                name: key.name.to_string(),
                 from: *from,
                 until: *until,
                 note: note.clone(),

@@ -10,6 +10,7 @@ mod targets;
 
 use std::fmt::Debug;
 
+use compact_str::CompactString;
 use kube::Resource;
 use serde::Deserialize;
 use serde_json::Value;
@@ -58,7 +59,7 @@ pub struct Caches {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Canary {
     pub uid: String,
-    pub created: String,
+    pub created: CompactString,
     pub generation: i64,
     pub deleting: bool,
     pub finalizers: Vec<String>,
@@ -81,7 +82,7 @@ pub struct Namespace(pub Labels);
 /// What is kept of an AnalysisRun.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
-    canary: String,
+    canary: CompactString,
     pub number: u32,
     pub owner: Option<String>,
     pub commands: Vec<Command>,
@@ -145,7 +146,7 @@ impl Caches {
         let held = T::STORE(self).entry(&key);
         let is_news = held.is_none_or(|held| held.value != value || (T::IS_WRITTEN && held.version != version));
         let mut concerned = if is_news { value.concerns(&key, self) } else { Vec::new() };
-        let parent = value.parent().map(String::from);
+        let parent = value.parent().map(CompactString::from);
         let replaced = T::STORE(self).put(key.clone(), version, parent.clone(), value);
         if let Some(old) = replaced.filter(|old| old.parent() != parent.as_deref()) {
             concerned.extend(old.concerns(&key, self));
@@ -185,7 +186,7 @@ impl Cached for Canary {
         let canary = api::Canary::deserialize(object)?;
         Ok(Some(Self {
             uid: canary.meta().uid.clone().unwrap_or_default(),
-            created: object["metadata"]["creationTimestamp"].to_string(),
+            created: object["metadata"]["creationTimestamp"].as_str().unwrap_or_default().into(),
             generation: canary.meta().generation.unwrap_or_default(),
             deleting: canary.meta().deletion_timestamp.is_some(),
             finalizers: canary.metadata.finalizers.unwrap_or_default(),

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use compact_str::CompactString;
+
 use crate::clock;
 use crate::controller::client::Key;
 use haldane_base::{Span, Time};
@@ -13,9 +15,9 @@ const REMOVALS_ARE_KEPT: Span = Span::secs(60);
 /// One object's summary, with its `resourceVersion`.
 pub struct Entry<T> {
     pub value: T,
-    pub version: String,
+    pub version: CompactString,
     /// The name that it is looked up by, such as its owner's.
-    parent: Option<String>,
+    parent: Option<CompactString>,
     epoch: u64,
 }
 
@@ -29,7 +31,7 @@ struct Removal {
 /// The objects of one kind, by key and by parent.
 pub struct Store<T> {
     entries: BTreeMap<Key, Box<Entry<T>>>,
-    children: BTreeSet<(Key, String)>,
+    children: BTreeSet<(Key, CompactString)>,
     removals: BTreeMap<Key, Removal>,
     /// Rises with each fresh listing, which tells what the listing left out.
     epoch: u64,
@@ -64,7 +66,7 @@ impl<T> Store<T> {
 
     /// Those in `prefix`'s namespace whose name starts with its name.
     pub fn starting_with<'a>(&'a self, prefix: &'a Key) -> impl Iterator<Item = (&'a Key, &'a T)> {
-        let inside = |(key, _): &(&Key, _)| key.namespace == prefix.namespace && key.name.starts_with(&prefix.name);
+        let inside = |(key, _): &(&Key, _)| key.namespace == prefix.namespace && key.name.starts_with(&*prefix.name);
         self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &entry.value))
     }
 
@@ -77,7 +79,8 @@ impl<T> Store<T> {
 
     /// The objects that name this parent, with their names.
     pub fn children<'a>(&'a self, parent: &Key) -> Vec<(&'a str, &'a T)> {
-        let names = self.children.range((parent.clone(), String::new())..).take_while(|(key, _)| key == parent);
+        let names =
+            self.children.range((parent.clone(), CompactString::default())..).take_while(|(key, _)| key == parent);
         names.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))).collect()
     }
 
@@ -91,7 +94,7 @@ impl<T> Store<T> {
     }
 
     /// Adds or replaces an object, and gives the one that it replaces.
-    pub fn put(&mut self, key: Key, version: String, parent: Option<String>, value: T) -> Option<T> {
+    pub fn put(&mut self, key: Key, version: CompactString, parent: Option<CompactString>, value: T) -> Option<T> {
         let old = self.take(&key);
         self.removals.remove(&key);
         self.children.extend(parent.as_ref().map(|parent| (key.sibling(parent), key.name.clone())));

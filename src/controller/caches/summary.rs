@@ -1,5 +1,6 @@
 //! An object that is cut down to what its cache keeps.
 
+use compact_str::CompactString;
 use serde_json::Value;
 
 use super::Cached;
@@ -9,7 +10,7 @@ use crate::controller::client::Key;
 pub struct Summary<T> {
     pub key: Key,
     /// Its `resourceVersion`.
-    pub version: String,
+    pub version: CompactString,
     /// What the cache keeps, or None for an object of no interest.
     pub value: Option<T>,
 }

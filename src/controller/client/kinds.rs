@@ -1,13 +1,15 @@
 //! What names an object: its kind and its key.
 
+use compact_str::CompactString;
 use kube::api::ApiResource;
 use kube::core::{GroupVersionKind, Request};
 
 /// An object's namespace and name. The namespace is empty for a kind that has none.
+/// The caches hold many of these, and a short `CompactString` takes no allocation of its own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    pub namespace: String,
-    pub name: String,
+    pub namespace: CompactString,
+    pub name: CompactString,
 }
 
 impl Key {

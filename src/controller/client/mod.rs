@@ -11,12 +11,11 @@ pub use kinds::*;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::BoxFuture;
 use futures::{AsyncReadExt, FutureExt};
 use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::request;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 use crate::telemetry::Telemetry;
 use fence::Fence;
@@ -26,8 +25,6 @@ use shallow::Shallow;
 
 /// The longest that one call may take.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
-/// Each call in flight takes a connection, with its buffers. Steps have a limit of their own.
-const MAX_JOURNAL_CALLS: usize = 4;
 const MAX_LOG_BYTES: u32 = 1024 * 1024;
 
 /// Why a call to the API server gave no object.
@@ -94,19 +91,18 @@ pub struct Cluster {
     pub server: Arc<dyn ApiServer>,
     telemetry: Arc<Telemetry>,
     pub fence: Fence,
-    journal_calls: Semaphore,
 }
 
 impl Cluster {
     /// A client whose calls stop when `fence` shuts.
     pub fn new(client: kube::Client, telemetry: Arc<Telemetry>, fence: Fence) -> Self {
         let server = Arc::new(client.clone());
-        Self { client, server, telemetry, fence, journal_calls: Semaphore::new(MAX_JOURNAL_CALLS) }
+        Self { client, server, telemetry, fence }
     }
 
     /// Reads an object, which may not exist.
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Failure> {
-        match self.send(kind, kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
+        match self.send(kind.request(&key.namespace).get(&key.name, &GetParams::default())).await {
             Err(failure) if failure.has_code(404) => Ok(None),
             reply => reply.map(Some),
         }
@@ -119,7 +115,7 @@ impl Cluster {
 
     /// Lists a namespace's objects of one kind.
     pub async fn list(&self, kind: Kind, namespace: &str, which: &ListParams) -> Result<Value, Failure> {
-        self.send(kind, kind.request(namespace).list(which)).await
+        self.send(kind.request(namespace).list(which)).await
     }
 
     /// The last lines of a container's log, or of the container that ran before it.
@@ -143,7 +139,7 @@ impl Cluster {
 
     /// Makes an object, and gives it as it was stored.
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
-        self.write(kind, kind.request(namespace).create(&post(false), as_go_writes(object).into())).await
+        self.write(kind.request(namespace).create(&post(false), as_go_writes(object).into())).await
     }
 
     /// Makes an object that a person wrote. A field that the API server does not know is refused, where it would be dropped.
@@ -153,24 +149,24 @@ impl Cluster {
             let strict = strict.header(http::header::CONTENT_TYPE, "application/json");
             strict.body(request.into_body()).map_err(request::Error::BuildRequest)
         });
-        self.write(kind, request).await
+        self.write(request).await
     }
 
     /// Asks whether an object would be taken, and stores nothing.
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
-        self.send(kind, kind.request(namespace).create(&post(true), object.to_string().into())).await
+        self.send(kind.request(namespace).create(&post(true), object.to_string().into())).await
     }
 
     /// Patches an object. An apply takes over the fields of other managers.
     pub async fn patch(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
         let params = PatchParams { force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply(MANAGER) };
-        self.write(kind, kind.request(&key.namespace).patch(&key.name, &params, patch)).await
+        self.write(kind.request(&key.namespace).patch(&key.name, &params, patch)).await
     }
 
     /// Asks whether a merge patch would be taken from another field manager than haldane, and stores nothing.
     pub async fn dry_run_as_another(&self, kind: Kind, key: &Key, patch: Value) -> Result<Value, Failure> {
         let params = PatchParams::apply("haldane-guard-test").dry_run();
-        self.send(kind, kind.request(&key.namespace).patch(&key.name, &params, &Patch::Merge(patch))).await
+        self.send(kind.request(&key.namespace).patch(&key.name, &params, &Patch::Merge(patch))).await
     }
 
     /// Evicts the pod that has this name and UID, unless its disruption budget forbids that.
@@ -183,7 +179,7 @@ impl Cluster {
         });
         let body = eviction.to_string().into();
         let request = POD.request(&pod.namespace).create_subresource("eviction", &pod.name, &post(is_dry_run), body);
-        if is_dry_run { self.send(POD, request).await } else { self.write(POD, request).await }.map(drop)
+        if is_dry_run { self.send(request).await } else { self.write(request).await }.map(drop)
     }
 
     /// Deletes the object that has this name and UID.
@@ -196,12 +192,12 @@ impl Cluster {
     pub async fn patch_status(&self, kind: Kind, key: &Key, patch: &Patch<Value>) -> Result<Value, Failure> {
         let request =
             kind.request(&key.namespace).patch_subresource("status", &key.name, &PatchParams::apply(MANAGER), patch);
-        self.write(kind, request).await
+        self.write(request).await
     }
 
     /// Fails as stale unless the object is still at the version that it names.
     pub async fn replace(&self, kind: Kind, key: &Key, object: &Value) -> Result<Value, Failure> {
-        self.write(kind, kind.request(&key.namespace).replace(&key.name, &post(false), object.to_string().into())).await
+        self.write(kind.request(&key.namespace).replace(&key.name, &post(false), object.to_string().into())).await
     }
 
     /// Fails as stale unless the object is still at `version`.
@@ -213,7 +209,7 @@ impl Cluster {
             "status": status,
         });
         let (request, body) = (kind.request(&key.namespace), object.to_string().into());
-        self.write(kind, request.replace_subresource("status", &key.name, &post(false), body)).await
+        self.write(request.replace_subresource("status", &key.name, &post(false), body)).await
     }
 
     /// Never orphans: the user's Deployment would adopt a revision's ReplicaSet and scale it to 0.
@@ -228,14 +224,14 @@ impl Cluster {
     }
 
     async fn delete_with(&self, kind: Kind, key: &Key, params: &DeleteParams) -> Result<(), Failure> {
-        match self.write(kind, kind.request(&key.namespace).delete(&key.name, params)).await {
+        match self.write(kind.request(&key.namespace).delete(&key.name, params)).await {
             Err(failure) if !failure.has_code(404) => Err(failure),
             _ => Ok(()),
         }
     }
 
-    async fn write(&self, kind: Kind, request: BuiltRequest) -> Result<Value, Failure> {
-        let reply = self.send(kind, request).await;
+    async fn write(&self, request: BuiltRequest) -> Result<Value, Failure> {
+        let reply = self.send(request).await;
         let result = match &reply {
             Ok(_) => "ok",
             Err(Failure::Stale) => "conflict",
@@ -245,12 +241,9 @@ impl Cluster {
         reply
     }
 
-    async fn send(&self, kind: Kind, request: BuiltRequest) -> Result<Value, Failure> {
+    async fn send(&self, request: BuiltRequest) -> Result<Value, Failure> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        let call = async {
-            let _place = OptionFuture::from([EVENT, RUN].contains(&kind).then(|| self.journal_calls.acquire())).await;
-            tokio::time::timeout(TIMEOUT, self.server.call(request)).await
-        };
+        let call = async { tokio::time::timeout(TIMEOUT, self.server.call(request)).await };
         let reply = self.fence.guard(call).await.ok_or(Failure::Unknown("this replica no longer leads".into()))?;
         reply.map_err(|_| Failure::no_answer())?
     }

@@ -28,6 +28,7 @@ pub use waker::Waker;
 /// How many steps may call the API server at once. Each takes a connection, and holds what it works on.
 pub const MAX_STEPS: usize = 16;
 const MAX_PROBES: usize = 4;
+const MAX_FLUSHES: usize = 8;
 
 type Task = (Arc<Waker>, JoinHandle<()>);
 /// A kind of route, in one namespace or in all.
@@ -87,9 +88,10 @@ pub struct Context {
     pub tasks: Mutex<BTreeMap<Key, Task>>,
     pub route_watches: Mutex<BTreeMap<RouteWatch, JoinHandle<()>>>,
     pub running_since: Time,
-    /// A permit to call the API server in a step, and one to probe.
+    /// A permit to call the API server in a step, one to probe, and one to write a journal.
     pub steps: Semaphore,
     pub probes: Semaphore,
+    pub flushes: Semaphore,
     pub leader: Gauge,
     spawn: Spawn,
     /// How many kinds each scope has yet to list.
@@ -110,6 +112,7 @@ impl Context {
             running_since: clock::now(),
             steps: Semaphore::new(MAX_STEPS),
             probes: Semaphore::new(MAX_PROBES),
+            flushes: Semaphore::new(MAX_FLUSHES),
             leader,
             unlisted: Mutex::default(),
             is_ending: AtomicBool::new(false),

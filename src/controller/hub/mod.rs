@@ -122,7 +122,7 @@ async fn store(context: &Context, key: &Key, version: &str, fleet: &Fleet, step:
     let stored = context.cluster.replace_status(FLEET, key, version, json!(step.status)).await;
     let stored = stored.inspect_err(|failure| {
         if *failure != Failure::Stale {
-            tracing::warn!(namespace = key.namespace, fleet = key.name, %failure, "cannot store the status");
+            tracing::warn!(namespace = &*key.namespace, fleet = &*key.name, %failure, "cannot store the status");
         }
     })?;
     let concerned = context.caches.lock().put(Summary::<Fleet>::of(&stored), 0);
@@ -137,7 +137,7 @@ fn owner(key: &Key, fleet: &Fleet) -> Value {
 /// The status's history has them too, so an Event that is lost is not tried again.
 async fn announce(context: &Context, key: &Key, fleet: &Fleet, step: &Step) {
     for note in &step.notes {
-        tracing::info!(namespace = key.namespace, fleet = key.name, reason = %note.reason, "{}", note.message);
+        tracing::info!(namespace = &*key.namespace, fleet = &*key.name, reason = %note.reason, "{}", note.message);
         journal::record_event(context, &key.namespace, owner(key, fleet), note, WARNINGS.contains(&note.reason)).await;
     }
 }
@@ -148,7 +148,7 @@ async fn open_run(context: &Context, task: &Key, key: &Key, fleet: &Fleet, relea
     let run = json!({"apiVersion": "haldane.dev/v1", "kind": RUN.name, "metadata": metadata, "spec": {"canary": fleet.spec.canary, "revision": release}});
     match context.cluster.create(RUN, &key.namespace, &run).await {
         Err(failure) if failure != Failure::Stale && !failure.has_code(409) => {
-            tracing::warn!(namespace = key.namespace, fleet = key.name, %failure, "cannot make the release's AnalysisRun");
+            tracing::warn!(namespace = &*key.namespace, fleet = &*key.name, %failure, "cannot make the release's AnalysisRun");
         }
         _ => {}
     }

@@ -47,6 +47,11 @@ impl CheckLogs {
         }
     }
 
+    /// Whether it reads nothing and remembers nothing.
+    pub fn is_idle(&self) -> bool {
+        self.asked.is_empty() && self.running.is_empty()
+    }
+
     /// Waits for a log that is being read, and gives None at once if there is none.
     pub async fn next(&mut self) -> Option<(u32, FailedCheck)> {
         self.running.join_next().await?.ok()

@@ -25,6 +25,7 @@ impl CrashLogs {
     /// Starts on the canary's latest exit. One that is asked for at once may have been replaced by the
     /// next container, so it is asked for again once the kubelet calls it the previous.
     pub fn start(&mut self, context: &Arc<Context>, seen: &Observed) {
+        self.asked.take_if(|_| seen.status.canary.is_none());
         let (Some(pods), Some(canary)) = (seen.pods.listed(), &seen.status.canary) else { return };
         let exit = |pod: &Pod| Some((pod.last_exit.clone()?, pod.last_exit_is_previous));
         let exits = pods.iter().filter(|pod| pod.revision == canary.revision).filter_map(exit);
@@ -35,6 +36,11 @@ impl CrashLogs {
         self.asked = Some(latest.clone());
         let (context, pod, revision) = (context.clone(), Key::new(&seen.namespace, &latest.0.pod), canary.revision);
         self.running.spawn(async move { (revision, read(&context, &pod, latest).await) });
+    }
+
+    /// Whether it reads nothing and remembers nothing.
+    pub fn is_idle(&self) -> bool {
+        self.asked.is_none() && self.running.is_empty()
     }
 
     /// Waits for the log that is being read, and gives None at once if there is none.

@@ -92,6 +92,11 @@ impl JournalWriter {
         None
     }
 
+    /// Whether a new one would do the same.
+    pub fn is_idle(&self) -> bool {
+        self.journal.is_empty() && self.flushes.is_empty() && self.crash_logs.is_idle() && self.check_logs.is_idle()
+    }
+
     /// Ends when a flush does or a log has been read, or at once with None if neither is under way.
     pub async fn progressed(&mut self) -> Option<()> {
         tokio::select! {

@@ -104,6 +104,15 @@ impl Journal {
 
     /// Gives back what could not be written yet. An event that is refused is logged and dropped.
     pub async fn flush(self, context: &Context, canary: &Key, uid: &str) -> Self {
+        if self.is_empty() {
+            return self;
+        }
+        let _permit = context.flushes.acquire().await;
+        // Boxed, so that a journal which waits for its turn holds no room for the calls.
+        Box::pin(self.write(context, canary, uid)).await
+    }
+
+    async fn write(self, context: &Context, canary: &Key, uid: &str) -> Self {
         let (may_create, target, is_in_place) = {
             let caches = context.caches.lock();
             let found = caches.canaries.get(canary).filter(|found| found.uid == uid);
@@ -127,7 +136,11 @@ impl Journal {
                 Ok(()) => {}
                 Err(Failure::Refused { code, message }) if code != 429 => {
                     let Key { namespace, name } = canary;
-                    tracing::warn!(namespace, canary = name, "cannot record an event: {message}");
+                    tracing::warn!(
+                        namespace = namespace.as_str(),
+                        canary = name.as_str(),
+                        "cannot record an event: {message}"
+                    );
                 }
                 Err(_) => left.events.push((id, at, note)),
             }
@@ -135,7 +148,7 @@ impl Journal {
         for (revision, news) in self.runs {
             if let Err(failure) = write_run(context, canary, may_create.then_some(&owner), revision, news.clone()).await
             {
-                tracing::warn!(namespace = canary.namespace, canary = canary.name, revision, %failure, "cannot write the AnalysisRun yet");
+                tracing::warn!(namespace = &*canary.namespace, canary = &*canary.name, revision, %failure, "cannot write the AnalysisRun yet");
                 left.runs.insert(revision, news);
             }
         }

@@ -34,7 +34,7 @@ async fn keep_running(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
             return;
         }
         context.controller.telemetry.panics.inc();
-        tracing::error!(namespace = key.namespace, name = key.name, "its task panicked, and is started again");
+        tracing::error!(namespace = &*key.namespace, name = &*key.name, "its task panicked, and is started again");
         Box::pin(tell_the_canary(&context, &key)).await;
         backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
         tokio::time::sleep((backoff.until - clock::now()).into()).await;

@@ -19,7 +19,8 @@ pub fn replica_sets(workloads: &Workloads) -> (Vec<ReplicaSet>, BTreeMap<String,
         set.pods.current &= workloads.unconfirmed.is_empty();
         set
     });
-    let version = |(name, _): &(&str, _)| Some((name.to_string(), store.entry(&key.sibling(name))?.version.clone()));
+    let version =
+        |(name, _): &(&str, _)| Some((name.to_string(), store.entry(&key.sibling(name))?.version.to_string()));
     (observed.collect(), sets.iter().filter_map(version).collect())
 }
 

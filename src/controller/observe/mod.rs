@@ -136,9 +136,9 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         proven.retain(|number| knative.can_restore(*number));
     }
     let seen = Observed {
-        name: key.name.clone(),
-        namespace: key.namespace.clone(),
-        target_name: target_key.name.clone(),
+        name: key.name.to_string(),
+        namespace: key.namespace.to_string(),
+        target_name: target_key.name.to_string(),
         generation: canary.generation,
         deleting: canary.deleting,
         has_finalizer: canary.finalizers.iter().any(|finalizer| finalizer == names::FINALIZER),
@@ -184,7 +184,7 @@ pub fn observe(context: &Context, caches: &Caches, key: &Key, facts: TaskFacts) 
         replica_set_versions,
         seen,
         uid: canary.uid.clone(),
-        version: entry.version.clone(),
+        version: entry.version.to_string(),
         finalizers: canary.finalizers.clone(),
         target: target.cloned(),
         open_runs: numbers(|outcome| outcome.is_none()),
@@ -237,9 +237,11 @@ fn permitted(plan: Plan, controller: &Controller) -> Result<Plan, Problem> {
 
 fn services(caches: &Caches, key: &Key) -> Vec<Service> {
     let users = |(key, service): (&Key, &caches::Service)| match service {
-        caches::Service::Users { selector, publishes_unready } => {
-            Some(Service { name: key.name.clone(), selector: selector.clone(), publishes_unready: *publishes_unready })
-        }
+        caches::Service::Users { selector, publishes_unready } => Some(Service {
+            name: key.name.to_string(),
+            selector: selector.clone(),
+            publishes_unready: *publishes_unready,
+        }),
         caches::Service::Side { .. } => None,
     };
     caches.services.starting_with(&key.sibling("")).filter_map(users).collect()

@@ -165,7 +165,7 @@ impl<'a> Workloads<'a> {
     pub fn revision_of_pod(&self, revisions: &[Revision], pod: &str) -> Option<u32> {
         let stable = self.canary.status.stable.iter().map(|stable| stable.revision);
         let has_it = |number: &u32| {
-            pod.strip_prefix(&self.key_of(*number).name)
+            pod.strip_prefix(&*self.key_of(*number).name)
                 .is_some_and(|end| end.starts_with('-') && end.matches('-').count() == 2)
         };
         revisions.iter().map(|live| live.number).chain(stable).find(has_it)
@@ -226,7 +226,7 @@ impl<'a> Workloads<'a> {
         let in_use = others.map(|(number, _)| number).chain(self.target.and_then(Deployment::uses_copies_of));
         let users = |(key, budget): (&Key, &Disruption)| {
             let Disruption::Users { selector, digest } = budget else { return None };
-            Some(DisruptionBudget { name: key.name.clone(), selector: selector.clone(), digest: digest.clone() })
+            Some(DisruptionBudget { name: key.name.to_string(), selector: selector.clone(), digest: digest.clone() })
         };
         let namespace = self.key.sibling("");
         DriverState::Numbered(Numbered {

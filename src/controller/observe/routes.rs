@@ -2,6 +2,7 @@
 //! watches keep nothing of these kinds, and only say when to read them again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use kube::api::ListParams;
@@ -17,7 +18,7 @@ use crate::controller::watches::route_watch;
 use haldane_api::{InPlaceStatus, Leg, Reason, Route, Routing};
 use haldane_base::{Span, Time};
 use haldane_core::plan::{self, Problem};
-use haldane_core::rollout::{Labels, RouteState, Write};
+use haldane_core::rollout::{RouteState, Write};
 use haldane_core::routing::{self, Change, Id, RouteObjects};
 use haldane_core::workload::deployment::Deployment;
 use haldane_core::workload::revision;
@@ -28,18 +29,52 @@ const LONGEST_RETRY: Span = Span::secs(30);
 /// The objects of one Canary's route, as they were last read or written.
 #[derive(Default)]
 pub struct RouteCache {
-    /// The objects that were asked for, the pod labels that they were held against, and whether the route was open.
-    asked: (Vec<Id>, Option<Labels>, bool),
+    /// The digest of what they were read for.
+    asked: u64,
     objects: BTreeMap<Id, Value>,
     /// Between releases the objects are let go, and this is all that is kept of them.
-    at_rest: Option<RouteState>,
+    at_rest: Option<AtRest>,
     unread: BTreeSet<Id>,
     /// Why each of those could not be read, if it will not pass by itself.
-    refusal: Option<Problem>,
+    refusal: Option<Box<Problem>>,
     /// Why one could not be read, if it may pass by itself.
     pub failure: Option<String>,
     backoff: Backoff,
     absent_kinds: BTreeSet<routing::Kind>,
+}
+
+/// How a route stands between releases.
+struct AtRest {
+    /// The digest of the routing that this holds for.
+    routing: u64,
+    problem: Option<Box<Problem>>,
+    has_sides: Option<bool>,
+    has_split: Option<bool>,
+    refusal: Option<String>,
+    weight: Option<u32>,
+    is_sticky: bool,
+}
+
+impl AtRest {
+    fn of(state: RouteState) -> Self {
+        let RouteState { routing, problem, has_sides, has_split, refusal, weight, is_sticky, endpoints: _ } = state;
+        let (routing, problem) = (digest_of_routing(routing.as_ref()), problem.map(Box::new));
+        Self { routing, problem, has_sides, has_split, refusal, weight, is_sticky }
+    }
+
+    fn state(&self) -> RouteState {
+        let Self { has_sides, has_split, weight, is_sticky, .. } = *self;
+        let (problem, refusal) = (self.problem.as_deref().cloned(), self.refusal.clone());
+        RouteState { problem, has_sides, has_split, refusal, weight, is_sticky, ..RouteState::default() }
+    }
+}
+
+fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+fn digest_of_routing(routing: Option<&Routing>) -> u64 {
+    digest(serde_json::json!(routing))
 }
 
 /// What a Canary's route depends on.
@@ -79,7 +114,7 @@ pub fn routing_in_use<'a>(caches: &'a Caches, key: &Key, canary: &'a Canary) -> 
 /// How the route stands. Nothing is known of objects that have yet to be read.
 pub fn state(cache: Option<&RouteCache>, routed: &Routed, endpoints: Endpoints) -> RouteState {
     let cache = cache.filter(|cache| cache.is_for(routed));
-    let known = cache.and_then(|cache| cache.at_rest.clone().or_else(|| cache.observed(routed)));
+    let known = cache.and_then(|cache| cache.at_rest.as_ref().map(AtRest::state).or_else(|| cache.observed(routed)));
     RouteState { endpoints, routing: routed.routing.cloned(), ..known.unwrap_or_default() }
 }
 
@@ -113,9 +148,13 @@ impl<'a> Routed<'a> {
         endpoints
     }
 
-    fn question(&self) -> (Vec<Id>, Option<Labels>, bool) {
-        let labels = self.target.map(|(_, target)| target.pod_labels.clone());
-        (self.routing.map(routing::objects).unwrap_or_default(), labels, self.route.is_some())
+    fn ids(&self) -> Vec<Id> {
+        self.routing.map(routing::objects).unwrap_or_default()
+    }
+
+    /// The digest of the objects to read, the pod labels to hold them against, and whether the route is open.
+    fn question(&self) -> u64 {
+        digest((self.ids(), self.target.map(|(_, target)| &target.pod_labels), self.route.is_some()))
     }
 
     fn with(&self, objects: &'a BTreeMap<Id, Value>) -> Option<RouteObjects<'a>> {
@@ -137,24 +176,24 @@ impl RouteCache {
     /// Whether what it holds was read for this route.
     pub fn is_for(&self, routed: &Routed) -> bool {
         self.asked == routed.question()
-            && self.at_rest.as_ref().is_none_or(|rest| rest.routing.as_ref() == routed.routing)
+            && self.at_rest.as_ref().is_none_or(|rest| rest.routing == digest_of_routing(routed.routing))
     }
 
     /// Between releases, keeps only how the route stands.
     pub fn drop_objects_at_rest(&mut self, Snapshot { seen, .. }: &Snapshot) {
         if seen.status.route.is_none() && self.unread.is_empty() {
-            (self.objects, self.at_rest) = (BTreeMap::new(), Some(seen.router.clone()));
+            *self = Self { asked: self.asked, at_rest: Some(AtRest::of(seen.router.clone())), ..Self::default() };
         }
     }
 
     fn observed(&self, routed: &Routed) -> Option<RouteState> {
         let (route, live) = (routed.route, routed.with(&self.objects)?);
-        let absent = self.asked.0.iter().find(|id| self.absent_kinds.contains(&id.kind)).map(Id::without_its_kind);
+        let absent = routed.ids().iter().find(|id| self.absent_kinds.contains(&id.kind)).map(Id::without_its_kind);
         let problem = || absent.or_else(|| live.problem(route.is_some()));
         let (knows_sides, knows_split) = self.knows();
         let holds = |changes: Result<Vec<_>, _>| changes.is_ok_and(|changes| changes.is_empty());
         Some(RouteState {
-            problem: if self.unread.is_empty() { problem() } else { self.refusal.clone() },
+            problem: if self.unread.is_empty() { problem() } else { self.refusal.as_deref().cloned() },
             has_sides: knows_sides.then(|| route.map_or(!live.has_services(), |route| holds(live.sides(route.sides)))),
             has_split: knows_split.then(|| holds(live.split(route.and_then(|route| route.split)))),
             refusal: live.refusal(),
@@ -166,11 +205,10 @@ impl RouteCache {
 
     /// `changed` has a bit for each kind that the watches have news of.
     pub fn expect(&mut self, routed: &Routed, changed: u8) {
-        let asked = routed.question();
         if !self.is_for(routed) || (changed != 0 && self.at_rest.is_some()) {
-            *self = Self { unread: asked.0.iter().cloned().collect(), asked, ..Self::default() };
+            *self = Self { unread: routed.ids().into_iter().collect(), asked: routed.question(), ..Self::default() };
         } else if changed != 0 {
-            self.unread.extend(asked.0.into_iter().filter(|id| changed & route_watch::bit(id.kind) != 0));
+            self.unread.extend(routed.ids().into_iter().filter(|id| changed & route_watch::bit(id.kind) != 0));
         }
     }
 
@@ -188,7 +226,7 @@ impl RouteCache {
             let why = format!("cannot read the {} {}: {failure}", id.kind, id.name);
             if failure.has_code(403) {
                 let cure = format!("{why}. Add the router to the chart's `routers`");
-                self.refusal = Some(id.problem(Reason::RouteUnusable, cure));
+                self.refusal = Some(id.problem(Reason::RouteUnusable, cure).into());
             } else {
                 self.failure = Some(why);
             }

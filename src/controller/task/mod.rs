@@ -56,6 +56,7 @@ impl Failed {
     }
 }
 
+/// There is one for every Canary, so what an idle one has no use for is boxed.
 #[derive(Default)]
 struct CanaryTask {
     uid: String,
@@ -63,7 +64,7 @@ struct CanaryTask {
     wake_at: Option<Time>,
     queries: Queries,
     preflight: Preflight,
-    rival: Option<Problem>,
+    rival: Option<Box<Problem>>,
     failed: Vec<Failed>,
     status_backoff: Backoff,
     disown_backoff: Backoff,
@@ -72,12 +73,12 @@ struct CanaryTask {
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
     unannounced: Vec<(Snapshot, Step, Time)>,
     unstored: Option<Box<Unstored>>,
-    journal_writer: JournalWriter,
+    journal_writer: Option<Box<JournalWriter>>,
     config: config::ConfigDigests,
     routes: Option<Box<RouteCache>>,
     route_changed: u8,
     lookups: Option<Box<Lookups>>,
-    pod_watch: Option<PodWatch>,
+    pod_watch: Option<Box<PodWatch>>,
     check_watch: Option<Box<CheckWatch>>,
     /// The Canary's generation when the target was last read for it.
     read_for: i64,
@@ -122,7 +123,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
             () = waker.woken() => {}
             Some(()) = task.alarm() => {}
             Some(()) = task.queries.answered() => {}
-            Some(()) = task.journal_writer.progressed() => {}
+            Some(()) = async { task.journal_writer.as_mut()?.progressed().await } => {}
         }
         wanted_at = clock::now();
     }
@@ -131,7 +132,9 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     if let Some(unstored) = task.unstored.take() {
         Box::pin(writes::last_status(&context, &key, &unstored)).await;
     }
-    Box::pin(std::mem::take(&mut task.journal_writer).finish(&context, &key, &task.uid)).await;
+    if let Some(journal_writer) = task.journal_writer.take() {
+        Box::pin(journal_writer.finish(&context, &key, &task.uid)).await;
+    }
 }
 
 impl CanaryTask {
@@ -273,12 +276,12 @@ impl CanaryTask {
         let facts = TaskFacts {
             config: &self.config,
             routes: self.routes.as_deref(),
-            pods: self.pod_watch.as_ref().map(PodWatch::pods).unwrap_or_default(),
-            named_pods: self.pod_watch.as_ref().and_then(PodWatch::named_pods),
+            pods: self.pod_watch.as_deref().map(PodWatch::pods).unwrap_or_default(),
+            named_pods: self.pod_watch.as_deref().and_then(PodWatch::named_pods),
             check_objects: self.check_watch.as_deref().map(CheckWatch::listing).unwrap_or_default(),
             check_failures: self.failed.iter().filter_map(Failed::of_check).collect(),
             readings: &self.queries.readings,
-            preflight: (self.preflight, self.rival.as_ref()),
+            preflight: (self.preflight, self.rival.as_deref()),
             dry_run: lookups.and_then(|lookups| lookups.dry_run.clone()),
             hindrance: lookups.and_then(|lookups| lookups.hindrance.clone()),
             failure: self
@@ -299,7 +302,8 @@ impl CanaryTask {
             snapshot.seen.status.clone_from(&unstored.status);
         }
         // A check before adoption is void once a cache shows a rival.
-        if snapshot.seen.status.activity != Activity::Unadopted || snapshot.seen.rival != self.rival {
+        if snapshot.seen.status.activity != Activity::Unadopted || snapshot.seen.rival.as_ref() != self.rival.as_deref()
+        {
             (self.preflight, self.rival) = (Preflight::NotRun, None);
         }
         Some(snapshot)
@@ -407,7 +411,7 @@ impl CanaryTask {
                 }
                 Err(failure) => {
                     let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
-                    tracing::warn!(namespace, canary = name, trace_id, ?write, %failure, "a write failed");
+                    tracing::warn!(namespace = namespace.as_str(), canary = name.as_str(), trace_id, ?write, %failure, "a write failed");
                     if matches!(failure, Failure::Unknown(_)) {
                         self.unconfirmed.extend(write.scaled());
                     }
@@ -434,14 +438,14 @@ impl CanaryTask {
     /// Whether it got any further.
     async fn run_preflight(&mut self, writer: &Writer<'_>, status: &CanaryStatus) -> Result<bool, Failure> {
         let (cluster, target) = (&writer.context.cluster, writer.workload(Owner::Target));
-        if writer.snapshot.seen.rival != self.rival {
+        if writer.snapshot.seen.rival.as_ref() != self.rival.as_deref() {
             // The caches show a rival, and will show it leave.
             return Ok(false);
         }
         let (before, seen) = ((self.preflight, self.rival.clone()), &writer.snapshot.seen);
         let (kind, mode) = (seen.kind(), seen.mode_in_force());
         if self.preflight == Preflight::NotRun {
-            self.rival = preflight::find_rival(cluster, kind, &target, mode).await?;
+            self.rival = preflight::find_rival(cluster, kind, &target, mode).await?.map(Box::new);
             self.preflight = if self.rival.is_none() { Preflight::NoRival } else { Preflight::NotRun };
         } else if status.guarded && preflight::guard_works(cluster, kind, &target, mode).await? {
             self.preflight = Preflight::GuardWorks;
@@ -481,7 +485,8 @@ impl CanaryTask {
 
     fn announce(&mut self, context: &Arc<Context>, key: &Key, snapshot: &Snapshot, step: &mut Step, now: Time) {
         publish::step(&context.controller, &snapshot.seen, step, now);
-        let due_at = self.journal_writer.add(context, key, snapshot, step, now);
+        let due_at = self.journal_writer.get_or_insert_default().add(context, key, snapshot, step, now);
+        self.journal_writer.take_if(|writer| writer.is_idle());
         self.wake(due_at);
     }
 }

@@ -65,7 +65,7 @@ impl<T: Clone + PartialEq> Follower<T> {
         loop {
             let (began, mut has_listed) = (clock::now(), false);
             let failure = self.follow(&mut has_listed).await;
-            tracing::debug!(namespace, canary = name, kind = self.kind.name, %failure, "a watch failed");
+            tracing::debug!(namespace = namespace.as_str(), canary = name.as_str(), kind = self.kind.name, %failure, "a watch failed");
             if has_listed {
                 unlisted_since = None;
             } else {

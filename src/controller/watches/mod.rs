@@ -32,8 +32,8 @@ use haldane_base::names::CANARY_LABEL;
 use haldane_core::workload::config::CopyId;
 use haldane_core::workload::{archive, autoscaler, deployment, disruption, endpoints, replica_set};
 
-/// Small pages bound the memory that a listing takes.
-const PAGE_SIZE: u32 = 50;
+/// A connection keeps the buffer that its largest page needed, so small pages bound the memory.
+const PAGE_SIZE: u32 = 25;
 
 /// How one kind's objects get into their cache.
 #[derive(Clone, Copy)]

@@ -63,10 +63,10 @@ fn wanted(caches: &Caches, key: &Key) -> Option<Wanted> {
 
 impl PodWatch {
     /// Starts, replaces or ends a Canary's watch, as its status calls for.
-    pub fn follow(watch: &mut Option<Self>, context: &Arc<Context>, caches: &Caches, canary: &Key) {
+    pub fn follow(watch: &mut Option<Box<Self>>, context: &Arc<Context>, caches: &Caches, canary: &Key) {
         let wanted = wanted(caches, canary);
         if watch.as_ref().map(|watch| &watch.wanted) != wanted.as_ref() {
-            *watch = wanted.map(|wanted| Self { watch: start(context, canary, wanted.clone()), wanted });
+            *watch = wanted.map(|wanted| Self { watch: start(context, canary, wanted.clone()), wanted }.into());
         }
     }
 

@@ -108,7 +108,7 @@ impl Writer<'_> {
     ) -> Result<Value, Failure> {
         let cluster = &self.context.cluster;
         match cluster.get(SERVICE, &self.key.sibling(name)).await? {
-            Some(found) if found["metadata"]["labels"][CHECK_LABEL] == self.key.name => return Ok(found),
+            Some(found) if found["metadata"]["labels"][CHECK_LABEL] == *self.key.name => return Ok(found),
             Some(_) => return Err(Failure::refused("a Service of yours has that name: rename it".into())),
             None => {}
         }

@@ -240,8 +240,8 @@ impl<'a> Examination<'a> {
         for (service, selector) in services {
             let name = name_of(service);
             let may_change =
-                |key: &&String| CHANGING_LABELS.contains(&key.as_str()) && !self.target.selector_keys.contains(key);
-            if let Some(key) = selector.keys().find(may_change) {
+                |key: &&str| CHANGING_LABELS.contains(key) && self.target.selector_keys.iter().all(|own| own != key);
+            if let Some(key) = selector.iter().map(|(key, _)| key).find(may_change) {
                 self.warn("traffic", format!("the Service {name} selects {key}, so a release that changes that label holds: take it out of the selector"));
             }
             if service["spec"]["sessionAffinity"] == "ClientIP" {
@@ -342,7 +342,7 @@ impl<'a> Examination<'a> {
     fn config(&mut self) {
         let annotations = labels(&self.around.workload, "/spec/template/metadata/annotations");
         let (has_checksum, is_in_place) =
-            (annotations.keys().any(|key| key.contains("checksum")), self.mode == Mode::InPlace);
+            (annotations.iter().any(|(key, _)| key.contains("checksum")), self.mode == Mode::InPlace);
         let ungated = "is not versioned in place, so a change to it reaches both versions with no gate: \
             put its checksum in an annotation of the pod template, such as checksum/config";
         let checksummed = "is not versioned in place: \

@@ -4,7 +4,7 @@
 use super::batch::{Move, Set};
 use super::{Activity, Draft, Pod, RollingBack, Target};
 use haldane_api::Reason;
-use haldane_base::counted;
+use haldane_base::{Time, counted};
 
 /// Scales stable down by its stuck pods, which Kubernetes removes first. The batch loop then makes them anew.
 /// It does so once in a rollback, since a replacement that is stuck too shows that the fault is not the pod's.
@@ -21,10 +21,8 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     }
     let listed = draft.seen.pods.listed().into_iter().flatten();
     let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
-    // With a surge of its own, pods may queue for room while others keep turning ready.
-    let waits_since =
-        |pod: &Pod| if target.rollback_surge.is_some() { pod.created_at.max(since) } else { pod.created_at };
-    let stuck = unready.filter(|pod| pod.was_ready || waits_since(pod) + target.deadline <= draft.now).count();
+    let queued_until = target.rollback_surge.map(|_| since);
+    let stuck = unready.filter(|pod| is_stuck(pod, queued_until, draft.now - target.deadline)).count();
     if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
     }
@@ -38,6 +36,12 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     Some(Move { owner: stable.owner, from: pods.replicas, to: pods.ready })
 }
 
+/// Whether an unready pod has dropped out, or has been starting since `long_ago`. In a rollback with a surge of its own,
+/// pods may queue for room, so none has waited for longer than since another last turned ready, at `queued_until`.
+fn is_stuck(pod: &Pod, queued_until: Option<Time>, long_ago: Time) -> bool {
+    pod.was_ready || pod.created_at.max(queued_until.unwrap_or(pod.created_at)) <= long_ago
+}
+
 /// Notes that the stuck pods have gone. A write that fails leaves them to be tried again.
 pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
     let rollback = match &mut draft.status.activity {
@@ -46,5 +50,20 @@ pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
     };
     if let Some((rollback, stable)) = rollback.zip(sets.first()) {
         rollback.replaced |= rollback.replacing.is_some_and(|left| stable.pods.current && stable.pods.replicas <= left);
+    }
+}
+
+#[test]
+fn a_pod_that_queues_behind_others_which_turn_ready_is_not_stuck() {
+    let cases = [
+        ("young", false, 900, None, false),
+        ("old", false, 100, None, true),
+        ("dropped out", true, 900, Some(950), true),
+        ("old, while others turn ready", false, 100, Some(950), false),
+        ("old, and none has turned ready for as long", false, 100, Some(200), true),
+    ];
+    for (case, was_ready, created_at, queued_until, want) in cases {
+        let pod = Pod { was_ready, created_at: Time(created_at), ..Pod::default() };
+        assert_eq!(is_stuck(&pod, queued_until.map(Time), Time(400)), want, "{case}");
     }
 }

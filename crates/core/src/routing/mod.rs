@@ -25,7 +25,7 @@ pub use services::made_for;
 use several::Several;
 
 /// A kind of object that a routing reads or writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr)]
 pub enum Kind {
     Service,
     #[strum(to_string = "HTTPRoute")]
@@ -69,7 +69,7 @@ impl Kind {
 }
 
 /// Names one object of a routing, which is either the user's or one that haldane makes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     pub kind: Kind,
     pub name: String,
@@ -331,7 +331,7 @@ impl RouteObjects<'_> {
     /// The first of these labels that the target's pods lack.
     fn unmatched(&self, selector: &Value) -> Option<String> {
         let (_, labels) = self.target.as_ref()?;
-        let lacks = |(key, value): &(&String, &Value)| labels.get(*key).map(String::as_str) != value.as_str();
+        let lacks = |(key, value): &(&String, &Value)| labels.get(key) != value.as_str();
         selector.as_object()?.iter().find(lacks).map(|(key, value)| format!("{key}={}", text(value)))
     }
 }

@@ -2,6 +2,7 @@
 //! It owns the version's copies of config, which so outlive that Deployment. Both the target and the Canary own it,
 //! so that it outlives a target that is deleted and made again.
 
+use compact_str::CompactString;
 use serde_json::{Value, json};
 
 use super::config::Copy;
@@ -15,7 +16,7 @@ pub const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
 /// What is kept in memory of a stored template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Archived {
-    pub canary: String,
+    pub canary: CompactString,
     pub number: u32,
     pub hash: String,
     /// A workload is among its owners.

@@ -1,5 +1,6 @@
 //! The little that is kept in memory of each Deployment, the user's or a revision.
 
+use compact_str::CompactString;
 use serde_json::Value;
 
 use super::config::{self, CopyId, Reference};
@@ -26,9 +27,9 @@ pub struct Deployment {
     /// Empty for a revision.
     pub config: Vec<Reference>,
     /// The tags of its images. Empty for a revision.
-    pub tags: Box<str>,
+    pub tags: CompactString,
     /// The digest of the labels and annotations that it gives its revisions, or that a revision was given.
-    pub metadata: Box<str>,
+    pub metadata: CompactString,
     pub handed_back: Option<Box<HandedBack>>,
     pub stamp: Option<String>,
     pub paused: bool,
@@ -42,7 +43,7 @@ pub struct Deployment {
     /// Empty for a revision.
     pub selector_keys: Vec<String>,
     /// The digest of its selector. Empty for a revision.
-    selector: Box<str>,
+    selector: CompactString,
     pub replicas_writer: Option<String>,
     /// Where haldane stands in its `managedFields`.
     pub our_fields: Option<usize>,
@@ -61,7 +62,7 @@ pub struct HandedBack {
 /// What says that a Deployment is a revision.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mark {
-    pub canary: String,
+    pub canary: CompactString,
     pub number: u32,
     /// The copies of its config, which its pods need in order to start.
     pub copies: Box<[CopyId]>,
@@ -109,7 +110,7 @@ impl Deployment {
             pod_labels,
             selector_keys: if mark.is_some() { Vec::new() } else { selector_keys(&object["spec"]["selector"]) },
             selector: if mark.is_some() {
-                Box::default()
+                CompactString::default()
             } else {
                 names::digest(object["spec"]["selector"].to_string().as_bytes()).into()
             },
@@ -215,7 +216,7 @@ fn mark(object: &Value) -> Option<Mark> {
 
 fn selector_keys(selector: &Value) -> Vec<String> {
     let expressions = list(selector, "/matchExpressions").iter().filter_map(|expression| text(expression, "/key"));
-    labels(selector, "/matchLabels").keys().cloned().chain(expressions).collect::<Box<[_]>>().into()
+    labels(selector, "/matchLabels").iter().map(|(key, _)| key.into()).chain(expressions).collect::<Box<[_]>>().into()
 }
 
 fn strategy(written: &Value) -> Strategy {

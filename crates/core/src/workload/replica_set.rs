@@ -1,5 +1,6 @@
 //! ReplicaSets: the true count of a guarded Deployment's pods, the sides of a release in place, and the guard's own test.
 
+use compact_str::CompactString;
 use serde_json::{Value, json};
 
 use super::{labels, list, number, pods, template, text};
@@ -17,9 +18,9 @@ const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 /// What is kept of a Deployment's ReplicaSet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplicaSet {
-    pub owner: String,
+    pub owner: CompactString,
     pub owner_uid: String,
-    pub created: String,
+    pub created: CompactString,
     pub hash: String,
     pub stamp: Option<String>,
     pub pods: Pods,
@@ -34,9 +35,9 @@ impl ReplicaSet {
         let owner = list(object, "/metadata/ownerReferences").iter().find(|owner| owner["kind"] == "Deployment")?;
         let labels = labels(object, "/spec/template/metadata/labels");
         Some(Self {
-            owner: text(owner, "/name")?,
+            owner: text(owner, "/name")?.into(),
             owner_uid: text(owner, "/uid")?,
-            created: text(object, "/metadata/creationTimestamp")?,
+            created: text(object, "/metadata/creationTimestamp")?.into(),
             hash: template::hash(template::of(object)),
             stamp: template::stamp(object),
             pods: pods(object),
@@ -53,7 +54,7 @@ impl ReplicaSet {
     /// The ReplicaSet as the in-place driver sees it. `hash` is its version.
     pub fn in_place(&self, name: &str, hash: String) -> in_place::ReplicaSet {
         let labels = Labels::from_iter(self.labels.split(',').filter_map(|pair| pair.split_once('=')));
-        let pod_template_hash = labels.get(POD_TEMPLATE_HASH_LABEL).cloned().unwrap_or_default();
+        let pod_template_hash = labels.get(POD_TEMPLATE_HASH_LABEL).unwrap_or_default().into();
         let (name, stamp, pods) = (name.into(), self.stamp.clone(), self.pods.clone());
         in_place::ReplicaSet { name, pod_template_hash, hash, stamp, labels, desired: self.desired, pods }
     }

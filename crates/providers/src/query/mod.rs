@@ -393,7 +393,7 @@ impl Variables<'_> {
             _ if let Some(key) = name.strip_prefix("labels.") => workload
                 .labels
                 .get(key)
-                .cloned()
+                .map(ToString::to_string)
                 .ok_or_else(|| Error::UnknownLabel(key.into(), workload.name.clone()))?,
             _ if secret_name(name).is_some() => return Err(Error::MisplacedSecret),
             _ => return Err(Error::UnknownVariable(name.into())),

@@ -136,7 +136,7 @@ fn is_skipped(release: &Release) -> bool {
 /// Promotion would leave such a Service with no pods.
 pub fn excluding_service(seen: &Observed, stable: &Revision, canary: &Revision) -> Option<String> {
     seen.services.iter().find_map(|service| {
-        let missing_from = |side: &Revision| service.selector.iter().find(|(key, value)| side.labels.get(*key) != Some(value));
+        let missing_from = |side: &Revision| service.selector.iter().find(|(key, value)| side.labels.get(key) != Some(value));
         let (key, value) = missing_from(canary).filter(|_| missing_from(stable).is_none())?;
         Some(format!(
             "the Service {} selects {key}={value}, which the pods of {} lack, so they would get no traffic: take that label out of its selector",

@@ -194,7 +194,7 @@ impl Driver for StatefulSet {
 
     fn is_restarting(&self, stable: &Side, live: &Revision, target: &Target) -> bool {
         let name = live.labels.get(haldane_base::names::CONTROLLER_REVISION_LABEL);
-        let is_outdated = |other: &String| Some(other) != name;
+        let is_outdated = |other: &String| Some(other.as_str()) != name;
         let has_outdated_pods = match &self.pods {
             Some(pods) => pods.iter().any(|pod| is_outdated(&pod.revision_name)),
             None => is_outdated(&self.rollout.current_revision),
