@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use regex::Regex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Conversion, TO_MEND, template};
@@ -77,7 +78,7 @@ pub fn pick_pods_instead(objects: &[Value], name: &str, spec: &mut TemplateSpec)
             }
         }
     }
-    let changed = (metrics != before).then(|| serde_json::from_value::<Vec<Metric>>(metrics).ok()).flatten();
+    let changed = (metrics != before).then(|| Vec::<Metric>::deserialize(&metrics).ok()).flatten();
     changed.map(|metrics| spec.metrics = metrics).is_some()
 }
 

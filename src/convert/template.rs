@@ -1,5 +1,6 @@
 //! Their template as one of ours. It is the translation that runs theirs unchanged.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Conversion, doubts, services};
@@ -94,7 +95,7 @@ fn with_defaults_in_destinations(metric: &Metric, args: &[Argument]) -> Metric {
             }
         }
     }
-    serde_json::from_value(written).unwrap_or(metric.clone())
+    Metric::deserialize(&written).unwrap_or(metric.clone())
 }
 
 /// Converts their template to one of ours, and notes what did not carry over.

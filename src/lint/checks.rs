@@ -26,7 +26,7 @@ pub fn stray_fields(checks: &[CheckSpec]) -> Vec<Flaw> {
     let cure =
         "a JobSpec has no such field, so unless your Kubernetes is newer it refuses the Job: correct or remove it";
     let strays = |(index, check): (usize, &CheckSpec)| {
-        documents::leniently::<JobSpec>(&check.job, &format!("spec.checks[{index}].job")).1
+        documents::unknown_fields::<JobSpec>(&check.job, &format!("spec.checks[{index}].job"))
     };
     checks.iter().enumerate().flat_map(strays).map(|field| (Rule::StrayField, field, cure.into())).collect()
 }

@@ -22,7 +22,7 @@ const LONGEST_PROBE_RETRY: Span = Span::secs(300);
 #[derive(Default)]
 pub struct Queries {
     running: JoinSet<Vec<Reading>>,
-    /// The readings that the status has yet to count.
+    /// The readings that no stored step has counted yet.
     pub readings: Vec<Reading>,
     /// The metrics whose queries are out, and whether they are probes.
     in_flight: Vec<(String, bool)>,

@@ -236,7 +236,7 @@ pub fn strays(object: &Value) -> Vec<String> {
     let top = names(object).filter(|name| !TOP_FIELDS.contains(&name.as_str())).cloned();
     // With no values, so that one of a wrong type cannot hide the fields after it.
     let metadata = Value::from_iter(names(&object["metadata"]).map(|name| (name, Value::Null)));
-    top.chain(leniently::<ObjectMeta>(&metadata, "metadata").1).collect()
+    top.chain(unknown_fields::<ObjectMeta>(&metadata, "metadata")).collect()
 }
 
 fn names(object: &Value) -> impl Iterator<Item = &String> {
@@ -276,6 +276,13 @@ pub fn leniently<T: DeserializeOwned>(value: &Value, root: &str) -> (Result<T, F
     let mut note = |path: serde_ignored::Path| unknown.push(format!("{root}{}", dotted(&path)));
     let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     (parsed.map_err(|error| fault(format!("{root}.{}", error.path()).trim_end_matches('.'), error.inner())), unknown)
+}
+
+/// Only the fields that `T` has no place for, which takes less code for a large `T` than [`leniently`] does.
+pub fn unknown_fields<T: DeserializeOwned>(value: &Value, root: &str) -> Vec<String> {
+    let mut unknown = Vec::new();
+    _ = serde_ignored::deserialize::<_, _, T>(value, |path| unknown.push(format!("{root}{}", dotted(&path))));
+    unknown
 }
 
 fn dotted(path: &serde_ignored::Path) -> String {

@@ -52,18 +52,15 @@ fn a_controller_that_keeps_stopping_still_reaches_that_batchs_deadline() {
 }
 
 #[test]
-fn a_pass_during_a_batch_is_read_again_and_a_breach_is_kept() {
-    for (behaviour, verdict, after_restart) in
-        [(Behaviour::Good, Verdict::Pass, None), (Behaviour::Slow, Verdict::Breach, Some(Verdict::Breach))]
-    {
+fn a_reading_during_a_batch_is_stored_at_once() {
+    for (behaviour, verdict) in [(Behaviour::Good, Verdict::Pass), (Behaviour::Slow, Verdict::Breach)] {
         let mut stage = Stage::new(10, 2, Behaviour::Good, json!({"phases": [{"percent": 80}]}));
         stage.world.weather.start_up = Span::secs(200);
         stage.world.deploy(behaviour);
-        let its_metric = |status: &CanaryStatus| status.metrics.iter().position(|state| state.verdict == Some(verdict));
-        stage.until(|status| its_metric(status).is_some());
-        let index = its_metric(stage.status()).unwrap();
+        stage.until(|status| status.metrics.iter().any(|state| state.verdict == Some(verdict)));
+        let before = stage.status().clone();
         stage.world.restart(Span::secs(2));
-        assert_eq!(stage.status().metrics[index].verdict, after_restart);
-        stage.until(|status| its_metric(status).is_some() && status.phase == Some(1));
+        assert!(before.batch.is_some());
+        assert_eq!(*stage.status(), before);
     }
 }

@@ -44,7 +44,7 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<
     count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
     let stables_new = restarts.stable.count - stables_before;
     let pods = [Some(canary), stable].map(|side| side.map_or(0, |side| side.pods.replicas));
-    // Time is added only when the status changes anyway.
+    // Time is added only when the status is to be stored anyway.
     if restarted.is_some() || stables_new > 0 || !draft.step.readings.is_empty() {
         let elapsed = now - restarts.counted_until.replace(now).unwrap_or(started_at);
         let is_last_phase = status.current_phase().is_some_and(|phase| phase.keeps_stable);
