@@ -90,7 +90,7 @@ pub struct Context {
     pub running_since: Time,
     /// A permit to call the API server in a step, one to probe, and one to write a journal.
     pub steps: Semaphore,
-    pub probes: Semaphore,
+    pub probes: Arc<Semaphore>,
     pub flushes: Semaphore,
     pub leader: Gauge,
     spawn: Spawn,
@@ -111,7 +111,7 @@ impl Context {
             route_watches: Mutex::default(),
             running_since: clock::now(),
             steps: Semaphore::new(MAX_STEPS),
-            probes: Semaphore::new(MAX_PROBES),
+            probes: Semaphore::new(MAX_PROBES).into(),
             flushes: Semaphore::new(MAX_FLUSHES),
             leader,
             unlisted: Mutex::default(),

@@ -31,7 +31,8 @@ const MAX_QUERY_BYTES: usize = 16 * 1024;
 pub struct Journal {
     /// Each with the nanosecond that names it, so that a second try cannot make a second Event.
     events: Vec<(i128, Time, Note)>,
-    runs: BTreeMap<u32, RunStatus>,
+    /// Boxed, since a map makes room for eleven values at once.
+    runs: BTreeMap<u32, Box<RunStatus>>,
 }
 
 impl Journal {
@@ -93,7 +94,7 @@ impl Journal {
         self.events.splice(..0, earlier.events);
         keep_last(&mut self.events, MAX_EVENTS);
         for (revision, news) in std::mem::replace(&mut self.runs, earlier.runs) {
-            self.add(revision, news);
+            self.add(revision, *news);
         }
     }
 
@@ -146,7 +147,8 @@ impl Journal {
             }
         }
         for (revision, news) in self.runs {
-            if let Err(failure) = write_run(context, canary, may_create.then_some(&owner), revision, news.clone()).await
+            if let Err(failure) =
+                write_run(context, canary, may_create.then_some(&owner), revision, (*news).clone()).await
             {
                 tracing::warn!(namespace = &*canary.namespace, canary = &*canary.name, revision, %failure, "cannot write the AnalysisRun yet");
                 left.runs.insert(revision, news);

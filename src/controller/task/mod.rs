@@ -72,7 +72,7 @@ struct CanaryTask {
     unconfirmed: Vec<Owner>,
     /// Steps whose status had no answer. One of them may be stored, and is then still to be told of.
     unannounced: Vec<(Snapshot, Step, Time)>,
-    unstored: Option<Box<Unstored>>,
+    unstored: Option<Unstored>,
     journal_writer: Option<Box<JournalWriter>>,
     config: config::ConfigDigests,
     routes: Option<Box<RouteCache>>,
@@ -103,7 +103,9 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
         task.route_changed |= waker.route_changed.swap(0, Relaxed);
         permit = permit.or_else(|| context.steps.try_acquire().ok());
         // Boxed, so that an idle task holds no room for a reconcile.
-        match Box::pin(task.reconcile(&context, &key, permit.is_some())).await {
+        let next = Box::pin(task.reconcile(&context, &key, permit.is_some())).await;
+        task.queries.give_up_unused_permit();
+        match next {
             Next::Sleep => (permit, place) = (None, None),
             Next::Queue => {
                 // A reading, a command or a deadline may call for a rollback, so each is looked at meanwhile.
@@ -111,7 +113,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
                     () = waker.woken() => {}
                     Some(()) = task.alarm() => {}
                     got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (permit, place) = (got.ok(), None),
-                    Some(()) = task.queries.answered() => {}
+                    Some(()) = task.queries.progressed() => {}
                 }
                 continue;
             }
@@ -122,15 +124,15 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
         tokio::select! {
             () = waker.woken() => {}
             Some(()) = task.alarm() => {}
-            Some(()) = task.queries.answered() => {}
+            Some(()) = task.queries.progressed() => {}
             Some(()) = async { task.journal_writer.as_mut()?.progressed().await } => {}
         }
         wanted_at = clock::now();
     }
     drop((permit, place));
     (task.queries, task.pod_watch, task.check_watch) = (Queries::default(), None, None);
-    if let Some(unstored) = task.unstored.take() {
-        Box::pin(writes::last_status(&context, &key, &unstored)).await;
+    if let Some(unstored) = task.unstored.filter(Unstored::has_batch) {
+        Box::pin(writes::last_batch(&context, &key, unstored)).await;
     }
     if let Some(journal_writer) = task.journal_writer.take() {
         Box::pin(journal_writer.finish(&context, &key, &task.uid)).await;
@@ -222,8 +224,7 @@ impl CanaryTask {
         }
         let now = clock::now();
         let mut step = rollout::step(&snapshot.seen, now);
-        let is_quiet =
-            step.status == *self.stored_status(&snapshot) && step.writes.is_empty() && !Lookups::are_wanted(&step);
+        let is_quiet = self.is_stored(&step.status, &snapshot) && step.writes.is_empty() && !Lookups::are_wanted(&step);
         if !has_permit && !is_quiet && step.status.activity != Activity::RollingBack {
             // They only read, and must not be late for want of a permit.
             if step.status.decides_like(&snapshot.seen.status) {
@@ -297,9 +298,9 @@ impl CanaryTask {
             context.tasks.lock().remove(key);
             return None;
         };
-        self.unstored.take_if(|unstored| unstored.stored != snapshot.seen.status);
+        self.unstored.take_if(|unstored| unstored.stored_batch != snapshot.seen.status.batch);
         if let Some(unstored) = &self.unstored {
-            snapshot.seen.status.clone_from(&unstored.status);
+            snapshot.seen.status.batch = unstored.batch;
         }
         // A check before adoption is void once a cache shows a rival.
         if snapshot.seen.status.activity != Activity::Unadopted || snapshot.seen.rival.as_ref() != self.rival.as_deref()
@@ -322,24 +323,24 @@ impl CanaryTask {
         self.unconfirmed.len() < owners.len()
     }
 
-    /// The status that the API server has.
-    fn stored_status<'a>(&'a self, snapshot: &'a Snapshot) -> &'a CanaryStatus {
-        self.unstored.as_ref().map_or(&snapshot.seen.status, |unstored| &unstored.stored)
+    /// Whether the API server has this very status.
+    fn is_stored(&self, status: &CanaryStatus, snapshot: &Snapshot) -> bool {
+        *status == snapshot.seen.status && !self.unstored.is_some_and(|unstored| unstored.has_batch())
     }
 
     /// The Canary's version once all that cannot wait is stored.
     async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Result<String, Failure> {
         let Snapshot { seen, version, .. } = writer.snapshot;
-        if status == self.stored_status(writer.snapshot) {
+        if self.is_stored(status, writer.snapshot) {
             self.unstored = None;
             return Ok(version.clone());
         }
         // After a status that had no answer, the cache may not show what is stored.
         if self.unannounced.is_empty()
-            && let Some(unstored) = Unstored::after_step(self.unstored.as_deref(), seen, status, now)
+            && let Some(unstored) = Unstored::after_step(self.unstored, seen, status, now)
         {
             self.wake(if status.decides_like(&seen.status) { unstored.due } else { now });
-            self.unstored = Some(unstored.into());
+            self.unstored = Some(unstored);
             return Ok(version.clone());
         }
         match writer.status(status).await {
@@ -424,6 +425,7 @@ impl CanaryTask {
             self.wake(backoff.until);
             self.failed.push(Failed { write: write.clone(), backoff, cause });
         }
+        self.failed.shrink_to_fit();
         if self.reached(self.disown_backoff.until) {
             match writer.disown_target().await {
                 Ok(()) => self.disown_backoff = Backoff::default(),

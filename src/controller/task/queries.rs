@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use futures::future::OptionFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
 use crate::clock;
@@ -28,12 +30,24 @@ pub struct Queries {
     in_flight: Vec<(String, bool)>,
     /// The plan's digest, and when its queries may next be tried on stable.
     probe: (String, Backoff),
+    /// Its place in the line for a permit to probe. It holds no query, since every Canary may be in that line at once.
+    probe_place: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
+    /// The permit that has just come, for the next step.
+    probe_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Queries {
-    /// Waits for the next group of answers, and gives None at once if no query is out.
-    pub async fn answered(&mut self) -> Option<()> {
-        let readings = match self.running.join_next().await? {
+    /// Waits for the next group of answers or for a turn to probe, and gives None at once if neither is to come.
+    pub async fn progressed(&mut self) -> Option<()> {
+        let answered = tokio::select! {
+            Some(answered) = self.running.join_next() => answered,
+            Some(permit) = OptionFuture::from(self.probe_place.as_mut()) => {
+                (self.probe_place, self.probe_permit) = (None, permit);
+                return Some(());
+            }
+            else => return None,
+        };
+        let readings = match answered {
             Ok(readings) => readings,
             // Its metrics would stay in flight for ever, so the whole task starts again.
             Err(error) => std::panic::resume_unwind(error.try_into_panic().ok()?),
@@ -46,12 +60,17 @@ impl Queries {
         Some(())
     }
 
+    /// Lets another Canary probe, if the step that was woken for it has not.
+    pub fn give_up_unused_permit(&mut self) {
+        self.probe_permit = None;
+    }
+
     /// Starts the step's queries, and gives when a probe that must wait is due.
     pub fn start(&mut self, context: &Arc<Context>, seen: &Observed, step: &mut Step, now: Time) -> Option<Time> {
         step.requests.retain(|request| !self.in_flight.contains(&(request.gate.name.clone(), false)));
         runner::looks(std::mem::take(&mut step.requests))
             .into_iter()
-            .for_each(|look| self.spawn(context, look, step.status.timeline.clone()));
+            .for_each(|look| self.spawn(context, look, step.status.timeline.clone(), None));
 
         let plan = seen.plan.as_ref().ok()?;
         if self.probe.0 != plan.digest {
@@ -68,17 +87,28 @@ impl Queries {
         if self.probe.1.until > clock::now() {
             return Some(self.probe.1.until);
         }
+        let probes = &context.probes;
+        let Some(permit) = self.probe_permit.take().or_else(|| probes.clone().try_acquire_owned().ok()) else {
+            self.probe_place.get_or_insert_with(|| probes.clone().acquire_owned().map(Result::ok).boxed());
+            return None;
+        };
+        self.probe_place = None;
         self.probe.1.extend(now, FIRST_PROBE_RETRY, LONGEST_PROBE_RETRY);
-        self.spawn(context, std::mem::take(&mut step.probes), None);
+        self.spawn(context, std::mem::take(&mut step.probes), None, Some(permit));
         None
     }
 
-    fn spawn(&mut self, context: &Arc<Context>, requests: Vec<Request>, timeline: Option<Timeline>) {
+    fn spawn(
+        &mut self,
+        context: &Arc<Context>,
+        requests: Vec<Request>,
+        timeline: Option<Timeline>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
         self.in_flight.extend(requests.iter().map(|request| (request.gate.name.clone(), request.is_probe)));
         let context = context.clone();
         self.running.spawn(async move {
-            let (controller, are_probes) = (&context.controller, requests.iter().any(|request| request.is_probe));
-            let _permit = OptionFuture::from(are_probes.then(|| context.probes.acquire())).await;
+            let (controller, _permit) = (&context.controller, permit);
             let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_ref(), reading, began);
             Box::pin(controller.runner.read_each(requests, on_read)).await
         });

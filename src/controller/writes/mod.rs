@@ -38,17 +38,13 @@ pub(super) fn json_patch_of(edits: Value) -> Result<Patch<Value>, Failure> {
     serde_json::from_value(edits).map(Patch::Json).map_err(|error| Failure::Unknown(error.to_string()))
 }
 
-/// Tries once to store the status that was waiting as the term ends. If that fails, the next leader finds it again.
-pub async fn last_status(context: &Context, key: &Key, unstored: &Unstored) {
-    let version = context
-        .caches
-        .lock()
-        .canaries
-        .entry(key)
-        .filter(|entry| entry.value.status == unstored.stored)
-        .map(|entry| entry.version.clone());
-    if let Some(version) = version {
-        _ = context.cluster.replace_status(Canary::KIND, key, &version, json!(unstored.status)).await;
+/// Tries once to store the batch that was waiting as the term ends. If that fails, the next leader finds it again.
+pub async fn last_batch(context: &Context, key: &Key, unstored: Unstored) {
+    let cached =
+        context.caches.lock().canaries.entry(key).map(|entry| (entry.version.clone(), entry.value.status.clone()));
+    if let Some((version, status)) = cached.filter(|(_, status)| status.batch == unstored.stored_batch) {
+        let status = CanaryStatus { batch: unstored.batch, ..status };
+        _ = context.cluster.replace_status(Canary::KIND, key, &version, json!(status)).await;
     }
 }
 

@@ -12,22 +12,30 @@ const DISPLAY_DELAY: Span = Span::secs(1);
 /// While a release moves its pods. It spans the start of quick pods, and is short enough for a person who watches.
 const PROGRESS_DELAY: Span = Span::secs(5);
 
-/// A status that steps go on from, though the API server has an earlier one.
+/// What is remembered of a status that waits. Each step works the rest of it out again.
+#[derive(Clone, Copy)]
 pub struct Unstored {
-    pub status: CanaryStatus,
+    /// The batch that steps go on from.
+    pub batch: Option<Batch>,
     /// The one that the API server has.
-    pub stored: CanaryStatus,
-    /// When it must be stored.
+    pub stored_batch: Option<Batch>,
+    /// When the status must be stored.
     pub due: Time,
 }
 
 impl Unstored {
-    /// A step's status, if it may wait beyond `now`. `before` is the one that was waiting, and that the step went on from.
-    pub fn after_step(before: Option<&Self>, seen: &Observed, status: &CanaryStatus, now: Time) -> Option<Self> {
-        let stored = before.map_or(&seen.status, |before| &before.stored);
-        let latest = now + delay(seen, stored, status).filter(|_| status != stored)?;
+    /// Some if a step's status may wait beyond `now`. `before` is what was waiting, whose batch the step has seen.
+    pub fn after_step(before: Option<Self>, seen: &Observed, status: &CanaryStatus, now: Time) -> Option<Self> {
+        let stored_batch = before.map_or(seen.status.batch, |before| before.stored_batch);
+        let stored = CanaryStatus { batch: stored_batch, ..seen.status.clone() };
+        let latest = now + delay(seen, &stored, status).filter(|_| *status != stored)?;
         let due = before.map_or(latest, |before| before.due.min(latest));
-        (due > now).then(|| Self { status: status.clone(), stored: stored.clone(), due })
+        (due > now).then_some(Self { batch: status.batch, stored_batch, due })
+    }
+
+    /// Whether a batch has started that the API server does not know of.
+    pub fn has_batch(&self) -> bool {
+        self.batch != self.stored_batch
     }
 }
 

@@ -8,18 +8,18 @@ use haldane_core::rollout::storing::Unstored;
 impl World {
     /// Notes whether a step's status may wait.
     pub(super) fn note_what_is_unstored(&mut self, seen: &Observed, status: &CanaryStatus) {
-        self.unstored = Unstored::after_step(self.take_unstored().as_ref(), seen, status, self.now);
+        self.unstored = Unstored::after_step(self.take_unstored(), seen, status, self.now);
     }
 
-    /// Goes back to the status that the API server has.
+    /// Goes back to the batch that the API server has.
     pub(super) fn lose_what_is_unstored(&mut self) {
         if let Some(unstored) = self.take_unstored() {
-            self.status = unstored.stored;
+            self.status.batch = unstored.stored_batch;
         }
     }
 
     /// None once its time has come, or if someone else has written the status.
     fn take_unstored(&mut self) -> Option<Unstored> {
-        self.unstored.take().filter(|unstored| self.now < unstored.due && unstored.status == self.status)
+        self.unstored.take().filter(|unstored| self.now < unstored.due && unstored.batch == self.status.batch)
     }
 }
