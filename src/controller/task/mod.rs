@@ -2,6 +2,7 @@
 //! What it remembers only paces its work. A new one carries on from the stored status alone.
 
 mod queries;
+mod writing;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -21,40 +22,20 @@ use super::watches::check_watch::CheckWatch;
 use super::watches::on_demand;
 use super::watches::pod_watch::PodWatch;
 use super::writes::lookups::Lookups;
-use super::writes::{self, Writer, preflight};
+use super::writes::{self, Writer};
 use crate::clock;
-use haldane_api::{Activity, CanaryStatus};
+use haldane_api::Activity;
 use haldane_base::{Span, Time};
 use haldane_core::plan::Problem;
 use haldane_core::rollout::storing::Unstored;
 use haldane_core::rollout::{self, Owner, Preflight, Step, Write};
 
 use queries::Queries;
+use writing::Failed;
 
 /// After a conflict or a failed read, in case no watch event brings the next step sooner.
 const STALE_RETRY: Span = Span::secs(1);
 const MAX_UNANNOUNCED: usize = 4;
-const FIRST_RETRY: Span = Span(100);
-const LONGEST_RETRY: Span = Span::secs(30);
-
-struct Failed {
-    write: Write,
-    backoff: Backoff,
-    cause: Option<String>,
-}
-
-impl Failed {
-    /// The name of the check's object, and why its write failed.
-    fn of_check(&self) -> Option<(String, String)> {
-        let Write::Check(write) = &self.write else { return None };
-        Some((write.name().into(), self.cause.clone()?))
-    }
-
-    fn is_told_by_its_check(&self) -> bool {
-        use rollout::checks::Write::{MakeJob, MakeService, TryPod};
-        matches!(self.write, Write::Check(MakeJob(_) | MakeService { .. } | TryPod(_)))
-    }
-}
 
 /// There is one for every Canary, so what an idle one has no use for is boxed.
 #[derive(Default)]
@@ -321,138 +302,6 @@ impl CanaryTask {
             }
         }
         self.unconfirmed.len() < owners.len()
-    }
-
-    /// Whether the API server has this very status.
-    fn is_stored(&self, status: &CanaryStatus, snapshot: &Snapshot) -> bool {
-        *status == snapshot.seen.status && !self.unstored.is_some_and(|unstored| unstored.has_batch())
-    }
-
-    /// The Canary's version once all that cannot wait is stored.
-    async fn store(&mut self, writer: &Writer<'_>, status: &CanaryStatus, now: Time) -> Result<String, Failure> {
-        let Snapshot { seen, version, .. } = writer.snapshot;
-        if self.is_stored(status, writer.snapshot) {
-            self.unstored = None;
-            return Ok(version.clone());
-        }
-        // After a status that had no answer, the cache may not show what is stored.
-        if self.unannounced.is_empty()
-            && let Some(unstored) = Unstored::after_step(self.unstored, seen, status, now)
-        {
-            self.wake(if status.decides_like(&seen.status) { unstored.due } else { now });
-            self.unstored = Some(unstored);
-            return Ok(version.clone());
-        }
-        match writer.status(status).await {
-            Ok(version) => {
-                (self.unstored, self.status_backoff) = Default::default();
-                self.unannounced = Vec::new();
-                self.wake(now);
-                Ok(version)
-            }
-            Err(Failure::Stale) => {
-                self.wake(now + STALE_RETRY);
-                Err(Failure::Stale)
-            }
-            Err(failure) => {
-                if !failure.has_code(404) {
-                    let trace_id = status.trace_id();
-                    tracing::warn!(namespace = seen.namespace, canary = seen.name, trace_id, %failure, "cannot store the status");
-                }
-                self.status_backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
-                self.wake(self.status_backoff.until);
-                Err(failure)
-            }
-        }
-    }
-
-    async fn write(&mut self, writer: &Writer<'_>, step: &Step, version: &str) {
-        let earlier = std::mem::take(&mut self.failed);
-        if earlier.iter().any(|failed| failed.cause.is_some() && !step.writes.contains(&failed.write)) {
-            // The status still tells of that failure.
-            self.wake(clock::now());
-        }
-        for write in &step.writes {
-            let before = earlier.iter().find(|failed| failed.write == *write);
-            let (mut backoff, cause) = before.map(|failed| (failed.backoff, failed.cause.clone())).unwrap_or_default();
-            if !self.reached(backoff.until) {
-                self.failed.push(Failed { write: write.clone(), backoff, cause });
-                continue;
-            }
-            let result = match write {
-                Write::Preflight => self.run_preflight(writer, &step.status).await,
-                Write::Sides(_) | Write::Split(_) => {
-                    let routed = Routed {
-                        route: step.status.route.as_deref(),
-                        bindings: step.status.in_place.as_deref(),
-                        ..Routed::of(writer.snapshot, writer.key)
-                    };
-                    let routes = self.routes.get_or_insert_default();
-                    let written = Box::pin(routes.write(writer.context, &routed, write)).await;
-                    let due_at = routes.due_at();
-                    self.wake(due_at);
-                    written.map(|()| true)
-                }
-                _ => writer.apply(write, &step.status, version).await.map(|()| true),
-            };
-            let cause = match result {
-                Ok(true) if *write == Write::Preflight => {
-                    self.wake(clock::now());
-                    continue;
-                }
-                // If the next step asks for it again, a webhook undoes it, and it must not spin.
-                Ok(true) => {
-                    self.wake(clock::now());
-                    None
-                }
-                Ok(false) => None,
-                Err(Failure::Stale) => {
-                    self.wake(clock::now() + STALE_RETRY);
-                    continue;
-                }
-                Err(failure) => {
-                    let (Key { namespace, name }, trace_id) = (writer.key, step.status.trace_id());
-                    tracing::warn!(namespace = namespace.as_str(), canary = name.as_str(), trace_id, ?write, %failure, "a write failed");
-                    if matches!(failure, Failure::Unknown(_)) {
-                        self.unconfirmed.extend(write.scaled());
-                    }
-                    self.wake(clock::now());
-                    Some(failure.to_string())
-                }
-            };
-            let awaits_guard = *write == Write::Preflight && self.rival.is_none();
-            backoff.extend(clock::now(), FIRST_RETRY, if awaits_guard { Span::secs(5) } else { LONGEST_RETRY });
-            self.wake(backoff.until);
-            self.failed.push(Failed { write: write.clone(), backoff, cause });
-        }
-        self.failed.shrink_to_fit();
-        if self.reached(self.disown_backoff.until) {
-            match writer.disown_target().await {
-                Ok(()) => self.disown_backoff = Backoff::default(),
-                Err(_) => {
-                    self.disown_backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
-                    self.wake(self.disown_backoff.until);
-                }
-            }
-        }
-    }
-
-    /// Whether it got any further.
-    async fn run_preflight(&mut self, writer: &Writer<'_>, status: &CanaryStatus) -> Result<bool, Failure> {
-        let (cluster, target) = (&writer.context.cluster, writer.workload(Owner::Target));
-        if writer.snapshot.seen.rival.as_ref() != self.rival.as_deref() {
-            // The caches show a rival, and will show it leave.
-            return Ok(false);
-        }
-        let (before, seen) = ((self.preflight, self.rival.clone()), &writer.snapshot.seen);
-        let (kind, mode) = (seen.kind(), seen.mode_in_force());
-        if self.preflight == Preflight::NotRun {
-            self.rival = preflight::find_rival(cluster, kind, &target, mode).await?.map(Box::new);
-            self.preflight = if self.rival.is_none() { Preflight::NoRival } else { Preflight::NotRun };
-        } else if status.guarded && preflight::guard_works(cluster, kind, &target, mode).await? {
-            self.preflight = Preflight::GuardWorks;
-        }
-        Ok(before != (self.preflight, self.rival.clone()))
     }
 
     fn start_queries(&mut self, context: &Arc<Context>, snapshot: &Snapshot, step: &mut Step, now: Time) {
