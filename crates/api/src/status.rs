@@ -322,6 +322,9 @@ pub struct Rollback {
     /// That has been done, and is not done again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaced: bool,
+    /// How many pods beyond the budget there was room for, if the rest of `rollbackSurge` was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<u32>,
 }
 
 /// A version that was rolled back.
@@ -343,7 +346,7 @@ pub struct Rejection {
 impl Rollback {
     /// One that has just been decided on.
     pub fn new(revision: u32, reason: Reason, message: String) -> Self {
-        Self { revision, reason, message, now: false, replacing: None, replaced: false }
+        Self { revision, reason, message, now: false, replacing: None, replaced: false, room: None }
     }
 }
 

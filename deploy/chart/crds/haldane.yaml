@@ -3153,6 +3153,14 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  room:
+                    description: >-
+                      How many pods beyond the budget there was room for, if the rest of
+                      `rollbackSurge` was refused.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                 required:
                 - message
                 - reason

@@ -14,6 +14,7 @@ pub mod history;
 mod last_gate;
 mod moves;
 mod observed;
+mod refused_pods;
 mod report;
 pub mod rollback_time;
 mod services;

@@ -1,7 +1,7 @@
 //! What the drivers that move pods share: the next safe move, and the clock of the batch that is on its way.
 
 use super::batch::{self, Move, MoveRules, Set};
-use super::{Activity, Draft, Owner, Target, checks, goal, services, stuck_pods, traffic};
+use super::{Activity, Draft, Owner, Target, checks, goal, refused_pods, services, stuck_pods, traffic};
 use haldane_api::{Batch, Reason, State};
 use haldane_base::Span;
 
@@ -12,6 +12,8 @@ const PATIENCE: Span = Span::secs(10);
 pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     stuck_pods::acknowledge(draft, sets);
     let sets = &services::with_last_resorts(draft, sets);
+    let patient = draft.status.batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
+    refused_pods::note_room(draft, target, sets, patient);
     let status = &draft.status;
     let (strict, batch, mut limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
     limits.ceiling =
@@ -22,7 +24,10 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
             return Some(Move { owner: set.owner, from: set.pods.replicas, to: 0 });
         }
     }
-    let patient = batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
+    let lacks_room = status.is_rolling_back() && status.rollback().is_some_and(|rollback| rollback.room.is_some());
+    if let Some(withdrawal) = refused_pods::withdraw(sets, limits.ceiling).filter(|_| lacks_room) {
+        return Some(withdrawal);
+    }
 
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
     let covers = strict && draft.seen.driver().autoscaled_pods(draft.seen, &draft.status, target).is_none();

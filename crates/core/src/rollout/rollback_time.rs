@@ -20,8 +20,13 @@ fn rounds(plan: &Plan, budget: u32, strategy: Strategy, surge: Option<Amount>) -
 pub fn describe(plan: &Plan, budget: u32, strategy: Strategy, surge: Option<Amount>, start: Option<Span>) -> String {
     let rounds = rounds(plan, budget, strategy, surge);
     let time = start.map(|start| format!(", or about {} at {} each", (start * rounds).rounded(), start.rounded()));
-    let cure =
-        if rounds > 1 && plan.kind.is_deployment() { ". With `rollbackSurge: 100%` it would take one" } else { "" };
+    let cure = match surge {
+        _ if rounds > 1 && plan.kind.is_deployment() => {
+            ". With `rollbackSurge: 100%` and room for its pods, it would take one"
+        }
+        Some(_) => ", if the nodes and any quota have room for those pods",
+        None => "",
+    };
     format!(
         "a rollback from the last phase takes {} of pod starts{}{cure}",
         counted(rounds, "round"),
