@@ -135,8 +135,8 @@ fn writes(mode: &str) -> bool {
     let met = report(
         &format!("Writes for a good release of 20 pods, with {readings} readings"),
         written.len() as f64,
-        "at most 100",
-        written.len() <= 100,
+        "at most 50",
+        written.len() <= 50,
     );
     println!(
         "  {}",
