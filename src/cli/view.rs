@@ -59,8 +59,7 @@ pub fn list<'a>(canaries: impl Iterator<Item = (&'a Canary, String)>, names_name
     let skipped = usize::from(!names_namespace);
     let row = |(canary, images): (&Canary, String)| {
         let status = canary.status.clone().unwrap_or_default();
-        let columns =
-            [&status.summary.phase, &status.summary.stable, &status.summary.canary, &images].map(|cell| plain(cell));
+        let columns = [&*status.summary.phase, &status.summary.stable, &status.summary.canary, &images].map(plain);
         let age = canary.changed_at().map_or("-".into(), |at| (now - at).roughly());
         let name = [canary.namespace().unwrap_or_default(), canary.name_any(), state(&status)];
         [&name[skipped..], &columns, &[age, message(&status)]].concat()

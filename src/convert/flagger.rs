@@ -237,8 +237,8 @@ fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
     let mut ours = Routing { service: service.into(), ..Routing::default() };
     let name = Some(service.into());
     match (theirs.provider(), &theirs.ingress_ref) {
-        ("istio", _) => ours.istio = Some(api::IstioRouting { virtual_service: name, ..Default::default() }),
-        ("gatewayapi", _) => ours.gateway = Some(GatewayRouting { http_route: name, ..Default::default() }),
+        ("istio", _) => ours.istio = Some(api::IstioRouting { virtual_service: name, ..Default::default() }.into()),
+        ("gatewayapi", _) => ours.gateway = Some(GatewayRouting { http_route: name, ..Default::default() }.into()),
         ("nginx", Some(ingress)) => {
             ours.nginx = Some(NginxRouting { ingress: Some(ingress.name.clone()), ingresses: Vec::new() })
         }
@@ -260,7 +260,7 @@ fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
                 *cookie = Some(value.into())
             }
             (Some(Routing { header: header @ None, .. }), Some((name, value))) => {
-                *header = Some(HeaderMatch { name: name.clone(), value: value.into() })
+                *header = Some(HeaderMatch { name: name.clone(), value: value.into() }.into())
             }
             _ => conversion.note(
                 &format!("spec.analysis.match[{index}]"),

@@ -441,15 +441,16 @@ fn routing(conversion: &mut Conversion, theirs: &Canary) -> Option<Routing> {
     let nginx = nginx
         .as_ref()
         .map(|it| NginxRouting { ingress: it.stable_ingress.clone(), ingresses: it.stable_ingresses.clone() });
+    let istio = istio.as_ref().map(|istio| IstioRouting {
+        virtual_service: name(&istio.virtual_service),
+        virtual_services: istio.virtual_services.iter().map(|listed| listed.name.clone()).collect(),
+        destination_rule: name(&istio.destination_rule),
+    });
     let routing = Routing {
         service: theirs.stable_service.clone().unwrap_or(text(conversion.theirs, "/metadata/name").into()),
         nginx: nginx.filter(|nginx| *nginx != NginxRouting::default()),
-        istio: istio.as_ref().map(|istio| IstioRouting {
-            virtual_service: name(&istio.virtual_service),
-            virtual_services: istio.virtual_services.iter().map(|listed| listed.name.clone()).collect(),
-            destination_rule: name(&istio.destination_rule),
-        }),
-        gateway: Some(gateway).filter(|gateway| *gateway != GatewayRouting::default()),
+        istio: istio.map(Box::new),
+        gateway: (gateway != GatewayRouting::default()).then(|| gateway.into()),
         ..Routing::default()
     };
     if !has_router(&routing) {

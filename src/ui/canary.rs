@@ -274,7 +274,7 @@ impl Commanded for Canary {
         let summary =
             [("Phase", &status.summary.phase), ("Stable", &status.summary.stable), ("Canary", &status.summary.canary)];
         let known = summary.into_iter().filter(|(_, value)| !["", "-"].contains(&value.as_str()));
-        html! { p { (badge(&state(&status))) " " (prose(message(&status))) } (html::facts(&Vec::from_iter(known.map(|(fact, value)| (fact, value.clone()))))) }
+        html! { p { (badge(&state(&status))) " " (prose(message(&status))) } (html::facts(&Vec::from_iter(known.map(|(fact, value)| (fact, value.to_string()))))) }
     }
 
     fn release(&self) -> (String, Option<u32>) {

@@ -26,7 +26,7 @@ pub struct Routing {
     #[schemars(length(min = 1, max = 253))]
     pub service: String,
     /// Requests with this header go to the canary, at any weight.
-    pub header: Option<HeaderMatch>,
+    pub header: Option<Box<HeaderMatch>>,
     /// Requests that have a cookie of this name, with the value `always`, go to the canary, at any weight.
     #[schemars(length(min = 1, max = 128))]
     pub cookie: Option<String>,
@@ -35,13 +35,13 @@ pub struct Routing {
     #[schemars(schema_with = "schema::duration")]
     pub settle_time: Option<Scalar>,
     /// Weights on a route of the Gateway API.
-    pub gateway: Option<GatewayRouting>,
+    pub gateway: Option<Box<GatewayRouting>>,
     /// Weights on an Istio VirtualService.
-    pub istio: Option<IstioRouting>,
+    pub istio: Option<Box<IstioRouting>>,
     /// A canary Ingress beside yours, with ingress-nginx's annotations.
     pub nginx: Option<NginxRouting>,
     /// Weights on an OpenShift Route, which can match no header and no cookie.
-    pub openshift: Option<OpenShiftRouting>,
+    pub openshift: Option<Box<OpenShiftRouting>>,
 }
 
 /// A header that sends a request to the canary.

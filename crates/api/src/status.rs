@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -69,7 +70,7 @@ pub struct CanaryStatus {
     /// What is remembered of the user's Deployment.
     pub target: TargetRecord,
     /// How the Deployment's HorizontalPodAutoscaler is shared out, while it sets the budget.
-    pub autoscaling: Option<Autoscaling>,
+    pub autoscaling: Option<Box<Autoscaling>>,
     /// What has been asked of the router, from a release's start until all is put back.
     pub route: Option<Box<Route>>,
     /// The highest revision number given out.
@@ -84,11 +85,11 @@ pub struct CanaryStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejections: Vec<Rejection>,
     /// The running release.
-    pub release: Option<Release>,
+    pub release: Option<Box<Release>>,
     /// The running or last rollback.
-    pub rollback: Option<Rollback>,
+    pub rollback: Option<Box<Rollback>>,
     /// When the running or last release did what, and its trace.
-    pub timeline: Option<Timeline>,
+    pub timeline: Option<Box<Timeline>>,
     /// The pods that are being waited for.
     pub batch: Option<Batch>,
     /// The running release's last valid plan, which goes on guarding after a bad edit.
@@ -156,11 +157,11 @@ pub struct Side {
 #[serde(default)]
 pub struct Summary {
     /// The phase, their number, and its percent.
-    pub phase: String,
+    pub phase: CompactString,
     /// Stable's revision, ready pods and wanted pods.
-    pub stable: String,
+    pub stable: CompactString,
     /// The canary's revision, ready pods and wanted pods.
-    pub canary: String,
+    pub canary: CompactString,
 }
 
 /// What is remembered of the user's Deployment.
@@ -393,11 +394,11 @@ pub struct Batch {
 pub struct Condition {
     /// Ready, Reconciling, Stalled, MetricsFound, TrafficBalanced, StableSelected or ConfigIntact.
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: CompactString,
     /// True, False or Unknown.
-    pub status: String,
+    pub status: CompactString,
     /// Why, in one word.
-    pub reason: String,
+    pub reason: CompactString,
     /// Why, in a sentence.
     pub message: String,
     /// When `status` last changed.

@@ -102,14 +102,14 @@ impl Queries {
         &mut self,
         context: &Arc<Context>,
         requests: Vec<Request>,
-        timeline: Option<Timeline>,
+        timeline: Option<Box<Timeline>>,
         permit: Option<OwnedSemaphorePermit>,
     ) {
         self.in_flight.extend(requests.iter().map(|request| (request.gate.name.clone(), request.is_probe)));
         let context = context.clone();
         self.running.spawn(async move {
             let (controller, _permit) = (&context.controller, permit);
-            let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_ref(), reading, began);
+            let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_deref(), reading, began);
             Box::pin(controller.runner.read_each(requests, on_read)).await
         });
     }

@@ -40,7 +40,7 @@ pub fn check(routing: &Routing) -> Result<(), Fault> {
             None => fields.fault("nginx", "name an Ingress, in ingress or ingresses"),
         });
     }
-    objects.extend(istio.iter().flat_map(IstioRouting::all_virtual_services));
+    objects.extend(istio.as_deref().into_iter().flat_map(IstioRouting::all_virtual_services));
     objects.extend(istio.iter().flat_map(|it| &it.destination_rule).map(|name| ("istio.destinationRule", &**name)));
     objects.extend(openshift.iter().map(|it| ("openshift.route", &*it.route)));
     for &(field, name) in &objects {

@@ -1,5 +1,7 @@
 //! Puts a step into the status fields that people and deploy tools read. No decision reads them.
 
+use compact_str::format_compact;
+
 use super::{Draft, Headline, services};
 use haldane_api::{Condition, Milestone, Mode, Reason, Release, Side, State, Summary, Verdict};
 use haldane_base::names;
@@ -54,10 +56,10 @@ fn count_pods(draft: &mut Draft) {
     status.selector =
         (seen.mode_in_force() == Mode::Numbered).then(|| format!("{}={}", names::CANARY_LABEL, seen.name));
     let side = |side: Option<&Side>| {
-        side.map_or("-".into(), |side| format!("v{} {}/{}", side.revision, side.ready, side.replicas))
+        side.map_or("-".into(), |side| format_compact!("v{} {}/{}", side.revision, side.ready, side.replicas))
     };
     let phase = match (status.phase(), status.plan(), status.current_phase()) {
-        (Some(number), Some(plan), Some(phase)) => format!("{number}/{} {phase}", plan.phases.len()),
+        (Some(number), Some(plan), Some(phase)) => format_compact!("{number}/{} {phase}", plan.phases.len()),
         _ => "-".into(),
     };
     status.summary = Summary { phase, stable: side(status.stable.as_ref()), canary: side(status.canary()) };
@@ -72,7 +74,7 @@ fn announce(draft: &mut Draft, headline: &Headline) {
     let waits = matches!(headline.state, State::Holding | State::Invalid | State::Paused | State::AwaitingApproval);
     let reworded = headline.state == State::Invalid && before.observed_generation != draft.seen.generation;
     let is_asking = |progress: Option<&Release>| progress.is_some_and(|progress| progress.phase.asked);
-    let asks = is_asking(draft.status.progress()) && !is_asking(before.release.as_ref());
+    let asks = is_asking(draft.status.progress()) && !is_asking(before.release.as_deref());
     let is_told = draft.status.condition(services::CONDITION).is_some();
     if waits && (changed || breached_again || reworded || asks) {
         let note = draft.note(headline.reason, headline.message.clone());

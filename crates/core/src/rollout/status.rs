@@ -55,13 +55,13 @@ macro_rules! status_with {
         impl From<CanaryStatus> for Status {
             fn from(mut stored: CanaryStatus) -> Self {
                 let activity = Activity::take_from(&mut stored);
-                Self { activity, last_rollback: stored.rollback, $($field: stored.$field,)* }
+                Self { activity, last_rollback: stored.rollback.map(|rollback| *rollback), $($field: stored.$field,)* }
             }
         }
 
         impl From<Status> for CanaryStatus {
             fn from(status: Status) -> Self {
-                let (activity, rollback) = (api::Activity::default(), status.last_rollback);
+                let (activity, rollback) = (api::Activity::default(), status.last_rollback.map(Box::new));
                 let mut stored = Self { activity, rollback, canary: None, phase: None, plan: None, release: None, $($field: status.$field,)* };
                 status.activity.put_into(&mut stored);
                 stored
@@ -73,10 +73,10 @@ macro_rules! status_with {
 status_with! {
     state: Option<api::State>, reason: Option<Reason>, message: String, conditions: Vec<Condition>, summary: api::Summary,
     observed_generation: i64, observed_target_generation: i64, target: api::TargetRecord, guarded: bool, handed_back: u32,
-    budget: u32, replicas: u32, selector: Option<String>, autoscaling: Option<api::Autoscaling>, batch: Option<api::Batch>,
+    budget: u32, replicas: u32, selector: Option<String>, autoscaling: Option<Box<api::Autoscaling>>, batch: Option<api::Batch>,
     stable: Option<Side>, last_revision: u32, previous_hash: Option<String>, commands_seen: u32,
     rejected_hash: Option<String>, rejections: Vec<api::Rejection>, metrics: Vec<api::MetricStatus>, probed: Option<String>,
-    route: Option<Box<api::Route>>, timeline: Option<api::Timeline>, lockstep: Option<Box<api::Lockstep>>,
+    route: Option<Box<api::Route>>, timeline: Option<Box<api::Timeline>>, lockstep: Option<Box<api::Lockstep>>,
     in_place: Option<Box<api::InPlaceStatus>>, blackout: Option<Box<api::Blackout>>,
     revision_names: Vec<api::RevisionName>, current_revision: Option<String>,
     checks: Vec<api::CheckStatus>, has_check_objects: bool,
@@ -88,11 +88,11 @@ impl Activity {
         match (stored.activity, stored.canary.take()) {
             (api::Activity::Releasing, Some(canary)) => {
                 let (plan, progress) = stored.plan.take().zip(stored.release.take()).unwrap_or_default();
-                Self::Releasing(Releasing { canary, plan, phase: stored.phase.unwrap_or(0), progress })
+                Self::Releasing(Releasing { canary, plan, phase: stored.phase.unwrap_or(0), progress: *progress })
             }
             (api::Activity::RollingBack, Some(canary)) => {
                 let unknown = || Rollback::new(canary.revision, Reason::Unknown, String::new());
-                let rollback = stored.rollback.take().unwrap_or_else(unknown);
+                let rollback = stored.rollback.take().map_or_else(unknown, |rollback| *rollback);
                 Self::RollingBack(RollingBack { canary, phase: stored.phase, rollback })
             }
             (api::Activity::Resting | api::Activity::Releasing | api::Activity::RollingBack, _) => Self::Resting,
@@ -107,11 +107,11 @@ impl Activity {
         stored.activity = match self {
             Self::Releasing(Releasing { canary, plan, phase, progress }) => {
                 (stored.canary, stored.plan, stored.phase, stored.release) =
-                    (Some(canary), Some(plan), Some(phase), Some(progress));
+                    (Some(canary), Some(plan), Some(phase), Some(progress.into()));
                 api::Activity::Releasing
             }
             Self::RollingBack(RollingBack { canary, phase, rollback }) => {
-                (stored.canary, stored.phase, stored.rollback) = (Some(canary), phase, Some(rollback));
+                (stored.canary, stored.phase, stored.rollback) = (Some(canary), phase, Some(rollback.into()));
                 api::Activity::RollingBack
             }
             Self::Unadopted => api::Activity::Unadopted,

@@ -73,13 +73,13 @@ impl EndedPart {
 pub(super) fn keep(draft: &mut Draft) {
     let (seen, now) = (draft.seen, draft.now);
     if let Some(running) = seen.status.timeline.clone().filter(|timeline| timeline.ended_at.is_none()) {
-        draft.status.timeline = Some(follow(draft, running));
+        draft.status.timeline = Some(follow(draft, *running).into());
     }
     let status = &mut draft.status;
     let is_running = status.timeline.as_ref().is_some_and(|timeline| timeline.ended_at.is_none());
     if let Some(revision) = status.canary_number().filter(|_| !is_running) {
         let half = |half| names::digest(format!("{half} {} {} {revision} {now}", seen.namespace, seen.name).as_bytes());
-        status.timeline = Some(Timeline {
+        status.timeline = Some(Box::new(Timeline {
             revision,
             trace_id: half(1) + &half(2),
             started_at: now,
@@ -87,7 +87,7 @@ pub(super) fn keep(draft: &mut Draft) {
             phase_at: now,
             rollback_at: (status.is_rolling_back()).then_some(now),
             ended_at: None,
-        });
+        }));
     }
 }
 

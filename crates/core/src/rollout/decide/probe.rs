@@ -28,7 +28,7 @@ pub fn metrics_found(draft: &mut Draft) {
         let reason = warning.map_or("Found".into(), |reason| reason.to_string());
         draft.status.probed = Some(plan.digest.clone());
         report::set_condition(draft, CONDITION, Some(holds), &reason, &message);
-        if let Some(warning) = warning.filter(|_| before != Some(reason)) {
+        if let Some(warning) = warning.filter(|_| before.as_deref() != Some(&reason)) {
             draft.warn(warning, message);
         }
     } else if !is_current {

@@ -146,11 +146,17 @@ pub(super) fn report(draft: &mut Draft) {
         matches!(state, FleetState::Halted | FleetState::Failed | FleetState::RolledBack | FleetState::Invalid);
     let is_ready = state == FleetState::Healthy;
     let condition = |(kind, holds): (&str, bool)| {
-        let status = if holds { "True" } else { "False" }.to_owned();
+        let status = if holds { "True" } else { "False" };
         let before = draft.status.conditions.iter().find(|old| old.kind == kind && old.status == status);
         let last_transition_time = before.map_or(draft.now, |old| old.last_transition_time);
         let message = if holds { message.clone() } else { String::new() };
-        Condition { kind: kind.into(), status, reason: reason.to_string(), message, last_transition_time }
+        Condition {
+            kind: kind.into(),
+            status: status.into(),
+            reason: reason.to_string().into(),
+            message,
+            last_transition_time,
+        }
     };
     draft.status.conditions =
         [("Ready", is_ready), ("Reconciling", !is_ready && !is_stalled), ("Stalled", is_stalled)].map(condition).into();

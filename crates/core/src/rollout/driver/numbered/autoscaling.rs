@@ -138,13 +138,14 @@ fn remember(draft: &mut Draft, target: &Target, sets: &[Set]) {
     let is_free = free_shares(seen, status, target).is_some();
     let has_arrived = sets.iter().all(|set| set.pods.replicas == set.goal);
     let scaled = |set: &Set| Some(Scaled { revision: set.owner.revision()?, replicas: set.pods.replicas });
-    draft.status.autoscaling = in_charge(seen, status).map(|user| Autoscaling {
+    let autoscaling = in_charge(seen, status).map(|user| Autoscaling {
         name: user.name.clone(),
         min: user.range.min,
         max: user.range.max,
         split: resting_split(seen, status, target).filter(|_| is_free || has_arrived),
         revisions: sets.iter().filter_map(scaled).collect(),
     });
+    draft.status.autoscaling = autoscaling.map(Box::new);
 }
 
 fn ranges(seen: &Observed, status: &Status, target: &Target, sets: &[Set], next: Option<Move>) -> Vec<(u32, Range)> {
