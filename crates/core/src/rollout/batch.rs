@@ -39,6 +39,11 @@ pub fn is_met(sets: &[Set]) -> bool {
     sets.iter().all(in_place) && sets.first().is_none_or(|lead| lead.pods.is_whole())
 }
 
+/// Whether every count has caught up with the last write. One that lags could hide pods that are starting or about to stop.
+pub fn are_settled(sets: &[Set]) -> bool {
+    sets.iter().all(|set| set.pods.current && set.pods.existing <= set.pods.replicas)
+}
+
 /// How many of a set's pods have been available, if none is still starting but those of `batch`.
 pub fn started(set: &Set, batch: Option<Batch>) -> u32 {
     batch.filter(|batch| batch.revision == Some(set.owner.stored())).map_or(set.pods.replicas, |batch| batch.from)
@@ -61,8 +66,7 @@ pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move>
     if others.iter().all(|set| set.goal == 0 && set.pods.is_empty()) && !rules.strict {
         return (lead.pods.replicas != lead.goal).then(|| to(lead, lead.goal));
     }
-    // Counts that lag a write could hide pods that are starting or about to stop.
-    if sets.iter().any(|set| !set.pods.current || set.pods.existing > set.pods.replicas) {
+    if !are_settled(&sets) {
         return None;
     }
     let being_made = |set: &Set| set.pods.existing < set.pods.replicas && set.pods.trouble.is_none() && rules.patient;
@@ -114,7 +118,8 @@ pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move>
     None
 }
 
-fn total(counts: impl Iterator<Item = u32>) -> u32 {
+/// The sum of some counts of pods.
+pub fn total(counts: impl Iterator<Item = u32>) -> u32 {
     counts.fold(0, u32::saturating_add)
 }
 

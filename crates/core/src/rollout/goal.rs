@@ -128,9 +128,9 @@ pub fn is_frozen(status: &Status) -> bool {
 
 /// A standard release's extra pods take the place of the surge.
 pub fn limits(status: &Status, target: &Target) -> Limits {
-    let surge = target.rollback_surge.filter(|_| status.is_rolling_back());
+    let surge = status.rollback_surge(target);
     let mut limits = Limits::of_rollback(status.budget, target.strategy, surge);
-    if let Some(room) = surge.and(status.rollback()).and_then(|rollback| rollback.room) {
+    if let Some(room) = surge.and(status.rollback_room()) {
         let usual = Limits::new(status.budget, target.strategy).ceiling;
         limits.ceiling = limits.ceiling.min(usual.max(status.budget.saturating_add(room)));
     }

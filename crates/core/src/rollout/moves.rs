@@ -24,8 +24,9 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
             return Some(Move { owner: set.owner, from: set.pods.replicas, to: 0 });
         }
     }
-    let lacks_room = status.is_rolling_back() && status.rollback().is_some_and(|rollback| rollback.room.is_some());
-    if let Some(withdrawal) = refused_pods::withdraw(sets, limits.ceiling).filter(|_| lacks_room) {
+    if status.rollback_room().is_some()
+        && let Some(withdrawal) = refused_pods::withdraw(sets, limits.ceiling)
+    {
         return Some(withdrawal);
     }
 
@@ -33,7 +34,7 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     let covers = strict && draft.seen.driver().autoscaled_pods(draft.seen, &draft.status, target).is_none();
     let lead_is_failing = goal::failing_canary(draft.seen, &draft.status, target).is_some();
     // With a surge of its own, a rollback counts each pod as it turns ready, and not the batch together.
-    let batch = batch.filter(|_| !(draft.status.is_rolling_back() && target.rollback_surge.is_some()));
+    let batch = batch.filter(|_| draft.status.rollback_surge(target).is_none());
     batch::next_move(sets, limits, MoveRules { strict, covers, lead_is_failing, batch, patient })
         .or_else(|| stuck_pods::replace(draft, target, sets, patient))
 }
@@ -68,9 +69,9 @@ fn keep_batch(draft: &mut Draft, sets: &[Set], next: Option<Move>, awaits_route:
         batch = Batch { since: now, revision: Some(next.owner.stored()), from: next.from, to: next.to };
     }
     // Where a quota lets a rollback's one batch start only in parts, each part has the whole deadline.
-    let has_own_surge = draft.seen.target.as_ref().is_some_and(|target| target.rollback_surge.is_some());
+    let has_own_surge = draft.seen.target.as_ref().and_then(|target| status.rollback_surge(target)).is_some();
     let has_grown = |lead: &&Set| batch.revision == Some(lead.owner.stored()) && lead.pods.available > batch.from;
-    if let Some(lead) = sets.first().filter(has_grown).filter(|_| has_own_surge && status.is_rolling_back()) {
+    if let Some(lead) = sets.first().filter(has_grown).filter(|_| has_own_surge) {
         batch = Batch { since: now, from: lead.pods.available, ..batch };
     }
     // A clone's range moves first, so its autoscaler may start the next batch before we do.

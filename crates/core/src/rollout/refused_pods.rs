@@ -1,23 +1,19 @@
 //! A rollback whose own surge does not fit, as under a quota. Kubernetes tries refused pods ever more seldom, so room
 //! that the canary gives up would stay empty for minutes. The rollback therefore goes on in batches that fit.
 
-use super::batch::{Move, Set};
+use super::batch::{Move, Set, are_settled, total};
 use super::{Activity, Draft, Target};
 use haldane_api::Reason;
 
 /// Notes how many pods beyond the budget there is room for, once stable's are refused and its batch is no longer young.
 pub fn note_room(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: bool) {
+    let has_whole_surge = draft.status.rollback_surge(target).is_some() && draft.status.rollback_room().is_none();
     let (Activity::RollingBack(running), Some(stable)) = (&mut draft.status.activity, sets.first()) else { return };
     let is_refused = stable.pods.trouble.is_some() && stable.pods.existing < stable.pods.replicas;
-    if !is_refused
-        || is_patient
-        || !are_settled(sets)
-        || target.rollback_surge.is_none()
-        || running.rollback.room.is_some()
-    {
+    if !has_whole_surge || !is_refused || is_patient || !are_settled(sets) {
         return;
     }
-    let pods = sets.iter().map(|set| set.pods.existing).fold(0, u32::saturating_add);
+    let pods = total(sets.iter().map(|set| set.pods.existing));
     running.rollback.room = Some(pods.saturating_sub(draft.status.budget));
     let name = draft.seen.workload(stable.owner);
     draft.warn(
@@ -29,13 +25,9 @@ pub fn note_room(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: b
 /// Takes back the pods that stable was asked for beyond `ceiling`, and that do not exist.
 pub fn withdraw(sets: &[Set], ceiling: u32) -> Option<Move> {
     let Set { owner, pods, .. } = sets.first().filter(|_| are_settled(sets))?;
-    let excess = sets.iter().map(|set| set.pods.replicas).fold(0, u32::saturating_add).saturating_sub(ceiling);
+    let excess = total(sets.iter().map(|set| set.pods.replicas)).saturating_sub(ceiling);
     let to = pods.replicas.saturating_sub(excess).max(pods.existing);
     (to < pods.replicas).then_some(Move { owner: *owner, from: pods.replicas, to })
-}
-
-fn are_settled(sets: &[Set]) -> bool {
-    sets.iter().all(|set| set.pods.current && set.pods.existing <= set.pods.replicas)
 }
 
 #[test]

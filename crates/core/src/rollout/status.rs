@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Observed, Revision};
+use super::{Amount, Observed, Revision, Target};
 use haldane_api::{self as api, CanaryStatus, Condition, Phase, Plan, Reason, Release, Rollback, Side};
 
 /// What the controller is doing with a Canary.
@@ -165,6 +165,16 @@ impl Status {
     /// Whether a rollback is running that takes the canary's pods away at once.
     pub fn is_forced(&self) -> bool {
         matches!(&self.activity, Activity::RollingBack(running) if running.rollback.now)
+    }
+
+    /// The surge that the running rollback has in place of the target's `maxSurge`, if it has one.
+    pub fn rollback_surge(&self, target: &Target) -> Option<Amount> {
+        target.rollback_surge.filter(|_| self.is_rolling_back())
+    }
+
+    /// How many pods beyond the budget the running rollback has room for, once more have been refused.
+    pub fn rollback_room(&self) -> Option<u32> {
+        self.rollback().filter(|_| self.is_rolling_back())?.room
     }
 
     /// The running rollback, or else the last one.

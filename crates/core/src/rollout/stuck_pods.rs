@@ -21,7 +21,7 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     }
     let listed = draft.seen.pods.listed().into_iter().flatten();
     let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
-    let queued_until = target.rollback_surge.map(|_| since);
+    let queued_until = draft.status.rollback_surge(target).map(|_| since);
     let stuck = unready.filter(|pod| is_stuck(pod, queued_until, draft.now - target.deadline)).count();
     if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
