@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use tokio::time::error::Elapsed;
 
 use crate::exit::{Exit, HasExit};
-use crate::raw::{self, RawObject};
+use crate::raw::{self, RawObject, Typed};
 
 /// How long one call may take.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
@@ -68,11 +68,6 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     Ok(tokio::time::timeout(TIMEOUT, request).await??)
 }
-
-/// A resource that has a Rust type of its own.
-pub trait Typed: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned {}
-
-impl<K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned> Typed for K {}
 
 /// Reads one object.
 pub async fn get<K: Typed>(api: &Api<K>, name: &str) -> Result<K, Error> {

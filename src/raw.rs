@@ -19,6 +19,11 @@ pub struct RawObject {
     json: Box<RawValue>,
 }
 
+/// A resource that has a Rust type of its own.
+pub trait Typed: Resource<DynamicType = ()> + Clone + DeserializeOwned {}
+
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Typed for K {}
+
 /// The objects of one kind, in a namespace or in all.
 pub fn api<K>(client: Client, kind: &ApiResource, namespace: Option<&str>) -> Api<K>
 where

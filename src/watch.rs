@@ -3,14 +3,13 @@
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use kube::Api;
 use kube::api::DynamicObject;
 use kube::core::PartialObjectMeta;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Error, Event};
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
 
-use crate::raw::{self, RawObject};
+use crate::raw::{self, RawObject, Typed};
 
 /// An object of any kind, of which only the metadata was asked for.
 pub type Metadata = PartialObjectMeta<DynamicObject>;
@@ -26,19 +25,13 @@ pub fn metadata(api: Api<Metadata>, page_size: u32) -> BoxStream<'static, Result
 }
 
 /// Each state of one object, and None when it is gone. A failure is tried again after a while.
-pub fn one<K>(api: Api<K>, name: &str) -> impl Stream<Item = Result<Option<K>, Error>> + Unpin + Send + use<K>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
-{
+pub fn one<K: Typed>(api: Api<K>, name: &str) -> impl Stream<Item = Result<Option<K>, Error>> + Unpin + Send + use<K> {
     states(raw::api_of(&api), name)
         .map(|state| state?.map(|object| object.read()).transpose().map_err(Error::WatchFailed))
 }
 
 /// Each state of every object. A failure is tried again after a while.
-pub fn all<K>(api: Api<K>) -> impl Stream<Item = Result<K, Error>> + Unpin + Send
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
-{
+pub fn all<K: Typed>(api: Api<K>) -> impl Stream<Item = Result<K, Error>> + Unpin + Send {
     let objects = objects(raw::api_of(&api), Config::default()).default_backoff().applied_objects().boxed();
     objects.map(|object| object?.read().map_err(Error::WatchFailed))
 }

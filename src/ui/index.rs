@@ -109,7 +109,7 @@ impl Index {
             async || matches!(all.list_metadata(&one).await, Err(kube::Error::Api(status)) if status.code == 403);
         let is_one = self.namespace.is_some() || tokio::time::timeout(cluster::TIMEOUT, is_forbidden()).await?;
         let namespace = is_one.then(|| self.client.default_namespace().to_owned());
-        let api = if is_one { Api::default_namespaced_with(self.client.clone(), kind) } else { all };
+        let api: Api<DynamicObject> = raw::api(self.client.clone(), kind, namespace.as_deref());
         call(api.list_metadata(&one)).await?;
         Ok(namespace)
     }
