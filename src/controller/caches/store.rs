@@ -31,7 +31,8 @@ struct Removal {
 /// The objects of one kind, by key and by parent.
 pub struct Store<T> {
     entries: BTreeMap<Key, Box<Entry<T>>>,
-    children: BTreeSet<(Key, CompactString)>,
+    /// The parent and the name of each object whose name does not start with its parent's. Most do, and so need no index.
+    unlike_parent: BTreeSet<(Key, CompactString)>,
     removals: BTreeMap<Key, Removal>,
     /// Rises with each fresh listing, which tells what the listing left out.
     epoch: u64,
@@ -39,7 +40,7 @@ pub struct Store<T> {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), children: BTreeSet::new(), removals: BTreeMap::new(), epoch: 0 }
+        Self { entries: BTreeMap::new(), unlike_parent: BTreeSet::new(), removals: BTreeMap::new(), epoch: 0 }
     }
 }
 
@@ -66,8 +67,12 @@ impl<T> Store<T> {
 
     /// Those in `prefix`'s namespace whose name starts with its name.
     pub fn starting_with<'a>(&'a self, prefix: &'a Key) -> impl Iterator<Item = (&'a Key, &'a T)> {
+        self.entries_starting_with(prefix).map(|(key, entry)| (key, &entry.value))
+    }
+
+    fn entries_starting_with<'a>(&'a self, prefix: &Key) -> impl Iterator<Item = (&'a Key, &'a Entry<T>)> {
         let inside = |(key, _): &(&Key, _)| key.namespace == prefix.namespace && key.name.starts_with(&*prefix.name);
-        self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &entry.value))
+        self.entries.range(prefix..).take_while(inside).map(|(key, entry)| (key, &**entry))
     }
 
     /// The keys of the objects that `is_wanted` accepts, in one namespace or in all.
@@ -77,11 +82,19 @@ impl<T> Store<T> {
         inside.filter(|(_, entry)| is_wanted(&entry.value)).map(|(key, _)| key.clone()).collect()
     }
 
-    /// The objects that name this parent, with their names.
+    /// The objects that name this parent, with their names, in the order of those.
     pub fn children<'a>(&'a self, parent: &Key) -> Vec<(&'a str, &'a T)> {
-        let names =
-            self.children.range((parent.clone(), CompactString::default())..).take_while(|(key, _)| key == parent);
-        names.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))).collect()
+        let indexed = self.unlike_parent.range((parent.clone(), CompactString::default())..);
+        let indexed = indexed.take_while(|(key, _)| key == parent);
+        let mut children = Vec::from_iter(
+            self.entries_starting_with(parent)
+                .filter(|(_, entry)| entry.parent.as_ref() == Some(&parent.name))
+                .map(|(key, entry)| (key.name.as_str(), &entry.value)),
+        );
+        for child in indexed.filter_map(|(_, name)| Some((name.as_str(), self.get(&parent.sibling(name))?))) {
+            children.insert(children.partition_point(|(name, _)| *name < child.0), child);
+        }
+        children
     }
 
     /// Whether the store has seen a later version than this one, or its removal, since `epoch` began.
@@ -97,7 +110,8 @@ impl<T> Store<T> {
     pub fn put(&mut self, key: Key, version: CompactString, parent: Option<CompactString>, value: T) -> Option<T> {
         let old = self.take(&key);
         self.removals.remove(&key);
-        self.children.extend(parent.as_ref().map(|parent| (key.sibling(parent), key.name.clone())));
+        let unlike = parent.as_ref().filter(|parent| !key.name.starts_with(parent.as_str()));
+        self.unlike_parent.extend(unlike.map(|parent| (key.sibling(parent), key.name.clone())));
         self.entries.insert(key, Box::new(Entry { value, version, parent, epoch: self.epoch }));
         old
     }
@@ -117,7 +131,7 @@ impl<T> Store<T> {
     fn take(&mut self, key: &Key) -> Option<T> {
         let entry = self.entries.remove(key)?;
         if let Some(parent) = &entry.parent {
-            self.children.remove(&(key.sibling(parent), key.name.clone()));
+            self.unlike_parent.remove(&(key.sibling(parent), key.name.clone()));
         }
         Some(entry.value)
     }
@@ -171,5 +185,19 @@ mod tests {
             store.put(Key::new(namespace, name), "1".into(), Some(parent.into()), ());
         }
         assert_eq!(store.children(&Key::new("a", "web")), [("x", &())]);
+    }
+
+    #[test]
+    fn children_are_found_in_order_whether_or_not_they_are_named_after_their_parent() {
+        let mut store = Store::default();
+        let theirs = [("web-v3", Some("web-v")), ("web2-v1", Some("web2")), ("web-v4", None)];
+        let ours = ["z", "web-v2", "a", "web", "web-v1", "gone", "web-gone"].map(|name| (name, Some("web")));
+        for (name, parent) in ours.into_iter().chain(theirs) {
+            store.put(Key::new("a", name), "1".into(), parent.map(Into::into), ());
+        }
+        store.put(Key::new("b", "web-v5"), "1".into(), Some("web".into()), ());
+        ["gone", "web-gone"].into_iter().for_each(|name| _ = store.remove(&Key::new("a", name), None));
+        let names = Vec::from_iter(store.children(&Key::new("a", "web")).into_iter().map(|(name, ())| name));
+        assert_eq!(names, ["a", "web", "web-v1", "web-v2", "z"]);
     }
 }
