@@ -27,8 +27,10 @@ pub use waker::Waker;
 
 /// How many steps may call the API server at once. Each takes a connection, and holds what it works on.
 pub const MAX_STEPS: usize = 16;
-const MAX_PROBES: usize = 4;
-const MAX_FLUSHES: usize = 8;
+/// A probe sends all of a Canary's queries at once, and each leaves a connection open for a while.
+const MAX_PROBES: usize = 2;
+/// How many journals may call the API server at once.
+pub const MAX_FLUSHES: usize = 8;
 
 type Task = (Arc<Waker>, JoinHandle<()>);
 /// A kind of route, in one namespace or in all.

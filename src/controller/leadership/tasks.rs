@@ -37,7 +37,8 @@ async fn keep_running(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
         tracing::error!(namespace = &*key.namespace, name = &*key.name, "its task panicked, and is started again");
         Box::pin(tell_the_canary(&context, &key)).await;
         backoff.extend(clock::now(), FIRST_RETRY, LONGEST_RETRY);
-        tokio::time::sleep((backoff.until - clock::now()).into()).await;
+        // Boxed, or every task would hold room for a timer that it hardly ever needs.
+        Box::pin(tokio::time::sleep((backoff.until - clock::now()).into())).await;
     }
 }
 

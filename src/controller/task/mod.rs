@@ -15,7 +15,7 @@ use super::client::backoff::Backoff;
 use super::client::{Failure, Key};
 use super::context::{Context, Waker};
 use super::journal::journal_writer::JournalWriter;
-use super::journal::publish;
+use super::journal::{self, publish};
 use super::observe::routes::{RouteCache, Routed};
 use super::observe::{Snapshot, TaskFacts, config, observe, references};
 use super::watches::check_watch::CheckWatch;
@@ -106,7 +106,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
             () = waker.woken() => {}
             Some(()) = task.alarm() => {}
             Some(()) = task.queries.progressed() => {}
-            Some(()) = async { task.journal_writer.as_mut()?.progressed().await } => {}
+            Some(()) = async { Box::pin(task.journal_writer.as_mut()?.progressed()).await } => {}
         }
         wanted_at = clock::now();
     }
@@ -118,6 +118,11 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     if let Some(journal_writer) = task.journal_writer.take() {
         Box::pin(journal_writer.finish(&context, &key, &task.uid)).await;
     }
+}
+
+fn is_adopting(context: &Context, key: &Key) -> bool {
+    let activity = context.caches.lock().canaries.get(key).map(|canary| canary.status.activity);
+    matches!(activity, Some(Activity::Unadopted | Activity::Adopting))
 }
 
 impl CanaryTask {
@@ -155,6 +160,9 @@ impl CanaryTask {
         self.wake_at = None;
         if !on_demand::are_listed(context, key) {
             return Next::Sleep;
+        }
+        if has_permit && is_adopting(context, key) {
+            journal::wait_for_backlog(context).await;
         }
         let Some(mut snapshot) = self.observe(context, key, &[]) else { return Next::CanaryIsGone };
 

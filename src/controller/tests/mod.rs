@@ -67,8 +67,15 @@ impl Rig {
     /// `web-v1` runs four pods.
     async fn at_rest() -> Self {
         let rig = Self::empty();
-        let server = &rig.server;
+        rig.apply_a_stable();
+        rig.until_status(|status| status["reason"] == "Ready").await;
+        rig.server.until(|server| !server.get("controllerrevisions/web-v1").is_null()).await;
+        rig
+    }
 
+    /// Applies the target, `web-v1`, and a Canary that has no status.
+    fn apply_a_stable(&self) {
+        let server = &self.server;
         let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template("web:1")});
         server.apply("deployments/web", &json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}));
         let mut stable = revision::manifest(&server.get("deployments/web"), template("web:1"), "web", 1, 4);
@@ -78,10 +85,6 @@ impl Rig {
             json!({"targetRef": {"name": "web"}, "phases": [{"percent": 50, "approval": true}], "skipDryRun": true});
         let canary = json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "metadata": {"finalizers": [FINALIZER]}, "spec": spec});
         server.apply("canaries/web", &canary);
-
-        rig.until_status(|status| status["reason"] == "Ready").await;
-        rig.server.until(|server| !server.get("controllerrevisions/web-v1").is_null()).await;
-        rig
     }
 
     async fn until_status(&self, holds: impl Fn(&Value) -> bool) {
@@ -142,6 +145,18 @@ async fn a_task_that_waits_for_a_permit_hears_an_abort_and_its_deadline() {
         rig.until_status(|status| status["rollback"]["reason"] == reason).await;
         rig.server.until(|server| server.get("deployments/web-v2").is_null()).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn journals_that_hang_stop_no_adoption_and_no_rollback() {
+    let rig = Rig::empty();
+    let _every_permit = rig.context.flushes.acquire_many(super::context::MAX_FLUSHES as u32).await.unwrap();
+    rig.apply_a_stable();
+    rig.until_status(|status| status["reason"] == "Ready").await;
+    *rig.server.pods_hang.lock() = true;
+    rig.server.apply("deployments/web", &json!({"spec": {"template": template("web:2")}}));
+    rig.until_status(|status| status["rollback"]["reason"] == "DeadlineExceeded").await;
+    assert_eq!(rig.server.all("events"), [] as [Value; 0]);
 }
 
 #[tokio::test(start_paused = true)]
