@@ -1,10 +1,12 @@
 mod auditor;
 mod capacity;
 mod checks;
+mod endings;
 mod fleet;
 mod hours;
 mod in_place;
 mod judged;
+mod meddling;
 mod mutants;
 mod other_kinds;
 mod random;

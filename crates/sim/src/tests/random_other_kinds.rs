@@ -5,7 +5,8 @@ use rand::{RngExt, SeedableRng, seq::IteratorRandom};
 use serde_json::json;
 
 use super::auditor::Auditor;
-use super::random::{MAX_TICKS, answer, assert_no_faults, choose_checks, pick, plan_with_some_judging, runs};
+use super::meddling::{answer, choose_checks};
+use super::random::{MAX_TICKS, assert_no_faults, pick, plan_with_some_judging, runs};
 use crate::world::{Core, Weather, World};
 use crate::{Behaviour, Setting};
 use haldane_api::{Activity, CanaryStatus, Plan, Reason, State, TargetKind, TargetRef, Verb, When};
