@@ -14,6 +14,7 @@ use support::namespace::*;
 use support::server::{Reply, serve};
 
 const REACTIONS: usize = 15;
+const UNDOS: usize = 3;
 const IDLE: Duration = Duration::from_secs(60);
 
 fn namespace(part: &str, mode: &str) -> String {
@@ -95,25 +96,35 @@ fn reaction(mode: &str) -> bool {
 fn undo(mode: &str) -> bool {
     let provider = Tripwire::start();
     let mut lab = Namespace::new(&namespace("undo", mode), &["--allow-address", &provider.address]);
-    let mut objects = web(19, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}}));
+    let mut objects = web(5, json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}}));
     objects[0]["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["initialDelaySeconds"] = 5.into();
     lab.run_plain(objects);
-    let scaled_at = Timestamp::now();
-    lab.kubectl("scale deployment/web --replicas 20").ok();
-    lab.pods.censuses_until(20);
-    let one_start = Timestamp::now().duration_since(scaled_at).as_secs_f64();
+    let mut seconds_to_grow_to = |pods: usize| {
+        let scaled_at = Timestamp::now();
+        lab.kubectl(&format!("scale deployment/web --replicas {pods}")).ok();
+        lab.pods.censuses_until(pods);
+        Timestamp::now().duration_since(scaled_at).as_secs_f64()
+    };
+    let one_start = quantile((6..=10).map(&mut seconds_to_grow_to).collect(), 0.5);
+    let ten_starts = seconds_to_grow_to(20);
     lab.apply(&[canary(provider.metric(), merged(held_at_half(), json!({"mode": mode, "rollbackSurge": "100%"})))])
         .ok();
     lab.wait().ok();
-    lab.deploy_until_approval();
-    std::thread::sleep(Duration::from_secs(5));
 
-    let audit = Audit::from_now();
-    let breached_at = provider.trip(&mut lab);
-    let last = audit.calls().into_iter().rfind(Call::is_scale).unwrap();
-    let undo = last.at.duration_since(breached_at).as_secs_f64();
-    show("One pod's start, s", one_start);
-    show("Deciding reading to the canary's last pod being stopped, s", undo);
+    let seconds_to_undo = |version| {
+        lab.deploy(&format!("VERSION={version}"));
+        lab.until("AwaitingApproval", "ApprovalNeeded");
+        // The old pods take the cluster's two cores until they have gone.
+        std::thread::sleep(Duration::from_secs(5));
+        let audit = Audit::from_now();
+        let breached_at = provider.trip(&mut lab);
+        let last = audit.calls().into_iter().rfind(Call::is_scale).unwrap();
+        last.at.duration_since(breached_at).as_secs_f64()
+    };
+    let undo = quantile((0..UNDOS).map(seconds_to_undo).collect(), 0.5);
+    show("One pod's start, s (median)", one_start);
+    show("Ten pods' start at once, with no Canary, s", ten_starts);
+    show("Deciding reading to the canary's last pod being stopped, s (median)", undo);
     report("The same, in pod starts", undo / one_start, "at most 1.5", undo <= 1.5 * one_start)
 }
 
