@@ -40,13 +40,15 @@ fn under_a_quota_it_goes_on_in_batches_and_loses_no_capacity() {
 
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
-fn pods_that_a_quota_keeps_refusing_are_asked_for_a_batch_at_a_time() {
-    let mut lab = at_two_thirds("one-round-refused", "Numbered");
-    lab.kubectl("create quota pods --hard pods=6").ok();
-    lab.kubectl("wait quota/pods --for jsonpath={.status.used.pods}=6 --timeout 2m").ok();
-    lab.haldane("abort web").ok();
-    lab.canaries.until(|it| it["status"]["rollback"]["room"] == 0 && it["status"]["stable"]["replicas"] == 3);
-    lab.kubectl("delete quota pods").ok();
-    lab.until("RolledBack", "Aborted");
-    lab.assert_bounds(6, 6, 7);
+fn pods_that_a_quota_keeps_refusing_are_asked_for_anew() {
+    for mode in ["Numbered", "InPlace"] {
+        let mut lab = at_two_thirds(&format!("one-round-refused-{}", mode.to_lowercase()), mode);
+        lab.kubectl("create quota pods --hard pods=6").ok();
+        lab.kubectl("wait quota/pods --for jsonpath={.status.used.pods}=6 --timeout 2m").ok();
+        lab.haldane("abort web").ok();
+        lab.canaries.until(|it| it["status"]["rollback"]["askedAt"].is_string());
+        lab.kubectl(r#"patch quota pods --patch {"spec":{"hard":{"pods":"7"}}}"#).ok();
+        lab.until("RolledBack", "Aborted");
+        lab.assert_bounds(6, 6, 7);
+    }
 }

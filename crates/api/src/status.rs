@@ -323,9 +323,9 @@ pub struct Rollback {
     /// That has been done, and is not done again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaced: bool,
-    /// How many pods beyond the budget there was room for, if the rest of `rollbackSurge` was refused.
+    /// If some of stable's pods were refused, as by a quota, when they were last asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub room: Option<u32>,
+    pub asked_at: Option<Time>,
 }
 
 /// A version that was rolled back.
@@ -347,7 +347,7 @@ pub struct Rejection {
 impl Rollback {
     /// One that has just been decided on.
     pub fn new(revision: u32, reason: Reason, message: String) -> Self {
-        Self { revision, reason, message, now: false, replacing: None, replaced: false, room: None }
+        Self { revision, reason, message, now: false, replacing: None, replaced: false, asked_at: None }
     }
 }
 

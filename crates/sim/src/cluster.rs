@@ -59,6 +59,8 @@ pub struct ReplicaSet {
 #[derive(Default)]
 pub struct Cluster {
     pub deployments: BTreeMap<u32, Deployment>,
+    /// The most pods there may be. Refused ones are tried again only at the next write, as after a long back-off.
+    pub quota: Option<u32>,
 }
 
 impl Cluster {
@@ -73,6 +75,11 @@ impl Cluster {
     /// How many of a revision's pods are ready.
     pub fn ready(&self, revision: u32, now: Time) -> u32 {
         self.deployments.get(&revision).map_or(0, |deployment| deployment.ready_by(now))
+    }
+
+    /// How many more pods the quota has room for.
+    pub fn room(&self, now: Time) -> u32 {
+        self.quota.map_or(u32::MAX, |quota| quota.saturating_sub(self.totals(now).0))
     }
 
     /// When any Deployment next changes by itself.
@@ -124,14 +131,14 @@ impl Deployment {
         self.cached = self.status.clone();
     }
 
-    /// Makes or removes pods. As in Kubernetes, the status names the new generation before it has the new counts.
-    pub fn sync(&mut self, report_at: Time, mut ready_at: impl FnMut() -> Time) {
-        let missing = self.replicas.saturating_sub(self.existing());
+    /// Removes pods, or makes up to `room`. As in Kubernetes, the status names the new generation before it has the new counts.
+    pub fn sync(&mut self, report_at: Time, room: u32, mut ready_at: impl FnMut() -> Time) {
+        let missing = self.replicas.saturating_sub(self.existing()).min(room);
         for count in [missing / 2, missing - missing / 2].into_iter().filter(|&count| count > 0) {
             *self.pods.entry(ready_at()).or_default() += count;
         }
         // Unready pods go first, and then those that have been ready for the shortest time.
-        let mut surplus = self.existing() - self.replicas;
+        let mut surplus = self.existing().saturating_sub(self.replicas);
         for count in self.pods.values_mut().rev() {
             let removed = surplus.min(*count);
             (*count, surplus) = (*count - removed, surplus - removed);
@@ -146,7 +153,8 @@ impl Deployment {
         if self.report_at.is_none() && self.sync_at.is_none() {
             let (ready, available) = (self.ready_by(now), self.available(now));
             let (replicas, existing) = (self.replicas, self.existing());
-            self.status = Pods { replicas, existing, ready, available, current: true, trouble: None };
+            let trouble = (existing < replicas).then(|| "exceeded quota".into());
+            self.status = Pods { replicas, existing, ready, available, current: true, trouble };
             self.dropped_out = self.dropped_out.min(existing - ready);
             self.first_ready_at = self.first_ready_at.or((ready > 0).then_some(now));
             // Long-ready pods are alike, and one entry for them keeps a large Deployment quick.

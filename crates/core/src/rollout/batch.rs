@@ -118,8 +118,7 @@ pub fn next_move(sets: &[Set], limits: Limits, rules: MoveRules) -> Option<Move>
     None
 }
 
-/// The sum of some counts of pods.
-pub fn total(counts: impl Iterator<Item = u32>) -> u32 {
+fn total(counts: impl Iterator<Item = u32>) -> u32 {
     counts.fold(0, u32::saturating_add)
 }
 

@@ -128,12 +128,7 @@ pub fn is_frozen(status: &Status) -> bool {
 
 /// A standard release's extra pods take the place of the surge.
 pub fn limits(status: &Status, target: &Target) -> Limits {
-    let surge = status.rollback_surge(target);
-    let mut limits = Limits::of_rollback(status.budget, target.strategy, surge);
-    if let Some(room) = surge.and(status.rollback_room()) {
-        let usual = Limits::new(status.budget, target.strategy).ceiling;
-        limits.ceiling = limits.ceiling.min(usual.max(status.budget.saturating_add(room)));
-    }
+    let limits = Limits::of_rollback(status.budget, target.strategy, status.rollback_surge(target));
     let extra =
         status.current_phase().filter(|phase| phase.extra).map_or(0, |phase| phase_pods(status.budget, phase).1);
     Limits { ceiling: limits.ceiling.max(status.budget.saturating_add(extra)), ..limits }

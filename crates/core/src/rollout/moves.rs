@@ -11,9 +11,9 @@ const PATIENCE: Span = Span::secs(10);
 /// The next scale that keeps within the bounds, before the router and any autoscaler have had their say.
 pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     stuck_pods::acknowledge(draft, sets);
+    refused_pods::acknowledge(draft, sets);
     let sets = &services::with_last_resorts(draft, sets);
     let patient = draft.status.batch.is_none_or(|batch| !draft.reached(batch.since + PATIENCE));
-    refused_pods::note_room(draft, target, sets, patient);
     let status = &draft.status;
     let (strict, batch, mut limits) = (status.is_releasing(), status.batch, goal::limits(status, target));
     limits.ceiling =
@@ -24,11 +24,6 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
             return Some(Move { owner: set.owner, from: set.pods.replicas, to: 0 });
         }
     }
-    if status.rollback_room().is_some()
-        && let Some(withdrawal) = refused_pods::withdraw(sets, limits.ceiling)
-    {
-        return Some(withdrawal);
-    }
 
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
     let covers = strict && draft.seen.driver().autoscaled_pods(draft.seen, &draft.status, target).is_none();
@@ -36,6 +31,7 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
     // With a surge of its own, a rollback counts each pod as it turns ready, and not the batch together.
     let batch = batch.filter(|_| draft.status.rollback_surge(target).is_none());
     batch::next_move(sets, limits, MoveRules { strict, covers, lead_is_failing, batch, patient })
+        .or_else(|| refused_pods::withdraw(draft, sets))
         .or_else(|| stuck_pods::replace(draft, target, sets, patient))
 }
 

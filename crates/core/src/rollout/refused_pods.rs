@@ -1,51 +1,52 @@
-//! A rollback whose own surge does not fit, as under a quota. Kubernetes tries refused pods ever more seldom, so room
-//! that the canary gives up would stay empty for minutes. The rollback therefore goes on in batches that fit.
+//! Stable pods that are refused in a rollback, as by a quota. Kubernetes tries them ever more seldom, so room that the
+//! canary gives up would stay empty for minutes. It tries at once when the replicas change, so the refused pods are
+//! withdrawn now and then, and the batch loop asks for them anew.
 
-use super::batch::{Move, Set, are_settled, total};
-use super::{Activity, Draft, Target};
-use haldane_api::Reason;
+use super::batch::{Move, Set, are_settled};
+use super::{Activity, Draft};
+use haldane_api::{Batch, Reason};
+use haldane_base::Span;
 
-/// Notes how many pods beyond the budget there is room for, once stable's are refused and its batch is no longer young.
-pub fn note_room(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: bool) {
-    let has_whole_surge = draft.status.rollback_surge(target).is_some() && draft.status.rollback_room().is_none();
-    let (Activity::RollingBack(running), Some(stable)) = (&mut draft.status.activity, sets.first()) else { return };
-    let is_refused = stable.pods.trouble.is_some() && stable.pods.existing < stable.pods.replicas;
-    if !has_whole_surge || !is_refused || is_patient || !are_settled(sets) {
-        return;
+const RETRY_EVERY: Span = Span::secs(10);
+
+/// Scales stable down to the pods that it has, if the rest are refused and a retry is due.
+pub fn withdraw(draft: &mut Draft, sets: &[Set]) -> Option<Move> {
+    let (Set { owner, pods, .. }, batch) = sets.first().zip(draft.status.batch)?;
+    // Kubernetes may prune a ReplicaSet that has no replicas, and an autoscaler stops at none.
+    let (to, why) = (pods.existing.max(1), pods.trouble.as_ref()?);
+    if to >= pods.replicas || !are_settled(sets) || !is_due(draft, batch) {
+        return None;
     }
-    let pods = total(sets.iter().map(|set| set.pods.existing));
-    running.rollback.room = Some(pods.saturating_sub(draft.status.budget));
-    let name = draft.seen.workload(stable.owner);
-    draft.warn(
-        Reason::MovingPods,
-        format!("pods of {name} are refused past {pods} in all, so the rollback goes on in batches"),
-    );
+    if let Activity::RollingBack(running) = &mut draft.status.activity
+        && running.rollback.asked_at.is_none()
+    {
+        running.rollback.asked_at = Some(batch.since);
+        let name = draft.seen.workload(*owner);
+        draft.warn(
+            Reason::MovingPods,
+            format!("asking every {RETRY_EVERY} for the pods of {name} that are refused: {why}"),
+        );
+    }
+    Some(Move { owner: *owner, from: pods.replicas, to })
 }
 
-/// Takes back the pods that stable was asked for beyond `ceiling`, and that do not exist.
-pub fn withdraw(sets: &[Set], ceiling: u32) -> Option<Move> {
-    let Set { owner, pods, .. } = sets.first().filter(|_| are_settled(sets))?;
-    let excess = total(sets.iter().map(|set| set.pods.replicas)).saturating_sub(ceiling);
-    let to = pods.replicas.saturating_sub(excess).max(pods.existing);
-    (to < pods.replicas).then_some(Move { owner: *owner, from: pods.replicas, to })
+/// Starts the wait for the next retry once stable is seen without the refused pods. A write that fails is tried again.
+pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
+    let (Some(stable), Some(batch)) = (sets.first(), draft.status.batch) else { return };
+    let was_refused = draft.status.rollback().is_some_and(|rollback| rollback.asked_at.is_some());
+    let is_withdrawn = batch.revision == Some(stable.owner.stored()) && stable.pods.replicas < batch.to;
+    if was_refused
+        && is_withdrawn
+        && are_settled(sets)
+        && is_due(draft, batch)
+        && let Activity::RollingBack(running) = &mut draft.status.activity
+    {
+        running.rollback.asked_at = Some(draft.now);
+    }
 }
 
-#[test]
-fn only_pods_that_do_not_exist_are_withdrawn() {
-    let set = |number: u32, replicas, existing| Set {
-        owner: number.into(),
-        goal: 0,
-        pods: super::Pods { replicas, existing, current: true, ..Default::default() },
-    };
-    let cases = [
-        ("room for three", 13, 10, 23, Some(13)),
-        ("no room, so the usual surge is asked for", 10, 10, 22, Some(12)),
-        ("more were made meanwhile", 16, 10, 23, Some(16)),
-        ("all were made", 20, 10, 23, None),
-        ("within the ceiling", 13, 3, 23, None),
-    ];
-    for (case, existing, canary, ceiling, want) in cases {
-        let sets = [set(1, 20, existing), set(2, canary, canary)];
-        assert_eq!(withdraw(&sets, ceiling).map(|next| next.to), want, "{case}");
-    }
+/// Whether a rollback is running, in which stable's pods were last asked for long enough ago.
+fn is_due(draft: &mut Draft, batch: Batch) -> bool {
+    let Activity::RollingBack(running) = &draft.status.activity else { return false };
+    draft.reached(running.rollback.asked_at.unwrap_or(batch.since).max(batch.since) + RETRY_EVERY)
 }

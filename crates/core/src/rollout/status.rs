@@ -172,11 +172,6 @@ impl Status {
         target.rollback_surge.filter(|_| self.is_rolling_back())
     }
 
-    /// How many pods beyond the budget the running rollback has room for, once more have been refused.
-    pub fn rollback_room(&self) -> Option<u32> {
-        self.rollback().filter(|_| self.is_rolling_back())?.room
-    }
-
     /// The running rollback, or else the last one.
     pub fn rollback(&self) -> Option<&Rollback> {
         if let Activity::RollingBack(running) = &self.activity {

@@ -143,6 +143,16 @@ pub fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &
     world.wake(world.now);
 }
 
+/// Has a quota in force while a rollback runs and is not stalled, with room for one pod past the budget or for none.
+pub fn hold_rollbacks_to_a_quota(world: &mut World, has_room: bool) {
+    let is_in_force = world.status.activity == Activity::RollingBack && !world.status.is_stalled();
+    world.cluster.quota = is_in_force.then(|| world.status.budget + u32::from(has_room));
+    let refused = world.cluster.deployments.values_mut().filter(|live| live.existing() < live.replicas);
+    for live in refused.filter(|_| !is_in_force) {
+        live.sync_at.get_or_insert(world.now);
+    }
+}
+
 /// Gives the plan some checks, in place of those that it has.
 pub fn choose_checks(world: &mut World, rng: &mut Rng) {
     use When::*;

@@ -9,7 +9,9 @@ use serde_json::json;
 
 use super::auditor::Auditor;
 use super::endings::is_at_an_end;
-use super::meddling::{answer, choose_checks, meddle, meddle_with_checks, meddle_with_hours};
+use super::meddling::{
+    answer, choose_checks, hold_rollbacks_to_a_quota, meddle, meddle_with_checks, meddle_with_hours,
+};
 use super::record::Record;
 use super::{judged_metrics, plan_with};
 use crate::cluster::TARGET;
@@ -143,6 +145,10 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
                 break;
             }
             ticks += 1;
+            if seed % 13 == 7 {
+                // The last run must be able to end.
+                hold_rollbacks_to_a_quota(world, most == MAX_TICKS || seed.is_multiple_of(2));
+            }
             if trace {
                 let all = world.cluster.deployments.iter();
                 let pods = Vec::from_iter(

@@ -5,10 +5,11 @@ use serde_json::json;
 use super::stage::{HOUR, Stage};
 use crate::Behaviour;
 use haldane_api::{Reason, State, Verb};
+use haldane_base::Span;
 use haldane_core::rollout::{Amount, Write};
 
 /// Twenty pods with a surge of 2, whose release is aborted at half of them.
-fn aborted(mode: &str, routing: serde_json::Value, surge: Option<Amount>) -> Stage {
+fn aborting(mode: &str, routing: serde_json::Value, surge: Option<Amount>) -> Stage {
     let spec = json!({"mode": mode, "routing": routing, "phases": [{"percent": 50, "approval": true}]});
     let mut stage = Stage::new(20, 2, Behaviour::Good, spec);
     stage.world.target.rollback_surge = surge;
@@ -16,6 +17,11 @@ fn aborted(mode: &str, routing: serde_json::Value, surge: Option<Amount>) -> Sta
     stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
     (stage.log.scales, stage.log.writes) = Default::default();
     stage.world.command(Verb::Abort);
+    stage
+}
+
+fn aborted(mode: &str, routing: serde_json::Value, surge: Option<Amount>) -> Stage {
+    let mut stage = aborting(mode, routing, surge);
     stage.pass(HOUR);
     assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
     stage
@@ -42,4 +48,27 @@ fn the_weight_is_the_share_of_the_budget_that_stable_lacks_and_waits_for_no_sett
     let weights =
         stage.log.writes.iter().filter_map(|write| if let Write::Split(split) = write { *split } else { None });
     assert_eq!(Vec::from_iter(weights.map(|split| split.weight)), [50, 25, 0]);
+}
+
+#[test]
+fn pods_that_a_quota_refuses_are_asked_for_anew_until_there_is_room() {
+    let routings = [json!(null), json!({"service": "web", "istio": {}})];
+    let surges = [None, Some(Amount::Percent(100))];
+    for mode in ["Numbered", "InPlace"] {
+        for (routing, surge) in routings.iter().flat_map(|routing| surges.map(|surge| (routing, surge))) {
+            let mut stage = aborting(mode, routing.clone(), surge);
+            stage.world.cluster.quota = Some(20);
+            stage.until(|status| status.is_stalled() && status.message.contains("exceeded quota"));
+            assert_eq!(stage.world.cluster.totals(stage.world.now), (20, 20), "{mode} {routing} {surge:?}");
+            assert_eq!(stage.log.notes.iter().filter(|reason| **reason == Reason::MovingPods).count(), 1);
+
+            stage.log.scales.clear();
+            stage.pass(Span::secs(100));
+            assert!((16..=22).contains(&stage.log.scales.len()), "{:?}", stage.log.scales);
+
+            stage.world.cluster.quota = Some(21);
+            stage.pass(HOUR);
+            assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
+        }
+    }
 }

@@ -177,7 +177,7 @@ impl World {
             core: &rollout::step,
             rng: Rng::seed_from_u64(setting.seed),
             now: START,
-            cluster: Cluster { deployments: [(TARGET, own)].into() },
+            cluster: Cluster { deployments: [(TARGET, own)].into(), quota: None },
             versions: vec![first],
             target,
             plan: Ok(setting.plan.clone()),
@@ -409,7 +409,8 @@ impl World {
                 Behaviour::Unready => NEVER,
                 _ => now + Span(self.rng.random_range(1..=weather.start_up.0)),
             };
-            self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(report_at, ready_at));
+            let room = self.cluster.room(now);
+            self.cluster.deployments.entry(number).and_modify(|deployment| deployment.sync(report_at, room, ready_at));
             watcher.synced(self, number, before);
         }
         let (mut news, mut has_reported) = (false, false);
