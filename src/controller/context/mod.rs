@@ -27,6 +27,8 @@ pub use waker::Waker;
 
 /// How many steps may call the API server at once. Each takes a connection, and holds what it works on.
 pub const MAX_STEPS: usize = 16;
+/// How many adoptions may be in line for a step at once.
+pub const MAX_QUEUED_ADOPTIONS: usize = 4;
 /// A probe sends all of a Canary's queries at once, and each leaves a connection open for a while.
 const MAX_PROBES: usize = 2;
 /// How many journals may call the API server at once.
@@ -94,6 +96,8 @@ pub struct Context {
     pub steps: Semaphore,
     pub probes: Arc<Semaphore>,
     pub flushes: Semaphore,
+    /// A turn for an adoption to get in line for a step.
+    pub adoptions: Semaphore,
     pub leader: Gauge,
     spawn: Spawn,
     /// How many kinds each scope has yet to list.
@@ -115,6 +119,7 @@ impl Context {
             steps: Semaphore::new(MAX_STEPS),
             probes: Semaphore::new(MAX_PROBES).into(),
             flushes: Semaphore::new(MAX_FLUSHES),
+            adoptions: Semaphore::new(MAX_QUEUED_ADOPTIONS),
             leader,
             unlisted: Mutex::default(),
             is_ending: AtomicBool::new(false),

@@ -8,7 +8,6 @@ mod run_log;
 mod version;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,7 +22,6 @@ use haldane_core::rollout::Note;
 use haldane_core::workload::revision;
 use run_log::{append, keep_last};
 
-const LONGEST_WAIT_FOR_BACKLOG: Duration = Duration::from_secs(1);
 const MAX_EVENTS: usize = 100;
 const MAX_EVENT_BYTES: usize = 1024;
 const MAX_QUERY_BYTES: usize = 16 * 1024;
@@ -158,12 +156,6 @@ impl Journal {
         }
         left
     }
-}
-
-/// Lets the journals that wait for their turn go first, for a moment at most. A step of an adoption is one call and its
-/// journal is six, so a thousand adoptions at once would otherwise pile their journals up in memory.
-pub async fn wait_for_backlog(context: &Context) {
-    _ = tokio::time::timeout(LONGEST_WAIT_FOR_BACKLOG, context.flushes.acquire()).await;
 }
 
 async fn write_run(

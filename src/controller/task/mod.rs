@@ -1,6 +1,7 @@
 //! One Canary's task: observe, step, store the status, write, and sleep until there is news.
 //! What it remembers only paces its work. A new one carries on from the stored status alone.
 
+mod permits;
 mod queries;
 mod writing;
 
@@ -15,7 +16,7 @@ use super::client::backoff::Backoff;
 use super::client::{Failure, Key};
 use super::context::{Context, Waker};
 use super::journal::journal_writer::JournalWriter;
-use super::journal::{self, publish};
+use super::journal::publish;
 use super::observe::routes::{RouteCache, Routed};
 use super::observe::{Snapshot, TaskFacts, config, observe, references};
 use super::watches::check_watch::CheckWatch;
@@ -82,7 +83,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
         wanted_at = [waker.take_pending(), task.wake_at].into_iter().flatten().fold(wanted_at, Time::min);
         task.config.is_stale |= waker.config_changed.swap(false, Relaxed);
         task.route_changed |= waker.route_changed.swap(0, Relaxed);
-        permit = permit.or_else(|| context.steps.try_acquire().ok());
+        permit = permit.or_else(|| permits::try_take(&context, &key));
         // Boxed, so that an idle task holds no room for a reconcile.
         let next = Box::pin(task.reconcile(&context, &key, permit.is_some())).await;
         task.queries.give_up_unused_permit();
@@ -93,7 +94,7 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
                 tokio::select! {
                     () = waker.woken() => {}
                     Some(()) = task.alarm() => {}
-                    got = place.get_or_insert_with(|| Box::pin(context.steps.acquire())) => (permit, place) = (got.ok(), None),
+                    got = place.get_or_insert_with(|| Box::pin(permits::wait(&context, &key))) => (permit, place) = (got, None),
                     Some(()) = task.queries.progressed() => {}
                 }
                 continue;
@@ -118,11 +119,6 @@ pub async fn run(context: Arc<Context>, key: Key, waker: Arc<Waker>) {
     if let Some(journal_writer) = task.journal_writer.take() {
         Box::pin(journal_writer.finish(&context, &key, &task.uid)).await;
     }
-}
-
-fn is_adopting(context: &Context, key: &Key) -> bool {
-    let activity = context.caches.lock().canaries.get(key).map(|canary| canary.status.activity);
-    matches!(activity, Some(Activity::Unadopted | Activity::Adopting))
 }
 
 impl CanaryTask {
@@ -160,9 +156,6 @@ impl CanaryTask {
         self.wake_at = None;
         if !on_demand::are_listed(context, key) {
             return Next::Sleep;
-        }
-        if has_permit && is_adopting(context, key) {
-            journal::wait_for_backlog(context).await;
         }
         let Some(mut snapshot) = self.observe(context, key, &[]) else { return Next::CanaryIsGone };
 

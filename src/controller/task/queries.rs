@@ -17,6 +17,8 @@ use haldane_base::{Span, Time};
 use haldane_core::analysis::{Reading, Request};
 use haldane_core::rollout::{Observed, Step};
 
+/// A probe that takes longer goes on without its permit, so that a silent provider holds up no other Canary's probe.
+const LONGEST_PROBE_TURN: Span = Span::secs(2);
 const FIRST_PROBE_RETRY: Span = Span::secs(2);
 const LONGEST_PROBE_RETRY: Span = Span::secs(300);
 
@@ -108,9 +110,15 @@ impl Queries {
         self.in_flight.extend(requests.iter().map(|request| (request.gate.name.clone(), request.is_probe)));
         let context = context.clone();
         self.running.spawn(async move {
-            let (controller, _permit) = (&context.controller, permit);
+            let controller = &context.controller;
             let on_read = |reading: &Reading, began| publish::query(controller, timeline.as_deref(), reading, began);
-            Box::pin(controller.runner.read_each(requests, on_read)).await
+            let mut reading = Box::pin(controller.runner.read_each(requests, on_read));
+            if let Some(_permit) = permit
+                && let Ok(readings) = tokio::time::timeout(LONGEST_PROBE_TURN.into(), &mut reading).await
+            {
+                return readings;
+            }
+            reading.await
         });
     }
 }

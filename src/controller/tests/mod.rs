@@ -160,6 +160,19 @@ async fn journals_that_hang_stop_no_adoption_and_no_rollback() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_release_does_not_wait_in_the_line_of_adoptions() {
+    let rig = Rig::at_rest().await;
+    let every_turn = rig.context.adoptions.acquire_many(super::context::MAX_QUEUED_ADOPTIONS as u32).await.unwrap();
+    let spec = json!({"targetRef": {"name": "other"}});
+    rig.server.apply("canaries/other", &json!({"apiVersion": "haldane.dev/v1", "kind": "Canary", "spec": spec}));
+    rig.server.apply("deployments/web", &json!({"spec": {"template": template("web:2")}}));
+    rig.until_status(|status| status["canary"]["ready"] == 2).await;
+    assert_eq!(rig.server.get("canaries/other")["status"], Value::Null);
+    drop(every_turn);
+    rig.server.until(|server| server.get("canaries/other")["status"]["reason"] == "TargetNotFound").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_task_that_panics_is_told_of_and_starts_again() {
     let rig = Rig::at_rest().await;
     rig.scale(6, Fault::Panic);
