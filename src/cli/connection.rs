@@ -39,16 +39,11 @@ impl Connection {
 
     /// A client that tries again when the API server is busy or throttles it, as kubectl does.
     pub async fn client(&self) -> Result<Client, Error> {
-        self.connect(true).await
+        self.connect(Client::try_from).await
     }
 
-    /// A client that never tries again. In the controller, a hidden retry would send a write long after the step that
-    /// decided on it.
-    pub async fn client_without_retries(&self) -> Result<Client, Error> {
-        self.connect(false).await
-    }
-
-    async fn connect(&self, retries: bool) -> Result<Client, Error> {
+    /// The client that `build` makes of the chosen cluster's settings.
+    pub async fn connect(&self, build: fn(Config) -> kube::Result<Client>) -> Result<Client, Error> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match (self.kubeconfig.as_ref().map(Kubeconfig::read_from), &self.context) {
             (Some(Ok(file)), _) => Config::from_custom_kubeconfig(file, &options).await.map_err(|it| with_causes(&it)),
@@ -59,10 +54,10 @@ impl Connection {
         let not_found = |why| format!("cannot find a cluster: {why}. Set KUBECONFIG, or use --context");
         let mut config = config.map_err(not_found).map_err(Error::could_not_run)?;
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        config.default_retry = retries;
+        config.default_retry = true;
         config
             .headers
             .push((header::USER_AGENT, HeaderValue::from_static(concat!("haldane/", env!("CARGO_PKG_VERSION")))));
-        Client::try_from(config).map_err(|error| Error::could_not_run(with_causes(&error)))
+        build(config).map_err(|error| Error::could_not_run(with_causes(&error)))
     }
 }

@@ -10,7 +10,7 @@ use url::Url;
 use super::providers::Providers;
 use super::{Connection, Error, Exit, Logs, files, values};
 use crate::cluster;
-use crate::controller::{ClusterSecrets, Controller, Election};
+use crate::controller::{ClusterSecrets, Controller, Election, connections};
 use crate::notify::Notifier;
 use crate::runner::{Access, Runner};
 use crate::telemetry::{self, Telemetry, Traces};
@@ -80,7 +80,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<Exit, Error> {
     let telemetry = Arc::new(Telemetry::for_controller());
     let notifier = args.notifications.map(|path| notifier(path, telemetry.clone())).transpose()?;
     let traces = Traces::from_environment().map_err(Error::input)?;
-    let client = connection.client_without_retries().await?;
+    let client = connection.connect(connections::client).await?;
     cluster::call(client.apiserver_version()).await?;
     let own_namespace = args.credentials_namespace.unwrap_or(client.default_namespace().into());
     let access =

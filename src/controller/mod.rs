@@ -17,6 +17,7 @@ mod tests;
 mod watches;
 mod writes;
 
+pub use client::connections;
 pub use client::secrets::ClusterSecrets;
 pub use context::Controller;
 pub use leadership::Election;

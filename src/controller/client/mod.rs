@@ -1,6 +1,7 @@
 //! Calls to the API server, in raw JSON and each with a time limit.
 
 pub mod backoff;
+pub mod connections;
 pub mod fence;
 mod kinds;
 pub mod secrets;
