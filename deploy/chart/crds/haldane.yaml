@@ -3130,6 +3130,13 @@ spec:
                 description: The running or last rollback.
                 nullable: true
                 properties:
+                  asked_at:
+                    description: >-
+                      If some of stable's pods were refused, as by a quota, when they were last asked
+                      for.
+                    format: date-time
+                    nullable: true
+                    type: string
                   message:
                     description: Why, with the numbers.
                     type: string
@@ -3152,14 +3159,6 @@ spec:
                     description: The revision that is rolled back.
                     format: uint32
                     minimum: 0.0
-                    type: integer
-                  room:
-                    description: >-
-                      How many pods beyond the budget there was room for, if the rest of
-                      `rollbackSurge` was refused.
-                    format: uint32
-                    minimum: 0.0
-                    nullable: true
                     type: integer
                 required:
                 - message
