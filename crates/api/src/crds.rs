@@ -101,13 +101,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kubectl_explain_documents_every_field() {
+    fn every_field_is_in_camel_case_and_kubectl_explain_documents_it() {
         let mut fields = 0;
         for mut crd in definitions() {
             let root = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema").unwrap();
             each_schema(root, &mut |schema| {
                 for (name, field) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
                     assert!(field["description"].as_str().is_some_and(|text| text.ends_with('.')), "{name}");
+                    assert!(!name.contains('_'), "{name}");
                     fields += 1;
                 }
             });

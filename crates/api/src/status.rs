@@ -306,6 +306,7 @@ pub struct PhaseProgress {
 
 /// Which revision is rolled back, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Rollback {
     /// The revision that is rolled back.
     pub revision: u32,

@@ -3130,7 +3130,7 @@ spec:
                 description: The running or last rollback.
                 nullable: true
                 properties:
-                  asked_at:
+                  askedAt:
                     description: >-
                       If some of stable's pods were refused, as by a quota, when they were last asked
                       for.
