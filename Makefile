@@ -53,12 +53,12 @@ soak:
 
 ## Reaction time, API requests, memory and scale, against their targets. SKIP="releases unrelated 5000" leaves out slow parts.
 RELEASE = "$${CARGO_TARGET_DIR:-target}/release"
-# Each part has a cluster of its own, and runs even if one before it has missed a target.
+# `cargo bench` builds the program too. Each part has a cluster of its own, and runs even if one before it has missed a target.
 bench_on = tests/lab/with-cluster $1 $(RELEASE) cargo bench --locked --offline --bench $2
 bench:
 	tests/lab/cluster check
 	tests/lab/cluster install
-	cargo build --locked --release --bins --examples
+	cargo build --locked --release --example demo-app
 	cargo bench --locked --bench controller --bench fleet --bench scale --no-run
 	missed=0; \
 	$(call bench_on,,controller) || missed=1; \
