@@ -129,10 +129,9 @@ async fn releasing_at_once(estate: &mut Estate, provider: &Mutex<Provider>) -> b
         deployments.create(&PostParams::default(), &serde_json::from_value(yardstick).unwrap()).await.unwrap();
     }
     estate.edit_canaries(which.clone(), json!({"phases": [{"percent": 50, "minDuration": "1h"}]})).await;
-    provider.lock().ages.clear();
     estate.deploy(which.clone(), 1).await;
     estate.until(which.len(), &["haldane_canary_ready_pods", "side=\"canary\"} 1"]).await;
-    let starting = std::mem::take(&mut provider.lock().ages);
+    provider.lock().ages.clear();
     sleep(Duration::from_secs(60)).await;
     let busy_mib = anonymous_mib(estate.pid());
 
@@ -159,10 +158,6 @@ async fn releasing_at_once(estate: &mut Estate, provider: &Mutex<Provider>) -> b
     show("Anonymous memory, MiB", busy_mib);
     show("One API write's round trip, ms (median)", trip);
     show("Deciding reading to first scale write done, ms (median)", reaction);
-    show(
-        "Lateness while all 200 start and have no pod yet, s (the worst)",
-        starting.into_iter().fold(0.0, f64::max) - DUE_AT,
-    );
     let late = format!("Lateness of {} readings, s (99th percentile)", ages.len());
     report("The same, in round trips", reaction / trip, "at most 5", reaction <= 5.0 * trip)
         & under(&late, quantile(ages, 0.99) - DUE_AT, 1.0)
