@@ -65,6 +65,9 @@ fn pods_that_a_quota_refuses_are_asked_for_anew_until_there_is_room() {
             stage.log.scales.clear();
             stage.pass(Span::secs(100));
             assert!((16..=22).contains(&stage.log.scales.len()), "{:?}", stage.log.scales);
+            // Only pods that do not exist are withdrawn, and the whole surge is asked for again.
+            let sizes = std::collections::BTreeSet::from_iter(stage.log.scales.iter().copied());
+            assert_eq!(sizes, [(1, 10), (1, if surge.is_some() { 20 } else { 12 })].into());
 
             stage.world.cluster.quota = Some(21);
             stage.pass(HOUR);
