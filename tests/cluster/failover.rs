@@ -1,5 +1,5 @@
-//! Two replicas share a Lease. Each fault strikes a good release and then a bad one, between a
-//! status and the write that follows from it, and must change neither the bounds nor the outcome.
+//! Two replicas share a Lease. Each fault strikes two good releases and then a bad one, between a write
+//! and its reply, and must change neither the bounds nor the outcome.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -26,8 +26,8 @@ impl Pair {
         let ((proxy, url), lab) = (Proxy::start(), Namespace::without_controller(name));
         let mut pair = Self { lab, proxy, url, lease_duration, replicas: BTreeMap::new(), started: 0 };
         (0..2).for_each(|_| pair.start_replica());
-        let third_is_bad = constant("vector({{ revision }} != bool 3)");
-        pair.lab.adopt(web(3, json!({})), canary(third_is_bad, json!({})));
+        let fourth_is_bad = constant("vector({{ revision }} != bool 4)");
+        pair.lab.adopt(web(3, json!({})), canary(fourth_is_bad, json!({})));
         pair
     }
 
@@ -48,26 +48,26 @@ impl Pair {
         self.lab.get(&format!("lease {} -n default", self.lab.name))["spec"]["holderIdentity"].as_str().unwrap().into()
     }
 
-    /// `fault` has the reply to the status, and whatever it gives runs once the release has ended.
+    /// `fault` has the reply to the write, and whatever it gives runs once the release has ended.
     fn survives<After: FnOnce(&mut Self)>(
         mut self,
         strikes_bad: fn(&Value) -> bool,
         fault: impl Fn(&mut Self, Held) -> After,
     ) {
-        let second_batch: fn(&Value) -> bool = |status| status["batch"]["revision"] == 2 && status["batch"]["to"] == 2;
         let releases = [
-            (second_batch, 0, "web-v2 runs all 3 pods"),
-            (strikes_bad, 1, "web-v3 was rolled back: constant is 0, below 1"),
+            (second_batch as fn(&Value) -> bool, 0, "web-v2 runs all 3 pods", "web-v2"),
+            (advance, 0, "web-v3 runs all 3 pods", "web-v3"),
+            (strikes_bad, 1, "web-v4 was rolled back: constant is 0, below 1", "web-v3"),
         ];
-        for (version, (moment, exit, outcome)) in releases.into_iter().enumerate() {
+        for (version, (moment, exit, outcome, stable)) in releases.into_iter().enumerate() {
             let held = self.proxy.hold(moment, || self.lab.deploy(&format!("VERSION={version}")));
             let after = fault(&mut self, held);
             self.lab.wait().says(exit, outcome);
             after(&mut self);
-            self.lab.assert_replicas(&[("web", 0), ("web-v2", 3)]);
+            self.lab.assert_replicas(&[("web", 0), (stable, 3)]);
             self.lab.assert_bounds(3, 3, 4);
         }
-        let bad = self.lab.canaries.objects().into_iter().filter(|canary| canary["status"]["canary"]["revision"] == 3);
+        let bad = self.lab.canaries.objects().into_iter().filter(|canary| canary["status"]["canary"]["revision"] == 4);
         let mut breaches: Vec<Value> =
             bad.map(|canary| canary["status"]["metrics"][0]["phaseBreaches"].clone()).collect();
         breaches.dedup();
@@ -75,8 +75,22 @@ impl Pair {
     }
 }
 
-fn rollback(status: &Value) -> bool {
-    status["state"] == "RollingBack"
+/// The scale of a batch that the Canary's status need not have yet.
+fn second_batch(stored: &Value) -> bool {
+    stored["kind"] == "Deployment" && stored["metadata"]["name"] == "web-v2" && stored["spec"]["replicas"] == 2
+}
+
+/// A decision whose scale has not been made yet.
+fn advance(stored: &Value) -> bool {
+    status_has(stored, "phase", 2)
+}
+
+fn rollback(stored: &Value) -> bool {
+    status_has(stored, "state", "RollingBack")
+}
+
+fn status_has(stored: &Value, field: &str, value: impl Into<Value>) -> bool {
+    stored["kind"] == "Canary" && stored["status"][field] == value.into()
 }
 
 #[test]
@@ -150,16 +164,17 @@ fn writes_are_throttled_fail_and_lose_their_replies() {
 #[test]
 #[ignore = "needs the lab cluster: run `make test`"]
 fn prometheus_hangs() {
-    let first_breach = |status: &Value| status["reason"] == "Breach";
+    let first_breach = |stored: &Value| status_has(stored, "reason", "Breach");
     Pair::new("hang", "15s").survives(first_breach, |pair, held| {
         pair.proxy.prometheus_hangs.send_replace(true);
-        let revision = pair.lab.get("hc web")["status"]["canary"]["revision"].clone();
+        let struck = pair.lab.get("hc web")["status"].take();
+        let revision = struck["canary"]["revision"].clone();
         drop(held);
         let waited = pair.lab.canaries.until(|canary| {
             canary["status"]["canary"]["revision"] == revision && canary["status"]["metrics"][0]["verdict"] == "Error"
         });
         assert!(waited["status"]["metrics"][0]["message"].as_str().unwrap().contains("no answer within 10s"));
-        assert_eq!(waited["status"]["phase"], 1);
+        assert_eq!(waited["status"]["phase"], struck["phase"]);
         pair.proxy.prometheus_hangs.send_replace(false);
         |_: &mut Pair| {}
     });
@@ -169,7 +184,7 @@ fn prometheus_hangs() {
 #[ignore = "needs the lab cluster: run `make test`"]
 fn a_decision_whose_reply_is_lost_is_still_told() {
     let mut pair = Pair::new("lost-reply", "15s");
-    pair.proxy.hold(|status| status["reason"] == "Promoting", || pair.lab.deploy("VERSION=2")).lose();
+    pair.proxy.hold(|stored| status_has(stored, "reason", "Promoting"), || pair.lab.deploy("VERSION=2")).lose();
     assert!(pair.lab.event("Promoted").starts_with("web-v2 is promoted"));
     pair.lab.until("Healthy", "Ready");
 }

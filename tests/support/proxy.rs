@@ -80,12 +80,13 @@ impl Proxy {
         (proxy, url)
     }
 
-    /// Does `cause`, and returns once a status for which `when` is true is stored, and its writer does not know yet.
+    /// Does `cause`, and returns once an object for which `when` is true is stored, and its writer does not know yet.
+    /// A Canary's status is sure to be stored only for a decision or a reading, and not for a batch or a count of pods.
     pub fn hold(&self, when: fn(&Value) -> bool, cause: impl FnOnce()) -> Held {
         let (sprung, held) = mpsc::channel();
         *self.trap.lock().unwrap() = Some((when, sprung));
         cause();
-        held.recv_timeout(PATIENCE).expect("that status was never written")
+        held.recv_timeout(PATIENCE).expect("that object was never written")
     }
 
     pub fn expire_watches(&self) {
@@ -136,15 +137,15 @@ async fn relay(
         return refusal(code);
     }
     headers.remove(header::HOST);
-    let expiry = proxy.expiry.subscribe();
-    let reply = client.request(method, format!("{server}/{path}")).headers(headers).body(body.clone()).send().await;
+    let (expiry, is_write) = (proxy.expiry.subscribe(), method != Method::GET);
+    let reply = client.request(method, format!("{server}/{path}")).headers(headers).body(body).send().await;
     let Some(reply) = reply.ok().filter(|_| fault.is_none()) else { return refusal(StatusCode::GATEWAY_TIMEOUT) };
     if path.contains("watch=true") {
         return (reply.status(), stream(reply, expiry)).into_response();
     }
-    let status = serde_json::from_slice(&body)
-        .map_or(Value::Null, |mut object: Value| object.get_mut("status").map(Value::take).unwrap_or_default());
-    let trap = proxy.trap.lock().unwrap().take_if(|(when, _)| reply.status().is_success() && when(&status));
+    let (code, body) = (reply.status(), reply.bytes().await.unwrap_or_default());
+    let stored: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let trap = proxy.trap.lock().unwrap().take_if(|(when, _)| is_write && code.is_success() && when(&stored));
     if let Some((_, sprung)) = trap {
         let (held, released) = oneshot::channel();
         sprung.send(Held(held)).unwrap();
@@ -152,8 +153,7 @@ async fn relay(
             return refusal(StatusCode::GATEWAY_TIMEOUT);
         }
     }
-    (reply.status(), [(header::CONTENT_TYPE, "application/json")], reply.bytes().await.unwrap_or_default())
-        .into_response()
+    (code, [(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 /// Ends a watch as the API server does one whose version is too old.
