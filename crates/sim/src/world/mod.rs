@@ -1,5 +1,7 @@
 //! The simulated world, which does for the core what the controller and the API server do.
 
+mod actions;
+mod controller;
 mod deployment_controller;
 mod knative;
 mod observe;
@@ -23,9 +25,7 @@ use super::jobs::Jobs;
 use super::router::{self, SimulatedRouter};
 use super::traffic::Traffic;
 use super::{Behaviour, Setting};
-use haldane_api::{
-    Activity, CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Mode, Outcome, Plan, Routing, State, TargetKind, Verb,
-};
+use haldane_api::{CanaryStatus, Command, ConfigKind, DEFAULT_HISTORY, Mode, Outcome, Plan, Routing, TargetKind};
 use haldane_base::{Span, Time, version};
 use haldane_core::analysis::Reading;
 use haldane_core::plan::Problem;
@@ -34,8 +34,6 @@ use haldane_core::rollout::{self, DisruptionBudget, Labels, Observed, Pods, Pref
 const START: Time = Time(1_767_225_600_000);
 /// In a calm world, a pod takes up to this long to turn ready.
 pub const LONGEST_START: Span = Span::secs(8);
-const WRITE_TIME: Span = Span(5);
-const RETRY: Span = Span::secs(1);
 
 /// How unkind the world is. Chances are from 0 to 1, and times are the longest.
 #[derive(Clone, Copy, Debug, Default)]
@@ -235,107 +233,6 @@ impl World {
         index.and_then(|index| self.versions.get(index)).copied().unwrap_or(Behaviour::Good)
     }
 
-    /// Applies a new version to the user's Deployment.
-    pub fn deploy(&mut self, behaviour: Behaviour) {
-        self.versions.push(behaviour);
-        let hash = self.version(self.versions.len() - 1);
-        self.edit_target(|target| target.hash = hash);
-    }
-
-    /// The hash of the version at this place in `versions`.
-    pub fn version(&self, index: usize) -> String {
-        version::of(&index.to_string(), version::config(&self.target.hash).map(|_| index.to_string()).as_deref())
-    }
-
-    /// Changes the user's Deployment, whose ReplicaSet follows as far as the guard allows.
-    pub fn edit_target(&mut self, edit: impl FnOnce(&mut Target)) {
-        edit(&mut self.target);
-        self.target.generation += 1;
-        self.follow_target();
-    }
-
-    fn follow_target(&mut self) {
-        self.wake(self.now);
-        self.wake_kubernetes();
-        let sync_at = self.now + self.lag();
-        let (target, status) = (&self.target, &self.status);
-        let Some(own) = self.cluster.deployments.get_mut(&TARGET) else { return };
-        if own.hash != target.hash && !target.paused && (!status.guarded || own.replicas == 0) {
-            own.hash.clone_from(&target.hash);
-        }
-        let may_grow = !status.guarded || (target.replicas <= status.handed_back && own.hash == target.hash);
-        if target.replicas < own.replicas || (target.replicas > own.replicas && may_grow) {
-            own.scale(target.replicas, sync_at);
-        }
-    }
-
-    /// A revision's Deployment, with its pods and its clones.
-    pub fn delete(&mut self, revision: u32) {
-        self.cluster.deployments.remove(&revision);
-        self.wake_kubernetes();
-        self.autoscalers.clones.remove(&revision);
-        self.protections.remove(&revision);
-    }
-
-    /// Deletes the user's Deployment, which takes the revisions with it.
-    #[cfg(test)]
-    pub fn delete_target(&mut self) {
-        Vec::from_iter(self.cluster.deployments.keys().copied()).into_iter().for_each(|number| self.delete(number));
-        (self.target_is_deleted, self.autoscalers.has_decoy) = (true, false);
-        self.wake(self.now);
-    }
-
-    /// Makes the user's Deployment again, on the version that it had.
-    #[cfg(test)]
-    pub fn recreate_target(&mut self, replicas: u32) {
-        let mut own = Deployment { hash: self.target.hash.clone(), ..Deployment::default() };
-        own.report(self.now, || Span::ZERO);
-        self.cluster.deployments.extend((self.mode_in_force() == Mode::Numbered).then_some((TARGET, own)));
-        (self.target_is_deleted, self.kubernetes.status) = (false, Default::default());
-        self.edit_target(|target| {
-            (target.uid, target.paused) = (format!("{}+", target.uid), false);
-            (target.replicas, target.replicas_writer) = (replicas, Some("kubectl".into()));
-        });
-    }
-
-    /// Adds a command to the latest run, and gives it to be filled in.
-    pub fn command(&mut self, verb: Verb) -> &mut Command {
-        self.wake(self.now);
-        let command = Command { phase: self.status.phase, ..Command::new(verb, "the simulation".into()) };
-        self.commands.entry(self.status.last_revision).or_default().push_mut(command)
-    }
-
-    /// The commands in the newest AnalysisRun, oldest first.
-    pub fn latest_commands(&self) -> &[Command] {
-        self.commands.get(&self.status.last_revision).map_or(&[], Vec::as_slice)
-    }
-
-    /// Whether the controller has answered every command.
-    pub fn has_heard_all(&self) -> bool {
-        self.latest_commands().len() <= self.status.commands_seen as usize
-    }
-
-    /// Approves, if the release waits for that and no command is unanswered.
-    pub fn approve_if_asked(&mut self) {
-        if self.status.state == Some(State::AwaitingApproval) && self.has_heard_all() {
-            self.command(Verb::Approve);
-        }
-    }
-
-    /// The controller dies, and another starts after `downtime` with fresh caches and nothing else.
-    pub fn restart(&mut self, downtime: Span) {
-        self.running_since = self.now + downtime;
-        (self.readings, self.preflight, self.wake_at) = (Vec::new(), Preflight::NotRun, Some(self.running_since));
-        (self.dry_run, self.failure) = (None, None);
-        self.lose_what_is_unstored();
-        for live in self.cluster.deployments.values_mut() {
-            live.cached = live.status.clone();
-            if let Some(set) = &mut live.replica_set {
-                set.is_uncached = live.status.is_empty();
-            }
-        }
-    }
-
     /// Has the controller step by then.
     pub fn wake(&mut self, at: Time) {
         let at = at.max(self.running_since);
@@ -446,66 +343,5 @@ impl World {
     fn seen_version(&self) -> String {
         if self.mode_in_force() == Mode::InPlace { version::template(&self.target.hash) } else { &self.target.hash }
             .into()
-    }
-
-    fn run_controller(&mut self, watcher: &mut dyn Watcher) {
-        let seen = self.observe();
-        let step = (self.core)(&seen, self.now);
-        if self.now == self.running_since {
-            self.wake(self.now + WRITE_TIME);
-        }
-        if !step.status.decides_like(&self.status) {
-            if self.rng.random_bool(self.weather.write_fails) {
-                return self.wake(self.now + RETRY);
-            }
-            self.wake(self.now + WRITE_TIME);
-        }
-        watcher.stored(self, &step);
-        self.note_what_is_unstored(&seen, &step.status);
-        if step.status.last_revision > 0 {
-            self.runs.entry(step.status.last_revision).or_default();
-        }
-        self.runs.extend(step.notes.iter().filter_map(|note| Some((note.revision?, Some(note.outcome?)))));
-        let Step { status, writes, requests, wake_at, wants_dry_run, .. } = step;
-        let answer =
-            wants_dry_run.then(|| rollout::DryRun { version: self.seen_version(), refusal: self.refusal.clone() });
-        if std::mem::replace(&mut self.dry_run, answer) != self.dry_run && wants_dry_run {
-            self.wake(self.now + WRITE_TIME);
-        }
-        let guard_lifts = self.status.guarded && !status.guarded;
-        let permits_change =
-            self.status.in_place != status.in_place || self.status.current_revision != status.current_revision;
-        (self.status, self.readings) = (status, Vec::new());
-        if self.kind().is_deployment() {
-            self.follow_bindings(watcher)
-        } else {
-            self.mirror()
-        }
-        if self.mode_in_force() == Mode::Numbered && guard_lifts {
-            self.follow_target();
-        } else if permits_change {
-            self.follow_policy();
-        }
-        if self.status.activity != Activity::Unadopted {
-            self.preflight = Preflight::NotRun;
-        }
-        if self.rng.random_bool(self.weather.crashes) {
-            return self.restart(RETRY);
-        }
-        self.failure = None;
-        for write in &writes {
-            let made = !self.rng.random_bool(self.weather.write_fails) && self.apply(write, watcher);
-            let is_lost = made && self.weather.loses_replies > 0.0 && self.rng.random_bool(self.weather.loses_replies);
-            if is_lost {
-                self.failure = Some("the API server did not answer in time".into());
-            }
-            self.wake(self.now + if made && !is_lost { WRITE_TIME } else { RETRY });
-            if made {
-                watcher.wrote(self, write);
-            }
-        }
-        self.readings = requests.into_iter().map(|request| self.read(request)).collect();
-        let answered_at = (!self.readings.is_empty()).then_some(self.now + WRITE_TIME);
-        wake_at.into_iter().chain(answered_at).for_each(|at| self.wake(at));
     }
 }
