@@ -18,6 +18,8 @@ pub const HOUR: Span = Span::secs(3600);
 pub struct Log {
     pub auditor: Auditor,
     pub notes: Vec<Reason>,
+    /// One for each of `notes`.
+    pub messages: Vec<String>,
     pub writes: Vec<Write>,
     pub scales: Vec<(u32, u32)>,
 }
@@ -26,6 +28,7 @@ impl Watcher for Log {
     fn stored(&mut self, world: &World, step: &Step) {
         self.auditor.stored(world, step);
         self.notes.extend(step.notes.iter().map(|note| note.reason));
+        self.messages.extend(step.notes.iter().map(|note| note.message.clone()));
     }
 
     fn wrote(&mut self, world: &World, write: &Write) {

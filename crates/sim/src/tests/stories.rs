@@ -297,6 +297,19 @@ fn a_promote_that_cannot_advance_yet_does_not_stop_the_guarding() {
 }
 
 #[test]
+fn a_rollback_that_a_fix_cuts_short_says_how_many_pods_it_leaves() {
+    let mut stage = Stage::awaiting_approval(10, 2, 50);
+    stage.world.command(Verb::Abort);
+    stage.until_says(State::RollingBack, Reason::Aborted);
+    stage.world.deploy(Behaviour::Good);
+    stage.until(|status| status.last_revision == 3);
+    let told = stage.log.messages.iter().find(|message| message.starts_with("web-v2 was rolled back")).unwrap();
+    assert!(told.ends_with(". It still has 5 pods, which the release of web-v3 will remove"), "{told}");
+    stage.until_says(State::AwaitingApproval, Reason::ApprovalNeeded);
+    assert_eq!(stage.pods(), [(1, 5), (3, 5)]);
+}
+
+#[test]
 fn abort_now_is_obeyed_though_the_fix_comes_with_it() {
     let mut stage = Stage::analysing(3);
     stage.world.command(Verb::Abort).now = Some(true);

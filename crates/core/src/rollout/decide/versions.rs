@@ -5,7 +5,7 @@ use super::rejections;
 use crate::analysis;
 use crate::rollout::{Activity, Draft, Releasing, Revision, RollingBack, Target, checks};
 use haldane_api::{Milestone, Outcome, Reason, Rejection, Release, Rollback, Side};
-use haldane_base::{Span, version};
+use haldane_base::{Span, counted, version};
 
 /// How long the making of an old revision may keep failing.
 const UNDO_PATIENCE: Span = Span::secs(10);
@@ -107,7 +107,12 @@ fn start(draft: &mut Draft, target: &Target) {
     let name = seen.workload(canary.revision);
     let ending = match &draft.status.activity {
         Activity::RollingBack(running) => {
-            Some((Reason::RolledBack, Outcome::RolledBack, super::settle::rolled_back(seen, &running.rollback)))
+            let mut message = super::settle::rolled_back(seen, &running.rollback);
+            let left = draft.status.live_canary(seen).map_or(0, |live| live.pods.replicas);
+            if left > 0 && plan.kind.moves_pods() {
+                message += &format!(". It still has {}, which the release of {name} will remove", counted(left, "pod"));
+            }
+            Some((Reason::RolledBack, Outcome::RolledBack, message))
         }
         Activity::Releasing(old) if !old.plan.routes_like(&plan) => {
             let message = format!("spec.routing has changed, so the release starts again as {name}");
