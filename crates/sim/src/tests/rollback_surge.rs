@@ -75,3 +75,16 @@ fn pods_that_a_quota_refuses_are_asked_for_anew_until_there_is_room() {
         }
     }
 }
+
+#[test]
+fn the_pods_that_a_quota_lets_through_are_never_withdrawn() {
+    for mode in ["Numbered", "InPlace"] {
+        let mut stage = aborting(mode, json!(null), Some(Amount::Percent(100)));
+        stage.world.cluster.quota = Some(23);
+        stage.pass(HOUR);
+        let stables = stage.log.scales.iter().filter(|(revision, _)| *revision == 1).map(|(_, pods)| *pods);
+        // Each round has room for three pods, which the canary gives back once they are ready.
+        assert_eq!(Vec::from_iter(stables), [20, 13, 20, 16, 20, 19, 20], "{mode}");
+        assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
+    }
+}
