@@ -140,3 +140,17 @@ fn a_command_tries_again_when_the_api_server_throttles_it() {
     let files = kubeconfig_for(&server);
     haldane(&format!("status web -o json --kubeconfig {}/kubeconfig", files.path().display()), "").says(0, "targetRef");
 }
+
+#[test]
+fn the_controller_goes_through_a_proxy_if_it_is_given_one() {
+    let (asked, tunnels) = std::sync::mpsc::channel();
+    let proxy = serve(move |request| {
+        asked.send(format!("{} {}", request.method, request.path)).unwrap();
+        Reply::new(403, "")
+    });
+    let server = support::server::free_address();
+    let files = kubeconfig_for(&format!("http://{server}"));
+    let mut controller = command(&format!("controller --kubeconfig {}/kubeconfig", files.path().display()));
+    run(controller.env("HTTPS_PROXY", proxy), "").says(4, "tunnel");
+    assert_eq!(Vec::from_iter(tunnels.try_iter()), [format!("CONNECT {server}")]);
+}
