@@ -54,7 +54,6 @@ impl Connection {
         let not_found = |why| format!("cannot find a cluster: {why}. Set KUBECONFIG, or use --context");
         let mut config = config.map_err(not_found).map_err(Error::could_not_run)?;
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        config.default_retry = true;
         config
             .headers
             .push((header::USER_AGENT, HeaderValue::from_static(concat!("haldane/", env!("CARGO_PKG_VERSION")))));

@@ -19,10 +19,9 @@ pub fn step(controller: &Controller, seen: &Observed, step: &Step, now: Time) {
         telemetry.readings.get_or_create(&[("verdict", record.verdict.to_string())]).inc();
     }
     for note in &step.notes {
-        let running = seen.status.timeline.as_deref().into_iter().filter(|timeline| timeline.ended_at.is_none());
-        let mut timelines =
-            running.chain(step.status.timeline.as_deref().filter(|timeline| timeline.ended_at.is_none()));
-        let timeline = timelines.find(|timeline| Some(timeline.revision) == note.revision);
+        let mut timelines = seen.status.timeline.as_deref().into_iter().chain(step.status.timeline.as_deref());
+        let timeline =
+            timelines.find(|timeline| timeline.ended_at.is_none() && Some(timeline.revision) == note.revision);
         let trace_id = timeline.map(|timeline| timeline.trace_id.as_str());
         telemetry.decisions.get_or_create(&[("reason", note.reason.to_string())]).inc();
         tracing::info!(namespace = seen.namespace, canary = seen.name, reason = %note.reason, trace_id, "{}", note.message);

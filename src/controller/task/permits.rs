@@ -15,7 +15,7 @@ const LONGEST_WAIT_FOR_JOURNALS: Duration = Duration::from_secs(1);
 
 /// A permit, if one is free and this Canary may take it without waiting.
 pub fn try_take<'a>(context: &'a Context, key: &Key) -> Option<SemaphorePermit<'a>> {
-    context.steps.try_acquire().ok().filter(|_| !is_adopting(context, key))
+    if is_adopting(context, key) { None } else { context.steps.try_acquire().ok() }
 }
 
 /// Waits in line for a permit.
