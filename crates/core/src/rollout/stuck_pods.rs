@@ -1,7 +1,7 @@
 //! Stable pods that stay unready in a rollback. While they hold their room, the rejected version's pods are
 //! needed for the floor, and cannot leave.
 
-use super::batch::{Move, Set};
+use super::batch::{Move, Set, are_settled};
 use super::{Activity, Draft, Pod, RollingBack, Target};
 use haldane_api::Reason;
 use haldane_base::{Time, counted};
@@ -14,8 +14,9 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
         return None;
     };
     let (pods, since, is_first) = (&stable.pods, draft.status.batch?.since, rollback.replacing.is_none());
-    let is_settled = sets.iter().all(|set| set.pods.current && set.pods.existing == set.pods.replicas);
-    let is_in_the_way = pods.ready < pods.replicas && leaving.iter().any(|set| set.pods.replicas > set.goal);
+    let has_all_it_can_get = |set: &Set| set.pods.existing == set.pods.replicas || set.pods.trouble.is_some();
+    let is_settled = are_settled(sets) && sets.iter().all(has_all_it_can_get);
+    let is_in_the_way = pods.ready < pods.existing && leaving.iter().any(|set| set.pods.replicas > set.goal);
     if rollback.replaced || is_patient || !is_settled || !is_in_the_way {
         return None;
     }
@@ -23,14 +24,14 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
     let queued_until = draft.status.rollback_surge(target).map(|_| since);
     let stuck = unready.filter(|pod| is_stuck(pod, queued_until, draft.now - target.deadline)).count();
-    if stuck < (pods.replicas - pods.ready) as usize && !draft.reached(since + target.deadline) {
+    if stuck < (pods.existing - pods.ready) as usize && !draft.reached(since + target.deadline) {
         return None;
     }
     if let Activity::RollingBack(running) = &mut draft.status.activity {
         running.rollback.replacing = Some(pods.ready);
     }
     if is_first {
-        let (stuck, name) = (counted(pods.replicas - pods.ready, "unready pod"), draft.seen.workload(stable.owner));
+        let (stuck, name) = (counted(pods.existing - pods.ready, "unready pod"), draft.seen.workload(stable.owner));
         draft.warn(Reason::PodsReplaced, format!("replacing {stuck} of {name}, which the rollback is waiting for"));
     }
     Some(Move { owner: stable.owner, from: pods.replicas, to: pods.ready })
