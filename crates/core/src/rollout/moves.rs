@@ -24,6 +24,9 @@ pub fn next(draft: &mut Draft, target: &Target, sets: &[Set]) -> Option<Move> {
             return Some(Move { owner: set.owner, from: set.pods.replicas, to: 0 });
         }
     }
+    if refused_pods::awaits_counts(draft, sets) {
+        return None;
+    }
 
     // While the clones are free, a pod that stable gained would be taken for load, and raise the budget.
     let covers = strict && draft.seen.driver().autoscaled_pods(draft.seen, &draft.status, target).is_none();

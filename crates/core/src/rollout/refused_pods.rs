@@ -33,9 +33,8 @@ pub fn withdraw(draft: &mut Draft, sets: &[Set]) -> Option<Move> {
 /// Starts the wait for the next retry once stable is seen without the refused pods. A write that fails is tried again.
 pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
     let (Some(stable), Some(batch)) = (sets.first(), draft.status.batch) else { return };
-    let was_refused = draft.status.rollback().is_some_and(|rollback| rollback.asked_at.is_some());
     let is_withdrawn = batch.revision == Some(stable.owner.stored()) && stable.pods.replicas < batch.to;
-    if was_refused
+    if was_refused(draft)
         && is_withdrawn
         && are_settled(sets)
         && is_due(draft, batch)
@@ -43,6 +42,15 @@ pub fn acknowledge(draft: &mut Draft, sets: &[Set]) {
     {
         running.rollback.asked_at = Some(draft.now);
     }
+}
+
+/// Whether a withdrawal may have yet to show in the counts. To ask again before it does would leave the retry due.
+pub fn awaits_counts(draft: &Draft, sets: &[Set]) -> bool {
+    was_refused(draft) && !are_settled(sets)
+}
+
+fn was_refused(draft: &Draft) -> bool {
+    matches!(&draft.status.activity, Activity::RollingBack(running) if running.rollback.asked_at.is_some())
 }
 
 /// Whether a rollback is running, in which stable's pods were last asked for long enough ago.

@@ -88,3 +88,36 @@ fn the_pods_that_a_quota_lets_through_are_never_withdrawn() {
         assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
     }
 }
+
+#[test]
+fn the_wait_between_retries_is_kept_once_the_canary_has_no_pods() {
+    for mode in ["Numbered", "InPlace"] {
+        let mut stage = aborting(mode, json!(null), None);
+        stage.world.command(Verb::Abort).now = Some(true);
+        stage.world.cluster.quota = Some(15);
+        stage.pass(Span::secs(30));
+        stage.log.scales.clear();
+        stage.pass(Span::secs(100));
+        assert!((16..=22).contains(&stage.log.scales.len()), "{mode}: {} scales", stage.log.scales.len());
+        assert_eq!(stage.world.cluster.totals(stage.world.now), (15, 15), "{mode}");
+
+        stage.world.cluster.quota = None;
+        stage.pass(HOUR);
+        assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
+    }
+}
+
+#[test]
+fn a_stable_pod_that_has_dropped_out_is_replaced_though_a_quota_refuses_others() {
+    for mode in ["Numbered", "InPlace"] {
+        for surge in [None, Some(Amount::Percent(100))] {
+            let mut stage = aborting(mode, json!(null), surge);
+            stage.break_pods(1, 1);
+            stage.world.cluster.quota = Some(21);
+            stage.pass(Span::secs(60));
+            assert!(stage.log.messages.iter().any(|told| told.starts_with("replacing 1 unready pod of web-v1")));
+            stage.pass(HOUR);
+            assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]), "{mode}");
+        }
+    }
+}
