@@ -1,18 +1,8 @@
 //! Pods that drop out and Services that move, with the service keeping its capacity.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::support::namespace::*;
-use crate::support::run;
-
-fn turn_unready(lab: &Namespace, revision: u32) {
-    let pods = lab.get(&format!("pods -l haldane.dev/revision={revision}"))["items"].take();
-    let pod = pods.as_array().unwrap().iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null()).unwrap();
-    let url = format!("http://{}:8080/turn-unready", pod["status"]["podIP"].as_str().unwrap());
-    run(Command::new("curl").args(["-fsS", &url]), "").ok();
-}
 
 fn until_ready(lab: &mut Namespace, stable: u32, canary: u32) {
     let ready = |side: &str, found: &serde_json::Value| found["status"][side]["ready"].as_u64();
@@ -24,14 +14,14 @@ fn until_ready(lab: &mut Namespace, stable: u32, canary: u32) {
 #[ignore = "needs the lab cluster: run `make test`"]
 fn stable_covers_for_a_canary_pod_and_its_own_stuck_pod_is_replaced_in_a_rollback() {
     let mut lab = Namespace::awaiting_approval("cover", 2);
-    turn_unready(&lab, 2);
+    lab.turn_unready(2);
     until_ready(&mut lab, 2, 0);
     lab.kubectl("delete pods -l haldane.dev/revision=2 --wait=false").ok();
     until_ready(&mut lab, 1, 1);
 
     // Or stable would cover for this pod too, before the rollback could meet it.
     lab.controller = None;
-    turn_unready(&lab, 1);
+    lab.turn_unready(1);
     lab.kubectl("wait deployment/web-v1 --for jsonpath={.status.unavailableReplicas}=1 --timeout 2m").ok();
     lab.haldane("abort web").says(3, "it takes effect when one runs");
     lab.start_controller();

@@ -52,3 +52,20 @@ fn pods_that_a_quota_keeps_refusing_are_asked_for_anew() {
         lab.assert_bounds(6, 6, 7);
     }
 }
+
+#[test]
+#[ignore = "needs the lab cluster: run `make test`"]
+fn a_stuck_stable_pod_is_replaced_though_a_quota_refuses_others() {
+    let mut lab = at_two_thirds("one-round-stuck", "Numbered");
+    // Or stable would cover for this pod, before the rollback could meet it.
+    lab.controller = None;
+    lab.turn_unready(1);
+    lab.kubectl("wait deployment/web-v1 --for jsonpath={.status.unavailableReplicas}=1 --timeout 2m").ok();
+    lab.kubectl("create quota pods --hard pods=7").ok();
+    lab.kubectl("wait quota/pods --for jsonpath={.status.used.pods}=6 --timeout 2m").ok();
+    lab.haldane("abort web").says(3, "it takes effect when one runs");
+    lab.start_controller();
+    assert_eq!(lab.event("PodsReplaced"), "replacing 1 unready pod of web-v1, which the rollback is waiting for");
+    lab.until("RolledBack", "Aborted");
+    lab.assert_bounds(6, 5, 7);
+}

@@ -254,6 +254,14 @@ impl Namespace {
             .collect()
     }
 
+    /// One pod of this numbered revision is never ready again.
+    pub fn turn_unready(&self, revision: u32) {
+        let pods = self.get(&format!("pods -l haldane.dev/revision={revision}"))["items"].take();
+        let pod = pods.as_array().unwrap().iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null()).unwrap();
+        let url = format!("http://{}:8080/turn-unready", pod["status"]["podIP"].as_str().unwrap());
+        run(Command::new("curl").args(["-fsS", &url]), "").ok();
+    }
+
     pub fn load(&self, rate: u32) -> Load {
         self.load_at(80, rate)
     }
