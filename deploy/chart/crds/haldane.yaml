@@ -3022,6 +3022,13 @@ spec:
                     description: The containers that have exited.
                     nullable: true
                     properties:
+                      allReadyAt:
+                        description: >-
+                          When a phase last got its pods. Each canary pod from before then had been
+                          ready, and its exits so far were seen.
+                        format: date-time
+                        nullable: true
+                        type: string
                       canary:
                         description: The canary's, which `analysis.maxRestarts` bounds.
                         properties:

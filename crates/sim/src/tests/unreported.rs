@@ -22,6 +22,15 @@ fn a_second_restart_rolls_back_though_a_gate_has_passed_between_and_the_controll
 }
 
 #[test]
+fn every_exit_of_a_pod_that_was_seen_ready_counts_though_no_controller_ran() {
+    let mut stage = Stage::releasing(Behaviour::Crashes, json!({}));
+    stage.until_analysing(1);
+    stage.world.restart(HOUR);
+    stage.until_says(State::RollingBack, Reason::RestartLimit);
+    stage.assert_says("web-v2 has had 30 restarts");
+}
+
+#[test]
 fn restarts_are_left_to_the_limit_that_was_chosen_and_to_promote_full() {
     let waits = |mut stage: Stage| {
         // The auditor knows only the default limit, and no phase passes here.

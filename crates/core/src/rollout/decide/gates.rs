@@ -60,7 +60,7 @@ pub fn run(draft: &mut Draft, target: &Target, valid: bool, blackout: Option<(Re
     tell_of_thin_traffic(draft);
     let assessment = assess(draft, &running, &stage);
     schedule::begin_due(draft, target, &running.release, moment);
-    let restarts = restarts::follow(draft, running.plan.max_restarts, &mut running.release.restarts);
+    let restarts = restarts::follow(draft, running.plan.max_restarts, &mut running.release);
     let ruling = rule_on_restarts(draft, target, &mut running, restarts, standing, assessment);
     name_the_quick_way_back(draft, &running.release);
     if let Some(release) = draft.status.release_mut() {

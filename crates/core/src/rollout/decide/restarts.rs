@@ -1,7 +1,7 @@
 //! Containers that exit during a release. A pod that is down counts no errors, so its metrics never show this.
 
 use crate::rollout::{Draft, Pod};
-use haldane_api::{Reason, Restarts, SideRestarts};
+use haldane_api::{Reason, Release, Restarts, SideRestarts};
 use haldane_base::{Span, Time, counted};
 
 /// `analysis.maxRestarts` is for a canary of up to this many pods.
@@ -28,7 +28,7 @@ pub enum Finding {
 }
 
 /// Counts the exits that are new. With no `max_restarts` they are only told of.
-pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<Box<Restarts>>) -> Finding {
+pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, release: &mut Release) -> Finding {
     let (seen, now, status) = (draft.seen, draft.now, &draft.status);
     let (Some(pods), Some(canary)) = (seen.pods.listed(), status.live_canary(seen)) else { return Finding::None };
     let (stable, name) = (status.live_stable(seen), seen.workload(canary.number));
@@ -37,8 +37,14 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<
     let of = |revision: Option<u32>| pods.iter().filter(move |pod| Some(pod.revision) == revision);
     let canary_pods = of(Some(canary.number));
 
-    let mut restarts = stored.take().unwrap_or_default();
-    let restarted = count(&mut restarts.canary, canary_pods.clone(), |pod| canarys_exits(pod, seen.running_since));
+    let mut restarts = release.restarts.take().unwrap_or_default();
+    let was_seen_ready = |pod: &Pod| restarts.all_ready_at.is_some_and(|at| pod.created_at <= at);
+    let at_first_sight =
+        |pod: &Pod| if was_seen_ready(pod) { Some(pod.exits) } else { canarys_exits(pod, seen.running_since) };
+    let restarted = count(&mut restarts.canary, canary_pods.clone(), at_first_sight);
+    if release.phase.split_at == Some(now) && canary_pods.clone().all(|pod| pod.was_ready) {
+        restarts.all_ready_at = Some(now);
+    }
     let stable_pods = of(stable.map(|stable| stable.number));
     let stables_before = restarts.stable.count;
     count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
@@ -77,7 +83,7 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, stored: &mut Option<
             .max_by_key(|pod| pod.exits + pod.init_exits)
             .map_or(Finding::None, |pod| Finding::Tolerated { message: describe_start(pod), is_down: true }),
     };
-    *stored = Some(restarts).filter(|restarts| **restarts != Restarts::default());
+    release.restarts = Some(restarts).filter(|restarts| **restarts != Restarts::default());
     finding
 }
 
