@@ -105,6 +105,25 @@ fn deleting_the_canary_mid_release_leaves_only_stable() {
 }
 
 #[test]
+fn a_hand_back_waits_for_a_pod_that_is_away_while_others_are_outdated_but_not_past_the_deadline() {
+    for (away_for, waits_for) in [(Span::secs(100), Span::secs(100)), (HOUR, super::stage::DEADLINE)] {
+        let mut stage = awaiting_approval(TargetKind::StatefulSet, 50);
+        stage.world.command(Verb::Approve);
+        stage.pass(HOUR);
+        stage.world.stateful_set.is_parallel = true;
+        stage.world.stateful_set.pods.get_mut(&0).unwrap().ready_at = stage.world.now + away_for;
+        stage.pass(Span::secs(1));
+        stage.world.edit_target(|target| target.stamp = Some("restart".into()));
+        stage.world.deleting = true;
+        stage.pass(waits_for - Span::secs(5));
+        stage.assert_says("Kubernetes would stop another pod and the pod web-0 is ");
+        assert_eq!((stage.world.has_finalizer, serving(&stage.world)), (true, vec![("1", 3)]));
+        stage.pass_unaudited(Span::secs(10));
+        assert!(!stage.world.has_finalizer, "{}", stage.status().message);
+    }
+}
+
+#[test]
 fn a_rollback_takes_the_pod_that_is_not_ready_first_and_waits_for_the_disruption_budget() {
     let mut stage = awaiting_approval(TargetKind::StatefulSet, 75);
     stage.world.stateful_set.pods.get_mut(&2).unwrap().ready_at = crate::cluster::NEVER;

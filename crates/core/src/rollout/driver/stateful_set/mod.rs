@@ -15,7 +15,7 @@ use crate::rollout::batch::Set;
 use crate::rollout::decide::{self, budget, forget_target};
 use crate::rollout::goal::Goal;
 use crate::rollout::{self, Activity, Draft, Observed, Pods, Revision, Target};
-use haldane_api::{Plan, Reason, RevisionName, Side, State};
+use haldane_api::{Batch, Plan, Reason, RevisionName, Side, State};
 use haldane_base::{Span, Time};
 
 /// No StatefulSet has so many pods. The admission policy has this number too.
@@ -80,6 +80,32 @@ pub fn unsupported(name: &str, partition: Option<u32>, replicas: u32) -> Option<
     Some(Problem::new(Reason::UnsupportedStrategy, format!("StatefulSet {name}: {cure}")))
 }
 
+impl StatefulSet {
+    /// With `podManagementPolicy: Parallel`, Kubernetes stops an outdated pod though a lower one is away. So the
+    /// partition stays up while one is, but only until the deadline, since that pod may never be mended.
+    fn waits_to_hand_back(&self, draft: &mut Draft, target: &Target) -> bool {
+        let Rollout { current_revision, update_revision, pods, .. } = &self.rollout;
+        let has_outdated_pods = match &self.pods {
+            _ if !pods.current => true,
+            Some(listed) => listed.iter().any(|pod| pod.revision_name != *update_revision),
+            None => current_revision != update_revision,
+        };
+        let counts = || format!("{} of {} pods are available", pods.available, pods.replicas);
+        let away = self.awaited(&draft.seen.target_name, draft.now);
+        let Some(away) = away.or((pods.available < pods.replicas).then(counts)).filter(|_| has_outdated_pods) else {
+            return false;
+        };
+        let since = draft.status.batch.get_or_insert(Batch { since: draft.now, ..Batch::default() }).since;
+        let until = since + target.deadline;
+        if draft.reached(until) {
+            return false;
+        }
+        let message = format!("waiting until {until} at most, since Kubernetes would stop another pod and {away}");
+        draft.say(State::HandingBack, Reason::MovingPods, message);
+        true
+    }
+}
+
 impl Driver for StatefulSet {
     fn workload(&self, seen: &Observed, revision: &Revision) -> Workload {
         self.workload_of(seen, revision, None)
@@ -132,6 +158,9 @@ impl Driver for StatefulSet {
             let name = named::name_of(&draft.status, Some(&stable)).unwrap_or_default();
             add(draft, [Write::RestoreTemplate(RevisionName { revision: stable.revision, name })]);
         } else if self.rollout.partition > Some(0) {
+            if self.waits_to_hand_back(draft, target) {
+                return;
+            }
             draft.say(State::HandingBack, Reason::Preparing, format!("setting the partition of {name} to 0"));
             add(draft, [Write::Partition { partition: 0, replaces: None }]);
         } else {
