@@ -118,6 +118,7 @@ pub fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &
             if let Some(&revision) = revisions.choose(rng) {
                 world.delete(revision);
                 auditor.excuse(revision);
+                auditor.stable_is_lost |= world.status.stable.iter().any(|stable| stable.revision == revision);
                 auditor.traffic.is_excused = true;
             }
         }

@@ -29,7 +29,9 @@ pub const WITH_CHECKS_AND_HOURS: u64 = 500_000;
 /// Worlds with a cover that waits for the router, a route that is put back late, a window that outlasts its split,
 /// a clone beside a full second set of pods, and three in which a clone grows a canary whose pods have dropped out.
 /// Then two that lose their status and their checks at once, and a Canary that is deleted while it changes mode.
-const RARE_SEEDS: [u64; 10] = [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717, 512_723, 1_507_303, 1_515_129];
+/// Last, two that lose stable's ReplicaSet beside a full canary.
+const RARE_SEEDS: [u64; 12] =
+    [5_442, 10_947, 41_071, 41_274, 14_784, 32_521, 37_717, 512_723, 1_507_303, 1_515_129, 1_011_417, 1_026_235];
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()

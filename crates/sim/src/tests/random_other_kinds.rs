@@ -208,7 +208,11 @@ pub fn play(seed: u64, core: Core) -> (Vec<String>, u32) {
     (auditor.faults, auditor.advances)
 }
 
+/// Two whose canary crashes while no controller runs, one that keeps a crashing pod through a retry, one that loses its
+/// status with no pods, and two whose Canary is deleted while a pod is away.
+const RARE_SEEDS: [u64; 6] = [29_549, 35_578, 42_220, 40_828, 45_260, 46_118];
+
 #[test]
 fn every_promise_holds_for_stateful_sets_and_knative_services() {
-    assert_no_faults((0..runs()).collect(), play);
+    assert_no_faults((0..runs()).chain(RARE_SEEDS).collect(), play);
 }

@@ -143,11 +143,12 @@ impl World {
         proven.map(|(&number, _)| number).collect()
     }
 
-    /// Gives the last of each revision's pods the exits of its version.
+    /// Gives the oldest of each revision's pods the exits of its version.
     fn with_exits(&self, mut listed: Vec<Pod>) -> Vec<Pod> {
         for (&number, live) in &self.cluster.deployments {
             let crashing = pods::sample(&self.setting.name, number, live, self.behaviour(&live.hash), self.now);
-            if let Some((pod, crashing)) = listed.iter_mut().rfind(|pod| pod.revision == number).zip(crashing.first()) {
+            let oldest = listed.iter_mut().filter(|pod| pod.revision == number).min_by_key(|pod| pod.created_at);
+            if let Some((pod, crashing)) = oldest.zip(crashing.first()) {
                 (pod.exits, pod.last_exit) = (crashing.exits, crashing.last_exit.clone());
             }
         }

@@ -58,8 +58,11 @@ impl Auditor {
         let on_trial = status.canary.as_ref().filter(|canary| canary.hash == version::template(&world.target.hash));
         let is_gated = on_trial.is_some() && status.release.as_ref().is_some_and(|release| !release.skip_all);
         let succeeds = status.in_place.is_some() && is_complete(&world.rollout_status(), replicas);
-        // With one replica, every pod is new as soon as stable's is lost.
-        self.check(!(succeeds && is_gated && replicas > 1 && status.budget == replicas), || {
+        let stable = status.stable.as_ref().and_then(|stable| world.cluster.deployments.get(&stable.revision));
+        self.stable_is_lost &= stable.is_none_or(|live| live.status.existing == 0);
+        // Beside a canary with a full set, which one replica always is, every pod is new as soon as stable's are lost.
+        let is_preventable = replicas > 1 && !self.stable_is_lost;
+        self.check(!(succeeds && is_gated && is_preventable && status.budget == replicas), || {
             "story: kubectl rollout status succeeds before the promotion".into()
         });
     }

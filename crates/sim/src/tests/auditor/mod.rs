@@ -33,6 +33,8 @@ pub struct Auditor {
     other_kind: other_kinds::OtherKindRecord,
     /// A StatefulSet lost pods, or was scaled, after the write that stops one.
     pub pods_dropped_out: bool,
+    /// Someone has deleted stable's ReplicaSet, and the next has yet to report a pod.
+    pub stable_is_lost: bool,
     /// The phases that it has passed.
     passed: Vec<Phase>,
     judged_until: BTreeMap<(u32, String), Time>,
@@ -135,9 +137,11 @@ impl Auditor {
     /// People hear once of each start and end, and a finished release's trace is one whole tree.
     fn check_story(&mut self, world: &World, step: &Step) {
         let (before, after) = (&world.status, &step.status);
-        if let Some(rebuilt) = step.notes.iter().find(|note| note.reason == Reason::StatusLost) {
-            // What was told before went with the status.
+        // What was told before went with the status.
+        if before.state.is_none() {
             self.awaited.clear();
+        }
+        if let Some(rebuilt) = step.notes.iter().find(|note| note.reason == Reason::StatusLost) {
             self.milestones.retain(|revision, _| *revision <= after.last_revision);
             self.milestones.extend(rebuilt.revision.map(|revision| (revision, vec![Milestone::Started])));
         }
