@@ -23,7 +23,7 @@ pub struct Restarts {
     pub stable_pod_seconds: f64,
     /// The time up to which that is counted.
     pub counted_until: Option<Time>,
-    /// When a phase last got its pods. Each canary pod from before then had been ready, and its exits so far were seen.
+    /// When the canary's pods had all been ready, and the exits so far of both sides' pods were noted.
     pub all_ready_at: Option<Time>,
     /// The canary's last exit that was counted.
     pub last: Option<Exit>,

@@ -3024,8 +3024,8 @@ spec:
                     properties:
                       allReadyAt:
                         description: >-
-                          When a phase last got its pods. Each canary pod from before then had been
-                          ready, and its exits so far were seen.
+                          When the canary's pods had all been ready, and the exits so far of both sides'
+                          pods were noted.
                         format: date-time
                         nullable: true
                         type: string

@@ -31,6 +31,21 @@ fn every_exit_of_a_pod_that_was_seen_ready_counts_though_no_controller_ran() {
 }
 
 #[test]
+fn stables_exits_all_count_too_though_no_controller_ran() {
+    let spec = json!({"phases": [{"percent": 50, "approval": true}]});
+    let mut stage = Stage::new(10, 2, Behaviour::Crashes, spec);
+    stage.pass(Span::secs(10));
+    stage.world.deploy(Behaviour::Good);
+    stage.until_analysing(1);
+    // Stable's exits from before the release are noted, and not counted.
+    let stables = |stage: &Stage| stage.status().release.as_ref().unwrap().restarts.as_ref().unwrap().stable.count;
+    assert_eq!(stables(&stage), 0);
+    stage.world.restart(HOUR);
+    stage.pass(HOUR + Span::secs(1));
+    assert_eq!(stables(&stage), 30);
+}
+
+#[test]
 fn restarts_are_left_to_the_limit_that_was_chosen_and_to_promote_full() {
     let waits = |mut stage: Stage| {
         // The auditor knows only the default limit, and no phase passes here.

@@ -38,16 +38,20 @@ pub fn follow(draft: &mut Draft, max_restarts: Option<u32>, release: &mut Releas
     let canary_pods = of(Some(canary.number));
 
     let mut restarts = release.restarts.take().unwrap_or_default();
-    let was_seen_ready = |pod: &Pod| restarts.all_ready_at.is_some_and(|at| pod.created_at <= at);
-    let at_first_sight =
-        |pod: &Pod| if was_seen_ready(pod) { Some(pod.exits) } else { canarys_exits(pod, seen.running_since) };
-    let restarted = count(&mut restarts.canary, canary_pods.clone(), at_first_sight);
-    if release.phase.split_at == Some(now) && canary_pods.clone().all(|pod| pod.was_ready) {
-        restarts.all_ready_at = Some(now);
-    }
     let stable_pods = of(stable.map(|stable| stable.number));
+    // From then on, a pod of either side that is not tracked has had no exit, so all that it shows later are new.
+    let takes_stock = release.phase.split_at == Some(now)
+        && canary_pods.clone().all(|pod| pod.was_ready)
+        && stable_pods.clone().filter(|pod| pod.exits > 0).count() <= MAX_TRACKED_PODS / 2;
+    let all_ready_at = restarts.all_ready_at;
+    let since_stock = |pod: &Pod| all_ready_at.is_some_and(|at| pod.created_at <= at).then_some(pod.exits);
+    let of_canary = |pod: &Pod| since_stock(pod).or_else(|| canarys_exits(pod, seen.running_since));
+    let of_stable =
+        |pod: &Pod| since_stock(pod).or_else(|| stables_exits(pod, started_at)).or(takes_stock.then_some(0));
+    let restarted = count(&mut restarts.canary, canary_pods.clone(), of_canary);
     let stables_before = restarts.stable.count;
-    count(&mut restarts.stable, stable_pods, |pod| stables_exits(pod, started_at));
+    count(&mut restarts.stable, stable_pods, of_stable);
+    restarts.all_ready_at = takes_stock.then_some(now).or(all_ready_at);
     let stables_new = restarts.stable.count - stables_before;
     let pods = [Some(canary), stable].map(|side| side.map_or(0, |side| side.pods.replicas));
     // Time is added only when the status is to be stored anyway.
