@@ -114,6 +114,8 @@ fn a_hand_back_waits_for_a_pod_that_is_away_while_others_are_outdated_but_not_pa
         stage.world.stateful_set.pods.get_mut(&0).unwrap().ready_at = stage.world.now + away_for;
         stage.pass(Span::secs(1));
         stage.world.edit_target(|target| target.stamp = Some("restart".into()));
+        // A batch that is overdue takes nothing from the wait.
+        stage.world.status.batch = Some(haldane_api::Batch { since: stage.world.now - HOUR, ..Default::default() });
         stage.world.deleting = true;
         stage.pass(waits_for - Span::secs(5));
         stage.assert_says("Kubernetes would stop another pod and the pod web-0 is ");

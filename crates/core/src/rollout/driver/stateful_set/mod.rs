@@ -87,7 +87,7 @@ impl StatefulSet {
         let Rollout { current_revision, update_revision, pods, .. } = &self.rollout;
         let has_outdated_pods = match &self.pods {
             _ if !pods.current => true,
-            Some(listed) => listed.iter().any(|pod| pod.revision_name != *update_revision),
+            Some(listed) => listed.iter().any(|pod| pod.revision_name != *update_revision && pods::is_ready(pod)),
             None => current_revision != update_revision,
         };
         let counts = || format!("{} of {} pods are available", pods.available, pods.replicas);
@@ -153,6 +153,10 @@ impl Driver for StatefulSet {
     fn hand_back(&self, draft: &mut Draft, target: &Target, _: &[Set]) {
         let name = &draft.seen.target_name;
         let Some(stable) = draft.status.stable.clone() else { return };
+        // The hand-back has a whole deadline of its own. `Invalid` may be shown in its place, and must not restart that.
+        if !matches!(draft.seen.status.state, Some(State::HandingBack | State::Invalid)) {
+            draft.status.batch = None;
+        }
         if stable.hash != target.hash {
             decide::settle::say_template_restored(draft, stable.revision);
             let name = named::name_of(&draft.status, Some(&stable)).unwrap_or_default();
