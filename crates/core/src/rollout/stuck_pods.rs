@@ -24,7 +24,9 @@ pub fn replace(draft: &mut Draft, target: &Target, sets: &[Set], is_patient: boo
     let unready = listed.filter(|pod| stable.owner.is(pod.revision) && pod.ready_since.is_none());
     let queued_until = draft.status.rollback_surge(target).map(|_| since);
     let stuck = unready.filter(|pod| is_stuck(pod, queued_until, draft.now - target.deadline)).count();
-    if stuck < (pods.existing - pods.ready) as usize && !draft.reached(since + target.deadline) {
+    // While pods are refused, the batch may be far older than one that has just been let in.
+    let is_overdue = |draft: &mut Draft| pods.existing == pods.replicas && draft.reached(since + target.deadline);
+    if stuck < (pods.existing - pods.ready) as usize && !is_overdue(draft) {
         return None;
     }
     if let Activity::RollingBack(running) = &mut draft.status.activity {

@@ -72,6 +72,7 @@ fn pods_that_a_quota_refuses_are_asked_for_anew_until_there_is_room() {
             stage.world.cluster.quota = Some(21);
             stage.pass(HOUR);
             assert_eq!((stage.status().state, stage.pods()), (Some(State::RolledBack), vec![(1, 20)]));
+            assert!(!stage.log.notes.contains(&Reason::PodsReplaced), "{mode} {routing} {surge:?}");
         }
     }
 }
