@@ -118,7 +118,11 @@ pub fn meddle(world: &mut World, auditor: &mut Auditor, rng: &mut Rng, wanted: &
             if let Some(&revision) = revisions.choose(rng) {
                 world.delete(revision);
                 auditor.excuse(revision);
-                auditor.stable_is_lost |= world.status.stable.iter().any(|stable| stable.revision == revision);
+                let is_stable = world.status.stable.iter().any(|stable| stable.revision == revision);
+                let canary =
+                    world.status.canary.as_ref().and_then(|side| world.cluster.deployments.get(&side.revision));
+                auditor.stable_is_lost |=
+                    is_stable && canary.is_some_and(|live| live.replicas >= world.target.replicas);
                 auditor.traffic.is_excused = true;
             }
         }

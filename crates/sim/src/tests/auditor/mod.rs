@@ -33,7 +33,7 @@ pub struct Auditor {
     other_kind: other_kinds::OtherKindRecord,
     /// A StatefulSet lost pods, or was scaled, after the write that stops one.
     pub pods_dropped_out: bool,
-    /// Someone has deleted stable's ReplicaSet, and the next has yet to report a pod.
+    /// Someone has deleted stable's ReplicaSet beside a full canary, and the next has yet to report a pod.
     pub stable_is_lost: bool,
     /// The phases that it has passed.
     passed: Vec<Phase>,
